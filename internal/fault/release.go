@@ -1,0 +1,11 @@
+//go:build !faults
+
+// Package fault names the points at which tests crash the driver or make a step fail. Without the
+// build tag "faults" they compile to nothing.
+package fault
+
+// Point marks a place where a test may crash or hold the driver.
+func Point(string) {}
+
+// Error is a Point at which a test may also make the step fail.
+func Error(string) error { return nil }

@@ -1,0 +1,52 @@
+package sandbox
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Dir returns a fresh directory whose path is short enough for Unix sockets. When the test ends, mounts
+// and loop devices under it are released and it is removed.
+func Dir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "t")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		Release(dir)
+		_ = os.RemoveAll(dir)
+	})
+	return dir
+}
+
+// Disk makes a filesystem of the given type and size on a loop device, and returns where it is mounted.
+// Its backing file is that path plus ".img".
+func Disk(t testing.TB, filesystem string, bytes int64, mkfsArgs ...string) string {
+	t.Helper()
+	NeedRoot(t)
+	NeedTools(t, "mkfs."+filesystem)
+	dir := filepath.Join(Dir(t), "disk")
+	image := dir + ".img"
+	for _, err := range []error{os.Mkdir(dir, 0o755), os.WriteFile(image, nil, 0o600), os.Truncate(image, bytes)} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	Run(t, "mkfs."+filesystem, append(mkfsArgs, "-q", image)...)
+	Run(t, "mount", "-o", "loop", image, dir)
+	return dir
+}
+
+// Run runs a program that must succeed, and returns its output without surrounding space.
+func Run(t testing.TB, name string, args ...string) string {
+	t.Helper()
+	out, err := exec.Command(name, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", name, args, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
