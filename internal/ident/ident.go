@@ -1,0 +1,51 @@
+// Package ident defines the identifiers that leave a node: volume and snapshot IDs, node keys and page tokens.
+package ident
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// TopologyKey is the topology segment whose value is a node key.
+const TopologyKey = "hostpath.csi.local/node"
+
+var (
+	topologyValue = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
+	notKeyText    = regexp.MustCompile(`[^A-Za-z0-9]+`)
+	localPart     = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
+)
+
+// NodeKey returns the node ID if that is a valid topology value, else a shortened and hashed form.
+func NodeKey(nodeID string) string {
+	if topologyValue.MatchString(nodeID) {
+		return nodeID
+	}
+	sum := sha256.Sum256([]byte(nodeID))
+	stem := notKeyText.ReplaceAllString(nodeID, "-")
+	return strings.TrimLeft(stem[:min(len(stem), 46)]+"-"+hex.EncodeToString(sum[:8]), "-")
+}
+
+// Join makes the ID of a volume or snapshot from its UUID or static name and its node's key.
+func Join(local, nodeKey string) string { return local + "@" + nodeKey }
+
+// Split takes an ID apart. It reports false for text that no node can have issued.
+func Split(id string) (local, nodeKey string, ok bool) {
+	local, nodeKey, _ = strings.Cut(id, "@")
+	if !localPart.MatchString(local) || !topologyValue.MatchString(nodeKey) {
+		return "", "", false
+	}
+	return local, nodeKey, true
+}
+
+// IsUUID reports whether s is a UUID in the form that the driver issues.
+func IsUUID(s string) bool {
+	parsed, err := uuid.Parse(s)
+	return err == nil && parsed.String() == s
+}
+
+// IsStaticName reports whether s can name a static volume.
+func IsStaticName(s string) bool { return localPart.MatchString(s) && uuid.Validate(s) != nil }

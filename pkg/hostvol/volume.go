@@ -1,0 +1,144 @@
+// Package hostvol manages one node's volumes and snapshots: their names, life cycle, replay and capacity.
+// Storage comes from a Plugin, and reaches workloads through an Attacher.
+package hostvol
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Range is a requested size. Zero means no bound.
+type Range struct {
+	Min int64
+	Max int64
+}
+
+// Access is the way in which a volume is to be used.
+type Access struct {
+	Block      bool
+	Filesystem string // empty for the plugin's default
+	MultiNode  bool   // needs the parameter shared=true
+}
+
+// Source names the snapshot or the volume that a new volume is filled from, by ID. At most one is set.
+type Source struct {
+	Snapshot string `json:"snapshot,omitempty"`
+	Volume   string `json:"volume,omitempty"`
+}
+
+// Spec asks for a volume.
+type Spec struct {
+	Name       string
+	Size       Range
+	Access     Access
+	Parameters map[string]string // the driver's and the plugin's together
+	Source     Source
+	// Archive, if set, is a tar stream to fill the volume from: of files, or for block access of one image.
+	// Create does not read from it after returning.
+	Archive io.Reader
+}
+
+// Volume describes a volume.
+type Volume struct {
+	ID         string
+	Name       string
+	Namespace  string
+	Plugin     string // "path" for a registered directory, "static" for a static volume
+	Parameters map[string]string
+	Disk       string
+	Path       string
+	Bytes      int64
+	Enforced   bool
+	Block      bool
+	Filesystem string // empty for directories and raw block
+	Shared     bool
+	Source     Source
+	Created    time.Time
+	// Ungrown is set while the filesystem, or a loop device in use, may be smaller than Bytes.
+	Ungrown bool
+}
+
+// Snapshot describes a snapshot.
+type Snapshot struct {
+	ID       string
+	Name     string
+	VolumeID string
+	Bytes    int64 // the least size of a volume restored from it
+	Created  time.Time
+}
+
+// Content describes what a Source holds, which is what a node needs to know to restore it.
+type Content struct {
+	Plugin          string            `json:"plugin"`
+	Parameters      map[string]string `json:"parameters,omitempty"`
+	Image           bool              `json:"image,omitempty"` // the bytes of a device, not a tree of files
+	Filesystem      string            `json:"filesystem,omitempty"`
+	Bytes           int64             `json:"bytes"`
+	FilesystemBytes int64             `json:"filesystem_bytes,omitempty"`
+}
+
+// Remote reaches sources on other nodes, whose managers answer with Describe and Send.
+type Remote interface {
+	Describe(ctx context.Context, source Source) (Content, error)
+	// Open returns what Send writes. The stream ends in io.EOF only if it was whole and undamaged.
+	Open(ctx context.Context, source Source) (io.ReadCloser, error)
+}
+
+// Usage is how much of a volume is taken. The inode figures are zero where they are unknown.
+type Usage struct {
+	TotalBytes      int64
+	UsedBytes       int64
+	AvailableBytes  int64
+	TotalInodes     int64
+	UsedInodes      int64
+	AvailableInodes int64
+}
+
+// Reason names a kind of trouble with a volume or a disk.
+type Reason string
+
+// The kinds of trouble.
+const (
+	DataGone      Reason = "DataGone"
+	DataReplaced  Reason = "DataReplaced"
+	PluginMissing Reason = "PluginMissing"
+	ReplayFailed  Reason = "ReplayFailed"
+	MountFailed   Reason = "MountFailed"
+	GrowthFailed  Reason = "GrowthFailed"
+	OverSize      Reason = "OverSize"
+	DiskFull      Reason = "DiskFull"
+	DiskAbsent    Reason = "DiskAbsent"
+)
+
+// Problem is one thing wrong with a volume or a disk.
+type Problem struct {
+	Reason   Reason
+	Message  string // what is wrong and what to do
+	Unusable bool   // false if it only impairs
+}
+
+// PluginStatus describes a plugin of this node.
+type PluginStatus struct {
+	Name    string
+	Version string
+	Builtin bool
+	Err     error // nil while it is healthy
+}
+
+// DiskStatus describes a disk of this node.
+type DiskStatus struct {
+	Name           string
+	Dir            string
+	TotalBytes     int64
+	FreeBytes      int64
+	ReservedBytes  int64 // promised to enforced volumes and snapshots
+	AvailableBytes int64 // what can still be promised
+	Problems       []Problem
+}
+
+// Capacity is the room for new volumes of one kind.
+type Capacity struct {
+	AvailableBytes int64 // on all disks that qualify
+	LargestBytes   int64 // for one volume
+}
