@@ -1,0 +1,67 @@
+# `make help` lists the targets. Those of one subject are in mk/<subject>.mk.
+
+# Tools from conda-forge. The Kubernetes sidecars are pinned in tools/go.mod.
+GOLANGCI_LINT_VERSION := 2.12.2
+KUBERNETES_VERSION := 1.34.3
+HELM_VERSION := 3.19.0
+NOMAD_VERSION := 1.11.3
+
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-dev)
+BIN := bin/hostpath-csi
+STAMP = -X github.com/hostpath-csi/hostpath-csi/internal/version.stamp=$(VERSION)
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+
+export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH):/usr/sbin:/sbin
+# One setting for every target, so that they share compiled packages. Only the race detector differs.
+export CGO_ENABLED := 0
+
+include $(wildcard mk/*.mk)
+
+.PHONY: help
+help: ## List the targets
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sort | sed -E 's/:.*## /\t/' | expand -t 18
+
+# Go knows better than make whether the binary is current.
+.PHONY: build $(BIN)
+build: $(BIN) ## Build bin/hostpath-csi, statically linked
+$(BIN):
+	go build -ldflags '$(STAMP)' -o $@ ./cmd/hostpath-csi
+
+TEST_PACKAGES := acl attr btrfs-progs e2fsprogs iproute2 xfsprogs
+RACE = $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
+
+.PHONY: test
+test: ## Run the tests; as root, also those that need loop devices
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		scripts/need.sh apt $(TEST_PACKAGES) || echo 'Tests that need these packages will skip.' >&2; \
+	fi
+	$(if $(RACE),CGO_ENABLED=1 )go test $(RACE) -timeout 20m ./...
+
+# Tracked or not yet tracked, and without git in a source archive.
+SOURCES = find . \( -name .git -o -name .cache -o -path ./bin -o -path ./dist \) -prune -o -type f
+LINTS := $(sort $(shell grep -hoE '^lint-[a-z0-9-]+' $(MAKEFILE_LIST)))
+
+.PHONY: lint $(LINTS)
+lint: $(LINTS) ## Run every lint-* target
+
+lint-go: ## Check Go code with gofmt, go vet and golangci-lint
+	@scripts/need.sh conda golangci-lint=$(GOLANGCI_LINT_VERSION)
+	@unformatted=$$($(SOURCES) -name '*.go' -exec gofmt -l {} +); \
+		[ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
+	go vet ./...
+	go vet -tags e2e,faults ./...
+	golangci-lint run ./...
+	golangci-lint run --build-tags e2e,faults ./...
+
+lint-shell: ## Check every shell script with shellcheck
+	@command -v shellcheck >/dev/null || scripts/need.sh apt shellcheck
+	@$(SOURCES) -exec awk 'FILENAME ~ /\.sh$$/ || /^#!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} + | \
+		xargs -d '\n' -t shellcheck --external-sources
+
+.PHONY: clean
+clean: ## Remove what was built and installed here
+	rm -rf bin dist .cache
