@@ -1,0 +1,116 @@
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// identity names a backing file, or a backing block device by whichever node it is reached.
+type identity struct{ device, inode, blockDevice uint64 }
+
+func identify(device, inode, blockDevice uint64) identity {
+	if blockDevice != 0 {
+		return identity{blockDevice: blockDevice}
+	}
+	return identity{device: device, inode: inode}
+}
+
+// sighting is what a device was attached to. The kernel gives each attachment a new sequence number.
+type sighting struct {
+	sequence string
+	backing  identity
+}
+
+// sightings spares other people's devices from being opened again and again: each open delays their
+// detach, and asks their filesystem, which may hang.
+var sightings = struct {
+	sync.Mutex
+	byName map[string]sighting
+}{byName: map[string]sighting{}}
+
+// Find returns every loop device on a file or block device. An absent file has none. The caller closes them.
+func Find(backing string) ([]*Device, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(backing, &stat); errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	} else if err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: backing, Err: err}
+	}
+	devices, err := find(identify(stat.Dev, stat.Ino, stat.Rdev))
+	if err != nil {
+		return nil, fmt.Errorf("look for loop devices on %s: %w", backing, err)
+	}
+	return devices, nil
+}
+
+func find(backing identity) ([]*Device, error) {
+	entries, err := os.ReadDir(sysBlock)
+	if err != nil {
+		return nil, err
+	}
+	var found []*Device
+	for _, entry := range entries {
+		name := entry.Name()
+		if !strings.HasPrefix(name, "loop") || !bound(name) || seenElsewhere(name, backing) {
+			continue
+		}
+		d, its, err := inspect(name)
+		switch {
+		case gone(err):
+		case err != nil:
+			closeAll(found)
+			return nil, err
+		case its == backing:
+			found = append(found, d)
+		default:
+			_ = d.Close()
+		}
+	}
+	return found, nil
+}
+
+func seenElsewhere(name string, backing identity) bool {
+	sightings.Lock()
+	seen, ok := sightings.byName[name]
+	sightings.Unlock()
+	if !ok || seen.backing == backing {
+		return false
+	}
+	sequence, err := readAttribute(name, "diskseq")
+	return err == nil && sequence == seen.sequence
+}
+
+// inspect opens an attached device and asks what is behind it.
+func inspect(name string) (*Device, identity, error) {
+	d, err := open(name, os.O_RDONLY)
+	if err != nil {
+		return nil, identity{}, err
+	}
+	// The number is read first, so that it can only be older than the answer, which costs just another look.
+	sequence, sequenceErr := readAttribute(name, "diskseq") // absent before Linux 5.15
+	info, err := unix.IoctlLoopGetStatus64(d.fd())
+	if err != nil {
+		_ = d.Close()
+		return nil, identity{}, fmt.Errorf("ask %s for its backing file: %w", d.Path, err)
+	}
+	d.ReadOnly = info.Flags&unix.LO_FLAGS_READ_ONLY != 0
+	backing := identify(info.Device, info.Inode, info.Rdevice)
+	if sequenceErr == nil {
+		sightings.Lock()
+		sightings.byName[name] = sighting{sequence, backing}
+		sightings.Unlock()
+	}
+	return d, backing, nil
+}
+
+func closeAll(devices []*Device) {
+	for _, d := range devices {
+		_ = d.Close()
+	}
+}

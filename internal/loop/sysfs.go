@@ -1,0 +1,100 @@
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const sysBlock = "/sys/block"
+
+func bound(name string) bool {
+	return unix.Access(filepath.Join(sysBlock, name, "loop"), unix.F_OK) == nil
+}
+
+func readAttribute(name, attribute string) (string, error) {
+	text, err := os.ReadFile(filepath.Join(sysBlock, name, attribute))
+	return strings.TrimSpace(string(text)), err
+}
+
+const discardLimit = "queue/discard_max_bytes"
+
+// discardsBarred reports that someone has turned the device's discards off. That outlasts a detach.
+func discardsBarred(name string) bool {
+	limit, _ := readAttribute(name, discardLimit)
+	most, _ := readAttribute(name, "queue/discard_max_hw_bytes")
+	return limit == "0" && most != "0"
+}
+
+// barDiscards turns discards off. Newer kernels accept no other limit afterwards, for as long as the device exists.
+func barDiscards(name string) error {
+	limit, err := readAttribute(name, discardLimit)
+	if err == nil && limit != "0" { // a needless write would still stall the device's queue
+		err = writeAttribute(name, discardLimit, "0")
+	}
+	if err != nil {
+		return fmt.Errorf("turn off discards on %s: %w: give the driver a writable /sys, or use thin=true", name, err)
+	}
+	return nil
+}
+
+func writeAttribute(name, attribute, value string) error {
+	const flags = unix.O_WRONLY | unix.O_CLOEXEC
+	fd, err := unix.Open(filepath.Join(sysBlock, name, attribute), flags, 0)
+	if errors.Is(err, unix.EROFS) {
+		var root int
+		if root, err = privateSysfs(); err == nil {
+			fd, err = unix.Openat(root, filepath.Join("block", name, attribute), flags, 0)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	_, err = unix.Write(fd, []byte(value))
+	return errors.Join(err, unix.Close(fd))
+}
+
+// privateSysfs is a writable sysfs that is mounted nowhere, for containers whose /sys is read-only.
+var privateSysfs = sync.OnceValues(func() (int, error) {
+	var config int
+	// There is one sysfs for each network namespace, and ours may be read-only as a whole.
+	err := inNewNetwork(func() (err error) {
+		config, err = unix.Fsopen("sysfs", unix.FSOPEN_CLOEXEC)
+		return err
+	})
+	if err != nil {
+		return 0, fmt.Errorf("open a private sysfs: %w", err)
+	}
+	defer func() { _ = unix.Close(config) }()
+	if err := unix.FsconfigCreate(config); err != nil {
+		return 0, fmt.Errorf("make a private sysfs: %w", err)
+	}
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOEXEC)
+})
+
+func inNewNetwork(do func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // a thread that can't go back stays locked, and ends with the goroutine
+		home, err := os.Open("/proc/thread-self/ns/net")
+		if err != nil {
+			done <- err
+			return
+		}
+		defer func() { _ = home.Close() }()
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			err = do()
+		}
+		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+			runtime.UnlockOSThread()
+		}
+		done <- err
+	}()
+	return <-done
+}
