@@ -1,0 +1,56 @@
+// Package tree copies, measures, removes and streams directory trees and disk images.
+//
+// A workload may be changing a tree meanwhile, so every step is taken from an open directory, one name at
+// a time, and never through a link or into a mount. Nothing written is synced: that is left to the caller.
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+)
+
+// Options control a copy or a transfer.
+type Options struct {
+	// Limit is the most bytes of data, not counting holes, to write. Zero means no limit.
+	Limit int64
+	// Fuzzy accepts a source that changes meanwhile.
+	Fuzzy bool
+}
+
+var (
+	// ErrChanged means that the result would not show the source at one point in time.
+	ErrChanged = errors.New("the source changed while it was being copied")
+	// ErrTooLarge means that the source exceeds Options.Limit or the destination device.
+	ErrTooLarge = errors.New("the data does not fit")
+	// ErrBadArchive means that a stream is damaged, cut off or unsafe to unpack.
+	ErrBadArchive = errors.New("bad archive")
+)
+
+const (
+	blockSize = 4096
+	inodeSize = 256
+	// spareOverhead lets a tiny limit hold a few directories.
+	spareOverhead = 1 << 20
+)
+
+// budget enforces Options.Limit. What entries cost beyond their data has an allowance of its own, so that
+// data of exactly the limit fits, and yet endless empty entries do not.
+type budget struct {
+	limit          int64
+	data, overhead atomic.Int64
+}
+
+func (b *budget) spendData(bytes int64) error {
+	if b.limit > 0 && (bytes > b.limit || b.data.Add(bytes) > b.limit) {
+		return fmt.Errorf("%w: there are more than %d bytes", ErrTooLarge, b.limit)
+	}
+	return nil
+}
+
+func (b *budget) spendOverhead(bytes int64) error {
+	if b.limit > 0 && b.overhead.Add(bytes)-spareOverhead > b.limit {
+		return fmt.Errorf("%w: there are too many files for %d bytes", ErrTooLarge, b.limit)
+	}
+	return nil
+}
