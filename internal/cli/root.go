@@ -1,13 +1,118 @@
 // Package cli holds the commands of hostpath-csi.
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+)
 
 // Main runs the command line and returns its exit code.
 func Main() int {
-	root := &cobra.Command{Use: "hostpath-csi", Short: "Local volumes for Nomad and Kubernetes", SilenceUsage: true}
-	if root.Execute() != nil {
-		return 1
+	root := rootCommand()
+	ran := false
+	noteRun(root, &ran)
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return 0
 	}
-	return 0
+	fmt.Fprintln(os.Stderr, "Error:", display.Text(message(err)))
+	if !ran {
+		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
+		return exitInvalid
+	}
+	return exitCode(err)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "hostpath-csi",
+		Short: "Local volumes for Nomad and Kubernetes",
+		Long: `hostpath-csi turns a node's own disks into CSI volumes. "serve" runs the driver, and most other
+commands talk to it over its socket.
+
+` + exitHelp,
+		Example: `  hostpath-csi serve &
+  hostpath-csi volume create notes --size 1GiB
+  hostpath-csi volume mount notes /mnt/notes`,
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(
+		volumeCommand(),
+		snapshotCommand(),
+		nodeCommand(),
+		pluginCommand(),
+		versionCommand(),
+	)
+	return root
+}
+
+// noteRun tells cobra's own errors, which are all about usage, from those of a command.
+func noteRun(cmd *cobra.Command, ran *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*ran = true
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		noteRun(sub, ran)
+	}
+}
+
+// group makes a command that only holds others. Left to cobra, a mistyped one would print help and succeed.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:                        name,
+		Short:                      short,
+		SuggestionsMinimumDistance: 2,
+		DisableFlagsInUseLine:      true,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("%s has no command %q: did you mean %s?", name, args[0], strings.Join(near, " or "))
+			}
+			return fmt.Errorf("%s has no command %q", name, args[0])
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// operands checks the number of arguments against the command's usage line, and names what is missing.
+// There, [A] is optional and A... may be repeated.
+func operands(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+		return fmt.Errorf("%s is missing: %s", strings.TrimSuffix(names[len(args)], "..."), cmd.UseLine())
+	}
+	if len(args) > len(names) && !strings.HasSuffix(cmd.Use, "...") {
+		return fmt.Errorf("unexpected argument %q: %s", args[len(names)], cmd.UseLine())
+	}
+	for i, arg := range args {
+		if arg == "" {
+			return fmt.Errorf("argument %d is empty: %s", i+1, cmd.UseLine())
+		}
+	}
+	return nil
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version of this binary",
+		Args:  operands,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return say(cmd, "%s", version.String()) },
+	}
 }

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+)
+
+const completionTimeout = 3 * time.Second
+
+// words asks a driver for what may be typed next. Whatever it cannot learn is left out.
+type words func(ctx context.Context, c *client) []string
+
+func complete(sources ...words) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		c, err := connect(cmd)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer c.close()
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		var offered []string
+		for _, source := range sources {
+			offered = append(offered, source(ctx, c)...)
+		}
+		offered = slices.DeleteFunc(offered, func(word string) bool { return word == "" || !strings.HasPrefix(word, typed) })
+		slices.Sort(offered)
+		return slices.Compact(offered), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeInOrder completes each argument by its own function.
+func completeInOrder(each ...cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if len(args) >= len(each) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return each[len(args)](cmd, args, typed)
+	}
+}
+
+var (
+	completeFiles = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	completeDirs  = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+)
+
+// isPlain reports whether a word means nothing to a shell or a terminal. Completion scripts expand what they are given.
+func isPlain(word string) bool {
+	return display.Line(word) == word && !strings.HasPrefix(word, "-") && !strings.ContainsAny(word, " !\"#$&'()*:;<>?[\\]^`{|}~")
+}
+
+// references offers each item's name, or its ID where the name would not do.
+func references[T named](items []T) []string {
+	holders := map[string]int{}
+	for _, item := range items {
+		holders[item.GetName()]++
+	}
+	refs := make([]string, len(items))
+	for i, item := range items {
+		_, likeID := ownerOf(item.GetName())
+		if refs[i] = item.GetName(); likeID || !isPlain(refs[i]) || holders[refs[i]] > 1 {
+			refs[i] = item.GetId()
+		}
+	}
+	return refs
+}
+
+func volumeNames(ctx context.Context, c *client) []string {
+	volumes, _ := gather(ctx, c, c.volumesOn, query{})
+	return references(volumes)
+}
+
+func snapshotNames(ctx context.Context, c *client) []string {
+	snapshots, _ := gather(ctx, c, c.snapshotsOn, query{})
+	return references(snapshots)
+}
+
+func nodeKeys(ctx context.Context, c *client) (keys []string) {
+	nodes, _ := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	for _, member := range nodes.GetMembers() {
+		keys = append(keys, member.GetKey())
+	}
+	return keys
+}
+
+func pluginNames(ctx context.Context, c *client) (names []string) {
+	nodes, _ := c.nodes(ctx)
+	for _, plugin := range tallyPlugins(nodes) {
+		if isPlain(plugin.Name) {
+			names = append(names, plugin.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,77 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/term"
+)
+
+const (
+	redrawEvery = 250 * time.Millisecond
+	eraseLine   = "\r\x1b[K"
+)
+
+// IsTerminal reports whether a reader or writer is a terminal.
+func IsTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Progress keeps one line up to date during a long operation. It counts the bytes written to it.
+type Progress struct {
+	bytes   atomic.Int64
+	stop    chan struct{}
+	drawing sync.WaitGroup
+}
+
+// StartProgress starts to draw on w, if that is a terminal. The total is 0 if it is unknown.
+func StartProgress(w io.Writer, doing string, total int64) *Progress {
+	p := &Progress{stop: make(chan struct{})}
+	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
+		p.drawing.Go(func() { p.draw(w, doing, total) })
+	}
+	return p
+}
+
+func (p *Progress) draw(w io.Writer, doing string, total int64) {
+	began := time.Now()
+	ticker := time.NewTicker(redrawEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.stop:
+			_, _ = io.WriteString(w, eraseLine)
+			return
+		case <-ticker.C:
+			_, _ = io.WriteString(w, eraseLine+doing+": "+progressText(p.bytes.Load(), total, time.Since(began)))
+		}
+	}
+}
+
+func progressText(bytes, total int64, elapsed time.Duration) string {
+	clock := elapsed.Round(time.Second).String()
+	if bytes == 0 {
+		return clock
+	}
+	amount := Size(bytes).String()
+	if total >= bytes {
+		amount += fmt.Sprintf(" of %s (%.0f%%)", Size(total), 100*float64(bytes)/float64(total))
+	}
+	return fmt.Sprintf("%s, %s/s, %s", amount, Size(float64(bytes)/elapsed.Seconds()), clock)
+}
+
+func (p *Progress) Write(data []byte) (int, error) {
+	p.bytes.Add(int64(len(data)))
+	return len(data), nil
+}
+
+// Stop erases the line.
+func (p *Progress) Stop() {
+	close(p.stop)
+	p.drawing.Wait()
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// pluginView is a plugin across the cluster, as --json gives it.
+type pluginView struct {
+	Name     string          `json:"name"`
+	Builtin  bool            `json:"builtin"`
+	Versions []string        `json:"versions"`
+	Healthy  int             `json:"healthy"`
+	Expected int             `json:"expected"`
+	Failures []pluginFailure `json:"failures"`
+}
+
+type pluginFailure struct {
+	Node  string `json:"node"`
+	Error string `json:"error"`
+}
+
+func tallyPlugins(nodes []nodeView) []*pluginView {
+	views := []*pluginView{}
+	byName := map[string]*pluginView{}
+	for _, node := range nodes {
+		for _, plugin := range node.Plugins {
+			view := byName[plugin.Name]
+			if view == nil {
+				view = &pluginView{Name: plugin.Name, Builtin: plugin.Builtin, Versions: []string{}, Failures: []pluginFailure{}}
+				byName[plugin.Name], views = view, append(views, view)
+			}
+			view.Expected++
+			if plugin.Error == "" {
+				view.Healthy++
+			} else {
+				view.Failures = append(view.Failures, pluginFailure{node.Node, plugin.Error})
+			}
+			if plugin.Version != "" && !slices.Contains(view.Versions, plugin.Version) {
+				view.Versions = append(view.Versions, plugin.Version)
+			}
+		}
+	}
+	slices.SortFunc(views, func(a, b *pluginView) int { return cmp.Compare(a.Name, b.Name) })
+	return views
+}
+
+func pluginCommand() *cobra.Command {
+	return group("plugin", "List and test storage plugins", pluginListCommand())
+}
+
+func pluginListCommand() *cobra.Command {
+	var json jsonFlag
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the plugins of all nodes, with their health",
+		Long: `List the plugins of all nodes. EXPECTED counts the answering nodes that have the plugin, and HEALTHY
+those where it works. The first failure follows the table; --json gives each node's.`,
+		Example: "  hostpath-csi plugin list",
+	}
+	json.bind(cmd)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
+		nodes, err := c.nodes(cmd.Context())
+		if err != nil {
+			return err
+		}
+		plugins := tallyPlugins(nodes)
+		rows := [][]string{{"PLUGIN", "KIND", "VERSION", "HEALTHY", "EXPECTED"}}
+		for _, p := range plugins {
+			kind := "executable"
+			if p.Builtin {
+				kind = "built-in"
+			}
+			rows = append(rows, []string{p.Name, kind, strings.Join(p.Versions, ", "), strconv.Itoa(p.Healthy), strconv.Itoa(p.Expected)})
+		}
+		err = json.table(cmd, plugins, rows)
+		for _, p := range plugins {
+			if len(p.Failures) > 0 && !json {
+				remark(cmd, "Plugin %s on %s: %s", p.Name, p.Failures[0].Node, p.Failures[0].Error)
+			}
+		}
+		remarkSilent(cmd, nodes)
+		return err
+	})
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+const (
+	lookOnNode = "look for the name only on this `NODE`"
+
+	referenceHelp = `Give a whole name or a whole ID. A name is refused if several nodes hold it, or if some node
+cannot be asked: then give the ID, or --node.`
+)
+
+// named is a volume or a snapshot.
+type named interface {
+	GetId() string
+	GetName() string
+}
+
+// ownerOf returns the node key in a text of the form UUID@NODE. Such a text is never taken for a name,
+// so that repeating a delete by ID cannot hit a second volume.
+func ownerOf(ref string) (node string, isID bool) {
+	local, node, ok := ident.Split(ref)
+	return node, ok && ident.IsUUID(local)
+}
+
+func nodeOf(id string) string {
+	_, node, _ := ident.Split(id)
+	return node
+}
+
+// matches finds all that a name or an ID can mean, or fails.
+func matches[T named](ctx context.Context, c *client, list lister[T], q query) ([]T, error) {
+	if node, isID := ownerOf(q.match); isID {
+		if c.scope != "" && c.scope != node {
+			return nil, failf(exitInvalid, "%s belongs to node %s, not to %s", q.match, node, c.scope)
+		}
+		found, err := list(ctx, node, q)
+		return slices.DeleteFunc(found, func(item T) bool { return item.GetId() != q.match }), err
+	}
+	found, err := gather(ctx, c, list, q)
+	if err != nil && c.scope == "" && exitCode(err) == exitUnavailable {
+		return nil, failf(exitUnavailable, "cannot tell what %q means while a node is silent: give an ID, or --node\n%s",
+			q.match, message(err))
+	}
+	return found, err
+}
+
+// only returns the one match.
+func only[T named](c *client, kind, ref string, found []T) (none T, err error) {
+	switch {
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) > 1:
+		ids := make([]string, len(found))
+		for i, item := range found {
+			ids[i] = item.GetId()
+		}
+		return none, failf(exitConflict, "%q means more than one %s; give one of these IDs:\n%s", ref, kind, strings.Join(ids, "\n"))
+	case c.scope != "":
+		return none, failf(exitNotFound, "node %s has no %s %q", c.scope, kind, ref)
+	default:
+		return none, failf(exitNotFound, "there is no %s %q", kind, ref)
+	}
+}
+
+func (c *client) findVolume(ctx context.Context, q query) (*adminpb.Volume, error) {
+	found, err := matches(ctx, c, c.volumesOn, q)
+	if err != nil {
+		return nil, err
+	}
+	return only(c, "volume", q.match, found)
+}
+
+func (c *client) findSnapshot(ctx context.Context, q query) (*adminpb.Snapshot, error) {
+	found, err := matches(ctx, c, c.snapshotsOn, q)
+	if err != nil {
+		return nil, err
+	}
+	return only(c, "snapshot", q.match, found)
+}
+
+// findEach resolves every reference before the caller acts on any.
+func findEach[T named](ctx context.Context, find func(context.Context, query) (T, error), refs []string) ([]T, error) {
+	found := make([]T, len(refs))
+	for i, ref := range refs {
+		var err error
+		if found[i], err = find(ctx, query{match: ref}); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// findSource resolves a snapshot or a volume on any node, whatever the client's scope.
+func (c *client) findSource(ctx context.Context, ref string) (named, error) {
+	anywhere := *c
+	anywhere.scope = ""
+	both := func(ctx context.Context, node string, q query) (found []named, err error) {
+		snapshots, err := c.snapshotsOn(ctx, node, q)
+		if err != nil {
+			return nil, err
+		}
+		for _, snapshot := range snapshots {
+			found = append(found, snapshot)
+		}
+		volumes, err := c.volumesOn(ctx, node, q)
+		for _, volume := range volumes {
+			found = append(found, volume)
+		}
+		return found, err
+	}
+	found, err := matches(ctx, &anywhere, both, query{match: ref})
+	if err != nil {
+		return nil, err
+	}
+	return only(&anywhere, "snapshot or volume", ref, found)
+}
+
+// localKey is the key of the driver's own node. A gateway has none.
+func (c *client) localKey(ctx context.Context) (string, error) {
+	self, err := c.admin.GetNode(ctx, &adminpb.GetNodeRequest{})
+	if self.GetGateway() {
+		return "", nil
+	}
+	return self.GetKey(), err
+}
+
+// findLocalVolume resolves a volume of the driver's own node, which alone it can mount.
+func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volume, error) {
+	key, err := c.localKey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	here := *c
+	here.scope = key
+	if node, isID := ownerOf(ref); key != "" && (!isID || node == key) {
+		var volume *adminpb.Volume
+		if volume, err = here.findVolume(ctx, query{match: ref, status: true}); exitCode(err) != exitNotFound {
+			return volume, err
+		}
+	}
+	elsewhere, lookErr := c.findVolume(ctx, query{match: ref})
+	if lookErr != nil {
+		return nil, cmp.Or(err, lookErr)
+	}
+	return nil, failf(exitInvalid, "volume %q is on node %s: run this command there", ref, nodeOf(elsewhere.GetId()))
+}
+
+// checkName refuses a name for something new that could never be looked up.
+func checkName(name string) error {
+	if _, isID := ownerOf(name); isID {
+		return failf(exitInvalid, "the name %q has the form of an ID: choose another", name)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+)
+
+// snapshotView is a snapshot as --json gives it.
+type snapshotView struct {
+	ID         string       `json:"id"`
+	Name       string       `json:"name"`
+	Node       string       `json:"node"`
+	VolumeID   string       `json:"volume_id"`
+	VolumeName string       `json:"volume_name"` // empty once the volume is deleted
+	Bytes      display.Size `json:"bytes"`
+	Created    time.Time    `json:"created"`
+}
+
+func viewSnapshot(s *adminpb.Snapshot) snapshotView {
+	return snapshotView{
+		ID: s.GetId(), Name: s.GetName(), Node: nodeOf(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
+		Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
+	}
+}
+
+func snapshotCommand() *cobra.Command {
+	return group("snapshot", "Create, list and delete snapshots", snapshotCreateCommand(), snapshotListCommand(), snapshotDeleteCommand())
+}
+
+func snapshotCreateCommand() *cobra.Command {
+	var json jsonFlag
+	var fuzzy bool
+	cmd := &cobra.Command{
+		Use:   "create VOLUME NAME",
+		Short: "Take a snapshot of a volume",
+		Long: `Take a snapshot, and wait until it is whole. It lives on the volume's node, and outlasts the volume.
+Where the disk cannot clone, it is a copy, which fails if the data changes meanwhile.
+Restore it with "volume create --from".`,
+		Example:           "  hostpath-csi snapshot create notes notes-monday\n  hostpath-csi volume create notes-again --from notes-monday",
+		ValidArgsFunction: completeInOrder(complete(volumeNames)),
+	}
+	json.bind(cmd)
+	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the snapshot may then be inconsistent")
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		if err := checkName(args[1]); err != nil {
+			return err
+		}
+		volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		if err != nil {
+			return err
+		}
+		req := &csi.CreateSnapshotRequest{SourceVolumeId: volume.GetId(), Name: args[1]}
+		if fuzzy {
+			req.Parameters = map[string]string{"consistency": "fuzzy"}
+		}
+		// CSI answers a repeated name with the old snapshot, which must not pass for one of today's data.
+		taken, err := c.snapshotsOn(cmd.Context(), nodeOf(volume.GetId()), query{match: req.GetName()})
+		if err != nil {
+			return err
+		}
+		if len(taken) > 0 {
+			return failf(exitConflict, "snapshot %q was already taken at %s: choose another name, or delete it first",
+				req.GetName(), localTime(fromUnix(taken[0].GetCreated())))
+		}
+		created, err := patiently(cmd, "Taking the snapshot", func(ctx context.Context) (*csi.CreateSnapshotResponse, error) {
+			return c.controller.CreateSnapshot(ctx, req)
+		})
+		if err != nil {
+			return err
+		}
+		snapshot, err := c.findSnapshot(cmd.Context(), query{match: created.GetSnapshot().GetSnapshotId()})
+		if err != nil {
+			return err
+		}
+		view := viewSnapshot(snapshot)
+		return json.line(cmd, view, "Snapshot %q of volume %q is ready: %s.", view.Name, volume.GetName(), view.ID)
+	})
+}
+
+func snapshotListCommand() *cobra.Command {
+	var json jsonFlag
+	cmd := &cobra.Command{
+		Use:               "list [VOLUME]",
+		Short:             "List the snapshots of all nodes, or of one volume",
+		Long:              "List snapshots, oldest first. SIZE is the least size of a volume restored from one.",
+		Example:           "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
+		ValidArgsFunction: completeInOrder(complete(volumeNames)),
+	}
+	json.bind(cmd)
+	bindNode(cmd, "list only this `NODE`")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		var volumeID string
+		if len(args) > 0 {
+			// An ID is taken as it is, since snapshots outlast their volume.
+			volumeID = args[0]
+			if _, isID := ownerOf(volumeID); !isID {
+				volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
+				if err != nil {
+					return err
+				}
+				volumeID = volume.GetId()
+			}
+			c.scope = nodeOf(volumeID)
+		}
+		snapshots, silence := gather(cmd.Context(), c, c.snapshotsOn, query{})
+		if silence != nil && len(snapshots) == 0 {
+			return silence
+		}
+		slices.SortFunc(snapshots, func(a, b *adminpb.Snapshot) int {
+			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), byName(a, b))
+		})
+		views := []snapshotView{}
+		rows := [][]string{{"NAME", "VOLUME", "SIZE", "CREATED", "ID"}}
+		for _, snapshot := range snapshots {
+			if s := viewSnapshot(snapshot); volumeID == "" || s.VolumeID == volumeID {
+				views = append(views, s)
+				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.Bytes.String(), localTime(s.Created), s.ID})
+			}
+		}
+		return cmp.Or(json.table(cmd, views, rows), silence)
+	})
+}
+
+func snapshotDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "delete SNAPSHOT...",
+		Short:             "Delete snapshots",
+		Long:              "Delete snapshots, for good. Volumes restored from them stay.\n\n" + referenceHelp + " Nothing is deleted unless every SNAPSHOT is found.",
+		Example:           "  hostpath-csi snapshot delete notes-monday",
+		ValidArgsFunction: complete(snapshotNames),
+	}
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		snapshots, err := findEach(cmd.Context(), c.findSnapshot, args)
+		if err != nil {
+			return err
+		}
+		for _, snapshot := range snapshots {
+			if _, err := patiently(cmd, "Deleting", func(ctx context.Context) (*csi.DeleteSnapshotResponse, error) {
+				return c.controller.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: snapshot.GetId()})
+			}); err != nil {
+				return err
+			}
+			if err := say(cmd, "Deleted snapshot %q (%s).", snapshot.GetName(), snapshot.GetId()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

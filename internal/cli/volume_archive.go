@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+)
+
+const uploadChunk = 256 << 10
+
+// fileArgument is the optional FILE after a command's first argument.
+func fileArgument(args []string) string {
+	if len(args) > 1 {
+		return args[1]
+	}
+	return standardStream
+}
+
+func volumeExportCommand() *cobra.Command {
+	var out outFile
+	var fuzzy bool
+	cmd := &cobra.Command{
+		Use:   "export VOLUME [FILE]",
+		Short: "Write a volume's files as a tar archive",
+		Long: `Write a volume's files as a tar archive, with owners, modes, times, links, holes and extended
+attributes. A raw block volume gives an archive of one image. The export fails if the data changes
+meanwhile, so stop the workload, or export a volume restored from a snapshot.
+
+FILE appears only when it is whole, readable by its owner alone. Without FILE, or with -, the archive
+goes to standard output, which may not be a terminal; then check the exit code.`,
+		Example:           "  hostpath-csi volume export notes notes.tar\n  hostpath-csi volume export notes | gzip >notes.tar.gz",
+		ValidArgsFunction: completeInOrder(complete(volumeNames), completeFiles),
+	}
+	out.bind(cmd)
+	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the archive may then be inconsistent")
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		if err != nil {
+			return err
+		}
+		out.path = fileArgument(args)
+		size, err := out.download(cmd, "Exporting", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+			return c.admin.Export(cmd.Context(), &adminpb.ExportRequest{VolumeId: volume.GetId(), Fuzzy: fuzzy})
+		})
+		if err != nil || out.path == standardStream {
+			return err
+		}
+		return say(cmd, "Exported volume %q to %s (%s).", volume.GetName(), out.path, size)
+	})
+}
+
+func volumeImportCommand() *cobra.Command {
+	var flags volumeFlags
+	cmd := &cobra.Command{
+		Use:   "import NAME [FILE]",
+		Short: "Create a volume from a tar archive",
+		Long: `Create a volume from an uncompressed tar archive, made by "volume export" or by tar. Without FILE, or
+with -, it is read from standard input. With --block the archive holds one image. An archive that is
+cut off, too large or reaches outside the volume leaves no volume, and a name in use is refused.
+
+` + display.SizeHelp,
+		Example: `  hostpath-csi volume import notes notes.tar --size 1GiB
+  gunzip <notes.tar.gz | hostpath-csi volume import notes --size 1GiB --plugin image
+  tar -C /srv/old --xattrs --sparse -c . | hostpath-csi volume import moved --size 50G`,
+		ValidArgsFunction: completeInOrder(cobra.NoFileCompletions, completeFiles),
+	}
+	flags.bind(cmd, "the least size, which must hold the data (default: the plugin's)")
+	bindNode(cmd, "create it on this `NODE` (default: the driver's own)")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		spec, err := importSpec(cmd.Context(), c, args[0], &flags)
+		if err != nil {
+			return err
+		}
+		file := os.Stdin
+		if path := fileArgument(args); path != standardStream {
+			if file, err = os.Open(path); err != nil {
+				return err
+			}
+			defer func() { _ = file.Close() }()
+		}
+		if display.IsTerminal(file) {
+			return failf(exitInvalid, "there is no archive to read: give a FILE, or pipe one in")
+		}
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		progress := display.StartProgress(cmd.ErrOrStderr(), "Importing", info.Size())
+		volume, err := c.upload(cmd.Context(), spec, io.TeeReader(file, progress))
+		progress.Stop()
+		if err != nil {
+			return err
+		}
+		return announce(cmd, flags.json, volume)
+	})
+}
+
+func importSpec(ctx context.Context, c *client, name string, flags *volumeFlags) (*adminpb.ImportSpec, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	parameters, err := flags.parameters(false)
+	if err != nil {
+		return nil, err
+	}
+	holders, err := matches(ctx, c, c.volumesOn, query{match: name})
+	if err != nil {
+		return nil, err
+	}
+	if len(holders) > 0 {
+		return nil, failf(exitConflict, "volume %q exists (%s), and an import never writes into one: choose another name", name, holders[0].GetId())
+	}
+	return &adminpb.ImportSpec{
+		Node: c.scope, Name: name, Bytes: int64(flags.size), Block: flags.block, Filesystem: flags.filesystem, Parameters: parameters,
+	}, nil
+}
+
+func (c *client) upload(ctx context.Context, spec *adminpb.ImportSpec, archive io.Reader) (*adminpb.Volume, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := c.admin.Import(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A read from a pipe cannot be interrupted, and must not delay the driver's refusal or a signal.
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		if err := sendArchive(stream, spec, archive); err != nil {
+			cancel(err)
+		}
+	}()
+	volume := new(adminpb.Volume)
+	if err := stream.RecvMsg(volume); err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	select {
+	case <-sent:
+	case <-ctx.Done():
+	}
+	return volume, nil
+}
+
+// sendArchive reads to the end even if the driver has seen enough, to spare the writer a broken pipe.
+// It leaves errors of the stream to the receiver, who is told their cause.
+func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader) error {
+	buffered := bufio.NewReader(archive)
+	head, _ := buffered.Peek(8)
+	if tool := decompressor(head); tool != "" {
+		return failf(exitInvalid, "the archive is compressed: pipe it through %s", tool)
+	}
+	_ = stream.Send(&adminpb.ImportRequest{Spec: spec})
+	for {
+		data := make([]byte, uploadChunk)
+		n, err := buffered.Read(data)
+		if n > 0 {
+			_ = stream.Send(&adminpb.ImportRequest{Data: data[:n]})
+		}
+		if errors.Is(err, io.EOF) {
+			return stream.CloseSend()
+		} else if err != nil {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+	}
+}
+
+func decompressor(head []byte) string {
+	for magic, tool := range map[string]string{
+		"\x1f\x8b": "gunzip", "\x28\xb5\x2f\xfd": "unzstd", "\xfd7zXZ\x00": "unxz", "BZh91AY&": "bunzip2",
+	} {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return tool
+		}
+	}
+	return ""
+}

@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+// volumeFlags describe a new volume.
+type volumeFlags struct {
+	size       display.Size
+	plugin     string
+	params     []string
+	block      bool
+	filesystem string
+	json       jsonFlag
+}
+
+func (f *volumeFlags) bind(cmd *cobra.Command, sizeUsage string) {
+	flags := cmd.Flags()
+	flags.Var(&f.size, "size", sizeUsage)
+	flags.StringVar(&f.plugin, "plugin", "", "the `PLUGIN` that makes the storage (default mkdir; image with --block or --fs)")
+	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the driver or the plugin, as `KEY=VALUE`; repeatable")
+	flags.BoolVar(&f.block, "block", false, "a raw block device, without a filesystem")
+	flags.StringVar(&f.filesystem, "fs", "", "the `FILESYSTEM` to make in an image or on a plugin's device: ext4 (default) or xfs")
+	cmd.MarkFlagsMutuallyExclusive("block", "fs")
+	f.json.bind(cmd)
+	_ = cmd.RegisterFlagCompletionFunc("plugin", complete(pluginNames))
+	_ = cmd.RegisterFlagCompletionFunc("fs", cobra.FixedCompletions([]string{"ext4", "xfs"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *volumeFlags) parameters(hasSource bool) (map[string]string, error) {
+	pairs := f.params
+	if f.plugin != "" {
+		pairs = append(pairs, "plugin="+f.plugin)
+	}
+	parameters, err := parseParameters(pairs)
+	// The driver's default is a directory, which would ignore the filesystem that was asked for.
+	if err == nil && f.filesystem != "" && !hasSource && parameters["plugin"] == "" && parameters["path"] == "" {
+		parameters["plugin"] = "image"
+	}
+	return parameters, err
+}
+
+func parseParameters(pairs []string) (map[string]string, error) {
+	parameters := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return nil, failf(exitInvalid, "--param %q is not of the form KEY=VALUE", pair)
+		}
+		if earlier, given := parameters[key]; given && earlier != value {
+			return nil, failf(exitInvalid, "parameter %q is given twice, as %q and as %q", key, earlier, value)
+		}
+		parameters[key] = value
+	}
+	return parameters, nil
+}
+
+func capability(block bool, filesystem string) *csi.VolumeCapability {
+	c := &csi.VolumeCapability{
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER},
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: filesystem}},
+	}
+	if block {
+		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	}
+	return c
+}
+
+func volumeCreateCommand() *cobra.Command {
+	var flags volumeFlags
+	var from string
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a volume, empty or from a snapshot or another volume",
+		Long: `Create a volume. Repeating the command changes nothing. It goes to the node of --node, else to the
+source's or to the driver's own if there is room, else to any node with room.
+
+The plugin mkdir does not enforce the size; quota and image do. Give --block to restore a snapshot of
+a raw block volume.
+
+` + display.SizeHelp,
+		Example: `  hostpath-csi volume create notes --size 1GiB
+  hostpath-csi volume create pgdata --size 20G --plugin image --fs xfs --param uid=999
+  hostpath-csi volume create photos --param path=/srv/photos
+  hostpath-csi volume create notes-copy --from notes-monday --node db2`,
+	}
+	flags.bind(cmd, "the least size (default: the source's, else the plugin's)")
+	cmd.Flags().StringVar(&from, "from", "", "copy this snapshot or volume, a `SOURCE` by name or ID; it also gives the plugin")
+	_ = cmd.RegisterFlagCompletionFunc("from", complete(snapshotNames, volumeNames))
+	bindNode(cmd, "create it on this `NODE`")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		req, err := createRequest(cmd.Context(), c, args[0], from, &flags)
+		if err != nil {
+			return err
+		}
+		created, err := patiently(cmd, "Creating", func(ctx context.Context) (*csi.CreateVolumeResponse, error) {
+			return c.controller.CreateVolume(ctx, req)
+		})
+		if err != nil {
+			return err
+		}
+		volume, err := c.findVolume(cmd.Context(), query{match: created.GetVolume().GetVolumeId()})
+		if err != nil {
+			return err
+		}
+		return announce(cmd, flags.json, volume)
+	})
+}
+
+func announce(cmd *cobra.Command, json jsonFlag, volume *adminpb.Volume) error {
+	view := viewVolume(volume)
+	return json.line(cmd, view, "Volume %q is ready: %s, plugin %s, size %s.", view.Name, view.ID, view.Plugin, view.size())
+}
+
+func createRequest(ctx context.Context, c *client, name, from string, flags *volumeFlags) (*csi.CreateVolumeRequest, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	parameters, err := flags.parameters(from != "")
+	if err != nil {
+		return nil, err
+	}
+	req := &csi.CreateVolumeRequest{Name: name, Parameters: parameters}
+	if flags.size > 0 {
+		req.CapacityRange = &csi.CapacityRange{RequiredBytes: int64(flags.size)}
+	}
+	block := flags.block
+	if from != "" {
+		source, err := c.findSource(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		req.VolumeContentSource = contentSource(source)
+		if volume, ok := source.(*adminpb.Volume); ok && flags.filesystem == "" {
+			block = block || volume.GetBlock()
+		}
+	}
+	req.VolumeCapabilities = []*csi.VolumeCapability{capability(block, flags.filesystem)}
+	req.AccessibilityRequirements, err = placement(ctx, c, from != "")
+	return req, err
+}
+
+func contentSource(source named) *csi.VolumeContentSource {
+	if _, ok := source.(*adminpb.Snapshot); ok {
+		return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
+			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: source.GetId()},
+		}}
+	}
+	return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
+		Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: source.GetId()},
+	}}
+}
+
+// placement prefers the driver's own node, so that "volume mount" can follow.
+func placement(ctx context.Context, c *client, hasSource bool) (*csi.TopologyRequirement, error) {
+	on := func(key string) []*csi.Topology {
+		return []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: key}}}
+	}
+	if c.scope != "" {
+		// A mistyped node deserves a better answer than that there is no room.
+		_, err := c.admin.GetNode(ctx, &adminpb.GetNodeRequest{Node: c.scope})
+		return &csi.TopologyRequirement{Requisite: on(c.scope)}, err
+	}
+	key, err := c.localKey(ctx)
+	if key == "" || hasSource {
+		return nil, err
+	}
+	return &csi.TopologyRequirement{Preferred: on(key)}, nil
+}

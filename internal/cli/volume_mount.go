@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+)
+
+// orchestratorPaths are parts of the targets that the kubelet and Nomad ask for.
+var orchestratorPaths = []string{"/kubernetes.io~csi/", "/kubernetes.io/csi/", "/per-alloc/"}
+
+func volumeMountCommand() *cobra.Command {
+	var readOnly bool
+	cmd := &cobra.Command{
+		Use:   "mount VOLUME DIR",
+		Short: "Mount a volume of this node",
+		Long: `Mount a volume of this node on DIR, which must be empty or absent. For a raw block volume, DIR becomes
+a device file. The driver makes the mount, so if it runs in a container, DIR is a path in there.
+The mount outlives the driver, but not a reboot.`,
+		Example:           "  hostpath-csi volume mount notes /mnt/notes\n  hostpath-csi volume mount notes /mnt/look --read-only",
+		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
+	}
+	cmd.Flags().BoolVar(&readOnly, "read-only", false, "refuse writes through this mount")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		volume, err := c.findLocalVolume(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		target, err := realPath(args[1])
+		if err != nil {
+			return err
+		}
+		if mountAt(volume, target) == "" {
+			if err := checkVacant(target); err != nil {
+				return err
+			}
+		}
+		if _, err := patiently(cmd, "Mounting", func(ctx context.Context) (*csi.NodePublishVolumeResponse, error) {
+			return c.node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+				VolumeId:          volume.GetId(),
+				TargetPath:        target,
+				StagingTargetPath: target + ".stage", // CSI wants one, but this driver publishes without touching it.
+				VolumeCapability:  capability(volume.GetBlock(), volume.GetFilesystem()),
+				Readonly:          readOnly,
+			})
+		}); err != nil {
+			return err
+		}
+		return say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
+	})
+}
+
+// realPath is the absolute path without links, as far as it exists.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved, nil
+	}
+	if parent, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(parent, filepath.Base(path)), nil
+	}
+	return path, nil
+}
+
+// mountAt returns the driver's name for the volume's mount at a real path, if it has one there.
+func mountAt(volume *adminpb.Volume, target string) string {
+	for _, mount := range volume.GetMounts() {
+		if resolved, _ := realPath(mount); resolved == target {
+			return mount
+		}
+	}
+	return ""
+}
+
+// checkVacant refuses a target whose contents a mount would hide.
+func checkVacant(target string) error {
+	info, err := os.Stat(target)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	vacant := info.Mode().IsRegular() && info.Size() == 0
+	if info.IsDir() {
+		entries, err := os.ReadDir(target)
+		if err != nil {
+			return err
+		}
+		vacant = len(entries) == 0
+	}
+	if !vacant {
+		return failf(exitConflict, "%s is not empty, and a mount would hide what is there: choose an empty or new path", target)
+	}
+	return nil
+}
+
+func volumeUnmountCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "unmount VOLUME [DIR]",
+		Aliases: []string{"umount"},
+		Short:   "Unmount a volume of this node",
+		Long: `Unmount a volume of this node. The directory stays; the device file of a raw block volume goes.
+DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes made that.`,
+		Example:           "  hostpath-csi volume unmount notes\n  hostpath-csi volume unmount notes /mnt/look",
+		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
+	}
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		volume, err := c.findLocalVolume(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if len(volume.GetMounts()) == 0 {
+			return say(cmd, "Volume %q is not mounted.", volume.GetName())
+		}
+		target, err := chooseMount(volume, args[1:])
+		if err != nil {
+			return err
+		}
+		if volume.GetBlock() {
+			_, err = c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
+		} else {
+			_, err = c.admin.Unmount(cmd.Context(), &adminpb.UnmountRequest{VolumeId: volume.GetId(), Target: target})
+		}
+		if err != nil {
+			return err
+		}
+		return say(cmd, "Unmounted volume %q from %s.", volume.GetName(), target)
+	})
+}
+
+func chooseMount(volume *adminpb.Volume, given []string) (string, error) {
+	mounts := volume.GetMounts()
+	listed := strings.Join(mounts, "\n")
+	if len(given) > 0 {
+		target, err := realPath(given[0])
+		if mount := mountAt(volume, target); err != nil || mount != "" {
+			return mount, err
+		}
+		return "", failf(exitNotFound, "volume %q is not mounted at %s, but at:\n%s", volume.GetName(), target, listed)
+	}
+	if len(mounts) > 1 {
+		return "", failf(exitConflict, "volume %q has several mounts; name one:\n%s", volume.GetName(), listed)
+	}
+	// The workload would keep its own copy of the mount, and the volume could then be deleted under it.
+	if slices.ContainsFunc(orchestratorPaths, func(part string) bool { return strings.Contains(mounts[0], part) }) {
+		return "", failf(exitConflict, "volume %q is mounted for a workload: stop that instead, or if it is gone, name the mount:\n%s",
+			volume.GetName(), listed)
+	}
+	return mounts[0], nil
+}

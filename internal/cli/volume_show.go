@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+)
+
+// volumeView is a volume as --json gives it.
+type volumeView struct {
+	ID         string            `json:"id"`
+	Name       string            `json:"name"`
+	Node       string            `json:"node"`
+	Namespace  string            `json:"namespace"`
+	Plugin     string            `json:"plugin"`
+	Parameters map[string]string `json:"parameters"`
+	Disk       string            `json:"disk"`
+	Path       string            `json:"path"`
+	Bytes      display.Size      `json:"bytes"`
+	Enforced   bool              `json:"enforced"`
+	Block      bool              `json:"block"`
+	Filesystem string            `json:"filesystem"`
+	Shared     bool              `json:"shared"`
+	Source     string            `json:"source"`
+	Created    time.Time         `json:"created,omitzero"`
+	Usage      *usageView        `json:"usage"`
+	Problems   []problemView     `json:"problems"`
+	Mounts     []string          `json:"mounts"`
+}
+
+type usageView struct {
+	UsedBytes      display.Size `json:"used_bytes"`
+	AvailableBytes display.Size `json:"available_bytes"`
+	UsedInodes     int64        `json:"used_inodes"`
+}
+
+type problemView struct {
+	Reason   string `json:"reason"`
+	Message  string `json:"message"`
+	Unusable bool   `json:"unusable"`
+}
+
+func viewVolume(v *adminpb.Volume) volumeView {
+	view := volumeView{
+		ID: v.GetId(), Name: v.GetName(), Node: nodeOf(v.GetId()), Namespace: v.GetNamespace(), Plugin: v.GetPlugin(),
+		Parameters: map[string]string{}, Disk: v.GetDisk(), Path: v.GetPath(), Bytes: display.Size(v.GetBytes()),
+		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
+		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
+		Problems: viewProblems(v.GetProblems()), Mounts: append([]string{}, v.GetMounts()...),
+	}
+	maps.Copy(view.Parameters, v.GetParameters())
+	if u := v.GetUsage(); u != nil {
+		view.Usage = &usageView{display.Size(u.GetUsedBytes()), display.Size(u.GetAvailableBytes()), u.GetUsedInodes()}
+	}
+	return view
+}
+
+func viewProblems(problems []*adminpb.Problem) []problemView {
+	views := make([]problemView, len(problems))
+	for i, p := range problems {
+		views[i] = problemView{p.GetReason(), p.GetMessage(), p.GetUnusable()}
+	}
+	return views
+}
+
+func (v volumeView) size() string {
+	switch {
+	case v.Bytes == 0:
+		return "unlimited"
+	case v.Enforced:
+		return v.Bytes.String()
+	default:
+		return v.Bytes.String() + " (advisory)"
+	}
+}
+
+func (v volumeView) used() string {
+	switch {
+	case v.Usage == nil || v.Block:
+		return ""
+	case v.Bytes == 0:
+		return v.Usage.UsedBytes.String()
+	default:
+		return fmt.Sprintf("%s (%.0f%%)", v.Usage.UsedBytes, 100*float64(v.Usage.UsedBytes)/float64(v.Bytes))
+	}
+}
+
+func (v volumeView) health() string {
+	reasons := make([]string, len(v.Problems))
+	for i, problem := range v.Problems {
+		reasons[i] = problem.Reason
+	}
+	return cmp.Or(strings.Join(reasons, ","), "ok")
+}
+
+func volumeListCommand() *cobra.Command {
+	var json jsonFlag
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the volumes of all nodes, with usage and health",
+		Long: `List the volumes of all nodes, with usage and health. The usage of a plain directory is counted in
+the background, so it may lag. If a node does not answer, the rest is listed and the exit code is 5.`,
+		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json",
+	}
+	json.bind(cmd)
+	bindNode(cmd, "list only this `NODE`")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
+		volumes, silence := gather(cmd.Context(), c, c.volumesOn, query{status: true})
+		if silence != nil && len(volumes) == 0 {
+			return silence
+		}
+		slices.SortFunc(volumes, byName)
+		views := make([]volumeView, len(volumes))
+		rows := [][]string{{"NAME", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "ID"}}
+		for i, volume := range volumes {
+			v := viewVolume(volume)
+			views[i] = v
+			rows = append(rows, []string{v.Name, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID})
+		}
+		return cmp.Or(json.table(cmd, views, rows), silence)
+	})
+}
+
+func byName[T named](a, b T) int {
+	return cmp.Or(strings.Compare(a.GetName(), b.GetName()), strings.Compare(a.GetId(), b.GetId()))
+}
+
+func volumeInspectCommand() *cobra.Command {
+	var json jsonFlag
+	cmd := &cobra.Command{
+		Use:               "inspect VOLUME",
+		Short:             "Show a volume, where it is mounted and what is wrong with it",
+		Long:              "Show a volume, where it is mounted and what is wrong with it.\n\n" + referenceHelp,
+		Example:           "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
+		ValidArgsFunction: completeInOrder(complete(volumeNames)),
+	}
+	json.bind(cmd)
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		volume, err := c.findVolume(cmd.Context(), query{match: args[0], status: true})
+		if err != nil {
+			return err
+		}
+		view := viewVolume(volume)
+		return json.table(cmd, view, view.details())
+	})
+}
+
+func (v volumeView) details() [][]string {
+	size, holds := "unlimited", "directory"
+	switch {
+	case v.Enforced:
+		size = v.Bytes.Exact() + ", enforced"
+	case v.Bytes > 0:
+		size = v.Bytes.Exact() + ", advisory"
+	}
+	switch {
+	case v.Block:
+		holds = "raw block"
+	case v.Filesystem != "":
+		holds = v.Filesystem
+	}
+	rows := [][]string{
+		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Plugin", v.Plugin},
+		{"Kind", holds}, {"Size", size}, {"Used", v.used()}, {"Disk", v.Disk}, {"Path", v.Path},
+		{"Shared", strconv.FormatBool(v.Shared)}, {"Source", v.Source}, {"Created", localTime(v.Created)},
+	}
+	for _, key := range slices.Sorted(maps.Keys(v.Parameters)) {
+		rows = append(rows, []string{"Parameter", key + "=" + v.Parameters[key]})
+	}
+	for _, target := range v.Mounts {
+		rows = append(rows, []string{"Mounted at", target})
+	}
+	rows = append(rows, []string{"Health", v.health()})
+	for _, problem := range v.Problems {
+		rows = append(rows, []string{"Problem", problem.Message})
+	}
+	return rows
+}
