@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// snapshotNameTimeout bounds what other nodes can add to a snapshot.
+const snapshotNameTimeout = 2 * time.Second
+
+// nameLocks lets one create of a name through this instance at a time, so that the next finds it held.
+type nameLocks struct {
+	held sync.Map // from a name to a channel that is closed on unlock
+}
+
+func (n *nameLocks) lock(ctx context.Context, name string) (unlock func(), err error) {
+	mine := make(chan struct{})
+	for {
+		other, taken := n.held.LoadOrStore(name, mine)
+		if !taken {
+			return func() { n.held.Delete(name); close(mine) }, nil
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return nil, hostvol.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
+		}
+	}
+}
+
+// holders returns those of the nodes that hold a name, and the errors of those that could not tell.
+func (r *router) holders(ctx context.Context, keys []string, req *peerpb.HoldsRequest) (holders []string, errs []error) {
+	held, errs := each(keys, func(key string) (bool, error) {
+		conn, local, err := r.reach(ctx, key)
+		if err != nil || local {
+			return local && r.holdsHere(req), err
+		}
+		resp, err := peerpb.NewPeerClient(conn).Holds(ctx, req)
+		return resp.GetHeld(), err
+	})
+	for i, key := range keys {
+		if held[i] {
+			holders = append(holders, key)
+		}
+	}
+	return holders, errs
+}
+
+// CreateSnapshot goes to the volume's node. CSI also wants a name refused that a snapshot of another
+// volume has, so the other nodes are asked first; but none of them can stop a backup by being down.
+func (r *router) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+	if _, owner, ok := ident.Split(req.GetSourceVolumeId()); ok && req.GetName() != "" {
+		unlock, err := r.snapshotNames.lock(ctx, req.GetName())
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		if other := r.otherSnapshotHolder(ctx, req.GetName(), owner); other != "" {
+			return nil, hostvol.ErrExists.Errorf("node %q has a snapshot named %q, of another volume: choose another name", other, req.GetName())
+		}
+	}
+	return call(here.CreateSnapshot, there.CreateSnapshot).onOwner(ctx, r, req.GetSourceVolumeId(), req)
+}
+
+// otherSnapshotHolder returns a node that has the name, if the owner is known not to have it too.
+func (r *router) otherSnapshotHolder(ctx context.Context, name, owner string) string {
+	ctx, cancel := context.WithTimeout(ctx, snapshotNameTimeout)
+	defer cancel()
+	keys := r.directory.callRoll(ctx, stale, briefly).keys
+	at := slices.Index(keys, owner)
+	if at < 0 || len(keys) == 1 {
+		return ""
+	}
+	holders, errs := r.holders(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
+	if len(holders) == 0 || errs[at] != nil || slices.Contains(holders, owner) {
+		return ""
+	}
+	return holders[0]
+}
