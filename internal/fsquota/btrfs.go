@@ -1,0 +1,206 @@
+package fsquota
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+var errNoSubvolume = errors.New("it is a plain directory, which btrfs cannot limit: " +
+	"move it aside, run \"btrfs subvolume create\" on its path, and copy the files in")
+
+// Recount has btrfs count its qgroups anew if it has given up on them, as it does after deleting a large
+// snapshot. Until then it enforces no limit. The count runs in the background; elsewhere this does nothing.
+func Recount(dir string) error {
+	d, err := openDisk(dir)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	if d.kind != Btrfs {
+		return nil
+	}
+	status, found, err := d.quotaItem(qgroupStatusKey, 0)
+	if found && status.word(statusFlagsWord)&(statusInconsistent|statusRescanning) == statusInconsistent {
+		if err = ioctl(d.dir, iocQuotaRescan, new([8]uint64)); errors.Is(err, unix.EINPROGRESS) {
+			return nil
+		}
+	}
+	return failed("recount the qgroups of", dir, err)
+}
+
+// quotaItem finds nothing if quotas are off.
+func (d disk) quotaItem(kind uint32, id uint64) (item, bool, error) {
+	it, found, err := search(d.dir, quotaTree, 0, kind, id, id)
+	if errors.Is(err, unix.ENOENT) {
+		err = nil
+	}
+	return it, found, err
+}
+
+func (d disk) checkQgroups() error {
+	_, on, err := d.quotaItem(qgroupStatusKey, 0)
+	if err == nil && !on {
+		return fmt.Errorf("btrfs quotas are off: run \"btrfs quota enable %s\"", d.dir.Name())
+	}
+	return err
+}
+
+// subvolumeID is also the ID of the subvolume's qgroup.
+func subvolumeID(entry *os.File) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(entry.Fd()), &stat); err != nil {
+		return 0, err
+	}
+	if stat.Ino != subvolumeInode {
+		return 0, errNoSubvolume // the lookup would name the subvolume that holds all volumes
+	}
+	args := inodeLookupArgs{object: subvolumeInode}
+	err := ioctl(entry, iocInodeLookup, &args)
+	return args.tree, err
+}
+
+func (d disk) makeSubvolume(name string) error { return ioctl(d.dir, iocSubvolCreate, named(name)) }
+
+// commit makes changes to subvolumes durable. Unlike syncfs, it doesn't wait for other volumes' dirty data.
+func (d disk) commit() error {
+	var transaction uint64
+	if err := ioctl(d.dir, iocStartSync, &transaction); err != nil {
+		return err
+	}
+	return ioctl(d.dir, iocWaitSync, &transaction)
+}
+
+func (d disk) qgroupLimit(id uint64) (bytes uint64, hasQgroup bool, err error) {
+	limit, found, err := d.quotaItem(qgroupLimitKey, id)
+	if found && limit.word(limitFlagsWord)&limitReferenced != 0 {
+		bytes = limit.word(limitReferencedWord)
+	}
+	return bytes, found, err
+}
+
+func (d disk) limitSubvolume(entry *os.File, bytes uint64, exact bool) error {
+	id, err := subvolumeID(entry)
+	if err != nil {
+		return err
+	}
+	now, hasQgroup, err := d.qgroupLimit(id)
+	if err != nil || !exact && now >= bytes {
+		return err
+	}
+	if !hasQgroup {
+		// A new qgroup knows nothing of the data that is there.
+		err = errors.Join(ioctl(d.dir, iocQgroupCreate, &qgroupCreateArgs{create: 1, id: id}), ioctl(d.dir, iocQuotaRescan, new([8]uint64)))
+		if err != nil && !errors.Is(err, unix.EINPROGRESS) {
+			return fmt.Errorf("make qgroup 0/%d: %w", id, err)
+		}
+	}
+	// Asked of the parent, since the request would be charged to a full subvolume.
+	if err := ioctl(d.dir, iocQgroupLimit, &qgroupLimitArgs{id: id, flags: limitReferenced, referenced: bytes}); err != nil {
+		return fmt.Errorf("limit qgroup 0/%d: %w", id, err)
+	}
+	return d.commit()
+}
+
+func (d disk) measureSubvolume(entry *os.File) (Usage, error) {
+	id, err := subvolumeID(entry)
+	if err != nil {
+		return Usage{}, err
+	}
+	limit, _, limitErr := d.qgroupLimit(id)
+	info, found, infoErr := d.quotaItem(qgroupInfoKey, id)
+	if err := errors.Join(limitErr, infoErr); err != nil {
+		return Usage{}, err
+	}
+	if !found {
+		return Usage{}, errors.Join(errors.New("it has no qgroup"), d.check())
+	}
+	return Usage{LimitBytes: int64(limit), UsedBytes: int64(info.word(infoReferencedWord))}, nil
+}
+
+// firstNested returns one of the subvolumes that lie in a subvolume.
+func (d disk) firstNested(id uint64) (uint64, bool, error) {
+	ref, found, err := search(d.dir, rootTree, id, rootRefKey, 0, math.MaxUint64)
+	return ref.offset, found, err
+}
+
+func (d disk) destroySubvolume(entry *os.File) error {
+	id, err := subvolumeID(entry)
+	if errors.Is(err, errNoSubvolume) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// The kernel frees the space only once nothing in the subvolume is open.
+	if err := errors.Join(entry.Close(), d.destroy(id)); err != nil {
+		return err
+	}
+	return d.commit()
+}
+
+func (d disk) destroy(id uint64) error {
+	for {
+		nested, found, err := d.firstNested(id)
+		if err != nil {
+			return err
+		} else if !found {
+			break
+		}
+		if err := d.destroy(nested); err != nil {
+			return err
+		}
+	}
+	args := volumeArgs{flags: subvolumeByID}
+	binary.NativeEndian.PutUint64(args.name[:], id)
+	if err := ioctl(d.dir, iocSubvolDestroy, &args); err != nil {
+		// Not wrapped: ENOENT here does not mean that the volume is gone.
+		return fmt.Errorf("delete subvolume %d: %s", id, err.Error())
+	}
+	// Newer kernels refuse this and remove the qgroup themselves, once they have freed the space.
+	_ = ioctl(d.dir, iocQgroupCreate, &qgroupCreateArgs{id: id})
+	return nil
+}
+
+func (d disk) snapshotSubvolume(source *os.File, name string) error {
+	id, err := subvolumeID(source)
+	if errors.Is(err, errNoSubvolume) {
+		return errors.ErrUnsupported
+	} else if err != nil {
+		return err
+	}
+	whole := func() error {
+		_, nested, err := search(source, rootTree, id, rootRefKey, 0, math.MaxUint64)
+		if nested {
+			return errors.ErrUnsupported
+		}
+		return err
+	}
+	if err := whole(); err != nil {
+		return err
+	}
+	args := named(name)
+	args.fd = int64(source.Fd())
+	// This flushes the source and commits.
+	if err := ioctl(d.dir, iocSnapshotCreate, args); errors.Is(err, unix.EXDEV) {
+		return errors.ErrUnsupported
+	} else if err != nil {
+		return err
+	}
+	wholeErr := whole() // the workload may have made one meanwhile
+	if wholeErr == nil {
+		return nil
+	}
+	partial, err := openIn(d.dir, name, unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = partial.Close() }()
+	if err := d.destroySubvolume(partial); err != nil {
+		return err
+	}
+	return wholeErr
+}

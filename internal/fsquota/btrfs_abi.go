@@ -1,0 +1,104 @@
+package fsquota
+
+import (
+	"encoding/binary"
+	"math"
+	"os"
+)
+
+// From linux/btrfs.h and linux/btrfs_tree.h.
+const (
+	btrfsIoctl        = 0x94 << 8
+	iocTreeSearch     = btrfsIoctl | 17 | iocRead | iocWrite
+	iocInodeLookup    = btrfsIoctl | 18 | iocRead | iocWrite
+	iocWaitSync       = btrfsIoctl | 22 | iocWrite
+	iocSnapshotCreate = btrfsIoctl | 23 | iocWrite
+	iocStartSync      = btrfsIoctl | 24 | iocRead
+	iocSubvolCreate   = btrfsIoctl | 24 | iocWrite
+	iocQgroupCreate   = btrfsIoctl | 42 | iocWrite
+	iocQgroupLimit    = btrfsIoctl | 43 | iocRead
+	iocQuotaRescan    = btrfsIoctl | 44 | iocWrite
+	iocSubvolDestroy  = btrfsIoctl | 63 | iocWrite
+
+	rootTree  = 1
+	quotaTree = 8
+
+	rootRefKey      = 156
+	qgroupStatusKey = 240
+	qgroupInfoKey   = 242
+	qgroupLimitKey  = 244
+
+	statusRescanning   = 1 << 1
+	statusInconsistent = 1 << 2
+	limitReferenced    = 1 << 0
+	subvolumeByID      = 1 << 4
+
+	subvolumeInode = 256 // of every subvolume's root, and of nothing else
+)
+
+// The places of 64-bit words in the quota tree's items.
+const (
+	statusFlagsWord     = 2
+	infoReferencedWord  = 1
+	limitFlagsWord      = 0
+	limitReferencedWord = 1
+)
+
+type volumeArgs struct {
+	fd    int64
+	_     uint64
+	flags uint64
+	_     [4]uint64
+	name  [4040]byte // or, with subvolumeByID, an ID
+}
+
+func named(name string) *volumeArgs {
+	var args volumeArgs
+	copy(args.name[:len(args.name)-1], name)
+	return &args
+}
+
+type inodeLookupArgs struct {
+	tree, object uint64
+	_            [4080]byte
+}
+
+type qgroupCreateArgs struct{ create, id uint64 }
+
+type qgroupLimitArgs struct {
+	id, flags, referenced uint64
+	_                     [3]uint64
+}
+
+type searchArgs struct {
+	tree                 uint64
+	minObject, maxObject uint64
+	minOffset, maxOffset uint64
+	minTrans, maxTrans   uint64
+	minType, maxType     uint32
+	count, _             uint32
+	_                    [4]uint64
+
+	// The first result.
+	_, _, offset uint64
+	_, _         uint32
+	data         [3960]byte
+}
+
+// item is an entry of one of btrfs's trees.
+type item struct {
+	offset uint64
+	data   []byte
+}
+
+func (i item) word(n int) uint64 { return binary.LittleEndian.Uint64(i.data[8*n:]) }
+
+// search returns the first item of an object and a type whose offset lies between first and last.
+func search(file *os.File, tree, object uint64, kind uint32, first, last uint64) (_ item, found bool, _ error) {
+	args := searchArgs{
+		tree: tree, minObject: object, maxObject: object, minType: kind, maxType: kind,
+		minOffset: first, maxOffset: last, maxTrans: math.MaxUint64, count: 1,
+	}
+	err := ioctl(file, iocTreeSearch, &args)
+	return item{args.offset, args.data[:]}, err == nil && args.count > 0, err
+}

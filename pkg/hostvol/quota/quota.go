@@ -1,0 +1,131 @@
+// Package quota is the built-in plugin whose volumes are directories that the filesystem itself limits:
+// btrfs subvolumes, or XFS and ext4 projects.
+package quota
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
+)
+
+const (
+	// leastBytes leaves room for a directory's own metadata, which counts against its limit.
+	leastBytes   = 1 << 20
+	defaultBytes = 1 << 30
+)
+
+// Plugin makes quota volumes.
+type Plugin struct{ volumeDirs []string }
+
+var _ interface {
+	hostvol.Plugin
+	hostvol.Planner
+	hostvol.Meter
+	hostvol.Cloner
+} = (*Plugin)(nil)
+
+// New returns the plugin for a node whose disks keep their volumes in these directories.
+func New(volumeDirs []string) *Plugin { return &Plugin{volumeDirs: slices.Clone(volumeDirs)} }
+
+// Fingerprint succeeds if any disk can enforce a limit. Being called regularly, it also sees to it that
+// btrfs keeps counting.
+func (p *Plugin) Fingerprint(context.Context) (string, error) {
+	var errs []error
+	for _, dir := range p.volumeDirs {
+		_, err := fsquota.Probe(dir)
+		if err == nil {
+			err = fsquota.Recount(dir)
+		}
+		errs = append(errs, err)
+	}
+	if slices.Contains(errs, nil) {
+		return version.String(), nil
+	}
+	return "", cmp.Or(errors.Join(errs...), errors.New("there is no disk: add one with --disk"))
+}
+
+// Plan refuses a request that the disk could not hold to its size.
+func (*Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+	root, err := builtin.Root("quota", req.Parameters)
+	if err != nil {
+		return hostvol.Plan{}, err
+	}
+	if req.Block {
+		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("plugin quota makes directories: use plugin=image for block access")
+	}
+	bytes, err := size(req)
+	if err != nil {
+		return hostvol.Plan{}, err
+	}
+	if _, err := fsquota.Probe(req.VolumesDir); err != nil {
+		return hostvol.Plan{}, hostvol.ErrPrecondition.Errorf("%w", err)
+	}
+	return hostvol.Plan{Bytes: bytes, Enforced: true, Managed: true, Root: root}, nil
+}
+
+func size(req hostvol.Request) (int64, error) {
+	bytes := max(cmp.Or(req.MinBytes, min(defaultBytes, cmp.Or(req.MaxBytes, defaultBytes))), leastBytes)
+	if req.MaxBytes != 0 && bytes > req.MaxBytes {
+		return 0, hostvol.ErrOutOfRange.Errorf("this quota volume needs %d bytes, but at most %d are allowed: raise the limit", bytes, req.MaxBytes)
+	}
+	return bytes, nil
+}
+
+// Create makes the directory during the first creation. Later it only raises or restores the limit.
+func (*Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
+	bytes, err := size(req)
+	if err != nil {
+		return hostvol.Answer{}, err
+	}
+	if req.First {
+		err = fsquota.Make(req.Path, bytes)
+	} else if _, err = os.Lstat(req.Path); err == nil { // lost data matters more than quotas that are off
+		err = fsquota.Raise(req.Path, bytes)
+	}
+	if err != nil {
+		return hostvol.Answer{}, err
+	}
+	return hostvol.Answer{Path: req.Path, Bytes: bytes}, nil
+}
+
+// Delete takes the same time whatever the volume holds: btrfs or the trash frees the space afterwards.
+func (*Plugin) Delete(_ context.Context, req hostvol.Request) error {
+	if err := fsquota.Release(req.Path); err != nil {
+		return err
+	}
+	return builtin.Trash(req)
+}
+
+// Usage returns the filesystem's own count.
+func (*Plugin) Usage(req hostvol.Request) (hostvol.Usage, error) {
+	usage, err := fsquota.Measure(req.Path)
+	return hostvol.Usage{
+		TotalBytes:      usage.LimitBytes,
+		UsedBytes:       usage.UsedBytes,
+		AvailableBytes:  usage.AvailableBytes,
+		TotalInodes:     usage.UsedInodes + usage.FreeInodes,
+		UsedInodes:      usage.UsedInodes,
+		AvailableInodes: usage.FreeInodes,
+	}, err
+}
+
+// Clone snapshots a btrfs subvolume.
+func (*Plugin) Clone(_ context.Context, from, to string) error { return fsquota.Snapshot(from, to) }
+
+// Discard removes what Clone made.
+func (*Plugin) Discard(_ context.Context, path string) error {
+	if err := fsquota.Release(path); err != nil {
+		return err
+	}
+	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
