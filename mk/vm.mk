@@ -1,0 +1,9 @@
+VM_DIR := .cache/vm
+VM_PACKAGES := ./internal/loop ./internal/fsquota ./pkg/hostvol/quota
+
+.PHONY: e2e-vm
+e2e-vm: ## Test project quotas and online ext4 growth on Debian's kernel, under emulation
+	@scripts/need.sh apt busybox-static cpio e2fsprogs kmod qemu-system-x86 xfsprogs
+	@mkdir -p $(VM_DIR)/share
+	go test -c -o $(VM_DIR)/share/ $(VM_PACKAGES)
+	test/vm/boot.sh $(VM_DIR)
