@@ -4,7 +4,7 @@
 set -e
 /busybox mkdir /tools
 /busybox --install -s /tools
-PATH=/tools
+export PATH=/tools:/usr/bin
 for module in /modules/*; do
 	insmod "$module" 2>/dev/null || true # some are for processors other than the emulated one
 done
