@@ -1,0 +1,75 @@
+// Package propagation finds out whether the driver's mounts will reach the workloads. Where they don't,
+// every call still succeeds, and workloads write into a bare directory that is later thrown away.
+//
+// Private mounts are no fault in themselves: a driver on the host shares its namespace with whatever it
+// serves. So only a driver that an orchestrator has put into a container is ever refused.
+package propagation
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Needs names the directories that the driver works in.
+type Needs struct {
+	// KubeletDir is empty unless the driver registers with a kubelet.
+	KubeletDir string
+	// Disks are the data directory and the other disks. Plugins mount filesystems in them.
+	Disks []string
+	// Borrowed are the allowed and static directories, which need only be the host's own.
+	Borrowed []string
+}
+
+// Check returns an error that gives the cure, if this process can't serve volumes from where it runs.
+// It changes nothing. It reads the environment that the orchestrator gave the driver, so another command
+// gets the same answer only if it is run in the same task or container.
+func Check(needs Needs) error {
+	if task, ok := currentNomadTask(); ok {
+		return task.check(needs)
+	}
+	if needs.KubeletDir != "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		needs.Disks = append([]string{
+			filepath.Join(needs.KubeletDir, "pods"),
+			filepath.Join(needs.KubeletDir, "plugins"),
+		}, needs.Disks...)
+		return checkContainer(needs, podCures)
+	}
+	return nil
+}
+
+// cures say, in one orchestrator's words, how to bring a directory into the container.
+type cures struct{ mount, share string }
+
+var podCures = cures{
+	mount: "mount a hostPath volume there",
+	share: "set mountPropagation: Bidirectional on its volumeMount",
+}
+
+func checkContainer(needs Needs, cure cures) error {
+	var errs []error
+	inspect := func(dir string, mustShare bool) {
+		mount, err := mountHolding(dir)
+		switch {
+		case err != nil:
+			errs = append(errs, err)
+		case mount.Mountpoint == "/":
+			advice := cure.mount
+			if mustShare {
+				advice += ", and " + cure.share
+			}
+			errs = append(errs, fmt.Errorf(
+				"%q is not mounted from the host, so what it holds would vanish with this container: %s", dir, advice))
+		case mustShare && !isShared(mount):
+			errs = append(errs, fmt.Errorf("mounts made under %q would not reach the host: %s", dir, cure.share))
+		}
+	}
+	for _, dir := range needs.Disks {
+		inspect(dir, true)
+	}
+	for _, dir := range needs.Borrowed {
+		inspect(dir, false)
+	}
+	return errors.Join(errs...)
+}
