@@ -1,0 +1,261 @@
+# The driver, on every Linux client. See docs/nomad.md.
+#
+# With more than one client, the instances need a secret to talk to each other:
+#   hostpath-csi secret | nomad var put -out none nomad/jobs/hostpath-csi secret=-
+
+variable "driver" {
+  description = "raw_exec runs the binary on the host; docker runs the image."
+  type        = string
+  default     = "raw_exec"
+
+  validation {
+    condition     = contains(["raw_exec", "docker"], var.driver)
+    error_message = "Use raw_exec or docker: the mounts of other task drivers don't reach the host."
+  }
+}
+
+variable "binary" {
+  description = "raw_exec: where the binary is installed on each client."
+  type        = string
+  default     = "/usr/local/bin/hostpath-csi"
+}
+
+variable "nomad_client_dir" {
+  description = "raw_exec: the clients' state_dir, which is normally <data_dir>/client."
+  type        = string
+  default     = "/opt/nomad/data/client"
+}
+
+variable "image" {
+  description = "docker: the image, as built by `make image`."
+  type        = string
+  default     = "hostpath-csi:dev"
+}
+
+variable "privileged" {
+  description = "docker: false grants only CAP_SYS_ADMIN, which rules out loop devices."
+  type        = bool
+  default     = true
+}
+
+variable "data_dir" {
+  description = "Holds the state and the volumes on each client."
+  type        = string
+  default     = "/var/lib/hostpath-csi"
+
+  validation {
+    condition     = substr(var.data_dir, 0, 1) == "/"
+    error_message = "Give an absolute path: a relative one would be deleted with the allocation."
+  }
+}
+
+variable "plugin_dir" {
+  description = "Holds the executable plugins on each client."
+  type        = string
+  default     = "/etc/hostpath-csi/plugins"
+}
+
+variable "disks" {
+  description = "More disks, as name = directory."
+  type        = map(string)
+  default     = {}
+}
+
+variable "allow_paths" {
+  description = "Roots under which existing directories may be registered as volumes."
+  type        = list(string)
+  default     = []
+}
+
+variable "static_volumes" {
+  description = "Volumes declared here, as name = directory."
+  type        = map(string)
+  default     = {}
+}
+
+variable "extra_args" {
+  description = "More flags for `hostpath-csi serve`."
+  type        = list(string)
+  default     = []
+}
+
+variable "peer_port" {
+  description = "The TCP port on which the instances reach each other."
+  type        = number
+  default     = 7420
+}
+
+variable "datacenters" {
+  type    = list(string)
+  default = ["*"]
+}
+
+variable "node_pool" {
+  type    = string
+  default = "all"
+}
+
+variable "memory" {
+  description = "In MiB, for the driver and the plugins that it runs."
+  type        = number
+  default     = 256
+}
+
+locals {
+  plugin_id = "hostpath"
+  docker    = var.driver == "docker"
+
+  args = concat(
+    [
+      "serve",
+      # Volume IDs hold this. Unlike the client's ID, its name survives a wipe of Nomad's data.
+      "--node-id=$${node.unique.name}",
+      "--node-pool=$${node.pool}",
+      "--data-dir=${var.data_dir}",
+      "--plugin-dir=${var.plugin_dir}",
+    ],
+    [for name, dir in var.disks : "--disk=${name}=${dir}"],
+    [for dir in var.allow_paths : "--allow-path=${dir}"],
+    [for name, dir in var.static_volumes : "--static=${name}=${dir}"],
+    var.extra_args,
+  )
+
+  volume_dirs = distinct(concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes)))
+}
+
+job "hostpath-csi" {
+  type        = "system"
+  datacenters = var.datacenters
+  node_pool   = var.node_pool
+  priority    = 90 # Workloads that need the driver must not preempt it.
+
+  constraint {
+    attribute = "${attr.kernel.name}"
+    value     = "linux"
+  }
+
+  update {
+    max_parallel     = 1
+    min_healthy_time = "5s"
+  }
+
+  group "driver" {
+    # A fixed port keeps an instance's address through upgrades.
+    network {
+      port "peer" {
+        static = var.peer_port
+      }
+    }
+
+    # No check: an instance that is down must stay listed, or a name that it holds could be given out again.
+    service {
+      name     = "hostpath-csi"
+      provider = "nomad"
+      port     = "peer"
+    }
+
+    restart {
+      mode     = "delay"
+      attempts = 5
+      interval = "1m"
+      delay    = "2s"
+    }
+
+    task "driver" {
+      driver       = var.driver
+      kill_timeout = "30s"
+
+      dynamic "config" {
+        for_each = local.docker ? [] : [1]
+        content {
+          command = var.binary
+          args    = local.args
+        }
+      }
+
+      dynamic "config" {
+        for_each = local.docker ? [1] : []
+        content {
+          image        = var.image
+          args         = local.args
+          network_mode = "host"
+          privileged   = var.privileged
+          cap_add      = var.privileged ? [] : ["sys_admin"]
+          security_opt = var.privileged ? [] : ["apparmor=unconfined"]
+
+          mount = concat(
+            [for dir in local.volume_dirs : {
+              type         = "bind"
+              source       = dir
+              target       = dir
+              readonly     = false
+              bind_options = [{ propagation = "rshared" }]
+            }],
+            [{
+              type         = "bind"
+              source       = var.plugin_dir
+              target       = var.plugin_dir
+              readonly     = true
+              bind_options = [{ propagation = "rprivate" }]
+            }],
+          )
+        }
+      }
+
+      csi_plugin {
+        id                     = local.plugin_id
+        type                   = "monolith"
+        stage_publish_base_dir = local.docker ? "/local/csi" : "${var.nomad_client_dir}/csi/monolith/${local.plugin_id}"
+      }
+
+      # The driver compares this with the client's real directory, and refuses to start if they differ.
+      meta {
+        nomad_client_dir = var.nomad_client_dir
+      }
+
+      # Without a secret, the instance stands alone and opens no port.
+      template {
+        destination = "local/cluster.env"
+        env         = true
+        data        = <<-EOT
+          {{ if nomadVarExists "nomad/jobs/hostpath-csi" -}}
+          HOSTPATH_CSI_PEER_LISTEN={{ env "NOMAD_ADDR_peer" }}
+          HOSTPATH_CSI_PEERS=file:{{ env "NOMAD_TASK_DIR" }}/peers
+          HOSTPATH_CSI_PEER_SECRET_FILE={{ env "NOMAD_SECRETS_DIR" }}/peer-secret
+          {{ end -}}
+        EOT
+      }
+
+      template {
+        destination = "secrets/peer-secret"
+        perms       = "0600"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ if nomadVarExists "nomad/jobs/hostpath-csi" -}}
+          {{ with nomadVar "nomad/jobs/hostpath-csi" }}{{ .secret }}{{ end }}
+          {{ end -}}
+        EOT
+      }
+
+      template {
+        destination = "local/peers"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ range nomadService "hostpath-csi" -}}
+          {{ if .Address | contains ":" }}[{{ .Address }}]{{ else }}{{ .Address }}{{ end }}:{{ .Port }}
+          {{ end -}}
+        EOT
+
+        wait {
+          min = "200ms"
+          max = "1s"
+        }
+      }
+
+      resources {
+        cpu    = 100
+        memory = var.memory
+      }
+    }
+  }
+}
