@@ -3,7 +3,8 @@
 # Tools from conda-forge. The Kubernetes sidecars are pinned in tools/go.mod.
 GOLANGCI_LINT_VERSION := 2.12.2
 KUBERNETES_VERSION := 1.34.3
-HELM_VERSION := 3.19.0
+HELM_VERSION := 4.2.0
+ETCD_VERSION := 3.4.16
 NOMAD_VERSION := 1.11.3
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-dev)

@@ -1,0 +1,36 @@
+{{- define "hostpath-csi.unprivileged" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources:
+  {{- toYaml .Values.controller.resources | nindent 2 }}
+{{- end }}
+
+{{/* A stock sidecar. Takes the root context, its name and its offset from httpPort. Its arguments come last. */}}
+{{- define "hostpath-csi.sidecar" -}}
+{{- $root := first . }}
+{{- $name := index . 1 }}
+{{- $port := add $root.Values.httpPort (last .) -}}
+- name: {{ $name }}
+  image: {{ printf "%s/%s" $root.Values.sidecars.registry (get $root.Values.sidecars $name) | quote }}
+  {{- include "hostpath-csi.unprivileged" $root | nindent 2 }}
+  ports:
+    - {name: {{ $name }}, containerPort: {{ $port }}}
+  livenessProbe:
+    httpGet: {path: /healthz/leader-election, port: {{ $name }}}
+    periodSeconds: 20
+    timeoutSeconds: 10
+    failureThreshold: 6
+  volumeMounts:
+    - {name: socket, mountPath: /run/csi}
+    - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+  args:
+    - --csi-address=/run/csi/csi.sock
+    - --http-endpoint=:{{ $port }}
+    - --leader-election
+    - --timeout=2m
+    - --retry-interval-max=1m
+    - --kube-api-qps=20
+    - --kube-api-burst=40
+{{- end }}

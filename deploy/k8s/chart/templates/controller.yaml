@@ -1,0 +1,84 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hostpath-csi.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "hostpath-csi.labels" . | nindent 6 }}
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        {{- include "hostpath-csi.labels" . | nindent 8 }}
+        app.kubernetes.io/component: controller
+      {{- with .Values.controller.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}-controller
+      # Only the sidecars get the token, and only the gateway gets the peer secret.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- include "hostpath-csi.placement" .Values.controller | nindent 6 }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: gateway
+          {{- include "hostpath-csi.driver" . | nindent 10 }}
+            - --gateway
+          env:
+            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///run/csi/csi.sock"}
+          ports:
+            - {name: http, containerPort: {{ .Values.httpPort }}}
+          {{- include "hostpath-csi.unprivileged" . | nindent 10 }}
+          volumeMounts:
+            - {name: socket, mountPath: /run/csi}
+            - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
+        {{- include "hostpath-csi.sidecar" (list . "provisioner" 1) | nindent 8 }}
+            - --strict-topology
+            - --immediate-topology=false
+            - --extra-create-metadata
+            - --enable-capacity
+            - --capacity-ownerref-level=2
+            - --capacity-poll-interval={{ .Values.controller.capacityPollInterval }}
+            - --capacity-threads=4
+            - --kube-api-capacity-qps=10
+            - --kube-api-capacity-burst=20
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+        {{- include "hostpath-csi.sidecar" (list . "resizer" 2) | nindent 8 }}
+            - --handle-volume-inuse-error=false
+        {{- if include "hostpath-csi.snapshots" . }}
+        {{- include "hostpath-csi.sidecar" (list . "snapshotter" 3) | nindent 8 }}
+            - --feature-gates=CSIVolumeGroupSnapshot=false
+        {{- end }}
+      volumes:
+        - name: socket
+          emptyDir: {}
+        - name: peer-secret
+          secret: {secretName: {{ include "hostpath-csi.peerSecret" . | quote }}, defaultMode: 288} # 0440
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{key: ca.crt, path: ca.crt}]
+              - downwardAPI:
+                  items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]

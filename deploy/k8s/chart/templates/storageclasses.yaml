@@ -1,0 +1,27 @@
+{{- range $name, $class := .Values.storageClasses }}
+{{- if not (kindIs "invalid" $class) }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "hostpath-csi.labels" $ | nindent 4 }}
+  {{- if $class.default }}
+  annotations:
+    storageclass.kubernetes.io/is-default-class: "true"
+  {{- end }}
+provisioner: {{ $.Values.driverName }}
+allowVolumeExpansion: true
+reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
+volumeBindingMode: {{ $class.volumeBindingMode | default "WaitForFirstConsumer" }}
+{{- with $class.mountOptions }}
+mountOptions:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $class.parameters }}
+parameters:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,110 @@
+# The driver's image. Build it with `make image`, then load it on every node or push it to your registry.
+image:
+  repository: localhost/hostpath-csi
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Volumes are bound to this name: never change it once there are any.
+driverName: hostpath.csi.local
+logLevel: info
+logJSON: false
+
+# The kubelet's root directory on the nodes, exactly as the kubelet spells it.
+kubeletDir: /var/lib/kubelet
+# The driver's state, and the disk named "default".
+dataDir: /var/lib/hostpath-csi
+# More disks, as NAME: DIRECTORY. A StorageClass picks one with the parameter "disk".
+disks: {}
+# Enforced volumes and snapshots may add up to (disk size - reserve) * overcommit.
+overcommit: 1
+reserve: 5%
+# Roots under which a StorageClass may register an existing directory with the parameter "path".
+allowPaths: []
+
+# Executable plugins, from one of two places.
+plugins:
+  # A ConfigMap in the release's namespace, with one key for each plugin.
+  configMap: ""
+  # A directory on the nodes.
+  hostDir: ""
+  # Run those of hostDir in the host's mount namespace, where the host's own tools are.
+  useHostTools: false
+  timeout: 60s
+
+peers:
+  port: 7443
+  # A Secret of your own, with the key "secret". If empty, one is made at install and kept across upgrades.
+  # Tools that only render the chart, such as Argo CD, can't keep one and need this.
+  existingSecret: ""
+  networkPolicy: true
+
+# /metrics and /healthz.
+httpPort: 9808
+
+node:
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  extraArgs: []
+  # No memory limit: mkfs, fsck and the page cache of copies all count against it.
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+
+controller:
+  replicas: 1
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  # For each of its containers.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+  # How often the scheduler's view of free room is refreshed, besides after each create and delete.
+  capacityPollInterval: 30s
+
+sidecars:
+  registry: registry.k8s.io/sig-storage
+  provisioner: csi-provisioner:v6.4.1
+  resizer: csi-resizer:v2.3.1
+  snapshotter: csi-snapshotter:v8.7.1
+
+snapshots:
+  # true, false, or auto: on if the cluster has the snapshot CRDs at install or upgrade.
+  enabled: auto
+  className: hostpath
+  deletionPolicy: Delete
+  parameters: {}
+
+# Set a class to null to leave it out. Each also takes default, reclaimPolicy, volumeBindingMode and mountOptions.
+# Mode 0777 lets any user of a pod write; on the node, the directories above a volume keep others out.
+storageClasses:
+  hostpath-dir:
+    parameters:
+      plugin: mkdir
+      mode: "0777"
+  hostpath-quota:
+    parameters:
+      plugin: quota
+      mode: "0777"
+  hostpath-ext4:
+    parameters:
+      plugin: image
+      mode: "0777"
+      csi.storage.k8s.io/fstype: ext4
+  hostpath-xfs:
+    parameters:
+      plugin: image
+      mode: "0777"
+      csi.storage.k8s.io/fstype: xfs
+  hostpath-block:
+    parameters:
+      plugin: image

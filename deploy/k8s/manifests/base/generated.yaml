@@ -1,0 +1,499 @@
+# Generated from the chart by 'make manifests'. Do not edit.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: hostpath-csi-peers
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: hostpath-csi
+      app.kubernetes.io/instance: hostpath-csi
+      app.kubernetes.io/component: node
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: hostpath-csi
+              app.kubernetes.io/instance: hostpath-csi
+      ports:
+        - port: 7443
+    - ports:
+        - port: 9808
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hostpath-csi-controller
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: hostpath-block
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+provisioner: hostpath.csi.local
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  plugin: image
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: hostpath-dir
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+provisioner: hostpath.csi.local
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  mode: "0777"
+  plugin: mkdir
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: hostpath-ext4
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+provisioner: hostpath.csi.local
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  csi.storage.k8s.io/fstype: ext4
+  mode: "0777"
+  plugin: image
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: hostpath-quota
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+provisioner: hostpath.csi.local
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  mode: "0777"
+  plugin: quota
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: hostpath-xfs
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+provisioner: hostpath.csi.local
+allowVolumeExpansion: true
+reclaimPolicy: Delete
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  csi.storage.k8s.io/fstype: xfs
+  mode: "0777"
+  plugin: image
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hostpath-csi-controller
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, volumeattributesclasses]
+    verbs: [get, list, watch]
+  # The provisioner watches snapshots wherever their CRDs exist, whether or not this driver takes any.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hostpath-csi-controller
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hostpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: hostpath-csi-controller
+    namespace: hostpath-csi
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hostpath-csi-controller
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, update, delete]
+  # To find the Deployment, which owns the capacity objects.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hostpath-csi-controller
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: hostpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: hostpath-csi-controller
+    namespace: hostpath-csi
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: hostpath-csi-peers
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  clusterIP: None
+  # A node that is down must stay listed, so that nobody concludes that it holds nothing.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+    app.kubernetes.io/component: node
+  ports:
+    - {name: peers, port: 7443}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: hostpath-csi-node
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: hostpath-csi
+      app.kubernetes.io/instance: hostpath-csi
+      app.kubernetes.io/component: node
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: hostpath-csi
+        app.kubernetes.io/instance: hostpath-csi
+        app.kubernetes.io/component: node
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 90
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: driver
+          image: "localhost/hostpath-csi:dev"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          args:
+            - serve
+            - --driver-name=hostpath.csi.local
+            - --peers=dns:hostpath-csi-peers.hostpath-csi.svc:7443
+            - --peer-secret-file=/etc/hostpath-csi/peers/secret
+            - --http-listen=:9808
+            - --log-level=info
+            - "--kubelet-dir=/var/lib/kubelet"
+            - --peer-listen=:7443
+            - --overcommit=1
+            - "--reserve=5%"
+            - --plugin-timeout=60s
+          # In the environment, so that commands run by `kubectl exec` have them too.
+          env:
+            - name: HOSTPATH_CSI_ENDPOINT
+              value: "unix:///var/lib/kubelet/plugins/hostpath.csi.local/csi.sock"
+            - name: HOSTPATH_CSI_DATA_DIR
+              value: "/var/lib/hostpath-csi"
+            - name: HOSTPATH_CSI_PLUGIN_DIR
+              value: "/etc/hostpath-csi/plugins"
+            - name: HOSTPATH_CSI_NODE_ID
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: peers, containerPort: 7443}
+            - {name: http, containerPort: 9808}
+          securityContext:
+            privileged: true
+          # The default path would make a file in the host's /dev.
+          terminationMessagePath: /run/termination-log
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          volumeMounts:
+            - {name: dev, mountPath: /dev}
+            - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
+            - {name: registry, mountPath: "/var/lib/kubelet/plugins_registry"}
+            - {name: shared-0, mountPath: "/var/lib/hostpath-csi", mountPropagation: Bidirectional}
+            - {name: shared-1, mountPath: "/var/lib/kubelet/plugins", mountPropagation: Bidirectional}
+            - {name: shared-2, mountPath: "/var/lib/kubelet/pods", mountPropagation: Bidirectional}
+      volumes:
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: peer-secret
+          secret: {secretName: "hostpath-csi-peers", defaultMode: 256} # 0400
+        - name: registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: Directory}
+        - name: shared-0
+          hostPath: {path: "/var/lib/hostpath-csi", type: DirectoryOrCreate}
+        - name: shared-1
+          hostPath: {path: "/var/lib/kubelet/plugins", type: Directory}
+        - name: shared-2
+          hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: hostpath-csi-controller
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: hostpath-csi
+      app.kubernetes.io/instance: hostpath-csi
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: hostpath-csi
+        app.kubernetes.io/instance: hostpath-csi
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: hostpath-csi-controller
+      # Only the sidecars get the token, and only the gateway gets the peer secret.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: gateway
+          image: "localhost/hostpath-csi:dev"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          args:
+            - serve
+            - --driver-name=hostpath.csi.local
+            - --peers=dns:hostpath-csi-peers.hostpath-csi.svc:7443
+            - --peer-secret-file=/etc/hostpath-csi/peers/secret
+            - --http-listen=:9808
+            - --log-level=info
+            - --gateway
+          env:
+            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///run/csi/csi.sock"}
+          ports:
+            - {name: http, containerPort: 9808}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          volumeMounts:
+            - {name: socket, mountPath: /run/csi}
+            - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
+        - name: provisioner
+          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          ports:
+            - {name: provisioner, containerPort: 9809}
+          livenessProbe:
+            httpGet: {path: /healthz/leader-election, port: provisioner}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          volumeMounts:
+            - {name: socket, mountPath: /run/csi}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+          args:
+            - --csi-address=/run/csi/csi.sock
+            - --http-endpoint=:9809
+            - --leader-election
+            - --timeout=2m
+            - --retry-interval-max=1m
+            - --kube-api-qps=20
+            - --kube-api-burst=40
+            - --strict-topology
+            - --immediate-topology=false
+            - --extra-create-metadata
+            - --enable-capacity
+            - --capacity-ownerref-level=2
+            - --capacity-poll-interval=30s
+            - --capacity-threads=4
+            - --kube-api-capacity-qps=10
+            - --kube-api-capacity-burst=20
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+        - name: resizer
+          image: "registry.k8s.io/sig-storage/csi-resizer:v2.3.1"
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          ports:
+            - {name: resizer, containerPort: 9810}
+          livenessProbe:
+            httpGet: {path: /healthz/leader-election, port: resizer}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          volumeMounts:
+            - {name: socket, mountPath: /run/csi}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+          args:
+            - --csi-address=/run/csi/csi.sock
+            - --http-endpoint=:9810
+            - --leader-election
+            - --timeout=2m
+            - --retry-interval-max=1m
+            - --kube-api-qps=20
+            - --kube-api-burst=40
+            - --handle-volume-inuse-error=false
+      volumes:
+        - name: socket
+          emptyDir: {}
+        - name: peer-secret
+          secret: {secretName: "hostpath-csi-peers", defaultMode: 288} # 0440
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{key: ca.crt, path: ca.crt}]
+              - downwardAPI:
+                  items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: hostpath.csi.local
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  attachRequired: false
+  podInfoOnMount: false
+  storageCapacity: true
+  # The default policy skips volumes that have no filesystem type, which directories don't.
+  fsGroupPolicy: File
+  volumeLifecycleModes: [Persistent]

@@ -1,0 +1,18 @@
+#!/bin/bash
+# manifests.sh DIR: renders the chart into the generated files of the plain manifests under DIR.
+set -euo pipefail
+
+out=$1
+chart=$(dirname "$0")/../deploy/k8s/chart
+
+# Naming a secret keeps the chart from making one, which would then be committed.
+render() {
+	echo "# Generated from the chart by 'make manifests'. Do not edit."
+	helm template hostpath-csi "$chart" --namespace hostpath-csi --set peers.existingSecret=hostpath-csi-peers "$@" |
+		grep -v -e '^# Source: ' -e '^$'
+}
+
+mkdir -p "$out/base" "$out/snapshots"
+render --set snapshots.enabled=false >"$out/base/generated.yaml"
+render --set snapshots.enabled=true --show-only templates/snapshots.yaml >"$out/snapshots/generated.yaml"
+render --set snapshots.enabled=true --show-only templates/controller.yaml >"$out/snapshots/generated-controller.yaml"
