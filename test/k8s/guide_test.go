@@ -1,0 +1,27 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"os"
+	"regexp"
+	"testing"
+)
+
+const guidePath = "docs/kubernetes.md"
+
+var guideBlock = regexp.MustCompile("(?s)<!-- e2e: ([a-z-]+) -->\n```sh\n(.*?)```")
+
+// follow runs the guide's block of commands that has the comment <!-- e2e: NAME --> above it.
+func follow(t *testing.T, name string) string {
+	t.Helper()
+	guide, err := os.ReadFile(guidePath)
+	must(t, err)
+	for _, block := range guideBlock.FindAllStringSubmatch(string(guide), -1) {
+		if block[1] == name {
+			return run(t, "bash", "-euo", "pipefail", "-c", block[2])
+		}
+	}
+	t.Fatalf("%s has no block named %q", guidePath, name)
+	return ""
+}

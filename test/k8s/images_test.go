@@ -1,0 +1,122 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// What `make e2e-k8s` builds, and the names that the guide and its examples use.
+const (
+	sidecarDir    = ".cache/sidecars"
+	driverArchive = ".cache/image.tar"
+	builtImage    = "localhost/hostpath-csi:e2e"
+
+	busyboxImage = "docker.io/library/busybox:1"
+)
+
+var guideImages = []string{"localhost/hostpath-csi:dev", "localhost/hostpath-csi:next"}
+
+// loadImages puts every image on every node, since nothing can be pulled.
+func (c *cluster) loadImages(t *testing.T) {
+	driver, err := os.ReadFile(driverArchive)
+	if err != nil {
+		t.Fatalf("%v: run this test by `make e2e-k8s`", err)
+	}
+	busybox, err := exec.LookPath("busybox")
+	must(t, err)
+	applets := strings.Fields(run(t, busybox, "--list"))
+	archives := [][]byte{imageOf(t, busyboxImage, busybox, applets, `"Cmd": ["sleep", "1000000"]`), driver}
+	archives = append(archives, sidecarImages(t)...)
+
+	var loading errgroup.Group
+	for _, n := range c.nodes {
+		images := func(args ...string) []string {
+			return n.command(append([]string{"ctr", "--namespace", "k8s.io", "images"}, args...)...)
+		}
+		loading.Go(func() error {
+			for _, archive := range archives {
+				if _, err := try(bytes.NewReader(archive), images("import", "-")...); err != nil {
+					return err
+				}
+			}
+			_, err := try(nil, images(append([]string{"tag", builtImage}, guideImages...)...)...)
+			return err
+		})
+	}
+	must(t, loading.Wait())
+}
+
+// sidecarImages wraps the sidecars that were built here under the names that the chart gives them.
+func sidecarImages(t *testing.T) [][]byte {
+	rendered := run(t, "helm", "template", "deploy/k8s/chart", "--set", "snapshots.enabled=true")
+	var archives [][]byte
+	for _, match := range regexp.MustCompile(`image: "(.*/(csi-\w+):(.*))"`).FindAllStringSubmatch(rendered, -1) {
+		image, name, version := match[1], match[2], match[3]
+		program := filepath.Join(sidecarDir, name)
+		info, err := buildinfo.ReadFile(program)
+		must(t, err)
+		if info.Main.Version != version {
+			t.Fatalf("the chart has %s %s, but tools/go.mod has %s", name, version, info.Main.Version)
+		}
+		archives = append(archives, imageOf(t, image, program, nil, fmt.Sprintf(`"Entrypoint": [%q]`, name)))
+	}
+	return archives
+}
+
+// imageOf returns the archive of an image that holds one static program, and links to it.
+func imageOf(t *testing.T, image, program string, links []string, config string) []byte {
+	binary, err := os.ReadFile(program)
+	must(t, err)
+	name := filepath.Base(program)
+	entries := []tarEntry{{name: "bin/" + name, content: binary}}
+	for _, link := range links {
+		if link != name {
+			entries = append(entries, tarEntry{name: path.Join("bin", link), target: name})
+		}
+	}
+	layer := archive(t, entries...)
+	return archive(t,
+		tarEntry{name: "layer.tar", content: layer},
+		tarEntry{name: "config.json", content: fmt.Appendf(nil,
+			`{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin"], %s}, "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`,
+			runtime.GOARCH, config, sha256.Sum256(layer))},
+		tarEntry{name: "manifest.json", content: fmt.Appendf(nil,
+			`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)})
+}
+
+type tarEntry struct {
+	name    string
+	content []byte
+	target  string // for a symbolic link
+}
+
+func archive(t *testing.T, entries ...tarEntry) []byte {
+	var out bytes.Buffer
+	writer := tar.NewWriter(&out)
+	for _, entry := range entries {
+		header := &tar.Header{Name: entry.name, Mode: 0o755, Size: int64(len(entry.content))}
+		if entry.target != "" {
+			header.Typeflag, header.Linkname = tar.TypeSymlink, entry.target
+		}
+		must(t, writer.WriteHeader(header))
+		_, err := writer.Write(entry.content)
+		must(t, err)
+	}
+	must(t, writer.Close())
+	return out.Bytes()
+}

@@ -1,0 +1,79 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func (c *cluster) driver(t *testing.T) space {
+	return space{T: t, cluster: c, namespace: driverNamespace}
+}
+
+// guide is the namespace in which the guide's examples run.
+func (c *cluster) guide(t *testing.T) space { return space{T: t, cluster: c, namespace: "default"} }
+
+func installManifests(t *testing.T, c *cluster) {
+	follow(t, "namespace")
+	follow(t, "manifests-secret")
+	follow(t, "manifests")
+	if out := follow(t, "first-volume"); !strings.HasSuffix(out, "hello") {
+		t.Errorf("the guide's first volume gave:\n%s", out)
+	}
+	follow(t, "uninstall-manifests")
+	c.driver(t).kubectl("wait", "--for=delete", "pods", "--all", timeoutFlag)
+	c.guide(t).expect("writer", "cat /data/greeting", "hello")
+}
+
+func installChart(t *testing.T, c *cluster) {
+	follow(t, "install")
+	volume := c.guide(t).kubectl("get", "pvc/data", "--output=jsonpath={.spec.volumeName}")
+	if out := follow(t, "inspect"); !strings.Contains(out, volume) {
+		t.Errorf("the driver does not list %s:\n%s", volume, out)
+	}
+	for _, target := range []string{"daemonset/hostpath-csi-node", "deployment/hostpath-csi-controller"} {
+		c.driver(t).expect(target, "test -e /var/run/secrets/kubernetes.io || echo no token", "no token")
+	}
+}
+
+func configure(t *testing.T, c *cluster) {
+	secret := func() string {
+		return c.driver(t).kubectl("get", "secret/hostpath-csi-peers", "--output=jsonpath={.data.secret}")
+	}
+	before := secret()
+	c.addSnapshotAPI(t)
+	follow(t, "configure")
+	if after := secret(); before == "" || after != before {
+		t.Error("the peer secret is empty, or changed in the upgrade")
+	}
+	awaitRollout(t, c)
+}
+
+// awaitRollout waits until no driver pod is old or unready.
+func awaitRollout(t *testing.T, c *cluster) {
+	t.Helper()
+	for _, target := range []string{"daemonset/hostpath-csi-node", "deployment/hostpath-csi-controller"} {
+		c.driver(t).kubectl("rollout", "status", target, timeoutFlag)
+	}
+}
+
+func installSnapshotManifests(t *testing.T, c *cluster) {
+	// What the sidecars may not do shows only in their logs.
+	for _, n := range c.nodes {
+		logs := filepath.Join(n.dir, "var/log/pods")
+		if refusals, _ := try(nil, "grep", "--recursive", "--max-count=1", " is forbidden: User", logs); refusals != "" {
+			t.Errorf("the chart's roles lack something:\n%s", refusals)
+		}
+	}
+	follow(t, "uninstall")
+	follow(t, "manifests-secret")
+	follow(t, "manifests-snapshots")
+	awaitRollout(t, c)
+	kubectl(t, "get", "volumesnapshotclass/hostpath")
+	containers := c.driver(t).kubectl("get", "deployment/hostpath-csi-controller", "--output=jsonpath={..containers[*].name}")
+	if containers != "gateway provisioner resizer snapshotter" {
+		t.Errorf("the controller has the containers %s", containers)
+	}
+}

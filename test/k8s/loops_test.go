@@ -1,0 +1,53 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// eachLoop visits the loop devices of files on the node's disks, and those that the kubelet stacked on them.
+// They are told by device number, since their paths are those of other mount namespaces. Each is held open
+// until the end, so that it cannot become somebody else's.
+func (n *node) eachLoop(t *testing.T, visit func(device *os.File)) {
+	own := map[uint64]bool{}
+	for _, disk := range n.disks {
+		var stat unix.Stat_t
+		must(t, unix.Stat(disk, &stat))
+		own[stat.Dev] = true
+	}
+	attached, err := filepath.Glob("/sys/block/loop*/loop")
+	must(t, err)
+	var found []*os.File
+	for _, stacked := range []bool{false, true} {
+		for _, dir := range attached {
+			device, err := os.Open("/dev/" + filepath.Base(filepath.Dir(dir)))
+			if err != nil {
+				continue
+			}
+			status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+			if err != nil || stacked != (status.Rdevice != 0) || !own[status.Device] && !own[status.Rdevice] {
+				_ = device.Close()
+				continue
+			}
+			var stat unix.Stat_t
+			must(t, unix.Fstat(int(device.Fd()), &stat))
+			own[stat.Rdev] = true
+			found = append(found, device)
+		}
+	}
+	for _, device := range found {
+		visit(device)
+		_ = device.Close()
+	}
+}
+
+func (n *node) loops(t *testing.T) []string {
+	var names []string
+	n.eachLoop(t, func(device *os.File) { names = append(names, device.Name()) })
+	return names
+}

@@ -1,0 +1,66 @@
+//go:build e2e
+
+// Package k8s tests the chart, the plain manifests and their guide on a real cluster of two nodes.
+// Run it by `make e2e-k8s`, which builds what it needs.
+package k8s
+
+import (
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+func TestMain(m *testing.M) { sandbox.Main(m) }
+
+type step struct {
+	name string
+	run  func(*testing.T, *cluster)
+}
+
+// scenarios are independent of each other. They leave their pods running, so that the restarts, the upgrade
+// and the reboot which follow meet every kind of volume.
+var scenarios = []step{
+	{"the guide's claim is grown, snapshotted, restored and cloned", guideExamples},
+	{"snapshots and clones reach the other node", copies},
+	{"a volume grows online on each node and stops at its size", expansion},
+	{"ext4 has grown by the next start of its pod", ext4Expansion},
+	{"a refused expansion leaves the volume usable", refusedExpansion},
+	{"raw block", rawBlock},
+	{"ReadWriteOncePod admits one pod at a time", readWriteOncePod},
+	{"read-only and subPath mounts", partialMounts},
+	{"a generic ephemeral volume goes with its pod", ephemeral},
+	{"a pod that is not root can write", nonRoot},
+	{"a plugin from a ConfigMap learns the claim's namespace", executablePlugin},
+	{"the scheduler avoids a full node", fullNode},
+	{"the kubelet reports usage", usage},
+	{"a bad claim shows its cause in events", badClaims},
+}
+
+func TestKubernetes(t *testing.T) {
+	t.Chdir("../..")
+	c := startCluster(t)
+	for _, s := range []step{
+		{"the plain manifests install without the snapshot CRDs", installManifests},
+		{"the chart installs without the snapshot CRDs and finds the old volumes", installChart},
+		{"new values keep the peer secret", configure},
+		{"scenarios", runScenarios},
+		{"restarts of the driver leave the mounts as they were", driverRestarts},
+		{"a restarted kubelet finds the driver", kubeletRestart},
+		{"a StatefulSet keeps its data through pod deletion, an upgrade and a reboot", statefulSet},
+		{"deleting every claim leaves nothing", deleteEverything},
+		{"the plain manifests install with snapshots", installSnapshotManifests},
+	} {
+		if !t.Run(s.name, func(t *testing.T) { s.run(t, c) }) {
+			return
+		}
+	}
+}
+
+func runScenarios(t *testing.T, c *cluster) {
+	for _, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			s.run(t, c)
+		})
+	}
+}

@@ -1,0 +1,87 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait. The kubelet backs off for up to two minutes.
+const patience = 5 * time.Minute
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually waits until check returns nil, and otherwise fails with its last error.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", patience, err)
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+// try runs a program, and returns its standard output without surrounding space.
+func try(stdin io.Reader, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute)
+	defer cancel()
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = stdin, &stderr, time.Second
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s: %w\n%s%s", strings.Join(args, " "), err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+func run(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := try(nil, args...)
+	must(t, err)
+	return out
+}
+
+func kubectl(t *testing.T, args ...string) string {
+	t.Helper()
+	return run(t, append([]string{"kubectl"}, args...)...)
+}
+
+// start starts a daemon whose output goes to the named log.
+func (c *cluster) start(t *testing.T, name string, cmd *exec.Cmd) {
+	t.Helper()
+	log, err := os.OpenFile(filepath.Join(c.logs, name+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	must(t, err)
+	defer func() { _ = log.Close() }()
+	cmd.Stdout, cmd.Stderr = log, log
+	must(t, cmd.Start())
+}
+
+// daemon runs a program for as long as the cluster lives.
+func (c *cluster) daemon(t *testing.T, program string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(program, args...)
+	c.start(t, filepath.Base(program), cmd)
+	c.cleanup(func() { kill(cmd) })
+}
+
+func kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill()
+	_ = cmd.Wait()
+}

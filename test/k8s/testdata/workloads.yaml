@@ -1,0 +1,71 @@
+{{define "claimSpec" -}}
+{
+  storageClassName: {{.Class}},
+  accessModes: [{{or .Access "ReadWriteOnce"}}],
+  {{if .Block}}volumeMode: Block,{{end}}
+  {{with .Snapshot}}dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: {{.}} },{{end}}
+  {{with .Clone}}dataSource: {kind: PersistentVolumeClaim, name: {{.}} },{{end}}
+  resources: {requests: {storage: {{or .Size "64Mi"}} } } }
+{{- end}}
+
+{{define "claim"}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: {{.Name}} }
+spec: {{template "claimSpec" .}}
+{{end}}
+
+{{define "snapshot"}}
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshot
+metadata: {name: {{.Name}} }
+spec: {source: {persistentVolumeClaimName: {{.Claim}} } }
+{{end}}
+
+{{define "class"}}
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: {{.Name}} }
+provisioner: hostpath.csi.local
+volumeBindingMode: {{if .Immediate}}Immediate{{else}}WaitForFirstConsumer{{end}}
+parameters: { {{.Parameters}} }
+{{end}}
+
+{{define "pod"}}
+apiVersion: v1
+kind: Pod
+metadata: {name: {{.Name}} }
+spec:
+  terminationGracePeriodSeconds: 1
+  automountServiceAccountToken: false
+  {{with .Node}}nodeSelector: {kubernetes.io/hostname: {{.}} }{{end}}
+  {{with .Prefer}}
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [{{.}}]}]}
+  {{end}}
+  securityContext:
+    runAsUser: {{.User}}
+    runAsGroup: {{.User}}
+    {{with .FSGroup}}fsGroup: {{.}}{{end}}
+  containers:
+    - name: shell
+      image: busybox:1
+      command: [sleep, "1000000"]
+      {{if .Block}}
+      volumeDevices: [{name: data, devicePath: /dev/data}]
+      {{else}}
+      volumeMounts: [{name: data, mountPath: /data, subPath: "{{.SubPath}}"}]
+      {{end}}
+  volumes:
+    - name: data
+      {{with .Ephemeral}}
+      ephemeral:
+        volumeClaimTemplate:
+          spec: {{template "claimSpec" .}}
+      {{else}}
+      persistentVolumeClaim: {claimName: {{or .Claim .Name}}, readOnly: {{.ReadOnly}} }
+      {{end}}
+{{end}}
