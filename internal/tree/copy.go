@@ -83,7 +83,7 @@ func (c copyInto) directory(e *entry, descend func(visitor) error) error {
 	}
 	if e.place != nil {
 		if c.dir, _, err = createDir(c.dir, e.place.name); err != nil {
-			return err
+			return c.explain(err)
 		}
 		defer closeFD(c.dir)
 	}
@@ -108,14 +108,19 @@ func (c copyInto) file(e *entry) error {
 	if e.place.parent == nil && e.place.name == "lost+found" {
 		_ = unix.Unlinkat(c.dir, e.place.name, unix.AT_REMOVEDIR) // If it stays, creating the file says so.
 	}
-	err := c.copyOrLink(e)
-	if errors.Is(err, unix.EEXIST) && c.watch == nil {
-		return nil // A changing directory may list a name twice.
-	}
-	if errors.Is(err, unix.EEXIST) {
+	return c.explain(c.copyOrLink(e))
+}
+
+// explain deals with a name that is already taken: a changing directory may list one twice.
+func (c *copier) explain(err error) error {
+	switch {
+	case !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP):
+		return err
+	case c.watch == nil:
+		return nil
+	default:
 		return fmt.Errorf("%w, or the destination was not empty", ErrChanged)
 	}
-	return err
 }
 
 func (c copyInto) copyOrLink(e *entry) error {
@@ -142,7 +147,7 @@ func (c copyInto) copyFile(e *entry) error {
 		}
 		return createNode(c.dir, e.place.name, h)
 	}
-	return readFile(c.ctx, e, &c.budget, func(h *pax.Header, from int) error {
+	return readFile(c.ctx, e, c.watch, &c.budget, func(h *pax.Header, from int) error {
 		return createFile(c.dir, e.place.name, h, func(to int) error {
 			for _, extent := range h.Extents {
 				if err := c.copyExtent(from, to, extent); err != nil {
@@ -155,7 +160,7 @@ func (c copyInto) copyFile(e *entry) error {
 }
 
 // readFile opens and describes a regular file, charges for it, and hands it to use.
-func readFile(ctx context.Context, e *entry, b *budget, use func(h *pax.Header, fd int) error) error {
+func readFile(ctx context.Context, e *entry, w *watch, b *budget, use func(h *pax.Header, fd int) error) error {
 	if e.mount {
 		return use(headerOf(&e.stat), -1)
 	}
@@ -167,6 +172,9 @@ func readFile(ctx context.Context, e *entry, b *budget, use func(h *pax.Header, 
 	h, err := describe(e, fd)
 	if err != nil {
 		return err
+	}
+	if w != nil && h.Size > 0 {
+		exposeMappedWrites(fd)
 	}
 	if h.Extents, err = dataExtents(ctx, fd, &e.stat); err != nil {
 		return err

@@ -67,7 +67,7 @@ func (p *packer) file(e *entry) error {
 		return p.archive.WriteHeader(h)
 	}
 	if e.kind() == unix.S_IFREG {
-		return readFile(p.ctx, e, &p.budget, func(h *pax.Header, fd int) error {
+		return readFile(p.ctx, e, p.watch, &p.budget, func(h *pax.Header, fd int) error {
 			h.Name = e.place.String()
 			return packFile(p.ctx, p.archive, h, fd)
 		})

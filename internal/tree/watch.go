@@ -55,6 +55,12 @@ func outwait(ctx context.Context, moment int64, st *unix.Statx_t) error {
 	}
 }
 
+// exposeMappedWrites makes the next write through a memory mapping stamp the file. Only the first write to
+// a clean page does that, so this starts the cleaning of dirty ones. On tmpfs there is no such thing.
+func exposeMappedWrites(fd int) {
+	_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+}
+
 // note records an entry that is about to be copied.
 func (w *watch) note(e *entry) error { return w.weigh(e, 1) }
 
@@ -101,13 +107,17 @@ func watchImage(ctx context.Context, img *image, options Options) (verify func()
 	if err != nil {
 		return nil, err
 	}
+	if err := outwait(ctx, time.Now().UnixNano(), &img.stat); err != nil {
+		return nil, err
+	}
+	exposeMappedWrites(img.fd)
 	return func() error {
 		after, err := version()
 		if err == nil && after != before {
 			return ErrChanged
 		}
 		return err
-	}, outwait(ctx, time.Now().UnixNano(), &img.stat)
+	}, nil
 }
 
 func (img *image) fileVersion() (string, error) {
