@@ -1,0 +1,133 @@
+// Package state keeps a node's volume and snapshot records in one bbolt file.
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// Phase is where a record stands in its life. All but Ready are intents, recorded before the work.
+type Phase string
+
+// The phases.
+const (
+	Creating  Phase = "creating"
+	Ready     Phase = "ready"
+	Deleting  Phase = "deleting"
+	Abandoned Phase = "abandoned" // a failed creation that is being rolled back
+)
+
+// Kind is the form of a volume's storage.
+type Kind string
+
+// The kinds of storage.
+const (
+	Directory Kind = "directory"
+	Image     Kind = "image"
+	Device    Kind = "device"
+)
+
+// Bounds are the capacities given to a plugin, and the caller's own limit, if any.
+type Bounds struct {
+	Min   int64 `json:"min,omitempty"`
+	Max   int64 `json:"max,omitempty"`
+	Limit int64 `json:"limit,omitempty"`
+}
+
+// Volume is the record of a volume.
+type Volume struct {
+	ID         string            `json:"id"` // the UUID alone
+	Name       string            `json:"name"`
+	Phase      Phase             `json:"phase"`
+	Created    int64             `json:"created"` // Unix nanoseconds
+	Namespace  string            `json:"namespace"`
+	Plugin     string            `json:"plugin"`
+	Parameters map[string]string `json:"parameters,omitempty"`
+	Disk       string            `json:"disk"`
+	Shared     bool              `json:"shared,omitempty"`
+	Volatile   bool              `json:"volatile,omitempty"`
+
+	FromSnapshot string `json:"from_snapshot,omitempty"`
+	FromVolume   string `json:"from_volume,omitempty"`
+	FromArchive  bool   `json:"from_archive,omitempty"`
+
+	Kind       Kind   `json:"kind,omitempty"`
+	Block      bool   `json:"block,omitempty"`
+	Filesystem string `json:"filesystem,omitempty"`
+	Thin       bool   `json:"thin,omitempty"`
+
+	// Managed volumes store no path: theirs follows from their disk, which may thus be moved.
+	Managed  bool   `json:"managed,omitempty"`
+	Path     string `json:"path,omitempty"`      // as the plugin answered
+	RealPath string `json:"real_path,omitempty"` // with links resolved
+	Birth    int64  `json:"birth,omitempty"`     // of the root directory; 0 if it has none
+	InMemory bool   `json:"in_memory,omitempty"` // on tmpfs, so expected to come back empty
+	// Claimed says that the plugin's storage was found empty, so all that is in it is the driver's.
+	Claimed bool `json:"claimed,omitempty"`
+
+	Bytes           int64  `json:"bytes"`
+	Enforced        bool   `json:"enforced,omitempty"`
+	Asked           Bounds `json:"asked"`
+	Growing         Bounds `json:"growing,omitzero"`           // an expansion under way
+	Answered        int64  `json:"answered,omitempty"`         // the plugin's own last figure
+	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"` // the Bytes that the filesystem last grew to
+}
+
+// Snapshot is the record of a snapshot. One with no name is a passing copy, never Ready.
+type Snapshot struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	Phase    Phase  `json:"phase"`
+	Created  int64  `json:"created"`
+	VolumeID string `json:"volume_id"`
+	Plugin   string `json:"plugin"`
+	Disk     string `json:"disk"`
+
+	Kind       Kind   `json:"kind"`             // Directory or Image
+	Native     bool   `json:"native,omitempty"` // the plugin's to clone and discard
+	Filesystem string `json:"filesystem,omitempty"`
+	Fuzzy      bool   `json:"fuzzy,omitempty"`
+
+	Bytes           int64 `json:"bytes"`
+	Reserved        int64 `json:"reserved,omitempty"`
+	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
+}
+
+// Header says whose a state file is.
+type Header struct {
+	Format int      `json:"format"`
+	ID     string   `json:"id"` // also in each disk's marker
+	NodeID string   `json:"node_id"`
+	Disks  []string `json:"disks,omitempty"` // those that have been given a marker
+}
+
+// Contents is all that a state file holds.
+type Contents struct {
+	Header    Header
+	Volumes   []*Volume
+	Snapshots []*Snapshot
+}
+
+// Record is anything stored.
+type Record interface{ Volume | Snapshot | Header }
+
+const checksumLength = len("01234567 ")
+
+func checksum(body []byte) []byte { return fmt.Appendf(nil, "%08x ", crc32.ChecksumIEEE(body)) }
+
+// Encode returns a record as JSON behind its CRC-32, since bbolt has no checksum over its data.
+func Encode[R Record](record *R) ([]byte, error) {
+	body, err := json.Marshal(record)
+	return append(checksum(body), body...), err
+}
+
+// Decode is the inverse of Encode.
+func Decode[R Record](data []byte) (*R, error) {
+	if len(data) < checksumLength || string(data[:checksumLength]) != string(checksum(data[checksumLength:])) {
+		return nil, errors.New("a record fails its checksum")
+	}
+	record := new(R)
+	return record, json.Unmarshal(data[checksumLength:], record)
+}
