@@ -137,4 +137,3 @@ func suitsDirectIO(file *os.File) bool {
 	direct, err := os.OpenFile(file.Name(), os.O_RDONLY|unix.O_DIRECT, 0)
 	return err == nil && direct.Close() == nil
 }
-

@@ -70,12 +70,11 @@ type Snapshot struct {
 
 // Content describes what a Source holds, which is what a node needs to know to restore it.
 type Content struct {
-	Plugin          string            `json:"plugin"`
-	Parameters      map[string]string `json:"parameters,omitempty"`
-	Image           bool              `json:"image,omitempty"` // the bytes of a device, not a tree of files
-	Filesystem      string            `json:"filesystem,omitempty"`
-	Bytes           int64             `json:"bytes"`
-	FilesystemBytes int64             `json:"filesystem_bytes,omitempty"`
+	Plugin          string `json:"plugin"`
+	Image           bool   `json:"image,omitempty"` // the bytes of a device, not a tree of files
+	Filesystem      string `json:"filesystem,omitempty"`
+	Bytes           int64  `json:"bytes"`
+	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"`
 }
 
 // Remote reaches sources on other nodes, whose managers answer with Describe and Send.
@@ -106,6 +105,7 @@ const (
 	ReplayFailed  Reason = "ReplayFailed"
 	MountFailed   Reason = "MountFailed"
 	GrowthFailed  Reason = "GrowthFailed"
+	DeleteFailed  Reason = "DeleteFailed"
 	OverSize      Reason = "OverSize"
 	DiskFull      Reason = "DiskFull"
 	DiskAbsent    Reason = "DiskAbsent"

@@ -3,15 +3,13 @@ package builtin
 
 import (
 	"errors"
-	"io/fs"
 	"maps"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/trash"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -43,15 +41,5 @@ func number(parameters map[string]string, key string, base int, most uint64, wan
 	return new(uint32(n)), nil
 }
 
-// Trash removes a volume's entry at once if it is a file or an empty directory, and otherwise moves it to
-// the trash, so that a delete takes the same time whatever the volume holds.
-func Trash(req hostvol.Request) error {
-	err := os.Remove(req.Path)
-	if errors.Is(err, fs.ErrExist) { // "directory not empty"
-		err = os.Rename(req.Path, filepath.Join(req.TrashDir, req.ID))
-	}
-	if _, statErr := os.Lstat(req.Path); errors.Is(statErr, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
+// Trash gets rid of a volume's entry, in the same time whatever it holds.
+func Trash(req hostvol.Request) error { return trash.Move(req.Path, req.TrashDir) }

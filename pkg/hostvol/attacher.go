@@ -1,0 +1,60 @@
+package hostvol
+
+import (
+	"context"
+	"errors"
+)
+
+// Storage is what an Attacher needs to know of a volume.
+type Storage struct {
+	ID         string `json:"id"` // the UUID or static name alone
+	Name       string `json:"name"`
+	Path       string `json:"path"` // free of links; empty for a volume that the manager doesn't know
+	Image      bool   `json:"image"`
+	Device     bool   `json:"device"`
+	Filesystem string `json:"filesystem"` // in the image or on the device; empty for raw block
+	Thin       bool   `json:"thin"`
+}
+
+// Raw reports whether the volume is given to workloads as a block device.
+func (s Storage) Raw() bool { return (s.Image || s.Device) && s.Filesystem == "" }
+
+// Target is a place where a volume is staged or published.
+type Target struct {
+	Path      string
+	Staging   bool
+	ReadOnly  bool
+	Exclusive bool // no other publish may be there beside it
+	Flags     []string
+}
+
+// Attacher brings storage to workloads, and does what takes a mount or a loop device.
+type Attacher interface {
+	// Recover undoes what a killed driver left half done. The manager calls it once, when it has the state.
+	Recover(ctx context.Context) error
+
+	// Mount and Unmount are idempotent.
+	Mount(ctx context.Context, s Storage, target Target) error
+	Unmount(ctx context.Context, s Storage, target Target) error
+	// Mounts asks the kernel which of a volume's targets still hold it.
+	Mounts(id string) []string
+	// Release frees what an unused volume still holds, or returns ErrPrecondition if it is in use.
+	Release(ctx context.Context, s Storage) error
+
+	// Inspect tells whether a device is blank, and if not, which known filesystem it holds, if any.
+	Inspect(s Storage) (blank bool, filesystem string, err error)
+	// Format makes the filesystem, whatever is there.
+	Format(ctx context.Context, s Storage) error
+	// Grow makes the loop devices and the filesystem as large as the storage.
+	Grow(ctx context.Context, s Storage) error
+	// Visit runs fn on the root of the volume's files. Mount and Unmount don't wait for it.
+	Visit(ctx context.Context, s Storage, fn func(root string) error) error
+	// Freeze runs fn while an image or device is flushed and its filesystem takes no writes. That is
+	// for a few seconds at most: then fn's context ends.
+	Freeze(ctx context.Context, s Storage, fn func(context.Context) error) error
+	// Usage returns the figures of a filesystem that is mounted now.
+	Usage(s Storage) (Usage, bool)
+}
+
+// ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.
+var ErrUnmountable = errors.New("its filesystem does not mount")

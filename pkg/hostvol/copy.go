@@ -1,0 +1,109 @@
+package hostvol
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// explainCopy gives the errors of a copy their kind and their cure.
+func explainCopy(err error) error {
+	switch {
+	case errors.Is(err, tree.ErrChanged):
+		return ErrPrecondition.Errorf("%w: pause the workload, use a btrfs quota volume or an image on a reflink disk, or accept a copy that may be inconsistent by taking a snapshot with consistency=fuzzy", err)
+	case errors.Is(err, tree.ErrTooLarge):
+		return ErrOutOfRange.Errorf("%w: ask for a larger volume", err)
+	case errors.Is(err, tree.ErrBadArchive):
+		// A stream's own error, such as its sender being down, says more.
+		if kind := ErrorKind(""); !errors.As(err, &kind) {
+			return ErrInvalid.Errorf("%w", err)
+		}
+	}
+	return asNoRoom(err)
+}
+
+// fillTree copies a source's files into the empty directory dir.
+func (m *Manager) fillTree(ctx context.Context, src *source, dir string, rec *state.Volume) error {
+	fault.Point("create.copy.before")
+	defer fault.Point("create.copy.after")
+	opts := tree.Options{Limit: rec.Bytes}
+	if src.stream != nil {
+		return src.read(ctx, func(r io.Reader) error { return tree.Unpack(ctx, r, dir, opts) })
+	}
+	if !rec.Enforced {
+		opts.Limit = 0 // An advisory source may be over its size, and must still be copied whole.
+	}
+	return explainCopy(tree.Copy(ctx, src.storage.Path, dir, opts))
+}
+
+// fillImage copies a source's bytes over a volume's image or device.
+func (m *Manager) fillImage(ctx context.Context, src *source, rec *state.Volume) error {
+	fault.Point("create.copy.before")
+	defer fault.Point("create.copy.after")
+	path := m.realPath(rec)
+	size, err := sizeOf(path)
+	if err != nil {
+		return err
+	}
+	return withFile(path, os.O_RDWR, func(to *os.File) error {
+		if src.stream != nil {
+			return src.read(ctx, func(r io.Reader) error { return tree.UnpackImage(ctx, r, to, tree.Options{Limit: size}) })
+		}
+		if err := m.copyImage(ctx, src, to); err != nil {
+			return err
+		}
+		if copied, err := sizeOf(path); err != nil || copied > size {
+			return errors.Join(err, ErrOutOfRange.Errorf("its source was expanded during the copy: try again with the new size"))
+		}
+		return nil
+	})
+}
+
+// read gives fn the stream, and then reads it to its end, where a sender's checksum is verified.
+func (s *source) read(ctx context.Context, fn func(io.Reader) error) error {
+	stream, err := s.stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	if err := fn(stream); err != nil {
+		return explainCopy(err)
+	}
+	// tar pads an archive to a whole record, which is 10 KiB unless it is told otherwise.
+	const mostPadding = 16 * mebibyte
+	if _, err := io.CopyN(io.Discard, stream, mostPadding); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, ErrInvalid.Errorf("data goes on after the end of the archive: give one tar archive"))
+	}
+	return nil
+}
+
+// copyImage copies a local image or device as it was at one instant.
+func (m *Manager) copyImage(ctx context.Context, src *source, to *os.File) error {
+	return explainCopy(withFile(src.storage.Path, os.O_RDONLY, func(from *os.File) error {
+		run := func(ctx context.Context) error { return tree.CopyImage(ctx, from, to, tree.Options{Fuzzy: src.fuzzy}) }
+		if !src.live {
+			return run(ctx)
+		}
+		err := m.cfg.Attacher.Freeze(ctx, src.storage, run)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			// Too slow to hold the workload up for. The copy still succeeds if nothing writes meanwhile.
+			return run(ctx)
+		}
+		return err
+	}))
+}
+
+func withFile(path string, flag int, fn func(*os.File) error) error {
+	file, err := os.OpenFile(path, flag, 0o600)
+	if err != nil {
+		return err
+	}
+	err = fn(file)
+	return cmp.Or(err, file.Close())
+}

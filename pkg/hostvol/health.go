@@ -1,0 +1,84 @@
+package hostvol
+
+import (
+	"fmt"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// err returns the problem as an error, or nil for no problem.
+func (p *Problem) err() error {
+	if p == nil {
+		return nil
+	}
+	return ErrPrecondition.Errorf("%s", p.Message)
+}
+
+// means returns a record's plugin, or the problem if that or the record's disk is missing.
+func (m *Manager) means(rec *state.Volume) (Plugin, *Problem) {
+	if _, err := m.usableDisk(rec.Disk); err != nil {
+		return nil, &Problem{DiskAbsent, err.Error(), true}
+	}
+	plugin, err := m.plugins.find(rec.Plugin)
+	if err != nil {
+		return nil, &Problem{PluginMissing, err.Error(), true}
+	}
+	return plugin, nil
+}
+
+// dataProblem tells whether the storage is gone from its path.
+func (m *Manager) dataProblem(rec *state.Volume) *Problem {
+	path := m.realPath(rec)
+	kind, err := kindAt(path)
+	if err == nil && kind == rec.Kind {
+		return nil
+	}
+	if err == nil {
+		err = fmt.Errorf("%q is not a %s", path, rec.Kind)
+	}
+	return &Problem{DataGone, fmt.Sprintf("its data is gone (%v), and the driver will not put an empty volume in its place: bring the data back, or delete the volume", err), true}
+}
+
+// Health returns what is wrong with a volume, which is nothing if it is well.
+func (m *Manager) Health(id string) ([]Problem, error) {
+	v, err := m.findVolume(id)
+	if err != nil {
+		return nil, err
+	}
+	rec := v.record()
+	var problems []Problem
+	add := func(p *Problem) {
+		if p != nil {
+			problems = append(problems, *p)
+		}
+	}
+	if rec.Plugin == staticPlugin {
+		add(m.dataProblem(rec))
+		return problems, nil
+	}
+	_, lacking := m.means(rec)
+	if lacking != nil {
+		lacking.Unusable = lacking.Reason == DiskAbsent || !v.replayed.Load()
+		add(lacking)
+		return problems, nil
+	}
+	// A plugin's path may rightly be missing until its replay.
+	if gone := m.dataProblem(rec); gone != nil && rec.Phase == state.Ready && (rec.Managed || v.replayed.Load()) {
+		add(gone)
+		return problems, nil
+	}
+	// What was lacking at the last try has been looked at afresh above.
+	if p := v.trouble.Load(); p != nil && p.Reason != DiskAbsent && p.Reason != PluginMissing && (p.Reason != DataGone || m.dataProblem(rec) != nil) {
+		add(p)
+	}
+	add(v.ungrown.Load())
+	if rec.Managed {
+		add(diskProblem(m.measure(m.disk(rec.Disk))))
+	}
+	if !rec.Enforced && rec.Kind == state.Directory {
+		if used, _ := m.walked(v); used > rec.Bytes {
+			add(&Problem{OverSize, fmt.Sprintf("it holds %s, more than its size of %s: expand it, or remove files", human(used), human(rec.Bytes)), false})
+		}
+	}
+	return problems, nil
+}

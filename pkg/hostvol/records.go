@@ -1,0 +1,92 @@
+package hostvol
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// write makes one change to the state, between the fault points of its step.
+func write(step string, commit func() error) error {
+	if err := fault.Error(step + ".before"); err != nil {
+		return err
+	}
+	if err := commit(); err != nil {
+		return asNoRoom(err)
+	}
+	fault.Point(step + ".after")
+	return nil
+}
+
+// save makes rec the volume's record, on disk first.
+func (m *Manager) save(step string, v *volume, rec state.Volume) error {
+	if err := write(step, func() error { return m.store.PutVolume(&rec) }); err != nil {
+		return err
+	}
+	m.adopt(v, &rec)
+	if rec.Phase == state.Ready {
+		writeLabel(m.labelPath(rec.Disk, volumeLabel, rec.ID), &rec)
+	}
+	return nil
+}
+
+// adopt makes rec the volume's record in memory.
+func (m *Manager) adopt(v *volume, rec *state.Volume) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v.rec.Store(rec)
+	m.account(rec.Disk, &v.reserved, reservation(rec))
+}
+
+// forget removes a volume's record, and with it the hold on its name, its path and its room.
+func (m *Manager) forget(step string, v *volume) error {
+	rec := v.record()
+	if err := m.ballast.spend(func() error {
+		return write(step, func() error { return m.store.DeleteVolume(rec.ID) })
+	}); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v.gone.Store(true)
+	m.volumes.remove(rec.ID, rec.Name)
+	m.paths.hold(v, "")
+	m.account(rec.Disk, &v.reserved, 0)
+	return nil
+}
+
+// A label is a copy of a ready record, kept on its disk for the day that the state file is lost. It is not
+// synced and its errors are ignored: replay rewrites one that is wrong.
+const (
+	volumeLabel   = ".volume"
+	snapshotLabel = ".snapshot"
+)
+
+func (m *Manager) labelPath(diskName, suffix, id string) string {
+	if d := m.disk(diskName); d != nil {
+		return filepath.Join(d.dir, labelsDir, id+suffix)
+	}
+	return ""
+}
+
+func writeLabel[R state.Record](path string, rec *R) {
+	data, err := state.Encode(rec)
+	if err != nil {
+		return
+	}
+	if old, _ := os.ReadFile(path); string(old) != string(data) {
+		_ = os.WriteFile(path, data, 0o600)
+	}
+}
+
+// readLabel returns nil for a label that is missing or torn.
+func readLabel[R state.Record](path string) *R {
+	data, _ := os.ReadFile(path)
+	rec, err := state.Decode[R](data)
+	if err != nil {
+		return nil
+	}
+	return rec
+}

@@ -1,0 +1,77 @@
+package hostvol
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+)
+
+// Describe tells another node what a source on this one holds.
+func (m *Manager) Describe(from Source) (Content, error) {
+	src, err := m.pinSource(m.ctx, from)
+	if err != nil {
+		return Content{}, err
+	}
+	defer src.close()
+	return *src.described, nil
+}
+
+// Send writes a source as a tar stream: of its files, or of its one image.
+func (m *Manager) Send(ctx context.Context, from Source, w io.Writer) error {
+	return m.withStill(ctx, from, false, func(src *source) error { return pack(ctx, src, w) })
+}
+
+// Export writes a volume's files as a tar stream, or for raw block its one image. Unless fuzzy, it fails
+// if it cannot get them as they were at one instant.
+func (m *Manager) Export(ctx context.Context, volumeID string, fuzzy bool, w io.Writer) error {
+	return m.withStill(ctx, Source{Volume: volumeID}, fuzzy, func(src *source) error {
+		if src.storage.Filesystem == "" {
+			return pack(ctx, src, w)
+		}
+		return m.cfg.Attacher.Visit(ctx, src.storage, func(root string) error {
+			return tree.Pack(ctx, root, w, tree.Options{Fuzzy: src.fuzzy})
+		})
+	})
+}
+
+func pack(ctx context.Context, src *source, w io.Writer) error {
+	opts := tree.Options{Fuzzy: src.fuzzy}
+	if !src.described.Image {
+		return tree.Pack(ctx, src.storage.Path, w, opts)
+	}
+	return withFile(src.storage.Path, os.O_RDONLY, func(image *os.File) error { return tree.PackImage(ctx, image, w, opts) })
+}
+
+// withStill runs fn on a source. A stream is as slow as its reader, so a volume in use is read through a
+// passing snapshot where it can be held still for one.
+func (m *Manager) withStill(ctx context.Context, from Source, fuzzy bool, fn func(*source) error) error {
+	src, err := m.pinSource(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	src.fuzzy = fuzzy
+	plugin, _ := m.plugins.lookup(src.described.Plugin)
+	_, clones := plugin.(Cloner)
+	if !src.live || fuzzy || !src.described.Image && !clones || len(m.cfg.Attacher.Mounts(src.storage.ID)) == 0 {
+		return explainCopy(fn(src))
+	}
+
+	s, err := m.capture(ctx, "", src, !src.described.Image)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return explainCopy(fn(src))
+	}
+	if err != nil {
+		return err
+	}
+	defer m.abandonSnapshot(s)
+	still, err := m.pinSnapshot(s)
+	if err != nil {
+		return err
+	}
+	defer still.close()
+	return explainCopy(fn(still))
+}
