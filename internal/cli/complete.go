@@ -84,15 +84,15 @@ func snapshotNames(ctx context.Context, c *client) []string {
 
 func nodeKeys(ctx context.Context, c *client) (keys []string) {
 	nodes, _ := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
-	for _, member := range nodes.GetMembers() {
-		keys = append(keys, member.GetKey())
+	for _, node := range nodes.GetNodes() {
+		keys = append(keys, node.GetKey())
 	}
 	return keys
 }
 
 func pluginNames(ctx context.Context, c *client) (names []string) {
-	nodes, _ := c.nodes(ctx)
-	for _, plugin := range tallyPlugins(nodes) {
+	nodes, _ := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	for _, plugin := range tallyPlugins(nodes.GetNodes()) {
 		if isPlain(plugin.Name) {
 			names = append(names, plugin.Name)
 		}

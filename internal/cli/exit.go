@@ -23,7 +23,7 @@ const exitHelp = `Exit codes:
     0  done
     1  failed, or a check found a fault
     2  the command or the request is invalid
-    3  no such volume, snapshot or node
+    3  no such volume, snapshot or mount
     4  conflict: the name is taken or ambiguous, or the volume is in use
     5  the driver, a node or a volume is unavailable
     6  not enough room

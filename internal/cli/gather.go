@@ -50,22 +50,22 @@ func gather[T any](ctx context.Context, c *client, list lister[T], q query) ([]T
 	if c.scope != "" {
 		return list(ctx, c.scope, q)
 	}
-	nodes, err := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	cluster, err := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
 	if err != nil {
 		return nil, err
 	}
-	members := nodes.GetMembers()
-	found, errs := make([][]T, len(members)), make([]error, len(members))
-	eachMember(members, func(i int, member *adminpb.Member) {
-		trouble := member.GetError()
+	nodes := cluster.GetNodes()
+	found, errs := make([][]T, len(nodes)), make([]error, len(nodes))
+	eachNode(nodes, func(i int, node *adminpb.Node) {
+		trouble := node.GetError()
 		if trouble == "" {
 			var err error
-			if found[i], err = list(ctx, member.GetKey(), q); err == nil {
+			if found[i], err = list(ctx, node.GetKey(), q); err == nil {
 				return
 			}
 			trouble = message(err)
 		}
-		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(member.GetKey(), member.GetAddress()), trouble)
+		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), trouble)
 	})
 	if err := errors.Join(errs...); err != nil {
 		return slices.Concat(found...), cmp.Or(ctx.Err(), failf(exitUnavailable, "%v", err))
@@ -73,12 +73,12 @@ func gather[T any](ctx context.Context, c *client, list lister[T], q query) ([]T
 	return slices.Concat(found...), nil
 }
 
-func eachMember(members []*adminpb.Member, do func(i int, member *adminpb.Member)) {
+func eachNode(nodes []*adminpb.Node, do func(i int, node *adminpb.Node)) {
 	var running errgroup.Group
 	running.SetLimit(nodesAtOnce)
-	for i, member := range members {
+	for i, node := range nodes {
 		running.Go(func() error {
-			do(i, member)
+			do(i, node)
 			return nil
 		})
 	}

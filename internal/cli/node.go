@@ -2,9 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,14 +14,15 @@ import (
 
 // nodeView is a node as --json gives it. Of one that did not answer, little but the error is known.
 type nodeView struct {
-	Node      string       `json:"node"`
-	Address   string       `json:"address"`
-	Error     string       `json:"error"`
-	Version   string       `json:"version"`
-	Volumes   int64        `json:"volumes"`
-	Replaying int64        `json:"replaying"`
-	Disks     []diskView   `json:"disks"`
-	Plugins   []nodePlugin `json:"plugins"`
+	Node      string     `json:"node"`
+	Address   string     `json:"address"`
+	Error     string     `json:"error"`
+	Local     bool       `json:"local"`
+	Pool      string     `json:"pool"`
+	Version   string     `json:"version"`
+	Volumes   int64      `json:"volumes"`
+	Replaying int64      `json:"replaying"`
+	Disks     []diskView `json:"disks"`
 }
 
 type diskView struct {
@@ -36,52 +35,24 @@ type diskView struct {
 	Problems       []problemView `json:"problems"`
 }
 
-type nodePlugin struct {
-	Name    string `json:"name"`
-	Version string `json:"version"`
-	Builtin bool   `json:"builtin"`
-	Error   string `json:"error"`
-}
-
-// nodes describes every member of the cluster.
-func (c *client) nodes(ctx context.Context) ([]nodeView, error) {
-	list, err := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
-	if err != nil {
-		return nil, err
+func viewNode(node *adminpb.Node, inventory *adminpb.Inventory) nodeView {
+	view := nodeView{
+		Node: node.GetKey(), Address: node.GetAddress(), Error: node.GetError(), Local: node.GetLocal(), Pool: node.GetPool(),
+		Version: node.GetVersion(), Volumes: inventory.GetVolumes(), Replaying: inventory.GetReplaying(), Disks: []diskView{},
 	}
-	views := make([]nodeView, len(list.GetMembers()))
-	eachMember(list.GetMembers(), func(i int, member *adminpb.Member) {
-		view := nodeView{Node: member.GetKey(), Address: member.GetAddress(), Error: member.GetError(), Disks: []diskView{}, Plugins: []nodePlugin{}}
-		if view.Error == "" {
-			if node, err := c.admin.GetNode(ctx, &adminpb.GetNodeRequest{Node: view.Node}); err != nil {
-				view.Error = message(err)
-			} else {
-				view.fill(node)
-			}
-		}
-		views[i] = view
-	})
-	slices.SortFunc(views, func(a, b nodeView) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Address, b.Address)) })
-	return views, ctx.Err()
-}
-
-func (n *nodeView) fill(node *adminpb.Node) {
-	n.Version, n.Volumes, n.Replaying = node.GetVersion(), node.GetVolumes(), node.GetReplaying()
 	for _, d := range node.GetDisks() {
-		n.Disks = append(n.Disks, diskView{
+		view.Disks = append(view.Disks, diskView{
 			Name: d.GetName(), Dir: d.GetDir(), Problems: viewProblems(d.GetProblems()),
 			TotalBytes: display.Size(d.GetTotalBytes()), FreeBytes: display.Size(d.GetFreeBytes()),
 			ReservedBytes: display.Size(d.GetReservedBytes()), AvailableBytes: display.Size(d.GetAvailableBytes()),
 		})
 	}
-	for _, p := range node.GetPlugins() {
-		n.Plugins = append(n.Plugins, nodePlugin{p.GetName(), p.GetVersion(), p.GetBuiltin(), p.GetError()})
-	}
+	return view
 }
 
 func (n nodeView) row() []string {
 	if n.Error != "" {
-		return []string{n.Node, n.Address, "", "", "", "", "unreachable"}
+		return []string{n.Node, n.Address, "", "", "", "", "unavailable"}
 	}
 	var total, available display.Size
 	var notes []string
@@ -101,10 +72,10 @@ func (n nodeView) row() []string {
 }
 
 // remarkSilent tells why nodes did not answer.
-func remarkSilent(cmd *cobra.Command, nodes []nodeView) {
+func remarkSilent(cmd *cobra.Command, nodes []*adminpb.Node) {
 	for _, node := range nodes {
-		if node.Error != "" {
-			remark(cmd, "No answer from %s: %s", cmp.Or(node.Node, node.Address), node.Error)
+		if node.GetError() != "" {
+			remark(cmd, "%s is unavailable: %s", cmp.Or(node.GetKey(), node.GetAddress()), node.GetError())
 		}
 	}
 }
@@ -115,20 +86,31 @@ func nodeCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List the nodes, with their capacity and health",
 		Long: `List the nodes that the driver has discovered, and its own. AVAILABLE is what can still be promised
-to volumes with an enforced size. --json also gives each disk and each plugin.`,
+to volumes with an enforced size. --json also gives each disk.`,
 		Example: "  hostpath-csi node list",
 	}
 	json.bind(list)
 	return group("node", "List the cluster's nodes", withDriver(list, func(cmd *cobra.Command, c *client, _ []string) error {
-		nodes, err := c.nodes(cmd.Context())
+		cluster, err := c.admin.ListNodes(cmd.Context(), &adminpb.ListNodesRequest{})
 		if err != nil {
 			return err
 		}
+		views := make([]nodeView, len(cluster.GetNodes()))
+		eachNode(cluster.GetNodes(), func(i int, node *adminpb.Node) {
+			var inventory *adminpb.Inventory
+			if node.GetError() == "" {
+				var err error
+				if inventory, err = c.admin.GetInventory(cmd.Context(), &adminpb.GetInventoryRequest{Node: node.GetKey()}); err != nil {
+					node.Error = message(err)
+				}
+			}
+			views[i] = viewNode(node, inventory)
+		})
 		rows := [][]string{{"NODE", "ADDRESS", "VERSION", "VOLUMES", "CAPACITY", "AVAILABLE", "STATUS"}}
-		for _, node := range nodes {
-			rows = append(rows, node.row())
+		for _, view := range views {
+			rows = append(rows, view.row())
 		}
-		defer remarkSilent(cmd, nodes)
-		return json.table(cmd, nodes, rows)
+		defer remarkSilent(cmd, cluster.GetNodes())
+		return json.table(cmd, views, rows)
 	}))
 }

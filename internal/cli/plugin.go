@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 )
 
 // pluginView is a plugin across the cluster, as --json gives it.
@@ -24,24 +26,24 @@ type pluginFailure struct {
 	Error string `json:"error"`
 }
 
-func tallyPlugins(nodes []nodeView) []*pluginView {
+func tallyPlugins(nodes []*adminpb.Node) []*pluginView {
 	views := []*pluginView{}
 	byName := map[string]*pluginView{}
 	for _, node := range nodes {
-		for _, plugin := range node.Plugins {
-			view := byName[plugin.Name]
+		for _, plugin := range node.GetPlugins() {
+			view := byName[plugin.GetName()]
 			if view == nil {
-				view = &pluginView{Name: plugin.Name, Builtin: plugin.Builtin, Versions: []string{}, Failures: []pluginFailure{}}
-				byName[plugin.Name], views = view, append(views, view)
+				view = &pluginView{Name: plugin.GetName(), Builtin: plugin.GetBuiltin(), Versions: []string{}, Failures: []pluginFailure{}}
+				byName[plugin.GetName()], views = view, append(views, view)
 			}
 			view.Expected++
-			if plugin.Error == "" {
+			if plugin.GetError() == "" {
 				view.Healthy++
 			} else {
-				view.Failures = append(view.Failures, pluginFailure{node.Node, plugin.Error})
+				view.Failures = append(view.Failures, pluginFailure{node.GetKey(), plugin.GetError()})
 			}
-			if plugin.Version != "" && !slices.Contains(view.Versions, plugin.Version) {
-				view.Versions = append(view.Versions, plugin.Version)
+			if plugin.GetVersion() != "" && !slices.Contains(view.Versions, plugin.GetVersion()) {
+				view.Versions = append(view.Versions, plugin.GetVersion())
 			}
 		}
 	}
@@ -64,11 +66,11 @@ those where it works. The first failure follows the table; --json gives each nod
 	}
 	json.bind(cmd)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
-		nodes, err := c.nodes(cmd.Context())
+		cluster, err := c.admin.ListNodes(cmd.Context(), &adminpb.ListNodesRequest{})
 		if err != nil {
 			return err
 		}
-		plugins := tallyPlugins(nodes)
+		plugins := tallyPlugins(cluster.GetNodes())
 		rows := [][]string{{"PLUGIN", "KIND", "VERSION", "HEALTHY", "EXPECTED"}}
 		for _, p := range plugins {
 			kind := "executable"
@@ -83,7 +85,7 @@ those where it works. The first failure follows the table; --json gives each nod
 				remark(cmd, "Plugin %s on %s: %s", p.Name, p.Failures[0].Node, p.Failures[0].Error)
 			}
 		}
-		remarkSilent(cmd, nodes)
+		remarkSilent(cmd, cluster.GetNodes())
 		return err
 	})
 }

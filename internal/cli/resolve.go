@@ -125,10 +125,7 @@ func (c *client) findSource(ctx context.Context, ref string) (named, error) {
 
 // localKey is the key of the driver's own node. A gateway has none.
 func (c *client) localKey(ctx context.Context) (string, error) {
-	self, err := c.admin.GetNode(ctx, &adminpb.GetNodeRequest{})
-	if self.GetGateway() {
-		return "", nil
-	}
+	self, err := c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{})
 	return self.GetKey(), err
 }
 

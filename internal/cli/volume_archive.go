@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 )
 
-const uploadChunk = 256 << 10
+const uploadChunk = 64 << 10
 
 // fileArgument is the optional FILE after a command's first argument.
 func fileArgument(args []string) string {
@@ -66,13 +67,13 @@ func volumeImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import NAME [FILE]",
 		Short: "Create a volume from a tar archive",
-		Long: `Create a volume from an uncompressed tar archive, made by "volume export" or by tar. Without FILE, or
-with -, it is read from standard input. With --block the archive holds one image. An archive that is
+		Long: `Create a volume from a tar archive, plain or gzipped, made by "volume export" or by tar. Without FILE,
+or with -, it is read from standard input. With --block the archive holds one image. An archive that is
 cut off, too large or reaches outside the volume leaves no volume, and a name in use is refused.
 
 ` + display.SizeHelp,
 		Example: `  hostpath-csi volume import notes notes.tar --size 1GiB
-  gunzip <notes.tar.gz | hostpath-csi volume import notes --size 1GiB --plugin image
+  hostpath-csi volume import notes notes.tar.gz --size 1GiB --plugin image
   tar -C /srv/old --xattrs --sparse -c . | hostpath-csi volume import moved --size 50G`,
 		ValidArgsFunction: completeInOrder(cobra.NoFileCompletions, completeFiles),
 	}
@@ -135,54 +136,48 @@ func (c *client) upload(ctx context.Context, spec *adminpb.ImportSpec, archive i
 		return nil, err
 	}
 	// A read from a pipe cannot be interrupted, and must not delay the driver's refusal or a signal.
-	sent := make(chan struct{})
 	go func() {
-		defer close(sent)
 		if err := sendArchive(stream, spec, archive); err != nil {
-			cancel(err)
+			cancel(failf(exitInvalid, "cannot read the archive: %v", err))
 		}
 	}()
 	volume := new(adminpb.Volume)
 	if err := stream.RecvMsg(volume); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	select {
-	case <-sent:
-	case <-ctx.Done():
-	}
 	return volume, nil
 }
 
-// sendArchive reads to the end even if the driver has seen enough, to spare the writer a broken pipe.
-// It leaves errors of the stream to the receiver, who is told their cause.
+// sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes
+// no volume before that. It leaves errors of the stream to the receiver, who is told their cause.
 func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader) error {
-	buffered := bufio.NewReader(archive)
-	head, _ := buffered.Peek(8)
-	if tool := decompressor(head); tool != "" {
-		return failf(exitInvalid, "the archive is compressed: pipe it through %s", tool)
+	archive, err := decompress(archive)
+	if err != nil {
+		return err
 	}
-	_ = stream.Send(&adminpb.ImportRequest{Spec: spec})
-	for {
-		data := make([]byte, uploadChunk)
-		n, err := buffered.Read(data)
-		if n > 0 {
-			_ = stream.Send(&adminpb.ImportRequest{Data: data[:n]})
+	for sendErr := stream.Send(&adminpb.ImportRequest{Spec: spec}); sendErr == nil; {
+		data := make([]byte, uploadChunk) // gRPC may still hold the last one
+		n, err := archive.Read(data)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
 		}
-		if errors.Is(err, io.EOF) {
+		if sendErr = stream.Send(&adminpb.ImportRequest{Data: data[:n]}); err != nil {
 			return stream.CloseSend()
-		} else if err != nil {
-			return fmt.Errorf("read the archive: %w", err)
 		}
 	}
+	return nil
 }
 
-func decompressor(head []byte) string {
-	for magic, tool := range map[string]string{
-		"\x1f\x8b": "gunzip", "\x28\xb5\x2f\xfd": "unzstd", "\xfd7zXZ\x00": "unxz", "BZh91AY&": "bunzip2",
-	} {
+func decompress(archive io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(archive)
+	head, _ := buffered.Peek(10)
+	if bytes.HasPrefix(head, []byte("\x1f\x8b")) {
+		return gzip.NewReader(buffered)
+	}
+	for magic, tool := range map[string]string{"\x28\xb5\x2f\xfd": "unzstd", "\xfd7zXZ\x00": "unxz", "BZh91AY&SY": "bunzip2"} {
 		if bytes.HasPrefix(head, []byte(magic)) {
-			return tool
+			return nil, fmt.Errorf("it is compressed, but not by gzip: pipe it through %s", tool)
 		}
 	}
-	return ""
+	return buffered, nil
 }

@@ -166,7 +166,7 @@ func placement(ctx context.Context, c *client, hasSource bool) (*csi.TopologyReq
 	}
 	if c.scope != "" {
 		// A mistyped node deserves a better answer than that there is no room.
-		_, err := c.admin.GetNode(ctx, &adminpb.GetNodeRequest{Node: c.scope})
+		_, err := c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Node: c.scope})
 		return &csi.TopologyRequirement{Requisite: on(c.scope)}, err
 	}
 	key, err := c.localKey(ctx)

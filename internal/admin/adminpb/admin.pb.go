@@ -59,7 +59,7 @@ func (*ListNodesRequest) Descriptor() ([]byte, []int) {
 
 type ListNodesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	Nodes         []*Node                `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,143 +94,31 @@ func (*ListNodesResponse) Descriptor() ([]byte, []int) {
 	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ListNodesResponse) GetMembers() []*Member {
+func (x *ListNodesResponse) GetNodes() []*Node {
 	if x != nil {
-		return x.Members
+		return x.Nodes
 	}
 	return nil
 }
 
-// Member is a node, or a discovered address that did not answer as one.
-type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`         // empty if it has never answered
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"` // empty for the called instance
-	Error         string                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Member) Reset() {
-	*x = Member{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Member) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Member) ProtoMessage() {}
-
-func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Member.ProtoReflect.Descriptor instead.
-func (*Member) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Member) GetKey() string {
-	if x != nil {
-		return x.Key
-	}
-	return ""
-}
-
-func (x *Member) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *Member) GetError() string {
-	if x != nil {
-		return x.Error
-	}
-	return ""
-}
-
-type GetNodeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Strays        bool                   `protobuf:"varint,2,opt,name=strays,proto3" json:"strays,omitempty"` // look for data without a record
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GetNodeRequest) Reset() {
-	*x = GetNodeRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GetNodeRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GetNodeRequest) ProtoMessage() {}
-
-func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
-func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *GetNodeRequest) GetNode() string {
-	if x != nil {
-		return x.Node
-	}
-	return ""
-}
-
-func (x *GetNodeRequest) GetStrays() bool {
-	if x != nil {
-		return x.Strays
-	}
-	return false
-}
-
+// Node is a storage node, or a discovered address that did not answer as one.
 type Node struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	Gateway       bool                   `protobuf:"varint,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
-	Volumes       int64                  `protobuf:"varint,4,opt,name=volumes,proto3" json:"volumes,omitempty"`
-	Replaying     int64                  `protobuf:"varint,5,opt,name=replaying,proto3" json:"replaying,omitempty"`
-	Plugins       []*Plugin              `protobuf:"bytes,6,rep,name=plugins,proto3" json:"plugins,omitempty"`
-	Disks         []*Disk                `protobuf:"bytes,7,rep,name=disks,proto3" json:"disks,omitempty"`
-	Strays        []string               `protobuf:"bytes,8,rep,name=strays,proto3" json:"strays,omitempty"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`         // empty if it has never answered
+	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"` // may be empty for the called instance
+	Error         string                 `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Local         bool                   `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
+	Pool          string                 `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
+	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	Plugins       []*Plugin              `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Disks         []*Disk                `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +130,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +143,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{4}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Node) GetKey() string {
@@ -265,32 +153,39 @@ func (x *Node) GetKey() string {
 	return ""
 }
 
+func (x *Node) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Node) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Node) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
+func (x *Node) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
 func (x *Node) GetVersion() string {
 	if x != nil {
 		return x.Version
 	}
 	return ""
-}
-
-func (x *Node) GetGateway() bool {
-	if x != nil {
-		return x.Gateway
-	}
-	return false
-}
-
-func (x *Node) GetVolumes() int64 {
-	if x != nil {
-		return x.Volumes
-	}
-	return 0
-}
-
-func (x *Node) GetReplaying() int64 {
-	if x != nil {
-		return x.Replaying
-	}
-	return 0
 }
 
 func (x *Node) GetPlugins() []*Plugin {
@@ -307,7 +202,121 @@ func (x *Node) GetDisks() []*Disk {
 	return nil
 }
 
-func (x *Node) GetStrays() []string {
+type GetInventoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Strays        bool                   `protobuf:"varint,2,opt,name=strays,proto3" json:"strays,omitempty"` // look for data without a record
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetInventoryRequest) Reset() {
+	*x = GetInventoryRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetInventoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetInventoryRequest) ProtoMessage() {}
+
+func (x *GetInventoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetInventoryRequest.ProtoReflect.Descriptor instead.
+func (*GetInventoryRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetInventoryRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *GetInventoryRequest) GetStrays() bool {
+	if x != nil {
+		return x.Strays
+	}
+	return false
+}
+
+// Inventory is what an instance holds. A gateway's is empty.
+type Inventory struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Volumes       int64                  `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	Replaying     int64                  `protobuf:"varint,3,opt,name=replaying,proto3" json:"replaying,omitempty"`
+	Strays        []string               `protobuf:"bytes,4,rep,name=strays,proto3" json:"strays,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inventory) Reset() {
+	*x = Inventory{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inventory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inventory) ProtoMessage() {}
+
+func (x *Inventory) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
+func (*Inventory) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Inventory) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Inventory) GetVolumes() int64 {
+	if x != nil {
+		return x.Volumes
+	}
+	return 0
+}
+
+func (x *Inventory) GetReplaying() int64 {
+	if x != nil {
+		return x.Replaying
+	}
+	return 0
+}
+
+func (x *Inventory) GetStrays() []string {
 	if x != nil {
 		return x.Strays
 	}
@@ -1463,25 +1472,26 @@ var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
 const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\n" +
 	"\"internal/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v1\"\x12\n" +
-	"\x10ListNodesRequest\"K\n" +
-	"\x11ListNodesResponse\x126\n" +
-	"\amembers\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.MemberR\amembers\"J\n" +
-	"\x06Member\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"<\n" +
-	"\x0eGetNodeRequest\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
-	"\x06strays\x18\x02 \x01(\bR\x06strays\"\x86\x02\n" +
+	"\x10ListNodesRequest\"E\n" +
+	"\x11ListNodesResponse\x120\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\xf6\x01\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
-	"\agateway\x18\x03 \x01(\bR\agateway\x12\x18\n" +
-	"\avolumes\x18\x04 \x01(\x03R\avolumes\x12\x1c\n" +
-	"\treplaying\x18\x05 \x01(\x03R\treplaying\x126\n" +
-	"\aplugins\x18\x06 \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x120\n" +
-	"\x05disks\x18\a \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\x12\x16\n" +
-	"\x06strays\x18\b \x03(\tR\x06strays\"f\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x14\n" +
+	"\x05local\x18\x04 \x01(\bR\x05local\x12\x12\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x126\n" +
+	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x120\n" +
+	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\"A\n" +
+	"\x13GetInventoryRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06strays\x18\x02 \x01(\bR\x06strays\"m\n" +
+	"\tInventory\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +
+	"\treplaying\x18\x03 \x01(\x03R\treplaying\x12\x16\n" +
+	"\x06strays\x18\x04 \x03(\tR\x06strays\"f\n" +
 	"\x06Plugin\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
@@ -1582,10 +1592,10 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\x88\x06\n" +
+	"\rBackupRequest2\x97\x06\n" +
 	"\x05Admin\x12\\\n" +
-	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12K\n" +
-	"\aGetNode\x12$.hostpathcsi.admin.v1.GetNodeRequest\x1a\x1a.hostpathcsi.admin.v1.Node\x12[\n" +
+	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12Z\n" +
+	"\fGetInventory\x12).hostpathcsi.admin.v1.GetInventoryRequest\x1a\x1f.hostpathcsi.admin.v1.Inventory\x12[\n" +
 	"\vListVolumes\x12!.hostpathcsi.admin.v1.ListRequest\x1a).hostpathcsi.admin.v1.ListVolumesResponse\x12_\n" +
 	"\rListSnapshots\x12!.hostpathcsi.admin.v1.ListRequest\x1a+.hostpathcsi.admin.v1.ListSnapshotsResponse\x12S\n" +
 	"\x06Accept\x12#.hostpathcsi.admin.v1.AcceptRequest\x1a$.hostpathcsi.admin.v1.AcceptResponse\x12V\n" +
@@ -1610,9 +1620,9 @@ var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageI
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: hostpathcsi.admin.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: hostpathcsi.admin.v1.ListNodesResponse
-	(*Member)(nil),                // 2: hostpathcsi.admin.v1.Member
-	(*GetNodeRequest)(nil),        // 3: hostpathcsi.admin.v1.GetNodeRequest
-	(*Node)(nil),                  // 4: hostpathcsi.admin.v1.Node
+	(*Node)(nil),                  // 2: hostpathcsi.admin.v1.Node
+	(*GetInventoryRequest)(nil),   // 3: hostpathcsi.admin.v1.GetInventoryRequest
+	(*Inventory)(nil),             // 4: hostpathcsi.admin.v1.Inventory
 	(*Plugin)(nil),                // 5: hostpathcsi.admin.v1.Plugin
 	(*Disk)(nil),                  // 6: hostpathcsi.admin.v1.Disk
 	(*Problem)(nil),               // 7: hostpathcsi.admin.v1.Problem
@@ -1635,7 +1645,7 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	nil,                           // 24: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
-	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.members:type_name -> hostpathcsi.admin.v1.Member
+	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
 	5,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
 	6,  // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.admin.v1.Disk
 	7,  // 3: hostpathcsi.admin.v1.Disk.problems:type_name -> hostpathcsi.admin.v1.Problem
@@ -1647,7 +1657,7 @@ var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	21, // 9: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
 	24, // 10: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
 	0,  // 11: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	3,  // 12: hostpathcsi.admin.v1.Admin.GetNode:input_type -> hostpathcsi.admin.v1.GetNodeRequest
+	3,  // 12: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
 	8,  // 13: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
 	8,  // 14: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
 	14, // 15: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
@@ -1656,7 +1666,7 @@ var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	20, // 18: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
 	22, // 19: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
 	1,  // 20: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	4,  // 21: hostpathcsi.admin.v1.Admin.GetNode:output_type -> hostpathcsi.admin.v1.Node
+	4,  // 21: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
 	9,  // 22: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
 	12, // 23: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
 	15, // 24: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse

@@ -20,7 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Admin_ListNodes_FullMethodName     = "/hostpathcsi.admin.v1.Admin/ListNodes"
-	Admin_GetNode_FullMethodName       = "/hostpathcsi.admin.v1.Admin/GetNode"
+	Admin_GetInventory_FullMethodName  = "/hostpathcsi.admin.v1.Admin/GetInventory"
 	Admin_ListVolumes_FullMethodName   = "/hostpathcsi.admin.v1.Admin/ListVolumes"
 	Admin_ListSnapshots_FullMethodName = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
 	Admin_Accept_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Accept"
@@ -39,14 +39,14 @@ const (
 type AdminClient interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
-	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*Node, error)
+	GetInventory(ctx context.Context, in *GetInventoryRequest, opts ...grpc.CallOption) (*Inventory, error)
 	ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListVolumesResponse, error)
 	ListSnapshots(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	// Accept makes a volume usable with the data that its plugin now answers with.
 	Accept(ctx context.Context, in *AcceptRequest, opts ...grpc.CallOption) (*AcceptResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
-	// Export sends a tar stream, whose end marker is held back unless the export succeeded.
+	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// Import takes one spec, then a tar stream.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error)
@@ -72,10 +72,10 @@ func (c *adminClient) ListNodes(ctx context.Context, in *ListNodesRequest, opts 
 	return out, nil
 }
 
-func (c *adminClient) GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*Node, error) {
+func (c *adminClient) GetInventory(ctx context.Context, in *GetInventoryRequest, opts ...grpc.CallOption) (*Inventory, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(Node)
-	err := c.cc.Invoke(ctx, Admin_GetNode_FullMethodName, in, out, cOpts...)
+	out := new(Inventory)
+	err := c.cc.Invoke(ctx, Admin_GetInventory_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -182,14 +182,14 @@ type Admin_BackupClient = grpc.ServerStreamingClient[Chunk]
 type AdminServer interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
-	GetNode(context.Context, *GetNodeRequest) (*Node, error)
+	GetInventory(context.Context, *GetInventoryRequest) (*Inventory, error)
 	ListVolumes(context.Context, *ListRequest) (*ListVolumesResponse, error)
 	ListSnapshots(context.Context, *ListRequest) (*ListSnapshotsResponse, error)
 	// Accept makes a volume usable with the data that its plugin now answers with.
 	Accept(context.Context, *AcceptRequest) (*AcceptResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
-	// Export sends a tar stream, whose end marker is held back unless the export succeeded.
+	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(*ExportRequest, grpc.ServerStreamingServer[Chunk]) error
 	// Import takes one spec, then a tar stream.
 	Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error
@@ -208,8 +208,8 @@ type UnimplementedAdminServer struct{}
 func (UnimplementedAdminServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
 }
-func (UnimplementedAdminServer) GetNode(context.Context, *GetNodeRequest) (*Node, error) {
-	return nil, status.Error(codes.Unimplemented, "method GetNode not implemented")
+func (UnimplementedAdminServer) GetInventory(context.Context, *GetInventoryRequest) (*Inventory, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetInventory not implemented")
 }
 func (UnimplementedAdminServer) ListVolumes(context.Context, *ListRequest) (*ListVolumesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListVolumes not implemented")
@@ -271,20 +271,20 @@ func _Admin_ListNodes_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Admin_GetNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(GetNodeRequest)
+func _Admin_GetInventory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetInventoryRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(AdminServer).GetNode(ctx, in)
+		return srv.(AdminServer).GetInventory(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: Admin_GetNode_FullMethodName,
+		FullMethod: Admin_GetInventory_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(AdminServer).GetNode(ctx, req.(*GetNodeRequest))
+		return srv.(AdminServer).GetInventory(ctx, req.(*GetInventoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -402,8 +402,8 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_ListNodes_Handler,
 		},
 		{
-			MethodName: "GetNode",
-			Handler:    _Admin_GetNode_Handler,
+			MethodName: "GetInventory",
+			Handler:    _Admin_GetInventory_Handler,
 		},
 		{
 			MethodName: "ListVolumes",

@@ -1,0 +1,97 @@
+# Add this file to rule_files in Prometheus, and scrape every instance's --http-listen.
+groups:
+  - name: hostpath-csi
+    rules:
+      # Any job name works: a target counts once it has shown the driver's build_info.
+      - alert: HostpathCSIDown
+        expr: up == 0 and on (job, instance) max_over_time(hostpath_csi_build_info[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The driver on {{ $labels.instance }} does not answer.
+          description: Mounted volumes keep working, but none can be mounted. Read its log, and run "hostpath-csi doctor" there.
+
+      - alert: HostpathCSIVolumeUnusable
+        expr: hostpath_csi_volume_problem{unusable="true"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Volume {{ $labels.name }} cannot be used ({{ $labels.reason }}).
+          description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
+
+      # A full disk has its own alert, which need not be repeated for each volume.
+      - alert: HostpathCSIVolumeImpaired
+        expr: hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Volume {{ $labels.name }} is impaired ({{ $labels.reason }}).
+          description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
+
+      - alert: HostpathCSIVolumeNearlyFull
+        expr: |
+          hostpath_csi_volume_available_bytes / (hostpath_csi_volume_available_bytes + hostpath_csi_volume_used_bytes) < 0.1
+          or
+          hostpath_csi_volume_available_inodes / (hostpath_csi_volume_available_inodes + hostpath_csi_volume_used_inodes) < 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Volume {{ $labels.name }} has under 10% of its bytes or inodes left.
+          description: Expand it before writes fail.
+
+      - alert: HostpathCSIDiskProblem
+        expr: hostpath_csi_disk_problem == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has the problem {{ $labels.reason }}.
+          description: Run "hostpath-csi doctor" there.
+
+      - alert: HostpathCSIDiskNearlyFull
+        expr: hostpath_csi_disk_free_bytes / hostpath_csi_disk_size_bytes < 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has under 10% free.
+          description: Delete snapshots or volumes, or grow the disk.
+
+      # The quota plugin is unhealthy on every disk without quotas, which matters only if it has volumes.
+      - alert: HostpathCSIPluginUnhealthy
+        expr: hostpath_csi_plugin_healthy == 0 and hostpath_csi_plugin_volumes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Plugin {{ $labels.plugin }} on {{ $labels.instance }} has volumes and is unhealthy.
+          description: Run "hostpath-csi plugin list" for its error.
+
+      - alert: HostpathCSICallsFailing
+        expr: sum without (code) (rate(hostpath_csi_calls_total{code=~"Unknown|Internal|Unavailable|DataLoss"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls of {{ $labels.method }} keep failing on {{ $labels.instance }}.
+          description: The driver's log has each error.
+
+      - alert: HostpathCSIReplayStuck
+        expr: hostpath_csi_replay_pending_volumes > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver on {{ $labels.instance }} is still restoring volumes after its start.
+          description: A plugin is slow or hangs. See hostpath_csi_plugin_run_duration_seconds.
+
+      - alert: HostpathCSIPeerSilent
+        expr: hostpath_csi_peers{state="silent"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver on {{ $labels.instance }} cannot reach all its peers.
+          description: Creates without a topology fail meanwhile. Run "hostpath-csi node list" there.
+
+      - alert: HostpathCSIReadingsStale
+        expr: time() - hostpath_csi_reading_timestamp_seconds > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver on {{ $labels.instance }} cannot read its volumes' usage and health.
+          description: A disk or a mount hangs, so the other alerts are blind. Read the kernel's log there.

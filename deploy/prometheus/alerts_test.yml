@@ -1,0 +1,141 @@
+# Each test names all the alerts that fire. Run by `make lint-alerts`.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a driver that stops answering, and no other target
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="a"}', values: '1 0x40'}
+      - {series: 'up{instance="other"}', values: '0x40'}
+      - {series: 'hostpath_csi_build_info{instance="a", version="v1"}', values: '1'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIDown", alertstate="firing", instance="a", severity="critical"}', value: 1}
+
+  - name: a volume whose data is gone
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_problem{id="u@n", name="db", plugin="image", reason="DataGone", unusable="true"}', values: '1x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIVolumeUnusable", alertstate="firing", id="u@n", name="db", plugin="image", reason="DataGone", unusable="true", severity="critical"}', value: 1}
+
+  - name: a volume over its size, but not one on a full disk
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_problem{id="u@n", name="db", plugin="image", reason="OverSize", unusable="false"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_problem{id="u@n", name="db", plugin="image", reason="DiskFull", unusable="false"}', values: '1x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIVolumeImpaired", alertstate="firing", id="u@n", name="db", plugin="image", reason="OverSize", unusable="false", severity="warning"}', value: 1}
+
+  - name: a volume short of bytes, but not a half-empty one
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_used_bytes{id="full"}', values: '95x40'}
+      - {series: 'hostpath_csi_volume_available_bytes{id="full"}', values: '5x40'}
+      - {series: 'hostpath_csi_volume_used_bytes{id="half"}', values: '50x40'}
+      - {series: 'hostpath_csi_volume_available_bytes{id="half"}', values: '50x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIVolumeNearlyFull", alertstate="firing", id="full", severity="warning"}', value: 1}
+
+  - name: a volume short of inodes
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_used_inodes{id="full"}', values: '95x40'}
+      - {series: 'hostpath_csi_volume_available_inodes{id="full"}', values: '5x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIVolumeNearlyFull", alertstate="firing", id="full", severity="warning"}', value: 1}
+
+  - name: an absent disk, which is not also nearly full
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_disk_problem{disk="d", reason="DiskAbsent"}', values: '1x40'}
+      - {series: 'hostpath_csi_disk_free_bytes{disk="d"}', values: '0x40'}
+      - {series: 'hostpath_csi_disk_size_bytes{disk="d"}', values: '0x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIDiskProblem", alertstate="firing", disk="d", reason="DiskAbsent", severity="critical"}', value: 1}
+
+  - name: a disk that is nearly full
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_disk_free_bytes{disk="d"}', values: '9x40'}
+      - {series: 'hostpath_csi_disk_size_bytes{disk="d"}', values: '100x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIDiskNearlyFull", alertstate="firing", disk="d", severity="warning"}', value: 1}
+
+  - name: an unhealthy plugin, only if it has volumes
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_plugin_healthy{plugin="zfs"}', values: '0x40'}
+      - {series: 'hostpath_csi_plugin_volumes{plugin="zfs"}', values: '2x40'}
+      - {series: 'hostpath_csi_plugin_healthy{plugin="quota"}', values: '0x40'}
+      - {series: 'hostpath_csi_plugin_volumes{plugin="quota"}', values: '0x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIPluginUnhealthy", alertstate="firing", plugin="zfs", severity="warning"}', value: 1}
+
+  - name: lasting faults, but neither refusals nor a single fault
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_calls_total{method="CreateVolume", code="Internal"}', values: '0+1x40'}
+      - {series: 'hostpath_csi_calls_total{method="DeleteVolume", code="FailedPrecondition"}', values: '0+1x40'}
+      - {series: 'hostpath_csi_calls_total{method="Probe", code="Internal"}', values: '0x30 1x10'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSICallsFailing", alertstate="firing", method="CreateVolume", severity="warning"}', value: 1}
+
+  - name: a replay that does not end
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_replay_pending_volumes{instance="a"}', values: '3x40'}
+      - {series: 'hostpath_csi_replay_pending_volumes{instance="b"}', values: '0x20 3x20'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIReplayStuck", alertstate="firing", instance="a", severity="warning"}', value: 1}
+
+  - name: a silent peer
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_peers{state="silent"}', values: '1x40'}
+      - {series: 'hostpath_csi_peers{state="answering"}', values: '2x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIPeerSilent", alertstate="firing", state="silent", severity="warning"}', value: 1}
+
+  - name: readings that stopped
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_reading_timestamp_seconds{instance="a"}', values: '60x40'}
+      - {series: 'hostpath_csi_reading_timestamp_seconds{instance="b"}', values: '0+60x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIReadingsStale", alertstate="firing", instance="a", severity="warning"}', value: 1}
