@@ -100,7 +100,7 @@ to volumes with an enforced size. --json also gives each disk.`,
 			var inventory *adminpb.Inventory
 			if node.GetError() == "" {
 				var err error
-				if inventory, err = c.admin.GetInventory(cmd.Context(), &adminpb.GetInventoryRequest{Node: node.GetKey()}); err != nil {
+				if inventory, err = c.admin.GetInventory(cmd.Context(), &adminpb.GetInventoryRequest{Node: node.GetKey(), Count: true}); err != nil {
 					node.Error = message(err)
 				}
 			}

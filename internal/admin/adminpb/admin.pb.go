@@ -206,6 +206,7 @@ type GetInventoryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Strays        bool                   `protobuf:"varint,2,opt,name=strays,proto3" json:"strays,omitempty"` // look for data without a record
+	Count         bool                   `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`   // count the volumes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +251,13 @@ func (x *GetInventoryRequest) GetNode() string {
 func (x *GetInventoryRequest) GetStrays() bool {
 	if x != nil {
 		return x.Strays
+	}
+	return false
+}
+
+func (x *GetInventoryRequest) GetCount() bool {
+	if x != nil {
+		return x.Count
 	}
 	return false
 }
@@ -1483,10 +1491,11 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x126\n" +
 	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x120\n" +
-	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\"A\n" +
+	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\"W\n" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
-	"\x06strays\x18\x02 \x01(\bR\x06strays\"m\n" +
+	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\bR\x05count\"m\n" +
 	"\tInventory\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +

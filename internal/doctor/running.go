@@ -1,0 +1,130 @@
+package doctor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+)
+
+// mostListed keeps a report readable when one cause hits thousands of volumes.
+const mostListed = 20
+
+// Driver is what a running driver says of itself.
+type Driver struct {
+	Nodes     []*adminpb.Node
+	Inventory *adminpb.Inventory
+	Volumes   []*adminpb.Volume // its own, with their status
+}
+
+// Running examines a node whose driver runs.
+func Running(d Driver) (r Report) {
+	if i := slices.IndexFunc(d.Nodes, (*adminpb.Node).GetLocal); i < 0 {
+		r.addf(OK, "driver", "running, as a gateway")
+	} else {
+		r.node(d.Nodes[i], d)
+	}
+	r.peers(d.Nodes)
+	return r
+}
+
+func (r *Report) node(self *adminpb.Node, d Driver) {
+	if self.GetVersion() == version.String() {
+		r.addf(OK, "driver", "running as node %s, version %s", self.GetKey(), self.GetVersion())
+	} else {
+		r.addf(Note, "driver", "node %s runs %s, but this binary is %s: restart the driver to upgrade it", self.GetKey(), self.GetVersion(), version.String())
+	}
+	var dirs []string
+	for _, disk := range self.GetDisks() {
+		dirs = append(dirs, disk.GetDir())
+	}
+	r.machine(dirs)
+	for _, disk := range self.GetDisks() {
+		r.disk(disk)
+	}
+	for _, plugin := range self.GetPlugins() {
+		// A built-in plugin that this machine cannot support harms nobody until it has volumes.
+		optional := plugin.GetBuiltin() && !slices.ContainsFunc(d.Volumes, func(v *adminpb.Volume) bool { return v.GetPlugin() == plugin.GetName() })
+		switch check := "plugin " + plugin.GetName(); {
+		case plugin.GetError() == "":
+			r.addf(OK, check, "version %s", plugin.GetVersion())
+		case optional:
+			r.addf(Note, check, "%s", plugin.GetError())
+		case plugin.GetBuiltin():
+			r.addf(Fail, check, "%s", plugin.GetError())
+		default:
+			r.brokenExecutable(check, plugin.GetError())
+		}
+	}
+	r.addf(OK, "state", "open in the driver, with %d volumes", len(d.Volumes))
+	if n := d.Inventory.GetReplaying(); n > 0 {
+		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
+	}
+	r.volumes(d.Volumes)
+	r.strays(d.Inventory.GetStrays())
+}
+
+func (r *Report) brokenExecutable(check, cause string) {
+	r.addf(Fail, check, "%s\nmend or replace it, try it with `hostpath-csi plugin check`, and send a running driver SIGHUP", cause)
+}
+
+func (r *Report) disk(disk *adminpb.Disk) {
+	check := "disk " + disk.GetName()
+	for _, problem := range disk.GetProblems() {
+		r.addf(Fail, check, "%s", problem.GetMessage())
+	}
+	if len(disk.GetProblems()) == 0 {
+		r.addf(OK, check, "%s, %s free of %s", disk.GetDir(), humanize.IBytes(uint64(disk.GetFreeBytes())), humanize.IBytes(uint64(disk.GetTotalBytes())))
+		r.features(disk.GetName(), disk.GetDir())
+	}
+}
+
+func (r *Report) volumes(volumes []*adminpb.Volume) {
+	troubled := slices.DeleteFunc(slices.Clone(volumes), func(v *adminpb.Volume) bool { return len(v.GetProblems()) == 0 })
+	if len(troubled) == 0 {
+		r.addf(OK, "volumes", "none has a problem")
+	}
+	for _, volume := range troubled[:min(len(troubled), mostListed)] {
+		for _, problem := range volume.GetProblems() {
+			r.addf(Fail, "volumes", "%s: %s: %s", volume.GetName(), problem.GetReason(), problem.GetMessage())
+		}
+	}
+	if more := len(troubled) - mostListed; more > 0 {
+		r.addf(Fail, "volumes", "%d more have problems: see `hostpath-csi volume list`", more)
+	}
+}
+
+func (r *Report) strays(paths []string) {
+	if len(paths) == 0 {
+		r.addf(OK, "strays", "no data without a record")
+	}
+	for _, path := range paths[:min(len(paths), mostListed)] {
+		r.addf(Fail, "strays", "%s has no record, and the driver will never remove it: look into it, then import or remove it", path)
+	}
+	if more := len(paths) - mostListed; more > 0 {
+		r.addf(Fail, "strays", "%d more: if the state was lost or is an old backup, see `hostpath-csi state rebuild --help`", more)
+	}
+}
+
+func (r *Report) peers(nodes []*adminpb.Node) {
+	answering := 0
+	for _, node := range nodes {
+		if node.GetError() != "" {
+			r.addf(Fail, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or take it out of --peers",
+				cmp.Or(node.GetKey(), node.GetAddress()), node.GetError())
+		} else if !node.GetLocal() {
+			answering++
+		}
+	}
+	switch {
+	case len(nodes) == 0:
+		r.addf(Fail, "peers", "no storage node has been discovered: check that --peers lists them")
+	case answering > 0:
+		r.addf(OK, "peers", "%d other nodes answer", answering)
+	case len(nodes) == 1 && nodes[0].GetLocal():
+		r.addf(OK, "peers", "none: this node stands alone")
+	}
+}
