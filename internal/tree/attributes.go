@@ -63,7 +63,7 @@ func overhead(h *pax.Header) int64 {
 		bytes += len(h.Link)
 	}
 	for _, x := range h.Xattrs {
-		bytes += len(x.Name) + len(x.Value)
+		bytes += xattrSize + len(x.Name) + len(x.Value)
 	}
 	return int64(bytes)
 }

@@ -30,6 +30,7 @@ var (
 const (
 	blockSize = 4096
 	inodeSize = 256
+	xattrSize = 32
 	// spareOverhead lets a tiny limit hold a few directories.
 	spareOverhead = 1 << 20
 )

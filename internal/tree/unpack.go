@@ -72,7 +72,10 @@ type openDir struct {
 	fd     int
 	name   string
 	header *pax.Header // nil to leave the attributes alone
+	held   int64       // the memory that the headers of this directory and its ancestors take
 }
+
+const maxHeld = 64 << 20
 
 // splitName returns the steps from the root to an entry.
 func splitName(name string) ([]string, error) {
@@ -202,14 +205,22 @@ func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
 	if len(u.open) > maxDepth {
 		return false, errTooDeep
 	}
-	fd, isNew, err := createDir(u.open[len(u.open)-1].fd, name)
+	parent := u.open[len(u.open)-1]
+	held := parent.held
+	if h != nil {
+		h.Name, h.Link = "", "" // These would keep the whole extended header in memory.
+		if held += overhead(h); held > maxHeld {
+			return false, fmt.Errorf("%w: its directories have too many extended attributes", ErrBadArchive)
+		}
+	}
+	fd, isNew, err := createDir(parent.fd, name)
 	if misled(err) {
 		return false, fmt.Errorf("%w: the path leads through a link or a file", ErrBadArchive)
 	}
 	if err != nil {
 		return false, err
 	}
-	u.open = append(u.open, openDir{fd, name, h})
+	u.open = append(u.open, openDir{fd, strings.Clone(name), h, held})
 	if h != nil && isNew {
 		return true, nil
 	}
@@ -236,7 +247,11 @@ func (u *unpacker) leave(keep int) error {
 		dir := u.open[len(u.open)-1]
 		if dir.header != nil {
 			if err := (handle{dir.fd, unix.S_IFDIR}).apply(dir.header); err != nil {
-				return fmt.Errorf("finish directory %w", failedAt(dir.header.Name, err))
+				var at *place
+				for _, step := range u.open[1:] {
+					at = &place{at, step.name}
+				}
+				return fmt.Errorf("unpack %w", failedAt(at.String(), err))
 			}
 		}
 		closeFD(dir.fd)

@@ -40,7 +40,7 @@ func (x *extended) parse(text string) error {
 		}
 		text = text[length:]
 		if name, ok := strings.CutPrefix(key, xattrPrefix); ok {
-			x.xattrs = append(x.xattrs, Xattr{unescapeKey.Replace(name), value})
+			x.xattrs = append(x.xattrs, Xattr{strings.Clone(unescapeKey.Replace(name)), strings.Clone(value)})
 		} else if key == "GNU.sparse.offset" || key == "GNU.sparse.numbytes" {
 			x.sparseList = append(append(x.sparseList, value...), ',')
 		} else {
