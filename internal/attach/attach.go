@@ -1,0 +1,80 @@
+// Package attach brings volumes to workloads: mounts, loop devices, filesystem growth and freezing. It
+// also knows who uses a volume.
+//
+// Staging and publishing are the same act here: a bind of the volume's root, which holds the filesystem
+// by itself. So neither depends on the other, in whatever order an orchestrator sends them.
+package attach
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// Attacher implements hostvol.Attacher.
+type Attacher struct {
+	log        hclog.Logger
+	notes      *notes
+	privateDir string // holds the driver's own passing mounts
+	frozenDir  string // holds a note for each filesystem that may be frozen
+
+	// A volume's lock is taken before a target's.
+	volumeLocks, targetLocks, freezeLocks keylock.Set
+}
+
+var _ hostvol.Attacher = (*Attacher)(nil)
+
+// New returns an Attacher that keeps its notes under runDir. It touches nothing before Recover.
+func New(runDir string, log hclog.Logger) *Attacher {
+	return &Attacher{
+		log: log, notes: newNotes(filepath.Join(runDir, "targets")),
+		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"),
+	}
+}
+
+// Recover loads the notes, thaws what was left frozen and takes off the driver's own mounts.
+func (a *Attacher) Recover(ctx context.Context) error {
+	for _, dir := range []string{a.notes.dir, a.privateDir, a.frozenDir} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return fmt.Errorf("make the directory for notes: %w", err)
+		}
+	}
+	if err := a.notes.load(); err != nil {
+		return err
+	}
+	a.thawLeftovers(ctx)
+	entries, err := os.ReadDir(a.privateDir)
+	for _, entry := range entries {
+		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
+	}
+	return err
+}
+
+// Mounts returns the targets that hold a volume now.
+func (a *Attacher) Mounts(id string) []string {
+	var targets []string
+	for _, n := range a.notes.live(id) {
+		targets = append(targets, n.Target)
+	}
+	return targets
+}
+
+// Usage returns the figures of a volume's filesystem, if it is mounted.
+func (a *Attacher) Usage(s hostvol.Storage) (hostvol.Usage, bool) {
+	if s.Raw() {
+		return hostvol.Usage{}, false
+	}
+	for _, n := range a.notes.live(s.ID) {
+		// The second look rules out the figures of the directory under a mount that has just gone.
+		if u, err := hostvol.StatFilesystem(n.mountPoint()); err == nil && n.onTop() {
+			return u, true
+		}
+	}
+	return hostvol.Usage{}, false
+}

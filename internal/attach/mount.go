@@ -1,0 +1,135 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+func (a *Attacher) lock(ctx context.Context, id, target string) (func(), error) {
+	unlockVolume, err := a.volumeLocks.Lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	unlockTarget, err := a.targetLocks.Lock(ctx, target)
+	if err != nil {
+		unlockVolume()
+		return nil, err
+	}
+	return func() { unlockTarget(); unlockVolume() }, nil
+}
+
+// Mount puts a volume at a target, once however often it is asked.
+func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
+	attrs, options, err := parseFlags(s, target)
+	if err != nil {
+		return err
+	}
+	unlock, err := a.lock(ctx, s.ID, target.Path)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	n := &note{Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive, Attributes: attrs}
+	if done, err := a.alreadyMounted(s, n); done || err != nil {
+		return err
+	}
+	for _, other := range a.notes.of(s.ID) {
+		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.holds() {
+			return hostvol.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
+		}
+	}
+	if err := a.bind(s, n, options); err != nil {
+		return errors.Join(err, a.detachIfUnused(s))
+	}
+	return nil
+}
+
+// alreadyMounted reports whether the target has just what n asks for, and refuses one that has anything else.
+func (a *Attacher) alreadyMounted(s hostvol.Storage, n *note) (bool, error) {
+	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	if mount.IsCorruptedMnt(err) {
+		return false, unmountAll(n.mountPoint())
+	}
+	if err != nil && !isAbsent(err) {
+		return false, err
+	}
+	if !seen.mounted {
+		return false, nil
+	}
+	n.Root = seen.identity
+	old := a.notes.at(n.Target)
+	switch {
+	case old != nil && *old == *n:
+		return true, nil
+	case old != nil && old.Root == n.Root && old.Volume == s.ID:
+		return false, hostvol.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", n.Target)
+	case old == nil && shows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.readOnly():
+		return true, a.notes.put(n) // The note was lost, with the data directory.
+	}
+	return false, hostvol.ErrExists.Errorf("something else is mounted at %q: unmount it, or use another target", n.Target)
+}
+
+func isReadOnly(path string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_RDONLY != 0
+}
+
+func (a *Attacher) bind(s hostvol.Storage, n *note, options []string) error {
+	tree, err := a.openRoot(s, n.Attributes.readOnly(), options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tree.Close() }()
+	fault.Point("mount.opened")
+	if err := n.Attributes.apply(int(tree.Fd())); err != nil {
+		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
+	}
+	root, err := look(int(tree.Fd()), "")
+	if err != nil {
+		return err
+	}
+	n.Root = root.identity
+	if err := makeTarget(n.mountPoint(), root.isDir); err != nil {
+		return err
+	}
+	if err := a.notes.put(n); err != nil {
+		return err
+	}
+	fault.Point("mount.noted")
+	if err := attachTree(tree, n.mountPoint()); err != nil {
+		a.notes.drop(n.Target)
+		return err
+	}
+	fault.Point("mount.attached")
+	return nil
+}
+
+func makeTarget(path string, dir bool) error {
+	if seen, err := look(unix.AT_FDCWD, path); err == nil {
+		if seen.isDir != dir {
+			return hostvol.ErrInvalid.Errorf("target %q is of the wrong type: a filesystem needs a directory, and raw block a file", path)
+		}
+		return nil
+	}
+	if dir {
+		return os.MkdirAll(path, 0o750)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}

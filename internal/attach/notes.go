@@ -1,0 +1,183 @@
+package attach
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// identity is how the kernel knows a mount's root.
+type identity struct {
+	Device uint64 `json:"device"`
+	Inode  uint64 `json:"inode"`
+}
+
+// sight is what is at a path.
+type sight struct {
+	identity
+	mounted bool
+	isDir   bool
+	special uint64 // the number of a block device
+}
+
+func look(dirFD int, path string) (sight, error) {
+	var sx unix.Statx_t
+	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
+	if err := unix.Statx(dirFD, path, flags, unix.STATX_INO|unix.STATX_TYPE, &sx); err != nil {
+		return sight{}, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return sight{
+		identity: identity{unix.Mkdev(sx.Dev_major, sx.Dev_minor), sx.Ino},
+		mounted:  sx.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0,
+		isDir:    sx.Mode&unix.S_IFMT == unix.S_IFDIR,
+		special:  unix.Mkdev(sx.Rdev_major, sx.Rdev_minor),
+	}, nil
+}
+
+func isAbsent(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
+
+// note says that a volume was about to be mounted at a target. Only the kernel knows whether it still is.
+// Notes are not synced: a power cut takes the mounts along with them.
+type note struct {
+	Volume     string     `json:"volume"`
+	Target     string     `json:"target"`
+	Staging    bool       `json:"staging,omitempty"`
+	Raw        bool       `json:"raw,omitempty"`
+	Exclusive  bool       `json:"exclusive,omitempty"`
+	Attributes attributes `json:"attributes"`
+	Root       identity   `json:"root"`
+}
+
+// stagedDevice is the file in a staging directory at which a raw block volume is bound.
+const stagedDevice = "device"
+
+func (n *note) mountPoint() string {
+	if n.Raw && n.Staging {
+		return filepath.Join(n.Target, stagedDevice)
+	}
+	return n.Target
+}
+
+func (n *note) onTop() bool {
+	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	return err == nil && seen.mounted && seen.identity == n.Root
+}
+
+// holds reports whether the volume is still at the target. In doubt, it is.
+func (n *note) holds() bool {
+	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	if err != nil {
+		return !isAbsent(err)
+	}
+	if !seen.mounted || seen.identity == n.Root {
+		return seen.mounted
+	}
+	// Something else is there, perhaps on top of the volume. That is rare enough to read the table for.
+	layers, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != n.mountPoint(), false })
+	return err != nil || len(layers) > 1
+}
+
+// notes keeps one note for each target, in memory and in a file.
+type notes struct {
+	dir      string
+	mu       sync.Mutex
+	byTarget map[string]*note
+	byVolume map[string][]*note
+}
+
+func newNotes(dir string) *notes {
+	return &notes{dir: dir, byTarget: map[string]*note{}, byVolume: map[string][]*note{}}
+}
+
+func (ns *notes) file(target string) string {
+	sum := sha256.Sum256([]byte(target))
+	return filepath.Join(ns.dir, hex.EncodeToString(sum[:16]))
+}
+
+// load keeps notes whose targets are bare: after a reboot they spare a full disk the writing of new ones.
+func (ns *notes) load() error {
+	entries, err := os.ReadDir(ns.dir)
+	if err != nil {
+		return fmt.Errorf("read the notes of mounts: %w", err)
+	}
+	for _, entry := range entries {
+		path := filepath.Join(ns.dir, entry.Name())
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return fmt.Errorf("read the note of a mount: %w", err)
+		}
+		n := new(note)
+		// A note is torn only if its mount was never made.
+		if json.Unmarshal(data, n) != nil || n.Target == "" {
+			_ = os.Remove(path)
+			continue
+		}
+		ns.set(n.Target, n)
+	}
+	return nil
+}
+
+func (ns *notes) set(target string, n *note) {
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	if old := ns.byTarget[target]; old != nil {
+		delete(ns.byTarget, target)
+		if ns.byVolume[old.Volume] = slices.DeleteFunc(ns.byVolume[old.Volume], func(o *note) bool { return o == old }); len(ns.byVolume[old.Volume]) == 0 {
+			delete(ns.byVolume, old.Volume)
+		}
+	}
+	if n != nil {
+		ns.byTarget[target] = n
+		ns.byVolume[n.Volume] = append(ns.byVolume[n.Volume], n)
+	}
+}
+
+func (ns *notes) at(target string) *note {
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	return ns.byTarget[target]
+}
+
+func (ns *notes) put(n *note) error {
+	if old := ns.at(n.Target); old != nil && *old == *n {
+		return nil
+	}
+	data, err := json.Marshal(n)
+	if err == nil {
+		err = os.WriteFile(ns.file(n.Target), data, 0o600)
+	}
+	if err != nil {
+		ns.drop(n.Target)
+		return fmt.Errorf("note the mount: %w", err)
+	}
+	ns.set(n.Target, n)
+	return nil
+}
+
+func (ns *notes) drop(target string) {
+	_ = os.Remove(ns.file(target)) // One that stays says nothing once its target is bare.
+	ns.set(target, nil)
+}
+
+func (ns *notes) of(id string) []*note {
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	return slices.Clone(ns.byVolume[id])
+}
+
+// live returns a volume's notes whose targets still hold it, in order.
+func (ns *notes) live(id string) []*note {
+	live := slices.DeleteFunc(ns.of(id), func(n *note) bool { return !n.holds() })
+	slices.SortFunc(live, func(a, b *note) int { return strings.Compare(a.Target, b.Target) })
+	return live
+}

@@ -1,0 +1,151 @@
+// Package filesystem knows ext4 and XFS: how to make, recognise, mount and grow them. It is where the
+// driver runs their tools.
+package filesystem
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	mount "k8s.io/mount-utils"
+	kexec "k8s.io/utils/exec"
+)
+
+// Type is a kind of filesystem.
+type Type struct {
+	Name     string
+	MinBytes int64
+
+	tools        string // the Debian package
+	mkfsArgs     []string
+	mountOptions []string
+	magicAt      int
+	magic        string
+}
+
+var types = []Type{{
+	Name: "ext4", MinBytes: 8 << 20, tools: "e2fsprogs", magicAt: 1080, magic: "\x53\xef",
+	// Discards and lazy initialisation would punch holes into a thick image. Small filesystems default to
+	// 1 KiB blocks, which would hamper one that grows.
+	mkfsArgs: []string{"-q", "-F", "-b", "4096", "-m", "0", "-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"},
+}, {
+	Name: "xfs", MinBytes: 300 << 20, tools: "xfsprogs", magic: "XFSB",
+	mkfsArgs:     []string{"-q", "-f", "-K"},
+	mountOptions: []string{"nouuid"}, // A copy has its source's UUID.
+}}
+
+// Lookup returns the named type.
+func Lookup(name string) (Type, error) {
+	if i := slices.IndexFunc(types, func(t Type) bool { return t.Name == name }); i >= 0 {
+		return types[i], nil
+	}
+	return Type{}, fmt.Errorf("filesystem %q is not supported: use ext4 or xfs", name)
+}
+
+// CanMake returns an error if the type's mkfs is not installed.
+func (t Type) CanMake() error {
+	if _, err := exec.LookPath("mkfs." + t.Name); err != nil {
+		return fmt.Errorf("mkfs.%s is not on the driver's PATH: install %s", t.Name, t.tools)
+	}
+	return nil
+}
+
+// Make makes a filesystem in an image or on a device, over whatever is there.
+func (t Type) Make(ctx context.Context, path string) error {
+	cmd := exec.CommandContext(ctx, "mkfs."+t.Name, append(slices.Clone(t.mkfsArgs), path)...)
+	// It must not go on writing beside the next driver's own mkfs. The signal follows the thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return run(cmd)
+}
+
+func run(cmd *exec.Cmd) error {
+	out, err := cmd.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if strings.Contains(strings.ToLower(string(out)), syscall.ENOSPC.Error()) {
+		err = syscall.ENOSPC
+	}
+	return fmt.Errorf("%s: %w: %s", cmd.Args[0], err, oneLine(string(out)))
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+// Mount mounts a device's filesystem. It never formats one.
+func (t Type) Mount(device, dir string, options []string) error {
+	// The zero Mounter doesn't wrap the command in systemd-run.
+	err := new(mount.Mounter).MountSensitiveWithoutSystemd(device, dir, t.Name, t.mountOptions, options)
+	if err != nil {
+		_, output, _ := strings.Cut(err.Error(), "Output: ")
+		return errors.New(oneLine(cmp.Or(output, err.Error())))
+	}
+	return nil
+}
+
+// GrowMounted grows a mounted filesystem to the size of its device.
+func (t Type) GrowMounted(device, dir string) error {
+	grown, err := mount.NewResizeFs(kexec.New()).Resize(device, dir)
+	if err != nil {
+		return errors.New(oneLine(err.Error()))
+	}
+	if !grown {
+		return fmt.Errorf("blkid finds no filesystem on %s", device)
+	}
+	return nil
+}
+
+// GrowUnmounted is for ext4 on kernels that refuse to grow it while it is mounted, and returns
+// errors.ErrUnsupported for other types. Its tools are never interrupted, which could damage the filesystem.
+func (t Type) GrowUnmounted(device string) error {
+	if t.Name != "ext4" {
+		return errors.ErrUnsupported
+	}
+	var exit *exec.ExitError
+	const repaired = 1
+	if err := run(exec.Command("e2fsck", "-f", "-p", device)); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != repaired) {
+		return err
+	}
+	return run(exec.Command("resize2fs", device))
+}
+
+// inspected is how much of each end of a device must be zeros for it to count as blank. Every signature
+// that blkid knows lies there, and so does the start of any raw data.
+const inspected = 4 << 20
+
+// Inspect tells whether a device is blank, and if not, which of the known filesystems it holds, if any.
+// A device that cannot be read is never blank.
+func Inspect(path string) (blank bool, name string, err error) {
+	device, err := os.Open(path)
+	if err != nil {
+		return false, "", err
+	}
+	defer func() { _ = device.Close() }()
+	size, err := device.Seek(0, io.SeekEnd)
+	if err != nil {
+		return false, "", err
+	}
+	head, tail := make([]byte, min(size, inspected)), make([]byte, min(size, inspected))
+	if _, err := device.ReadAt(head, 0); err != nil {
+		return false, "", err
+	}
+	if _, err := device.ReadAt(tail, size-int64(len(tail))); err != nil {
+		return false, "", err
+	}
+	for _, t := range types {
+		if len(head) > t.magicAt && bytes.HasPrefix(head[t.magicAt:], []byte(t.magic)) {
+			return false, t.Name, nil
+		}
+	}
+	return size > 0 && bytes.Count(head, []byte{0})+bytes.Count(tail, []byte{0}) == 2*len(head), "", nil
+}
