@@ -147,9 +147,13 @@ func (p Plan) widen(b state.Bounds) state.Bounds {
 // request describes a record, whose disk is configured, to its plugin.
 func (m *Manager) request(rec *state.Volume, asked state.Bounds, first bool) Request {
 	d := m.disk(rec.Disk)
-	return Request{
+	req := Request{
 		ID: rec.ID, Name: rec.Name, Namespace: rec.Namespace, Parameters: rec.Parameters,
 		MinBytes: asked.Min, MaxBytes: asked.Max, Block: rec.Block, Filesystem: rec.Filesystem,
 		VolumesDir: d.path(volumesDir), TrashDir: d.path(trashDir), Path: cmp.Or(rec.Path, d.path(volumesDir, rec.ID)), First: first,
 	}
+	if !first {
+		req.HadBytes = rec.Bytes
+	}
+	return req
 }

@@ -27,6 +27,7 @@ type Request struct {
 	Parameters map[string]string // the plugin's own, without the driver's
 	MinBytes   int64
 	MaxBytes   int64
+	HadBytes   int64  // the recorded size; 0 during the first creation
 	Block      bool   // raw block access was asked for
 	Filesystem string // the type that was asked for, if any
 

@@ -1,0 +1,106 @@
+package executable
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+type plugin struct {
+	catalog *Catalog
+	name    string
+}
+
+// isPlainName reports whether a name is safe for a script to join into a path or pass as an argument.
+func isPlainName(name string) bool {
+	return !strings.HasPrefix(name, "-") && !strings.HasPrefix(name, ".") &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) })
+}
+
+// Plan refuses what a plugin could not take safely.
+func (p *plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+	for what, name := range map[string]string{"name": req.Name, "namespace": req.Namespace} {
+		if !isPlainName(name) {
+			return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("the %s %q cannot be given to plugin %q, which may join it into a path: leave out /, control characters and a leading - or a leading dot", what, name, p.name)
+		}
+	}
+	// Joined to the volumes directory, such a name would be another volume's entry.
+	if _, err := os.Lstat(filepath.Join(req.VolumesDir, req.Name)); err == nil && req.First && ident.IsUUID(req.Name) {
+		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("the name %q is another volume's ID: choose another", req.Name)
+	}
+	return hostvol.Plan{Bytes: req.MinBytes}, nil
+}
+
+func (p *plugin) Fingerprint(ctx context.Context) (version string, err error) {
+	err = p.call(ctx, run{operation: "fingerprint"}, func(out []byte) (err error) {
+		version, err = parseVersion(out)
+		return err
+	})
+	return version, err
+}
+
+func (p *plugin) Create(ctx context.Context, req hostvol.Request) (answer hostvol.Answer, err error) {
+	env := append(p.environment(req),
+		"DHV_CAPACITY_MIN_BYTES="+strconv.FormatInt(req.MinBytes, 10),
+		"DHV_CAPACITY_MAX_BYTES="+strconv.FormatInt(req.MaxBytes, 10))
+	err = p.call(ctx, run{operation: "create", volume: req.ID, env: env}, func(out []byte) (err error) {
+		answer, err = parseAnswer(out)
+		return err
+	})
+	return answer, err
+}
+
+func (p *plugin) Delete(ctx context.Context, req hostvol.Request) error {
+	env := append(p.environment(req), "DHV_CREATED_PATH="+req.Path)
+	return p.call(ctx, run{operation: "delete", volume: req.ID, env: env}, nil)
+}
+
+func (p *plugin) environment(req hostvol.Request) []string {
+	parameters := map[string]string{} // Never null.
+	maps.Copy(parameters, req.Parameters)
+	encoded, _ := json.Marshal(parameters) // Strings always encode.
+	cfg := p.catalog.cfg
+	return []string{
+		"DHV_VOLUMES_DIR=" + req.VolumesDir,
+		"DHV_PLUGIN_DIR=" + cfg.Dir,
+		"DHV_NAMESPACE=" + req.Namespace,
+		"DHV_VOLUME_NAME=" + req.Name,
+		volumeIDVariable + req.ID,
+		"DHV_NODE_ID=" + cfg.NodeID,
+		"DHV_NODE_POOL=" + cfg.NodePool,
+		"DHV_PARAMETERS=" + string(encoded),
+	}
+}
+
+// call runs one operation, and gives its output to parse unless that is nil.
+func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) error {
+	cfg := p.catalog.cfg
+	if r.volume != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, cfg.Timeout, fmt.Errorf("no answer within %s: mend the plugin, or raise --plugin-timeout", cfg.Timeout))
+		defer cancel()
+	}
+	r.path, r.wantsOutput = filepath.Join(cfg.Dir, p.name), parse != nil
+	began := time.Now()
+	out, err := p.catalog.execute(ctx, r)
+	if err == nil && parse != nil {
+		err = parse(out)
+	}
+	if cfg.Observe != nil {
+		cfg.Observe(p.name, r.operation, time.Since(began), err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s of plugin %q failed: %w", r.operation, p.name, err)
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package executable
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+const (
+	standardPath     = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	volumeIDVariable = "DHV_VOLUME_ID="
+	mostStdout       = 1 << 20
+)
+
+// run is one operation of a plugin.
+type run struct {
+	path        string
+	operation   string
+	volume      string // empty for a fingerprint
+	env         []string
+	wantsOutput bool
+}
+
+// declined is the failure of a plugin that has had the chance to clean up, or has made nothing.
+type declined struct{ error }
+
+func (declined) Is(target error) bool { return target == hostvol.ErrDeclined }
+
+var errFlood = fmt.Errorf("it printed more than %d bytes: standard output must be one JSON object", mostStdout)
+
+// execute runs a plugin to its end and returns its standard output.
+func (c *Catalog) execute(ctx context.Context, r run) ([]byte, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	note, err := c.noteRun(r)
+	if err != nil {
+		return nil, err
+	}
+	defer note.end()
+
+	overflowed := func() {
+		if r.wantsOutput {
+			cancel(errFlood)
+		}
+	}
+	stdout, err := newCapture(mostStdout, overflowed)
+	if err != nil {
+		return nil, declined{err}
+	}
+	stderr, err := newCapture(4*mostQuoted, func() {})
+	if err != nil {
+		stdout.finish()
+		return nil, declined{err}
+	}
+
+	cmd := exec.CommandContext(ctx, r.path, r.operation)
+	cmd.Env = append(r.env, standardPath, "DHV_OPERATION="+r.operation)
+	cmd.Dir = "/"
+	cmd.Stdout, cmd.Stderr = stdout.writer, stderr.writer
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
+	if err = c.start(cmd); err != nil {
+		err = declined{fmt.Errorf("it could not be started (check its #! line): %w", err)}
+	} else {
+		note.started(cmd.Process.Pid)
+		err = cmd.Wait()
+	}
+	out, log := stdout.finish(), stderr.finish()
+
+	var exit *exec.ExitError
+	switch {
+	case ctx.Err() != nil && (err != nil || errors.Is(context.Cause(ctx), errFlood)):
+		if cmd.Process != nil {
+			awaitGroup(cmd.Process.Pid)
+		}
+		return nil, context.Cause(ctx)
+	case !errors.As(err, &exit):
+		return out, err
+	case exit.Exited():
+		return nil, declined{fmt.Errorf("%s (%w)", cmp.Or(complaint(out, log), "it gave no reason"), err)}
+	}
+	// It died of a signal, so it has not cleaned up, and its children are on their own.
+	_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+	awaitGroup(cmd.Process.Pid)
+	return nil, err
+}
+
+// awaitGroup gives a killed process group the time to finish its last system calls.
+func awaitGroup(leader int) {
+	for deadline := time.Now().Add(time.Second); unix.Kill(-leader, 0) == nil && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+func (c *Catalog) start(cmd *exec.Cmd) error {
+	if c.cfg.MountNS == "" {
+		return cmd.Start()
+	}
+	started := make(chan error)
+	go func() {
+		// The thread is never unlocked, so it ends with this goroutine and its namespace reaches no other.
+		runtime.LockOSThread()
+		err := enterMountNamespace(c.cfg.MountNS)
+		if err == nil {
+			err = cmd.Start()
+		}
+		started <- err
+	}()
+	return <-started
+}
+
+func enterMountNamespace(path string) error {
+	namespace, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("open --plugin-mount-ns: %w", err)
+	}
+	defer func() { _ = namespace.Close() }()
+	// A thread cannot change its mount namespace while it shares its root with others.
+	if err = unix.Unshare(unix.CLONE_FS); err == nil {
+		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
+	}
+	if err != nil {
+		return fmt.Errorf("enter the mount namespace %s, which takes CAP_SYS_ADMIN and CAP_SYS_CHROOT: %w", path, err)
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+// Package image is the built-in plugin whose volumes are files, used through loop devices. Their size is
+// enforced on any disk.
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
+)
+
+// sectorBytes is the unit of a loop device's size.
+const sectorBytes = 512
+
+// Plugin implements hostvol.Plugin and hostvol.Planner.
+type Plugin struct{}
+
+// Fingerprint fails where loop devices cannot be attached.
+func (Plugin) Fingerprint(context.Context) (string, error) { return version.String(), loop.Available() }
+
+// Plan checks the parameters, and rounds the size up to what the filesystem needs.
+func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+	plan := hostvol.Plan{Enforced: true, Managed: true, Image: true, Bytes: (req.MinBytes + sectorBytes - 1) / sectorBytes * sectorBytes}
+	var err error
+	if plan.Root, err = builtin.Root("image", req.Parameters, "thin"); err != nil {
+		return plan, err
+	}
+	if plan.Thin, err = isThin(req); err != nil {
+		return plan, err
+	}
+	if !req.Block {
+		kind, err := filesystem.Lookup(cmp.Or(req.Filesystem, "ext4"))
+		if err != nil {
+			return plan, hostvol.ErrInvalid.Errorf("%w", err)
+		}
+		if err := kind.CanMake(); err != nil && req.First {
+			return plan, hostvol.ErrPrecondition.Errorf("%w", err)
+		}
+		plan.Filesystem, plan.Bytes = kind.Name, max(plan.Bytes, kind.MinBytes)
+	}
+	if plan.Bytes > req.MaxBytes {
+		return plan, hostvol.ErrOutOfRange.Errorf("the least that fits %s is %d bytes, above the limit of %d: raise the limit",
+			cmp.Or(plan.Filesystem, "whole sectors"), plan.Bytes, req.MaxBytes)
+	}
+	return plan, nil
+}
+
+func isThin(req hostvol.Request) (bool, error) {
+	text, given := req.Parameters["thin"]
+	thin, err := strconv.ParseBool(text)
+	if given && err != nil {
+		return false, hostvol.ErrInvalid.Errorf("parameter thin is %q: give true or false", text)
+	}
+	return thin, nil
+}
+
+// Create makes or lengthens the file, and allocates all of it unless it is thin.
+func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
+	thin, err := isThin(req)
+	if err != nil {
+		return hostvol.Answer{}, err
+	}
+	flags := os.O_RDWR | unix.O_NOFOLLOW
+	if req.First {
+		flags |= os.O_CREATE
+	}
+	file, err := os.OpenFile(req.Path, flags, 0o600)
+	if err != nil {
+		return hostvol.Answer{}, err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return hostvol.Answer{}, err
+	}
+	size := info.Size()
+	if size < req.HadBytes {
+		return hostvol.Answer{}, fmt.Errorf("image %q is cut short, to %d of its %d bytes, and was left as it is: bring back a whole copy", req.Path, size, req.HadBytes)
+	}
+	answer := hostvol.Answer{Path: req.Path, Bytes: max(size, req.MinBytes)}
+	switch {
+	case size >= req.MinBytes && (thin || !req.First):
+		return answer, nil
+	case thin:
+		return answer, file.Truncate(answer.Bytes)
+	}
+	return answer, allocate(file, size, answer.Bytes)
+}
+
+// allocate fills a file's holes and lengthens it. The length changes last, so that a loop device never
+// sees a part that a failure would take away again.
+func allocate(file *os.File, from, to int64) error {
+	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, to)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return hostvol.ErrPrecondition.Errorf("the filesystem of %q cannot allocate space ahead: use the parameter thin=true, or another disk", file.Name())
+	}
+	if err != nil {
+		_ = file.Truncate(from) // Frees what was allocated past the end.
+		return &os.PathError{Op: "allocate", Path: file.Name(), Err: err}
+	}
+	return file.Truncate(to)
+}
+
+// Delete removes the file.
+func (Plugin) Delete(_ context.Context, req hostvol.Request) error { return builtin.Trash(req) }

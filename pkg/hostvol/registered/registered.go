@@ -1,0 +1,77 @@
+// Package registered is the plugin behind the parameter path=DIR, which makes a volume of a directory
+// that already exists and never changes or removes it.
+package registered
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// Plugin implements hostvol.Plugin and hostvol.Planner.
+type Plugin struct {
+	// Roots are the directories under which others may be registered.
+	Roots []string
+}
+
+// Fingerprint always succeeds.
+func (Plugin) Fingerprint(context.Context) (string, error) { return version.String(), nil }
+
+// Plan checks the parameters and the directory.
+func (p Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+	plan := hostvol.Plan{Bytes: req.MinBytes, Borrowed: true}
+	for _, key := range slices.Sorted(maps.Keys(req.Parameters)) {
+		if key != "path" {
+			return plan, hostvol.ErrInvalid.Errorf("a registered directory has no parameter %q: it takes only path, beside the driver's namespace, shared and volatile", key)
+		}
+	}
+	if req.Block {
+		return plan, hostvol.ErrInvalid.Errorf("a registered directory cannot be used as raw block: ask for mount access")
+	}
+	_, err := p.find(req.Parameters["path"])
+	return plan, err
+}
+
+// Create answers with the directory.
+func (p Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
+	dir, err := p.find(req.Parameters["path"])
+	return hostvol.Answer{Path: dir}, err
+}
+
+// Delete leaves the directory as it is.
+func (Plugin) Delete(context.Context, hostvol.Request) error { return nil }
+
+// find returns the real path of a directory that may be registered.
+func (p Plugin) find(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		return "", hostvol.ErrInvalid.Errorf("parameter path is %q: give an absolute path", path)
+	}
+	dir, err := filepath.EvalSymlinks(path)
+	// What lies outside the roots gets the one answer, so that it cannot be probed for.
+	if err != nil && p.allows(filepath.Clean(path)) {
+		return "", hostvol.ErrInvalid.Errorf("directory %q cannot be found (%w): make it first", path, err)
+	}
+	if err != nil || !p.allows(dir) {
+		return "", hostvol.ErrInvalid.Errorf("path %q is not under a directory that may be registered from: start the driver with --allow-path for one above it", path)
+	}
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return "", hostvol.ErrInvalid.Errorf("path %q is not a directory: only directories can be registered", path)
+	}
+	return dir, nil
+}
+
+func (p Plugin) allows(path string) bool {
+	return slices.ContainsFunc(p.Roots, func(root string) bool {
+		root, _ = filepath.Abs(root)
+		if resolved, err := filepath.EvalSymlinks(root); err == nil {
+			root = resolved
+		}
+		relative, err := filepath.Rel(root, path)
+		return err == nil && filepath.IsLocal(relative)
+	})
+}
