@@ -1,0 +1,84 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
+)
+
+type pageRequest interface {
+	GetStartingToken() string
+	GetMaxEntries() int32
+}
+
+// page returns one page of a list that is sorted by ID, and the token of the next if there is one.
+func page[T any](req pageRequest, list func(afterID string, limit int) []T, id func(T) string) ([]T, string, error) {
+	most := int(req.GetMaxEntries())
+	if most < 0 {
+		return nil, "", hostvol.ErrInvalid.Errorf("max_entries is %d: give a positive number, or 0 for all", most)
+	}
+	after, ok := ident.ParseToken(req.GetStartingToken())
+	if !ok {
+		// CSI gives this the code of an operation that is pending.
+		return nil, "", hostvol.ErrPending.Errorf("starting_token %q is not one that this driver gave out: list again without it", req.GetStartingToken())
+	}
+	if most == 0 {
+		return list(after, 0), "", nil
+	}
+	items := list(after, most+1)
+	if len(items) <= most {
+		return items, "", nil
+	}
+	return items[:most], ident.Token(id(items[most-1])), nil
+}
+
+// ListVolumes returns this node's volumes.
+func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	volumes, next, err := page(req, s.volumes.List, func(v hostvol.Volume) string { return v.ID })
+	resp := &csi.ListVolumesResponse{NextToken: next}
+	for _, v := range volumes {
+		resp.Entries = append(resp.Entries, &csi.ListVolumesResponse_Entry{Volume: s.volume(v)})
+	}
+	return resp, err
+}
+
+// ControllerListVolumeHealth returns this node's volumes that have a problem.
+func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	troubled := func(afterID string, limit int) (found []*csi.VolumeHealth) {
+		for _, v := range s.volumes.List(afterID, 0) {
+			// An error means that it has just been deleted.
+			if problems, _ := s.volumes.Health(v.ID); len(problems) > 0 {
+				if found = append(found, translate.Health(v.ID, problems)); len(found) == limit {
+					break
+				}
+			}
+		}
+		return found
+	}
+	entries, next, err := page(req, troubled, (*csi.VolumeHealth).GetVolumeId)
+	return &csi.ControllerListVolumeHealthResponse{Entries: entries, NextToken: next}, err
+}
+
+// ListSnapshots returns this node's snapshots.
+func (s *Server) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	list := func(afterID string, limit int) []hostvol.Snapshot {
+		source := req.GetSourceVolumeId()
+		if req.GetSnapshotId() == "" {
+			return s.volumes.ListSnapshots(source, afterID, limit)
+		}
+		if one, err := s.volumes.GetSnapshot(req.GetSnapshotId()); err == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
+			return []hostvol.Snapshot{one}
+		}
+		return nil
+	}
+	snapshots, next, err := page(req, list, func(s hostvol.Snapshot) string { return s.ID })
+	resp := &csi.ListSnapshotsResponse{NextToken: next}
+	for _, one := range snapshots {
+		resp.Entries = append(resp.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: snapshot(one)})
+	}
+	return resp, err
+}

@@ -1,0 +1,79 @@
+package controller
+
+import (
+	"cmp"
+	"maps"
+	"strings"
+	"unicode"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
+)
+
+const (
+	kubernetesPrefix = "csi.storage.k8s.io/"
+	claimNamespace   = kubernetesPrefix + "pvc/namespace"
+)
+
+// Spec validates a create, and returns the volume that it asks for.
+func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
+	spec := hostvol.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: ownParameters(req.GetParameters())}
+	if err := checkName(spec.Name); err != nil {
+		return spec, err
+	}
+	if len(req.GetVolumeCapabilities()) == 0 {
+		return spec, translate.Missing("volume_capabilities")
+	}
+	if len(req.GetMutableParameters()) > 0 {
+		return spec, hostvol.ErrInvalid.Errorf("mutable parameters are not supported: leave out the volume attributes class")
+	}
+	if namespace := req.GetParameters()[claimNamespace]; namespace != "" && spec.Parameters["namespace"] == "" {
+		spec.Parameters["namespace"] = namespace
+	}
+	if source := req.GetVolumeContentSource(); source != nil {
+		spec.Source = hostvol.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()}
+		// Nomad sends an empty source for none.
+		if spec.Source == (hostvol.Source{}) && source.GetType() != nil {
+			return spec, translate.Missing("ID in its volume_content_source")
+		}
+	}
+	var err error
+	spec.Access, err = mergeAccess(req.GetVolumeCapabilities())
+	return spec, err
+}
+
+// checkName refuses the control characters that CSI bans, which are all but the common white space.
+func checkName(name string) error {
+	if name == "" {
+		return translate.Missing("name")
+	}
+	if strings.ContainsFunc(name, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\n\r", r) }) {
+		return hostvol.ErrInvalid.Errorf("the name %q holds a control character: leave it out", name)
+	}
+	return nil
+}
+
+// ownParameters returns the parameters less those that Kubernetes adds.
+func ownParameters(parameters map[string]string) map[string]string {
+	own := maps.Clone(parameters)
+	maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, kubernetesPrefix) })
+	return own
+}
+
+// mergeAccess returns the one use that covers all the capabilities.
+func mergeAccess(capabilities []*csi.VolumeCapability) (merged hostvol.Access, err error) {
+	for i, capability := range capabilities {
+		access, err := translate.Access(capability)
+		if err != nil {
+			return merged, err
+		}
+		filesystem := cmp.Or(access.Filesystem, merged.Filesystem)
+		if i > 0 && access.Block != merged.Block || merged.Filesystem != "" && filesystem != merged.Filesystem {
+			return merged, hostvol.ErrInvalid.Errorf("the capabilities contradict each other: a volume is either raw block or one type of filesystem")
+		}
+		merged = hostvol.Access{Block: access.Block, Filesystem: filesystem, MultiNode: access.MultiNode || merged.MultiNode}
+	}
+	return merged, nil
+}

@@ -1,0 +1,131 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
+)
+
+// CreateVolume makes a volume on this node.
+func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	spec, err := Spec(req)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkTopology(req.GetAccessibilityRequirements()); err != nil {
+		if s.volumes.Holds(spec.Name) {
+			return nil, hostvol.ErrExists.Errorf("volume %q already exists on node %q, outside the required topology: choose another name", spec.Name, s.volumes.NodeKey())
+		}
+		return nil, err
+	}
+	v, err := s.volumes.Create(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.CreateVolumeResponse{Volume: s.volume(v)}, nil
+}
+
+func (s *Server) volume(v hostvol.Volume) *csi.Volume {
+	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, AccessibleTopology: s.topology()}
+	switch {
+	case v.Source.Snapshot != "":
+		out.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: v.Source.Snapshot}}}
+	case v.Source.Volume != "":
+		out.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: v.Source.Volume}}}
+	}
+	return out
+}
+
+// DeleteVolume removes a volume that is not in use.
+func (s *Server) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	if req.GetVolumeId() == "" {
+		return nil, translate.Missing("volume_id")
+	}
+	return &csi.DeleteVolumeResponse{}, s.volumes.Delete(ctx, req.GetVolumeId())
+}
+
+func (s *Server) get(id string) (hostvol.Volume, error) {
+	if id == "" {
+		return hostvol.Volume{}, translate.Missing("volume_id")
+	}
+	return s.volumes.Get(id)
+}
+
+// ControllerGetVolume returns a volume.
+func (s *Server) ControllerGetVolume(_ context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	v, err := s.get(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeResponse{Volume: s.volume(v), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+}
+
+// ValidateVolumeCapabilities confirms the capabilities if the volume has them all.
+func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	if len(req.GetVolumeCapabilities()) == 0 {
+		return nil, translate.Missing("volume_capabilities")
+	}
+	v, err := s.get(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	for _, capability := range req.GetVolumeCapabilities() {
+		access, err := translate.Access(capability)
+		if err != nil {
+			return nil, err
+		}
+		if why := v.Supports(access); why != nil {
+			return &csi.ValidateVolumeCapabilitiesResponse{Message: why.Error()}, nil //nolint:nilerr // CSI's way to say no.
+		}
+	}
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+		VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
+	}}, nil
+}
+
+// ControllerExpandVolume enlarges a volume's storage.
+func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+	size := translate.Range(req.GetCapacityRange())
+	switch {
+	case req.GetVolumeId() == "":
+		return nil, translate.Missing("volume_id")
+	case size == hostvol.Range{}:
+		return nil, translate.Missing("capacity_range")
+	}
+	v, err := s.volumes.Expand(ctx, req.GetVolumeId(), size)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerExpandVolumeResponse{CapacityBytes: v.Bytes, NodeExpansionRequired: v.Ungrown}, nil
+}
+
+// GetCapacity returns the room for new volumes on this node.
+func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+	// Kubernetes asks with a capability that has no access mode, so these are not validated.
+	var access hostvol.Access
+	for _, capability := range req.GetVolumeCapabilities() {
+		access.Block = access.Block || capability.GetBlock() != nil
+		access.Filesystem = cmp.Or(access.Filesystem, capability.GetMount().GetFsType())
+	}
+	access.Filesystem = cmp.Or(access.Filesystem, req.GetParameters()[kubernetesPrefix+"fstype"])
+	var room hostvol.Capacity
+	var err error
+	if s.covers(req.GetAccessibleTopology()) {
+		room, err = s.volumes.Capacity(ownParameters(req.GetParameters()), access)
+	}
+	return &csi.GetCapacityResponse{AvailableCapacity: room.AvailableBytes, MaximumVolumeSize: wrapperspb.Int64(room.LargestBytes)}, err
+}
+
+// ControllerGetVolumeHealth returns what is wrong with a volume.
+func (s *Server) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	if req.GetVolumeId() == "" {
+		return nil, translate.Missing("volume_id")
+	}
+	problems, err := s.volumes.Health(req.GetVolumeId())
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: translate.Health(req.GetVolumeId(), problems)}, err
+}

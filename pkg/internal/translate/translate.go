@@ -1,0 +1,62 @@
+// Package translate converts between CSI's messages and the volume manager's types, for the Controller
+// and Node services alike.
+package translate
+
+import (
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// Missing is the error for a required field that was not given.
+func Missing(field string) error {
+	return hostvol.ErrInvalid.Errorf("the request has no %s: that field is required", field)
+}
+
+// Access validates a capability, and returns the use that it describes.
+func Access(capability *csi.VolumeCapability) (hostvol.Access, error) {
+	access := hostvol.Access{Block: capability.GetBlock() != nil, Filesystem: capability.GetMount().GetFsType()}
+	switch {
+	case capability == nil:
+		return access, Missing("volume_capability")
+	case !access.Block && capability.GetMount() == nil:
+		return access, Missing("access type, block or mount, in its volume capability")
+	}
+	switch mode := capability.GetAccessMode().GetMode(); mode {
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+		csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+	case csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY, csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER,
+		csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
+		access.MultiNode = true
+	default:
+		return access, hostvol.ErrInvalid.Errorf("access mode %s is not supported: give one such as SINGLE_NODE_WRITER", mode)
+	}
+	return access, nil
+}
+
+// Range returns the size that a capacity range, which may be nil, asks for.
+func Range(r *csi.CapacityRange) hostvol.Range {
+	return hostvol.Range{Min: r.GetRequiredBytes(), Max: r.GetLimitBytes()}
+}
+
+// Topology returns the topology of a node.
+func Topology(nodeKey string) *csi.Topology {
+	return &csi.Topology{Segments: map[string]string{ident.TopologyKey: nodeKey}}
+}
+
+// Health returns a volume's problems as CSI reports them.
+func Health(id string, problems []hostvol.Problem) *csi.VolumeHealth {
+	health := &csi.VolumeHealth{VolumeId: id}
+	for _, p := range problems {
+		entry := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_DEGRADED, Reason: string(p.Reason), Message: p.Message}
+		switch {
+		case p.Reason == hostvol.DataGone || p.Reason == hostvol.DataReplaced:
+			entry.Status = csi.VolumeHealthErrorType_DATA_LOSS
+		case p.Unusable:
+			entry.Status = csi.VolumeHealthErrorType_INACCESSIBLE
+		}
+		health.HealthStatuses = append(health.HealthStatuses, entry)
+	}
+	return health
+}

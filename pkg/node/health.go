@@ -1,0 +1,57 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
+)
+
+// NodeGetVolumeStats returns a volume's own usage.
+func (s *Server) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	if err := require(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
+		return nil, err
+	}
+	if err := s.volumes.CheckMounted(req.GetVolumeId(), req.GetVolumePath()); err != nil {
+		return nil, err
+	}
+	u, err := s.volumes.Usage(ctx, req.GetVolumeId())
+	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.AvailableBytes}}
+	if u.TotalInodes > 0 || u.UsedInodes > 0 {
+		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.UsedInodes, Available: u.AvailableInodes})
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, err
+}
+
+// NodeGetVolumeHealth returns what is wrong with a volume.
+func (s *Server) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	if req.GetVolumeId() == "" {
+		return nil, translate.Missing("volume_id")
+	}
+	problems, err := s.volumes.Health(req.GetVolumeId())
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: translate.Health(req.GetVolumeId(), problems)}, err
+}
+
+type backendHealth = csi.NodeGetStorageHealthResponse_StorageBackendHealth
+
+// NodeGetStorageHealth returns what is wrong with the node's disks.
+func (s *Server) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthRequest) (*csi.NodeGetStorageHealthResponse, error) {
+	var entries []*backendHealth
+	for _, disk := range s.volumes.Disks() {
+		for _, p := range disk.Problems {
+			// CSI allows one entry for a reason.
+			if i := slices.IndexFunc(entries, func(e *backendHealth) bool { return e.GetReason() == string(p.Reason) }); i >= 0 {
+				entries[i].Message += "; " + p.Message
+				continue
+			}
+			entry := &backendHealth{Status: csi.StorageHealthErrorType_STORAGE_DEGRADED, Reason: string(p.Reason), Message: p.Message}
+			if p.Unusable {
+				entry.Status = csi.StorageHealthErrorType_STORAGE_UNREACHABLE
+			}
+			entries = append(entries, entry)
+		}
+	}
+	return &csi.NodeGetStorageHealthResponse{BackendHealth: entries}, nil
+}

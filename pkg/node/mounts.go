@@ -1,0 +1,62 @@
+package node
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
+)
+
+// NodeStageVolume mounts a volume at its staging path.
+func (s *Server) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if err := require(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	access, err := translate.Access(req.GetVolumeCapability())
+	if err != nil {
+		return nil, err
+	}
+	target := hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true, Flags: req.GetVolumeCapability().GetMount().GetMountFlags()}
+	return &csi.NodeStageVolumeResponse{}, s.volumes.Mount(ctx, req.GetVolumeId(), access, target)
+}
+
+// NodeUnstageVolume undoes NodeStageVolume.
+func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	if err := require(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnstageVolumeResponse{}, s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true})
+}
+
+// NodePublishVolume mounts a volume for a workload.
+func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	access, err := translate.Access(req.GetVolumeCapability())
+	if err != nil {
+		return nil, err
+	}
+	if req.GetStagingTargetPath() == "" {
+		return nil, hostvol.ErrPrecondition.Errorf("the request has no staging_target_path: stage the volume, and give that path")
+	}
+	mode := req.GetVolumeCapability().GetAccessMode().GetMode()
+	target := hostvol.Target{
+		Path:  req.GetTargetPath(),
+		Flags: req.GetVolumeCapability().GetMount().GetMountFlags(),
+		ReadOnly: req.GetReadonly() || mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+			mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
+		Exclusive: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
+	}
+	return &csi.NodePublishVolumeResponse{}, s.volumes.Mount(ctx, req.GetVolumeId(), access, target)
+}
+
+// NodeUnpublishVolume undoes NodePublishVolume.
+func (s *Server) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTargetPath()})
+}
