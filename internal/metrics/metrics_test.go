@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"sort"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,10 +30,7 @@ func newSlowNode(count int, measure func()) *slowNode {
 	return node
 }
 
-func (n *slowNode) List(after string, limit int) []hostvol.Volume {
-	rest := n.volumes[sort.Search(len(n.volumes), func(i int) bool { return n.volumes[i].ID > after }):]
-	return rest[:min(limit, len(rest))]
-}
+func (n *slowNode) List(string, int) []hostvol.Volume { return n.volumes }
 
 func (n *slowNode) Usage(context.Context, string) (hostvol.Usage, error) {
 	n.measure()
@@ -63,12 +59,12 @@ func scrape(handler http.Handler) string {
 func TestScrapeIsWellFormedWhateverTheNames(t *testing.T) {
 	m := New()
 	m.PluginRan("\xff", "create", time.Second, errors.New("no"))
-	text := scrape(m.Handler(newSlowNode(volumesPerPage+1, func() {}), noPeers))
+	text := scrape(m.Handler(newSlowNode(3, func() {}), noPeers))
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v, %v", problems, err)
 	}
-	if got := strings.Count(text, "\nhostpath_csi_volume_problem{"); got != volumesPerPage+1 {
-		t.Errorf("%d series for %d volumes with one problem each", got, volumesPerPage+1)
+	if got := strings.Count(text, "\nhostpath_csi_volume_problem{"); got != 3 {
+		t.Errorf("%d series for three volumes with one problem each", got)
 	}
 }
 

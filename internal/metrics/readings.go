@@ -17,7 +17,6 @@ const (
 	// A scrape waits this long for a new reading, and then gives the last: one hung disk must not hide the rest.
 	readingPatience = 2 * time.Second
 	readingTimeout  = time.Minute
-	volumesPerPage  = 500
 )
 
 // Volumes is what the metrics need of the volume manager.
@@ -97,33 +96,31 @@ func (g *gauges) readVolumes(ctx context.Context, volumes Volumes) map[string]in
 		trouble    = g.add("volume_problem", "1 for each problem that a volume has.")
 	)
 	byPlugin := map[string]int64{}
-	for page := volumes.List("", volumesPerPage); len(page) > 0; page = volumes.List(page[len(page)-1].ID, volumesPerPage) {
-		for _, volume := range page {
-			problems, err := volumes.Health(volume.ID)
-			if err != nil {
-				continue // deleted meanwhile
-			}
-			byPlugin[volume.Plugin]++
-			which := labels("id", volume.ID, "name", volume.Name, "plugin", volume.Plugin)
-			size.set(volume.Bytes, which)
-			healthy.setBool(len(problems) == 0, which)
-			for _, p := range distinct(problems) {
-				trouble.set(1, slices.Concat(which, labels("reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))))
-			}
-			usage, err := volumes.Usage(ctx, volume.ID)
-			if err != nil || volume.Block {
-				continue
-			}
-			used.set(usage.UsedBytes, which)
-			if usage.UsedInodes > 0 {
-				usedInodes.set(usage.UsedInodes, which)
-			}
-			if volume.Enforced {
-				available.set(usage.AvailableBytes, which)
-			}
-			if volume.Enforced && usage.TotalInodes > 0 {
-				freeInodes.set(usage.AvailableInodes, which)
-			}
+	for _, volume := range volumes.List("", 0) {
+		problems, err := volumes.Health(volume.ID)
+		if err != nil {
+			continue // deleted meanwhile
+		}
+		byPlugin[volume.Plugin]++
+		which := labels("id", volume.ID, "name", volume.Name, "plugin", volume.Plugin)
+		size.set(volume.Bytes, which)
+		healthy.setBool(len(problems) == 0, which)
+		for _, p := range distinct(problems) {
+			trouble.set(1, slices.Concat(which, labels("reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))))
+		}
+		usage, err := volumes.Usage(ctx, volume.ID)
+		if err != nil || usage.UsedBytes+usage.AvailableBytes == 0 {
+			continue // Raw block, and an image that is not mounted, tell only their size.
+		}
+		used.set(usage.UsedBytes, which)
+		if usage.UsedInodes > 0 {
+			usedInodes.set(usage.UsedInodes, which)
+		}
+		if volume.Enforced {
+			available.set(usage.AvailableBytes, which)
+		}
+		if volume.Enforced && usage.TotalInodes > 0 {
+			freeInodes.set(usage.AvailableInodes, which)
 		}
 	}
 	return byPlugin
