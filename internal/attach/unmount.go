@@ -53,7 +53,7 @@ func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvo
 		return err
 	}
 	fault.Point("unmount.detached")
-	if !target.Staging || n.Raw {
+	if !target.Staging && !target.Keep || n.Raw {
 		a.removeEmpty(n.mountPoint())
 	}
 	a.notes.drop(target.Path)

@@ -25,6 +25,7 @@ type Target struct {
 	Staging   bool
 	ReadOnly  bool
 	Exclusive bool // no other publish may be there beside it
+	Keep      bool // an unmount leaves the empty target in place
 	Flags     []string
 }
 

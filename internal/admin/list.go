@@ -1,0 +1,92 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// limit is how many entries to look at for one page. A search must see them all.
+func limit(req *adminpb.ListRequest) int {
+	if req.GetMatch() != "" {
+		return 0
+	}
+	return pageSize
+}
+
+func wanted(req *adminpb.ListRequest, id, name string) bool {
+	return req.GetMatch() == "" || req.GetMatch() == id || req.GetMatch() == name
+}
+
+func (l *local) ListVolumes(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
+	if err := l.checkNode(req.GetNode()); err != nil {
+		return nil, err
+	}
+	page := &adminpb.ListVolumesResponse{}
+	for _, volume := range l.volumes.List(req.GetAfter(), limit(req)) {
+		if !wanted(req, volume.ID, volume.Name) {
+			continue
+		}
+		described := describeVolume(volume)
+		if req.GetStatus() {
+			l.addStatus(ctx, described)
+		}
+		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
+			page.Next = volume.ID
+			break
+		}
+	}
+	return page, nil
+}
+
+func describeVolume(v hostvol.Volume) *adminpb.Volume {
+	return &adminpb.Volume{
+		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Plugin: v.Plugin, Parameters: v.Parameters,
+		Disk: wireText(v.Disk), Path: wireText(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
+		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
+	}
+}
+
+// addStatus tells what it can, since a broken volume is the one that most needs to be listed.
+func (l *local) addStatus(ctx context.Context, v *adminpb.Volume) {
+	// An image that is not mounted tells only its size.
+	if usage, err := l.volumes.Usage(ctx, v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
+		v.Usage = &adminpb.Usage{UsedBytes: usage.UsedBytes, AvailableBytes: usage.AvailableBytes, UsedInodes: usage.UsedInodes}
+	}
+	problems, healthErr := l.volumes.Health(v.GetId())
+	mounts, mountsErr := l.volumes.Mounts(v.GetId())
+	if err := cmp.Or(healthErr, mountsErr); err != nil {
+		problems = append(problems, hostvol.Problem{Reason: "Unknown", Message: err.Error()})
+	}
+	v.Problems, v.Mounts = describeProblems(problems), wireTexts(mounts)
+}
+
+func describeProblems(problems []hostvol.Problem) (described []*adminpb.Problem) {
+	for _, p := range problems {
+		described = append(described, &adminpb.Problem{Reason: string(p.Reason), Message: wireText(p.Message), Unusable: p.Unusable})
+	}
+	return described
+}
+
+func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adminpb.ListSnapshotsResponse, error) {
+	if err := l.checkNode(req.GetNode()); err != nil {
+		return nil, err
+	}
+	page := &adminpb.ListSnapshotsResponse{}
+	for _, s := range l.volumes.ListSnapshots("", req.GetAfter(), limit(req)) {
+		if !wanted(req, s.ID, s.Name) {
+			continue
+		}
+		source, _ := l.volumes.Get(s.VolumeID) // It may have been deleted.
+		page.Snapshots = append(page.Snapshots, &adminpb.Snapshot{
+			Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, Bytes: s.Bytes, Created: s.Created.Unix(),
+		})
+		if len(page.Snapshots) == pageSize {
+			page.Next = s.ID
+			break
+		}
+	}
+	return page, nil
+}

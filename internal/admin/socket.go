@@ -1,0 +1,158 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+var errGateway = hostvol.ErrInvalid.Errorf("this instance is a gateway, and has no storage: name a node, or run this on one")
+
+// socket sends each call to the node that it names.
+type socket struct {
+	local
+	cluster *cluster.Cluster
+}
+
+// ForSocket returns the service for the driver's socket. A gateway has no volumes.
+func ForSocket(volumes *hostvol.Manager, peers *cluster.Cluster, log hclog.Logger) adminpb.AdminServer {
+	return &socket{local: local{volumes: volumes, log: log}, cluster: peers}
+}
+
+// peer returns a client for another node, or nil if this one is to answer.
+func (s *socket) peer(ctx context.Context, key string) (adminpb.AdminClient, error) {
+	if key == "" {
+		return nil, s.needStorage()
+	}
+	// The cluster finds a node by any ID of its own.
+	id := ident.Join("any", key)
+	if nodeOf(id) == "" {
+		return nil, hostvol.ErrInvalid.Errorf("%.80q is not the key of a node", key)
+	}
+	conn, isLocal, err := s.cluster.Conn(ctx, id)
+	if err != nil || isLocal {
+		return nil, err
+	}
+	return adminpb.NewAdminClient(conn), nil
+}
+
+func (s *socket) needStorage() error {
+	if s.volumes == nil {
+		return errGateway
+	}
+	return nil
+}
+
+func route[Req, Reply any](ctx context.Context, s *socket, key string, req Req,
+	here func(context.Context, Req) (*Reply, error),
+	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (*Reply, error),
+) (*Reply, error) {
+	peer, err := s.peer(ctx, key)
+	switch {
+	case err != nil:
+		return nil, err
+	case peer != nil:
+		return there(peer, ctx, req)
+	default:
+		return here(ctx, req)
+	}
+}
+
+func (s *socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
+	if req.GetNode() == "" {
+		return s.local.GetInventory(ctx, req)
+	}
+	return route(ctx, s, req.GetNode(), req, s.local.GetInventory, adminpb.AdminClient.GetInventory)
+}
+
+func (s *socket) ListVolumes(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
+	return route(ctx, s, req.GetNode(), req, s.local.ListVolumes, adminpb.AdminClient.ListVolumes)
+}
+
+func (s *socket) ListSnapshots(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListSnapshotsResponse, error) {
+	return route(ctx, s, req.GetNode(), req, s.local.ListSnapshots, adminpb.AdminClient.ListSnapshots)
+}
+
+func (s *socket) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
+	return route(ctx, s, nodeOf(req.GetVolumeId()), req, s.local.Accept, adminpb.AdminClient.Accept)
+}
+
+func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
+	peer, err := s.peer(stream.Context(), nodeOf(req.GetVolumeId()))
+	if err != nil {
+		return err
+	}
+	if peer == nil {
+		return s.local.Export(req, stream)
+	}
+	source, err := peer.Export(stream.Context(), req)
+	if err != nil {
+		return err
+	}
+	for {
+		chunk, err := source.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := stream.Send(chunk); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *socket) Import(stream adminpb.Admin_ImportServer) error {
+	next, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	peer, err := s.peer(stream.Context(), next.GetSpec().GetNode())
+	if err != nil {
+		return err
+	}
+	if peer == nil {
+		return s.importAs(next.GetSpec(), stream)
+	}
+	onward, err := peer.Import(stream.Context())
+	if err != nil {
+		return err
+	}
+	// When a send fails, the peer's answer has the cause.
+	for onward.Send(next) == nil {
+		if next, err = stream.Recv(); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	volume, err := onward.CloseAndRecv()
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(volume)
+}
+
+func (s *socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adminpb.UnmountResponse, error) {
+	if err := s.needStorage(); err != nil {
+		return nil, err
+	}
+	err := s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTarget(), Keep: true})
+	s.logChange("Unmount", req.GetVolumeId(), err, "target", req.GetTarget())
+	return &adminpb.UnmountResponse{}, err
+}
+
+func (s *socket) Backup(_ *adminpb.BackupRequest, stream chunkStream) error {
+	if err := s.needStorage(); err != nil {
+		return err
+	}
+	return sendChunks(stream, s.volumes.Backup)
+}
