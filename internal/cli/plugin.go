@@ -52,7 +52,7 @@ func tallyPlugins(nodes []*adminpb.Node) []*pluginView {
 }
 
 func pluginCommand() *cobra.Command {
-	return group("plugin", "List and test storage plugins", pluginListCommand())
+	return group("plugin", "List and test storage plugins", pluginListCommand(), pluginCheckCommand())
 }
 
 func pluginListCommand() *cobra.Command {

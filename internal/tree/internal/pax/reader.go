@@ -192,7 +192,7 @@ func readError(err error) error {
 func (r *Reader) finish() error {
 	for count := range maxTrailer {
 		c, err := r.in.ReadByte()
-		if err == io.EOF && count >= blockSize { //nolint:errorlint // A wrapped EOF is a transport's failure.
+		if err == io.EOF && count >= blockSize { // A wrapped EOF is a failure of the transport.
 			return nil
 		}
 		if err != nil {
