@@ -60,7 +60,12 @@ func (r *router) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 
 // candidates returns the nodes that a volume may be on.
 func (r *router) candidates(ctx context.Context, topology *csi.TopologyRequirement) ([]string, error) {
-	if len(topology.GetRequisite()) == 0 {
+	// As on a single node, segments that others have defined rule out no node.
+	anyNode := func(t *csi.Topology) bool {
+		_, named := t.GetSegments()[ident.TopologyKey]
+		return !named
+	}
+	if len(topology.GetRequisite()) == 0 || slices.ContainsFunc(topology.GetRequisite(), anyNode) {
 		return r.directory.everyNode(ctx)
 	}
 	keys := topologyKeys(topology.GetRequisite())
