@@ -46,6 +46,7 @@ commands talk to it over its socket.
 		SilenceErrors: true,
 	}
 	root.AddCommand(
+		serveCommand(),
 		volumeCommand(),
 		snapshotCommand(),
 		nodeCommand(),

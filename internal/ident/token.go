@@ -2,7 +2,8 @@ package ident
 
 import "strings"
 
-const tokenPrefix = "after:"
+// tokenPrefix leaves the longest ID, of 127 bytes, within CSI's limit for a string.
+const tokenPrefix = ">"
 
 // Token returns the page token that continues a list after the given ID. Lists are sorted by ID, so a
 // token means the same on every node and stays good when entries come and go.

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+func serveCommand() *cobra.Command {
+	cfg := server.Config{Reserve: hostvol.Reserve{Fraction: 0.05}}
+	var logLevel string
+	var logJSON bool
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the driver",
+		Long: `Serves CSI's Identity, Controller and Node on one Unix socket.
+
+Each flag has a twin in the environment, such as HOSTPATH_CSI_DATA_DIR for --data-dir. The twin of a
+repeatable flag takes a list with commas. Without root, the default paths follow XDG.
+
+SIGHUP fingerprints the plugins again. SIGTERM lets the calls under way finish, and unmounts nothing.`,
+		Example: `  hostpath-csi serve
+  hostpath-csi serve --disk fast=/mnt/nvme --allow-path /srv --http-listen 127.0.0.1:9808`,
+		Args:    operands,
+		PreRunE: applyEnvironment,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg.Log, err = server.NewLogger(cmd.ErrOrStderr(), logLevel, logJSON); err != nil {
+				return err
+			}
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			cfg.Reload = reload
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+			defer stop()
+			context.AfterFunc(ctx, stop) // A second signal ends the driver at once, which is safe too.
+			return server.Run(ctx, cfg)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&cfg.Endpoint, "endpoint", server.DefaultEndpoint(), "the `SOCKET` to serve on; $CSI_ENDPOINT sets the default")
+	f.StringVar(&cfg.DriverName, "driver-name", "hostpath.csi.local", "the driver's `NAME` in the orchestrator")
+	bindLayout(f, &cfg.Layout)
+	f.StringVar(&cfg.NodePool, "node-pool", "default", "the `POOL` that plugins are told of")
+	f.Float64Var(&cfg.Overcommit, "overcommit", 1, "how many times over each disk may be promised, as a `FACTOR`")
+	f.Var((*reserveFlag)(&cfg.Reserve), "reserve", "the part of each disk that is never promised: a percentage or a `SIZE`")
+	f.StringVar(&cfg.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins; may be absent")
+	f.DurationVar(&cfg.PluginTimeout, "plugin-timeout", time.Minute, "the `TIME` that a plugin has for a create or a delete")
+	f.StringVar(&cfg.PluginMountNS, "plugin-mount-ns", "", "run executable plugins in the mount namespace that `FILE` names")
+	f.BoolVar(&cfg.StrictRestore, "strict-restore", false, "refuse to start if a stored volume's plugin is missing")
+	f.StringArrayVar(&cfg.AllowPaths, "allow-path", nil, "a `DIR` under which directories may be registered; repeatable")
+	f.Var((*namedDirs)(&cfg.Static), "static", "declare a volume, as `NAME=DIR`; repeatable")
+	f.StringVar(&cfg.PeerListen, "peer-listen", "", "serve other nodes on `HOST:PORT`")
+	f.StringVar(&cfg.Peers, "peers", "", "the other `NODES`: HOST:PORT,... or file:PATH or dns:NAME:PORT")
+	f.StringVar(&cfg.PeerSecretFile, "peer-secret-file", "", "the `FILE` of the secrets that nodes share, one a line")
+	f.BoolVar(&cfg.Gateway, "gateway", false, "keep no volumes, and only route controller calls to the peers")
+	f.StringVar(&cfg.KubeletDir, "kubelet-dir", "", "register with the kubelet whose root is `DIR`")
+	f.StringVar(&cfg.HTTPListen, "http-listen", "", "serve /metrics and /healthz on `HOST:PORT`")
+	f.StringVar(&logLevel, "log-level", "info", "the least `LEVEL` to log: trace, debug, info, warn or error")
+	f.BoolVar(&logJSON, "log-json", false, "log in JSON")
+	return cmd
+}

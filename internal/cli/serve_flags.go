@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// bindLayout adds the flags that say where a node's data is.
+func bindLayout(f *pflag.FlagSet, layout *hostvol.Layout) {
+	host, _ := os.Hostname()
+	f.StringVar(&layout.NodeID, "node-id", host, "the node's `ID`, which is part of each volume's and must never change")
+	f.Lookup("node-id").DefValue = "the host's name"
+	f.StringVar(&layout.DataDir, "data-dir", server.DefaultDataDir(), "the `DIR` of the state, and the disk named default")
+	f.Var((*namedDirs)(&layout.Disks), "disk", "one more disk, as `NAME=DIR`; repeatable")
+}
+
+// applyEnvironment gives each flag that was not set the value of its twin, HOSTPATH_CSI_<FLAG>.
+func applyEnvironment(cmd *cobra.Command, _ []string) error {
+	var errs []error
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		twin := "HOSTPATH_CSI_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		values := []string{os.Getenv(twin)}
+		if f.Changed || values[0] == "" {
+			return
+		}
+		if f.Value.Type() == repeatable {
+			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' })
+		}
+		for _, value := range values {
+			if err := cmd.Flags().Set(f.Name, strings.TrimSpace(value)); err != nil {
+				errs = append(errs, fmt.Errorf("$%s: %w", twin, err))
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+// repeatable is the type that pflag gives its own repeatable flags.
+const repeatable = "stringArray"
+
+type namedDirs []hostvol.NamedDir
+
+func (n *namedDirs) Set(text string) error {
+	name, dir, _ := strings.Cut(text, "=")
+	if dir == "" || !ident.IsStaticName(name) {
+		return errors.New("give NAME=DIR, with a name of 1 to 63 of a-z, 0-9 and -, that is not a UUID")
+	}
+	*n = append(*n, hostvol.NamedDir{Name: name, Dir: dir})
+	return nil
+}
+
+func (*namedDirs) String() string { return "" }
+func (*namedDirs) Type() string   { return repeatable }
+
+type reserveFlag hostvol.Reserve
+
+func (r *reserveFlag) Set(text string) error {
+	if number, isShare := strings.CutSuffix(text, "%"); isShare || text == "0" {
+		percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if err != nil || !(percent >= 0 && percent < 100) {
+			return errors.New("give a percentage from 0 to below 100, such as 5%")
+		}
+		*r = reserveFlag{Fraction: percent / 100}
+		return nil
+	}
+	var size display.Size
+	err := size.Set(text)
+	*r = reserveFlag{Bytes: int64(size)}
+	return err
+}
+
+func (r *reserveFlag) String() string {
+	if r.Bytes > 0 {
+		return display.Size(r.Bytes).String()
+	}
+	return strconv.FormatFloat(r.Fraction*100, 'g', 4, 64) + "%"
+}
+
+func (*reserveFlag) Type() string { return "SIZE" }

@@ -1,0 +1,122 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+)
+
+// streamWorkers keep their grown stacks from one call to the next. More calls than this get goroutines
+// of their own.
+const streamWorkers = 16
+
+func (in *instance) serverOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(in.logCall, in.guardCall),
+		grpc.ChainStreamInterceptor(in.guardStream),
+		grpc.NumStreamWorkers(streamWorkers),
+	}
+}
+
+func isCSI(method string) bool { return strings.HasPrefix(method, "/csi.") }
+
+// guardCall refuses oversized requests, contains panics and gives errors their codes.
+func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
+	defer in.conclude(info.FullMethod, &err)
+	if message, ok := req.(proto.Message); ok && isCSI(info.FullMethod) {
+		if err := checkSizes(message.ProtoReflect()); err != nil {
+			return nil, err
+		}
+	}
+	fault.Point("call")
+	return next(ctx, req)
+}
+
+func (in *instance) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
+	defer in.conclude(info.FullMethod, &err)
+	return next(server, stream)
+}
+
+func (in *instance) conclude(method string, err *error) {
+	if r := recover(); r != nil {
+		in.cfg.Log.Error("panic", "method", method, "cause", r, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("the driver panicked (%v): please report this with its log", r)
+	}
+	*err = toStatus(*err)
+}
+
+func isChange(method string) bool {
+	for _, verb := range []string{"Create", "Delete", "Expand", "Stage", "Unstage", "Publish", "Unpublish"} {
+		if strings.Contains(method, verb) {
+			return true
+		}
+	}
+	return false
+}
+
+// logCall writes one line for each CSI call that changes something. It picks its fields, so that
+// secrets, parameters and mount flags never reach the log.
+func (in *instance) logCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	method, log := path.Base(info.FullMethod), in.cfg.Log
+	if !isCSI(info.FullMethod) || !isChange(method) {
+		reply, err := next(ctx, req)
+		log.Debug(method, "code", status.Code(err))
+		return reply, err
+	}
+	began := time.Now()
+	about := in.subjectOf(req) // First, since a delete takes the name away.
+	reply, err := next(ctx, req)
+	switch r := reply.(type) {
+	case *csi.CreateVolumeResponse:
+		about.id = r.GetVolume().GetVolumeId()
+	case *csi.CreateSnapshotResponse:
+		about.id = r.GetSnapshot().GetSnapshotId()
+	}
+	fields := []any{"name", about.name, "id", about.id, "took", time.Since(began).Round(time.Microsecond).String()}
+	if about.target != "" {
+		fields = append(fields, "target", about.target)
+	}
+	if err != nil {
+		log.Warn(method+" failed", append(fields, "code", status.Code(err).String(), "error", status.Convert(err).Message())...)
+	} else {
+		log.Info(method, fields...)
+	}
+	return reply, err
+}
+
+type subject struct{ name, id, target string }
+
+func (in *instance) subjectOf(req any) (s subject) {
+	if r, ok := req.(interface{ GetName() string }); ok {
+		s.name = r.GetName()
+	}
+	if r, ok := req.(interface{ GetStagingTargetPath() string }); ok {
+		s.target = r.GetStagingTargetPath()
+	}
+	if r, ok := req.(interface{ GetTargetPath() string }); ok {
+		s.target = r.GetTargetPath()
+	}
+	switch r := req.(type) {
+	case interface{ GetVolumeId() string }:
+		if s.id = r.GetVolumeId(); in.volumes != nil {
+			v, _ := in.volumes.Get(s.id)
+			s.name = v.Name
+		}
+	case interface{ GetSnapshotId() string }:
+		if s.id = r.GetSnapshotId(); in.volumes != nil {
+			snapshot, _ := in.volumes.GetSnapshot(s.id)
+			s.name = snapshot.Name
+		}
+	}
+	return s
+}

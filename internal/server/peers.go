@@ -1,0 +1,48 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
+)
+
+func (in *instance) openCluster() (err error) {
+	cfg := in.cfg
+	switch {
+	case cfg.PeerListen != "" && cfg.PeerSecretFile == "":
+		return errors.New("--peer-listen needs --peer-secret-file: make a secret with \"hostpath-csi secret\"")
+	case cfg.Gateway && cfg.KubeletDir != "":
+		return errors.New("a --gateway has no Node service to register: leave out --kubelet-dir")
+	}
+	in.cluster, err = cluster.New(cluster.Config{
+		NodeID: cfg.NodeID, NodePool: cfg.NodePool, Gateway: cfg.Gateway, Peers: cfg.Peers, SecretFile: cfg.PeerSecretFile, Log: cfg.Log,
+	})
+	return err
+}
+
+func (in *instance) bindCluster() {
+	local := cluster.Local{Spec: controller.Spec, Capabilities: controller.Capabilities()}
+	if in.volumes != nil {
+		local.Volumes, local.Controller = in.volumes, controller.New(in.volumes)
+	}
+	in.cluster.Bind(local)
+}
+
+func (in *instance) servePeers() error {
+	if in.cfg.PeerListen == "" {
+		return nil
+	}
+	server, err := in.cluster.NewServer(in.serverOptions()...)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", in.cfg.PeerListen)
+	if err != nil {
+		return fmt.Errorf("--peer-listen: %w", err)
+	}
+	in.serve(server, listener)
+	return nil
+}

@@ -1,0 +1,141 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
+	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
+	"github.com/hostpath-csi/hostpath-csi/pkg/node"
+)
+
+// drainTime is how long work under way may take to end after a stop. What is interrupted then is finished
+// by the next start.
+const drainTime = 20 * time.Second
+
+// instance is a running driver.
+type instance struct {
+	cfg     Config
+	volumes *hostvol.Manager // nil on a gateway
+	cluster *cluster.Cluster
+
+	tasks   *errgroup.Group
+	servers []*grpc.Server
+}
+
+// Run serves until ctx ends or a listener fails. It then drains, and unmounts nothing.
+func Run(ctx context.Context, cfg Config) error {
+	if err := cfg.check(); err != nil {
+		return err
+	}
+	routeLibraryLogs(cfg.Log)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	in := &instance{cfg: cfg}
+	in.tasks, ctx = errgroup.WithContext(ctx)
+
+	err := in.start(ctx)
+	if err == nil {
+		<-ctx.Done()
+		cfg.Log.Info("stopping")
+	}
+	stop()
+	return errors.Join(err, in.drain(), in.tasks.Wait())
+}
+
+func (in *instance) start(ctx context.Context) error {
+	cfg := in.cfg
+	socket, err := SocketPath(cfg.Endpoint)
+	if err != nil {
+		return err
+	}
+	if err := in.openCluster(); err != nil {
+		return err
+	}
+	if !cfg.Gateway {
+		if err := in.openVolumes(); err != nil {
+			return err
+		}
+	}
+	in.bindCluster()
+
+	server := grpc.NewServer(in.serverOptions()...)
+	csi.RegisterIdentityServer(server, identity.New(cfg.DriverName, version.String()))
+	csi.RegisterControllerServer(server, in.cluster.Controller())
+	if in.volumes != nil {
+		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.volumes))
+		in.volumes.Start()
+		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
+	}
+	if err := in.servePeers(); err != nil {
+		return err
+	}
+	listener, err := listenUnix(socket)
+	if err != nil {
+		return err
+	}
+	in.serve(server, listener)
+	if cfg.KubeletDir != "" {
+		in.tasks.Go(func() error {
+			return kubelet.Register(ctx, kubelet.Config{Dir: cfg.KubeletDir, DriverName: cfg.DriverName, Socket: socket, Log: cfg.Log})
+		})
+	}
+	cfg.Log.Info("serving", "endpoint", "unix://"+socket, "node", cfg.NodeID, "version", version.String())
+	return nil
+}
+
+func (in *instance) serve(server *grpc.Server, listener net.Listener) {
+	in.servers = append(in.servers, server)
+	in.tasks.Go(func() error {
+		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (in *instance) reloadOnSignal(ctx context.Context) error {
+	for {
+		select {
+		case <-in.cfg.Reload:
+			in.volumes.Fingerprint()
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (in *instance) drain() error {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	var stops sync.WaitGroup
+	for _, server := range in.servers {
+		defer context.AfterFunc(ctx, server.Stop)()
+		stops.Go(server.GracefulStop)
+	}
+	// Calls that wait for work end when the work is interrupted, which Close does once the time is up.
+	drained := make(chan struct{})
+	go func() { stops.Wait(); close(drained) }()
+	select {
+	case <-drained:
+	case <-ctx.Done():
+	}
+	var err error
+	if in.volumes != nil {
+		err = in.volumes.Close(ctx)
+	}
+	if in.cluster != nil {
+		in.cluster.Close()
+	}
+	return err
+}
