@@ -1,0 +1,69 @@
+// Package rig runs the real binary for tests, and talks CSI to it.
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+// Set these to run the tests where there is no Go toolchain.
+const (
+	binaryEnv = "RIG_BINARY"
+	rootEnv   = "RIG_ROOT"
+)
+
+// Main is the body of TestMain. It builds the driver with its fault points, and under the race detector if
+// the tests are, and then runs the tests in a sandbox.
+func Main(m *testing.M) {
+	if Binary() == "" {
+		if err := build(); err != nil {
+			fmt.Fprintln(os.Stderr, "FAIL: build the driver:", err)
+			os.Exit(1)
+		}
+	}
+	sandbox.Main(m)
+}
+
+// Binary returns the path of the driver.
+func Binary() string { return os.Getenv(binaryEnv) }
+
+// Source returns the path of a file of the repository.
+func Source(relative string) string { return filepath.Join(os.Getenv(rootEnv), relative) }
+
+func build() error {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return err
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	binary, args := filepath.Join(root, ".cache", "rig", "hostpath-csi"), []string{"build", "-tags", "faults"}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		binary, args = filepath.Join(root, ".cache", "rig", "race", "hostpath-csi"), append(args, "-race")
+	}
+	if err := os.MkdirAll(filepath.Dir(binary), 0o755); err != nil {
+		return err
+	}
+	// Packages are tested side by side, and all but the first find the binary up to date.
+	lock, err := os.Open(filepath.Dir(binary))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	cmd := exec.Command("go", append(args, "-o", binary, "./cmd/hostpath-csi")...)
+	cmd.Dir, cmd.Stderr = root, os.Stderr
+	return errors.Join(cmd.Run(), os.Setenv(binaryEnv, binary), os.Setenv(rootEnv, root))
+}

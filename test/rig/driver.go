@@ -1,0 +1,214 @@
+package rig
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+// Driver is one node. Its settings may be changed whenever it is not running.
+type Driver struct {
+	Dir       string // scratch space, which holds all the paths below by default
+	DataDir   string
+	PluginDir string
+	Socket    string
+	NodeID    string
+	Args      []string // more flags
+	Env       []string // more environment
+	Wrapper   []string // a command that execs the driver, such as unshare
+
+	// These are made anew by each Start.
+	Conn       *grpc.ClientConn
+	Identity   csi.IdentityClient
+	Controller csi.ControllerClient
+	Node       csi.NodeClient
+
+	t        testing.TB
+	cmd      *exec.Cmd
+	exited   chan struct{}
+	logStart int // where the running process's log begins
+}
+
+// New prepares a driver without starting it. It is killed when the test ends.
+func New(t testing.TB, args ...string) *Driver {
+	t.Helper()
+	dir := sandbox.Dir(t)
+	d := &Driver{
+		Dir: dir, DataDir: filepath.Join(dir, "data"), PluginDir: filepath.Join(dir, "plugins"),
+		Socket: filepath.Join(dir, "csi.sock"), NodeID: "n1", Args: args, t: t,
+	}
+	for _, name := range []string{"plugins", "faults"} {
+		Check(t, os.Mkdir(filepath.Join(dir, name), 0o755))
+	}
+	t.Cleanup(func() {
+		d.Kill()
+		log := d.Log()
+		if strings.Contains(log, "DATA RACE") {
+			t.Error("the driver has a data race")
+		}
+		if t.Failed() {
+			t.Logf("the end of %s's log:\n%s", d.NodeID, log[max(len(log)-6000, 0):])
+		}
+	})
+	return d
+}
+
+// Start is New and Driver.Start.
+func Start(t testing.TB, args ...string) *Driver {
+	t.Helper()
+	return New(t, args...).Start()
+}
+
+// Check ends the test at an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Start runs the driver, and waits until it answers.
+func (d *Driver) Start() *Driver {
+	d.t.Helper()
+	if !d.TryStart() {
+		d.t.Fatalf("the driver ended at its start: %v", d.cmd.ProcessState)
+	}
+	return d
+}
+
+// TryStart is Start for a driver that may end instead, which it reports as false.
+func (d *Driver) TryStart() bool {
+	d.t.Helper()
+	log, err := os.OpenFile(filepath.Join(d.Dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	Check(d.t, err)
+	defer func() { _ = log.Close() }()
+	d.logStart = len(d.Log())
+	argv := slices.Concat(d.Wrapper, []string{
+		Binary(), "serve", "--endpoint", "unix://" + d.Socket, "--data-dir", d.DataDir, "--plugin-dir", d.PluginDir, "--node-id", d.NodeID,
+	}, d.Args)
+	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
+	cmd.Env = slices.Concat(os.Environ(), []string{"HOSTPATH_CSI_FAULTS=" + filepath.Join(d.Dir, "faults"), "GORACE=atexit_sleep_ms=0"}, d.Env)
+	cmd.Stdout, cmd.Stderr = log, log
+	Check(d.t, cmd.Start())
+	d.cmd, d.exited = cmd, exited
+	go func() { _ = cmd.Wait(); close(exited) }()
+
+	sandbox.Await(d.t, "the driver listens or ends", func() bool {
+		conn, err := net.Dial("unix", d.Socket)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err == nil || !d.Running()
+	})
+	d.disconnect()
+	d.Conn, err = grpc.NewClient("unix://"+d.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	Check(d.t, err)
+	d.Identity, d.Controller, d.Node = csi.NewIdentityClient(d.Conn), csi.NewControllerClient(d.Conn), csi.NewNodeClient(d.Conn)
+	_, err = d.Identity.Probe(d.Context(), &csi.ProbeRequest{})
+	return err == nil
+}
+
+func (d *Driver) disconnect() {
+	if d.Conn != nil {
+		_ = d.Conn.Close()
+	}
+}
+
+// Running reports whether the process is alive.
+func (d *Driver) Running() bool {
+	select {
+	case <-d.exited:
+		return false
+	default:
+		return d.cmd != nil
+	}
+}
+
+// PID returns the ID of the process.
+func (d *Driver) PID() int { return d.cmd.Process.Pid }
+
+// Signal sends a signal to the process.
+func (d *Driver) Signal(signal syscall.Signal) { _ = d.cmd.Process.Signal(signal) }
+
+// Wait waits for the process to end, and returns its exit code.
+func (d *Driver) Wait() int {
+	d.t.Helper()
+	select {
+	case <-d.exited:
+	case <-time.After(time.Minute):
+		d.t.Fatal("the driver did not end")
+	}
+	d.disconnect()
+	return d.cmd.ProcessState.ExitCode()
+}
+
+// Kill ends the driver with SIGKILL, if it has been started.
+func (d *Driver) Kill() {
+	if d.cmd != nil {
+		d.Signal(syscall.SIGKILL)
+		d.Wait()
+	}
+}
+
+// Stop ends the driver with SIGTERM, which must go well.
+func (d *Driver) Stop() {
+	d.t.Helper()
+	d.Signal(syscall.SIGTERM)
+	if code := d.Wait(); code != 0 {
+		d.t.Fatalf("the driver exited with %d at SIGTERM", code)
+	}
+}
+
+// Restart kills the driver and starts it again.
+func (d *Driver) Restart() {
+	d.t.Helper()
+	d.Kill()
+	d.Start()
+}
+
+// Reboot is Restart with the mounts and loop devices under Dir taken away in between.
+func (d *Driver) Reboot() {
+	d.t.Helper()
+	d.Kill()
+	sandbox.Release(d.Dir)
+	d.Start()
+}
+
+// Log returns all that the driver has logged, over its restarts.
+func (d *Driver) Log() string {
+	text, _ := os.ReadFile(filepath.Join(d.Dir, "log"))
+	return string(text)
+}
+
+// AwaitReplay waits until the running driver has replayed all its volumes.
+func (d *Driver) AwaitReplay() {
+	d.t.Helper()
+	sandbox.Await(d.t, "replay ends", func() bool { return strings.Contains(d.Log()[d.logStart:], "replay has ended") })
+}
+
+// Context returns a context for one call.
+func (d *Driver) Context() context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	d.t.Cleanup(cancel)
+	return ctx
+}
+
+// Command returns a run of the binary that talks to this driver.
+func (d *Driver) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(Binary(), args...)
+	cmd.Env = append(os.Environ(), "HOSTPATH_CSI_ENDPOINT=unix://"+d.Socket, "GORACE=atexit_sleep_ms=0")
+	return cmd
+}
