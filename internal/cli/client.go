@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/server"
 )
 
 const retryPause = 500 * time.Millisecond
@@ -39,7 +39,10 @@ type client struct {
 }
 
 func dial(ctx context.Context, endpoint string) (*client, error) {
-	socket := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix:"), "//")
+	socket, err := server.SocketPath(endpoint)
+	if err != nil {
+		return nil, err
+	}
 	connect := func(ctx context.Context, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
@@ -115,7 +118,7 @@ func connect(cmd *cobra.Command) (*client, error) {
 
 func endpointOf(cmd *cobra.Command) string {
 	given, _ := cmd.Flags().GetString("endpoint")
-	return cmp.Or(given, os.Getenv("HOSTPATH_CSI_ENDPOINT"), os.Getenv("CSI_ENDPOINT"), "unix:///run/hostpath-csi/csi.sock")
+	return cmp.Or(given, os.Getenv("HOSTPATH_CSI_ENDPOINT"), server.DefaultEndpoint())
 }
 
 // patiently shows progress during a call, and repeats it for as long as the driver says that it is still at work.

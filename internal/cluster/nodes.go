@@ -71,6 +71,16 @@ func (c *Cluster) Nodes(ctx context.Context) []NodeStatus {
 	return all
 }
 
+// Peers counts the other nodes that answered when last called, and the addresses that do not answer. It
+// calls only the latter, so that watching an idle cluster keeps no connections open.
+func (c *Cluster) Peers(ctx context.Context) (answering, silent int) {
+	if c.directory == nil {
+		return 0, 0
+	}
+	r := c.directory.callRoll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, briefly)
+	return len(slices.DeleteFunc(r.keys, c.isLocal)), len(r.missing)
+}
+
 func describe(e entry) *NodeStatus {
 	return &NodeStatus{
 		Address: e.address, Err: e.err,

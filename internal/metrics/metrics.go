@@ -48,16 +48,16 @@ func New() *Metrics {
 	return &Metrics{
 		registry: registry,
 		calls: add.NewCounterVec(prometheus.CounterOpts{
-			Name: prefix + "calls_total", Help: "Calls answered on the socket, by gRPC code.",
+			Name: prefix + "calls_total", Help: "Calls answered on the socket and the peer port, by gRPC code.",
 		}, []string{"method", "code"}),
 		callSeconds: add.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "call_duration_seconds", Help: "Time to answer a call on the socket.", Buckets: durations,
+			Name: prefix + "call_duration_seconds", Help: "Time to answer a call.", Buckets: durations,
 		}, []string{"method"}),
 		runs: add.NewCounterVec(prometheus.CounterOpts{
-			Name: prefix + "plugin_runs_total", Help: "Runs of a plugin, by result: ok or error.",
+			Name: prefix + "plugin_runs_total", Help: "Runs of an executable plugin, by result: ok or error.",
 		}, []string{"plugin", "operation", "result"}),
 		runSeconds: add.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "plugin_run_duration_seconds", Help: "Time that a run of a plugin took.", Buckets: durations,
+			Name: prefix + "plugin_run_duration_seconds", Help: "Time that a run of an executable plugin took.", Buckets: durations,
 		}, []string{"plugin", "operation"}),
 	}
 }

@@ -22,8 +22,8 @@ const streamWorkers = 16
 
 func (in *instance) serverOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(in.logCall, in.guardCall),
-		grpc.ChainStreamInterceptor(in.guardStream),
+		grpc.ChainUnaryInterceptor(in.metrics.Unary, in.logCall, in.guardCall),
+		grpc.ChainStreamInterceptor(in.metrics.Stream, in.guardStream),
 		grpc.NumStreamWorkers(streamWorkers),
 	}
 }

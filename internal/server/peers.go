@@ -39,6 +39,7 @@ func (in *instance) servePeers() error {
 	if err != nil {
 		return err
 	}
+	in.registerPeerAdmin(server)
 	listener, err := net.Listen("tcp", in.cfg.PeerListen)
 	if err != nil {
 		return fmt.Errorf("--peer-listen: %w", err)

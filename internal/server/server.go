@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
+	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -28,6 +29,7 @@ type instance struct {
 	cfg     Config
 	volumes *hostvol.Manager // nil on a gateway
 	cluster *cluster.Cluster
+	metrics *metrics.Metrics
 
 	tasks   *errgroup.Group
 	servers []*grpc.Server
@@ -41,7 +43,7 @@ func Run(ctx context.Context, cfg Config) error {
 	routeLibraryLogs(cfg.Log)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	in := &instance{cfg: cfg}
+	in := &instance{cfg: cfg, metrics: metrics.New()}
 	in.tasks, ctx = errgroup.WithContext(ctx)
 
 	err := in.start(ctx)
@@ -72,6 +74,7 @@ func (in *instance) start(ctx context.Context) error {
 	server := grpc.NewServer(in.serverOptions()...)
 	csi.RegisterIdentityServer(server, identity.New(cfg.DriverName, version.String()))
 	csi.RegisterControllerServer(server, in.cluster.Controller())
+	in.registerAdmin(server)
 	if in.volumes != nil {
 		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.volumes))
 		in.volumes.Start()
@@ -85,6 +88,9 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	in.serve(server, listener)
+	if err := in.serveHTTP(ctx); err != nil {
+		return err
+	}
 	if cfg.KubeletDir != "" {
 		in.tasks.Go(func() error {
 			return kubelet.Register(ctx, kubelet.Config{Dir: cfg.KubeletDir, DriverName: cfg.DriverName, Socket: socket, Log: cfg.Log})

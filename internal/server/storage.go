@@ -35,7 +35,7 @@ func (in *instance) openVolumes() (err error) {
 	}
 	catalog := executable.NewCatalog(executable.Config{
 		Dir: cfg.PluginDir, RunDir: filepath.Join(cfg.RunDir(), "plugins"), NodeID: cfg.NodeID, NodePool: cfg.NodePool,
-		Timeout: cfg.PluginTimeout, MountNS: cfg.PluginMountNS,
+		Timeout: cfg.PluginTimeout, MountNS: cfg.PluginMountNS, Observe: in.metrics.PluginRan,
 	})
 	in.volumes, err = hostvol.Open(hostvol.Config{
 		Layout: cfg.Layout, Overcommit: cfg.Overcommit, Reserve: cfg.Reserve, Static: cfg.Static,

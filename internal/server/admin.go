@@ -1,0 +1,18 @@
+package server
+
+import (
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+)
+
+func (in *instance) registerAdmin(socket *grpc.Server) {
+	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.volumes, in.cluster, in.cfg.Log))
+}
+
+func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
+	if in.volumes != nil {
+		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.volumes, in.cfg.Log))
+	}
+}
