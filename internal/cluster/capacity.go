@@ -2,13 +2,18 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 // GetCapacity answers for the node in the topology. If that is down the answer is an error and not zero:
@@ -17,7 +22,14 @@ import (
 func (r *router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	m := call(here.GetCapacity, there.GetCapacity)
 	if key := req.GetAccessibleTopology().GetSegments()[ident.TopologyKey]; ident.NodeKey(key) == key {
-		return m.onNode(ctx, r, key, req)
+		answer, err := m.onNode(ctx, r, key, req)
+		noRoom := err == nil && answer.GetAvailableCapacity() == 0 || status.Code(err) == codes.InvalidArgument
+		if isGateway := r.local.Controller == nil; isGateway && noRoom && r.invalidEverywhere(ctx, req.GetParameters()) {
+			// Given no room, Kubernetes would blame free storage. Given room, it sends the create,
+			// whose refusal names the mistake in the claim's events.
+			return &csi.GetCapacityResponse{MaximumVolumeSize: wrapperspb.Int64(math.MaxInt64)}, nil
+		}
+		return answer, err
 	}
 	keys, err := r.directory.answeringNodes(ctx)
 	if err != nil {
@@ -39,4 +51,20 @@ func (r *router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (
 		}
 	}
 	return &csi.GetCapacityResponse{AvailableCapacity: available, MaximumVolumeSize: wrapperspb.Int64(largest)}, nil
+}
+
+// invalidEverywhere tells whether every node finds the parameters wrong, as with a misspelt plugin or disk.
+func (r *router) invalidEverywhere(ctx context.Context, parameters map[string]string) bool {
+	// A node that is down may be the one with the plugin, and must not hold up the other answers.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	keys, err := r.directory.everyNode(ctx)
+	if err != nil {
+		return false
+	}
+	trial := &csi.CreateVolumeRequest{Name: "capacity", Parameters: parameters, VolumeCapabilities: []*csi.VolumeCapability{{
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
+	}}}
+	return !slices.ContainsFunc(keys, func(key string) bool { return !errors.Is(r.room(ctx, key, trial), hostvol.ErrInvalid) })
 }
