@@ -51,6 +51,7 @@ commands talk to it over its socket.
 		snapshotCommand(),
 		nodeCommand(),
 		pluginCommand(),
+		secretCommand(),
 		versionCommand(),
 	)
 	return root

@@ -11,11 +11,16 @@ import (
 
 func (in *instance) openCluster() (err error) {
 	cfg := in.cfg
-	switch {
+	switch _, _, badAddress := net.SplitHostPort(cfg.PeerListen); {
+	case cfg.PeerListen != "" && badAddress != nil:
+		return fmt.Errorf("--peer-listen is %q: give HOST:PORT, or :PORT for every address", cfg.PeerListen)
 	case cfg.PeerListen != "" && cfg.PeerSecretFile == "":
 		return errors.New("--peer-listen needs --peer-secret-file: make a secret with \"hostpath-csi secret\"")
 	case cfg.Gateway && cfg.KubeletDir != "":
 		return errors.New("a --gateway has no Node service to register: leave out --kubelet-dir")
+	}
+	if cfg.Peers != "" && cfg.PeerListen == "" && !cfg.Gateway {
+		cfg.Log.Warn("other instances cannot reach this node's volumes: give --peer-listen")
 	}
 	in.cluster, err = cluster.New(cluster.Config{
 		NodeID: cfg.NodeID, NodePool: cfg.NodePool, Gateway: cfg.Gateway, Peers: cfg.Peers, SecretFile: cfg.PeerSecretFile, Log: cfg.Log,
