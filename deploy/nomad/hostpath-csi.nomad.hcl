@@ -120,7 +120,15 @@ locals {
     var.extra_args,
   )
 
-  volume_dirs = distinct(concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes)))
+  all_dirs = distinct([
+    for dir in concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes)) : trimsuffix(dir, "/")
+  ])
+
+  # A shared mount inside another would multiply on the host each time the container starts.
+  volume_dirs = [
+    for dir in local.all_dirs : dir
+    if length([for outer in local.all_dirs : outer if trimprefix(dir, "${outer}/") != dir]) == 0
+  ]
 }
 
 job "hostpath-csi" {

@@ -16,7 +16,7 @@ parameters {
 topology_request {
   required {
     topology {
-      segments { "hostpath.csi.local/node" = "client-1" }
+      segments = { "hostpath.csi.local/node" = "client-1" }
     }
   }
 }

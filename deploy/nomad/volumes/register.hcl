@@ -14,7 +14,7 @@ capability {
 topology_request {
   required {
     topology {
-      segments { "hostpath.csi.local/node" = "client-1" }
+      segments = { "hostpath.csi.local/node" = "client-1" }
     }
   }
 }

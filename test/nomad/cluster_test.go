@@ -1,0 +1,139 @@
+//go:build e2e
+
+package nomad
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+// cluster is one Nomad server with ACLs on, and its clients.
+type cluster struct {
+	subnet   int32
+	bridge   string
+	token    string
+	machines []*machine
+}
+
+var subnets atomic.Int32
+
+func newCluster(t testing.TB, clients ...hardware) *cluster {
+	t.Helper()
+	sandbox.NeedRoot(t)
+	sandbox.NeedTools(t, "nomad", "busybox", "ip", "nsenter")
+	if _, err := os.Stat(inRepo(t, "bin/hostpath-csi")); err != nil {
+		t.Fatalf("run this through make e2e-nomad: %v", err)
+	}
+	c := &cluster{subnet: subnets.Add(1)}
+	c.bridge = fmt.Sprintf("br%d", c.subnet)
+	// A bridge without an address of its own changes it as machines join.
+	sandbox.Run(t, "ip", "link", "add", c.bridge, "up", "address", fmt.Sprintf("02:00:00:00:00:%02x", c.subnet), "type", "bridge")
+	sandbox.Run(t, "ip", "address", "add", c.address(1)+"/24", "dev", c.bridge)
+	c.startServer(t)
+	for i, parts := range clients {
+		c.machines = append(c.machines, newMachine(t, c, i+1, parts))
+	}
+	for _, m := range c.machines {
+		await(t, func() error {
+			var node struct{ Status string }
+			if err := c.get("node/"+m.nodeID, &node); err != nil || node.Status != "ready" {
+				return fmt.Errorf("%s is not ready: %q, %w", m.name, node.Status, err)
+			}
+			return nil
+		})
+	}
+	return c
+}
+
+func (c *cluster) address(host int) string { return fmt.Sprintf("10.77.%d.%d", c.subnet, host) }
+
+func (c *cluster) url() string { return "http://" + c.address(1) + ":4646" }
+
+func (c *cluster) startServer(t testing.TB) {
+	t.Helper()
+	dir := sandbox.Dir(t)
+	server := exec.Command("nomad", "agent", "-config", "testdata/agent.hcl", "-config", "testdata/server.hcl",
+		"-data-dir", dir, "-bind", c.address(1), "-node", "server")
+	start(t, server, dir+"/nomad.log")
+	t.Cleanup(func() {
+		kill(server)
+		if t.Failed() {
+			showLog(t, "server", dir+"/nomad.log")
+		}
+	})
+	var token struct{ SecretID string }
+	await(t, func() error { return c.call(http.MethodPut, "acl/bootstrap", "", &token) })
+	c.token = token.SecretID
+}
+
+// cleanEnv keeps the caller's proxies and the address of any real Nomad or Docker away from the tests.
+func cleanEnv() []string {
+	return []string{"PATH=" + os.Getenv("PATH") + ":/usr/local/bin", "HOME=/run", "CHECKPOINT_DISABLE=1", "NOMAD_CLI_SHOW_HINTS=0"}
+}
+
+// output runs a command as the cluster's operator.
+func (c *cluster) output(cmd *exec.Cmd) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd.Env = append(cleanEnv(), "NOMAD_ADDR="+c.url(), "NOMAD_TOKEN="+c.token)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.WaitDelay = time.Second
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	defer time.AfterFunc(3*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	if err := cmd.Wait(); err != nil {
+		return "", fmt.Errorf("%q: %w\n%s%s", cmd.Args, err, &stdout, &stderr)
+	}
+	return stdout.String(), nil
+}
+
+// try runs Nomad's command line.
+func (c *cluster) try(stdin string, args ...string) (string, error) {
+	cmd := exec.Command("nomad", args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	return c.output(cmd)
+}
+
+func (c *cluster) nomad(t testing.TB, args ...string) string {
+	t.Helper()
+	out, err := c.try("", args...)
+	must(t, err)
+	return out
+}
+
+// get reads from the HTTP API, which is far cheaper to poll than the command line.
+func (c *cluster) get(path string, answer any) error { return c.call(http.MethodGet, path, "", answer) }
+
+var httpClient = &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}
+
+func (c *cluster) call(method, path, body string, answer any) error {
+	request, err := http.NewRequest(method, c.url()+"/v1/"+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("X-Nomad-Token", c.token)
+	response, err := httpClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s: %s", path, response.Status, text)
+	}
+	return json.Unmarshal(text, answer)
+}
