@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -205,12 +206,12 @@ func (m *machine) showLogs(t testing.TB) {
 	}
 }
 
+var routine = regexp.MustCompile(`\[INFO]|level=info|dropping node event|^ {5}|^==> Nomad|^\s*$`)
+
 // showLog prints the last lines of a log that are more than routine.
 func showLog(t testing.TB, owner, path string) {
 	text, _ := os.ReadFile(path)
-	lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
-		return strings.Contains(line, "[INFO]") || strings.Contains(line, "level=info") || strings.HasPrefix(line, "     ")
-	})
+	lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), routine.MatchString)
 	if len(lines) > 0 {
 		t.Logf("%s: %s:\n%s", owner, filepath.Base(path), strings.Join(lines[max(0, len(lines)-15):], ""))
 	}

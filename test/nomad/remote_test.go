@@ -65,7 +65,9 @@ func duplicate(t *testing.T, w writer, held contents, source, restored spec, els
 	if list := snapshots(); !strings.Contains(list, snapshot) {
 		t.Errorf("snapshot %s is not listed:\n%s", snapshot, list)
 	}
-	if list := c.nomad(t, "volume", "status", "-type", "csi", "-verbose"); !strings.Contains(list, externalID) {
+	// Nomad's table cuts an ID off after its UUID.
+	uuid, _, _ := strings.Cut(externalID, "@")
+	if list := c.nomad(t, "volume", "status", "-type", "csi", "-verbose"); !strings.Contains(list, uuid) {
 		t.Errorf("the driver does not list volume %s:\n%s", externalID, list)
 	}
 	w.stop(t)
