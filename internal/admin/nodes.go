@@ -11,12 +11,13 @@ import (
 func (s *socket) ListNodes(ctx context.Context, _ *adminpb.ListNodesRequest) (*adminpb.ListNodesResponse, error) {
 	list := &adminpb.ListNodesResponse{}
 	for _, status := range s.cluster.Nodes(ctx) {
-		list.Nodes = append(list.Nodes, describeNode(status))
+		list.Nodes = append(list.Nodes, DescribeNode(status))
 	}
 	return list, nil
 }
 
-func describeNode(n cluster.NodeStatus) *adminpb.Node {
+// DescribeNode puts a node's status into the protocol's terms.
+func DescribeNode(n cluster.NodeStatus) *adminpb.Node {
 	node := &adminpb.Node{
 		Key: n.Key, Address: wireText(n.Address), Error: errorText(n.Err), Local: n.Local, Pool: wireText(n.Pool), Version: n.Version,
 	}

@@ -19,12 +19,13 @@ var errGateway = hostvol.ErrInvalid.Errorf("this instance is a gateway, and has 
 // socket sends each call to the node that it names.
 type socket struct {
 	local
-	cluster *cluster.Cluster
+	cluster   *cluster.Cluster
+	pluginDir string
 }
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
-func ForSocket(volumes *hostvol.Manager, peers *cluster.Cluster, log hclog.Logger) adminpb.AdminServer {
-	return &socket{local: local{volumes: volumes, log: log}, cluster: peers}
+func ForSocket(volumes *hostvol.Manager, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
+	return &socket{local: local{volumes: volumes, log: log}, cluster: peers, pluginDir: pluginDir}
 }
 
 // peer returns a client for another node, or nil if this one is to answer.
@@ -68,7 +69,11 @@ func route[Req, Reply any](ctx context.Context, s *socket, key string, req Req,
 
 func (s *socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
 	if req.GetNode() == "" {
-		return s.local.GetInventory(ctx, req)
+		inventory, err := s.local.GetInventory(ctx, req)
+		if err == nil {
+			inventory.PluginDir = wireText(s.pluginDir)
+		}
+		return inventory, err
 	}
 	return route(ctx, s, req.GetNode(), req, s.local.GetInventory, adminpb.AdminClient.GetInventory)
 }

@@ -98,7 +98,7 @@ func withDriver(cmd *cobra.Command, run clientRun) *cobra.Command {
 }
 
 func bindEndpoint(cmd *cobra.Command) {
-	cmd.Flags().String("endpoint", "", "the driver's `SOCKET` (default $HOSTPATH_CSI_ENDPOINT, else as for serve)")
+	cmd.Flags().String("endpoint", "", "the driver's `SOCKET` (default: as for serve)")
 }
 
 // bindNode gives a command --node, which narrows its client's scope.

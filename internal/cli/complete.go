@@ -14,6 +14,30 @@ import (
 
 const completionTimeout = 3 * time.Second
 
+func completionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion SHELL",
+		Short: "Print the completion script for bash, zsh or fish",
+		Long: `Print the completion script for bash, zsh or fish. It completes commands and flags, and asks the driver
+for the names of volumes, snapshots, nodes and plugins. For bash it needs the package bash-completion.`,
+		Example:   "  source <(hostpath-csi completion bash)\n  hostpath-csi completion fish | source",
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		Args:      operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
+			case "bash":
+				return root.GenBashCompletionV2(out, true)
+			case "zsh":
+				return root.GenZshCompletion(out)
+			case "fish":
+				return root.GenFishCompletion(out, true)
+			default:
+				return failf(exitInvalid, "there is no script for %q: give bash, zsh or fish", args[0])
+			}
+		},
+	}
+}
+
 // words asks a driver for what may be typed next. Whatever it cannot learn is left out.
 type words func(ctx context.Context, c *client) []string
 

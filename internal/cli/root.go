@@ -35,7 +35,8 @@ func rootCommand() *cobra.Command {
 		Use:   "hostpath-csi",
 		Short: "Local volumes for Nomad and Kubernetes",
 		Long: `hostpath-csi turns a node's own disks into CSI volumes. "serve" runs the driver, and most other
-commands talk to it over its socket.
+commands talk to it over its socket: that of --endpoint, $HOSTPATH_CSI_ENDPOINT or $CSI_ENDPOINT, else
+the default of "serve". With --json, sizes are in bytes and times in UTC.
 
 ` + exitHelp,
 		Example: `  hostpath-csi serve &
@@ -51,7 +52,10 @@ commands talk to it over its socket.
 		snapshotCommand(),
 		nodeCommand(),
 		pluginCommand(),
+		doctorCommand(),
+		stateCommand(),
 		secretCommand(),
+		completionCommand(),
 		versionCommand(),
 	)
 	return root
@@ -112,9 +116,10 @@ func operands(cmd *cobra.Command, args []string) error {
 
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the version of this binary",
-		Args:  operands,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return say(cmd, "%s", version.String()) },
+		Use:     "version",
+		Short:   "Print the version of this binary",
+		Example: "  hostpath-csi version",
+		Args:    operands,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return say(cmd, "%s", version.String()) },
 	}
 }

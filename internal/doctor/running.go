@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -21,17 +22,17 @@ type Driver struct {
 }
 
 // Running examines a node whose driver runs.
-func Running(d Driver) (r Report) {
+func Running(ctx context.Context, d Driver) (r Report) {
 	if i := slices.IndexFunc(d.Nodes, (*adminpb.Node).GetLocal); i < 0 {
 		r.addf(OK, "driver", "running, as a gateway")
 	} else {
-		r.node(d.Nodes[i], d)
+		r.node(ctx, d.Nodes[i], d)
 	}
-	r.peers(d.Nodes)
+	r.peers(d.Nodes, Fail)
 	return r
 }
 
-func (r *Report) node(self *adminpb.Node, d Driver) {
+func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	if self.GetVersion() == version.String() {
 		r.addf(OK, "driver", "running as node %s, version %s", self.GetKey(), self.GetVersion())
 	} else {
@@ -45,30 +46,14 @@ func (r *Report) node(self *adminpb.Node, d Driver) {
 	for _, disk := range self.GetDisks() {
 		r.disk(disk)
 	}
-	for _, plugin := range self.GetPlugins() {
-		// A built-in plugin that this machine cannot support harms nobody until it has volumes.
-		optional := plugin.GetBuiltin() && !slices.ContainsFunc(d.Volumes, func(v *adminpb.Volume) bool { return v.GetPlugin() == plugin.GetName() })
-		switch check := "plugin " + plugin.GetName(); {
-		case plugin.GetError() == "":
-			r.addf(OK, check, "version %s", plugin.GetVersion())
-		case optional:
-			r.addf(Note, check, "%s", plugin.GetError())
-		case plugin.GetBuiltin():
-			r.addf(Fail, check, "%s", plugin.GetError())
-		default:
-			r.brokenExecutable(check, plugin.GetError())
-		}
-	}
-	r.addf(OK, "state", "open in the driver, with %d volumes", len(d.Volumes))
+	r.plugins(self.GetPlugins(), d.Volumes)
+	r.executables(ctx, d.Inventory.GetPluginDir(), self.GetPlugins())
+	r.addf(OK, "state", "open in the driver; volumes: %d", len(d.Volumes))
 	if n := d.Inventory.GetReplaying(); n > 0 {
 		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
 	}
 	r.volumes(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
-}
-
-func (r *Report) brokenExecutable(check, cause string) {
-	r.addf(Fail, check, "%s\nmend or replace it, try it with `hostpath-csi plugin check`, and send a running driver SIGHUP", cause)
 }
 
 func (r *Report) disk(disk *adminpb.Disk) {
@@ -109,11 +94,11 @@ func (r *Report) strays(paths []string) {
 	}
 }
 
-func (r *Report) peers(nodes []*adminpb.Node) {
+func (r *Report) peers(nodes []*adminpb.Node, ifSilent Level) {
 	answering := 0
 	for _, node := range nodes {
 		if node.GetError() != "" {
-			r.addf(Fail, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or take it out of --peers",
+			r.addf(ifSilent, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or take it out of --peers",
 				cmp.Or(node.GetKey(), node.GetAddress()), node.GetError())
 		} else if !node.GetLocal() {
 			answering++
@@ -123,7 +108,7 @@ func (r *Report) peers(nodes []*adminpb.Node) {
 	case len(nodes) == 0:
 		r.addf(Fail, "peers", "no storage node has been discovered: check that --peers lists them")
 	case answering > 0:
-		r.addf(OK, "peers", "%d other nodes answer", answering)
+		r.addf(OK, "peers", "other nodes that answer: %d", answering)
 	case len(nodes) == 1 && nodes[0].GetLocal():
 		r.addf(OK, "peers", "none: this node stands alone")
 	}

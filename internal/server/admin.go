@@ -8,7 +8,7 @@ import (
 )
 
 func (in *instance) registerAdmin(socket *grpc.Server) {
-	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.volumes, in.cluster, in.cfg.Log))
+	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.volumes, in.cluster, in.cfg.PluginDir, in.cfg.Log))
 }
 
 func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {

@@ -53,7 +53,7 @@ func (l Layout) RunDir() string { return filepath.Join(resolve(l.DataDir), runDi
 // VolumeDirs returns each disk's directory of volumes.
 func (l Layout) VolumeDirs() []string {
 	var dirs []string
-	for _, d := range l.allDisks() {
+	for _, d := range l.AllDisks() {
 		dirs = append(dirs, filepath.Join(d.Dir, volumesDir))
 	}
 	return dirs
@@ -61,8 +61,8 @@ func (l Layout) VolumeDirs() []string {
 
 func (l Layout) statePath() string { return filepath.Join(l.DataDir, stateFile) }
 
-// allDisks returns the disks with their real paths, the default first.
-func (l Layout) allDisks() []NamedDir {
+// AllDisks returns the disks with their real paths, the default first.
+func (l Layout) AllDisks() []NamedDir {
 	all := []NamedDir{{defaultDisk, resolve(l.DataDir)}}
 	for _, d := range l.Disks {
 		if d.Dir = resolve(d.Dir); d.Name == defaultDisk {
@@ -76,7 +76,7 @@ func (l Layout) allDisks() []NamedDir {
 
 func (l Layout) newDisks() ([]*disk, error) {
 	var disks []*disk
-	for _, d := range l.allDisks() {
+	for _, d := range l.AllDisks() {
 		for _, other := range disks {
 			if other.name == d.Name || other.dir == d.Dir || within(d.Dir, other.path(volumesDir)) || within(other.dir, filepath.Join(d.Dir, volumesDir)) {
 				return nil, fmt.Errorf("disks %s=%s and %s=%s overlap: give each --disk its own name and directory", other.name, other.dir, d.Name, d.Dir)

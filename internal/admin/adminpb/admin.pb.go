@@ -269,6 +269,7 @@ type Inventory struct {
 	Volumes       int64                  `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	Replaying     int64                  `protobuf:"varint,3,opt,name=replaying,proto3" json:"replaying,omitempty"`
 	Strays        []string               `protobuf:"bytes,4,rep,name=strays,proto3" json:"strays,omitempty"`
+	PluginDir     string                 `protobuf:"bytes,5,opt,name=plugin_dir,json=pluginDir,proto3" json:"plugin_dir,omitempty"` // only the called instance's
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +330,13 @@ func (x *Inventory) GetStrays() []string {
 		return x.Strays
 	}
 	return nil
+}
+
+func (x *Inventory) GetPluginDir() string {
+	if x != nil {
+		return x.PluginDir
+	}
+	return ""
 }
 
 type Plugin struct {
@@ -1495,12 +1503,14 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\bR\x05count\"m\n" +
+	"\x05count\x18\x03 \x01(\bR\x05count\"\x8c\x01\n" +
 	"\tInventory\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +
 	"\treplaying\x18\x03 \x01(\x03R\treplaying\x12\x16\n" +
-	"\x06strays\x18\x04 \x03(\tR\x06strays\"f\n" +
+	"\x06strays\x18\x04 \x03(\tR\x06strays\x12\x1d\n" +
+	"\n" +
+	"plugin_dir\x18\x05 \x01(\tR\tpluginDir\"f\n" +
 	"\x06Plugin\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +

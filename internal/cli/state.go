@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id and every --disk that it runs with, or their
+twins in the environment.`
+
+func stateCommand() *cobra.Command {
+	return group("state", "Check, back up and recover the node's records",
+		stateCheckCommand(), stateBackupCommand(), stateRestoreCommand(), stateRebuildCommand())
+}
+
+// offline makes a command that works on a stopped driver's files, and reports on the state that it leaves.
+func offline(cmd *cobra.Command, run func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error)) *cobra.Command {
+	var layout hostvol.Layout
+	var json jsonFlag
+	bindLayout(cmd.Flags(), &layout)
+	json.bind(cmd)
+	cmd.Args, cmd.PreRunE = operands, applyEnvironment
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		report, err := run(server.Recovery(layout), args)
+		if errors.Is(err, state.ErrLocked) {
+			return failf(exitConflict, "a driver is using the state: stop it first; `hostpath-csi doctor` and `hostpath-csi state backup` work while it runs")
+		} else if err != nil {
+			return err
+		}
+		return printReport(cmd, json, report)
+	}
+	return cmd
+}
+
+func stateCheckCommand() *cobra.Command {
+	return offline(&cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Check the state file against the disks, or check a backup",
+		Long: `Check that the state file is whole, that it is this node's, that the built-in volumes' data is there, and
+that there is no data without a record. Nothing is changed. ` + offlineHelp + `
+
+With FILE, check only that this backup is whole, which works at any time.`,
+		Example: "  hostpath-csi state check\n  hostpath-csi state check state.backup",
+	}, func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error) {
+		if len(args) > 0 {
+			contents, err := state.Read(args[0])
+			return doctor.Report{{Level: doctor.OK, Check: "backup", Text: fmt.Sprintf("of node %s; volumes: %d, snapshots: %d",
+				contents.Header.NodeID, len(contents.Volumes), len(contents.Snapshots))}}, err
+		}
+		found, err := hostvol.Check(cfg)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w: check --data-dir, or run `hostpath-csi state restore` or `hostpath-csi state rebuild`", err)
+		}
+		return doctor.Contents(found), err
+	})
+}
+
+func stateBackupCommand() *cobra.Command {
+	var out outFile
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the state file of a running driver",
+		Long: `Copy the state file of a running driver, consistently. It holds the records and none of the volumes' data.
+FILE appears only when it is whole; - is standard output. A stopped driver's state.db can simply be copied.`,
+		Example:           "  hostpath-csi state backup state.backup --force",
+		ValidArgsFunction: completeInOrder(completeFiles),
+	}
+	out.bind(cmd)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		out.path = args[0]
+		size, err := out.download(cmd, "Copying", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+			return c.admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
+		})
+		if err != nil || out.path == standardStream {
+			return err
+		}
+		return say(cmd, "Backed up the state to %s (%s).", out.path, size)
+	})
+}
+
+func stateRestoreCommand() *cobra.Command {
+	return offline(&cobra.Command{
+		Use:   "restore FILE",
+		Short: "Replace the state file with a backup",
+		Long: `Replace the state file with a backup, brought up to date with what is on the disks. The old file is kept
+beside it, and no volume's data is touched. ` + offlineHelp,
+		Example: "  hostpath-csi state restore state.backup",
+	}, func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error) {
+		return recoveryReport(hostvol.Restore(cfg, args[0]))
+	})
+}
+
+func stateRebuildCommand() *cobra.Command {
+	return offline(&cobra.Command{
+		Use:   "rebuild",
+		Short: "Make the state file anew from what is on the disks",
+		Long: `Bring back the volumes and snapshots found on the disks, under their old IDs, after the state file was lost
+or damaged. A state that can still be read is added to. The old file is kept beside the new one, and no
+volume's data is touched. ` + offlineHelp,
+		Example: "  hostpath-csi state rebuild\n  hostpath-csi state rebuild --data-dir /srv/csi --disk fast=/mnt/nvme",
+	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
+		return recoveryReport(hostvol.Rebuild(cfg))
+	})
+}
+
+// recoveryReport has no failures: the state has been replaced, whatever else is amiss.
+func recoveryReport(found hostvol.Recovered, err error) (doctor.Report, error) {
+	if found.SetAside != "" {
+		found.Notes = append(found.Notes, "the old file is kept as "+found.SetAside)
+	}
+	report := doctor.Contents(found)
+	for i := range report {
+		if report[i].Level == doctor.Fail {
+			report[i].Level = doctor.Note
+		}
+	}
+	return append(report, doctor.Finding{Level: doctor.OK, Check: "driver", Text: "can be started now"}), err
+}

@@ -1,0 +1,120 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Settings are those that a stopped driver would start with.
+type Settings struct {
+	hostvol.Layout
+	Endpoint       string
+	PluginDir      string
+	Peers          string
+	PeerSecretFile string
+}
+
+// Stopped examines a node whose driver does not listen.
+func Stopped(ctx context.Context, s Settings) (r Report) {
+	found, err := hostvol.Check(hostvol.RecoveryConfig{Layout: s.Layout})
+	if errors.Is(err, state.ErrLocked) {
+		r.addf(Fail, "driver", "one is using %s, but none listens at %s: give its socket with --endpoint", s.DataDir, s.Endpoint)
+		return r
+	}
+	r.addf(Note, "driver", "none listens at %s, so this goes by the flags: give those that serve runs with", s.Endpoint)
+	dirs := []string{s.DataDir}
+	for _, disk := range s.Disks {
+		dirs = append(dirs, disk.Dir)
+	}
+	r.machine(dirs)
+	for _, disk := range s.AllDisks() {
+		r.idleDisk(disk, found.Volumes)
+	}
+	r.executables(ctx, s.PluginDir, nil)
+
+	switch unused := !slices.ContainsFunc(s.VolumeDirs(), exists); {
+	case errors.Is(err, fs.ErrNotExist) && unused:
+		r.addf(OK, "state", "none yet in %s: the first start makes it", s.DataDir)
+	case errors.Is(err, fs.ErrNotExist):
+		r.addf(Fail, "state", "%v\nmount the data directory, or run `hostpath-csi state restore` or `hostpath-csi state rebuild`", err)
+	case err != nil:
+		r.addf(Fail, "state", "%v", err)
+	default:
+		r = append(r, Contents(found)...)
+	}
+	r.idlePeers(ctx, s)
+	return r
+}
+
+// Contents judges a state that could be read, against the disks.
+func Contents(found hostvol.Recovered) (r Report) {
+	r.addf(OK, "state", "format %d; volumes: %d, snapshots: %d", found.Format, len(found.Volumes), len(found.Snapshots))
+	for _, note := range found.Notes {
+		r.addf(Note, "state", "%s", note)
+	}
+	for _, name := range found.Missing[:min(len(found.Missing), mostListed)] {
+		r.addf(Fail, "volumes", "the data of %q is not there: mount its disk and give it with --disk, or delete the volume", name)
+	}
+	if more := len(found.Missing) - mostListed; more > 0 {
+		r.addf(Fail, "volumes", "the data of %d more is not there", more)
+	}
+	r.strays(found.Strays)
+	return r
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (r *Report) idleDisk(disk hostvol.NamedDir, volumes []hostvol.Volume) {
+	check := "disk " + disk.Name
+	used := slices.ContainsFunc(volumes, func(v hostvol.Volume) bool { return v.Disk == disk.Name })
+	usage, err := hostvol.StatFilesystem(disk.Dir)
+	switch {
+	case used && !exists(filepath.Join(disk.Dir, "volumes")):
+		r.addf(Fail, check, "it has volumes, but is not at %s: mount it", disk.Dir)
+		return
+	case errors.Is(err, fs.ErrNotExist):
+		r.addf(Note, check, "%s is not there yet: if it is a disk of its own, mount it before the first start", disk.Dir)
+	case err != nil:
+		r.addf(Fail, check, "%v: mend or remount the disk", err)
+		return
+	case usage.AvailableBytes == 0:
+		r.addf(Fail, check, "%s is full: free some space, or start the driver and delete volumes or snapshots", disk.Dir)
+	default:
+		r.addf(OK, check, "%s, %s free of %s", disk.Dir, humanize.IBytes(uint64(usage.AvailableBytes)), humanize.IBytes(uint64(usage.TotalBytes)))
+	}
+	r.features(disk.Name, disk.Dir)
+}
+
+// idlePeers calls the peers as a gateway would, which no peer can mistake for this node.
+func (r *Report) idlePeers(ctx context.Context, s Settings) {
+	if s.Peers == "" {
+		return
+	}
+	peers, err := cluster.New(cluster.Config{NodeID: s.NodeID, Gateway: true, Peers: s.Peers, SecretFile: s.PeerSecretFile})
+	if err != nil {
+		r.addf(Fail, "peers", "%v", err)
+		return
+	}
+	defer peers.Close()
+	var nodes []*adminpb.Node
+	for _, status := range peers.Nodes(ctx) {
+		nodes = append(nodes, admin.DescribeNode(status))
+	}
+	// The list may well hold this node's own address.
+	r.peers(nodes, Note)
+}

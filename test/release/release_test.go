@@ -1,0 +1,121 @@
+//go:build e2e
+
+// Package release_test installs the product as a user would, and uses it outside the checkout.
+package release_test
+
+import (
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+const checkout = "../.."
+
+func TestMain(m *testing.M) { sandbox.Main(m) }
+
+func shell(t *testing.T, dir, script string, args ...string) string {
+	t.Helper()
+	return sandbox.Run(t, "bash", append([]string{"-euo", "pipefail", "-c", `cd "$0"; ` + script, dir}, args...)...)
+}
+
+func TestReleaseArchivesServe(t *testing.T) {
+	sandbox.NeedMounts(t)
+	const version = "v9.8.7"
+	dir := sandbox.Dir(t)
+	sandbox.Run(t, "make", "-C", checkout, "dist", "DIST="+dir, "VERSION="+version)
+	if checked := shell(t, dir, "sha256sum --check *_checksums.txt"); strings.Count(checked, ": OK") != 2 {
+		t.Errorf("the checksums cover:\n%s", checked)
+	}
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		name := "hostpath-csi_" + version + "_linux_" + arch
+		shell(t, dir, `tar -xzf "$1.tar.gz"; cd "$1"
+			ls deploy/nomad/*.hcl deploy/k8s/chart/Chart.yaml deploy/prometheus/alerts.yml docs/cli.md
+			test -x examples/plugins/tmpfs`, name)
+		binary := filepath.Join(dir, name, "hostpath-csi")
+		checkStatic(t, binary, machine)
+		if arch != runtime.GOARCH {
+			continue
+		}
+		if got := sandbox.Run(t, binary, "version"); got != version {
+			t.Errorf("the binary calls itself %q", got)
+		}
+		use(t, binary)
+	}
+}
+
+func checkStatic(t *testing.T, binary string, machine elf.Machine) {
+	t.Helper()
+	file, err := elf.Open(binary)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = file.Close() }()
+	if file.Machine != machine || file.Section(".interp") != nil {
+		t.Errorf("%s is not a static binary for %v", binary, machine)
+	}
+}
+
+// A clone holds what is committed, and nothing else.
+func TestInstallFromACloneServes(t *testing.T) {
+	sandbox.NeedMounts(t)
+	dir := sandbox.Dir(t)
+	source, err := filepath.Abs(checkout)
+	if err != nil {
+		t.Fatal(err)
+	}
+	shell(t, dir, `git clone --quiet "file://$1" clone; make -C clone install PREFIX="$PWD/my prefix"`, source)
+	if demo := shell(t, dir, "make -C clone demo"); !strings.Contains(demo, "cat again/note\nstill here") {
+		t.Errorf("the demo did not read its data back:\n%s", demo)
+	}
+	shell(t, dir, `rm -rf clone; . "my prefix/share/bash-completion/completions/hostpath-csi"; complete -p hostpath-csi`)
+	use(t, filepath.Join(dir, "my prefix/bin/hostpath-csi"))
+}
+
+// use runs the driver with no flags and no settings, on default paths that are this test's own.
+func use(t *testing.T, binary string) {
+	t.Helper()
+	for _, dir := range []string{"/run", "/var/lib"} {
+		if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, ""); err != nil {
+			t.Fatal(err)
+		}
+		defer sandbox.Run(t, "umount", "--lazy", dir)
+	}
+	dir := sandbox.Dir(t)
+	command := func(name string, args ...string) *exec.Cmd {
+		cmd := exec.Command(name, args...)
+		cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "PATH=" + filepath.Dir(binary) + ":/usr/sbin:/usr/bin:/sbin:/bin"}
+		return cmd
+	}
+	driver := command(binary, "serve")
+	driver.Stderr = os.Stderr
+	if err := driver.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		_ = driver.Process.Signal(syscall.SIGTERM)
+		if err := driver.Wait(); err != nil {
+			t.Errorf("the driver ended with %v", err)
+		}
+	}()
+	sandbox.Await(t, "the driver answers", func() bool { return command(binary, "volume", "list").Run() == nil })
+	if out, err := command("bash", "-euxc", `
+		hostpath-csi volume create notes --size 1GiB
+		hostpath-csi volume mount notes one
+		echo hello >one/note
+		hostpath-csi volume unmount notes
+		[ ! -e one/note ]
+		hostpath-csi volume mount notes two
+		grep hello two/note
+		hostpath-csi doctor
+		hostpath-csi volume unmount notes
+		hostpath-csi volume delete notes`).CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
