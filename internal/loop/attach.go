@@ -32,7 +32,7 @@ func attach(backing string, options Options) (*Device, error) {
 		return nil, err
 	}
 	defer unlock()
-	devices, err := find(id)
+	devices, err := find(backing, id)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -42,14 +43,14 @@ func Find(backing string) ([]*Device, error) {
 	} else if err != nil {
 		return nil, &fs.PathError{Op: "stat", Path: backing, Err: err}
 	}
-	devices, err := find(identify(stat.Dev, stat.Ino, stat.Rdev))
+	devices, err := find(backing, identify(stat.Dev, stat.Ino, stat.Rdev))
 	if err != nil {
 		return nil, fmt.Errorf("look for loop devices on %s: %w", backing, err)
 	}
 	return devices, nil
 }
 
-func find(backing identity) ([]*Device, error) {
+func find(path string, backing identity) ([]*Device, error) {
 	entries, err := os.ReadDir(sysBlock)
 	if err != nil {
 		return nil, err
@@ -63,6 +64,8 @@ func find(backing identity) ([]*Device, error) {
 		d, its, err := inspect(name)
 		switch {
 		case gone(err):
+		case errors.Is(err, errUnanswered) && namedOtherwise(name, path):
+			// Its file is on a failed disk, which must not keep every other image from being used.
 		case err != nil:
 			closeAll(found)
 			return nil, err
@@ -73,6 +76,13 @@ func find(backing identity) ([]*Device, error) {
 		}
 	}
 	return found, nil
+}
+
+// namedOtherwise reports that a device's file has another base name than path, which the kernel can tell
+// without asking the file's disk.
+func namedOtherwise(name, path string) bool {
+	file, err := readAttribute(name, "loop/backing_file")
+	return gone(err) || err == nil && filepath.Base(file) != filepath.Base(path)
 }
 
 func seenElsewhere(name string, backing identity) bool {
@@ -86,6 +96,8 @@ func seenElsewhere(name string, backing identity) bool {
 	return err == nil && sequence == seen.sequence
 }
 
+var errUnanswered = errors.New("does not tell its backing file")
+
 // inspect opens an attached device and asks what is behind it.
 func inspect(name string) (*Device, identity, error) {
 	d, err := open(name, os.O_RDONLY)
@@ -97,7 +109,7 @@ func inspect(name string) (*Device, identity, error) {
 	info, err := unix.IoctlLoopGetStatus64(d.fd())
 	if err != nil {
 		_ = d.Close()
-		return nil, identity{}, fmt.Errorf("ask %s for its backing file: %w", d.Path, err)
+		return nil, identity{}, fmt.Errorf("%s %w: %w", d.Path, errUnanswered, err)
 	}
 	d.ReadOnly = info.Flags&unix.LO_FLAGS_READ_ONLY != 0
 	backing := identify(info.Device, info.Inode, info.Rdevice)
