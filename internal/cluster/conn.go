@@ -3,8 +3,11 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -145,9 +148,20 @@ func (s nodeStream) RecvMsg(message any) error {
 func each[T any](keys []string, ask func(key string) (T, error)) ([]T, []error) {
 	answers, errs := make([]T, len(keys)), make([]error, len(keys))
 	var group sync.WaitGroup
+	var panicked atomic.Pointer[string]
 	for i, key := range keys {
-		group.Go(func() { answers[i], errs[i] = ask(key) })
+		group.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panicked.Store(new(fmt.Sprintf("%v\n%s", cause, debug.Stack())))
+				}
+			}()
+			answers[i], errs[i] = ask(key)
+		})
 	}
 	group.Wait()
+	if cause := panicked.Load(); cause != nil {
+		panic(*cause) // the server contains only those on a call's own goroutine
+	}
 	return answers, errs
 }

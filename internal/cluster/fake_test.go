@@ -33,6 +33,7 @@ type fakeNode struct {
 	ids       map[string]string // by name
 	refusal   error             // of Room
 	failure   error             // of CreateVolume
+	stuck     bool              // a failed create keeps its name
 	pageLimit int               // cuts a page short
 }
 
@@ -56,6 +57,9 @@ func (n *fakeNode) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.failure != nil {
+		if n.stuck {
+			n.ids[req.GetName()] = "abandoned"
+		}
 		return nil, n.failure
 	}
 	n.ids[req.GetName()] = cmp.Or(n.ids[req.GetName()], ident.Join(uuid.NewString(), n.key))

@@ -139,6 +139,10 @@ func (r *router) place(ctx context.Context, keys []string, req *csi.CreateVolume
 		if !errors.Is(err, hostvol.ErrNoRoom) && status.Code(err) != codes.ResourceExhausted {
 			return resp, err
 		}
+		// A rollback that failed keeps the name, and would draw a later retry to a second volume.
+		if holders, errs := r.holders(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(holders) > 0 || errs[0] != nil {
+			return nil, err
+		}
 		refusals[i] = hostvol.ErrNoRoom.Errorf("%s", plain(err))
 	}
 	return nil, refused(req.GetName(), keys, refusals)

@@ -50,17 +50,19 @@ func TestHashSpreadsNamesAndANewNodeTakesOnlyItsShare(t *testing.T) {
 func TestPlacementGoesOnOnlyWhenANodeSurelyLacksTheVolume(t *testing.T) {
 	for name, test := range map[string]struct {
 		refusal, failure error
-		next             bool
+		next, stuck      bool
 	}{
-		"full":                {refusal: hostvol.ErrNoRoom.Errorf("full"), next: true},
-		"plugin unhealthy":    {refusal: hostvol.ErrPrecondition.Errorf("unhealthy"), next: true},
-		"filled up meanwhile": {failure: status.Error(codes.ResourceExhausted, "full"), next: true},
-		"plugin failed":       {failure: status.Error(codes.Internal, "exit 1")},
-		"its own UNAVAILABLE": {failure: status.Error(codes.Unavailable, "disk absent")},
+		"full":                 {refusal: hostvol.ErrNoRoom.Errorf("full"), next: true},
+		"plugin unhealthy":     {refusal: hostvol.ErrPrecondition.Errorf("unhealthy"), next: true},
+		"filled up meanwhile":  {failure: status.Error(codes.ResourceExhausted, "full"), next: true},
+		"full, and not undone": {failure: status.Error(codes.ResourceExhausted, "full"), stuck: true},
+		"plugin failed":        {failure: status.Error(codes.Internal, "exit 1")},
+		"its own UNAVAILABLE":  {failure: status.Error(codes.Unavailable, "disk absent")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			controller, nodes := fakeCluster(t, "a", "b", "c")
-			nodes["b"].set(func() { nodes["b"].refusal, nodes["b"].failure = test.refusal, test.failure })
+			b := nodes["b"]
+			b.set(func() { b.refusal, b.failure, b.stuck = test.refusal, test.failure, test.stuck })
 			_, err := controller.CreateVolume(t.Context(), preferring("v", "b", "c"))
 			if nodes["c"].Holds("v") != test.next || nodes["a"].Holds("v") || (err == nil) != test.next {
 				t.Fatalf("on the next node: %v; error: %v", nodes["c"].Holds("v"), err)
@@ -130,4 +132,13 @@ func TestPagesMissNothingWhenANodeCutsItsOwnShort(t *testing.T) {
 			t.Fatalf("pages of %d gave %q, want %q", size, got, want)
 		}
 	}
+}
+
+func TestAPanicWhileAskingNodesReachesTheCallersGoroutine(t *testing.T) {
+	defer func() {
+		if cause := fmt.Sprint(recover()); !strings.Contains(cause, "bug on b") {
+			t.Fatal(cause)
+		}
+	}()
+	each([]string{"b"}, func(key string) (int, error) { panic("bug on " + key) })
 }
