@@ -15,6 +15,7 @@ DIST ?= dist
 dist: ## Build the release archives and their checksums in dist/
 	scripts/dist.sh '$(DIST)' '$(VERSION)' '$(STAMP)' $(ARCHES)
 
+# The build also fetches the modules, which the tests, having no network, cannot.
 .PHONY: e2e-release
-e2e-release: ## Install from a release archive and from a clone, and use the result
+e2e-release: $(BIN) ## Install from a release archive and from a clone, and use the result
 	go test -tags e2e -count=1 -timeout 20m ./test/release

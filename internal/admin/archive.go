@@ -12,7 +12,10 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
-const chunkSize = 256 << 10
+const (
+	chunkSize   = 256 << 10
+	longestName = 128
+)
 
 type chunkStream = grpc.ServerStreamingServer[adminpb.Chunk]
 
@@ -56,6 +59,9 @@ func (l *local) Import(stream adminpb.Admin_ImportServer) error {
 func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportServer) error {
 	if err := l.checkNode(spec.GetNode()); err != nil {
 		return err
+	}
+	if len(spec.GetName()) > longestName {
+		return hostvol.ErrInvalid.Errorf("the name is %d bytes long, and CSI allows %d: shorten it", len(spec.GetName()), longestName)
 	}
 	volume, err := l.volumes.Create(stream.Context(), hostvol.Spec{
 		Name:       spec.GetName(),

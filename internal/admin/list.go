@@ -80,8 +80,13 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 			continue
 		}
 		source, _ := l.volumes.Get(s.VolumeID) // It may have been deleted.
+		var content hostvol.Content
+		if req.GetMatch() != "" { // Describing pins the snapshot, which a mere list should not.
+			content, _ = l.volumes.Describe(hostvol.Source{Snapshot: s.ID})
+		}
 		page.Snapshots = append(page.Snapshots, &adminpb.Snapshot{
 			Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, Bytes: s.Bytes, Created: s.Created.Unix(),
+			Block: content.Image && content.Filesystem == "",
 		})
 		if len(page.Snapshots) == pageSize {
 			page.Next = s.ID

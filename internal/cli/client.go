@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -83,8 +84,7 @@ func withDriver(cmd *cobra.Command, run clientRun) *cobra.Command {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// A signal cancels the calls, which leaves time to remove a partial file.
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		ctx, stop := interruptible(cmd.Context())
 		defer stop()
 		cmd.SetContext(ctx)
 		c, err := connect(cmd)
@@ -95,6 +95,15 @@ func withDriver(cmd *cobra.Command, run clientRun) *cobra.Command {
 		return run(cmd, c, args)
 	}
 	return cmd
+}
+
+// interruptible lets a first signal cancel the calls, which leaves time to remove a partial file.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	// Asking for an ignored signal would undo nohup.
+	signals := slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGHUP}, signal.Ignored)
+	ctx, stop := signal.NotifyContext(ctx, append(signals, syscall.SIGTERM)...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 func bindEndpoint(cmd *cobra.Command) {

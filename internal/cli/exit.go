@@ -24,8 +24,8 @@ const exitHelp = `Exit codes:
     1  failed, or a check found a fault
     2  the command or the request is invalid
     3  no such volume, snapshot or mount
-    4  conflict: the name is taken or ambiguous, or the volume is in use
-    5  the driver, a node or a volume is unavailable
+    4  conflict: a name is taken or ambiguous, or the volume's state forbids it, as when in use
+    5  the driver or a node cannot be reached
     6  not enough room
   130  interrupted`
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -21,6 +22,7 @@ cannot be asked: then give the ID, or --node.`
 type named interface {
 	GetId() string
 	GetName() string
+	GetBlock() bool
 }
 
 // ownerOf returns the node key in a text of the form UUID@NODE. Such a text is never taken for a name,
@@ -37,6 +39,9 @@ func nodeOf(id string) string {
 
 // matches finds all that a name or an ID can mean, or fails.
 func matches[T named](ctx context.Context, c *client, list lister[T], q query) ([]T, error) {
+	if !utf8.ValidString(q.match) {
+		return nil, nil // CSI cannot carry such a name.
+	}
 	if node, isID := ownerOf(q.match); isID {
 		if c.scope != "" && c.scope != node {
 			return nil, failf(exitInvalid, "%s belongs to node %s, not to %s", q.match, node, c.scope)
@@ -152,6 +157,9 @@ func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volu
 
 // checkName refuses a name for something new that could never be looked up.
 func checkName(name string) error {
+	if !utf8.ValidString(name) {
+		return failf(exitInvalid, "the name %q is not UTF-8: choose another", name)
+	}
 	if _, isID := ownerOf(name); isID {
 		return failf(exitInvalid, "the name %q has the form of an ID: choose another", name)
 	}

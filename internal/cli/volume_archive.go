@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"archive/tar"
 	"bufio"
 	"bytes"
 	"cmp"
@@ -68,8 +69,9 @@ func volumeImportCommand() *cobra.Command {
 		Use:   "import NAME [FILE]",
 		Short: "Create a volume from a tar archive",
 		Long: `Create a volume from a tar archive, plain or gzipped, made by "volume export" or by tar. Without FILE,
-or with -, it is read from standard input. With --block the archive holds one image. An archive that is
-cut off, too large or reaches outside the volume leaves no volume, and a name in use is refused.
+or with -, it is read from standard input. With --block the archive holds the one file volume.img.
+An archive that is cut off, too large or reaches outside the volume leaves no volume,
+and a name in use is refused.
 
 ` + display.SizeHelp,
 		Example: `  hostpath-csi volume import notes notes.tar --size 1GiB
@@ -77,7 +79,7 @@ cut off, too large or reaches outside the volume leaves no volume, and a name in
   tar -C /srv/old --xattrs --sparse -c . | hostpath-csi volume import moved --size 50G`,
 		ValidArgsFunction: completeInOrder(cobra.NoFileCompletions, completeFiles),
 	}
-	flags.bind(cmd, "the least size, which must hold the data (default: the plugin's)")
+	flags.bind(cmd, "the least size, which must hold the data (default 1GiB; with --block, the image's)")
 	bindNode(cmd, "create it on this `NODE` (default: the driver's own)")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		spec, err := importSpec(cmd.Context(), c, args[0], &flags)
@@ -155,6 +157,9 @@ func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, ar
 	if err != nil {
 		return err
 	}
+	if spec.GetBlock() && spec.GetBytes() == 0 {
+		spec.Bytes, archive = imageSize(archive)
+	}
 	for sendErr := stream.Send(&adminpb.ImportRequest{Spec: spec}); sendErr == nil; {
 		data := make([]byte, uploadChunk) // gRPC may still hold the last one
 		n, err := archive.Read(data)
@@ -166,6 +171,17 @@ func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, ar
 		}
 	}
 	return nil
+}
+
+// imageSize reads ahead for the size of the first entry, and returns the archive as it was. It leaves
+// judging a bad one to the driver.
+func imageSize(archive io.Reader) (int64, io.Reader) {
+	var head bytes.Buffer
+	var size int64
+	if header, err := tar.NewReader(io.TeeReader(archive, &head)).Next(); err == nil {
+		size = header.Size
+	}
+	return size, io.MultiReader(&head, archive)
 }
 
 func decompress(archive io.Reader) (io.Reader, error) {

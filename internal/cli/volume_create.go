@@ -83,8 +83,7 @@ func volumeCreateCommand() *cobra.Command {
 		Long: `Create a volume. Repeating the command changes nothing. It goes to the node of --node, else to the
 source's or to the driver's own if there is room, else to any node with room.
 
-The plugin mkdir does not enforce the size; quota and image do. Give --block to restore a snapshot of
-a raw block volume.
+The plugin mkdir does not enforce the size; quota and image do.
 
 ` + display.SizeHelp,
 		Example: `  hostpath-csi volume create notes --size 1GiB
@@ -92,8 +91,8 @@ a raw block volume.
   hostpath-csi volume create photos --param path=/srv/photos
   hostpath-csi volume create notes-copy --from notes-monday --node db2`,
 	}
-	flags.bind(cmd, "the least size (default: the source's, else the plugin's)")
-	cmd.Flags().StringVar(&from, "from", "", "copy this snapshot or volume, a `SOURCE` by name or ID; it also gives the plugin")
+	flags.bind(cmd, "the least size (default: the source's, else 1GiB)")
+	cmd.Flags().StringVar(&from, "from", "", "copy this snapshot or volume, a `SOURCE` by name or ID; it also gives the plugin and --block")
 	_ = cmd.RegisterFlagCompletionFunc("from", complete(snapshotNames, volumeNames))
 	bindNode(cmd, "create it on this `NODE`")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
@@ -139,9 +138,7 @@ func createRequest(ctx context.Context, c *client, name, from string, flags *vol
 			return nil, err
 		}
 		req.VolumeContentSource = contentSource(source)
-		if volume, ok := source.(*adminpb.Volume); ok && flags.filesystem == "" {
-			block = block || volume.GetBlock()
-		}
+		block = block || source.GetBlock() && flags.filesystem == ""
 	}
 	req.VolumeCapabilities = []*csi.VolumeCapability{capability(block, flags.filesystem)}
 	req.AccessibilityRequirements, err = placement(ctx, c, from != "")

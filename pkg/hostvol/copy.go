@@ -16,7 +16,7 @@ import (
 func explainCopy(err error) error {
 	switch {
 	case errors.Is(err, tree.ErrChanged):
-		return ErrPrecondition.Errorf("%w: pause the workload, use a btrfs quota volume or an image on a reflink disk, or accept a copy that may be inconsistent by taking a snapshot with consistency=fuzzy", err)
+		return ErrPrecondition.Errorf("%w: pause the workload, use a btrfs quota volume or an image on a reflink disk, or accept a copy that may be inconsistent: a snapshot with consistency=fuzzy, or --fuzzy on the command line", err)
 	case errors.Is(err, tree.ErrTooLarge):
 		return ErrOutOfRange.Errorf("%w: ask for a larger volume", err)
 	case errors.Is(err, tree.ErrBadArchive):

@@ -72,9 +72,11 @@ func TestRawBlockGoesThroughAnArchive(t *testing.T) {
 		dd if=bytes of=dev conv=fsync
 		hostpath-csi volume unmount raw
 		[ ! -e dev ]
-		hostpath-csi volume export raw | hostpath-csi volume import copy --block --size 16MiB
-		hostpath-csi volume create clone --from copy
+		hostpath-csi volume export raw | hostpath-csi volume import copy --block
+		hostpath-csi snapshot create copy first
+		hostpath-csi volume create clone --from first
 		hostpath-csi volume mount clone dev
+		[ "$(blockdev --getsize64 dev)" = 16777216 ]
 		cmp -n 1048576 bytes dev
 		hostpath-csi volume unmount clone`)
 }
@@ -143,6 +145,7 @@ func TestImportNeverWritesIntoAVolumeOrPretendsTo(t *testing.T) {
 	rig.Check(t, os.WriteFile(n.path("in.tar"), archive(t, tar.Header{Name: "file", Size: 1}), 0o600))
 	n.fails(exitConflict, "exists", "volume", "import", "notes", "in.tar")
 	n.holds("notes", "mine")
+	n.fails(exitInvalid, "shorten", "volume", "import", strings.Repeat("x", 129), "in.tar")
 }
 
 func TestFailedExportLeavesNoFile(t *testing.T) {
@@ -159,6 +162,28 @@ func TestFailedExportLeavesNoFile(t *testing.T) {
 	n.fails(exitFailed, "no space", "volume", "export", "big", "small/old.tar", "--force")
 	if entries, _ := os.ReadDir(n.path("small")); len(entries) != 1 || read(t, n.path("small/old.tar")) != "last week's" {
 		t.Errorf("left %v", entries)
+	}
+}
+
+func TestInterruptedExportLeavesNoFile(t *testing.T) {
+	n := startNode(t)
+	n.fill("big", strings.Repeat("x", 64<<20))
+	rig.Check(t, os.Mkdir(n.path("out"), 0o755))
+	saved := func() []os.DirEntry {
+		entries, _ := os.ReadDir(n.path("out"))
+		return entries
+	}
+	cmd := n.command("volume", "export", "big", "out/big.tar")
+	rig.Check(t, cmd.Start())
+	sandbox.Await(t, "the export has begun", func() bool { return len(saved()) > 0 })
+	n.Signal(syscall.SIGSTOP)
+	defer n.Signal(syscall.SIGCONT)
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	// On a fast machine it may have finished, and then the file must be whole.
+	if cmd.Wait() == nil {
+		sandbox.Run(t, "tar", "-tf", n.path("out/big.tar"))
+	} else if left := saved(); len(left) > 0 || cmd.ProcessState.ExitCode() != 130 {
+		t.Errorf("%v, and left %v", cmd.ProcessState, left)
 	}
 }
 

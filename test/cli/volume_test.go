@@ -139,6 +139,7 @@ func TestMistakesAreNamedAndHaveTheirExitCode(t *testing.T) {
 	n.fails(exitInvalid, "DIR is missing", "volume", "mount", "notes")
 	n.fails(exitInvalid, "unexpected argument", "volume", "create", "a", "1GiB")
 	n.fails(exitInvalid, "without commas", "volume", "create", "a", "--size", "1,5G")
+	n.fails(exitInvalid, "UTF-8", "volume", "create", "a\xff")
 	n.fails(exitInvalid, "KEY=VALUE", "volume", "create", "a", "--param", "mode")
 	n.fails(exitInvalid, "twice", "volume", "create", "a", "--plugin", "mkdir", "--param", "plugin=image")
 	n.fails(exitInvalid, "colour", "volume", "create", "a", "--param", "colour=red")

@@ -971,6 +971,7 @@ type Snapshot struct {
 	Bytes         int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Created       int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`                        // in Unix seconds
 	VolumeName    string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
+	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // told only for a match
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1045,6 +1046,13 @@ func (x *Snapshot) GetVolumeName() string {
 		return x.VolumeName
 	}
 	return ""
+}
+
+func (x *Snapshot) GetBlock() bool {
+	if x != nil {
+		return x.Block
+	}
+	return false
 }
 
 type AcceptRequest struct {
@@ -1572,7 +1580,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\x9c\x01\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xb2\x01\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -1580,7 +1588,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x18\n" +
 	"\acreated\x18\x05 \x01(\x03R\acreated\x12\x1f\n" +
 	"\vvolume_name\x18\x06 \x01(\tR\n" +
-	"volumeName\",\n" +
+	"volumeName\x12\x14\n" +
+	"\x05block\x18\a \x01(\bR\x05block\",\n" +
 	"\rAcceptRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"\x10\n" +
 	"\x0eAcceptResponse\"E\n" +
