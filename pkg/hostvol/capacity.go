@@ -63,7 +63,13 @@ func (m *Manager) measure(d *disk) (space, error) {
 
 func sameFilesystem(a, b string) bool {
 	var sa, sb unix.Stat_t
-	return unix.Stat(a, &sa) == nil && unix.Stat(b, &sb) == nil && sa.Dev == sb.Dev
+	if unix.Stat(a, &sa) == nil && unix.Stat(b, &sb) == nil && sa.Dev == sb.Dev {
+		return true
+	}
+	// Each btrfs subvolume has a device number of its own, but they share the first half of their fsid.
+	var fa, fb unix.Statfs_t
+	return unix.Statfs(a, &fa) == nil && unix.Statfs(b, &fb) == nil &&
+		uint32(fa.Type) == unix.BTRFS_SUPER_MAGIC && fb.Type == fa.Type && fa.Fsid.Val[0] == fb.Fsid.Val[0]
 }
 
 func (m *Manager) reserveOf(s space) int64 {
