@@ -19,6 +19,8 @@ type creation struct {
 	plugin Plugin
 	plan   Plan
 	source *source // nil for an empty volume
+	// adopted is set if the plugin's device came with data, which a rollback must not delete.
+	adopted bool
 }
 
 func checkSpec(spec Spec) (options, error) {

@@ -60,9 +60,14 @@ func (m *Manager) create(ctx context.Context, spec Spec, o options) (Volume, err
 }
 
 // build takes a recorded intent to a ready volume.
-func (m *Manager) build(ctx context.Context, c *creation) error {
+func (m *Manager) build(ctx context.Context, c *creation) (err error) {
 	v := c.volume
 	rec := *v.record()
+	defer func() {
+		if err != nil && c.adopted {
+			err = fmt.Errorf("%w; device %q %w", err, rec.Path, errOccupied)
+		}
+	}()
 	req := m.request(&rec, rec.Asked, true)
 	cloned, err := m.cloneNatively(ctx, c, req.Path)
 	if err != nil {

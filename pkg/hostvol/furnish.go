@@ -59,9 +59,14 @@ func (m *Manager) furnish(ctx context.Context, c *creation, rec *state.Volume, c
 func (m *Manager) furnishBlocks(ctx context.Context, c *creation, rec *state.Volume) error {
 	if rec.Block && c.source == nil {
 		rec.FilesystemBytes = rec.Bytes
+		if !rec.Managed {
+			blank, _, _ := m.cfg.Attacher.Inspect(m.storage(rec))
+			c.adopted = !blank
+		}
 		return nil
 	}
-	if adopted, err := m.claimDevice(c, rec); err != nil || adopted {
+	var err error
+	if c.adopted, err = m.claimDevice(c, rec); err != nil || c.adopted {
 		return err
 	}
 	root := c.plan.Root
