@@ -131,7 +131,7 @@ func (a *Attacher) Format(ctx context.Context, s hostvol.Storage) error {
 	if err := kind.CanMake(); err != nil {
 		return hostvol.ErrPrecondition.Errorf("%w", err)
 	}
-	return kind.Make(ctx, s.Path)
+	return kind.Make(ctx, s.Path, s.Thin)
 }
 
 // Grow makes a volume's loop devices and filesystem as large as its storage.
@@ -163,6 +163,12 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 		if len(a.notes.live(s.ID)) > 0 {
 			return fmt.Errorf("grow its filesystem while in use (ext4 needs CAP_SYS_RESOURCE for that; it will grow at its next mount): %w", mountedErr)
 		}
+		// This is not journalled, so a snapshot taken halfway would be damaged.
+		unlock, err := a.freezeLocks.Lock(ctx, s.ID)
+		if err != nil {
+			return err
+		}
+		defer unlock()
 		retry(func() bool { return !isClaimed(device) })
 		if err := kind.GrowUnmounted(device); !errors.Is(err, errors.ErrUnsupported) {
 			return err

@@ -27,6 +27,7 @@ type Type struct {
 
 	tools        string // the Debian package
 	mkfsArgs     []string
+	thickArgs    []string // keep mkfs from punching holes, and the kernel from doing so later
 	mountOptions []string
 	magicAt      int
 	magic        string
@@ -34,12 +35,13 @@ type Type struct {
 
 var types = []Type{{
 	Name: "ext4", MinBytes: 8 << 20, tools: "e2fsprogs", magicAt: 1080, magic: "\x53\xef",
-	// Discards and lazy initialisation would punch holes into a thick image. Small filesystems default to
-	// 1 KiB blocks, which would hamper one that grows.
-	mkfsArgs: []string{"-q", "-F", "-b", "4096", "-m", "0", "-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"},
+	// Small filesystems default to 1 KiB blocks, which would hamper one that grows.
+	mkfsArgs:  []string{"-q", "-F", "-b", "4096", "-m", "0"},
+	thickArgs: []string{"-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"},
 }, {
 	Name: "xfs", MinBytes: 300 << 20, tools: "xfsprogs", magic: "XFSB",
-	mkfsArgs:     []string{"-q", "-f", "-K"},
+	mkfsArgs:     []string{"-q", "-f"},
+	thickArgs:    []string{"-K"},
 	mountOptions: []string{"nouuid"}, // A copy has its source's UUID.
 }}
 
@@ -60,8 +62,12 @@ func (t Type) CanMake() error {
 }
 
 // Make makes a filesystem in an image or on a device, over whatever is there.
-func (t Type) Make(ctx context.Context, path string) error {
-	cmd := exec.CommandContext(ctx, "mkfs."+t.Name, append(slices.Clone(t.mkfsArgs), path)...)
+func (t Type) Make(ctx context.Context, path string, thin bool) error {
+	args := slices.Clone(t.mkfsArgs)
+	if !thin {
+		args = append(args, t.thickArgs...)
+	}
+	cmd := exec.CommandContext(ctx, "mkfs."+t.Name, append(args, path)...)
 	// It must not go on writing beside the next driver's own mkfs. The signal follows the thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
