@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -84,6 +85,7 @@ func (m *Manager) walked(v *volume) (bytes, inodes int64) {
 
 func (m *Manager) walk(v *volume, done chan struct{}) {
 	m.walkers <- struct{}{}
+	fault.Point("usage.walk")
 	began := time.Now()
 	used, err := tree.Measure(m.ctx, m.realPath(v.record()))
 	<-m.walkers
