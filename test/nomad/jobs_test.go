@@ -18,6 +18,7 @@ const (
 
 type allocation struct {
 	ID, NodeName, ClientStatus, DesiredStatus string
+	CreateTime                                int64
 	JobVersion                                int
 	TaskStates                                map[string]struct {
 		State    string
@@ -81,6 +82,25 @@ func (c *cluster) startWriter(t testing.TB, volume string) writer {
 	t.Helper()
 	c.runWriter(t, volume)
 	return c.writerOf(t, volume, volume)
+}
+
+// startPair creates the shared volume "common", and runs two allocations of one job on it.
+func (c *cluster) startPair(t testing.TB, m *machine) (first, second writer) {
+	t.Helper()
+	c.create(t, shipped(t, "shared", "common").on(t, m))
+	c.nomad(t, "job", "run", "-detach", "-var", "name=pair", "-var", "volume=common", "-var", "count=2", exampleFile)
+	pair := c.awaitAllocations(t, "pair", 2)
+	return writer{pair[0], c, "pair", "common"}, writer{pair[1], c, "pair", "common"}
+}
+
+// awaitReachable waits until commands can be run in the task. After a client has restarted, the server
+// shows its tasks as running before they are.
+func (w writer) awaitReachable(t testing.TB) {
+	t.Helper()
+	await(t, func() error {
+		_, err := w.cluster.execIn(w.allocation, "/bin/sleep", "0")
+		return err
+	})
 }
 
 func (c *cluster) writerOf(t testing.TB, job, volume string) writer {

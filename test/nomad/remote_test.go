@@ -40,12 +40,17 @@ func manageQuota(t *testing.T, c *cluster) {
 	w := c.startWriter(t, "far-quota")
 	w.expectOn(t, home)
 	held := w.fill(t)
-	w.stop(t)
-
+	fits := func() bool {
+		return w.shell(t, "if fallocate -l 32000000 /data/filler; then echo yes; fi; rm /data/filler") != ""
+	}
+	if fits() {
+		t.Error("32 MB fit into a volume of 16 MiB")
+	}
 	s = s.set("capacity_min", "64MiB")
 	c.create(t, s)
-	w = c.startWriter(t, "far-quota")
-	w.shell(t, "head -c 32000000 /dev/zero >/data/filler; rm /data/filler")
+	if !fits() {
+		t.Error("32 MB don't fit into a volume of 64 MiB")
+	}
 	held = w.expect(t, held)
 
 	duplicate(t, w, held, s, shipped(t, "mkdir", "").on(t, elsewhere), elsewhere)

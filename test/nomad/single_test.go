@@ -18,7 +18,7 @@ func TestOneClient(t *testing.T) {
 		m.shell(t, "cp bin/hostpath-csi /opt/chroot/")
 		defer m.shell(t, "rm /opt/chroot/hostpath-csi")
 		job := replace(t, readFile(t, driverFile), "driver       = var.driver", `driver = "exec"`)
-		c.submit(t, job, "binary=/bin/hostpath-csi", "nomad_client_dir=/local/nomad", "data_dir=/local/data")
+		c.submit(t, job, "binary=/bin/hostpath-csi")
 		c.expectRefusal(t, "exec driver", "use the raw_exec or docker driver")
 	})
 	step(t, "a wrong client directory is refused", func(t *testing.T) {
@@ -34,6 +34,7 @@ func TestOneClient(t *testing.T) {
 	})
 	step(t, "the manual works from top to bottom", func(t *testing.T) { followTheManual(t, m) })
 	step(t, "executable plugins serve, grow and outlive the driver", func(t *testing.T) { useExecutables(t, c) })
+	step(t, "a shared volume outlives a restart of the agent", func(t *testing.T) { restartAgent(t, m) })
 	c.expectNothingLeft(t)
 }
 

@@ -48,12 +48,7 @@ func TestThreeClients(t *testing.T) {
 	})
 	step(t, "data survives a rolling upgrade and a reboot", func(t *testing.T) { upgradeAndReboot(t, c, settings) })
 	c.expectNothingLeft(t)
-
-	step(t, "a drained client is not counted", func(t *testing.T) {
-		c.nomad(t, "node", "drain", "-enable", "-yes", "-detach", c.machines[0].nodeID)
-		c.awaitPlugin(t, 2)
-		expectStatus(t, c, 2)
-	})
+	step(t, "a drained client is not counted, and keeps its volumes", func(t *testing.T) { drain(t, c) })
 	step(t, "the plugin goes with its job", func(t *testing.T) { c.purgeDriver(t) })
 }
 
@@ -134,10 +129,7 @@ func deleteInUse(t *testing.T, c *cluster) {
 
 func shareVolume(t *testing.T, c *cluster) {
 	m := c.machines[2]
-	c.create(t, shipped(t, "shared", "common").on(t, m))
-	c.nomad(t, "job", "run", "-detach", "-var", "name=pair", "-var", "volume=common", "-var", "count=2", exampleFile)
-	pair := c.awaitAllocations(t, "pair", 2)
-	first, second := writer{pair[0], c, "pair", "common"}, writer{pair[1], c, "pair", "common"}
+	first, second := c.startPair(t, m)
 	first.expectOn(t, m)
 	second.expectOn(t, m)
 	first.expect(t, second.expect(t, first.fill(t)))
@@ -158,51 +150,5 @@ func registerDirectories(t *testing.T, c *cluster) {
 		if log := readFile(t, m.disk+"/opt/exports/"+id+"/log"); !strings.HasPrefix(log, held.log) {
 			t.Errorf("the job wrote %q to %s, but the directory has %q", held.log, id, log)
 		}
-	}
-}
-
-func upgradeAndReboot(t *testing.T, c *cluster, settings []string) {
-	rebooted := c.machines[1]
-	homes := map[string]*machine{"mkdir": rebooted, "image": rebooted, "loopfs": rebooted, "quota": c.machines[2], "tmpfs": c.machines[0]}
-	for plugin, m := range homes {
-		c.create(t, shipped(t, plugin, plugin).on(t, m))
-		c.runWriter(t, plugin)
-	}
-	writers, held := map[string]writer{}, map[string]contents{}
-	for plugin := range homes {
-		writers[plugin] = c.writerOf(t, plugin, plugin)
-		held[plugin] = writers[plugin].fill(t)
-	}
-
-	for _, m := range c.machines {
-		m.shell(t, "install bin/hostpath-csi /usr/local/bin/hostpath-csi-next")
-	}
-	c.runDriver(t, append(settings, "binary=/usr/local/bin/hostpath-csi-next")...)
-	c.awaitPeers(t)
-	for plugin, w := range writers {
-		held[plugin] = w.expect(t, held[plugin])
-		w.expectUninterrupted(t, held[plugin])
-	}
-
-	rebooted.powerOff(t)
-	if _, err := c.try(string(shipped(t, "mkdir", "early").on(t, rebooted)), "volume", "create", "-"); err == nil ||
-		!strings.Contains(err.Error(), rebooted.name) {
-		t.Errorf("a create on a client that is down should fail and name it: %v", err)
-	}
-	rebooted.powerOn(t)
-	for plugin, w := range writers {
-		// Until the client has restarted the task, Nomad's server still shows the old one as running.
-		await(t, func() error {
-			w = c.writerOf(t, plugin, plugin)
-			_, err := c.execIn(w.allocation, "/bin/sleep", "0")
-			return err
-		})
-		w.expect(t, held[plugin])
-		c.nomad(t, "job", "stop", "-purge", "-detach", plugin)
-	}
-	c.awaitPeers(t)
-	for plugin := range homes {
-		c.awaitUnclaimed(t, plugin)
-		c.delete(t, plugin)
 	}
 }

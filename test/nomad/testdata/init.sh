@@ -46,7 +46,7 @@ mount --make-rshared /
 if [ ! -d /opt/chroot ]; then
 	mkdir /opt/chroot
 	cp "$(command -v busybox)" /opt/chroot/
-	for applet in cat head rm sh sha256sum sleep stat; do ln -s busybox "/opt/chroot/$applet"; done
+	for applet in cat fallocate head rm sh sha256sum sleep stat; do ln -s busybox "/opt/chroot/$applet"; done
 fi
 
 if [[ $services == *docker* ]]; then
@@ -58,10 +58,10 @@ if [[ $services == *docker* ]]; then
 		sleep 0.2
 	done
 fi
-nomad agent -config "$disk/nomad.d" &
 
-# Waiting on a child is what makes bash reap the orphans too.
+# Like a service manager, start the agent again if it ends. While it waits, bash reaps the orphans too.
 while :; do
-	sleep infinity &
-	wait $! || true
+	nomad agent -config "$disk/nomad.d" &
+	echo $! >/run/nomad.pid
+	wait $! || sleep 1
 done
