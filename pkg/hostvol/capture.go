@@ -126,8 +126,12 @@ func snapshotTree(ctx context.Context, src *source, path string, rec *state.Snap
 
 func (m *Manager) saveSnapshot(step string, s *snapshot, rec state.Snapshot) error {
 	if err := write(step, func() error { return m.store.PutSnapshot(&rec) }); err != nil {
+		if leavesDoubt(err, s.record().Phase, rec.Phase) {
+			s.inDoubt.Store(true)
+		}
 		return err
 	}
+	s.inDoubt.Store(false)
 	m.adoptSnapshot(s, &rec)
 	if rec.Phase == state.Ready {
 		writeLabel(m.labelPath(rec.Disk, snapshotLabel, rec.ID), &rec)
@@ -146,7 +150,6 @@ func (m *Manager) adoptSnapshot(s *snapshot, rec *state.Snapshot) {
 func (m *Manager) abandonSnapshot(s *snapshot) {
 	rec := *s.record()
 	rec.Phase = state.Abandoned
-	// The record must not say Ready, by a commit that only seemed to fail, once the data is going.
 	if m.ballast.spend(func() error { return m.saveSnapshot("snapshot.abandon", s, rec) }) != nil {
 		m.adoptSnapshot(s, &rec)
 	}
@@ -161,6 +164,12 @@ func (m *Manager) discardSnapshot(ctx context.Context, s *snapshot) error {
 	d, err := m.usableDisk(rec.Disk)
 	if err != nil {
 		return err
+	}
+	// The record must not say Ready, by a commit that only seemed to fail, once the data is going.
+	if s.inDoubt.Load() {
+		if err := m.ballast.spend(func() error { return m.saveSnapshot("snapshot.affirm", s, *rec) }); err != nil {
+			return err
+		}
 	}
 	_ = os.Remove(m.labelPath(rec.Disk, snapshotLabel, rec.ID))
 	if err := m.ballast.spend(func() error { return m.removeSnapshotData(ctx, d, rec) }); err != nil {

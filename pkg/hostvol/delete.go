@@ -68,6 +68,9 @@ func (m *Manager) destroy(ctx context.Context, step string, v *volume) error {
 }
 
 func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) error {
+	if err := m.affirm(v); err != nil {
+		return err
+	}
 	rec := v.record()
 	plugin, err := m.pluginOf(rec)
 	if err != nil {

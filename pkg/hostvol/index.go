@@ -40,6 +40,7 @@ type volume struct {
 	rec      atomic.Pointer[state.Volume]
 	gone     atomic.Bool
 	replayed atomic.Bool
+	inDoubt  atomic.Bool             // the state file may differ from rec on whether it is ready
 	trouble  atomic.Pointer[Problem] // why the last replay, mount or delete failed
 	ungrown  atomic.Pointer[Problem] // why the filesystem last failed to grow
 
@@ -65,7 +66,8 @@ type walkCache struct {
 
 // snapshot is a record with its readers.
 type snapshot struct {
-	rec atomic.Pointer[state.Snapshot]
+	rec     atomic.Pointer[state.Snapshot]
+	inDoubt atomic.Bool // as for a volume
 
 	// Guarded by Manager.mu.
 	pins     int

@@ -127,6 +127,9 @@ func (m *Manager) ready(ctx context.Context, v *volume) error {
 	if rec.Plugin == staticPlugin {
 		return m.dataProblem(rec).err()
 	}
+	if err := m.affirm(v); err != nil {
+		return err
+	}
 	if v.replayed.Load() && m.undisturbed(v) || m.adoptInUse(v) {
 		return nil
 	}
