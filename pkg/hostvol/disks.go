@@ -130,7 +130,7 @@ func (d *disk) makeDirs() error {
 			return fmt.Errorf("prepare disk %q: %w", d.name, err)
 		}
 	}
-	return nil
+	return durable.Sync(d.dir) // A killed driver may have made these, or the marker, and not synced them.
 }
 
 func (d *disk) mark() error {

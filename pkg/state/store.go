@@ -2,12 +2,15 @@ package state
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
 )
@@ -47,6 +50,10 @@ func Open(path string, vet func(Header) error) (*Store, Contents, error) {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, NoStatistics: true})
 	if err != nil {
 		return nil, Contents{}, fmt.Errorf("open state file %s: %w", path, err)
+	}
+	// A driver that was killed within a commit leaves it readable but not durable, and it is about to be acted on.
+	if err := errors.Join(db.Sync(), durable.Sync(filepath.Dir(path))); err != nil {
+		return nil, Contents{}, errors.Join(fmt.Errorf("sync state file %s: %w", path, err), db.Close())
 	}
 	s := &Store{db: db, volumes: l.volumes, snapshots: l.snapshots}
 	s.commits = group.New(s.commit)
