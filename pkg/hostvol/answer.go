@@ -133,6 +133,14 @@ func (m *Manager) takeFirstAnswer(v *volume, rec *state.Volume, answer Answer, p
 	if err != nil {
 		return err
 	}
+	if rec.Claimed && l.kind == state.Device && l.path != rec.Path {
+		// It may be half written, and cannot be told from another's device. So it is neither used nor written
+		// over, and the plugin is left to remove the volume by its ID.
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.paths.hold(v, "")
+		return fmt.Errorf("its creation was interrupted, and its device has since gone from %q to %q", rec.Path, l.path)
+	}
 	// What was claimed in an earlier run says nothing of other storage.
 	rec.Claimed = rec.Claimed && l.path == rec.Path && !l.replaces(rec)
 	l.apply(v, rec)

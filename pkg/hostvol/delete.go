@@ -36,15 +36,15 @@ func (m *Manager) delete(ctx context.Context, v *volume) error {
 	if pinned {
 		return errPinned
 	}
-	if err := m.cfg.Attacher.Release(ctx, m.storage(v.record())); err != nil {
+	if rec := v.record(); rec.Phase == state.Ready && rec.Kind == state.Device && !v.replayed.Load() {
+		// Since a reboot, the recorded name may be another device's. If replay fails, it is not passed on.
+		_ = m.ready(ctx, v)
+	}
+	if err := m.cfg.Attacher.Release(ctx, m.storageToRelease(v)); err != nil {
 		return err
 	}
 	if _, err := m.pluginOf(v.record()); err != nil {
 		return err
-	}
-	if rec := v.record(); rec.Phase == state.Ready && rec.Kind == state.Device && !v.replayed.Load() {
-		// Since a reboot, the recorded name may be another device's. If replay fails, it is not passed on.
-		_ = m.ready(ctx, v)
 	}
 	if rec := *v.record(); rec.Phase == state.Ready {
 		rec.Phase = state.Deleting
@@ -53,6 +53,18 @@ func (m *Manager) delete(ctx context.Context, v *volume) error {
 		}
 	}
 	return m.destroy(ctx, "delete", v)
+}
+
+// storageToRelease describes a volume that may not have been replayed. It leaves out a device whose name
+// has gone to another volume, whose users must be left alone.
+func (m *Manager) storageToRelease(v *volume) Storage {
+	s := m.storage(v.record())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if owner := m.paths.owners[s.Path]; s.Device && owner != nil && owner != v {
+		s.Path = ""
+	}
+	return s
 }
 
 // destroy removes a volume's storage, and then its record.
@@ -108,11 +120,8 @@ func (m *Manager) stillHolds(v *volume) bool {
 	m.mu.Lock()
 	held := v.path
 	m.mu.Unlock()
-	if rec.Kind == state.Device && held == "" {
-		return false
-	}
 	now := resolve(rec.Path)
-	return now == held || m.holdPath(v, now, false) == nil
+	return now == held || rec.Kind != state.Device && m.holdPath(v, now, false) == nil
 }
 
 func (m *Manager) wakePurge() {

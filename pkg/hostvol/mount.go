@@ -54,7 +54,7 @@ func (m *Manager) Unmount(ctx context.Context, id string, target Target) error {
 	local, _, _ := ident.Split(id)
 	s := Storage{ID: local, Name: id}
 	if v, err := m.findVolume(id); err == nil {
-		s = m.storage(v.record())
+		s = m.storageToRelease(v)
 	}
 	return about("volume", s.Name, m.cfg.Attacher.Unmount(ctx, s, target))
 }
