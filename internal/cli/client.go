@@ -51,7 +51,8 @@ func dial(ctx context.Context, endpoint string) (*client, error) {
 	probe, err := connect(ctx, "")
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w at %s: start `hostpath-csi serve`, or give its socket with --endpoint", errNoDriver, socket)
+		return nil, fmt.Errorf("%w at %s: start `hostpath-csi serve`, run this as its user (sudo), or give its socket with --endpoint",
+			errNoDriver, socket)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("no permission to use %s: run this as the driver's user, usually root", socket)
 	case err != nil:
