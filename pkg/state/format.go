@@ -18,7 +18,7 @@ var migrations []func(*Contents) error
 func Format() int { return 1 + len(migrations) }
 
 // Volumes and snapshots are keyed by a serial number. Random keys would make each record of a grouped
-// commit dirty a page of its own.
+// commit dirty a page of its own. A bucket's sequence is its count of records, which shows if some are lost.
 var (
 	headerBucket   = []byte("header")
 	volumeBucket   = []byte("volumes")
@@ -77,5 +77,5 @@ func writeBucket[R Record](tx *bolt.Tx, name []byte, records []*R) error {
 			return err
 		}
 	}
-	return nil
+	return bucket.SetSequence(uint64(len(records)))
 }

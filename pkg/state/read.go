@@ -4,14 +4,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io/fs"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sync/errgroup"
 )
 
 // Why a state file is refused. A missing or empty one gives fs.ErrNotExist.
@@ -63,7 +64,7 @@ func load(path string) (loaded, error) {
 }
 
 func (l *loaded) read(path string) (err error) {
-	// bbolt trusts its pages: on bad ones it panics, or reads outside its mapping.
+	// bbolt panics at what it does not expect, and a bad sector under its mapping is a fault.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {
@@ -75,14 +76,13 @@ func (l *loaded) read(path string) (err error) {
 		return err
 	}
 	defer func() { _ = db.Close() }()
-	if err := checkMetaPages(path, int64(db.Info().PageSize)); err != nil {
+	if err := checkPages(path, db.Info().PageSize); err != nil {
 		return err
 	}
 	return db.View(func(tx *bolt.Tx) error {
 		if err := l.readRecords(tx); err != nil {
 			return err
 		}
-		// Last, because it runs in a goroutine where a fault could not be caught.
 		var first error
 		for err := range tx.Check() {
 			if first == nil {
@@ -91,36 +91,6 @@ func (l *loaded) read(path string) (err error) {
 		}
 		return first
 	})
-}
-
-// checkMetaPages refuses a file that is cut short or has a bad meta page. bbolt would quietly use the
-// other meta page, and so lose the last commit. A power cut cannot tear one: it lies within a sector.
-func checkMetaPages(path string, pageSize int64) error {
-	const pageHeader, pageCountAt, checksumAt = 16, 40, 56
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	for page := range int64(2) {
-		var meta [checksumAt + 8]byte
-		if _, err := file.ReadAt(meta[:], page*pageSize+pageHeader); err != nil {
-			return err
-		}
-		sum := fnv.New64a()
-		_, _ = sum.Write(meta[:checksumAt])
-		if sum.Sum64() != binary.NativeEndian.Uint64(meta[checksumAt:]) {
-			return fmt.Errorf("meta page %d fails its checksum", page)
-		}
-		if pages := binary.NativeEndian.Uint64(meta[pageCountAt:]); pages > uint64(info.Size()/pageSize) {
-			return fmt.Errorf("it is cut off at %d bytes", info.Size())
-		}
-	}
-	return nil
 }
 
 func (l *loaded) readRecords(tx *bolt.Tx) error {
@@ -152,21 +122,41 @@ func readBucket[R Record](tx *bolt.Tx, name []byte, identify func(*R) (id, name 
 	if bucket == nil {
 		return nil, nil, fmt.Errorf("it has no %s bucket", name)
 	}
-	var records []*R
-	index := newTable(name)
-	err := bucket.ForEach(func(key, value []byte) error {
-		record, err := Decode[R](value)
-		if err != nil {
-			return err
-		}
-		records = append(records, record)
+	var keys, values [][]byte
+	cursor := bucket.Cursor()
+	for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
+		keys, values = append(keys, key), append(values, value)
+	}
+	if uint64(len(keys)) != bucket.Sequence() {
+		return nil, nil, fmt.Errorf("it has %d of its %d %s", len(keys), bucket.Sequence(), name)
+	}
+	records, err := decodeAll[R](values)
+	if err != nil {
+		return nil, nil, err
+	}
+	index := newTable(name, len(records))
+	for i, record := range records {
 		id, name := identify(record)
-		index.next = binary.BigEndian.Uint64(key)
-		_, fresh, err := index.claim(id, name)
-		if err == nil && !fresh {
-			err = fmt.Errorf("it holds %s twice", id)
+		index.next = binary.BigEndian.Uint64(keys[i])
+		if _, fresh, err := index.claim(id, name); err != nil || !fresh {
+			return nil, nil, fmt.Errorf("it holds the ID %s or the name %q twice", id, name)
 		}
-		return err
-	})
-	return records, index, err
+	}
+	return records, index, nil
+}
+
+// decodeAll uses every core, since decoding is most of the time that a start takes.
+func decodeAll[R Record](values [][]byte) ([]*R, error) {
+	records := make([]*R, len(values))
+	var workers errgroup.Group
+	count := runtime.GOMAXPROCS(0)
+	for worker := range count {
+		workers.Go(func() (err error) {
+			for i := worker * len(values) / count; i < (worker+1)*len(values)/count && err == nil; i++ {
+				records[i], err = Decode[R](values[i])
+			}
+			return err
+		})
+	}
+	return records, workers.Wait()
 }

@@ -138,11 +138,15 @@ func (s *Store) commit(changes []change) error {
 
 func (c change) apply(tx *bolt.Tx) error {
 	bucket := tx.Bucket(c.bucket)
-	if c.value == nil {
-		return bucket.Delete(c.key)
-	}
 	bucket.FillPercent = 0.9 // Keys are appended in order.
-	return bucket.Put(c.key, c.value)
+	others := bucket.Sequence()
+	if bucket.Get(c.key) != nil {
+		others--
+	}
+	if c.value == nil {
+		return errors.Join(bucket.Delete(c.key), bucket.SetSequence(others))
+	}
+	return errors.Join(bucket.Put(c.key, c.value), bucket.SetSequence(others+1))
 }
 
 // Backup writes a consistent copy of the file.

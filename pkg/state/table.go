@@ -23,8 +23,8 @@ type row struct {
 	name   string
 }
 
-func newTable(bucket []byte) *table {
-	return &table{bucket: bucket, rows: map[string]row{}, names: map[string]struct{}{}}
+func newTable(bucket []byte, size int) *table {
+	return &table{bucket: bucket, rows: make(map[string]row, size), names: make(map[string]struct{}, size)}
 }
 
 // claim returns a record's key, giving it one and its name if it is fresh.
