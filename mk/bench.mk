@@ -1,0 +1,8 @@
+# With ENDPOINT=unix:///path, any running CSI driver is measured against the floor.
+BENCH ?= $(if $(ENDPOINT),AgainstTheFloor,.)
+
+.PHONY: bench
+bench: $(BIN) ## Measure speed and memory as ratios, on the disk of TMPDIR (root); see docs/performance.md
+	$(if $(ENDPOINT),,@scripts/need.sh apt btrfs-progs e2fsprogs fio xfsprogs)
+	RIG_BINARY=$(CURDIR)/$(BIN) RIG_ROOT=$(CURDIR) go test -tags e2e ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m \
+		-args -endpoint '$(ENDPOINT)' | grep --line-buffered -vE '^(Benchmark.*ns/op|pkg:|goos:|goarch:)'

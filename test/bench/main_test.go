@@ -1,0 +1,69 @@
+//go:build e2e
+
+// Package bench measures the driver over its socket. Each figure is a ratio of two things timed in turns
+// in one run, so that it says more about the driver than about the machine.
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+var rounds = flag.Int("rounds", 7, "how many times each side of a ratio is measured")
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// side is one side of a ratio. It returns a rate or a time.
+type side func() float64
+
+// compare measures two sides in turns, and prints the median of their ratios.
+func compare(what, unit string, subject, reference side) {
+	var subjects, references, ratios []float64
+	for round := range *rounds {
+		// Whichever goes second inherits the other's unwritten data.
+		var s, r float64
+		if round%2 == 0 {
+			r, s = reference(), subject()
+		} else {
+			s, r = subject(), reference()
+		}
+		subjects, references, ratios = append(subjects, s), append(references, r), append(ratios, s/r)
+	}
+	fmt.Printf("%-58s %6.2f x  (%.2f to %.2f)  %.5g against %.5g %s\n",
+		what, median(ratios), slices.Min(ratios), slices.Max(ratios), median(subjects), median(references), unit)
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// rate runs op count times, shared among clients, and returns the runs in a second.
+func rate(b *testing.B, clients, count int, op func(i int) error) float64 {
+	var next atomic.Int64
+	var group errgroup.Group
+	began := time.Now()
+	for range clients {
+		group.Go(func() error {
+			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
+				if err := op(i); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	rig.Check(b, group.Wait())
+	return float64(count) / time.Since(began).Seconds()
+}
+
+func milliseconds(fn func()) float64 {
+	began := time.Now()
+	fn()
+	return time.Since(began).Seconds() * 1000
+}
