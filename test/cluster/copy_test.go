@@ -170,8 +170,9 @@ func TestACopyWhoseSenderDiesOrHangsLeavesNoVolumeAndCanBeRetried(t *testing.T) 
 func TestASourceIsPinnedOnlyWhileItsReceiverLives(t *testing.T) {
 	nodes, from, _, release := startCopy(t)
 	rig.WantError(t, from.Delete(), codes.FailedPrecondition, "copied")
-	nodes[1].Kill()
+	nodes[1].Signal(syscall.SIGKILL)
 	rig.WantError(t, release(), codes.Unavailable)
+	nodes[1].Wait()
 	sandbox.Await(t, "the source can be deleted", func() bool { return from.Delete() == nil })
 	nodes[1].Start().AwaitReplay()
 	wantNoVolume(t, nodes[1])
@@ -179,8 +180,9 @@ func TestASourceIsPinnedOnlyWhileItsReceiverLives(t *testing.T) {
 
 func TestAReceiverThatIsKilledFinishesTheCopyAtItsNextStart(t *testing.T) {
 	nodes, from, _, release := startCopy(t)
-	nodes[1].Kill()
+	nodes[1].Signal(syscall.SIGKILL)
 	rig.WantError(t, release(), codes.Unavailable)
+	nodes[1].Wait()
 	nodes[1].Start().AwaitReplay()
 	data, err := os.ReadFile(filepath.Join(from.Path(), "data"))
 	rig.Check(t, err)
