@@ -24,7 +24,7 @@ $(SIDECARS)/built: tools/go.mod tools/go.sum
 	touch $@
 
 k8s-tools:
-	scripts/need.sh apt btrfs-progs busybox-static containerd containernetworking-plugins e2fsprogs iproute2 runc xfsprogs
+	scripts/need.sh apt btrfs-progs busybox-static containerd containernetworking-plugins e2fsprogs iproute2 jq runc xfsprogs
 	scripts/need.sh conda kubernetes-server=$(KUBERNETES_VERSION) kubernetes-client=$(KUBERNETES_VERSION) \
 		etcd=$(ETCD_VERSION) kubernetes-helm=$(HELM_VERSION)
 

@@ -36,8 +36,8 @@ func readWriteOncePod(t *testing.T, c *cluster) {
 
 func partialMounts(t *testing.T, c *cluster) {
 	s := c.space(t, "partial")
-	s.start(claim{Name: "whole", Class: "hostpath-dir"}, pod{Name: "whole", Node: "n2"},
-		pod{Name: "reader", Claim: "whole", ReadOnly: true}, pod{Name: "part", Claim: "whole", SubPath: "inner"})
+	s.start(claim{Name: "whole", Class: "hostpath-dir"}, pod{Name: "whole", Node: "n2"})
+	s.start(pod{Name: "reader", Claim: "whole", ReadOnly: true}, pod{Name: "part", Claim: "whole", SubPath: "inner"})
 	s.sh("part", "echo below >/data/note")
 	s.expect("whole", "echo above >/data/note; cat /data/inner/note", "below")
 	s.expect("reader", "cat /data/note", "above")

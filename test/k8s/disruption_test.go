@@ -67,7 +67,7 @@ func driverRestarts(t *testing.T, c *cluster) {
 }
 
 func kubeletRestart(t *testing.T, c *cluster) {
-	c.nodes[0].sh(t, `kill -KILL "$(cat /run/kubelet.pid)"`)
+	c.nodes[0].restartKubelet(t)
 	s := c.space(t, "kubelet")
 	s.start(claim{Name: "new", Class: "hostpath-ext4"}, pod{Name: "new", Node: "n1"})
 	s.sh("new", fill)

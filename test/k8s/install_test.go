@@ -3,6 +3,8 @@
 package k8s
 
 import (
+	"bytes"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -59,14 +61,18 @@ func awaitRollout(t *testing.T, c *cluster) {
 	}
 }
 
-func installSnapshotManifests(t *testing.T, c *cluster) {
-	// What the sidecars may not do shows only in their logs.
+// What the sidecars may not do shows only in their logs, which go with their pod.
+func checkRoles(t *testing.T, c *cluster) {
 	for _, n := range c.nodes {
 		logs := filepath.Join(n.dir, "var/log/pods")
 		if refusals, _ := try(nil, "grep", "--recursive", "--max-count=1", " is forbidden: User", logs); refusals != "" {
 			t.Errorf("the chart's roles lack something:\n%s", refusals)
 		}
 	}
+}
+
+func installSnapshotManifests(t *testing.T, c *cluster) {
+	checkRoles(t, c)
 	follow(t, "uninstall")
 	follow(t, "manifests-secret")
 	follow(t, "manifests-snapshots")
@@ -75,5 +81,35 @@ func installSnapshotManifests(t *testing.T, c *cluster) {
 	containers := c.driver(t).kubectl("get", "deployment/hostpath-csi-controller", "--output=jsonpath={..containers[*].name}")
 	if containers != "gateway provisioner resizer snapshotter" {
 		t.Errorf("the controller has the containers %s", containers)
+	}
+	kubectl(t, "delete", "--kustomize", "deploy/k8s/manifests/snapshots")
+	c.driver(t).kubectl("delete", "secret/hostpath-csi-peers")
+}
+
+func installElsewhere(t *testing.T, c *cluster) {
+	const kubeletDir, pluginDir = "/var/snap/microk8s/common/var/lib/kubelet", "/srv/plugins"
+	c.driver(t).kubectl("wait", "--for=delete", "pods", "--all", timeoutFlag)
+	// With its sidecars gone, there is no need to wait for their leases to run out.
+	c.driver(t).kubectl("delete", "leases", "--all")
+	labelled, err := os.ReadFile("deploy/k8s/examples/labelled")
+	must(t, err)
+	for _, n := range c.nodes {
+		// The wrapper finds the plugin only among the host's files.
+		_, err := try(bytes.NewReader(labelled), n.command("install", "/dev/stdin", "/srv/host-tool")...)
+		must(t, err)
+		_, err = try(strings.NewReader("#!/bin/sh\nexec /srv/host-tool \"$@\"\n"), n.command("install", "-D", "/dev/stdin", pluginDir+"/wrapper")...)
+		must(t, err)
+		n.sh(t, "echo "+kubeletDir+" >/run/kubelet.dir")
+		n.restartKubelet(t)
+	}
+	run(t, "helm", "install", "other", "deploy/k8s/chart", "--namespace", driverNamespace, "--wait", "--values", "test/k8s/testdata/elsewhere.yaml")
+
+	s := c.space(t, "elsewhere")
+	s.start(claim{Name: "made", Class: "wrapper"}, pod{Name: "made"},
+		claim{Name: "image", Class: "hostpath-ext4"}, pod{Name: "image"})
+	s.expect("made", "cat /data/NAMESPACE", "elsewhere")
+	s.expect("image", "stat -f -c %T /data", "ext2/ext3")
+	if classes := kubectl(t, "get", "storageclasses"); strings.Contains(classes, "hostpath-quota") || !strings.Contains(classes, "wrapper (default)") {
+		t.Errorf("the classes are:\n%s", classes)
 	}
 }

@@ -44,11 +44,13 @@ func TestKubernetes(t *testing.T) {
 		{"the chart installs without the snapshot CRDs and finds the old volumes", installChart},
 		{"new values keep the peer secret", configure},
 		{"scenarios", runScenarios},
+		{"the sidecars were refused nothing", checkRoles},
 		{"restarts of the driver leave the mounts as they were", driverRestarts},
 		{"a restarted kubelet finds the driver", kubeletRestart},
 		{"a StatefulSet keeps its data through pod deletion, an upgrade and a reboot", statefulSet},
 		{"deleting every claim leaves nothing", deleteEverything},
 		{"the plain manifests install with snapshots", installSnapshotManifests},
+		{"the chart takes another kubelet directory and plugins from the host", installElsewhere},
 	} {
 		if !t.Run(s.name, func(t *testing.T) { s.run(t, c) }) {
 			return

@@ -100,6 +100,8 @@ func (n *node) sh(t *testing.T, script string) string {
 	return run(t, n.command("sh", "-ec", script)...)
 }
 
+func (n *node) restartKubelet(t *testing.T) { n.sh(t, `kill -KILL "$(cat /run/kubelet.pid)"`) }
+
 // mounts lists the node's mount points that contain the text, once for each layer.
 func (n *node) mounts(t *testing.T, text string) []string {
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", n.init.Process.Pid))

@@ -30,6 +30,7 @@ func badClaims(t *testing.T, c *cluster) {
 	s.awaitEvent("Pod", "huge", "did not have enough free storage")
 	s.kubectl("delete", "pods,pvc", "--all")
 
-	s.start(claim{Name: "one", Class: "shared", Access: "ReadWriteMany"}, pod{Name: "one"}, pod{Name: "two", Claim: "one"})
+	s.start(claim{Name: "one", Class: "shared", Access: "ReadWriteMany"}, pod{Name: "one"})
+	s.start(pod{Name: "two", Claim: "one"})
 	s.expect("two", checksum, s.sh("one", fill))
 }

@@ -61,7 +61,7 @@ func refusedExpansion(t *testing.T, c *cluster) {
 	s := c.space(t, "refused")
 	s.start(claim{Name: "data", Class: "hostpath-ext4"}, pod{Name: "data"})
 	s.resize("data", "1Ti")
-	s.awaitEvent("PersistentVolumeClaim", "data", "1.0 TiB")
+	s.awaitEvent("PersistentVolumeClaim", "data", "ResourceExhausted", "has room for")
 	sum := s.sh("data", fill)
 	s.kubectl("delete", "pod/data")
 	s.start(pod{Name: "again", Claim: "data"})

@@ -106,8 +106,10 @@ EOF
 
 containerd --config "$NODE_DIR/containerd.toml" >&3 2>&3 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
+echo /var/lib/kubelet >/run/kubelet.dir
 while true; do
-	"$NODE_DIR/kubelet" --config "$NODE_DIR/kubelet.yaml" --kubeconfig "$KUBECONFIG" --node-ip "$NODE_IP" -v 2 >&4 2>&4 &
+	"$NODE_DIR/kubelet" --config "$NODE_DIR/kubelet.yaml" --kubeconfig "$KUBECONFIG" --node-ip "$NODE_IP" \
+		--root-dir "$(cat /run/kubelet.dir)" -v 2 >&4 2>&4 &
 	echo $! >/run/kubelet.pid
 	wait $! || sleep 1
 done
