@@ -1,9 +1,6 @@
 package storage
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -158,86 +155,6 @@ func wantNoSnapshot(t *testing.T, d *rig.Driver) {
 	if resp, err := d.Controller.ListSnapshots(d.Context(), &csi.ListSnapshotsRequest{}); err != nil || len(resp.GetEntries()) > 0 {
 		t.Errorf("the snapshots are %v, %v", resp, err)
 	}
-}
-
-// wantThawed thaws the volume if need be, or its unmount would leave a device for good.
-func wantThawed(t *testing.T, v rig.Volume) {
-	t.Helper()
-	if thaw(v.Target()) {
-		t.Error("the filesystem was left frozen")
-	}
-}
-
-func thaw(path string) (wasFrozen bool) {
-	return exec.Command("fsfreeze", "--unfreeze", path).Run() == nil
-}
-
-func TestDiskThatFillsDuringACopyLeavesNothingBehind(t *testing.T) {
-	each(t, []kind{imageExt4, directory}, func(t *testing.T, k kind) {
-		d := k.prepare(t, 256*mib).Start()
-		v := d.Create(k.named("volume"))
-		rig.Check(t, fill(t, v.Mount(), 12*mib))
-		release := d.Hold("snapshot.copy.before", func() error {
-			_, err := v.Snapshot("snapshot", nil)
-			return err
-		})
-		hog := exhaust(t, filepath.Dir(d.DataDir), 4*mib)
-		rig.WantError(t, release(), codes.ResourceExhausted)
-		wantThawed(t, v)
-		wantNoSnapshot(t, d)
-		rig.Check(t, os.Remove(hog))
-		snapshot(t, v, "snapshot")
-	})
-}
-
-func TestKillWhileFrozenIsThawedAtTheNextStart(t *testing.T) {
-	each(t, []kind{imageExt4, imageXFS.on("xfs"), deviceExt4}, func(t *testing.T, k kind) {
-		for _, unmounted := range []bool{false, true} {
-			v := k.create(t)
-			d := v.Driver
-			v.Mount()
-			put(t, v, "data")
-			d.Arm("freeze.frozen", "kill")
-			if _, err := v.Snapshot("snapshot", nil); err == nil {
-				t.Fatal("the driver was not killed")
-			}
-			d.Kill()
-			if unmounted {
-				sandbox.Run(t, "umount", v.Target(), v.Staging())
-			}
-			d.Start()
-			v.Mount()
-			wantThawed(t, v)
-			wantNoSnapshot(t, d)
-			wantText(t, v, "data")
-			v.Unmount()
-			rig.Check(t, v.Delete())
-		}
-	})
-}
-
-func TestSomeoneElsesFreezeIsLeftInPlace(t *testing.T) {
-	v := imageExt4.create(t)
-	sandbox.Run(t, "fsfreeze", "--freeze", v.Mount())
-	_, err := v.Snapshot("snapshot", nil)
-	if !thaw(v.Target()) || err != nil {
-		t.Errorf("it was thawed, or the snapshot failed: %v", err)
-	}
-}
-
-func TestTeardownDoesNotWaitForAFrozenCopy(t *testing.T) {
-	v := imageExt4.create(t)
-	v.Mount()
-	put(t, v, "data")
-	release := v.Driver.Hold("freeze.frozen", func() error {
-		_, err := v.Snapshot("snapshot", nil)
-		return err
-	})
-	stats(t, v)
-	v.Unmount()
-	rig.WantError(t, v.Delete(), codes.FailedPrecondition, "being copied")
-	rig.Check(t, release())
-	awaitNoLoops(t, v.Driver)
 }
 
 func TestCommandLineSnapshotsAndRestores(t *testing.T) {

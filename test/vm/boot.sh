@@ -50,5 +50,5 @@ for dir in /usr /etc "$PWD/share"; do
 done
 timeout --foreground 15m qemu-system-x86_64 -accel tcg -smp 2 -m 3072 -nodefaults -nic none -display none -no-reboot \
 	-serial stdio -kernel vmlinuz -initrd initrd -append 'console=ttyS0 loglevel=3 panic=-1 mitigations=off' \
-	"${exports[@]}" </dev/null | tr -d '\r' | tee console.log
+	"${exports[@]}" </dev/null | sed --unbuffered 's/\r$//' | tee console.log
 grep -qx 'guest exited with 0' console.log

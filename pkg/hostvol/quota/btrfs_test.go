@@ -41,6 +41,21 @@ func TestBtrfsCloneOutlivesItsSourceAndHasItsOwnLimit(t *testing.T) {
 	awaitNoQgroups(t, disk)
 }
 
+func TestBtrfsVolumesLimitsAndClonesAreOnDiskWhenAcknowledged(t *testing.T) {
+	disk := sandbox.QuotaDisk(t, "btrfs", diskBytes)
+	wantOnDisk := func(text string) {
+		t.Helper()
+		// This reads what a power cut would leave.
+		if !strings.Contains(sandbox.Run(t, "btrfs", "inspect-internal", "dump-tree", disk+".img"), text) {
+			t.Errorf("%q has not been committed", text)
+		}
+	}
+	req := create(t, request(t, disk, 8*mib), true)
+	wantOnDisk("max_referenced 8388608")
+	must(t, plugin.Clone(t.Context(), req.Path, disk+"/the-clone"))
+	wantOnDisk("name the-clone")
+}
+
 func TestBtrfsNestedSubvolumesAreNotDroppedByACloneNorLeftByADelete(t *testing.T) {
 	disk := sandbox.QuotaDisk(t, "btrfs", diskBytes)
 	req := create(t, request(t, disk, 8*mib), true)
