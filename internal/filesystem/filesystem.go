@@ -67,15 +67,15 @@ func (t Type) Make(ctx context.Context, path string, thin bool) error {
 	if !thin {
 		args = append(args, t.thickArgs...)
 	}
-	cmd := exec.CommandContext(ctx, "mkfs."+t.Name, append(args, path)...)
-	// It must not go on writing beside the next driver's own mkfs. The signal follows the thread.
+	return run(ctx, "mkfs."+t.Name, append(args, path)...)
+}
+
+func run(ctx context.Context, tool string, args ...string) error {
+	cmd := exec.CommandContext(ctx, tool, args...)
+	// It must not go on writing beside the next driver. The signal follows the thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	return run(cmd)
-}
-
-func run(cmd *exec.Cmd) error {
 	out, err := cmd.CombinedOutput()
 	if err == nil {
 		return nil
@@ -90,6 +90,11 @@ func oneLine(text string) string { return strings.Join(strings.Fields(text), " "
 
 // Mount mounts a device's filesystem. It never formats one.
 func (t Type) Mount(device, dir string, options []string) error {
+	if t.Name == "ext4" {
+		if err := mend(device); err != nil {
+			return err
+		}
+	}
 	// The zero Mounter doesn't wrap the command in systemd-run.
 	err := new(mount.Mounter).MountSensitiveWithoutSystemd(device, dir, t.Name, t.mountOptions, options)
 	if err != nil {
@@ -109,20 +114,6 @@ func (t Type) GrowMounted(device, dir string) error {
 		return fmt.Errorf("blkid finds no filesystem on %s", device)
 	}
 	return nil
-}
-
-// GrowUnmounted is for ext4 on kernels that refuse to grow it while it is mounted, and returns
-// errors.ErrUnsupported for other types. Its tools are never interrupted, which could damage the filesystem.
-func (t Type) GrowUnmounted(device string) error {
-	if t.Name != "ext4" {
-		return errors.ErrUnsupported
-	}
-	var exit *exec.ExitError
-	const repaired = 1
-	if err := run(exec.Command("e2fsck", "-f", "-p", device)); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != repaired) {
-		return err
-	}
-	return run(exec.Command("resize2fs", device))
 }
 
 // inspected is how much of each end of a device must be zeros for it to count as blank. Every signature
