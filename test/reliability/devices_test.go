@@ -1,0 +1,63 @@
+package reliability_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestHalfFilledDeviceIsRemovedThoughItsNameHasChanged(t *testing.T) {
+	t.Parallel()
+	need(t, pluginDevice)
+	m := newMachine(t, layout{})
+	c := m.newClient()
+	source := c.make(c.create(pluginDevice))
+	clone := c.clone(source)
+	m.Arm("create.copy.after", "kill")
+	rig.WantError(t, c.try(clone), codes.Unavailable)
+	m.Wait()
+
+	ids := slices.DeleteFunc(entries(filepath.Join(m.diskDir, "volumes")), func(id string) bool { return id == source.UUID() })
+	image := filepath.Join(m.diskDir, "volumes", ids[0]+".img")
+	old := sandbox.Run(t, "losetup", "--noheadings", "--output", "NAME", "--associated", image)
+	sandbox.Run(t, "losetup", "--find", image)
+	sandbox.Run(t, "losetup", "--detach", old)
+	sandbox.Await(t, "the old name is free", func() bool { return len(sandbox.Loops(m.diskDir)) == 2 })
+
+	m.Start()
+	m.audit()
+	// The plugin is trusted with neither name.
+	rig.WantFile(t, filepath.Join(m.Dir, "deleted"), filepath.Join(m.diskDir, "volumes", ids[0])+"\n")
+	c.do(clone)
+	m.finish()
+}
+
+func TestDeleteIgnoresADeviceNameThatHasGoneToAnotherVolume(t *testing.T) {
+	t.Parallel()
+	need(t, pluginDevice)
+	d := rig.New(t)
+	d.Plugin("named", rig.Script(`printf '{"path":"%s"}' "$(cat "$DHV_PLUGIN_DIR/../$DHV_VOLUME_NAME.device")"; exit`, "exit"))
+	d.Start()
+	create := func(name string) rig.Volume {
+		image := filepath.Join(d.Dir, name+".img")
+		sandbox.Run(t, "truncate", "-s", "16M", image)
+		rig.Write(t, filepath.Join(d.Dir, name+".device"), sandbox.Run(t, "losetup", "--find", "--show", image))
+		return d.Create(rig.Spec{Name: name, Bytes: 16 * rig.MiB, Params: rig.Params{"plugin": "named"}})
+	}
+	lost, kept := create("lost"), create("kept")
+	d.Kill()
+	rig.Check(t, os.Rename(filepath.Join(d.Dir, "lost.device"), filepath.Join(d.Dir, "kept.device")))
+	d.Start()
+	kept.Mount()
+
+	rig.Check(t, lost.Delete())
+	if want := "delete lost " + lost.Path(); !slices.Contains(d.Calls(), want) {
+		t.Fatalf("the plugin ran as %q, want %q", d.Calls(), want)
+	}
+}

@@ -1,0 +1,84 @@
+package reliability_test
+
+import (
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+// kind is a sort of volume.
+type kind struct {
+	name     string
+	spec     rig.Spec
+	step     int64 // by which it is expanded
+	overhead int64 // the most that its filesystem takes, beside a tenth
+	loop     loopUse
+}
+
+// loopUse says when a volume has a loop device.
+type loopUse int
+
+const (
+	never loopUse = iota
+	whileMounted
+	always
+)
+
+var (
+	plainDir  = &kind{name: "mkdir", spec: rig.Spec{Bytes: rig.MiB, Params: rig.Params{"mode": "0751"}}, step: rig.MiB}
+	pluginDir = &kind{name: "executable", spec: rig.Spec{Bytes: rig.MiB, Params: rig.Params{"plugin": "dir"}}, step: rig.MiB}
+	ext4Image = &kind{
+		name: "image-ext4", spec: rig.Spec{Bytes: 16 * rig.MiB, Filesystem: "ext4", Params: rig.Params{"plugin": "image", "mode": "0751"}},
+		step: 16 * rig.MiB, overhead: 6 * rig.MiB, loop: whileMounted,
+	}
+	xfsImage = &kind{
+		name: "image-xfs", spec: rig.Spec{Bytes: 300 * rig.MiB, Filesystem: "xfs", Params: rig.Params{"plugin": "image", "thin": "true"}},
+		step: 128 * rig.MiB, overhead: 64 * rig.MiB, loop: whileMounted,
+	}
+	rawImage     = &kind{name: "image-raw", spec: rig.Spec{Bytes: rig.MiB, Block: true}, step: rig.MiB, loop: whileMounted}
+	pluginDevice = &kind{
+		name: "executable-device", spec: rig.Spec{Bytes: 16 * rig.MiB, Filesystem: "ext4", Params: rig.Params{"plugin": "device"}},
+		step: 16 * rig.MiB, overhead: 6 * rig.MiB, loop: always,
+	}
+
+	directoryKinds = []*kind{plainDir, pluginDir}
+	allKinds       = []*kind{plainDir, pluginDir, ext4Image, xfsImage, rawImage, pluginDevice}
+)
+
+// growsWhileMounted is false for ext4, which takes a capability for that which test machines may lack.
+func (k *kind) growsWhileMounted() bool { return k.spec.Filesystem != "ext4" }
+
+func need(t testing.TB, kinds ...*kind) {
+	t.Helper()
+	sandbox.NeedMounts(t)
+	for _, k := range kinds {
+		if k.loop != never {
+			sandbox.NeedRoot(t)
+			sandbox.NeedTools(t, "losetup")
+		}
+		if k.spec.Filesystem != "" {
+			sandbox.NeedTools(t, "mkfs."+k.spec.Filesystem)
+		}
+	}
+}
+
+// devicePlugin answers with a loop device, whose number may thus differ after a reboot. It leaves all
+// syncing to the driver.
+const devicePlugin = `#!/bin/sh
+set -e
+image=$DHV_VOLUMES_DIR/$DHV_VOLUME_ID.img
+attached() { grep -lsxF "$image" /sys/block/loop*/loop/backing_file | sed 's|/sys/block|/dev|; s|/loop/.*||'; }
+case $1 in
+fingerprint) echo '{"version":"1.0.0"}' ;;
+create)
+	truncate -s ">$DHV_CAPACITY_MIN_BYTES" "$image"
+	device=$(attached)
+	if [ -n "$device" ]; then losetup --set-capacity "$device"; else device=$(losetup --find --show "$image"); fi
+	printf '{"path":"%s","bytes":%s}' "$device" "$DHV_CAPACITY_MIN_BYTES" ;;
+delete)
+	echo "$DHV_CREATED_PATH" >>"$DHV_PLUGIN_DIR/../deleted"
+	for device in $(attached); do losetup --detach "$device"; done
+	rm -f "$image" ;;
+esac
+`

@@ -1,0 +1,136 @@
+package reliability_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+// layout names the filesystems that are made for the state and for the volumes. With none for the volumes
+// they lie beside the state, and with neither all is in a temporary directory.
+type layout struct{ state, volumes string }
+
+func (l layout) String() string {
+	switch {
+	case l.state == "":
+		return "tmp"
+	case l.volumes == "":
+		return l.state
+	}
+	return "state-on-" + l.state + "-volumes-on-" + l.volumes
+}
+
+// machine is a driver with its disks and its clients.
+type machine struct {
+	*rig.Driver
+	t       testing.TB
+	disks   []string // mount points, the state's first
+	diskDir string   // holds volumes/ and snapshots/
+	clients []*client
+}
+
+func newMachine(t testing.TB, l layout) *machine {
+	t.Helper()
+	m := &machine{t: t}
+	for _, filesystem := range []string{l.state, l.volumes} {
+		if filesystem != "" {
+			m.disks = append(m.disks, sandbox.Disk(t, filesystem, 4*rig.GiB))
+		}
+	}
+	m.Driver = rig.New(t, "--overcommit", "100", "--reserve", "0")
+	if l.state != "" {
+		m.DataDir = filepath.Join(m.disks[0], "data")
+	}
+	if m.diskDir = m.DataDir; l.volumes != "" {
+		m.diskDir = filepath.Join(m.disks[1], "data")
+		m.Args = append(m.Args, "--disk", "default="+m.diskDir)
+	}
+	m.Plugin("dir", rig.Script("", ""))
+	m.Plugin("device", devicePlugin)
+	t.Cleanup(m.halt)
+	m.Start()
+	return m
+}
+
+// From linux/fs.h.
+const (
+	ioctlThaw        = 0xc0045878
+	ioctlShutdown    = 0x8004587d
+	shutdownLosesLog = 2
+)
+
+func ioctl(dir string, request uint, value int) error {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return unix.IoctlSetPointerInt(fd, request, value)
+}
+
+// thaw reports whether a filesystem was frozen.
+func thaw(dir string) bool { return ioctl(dir, ioctlThaw, 0) == nil }
+
+// cutPower makes the disks drop all that has not been synced, and take no more.
+func (m *machine) cutPower() {
+	m.t.Helper()
+	for _, disk := range m.disks {
+		rig.Check(m.t, ioctl(disk, ioctlShutdown, shutdownLosesLog))
+	}
+}
+
+// halt ends the driver, and takes away what a reboot would.
+func (m *machine) halt() {
+	m.t.Helper()
+	m.Kill()
+	// A frozen filesystem would outlive its mounts. Only volumes have one of their own.
+	var own unix.Stat_t
+	rig.Check(m.t, unix.Stat(m.Dir, &own))
+	for _, point := range sandbox.Mounts(m.Dir) {
+		if st := (unix.Stat_t{}); unix.Stat(point, &st) != nil || st.Dev != own.Dev {
+			thaw(point)
+		}
+	}
+	m.awaitChildren()
+	for _, dir := range []string{m.Dir, m.DataDir, m.diskDir} {
+		sandbox.Release(dir)
+	}
+	sandbox.Await(m.t, "the loop devices are gone", func() bool { return len(sandbox.Loops(m.diskDir)) == 0 })
+}
+
+// reboot leaves the driver ready to be started, on disks that have been mounted anew.
+func (m *machine) reboot() {
+	m.t.Helper()
+	m.halt()
+	for _, disk := range m.disks {
+		sandbox.Await(m.t, "the disk is unmounted", func() bool { return unix.Unmount(disk, 0) == nil })
+		sandbox.Await(m.t, "the disk is detached", func() bool { return len(sandbox.Loops(filepath.Dir(disk))) == 0 })
+		sandbox.Run(m.t, "mount", "-o", "loop", disk+".img", disk)
+	}
+	for _, c := range m.clients {
+		for _, v := range c.volumes {
+			v.staged, v.published = false, false
+		}
+	}
+}
+
+// awaitChildren waits until the driver is the only process that any of its runs has left. Plugins and
+// tools are known by the paths in their environment.
+func (m *machine) awaitChildren() {
+	m.t.Helper()
+	sandbox.Await(m.t, "the driver's children have ended", func() bool {
+		files, _ := filepath.Glob("/proc/[0-9]*/environ")
+		return !slices.ContainsFunc(files, func(file string) bool {
+			environ, _ := os.ReadFile(file)
+			return bytes.Contains(environ, []byte("="+m.Dir+"/")) && file != "/proc/"+strconv.Itoa(m.PID())+"/environ"
+		})
+	})
+}
