@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -100,6 +101,11 @@ The plugin mkdir does not enforce the size; quota and image do.
 		if err != nil {
 			return err
 		}
+		// Only for the remark below, so a node that is silent does not matter.
+		var before []*adminpb.Volume
+		if from != "" {
+			before, _ = gather(cmd.Context(), c, c.volumesOn, query{match: args[0]})
+		}
 		created, err := patiently(cmd, "Creating", func(ctx context.Context) (*csi.CreateVolumeResponse, error) {
 			return c.controller.CreateVolume(ctx, req)
 		})
@@ -109,6 +115,9 @@ The plugin mkdir does not enforce the size; quota and image do.
 		volume, err := c.findVolume(cmd.Context(), query{match: created.GetVolume().GetVolumeId()})
 		if err != nil {
 			return err
+		}
+		if slices.ContainsFunc(before, func(v *adminpb.Volume) bool { return v.GetId() == volume.GetId() }) {
+			remark(cmd, "Nothing was copied now: this volume was made at %s.", localTime(fromUnix(volume.GetCreated())))
 		}
 		return announce(cmd, flags.json, volume)
 	})

@@ -105,6 +105,14 @@ func TestMetricsShowCallsVolumesDisksAndPlugins(t *testing.T) {
 	}
 }
 
+func sample(t testing.TB, scrape, name string) (value float64) {
+	t.Helper()
+	_, rest, _ := strings.Cut(scrape, "\n"+name+" ")
+	_, err := fmt.Sscan(rest, &value)
+	rig.Check(t, err)
+	return value
+}
+
 func BenchmarkScrape(b *testing.B) {
 	for _, count := range []int{0, 10000} {
 		b.Run(fmt.Sprint(count, " volumes"), func(b *testing.B) {
@@ -113,9 +121,14 @@ func BenchmarkScrape(b *testing.B) {
 			sandbox.Await(b, "the volumes have been read", func() bool {
 				return strings.Count(n.get("/metrics", http.StatusOK), "\nhostpath_csi_volume_healthy{") == count
 			})
+			const cpu = "process_cpu_seconds_total"
+			scrape := n.get("/metrics", http.StatusOK)
+			before := sample(b, scrape, cpu)
 			for b.Loop() {
-				n.get("/metrics", http.StatusOK)
+				scrape = n.get("/metrics", http.StatusOK)
 			}
+			b.ReportMetric(1000*(sample(b, scrape, cpu)-before)/float64(b.N), "driver-cpu-ms/op")
+			b.ReportMetric(sample(b, scrape, "process_resident_memory_bytes")/rig.MiB, "driver-MiB")
 		})
 	}
 }

@@ -196,16 +196,18 @@ func (n *node) breakPlugin(name string) {
 
 func (n *node) get(path string, status int) string {
 	n.t.Helper()
-	var answer *http.Response
+	var body []byte
 	sandbox.Await(n.t, "the driver speaks HTTP", func() bool {
-		answer, _ = http.Get("http://" + n.http + path)
-		return answer != nil
+		answer, err := http.Get("http://" + n.http + path)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = answer.Body.Close() }()
+		if body, err = io.ReadAll(answer.Body); err != nil || answer.StatusCode != status {
+			n.t.Fatalf("GET %s: %s, %v\n%s", path, answer.Status, err, body)
+		}
+		return true
 	})
-	defer func() { _ = answer.Body.Close() }()
-	body, err := io.ReadAll(answer.Body)
-	if err != nil || answer.StatusCode != status {
-		n.t.Fatalf("GET %s: %s, %v\n%s", path, answer.Status, err, body)
-	}
 	return string(body)
 }
 

@@ -169,6 +169,7 @@ func TestSnapshotsRestoreByName(t *testing.T) {
 	n.create("cloned", "--from", "notes")
 	n.holds("restored", "monday")
 	n.holds("cloned", "tuesday")
+	contains(t, n.run("volume", "create", "cloned", "--from", "notes").stderr, "Nothing was copied")
 
 	n.ok("snapshot", "create", "cloned", "notes")
 	n.fails(exitConflict, source.ID, "volume", "create", "which", "--from", "notes")
