@@ -123,6 +123,9 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 
 	for name, s := range mock.streams {
 		t.Run(name, func(t *testing.T) {
+			if s.image {
+				sandbox.NeedRoot(t)
+			}
 			v, err := node.tryCreateOn(rig.Spec{Name: "v", Block: s.image, FromSnapshot: name + "@mock"}, "n1")
 			if err == nil {
 				rig.Check(t, v.Delete())

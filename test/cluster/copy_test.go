@@ -81,6 +81,7 @@ func TestATreeIsRestoredAndClonedOnAnotherNode(t *testing.T) {
 }
 
 func TestRawBlockIsRestoredAndClonedOnAnotherNodeWithItsHoles(t *testing.T) {
+	sandbox.NeedRoot(t)
 	nodes := newFleet(t).nodes(2)
 	from := nodes[0].createOn("n1", rig.Spec{Name: "v", Bytes: 16 * rig.MiB, Block: true, Params: rig.Params{"thin": "true"}})
 	data := append(make([]byte, 8*rig.MiB), noise(rig.MiB)...)

@@ -91,7 +91,7 @@ func (in *instance) capacity(params rig.Params, keys ...string) (*csi.GetCapacit
 
 func TestPlacementAndCapacityFollowEachNodesRoom(t *testing.T) {
 	f := newFleet(t)
-	sandbox.NeedMounts(t)
+	sandbox.NeedRoot(t)
 	var nodes []*instance
 	for i, size := range []string{"32m", "128m"} {
 		node := f.prepare(fmt.Sprint("n", i+1))
