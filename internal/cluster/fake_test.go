@@ -29,12 +29,13 @@ type fakeNode struct {
 	Volumes
 	key string
 
-	mu        sync.Mutex
-	ids       map[string]string // by name
-	refusal   error             // of Room
-	failure   error             // of CreateVolume
-	stuck     bool              // a failed create keeps its name
-	pageLimit int               // cuts a page short
+	mu          sync.Mutex
+	ids         map[string]string // by name
+	refusal     error             // of Room
+	failure     error             // of CreateVolume
+	lateRefusal error             // of Room, once a create has failed
+	stuck       bool              // a failed create keeps its name
+	pageLimit   int               // cuts a page short
 }
 
 func (n *fakeNode) set(change func()) {
@@ -57,6 +58,7 @@ func (n *fakeNode) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.failure != nil {
+		n.refusal = n.lateRefusal
 		if n.stuck {
 			n.ids[req.GetName()] = "abandoned"
 		}

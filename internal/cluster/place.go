@@ -133,19 +133,31 @@ func (r *router) place(ctx context.Context, keys []string, req *csi.CreateVolume
 		if refusals[i] = r.room(ctx, key, req); refusals[i] != nil {
 			continue
 		}
-		// Only if another volume has taken the room meanwhile is it safe to go on. After any other
-		// error, the node may have the volume.
 		resp, err := create.onNode(ctx, r, key, req)
-		if !errors.Is(err, hostvol.ErrNoRoom) && status.Code(err) != codes.ResourceExhausted {
+		if refusals[i] = r.lateRefusal(ctx, key, req, err); refusals[i] == nil {
 			return resp, err
 		}
-		// A rollback that failed keeps the name, and would draw a later retry to a second volume.
-		if holders, errs := r.holders(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(holders) > 0 || errs[0] != nil {
-			return nil, err
-		}
-		refusals[i] = hostvol.ErrNoRoom.Errorf("%s", plain(err))
 	}
 	return nil, refused(req.GetName(), keys, refusals)
+}
+
+// lateRefusal returns a reason to go on to the next node after a create's outcome: the room went, or the
+// plugin turned unhealthy, since the node was asked. After any other error, it may have the volume.
+func (r *router) lateRefusal(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) (refusal error) {
+	switch code := status.Code(outcome); {
+	case code == codes.ResourceExhausted || errors.Is(outcome, hostvol.ErrNoRoom):
+		refusal = hostvol.ErrNoRoom.Errorf("%s", plain(outcome))
+	case code == codes.FailedPrecondition || errors.Is(outcome, hostvol.ErrPrecondition):
+		refusal = r.room(ctx, key, req)
+	}
+	if refusal == nil {
+		return nil
+	}
+	// A rollback that failed keeps the name, and would draw a later retry to a second volume.
+	if holders, errs := r.holders(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(holders) > 0 || errs[0] != nil {
+		return nil
+	}
+	return refusal
 }
 
 func (r *router) room(ctx context.Context, key string, req *csi.CreateVolumeRequest) error {

@@ -49,20 +49,24 @@ func TestHashSpreadsNamesAndANewNodeTakesOnlyItsShare(t *testing.T) {
 
 func TestPlacementGoesOnOnlyWhenANodeSurelyLacksTheVolume(t *testing.T) {
 	for name, test := range map[string]struct {
-		refusal, failure error
-		next, stuck      bool
+		refusal, failure, lateRefusal error
+		next, stuck                   bool
 	}{
 		"full":                 {refusal: hostvol.ErrNoRoom.Errorf("full"), next: true},
 		"plugin unhealthy":     {refusal: hostvol.ErrPrecondition.Errorf("unhealthy"), next: true},
 		"filled up meanwhile":  {failure: status.Error(codes.ResourceExhausted, "full"), next: true},
 		"full, and not undone": {failure: status.Error(codes.ResourceExhausted, "full"), stuck: true},
+		"unhealthy meanwhile":  {failure: status.Error(codes.FailedPrecondition, "unhealthy"), lateRefusal: hostvol.ErrPrecondition, next: true},
+		"source changed":       {failure: status.Error(codes.FailedPrecondition, "changed")},
 		"plugin failed":        {failure: status.Error(codes.Internal, "exit 1")},
 		"its own UNAVAILABLE":  {failure: status.Error(codes.Unavailable, "disk absent")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			controller, nodes := fakeCluster(t, "a", "b", "c")
 			b := nodes["b"]
-			b.set(func() { b.refusal, b.failure, b.stuck = test.refusal, test.failure, test.stuck })
+			b.set(func() {
+				b.refusal, b.failure, b.lateRefusal, b.stuck = test.refusal, test.failure, test.lateRefusal, test.stuck
+			})
 			_, err := controller.CreateVolume(t.Context(), preferring("v", "b", "c"))
 			if nodes["c"].Holds("v") != test.next || nodes["a"].Holds("v") || (err == nil) != test.next {
 				t.Fatalf("on the next node: %v; error: %v", nodes["c"].Holds("v"), err)
