@@ -117,6 +117,10 @@ func (m *Manager) admitOn(d *disk, c *creation, rec state.Volume, take bool) err
 	if err := c.source.suits(&rec, c.plan); err != nil {
 		return err
 	}
+	// An advisory volume needs no room by the count, but is of no use on a full disk.
+	if full := diskProblem(s, nil); full != nil && rec.Managed {
+		return ErrNoRoom.Errorf("%s", full.Message)
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

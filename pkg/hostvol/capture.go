@@ -32,8 +32,10 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 	if content.Image {
 		rec.Kind = state.Image
 	}
-	if content.Image || src.reserves {
-		rec.Reserved = rec.Bytes
+	if rec.Reserved = rec.Bytes; !content.Image && !src.reserves {
+		if err := sizeByContents(ctx, src, src.storage.Path, &rec); err != nil {
+			return nil, err
+		}
 	}
 	s, err := m.admitSnapshot(&rec)
 	if err != nil {
@@ -115,11 +117,16 @@ func snapshotTree(ctx context.Context, src *source, path string, rec *state.Snap
 	if err := durable.SyncFilesystem(path); err != nil || src.reserves {
 		return err
 	}
-	// An advisory size says nothing of the room that the copy takes, nor of what a restore will need.
-	used, err := tree.Measure(ctx, path)
+	return sizeByContents(ctx, src, path, rec)
+}
+
+// sizeByContents is for a source whose own size says nothing of the room that a copy takes, nor, if it is
+// advisory, of what a restore will need.
+func sizeByContents(ctx context.Context, src *source, dir string, rec *state.Snapshot) error {
+	used, err := tree.Measure(ctx, dir)
 	rec.Reserved = used.Bytes
 	if !src.enforced {
-		rec.Bytes = max(rec.Bytes, Range{Min: used.Bytes}.bounds(mebibyte).Min)
+		rec.Bytes = max(src.described.Bytes, Range{Min: used.Bytes}.bounds(mebibyte).Min)
 	}
 	return err
 }

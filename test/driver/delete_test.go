@@ -3,6 +3,7 @@ package driver
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,14 +88,17 @@ func TestOnAFullDiskVolumesStillMountAndDelete(t *testing.T) {
 		t.Run(filesystem, func(t *testing.T) {
 			disk := sandbox.Disk(t, filesystem, size)
 			d := rig.New(t)
-			d.DataDir = disk + "/data"
+			d.DataDir, d.Args = disk+"/data", []string{"--allow-path", d.Dir}
 			d.Start()
 			hog := d.Create(rig.Spec{Name: "hog"})
 			fill(hog.Path())
-			// Creates use up the pages that bbolt has to spare.
-			var err error
-			for i := 0; err == nil && i < 1000; i++ {
-				_, err = d.TryCreate(rig.Spec{Name: fmt.Sprint(strings.Repeat("n", 100), i)})
+			_, err := d.TryCreate(rig.Spec{Name: "useless"})
+			rig.WantError(t, err, codes.ResourceExhausted, "out of space")
+			// Records alone use up the pages that bbolt has to spare.
+			for i := 0; i == 0 || err == nil && i < 1000; i++ {
+				dir := fmt.Sprint(d.Dir, "/", strings.Repeat("n", 200), i)
+				rig.Check(t, os.Mkdir(dir, 0o755))
+				_, err = d.TryCreate(register(fmt.Sprint(i), dir))
 			}
 			rig.WantError(t, err, codes.ResourceExhausted, "delete a volume")
 			d.Restart()
@@ -128,5 +132,18 @@ func fill(dir string) {
 				break
 			}
 		}
+	}
+}
+
+func TestASnapshotThatCannotFitIsRefusedBeforeItFillsTheDisk(t *testing.T) {
+	d := rig.New(t)
+	d.DataDir = sandbox.Disk(t, "ext4", 64*rig.MiB) + "/data"
+	v := d.Start().Create(rig.Spec{Name: "v"})
+	rig.Write(t, v.Path()+"/f", strings.Repeat("x", 30*rig.MiB))
+	passed := d.Trace()
+	_, err := v.Snapshot("s", nil)
+	rig.WantError(t, err, codes.ResourceExhausted, "has room for")
+	if slices.Contains(passed(), "snapshot.copy.before") {
+		t.Error("the copy was begun")
 	}
 }
