@@ -74,7 +74,7 @@ type searchArgs struct {
 	tree                 uint64
 	minObject, maxObject uint64
 	minOffset, maxOffset uint64
-	minTrans, maxTrans   uint64
+	_, maxTrans          uint64
 	minType, maxType     uint32
 	count, _             uint32
 	_                    [4]uint64

@@ -79,7 +79,7 @@ func Measure(path string) (Usage, error) {
 		} else {
 			usage, err = d.measureProject(entry)
 		}
-		usage.AvailableBytes = max(0, min(usage.LimitBytes-usage.UsedBytes, int64(d.stat.Bavail)*int64(d.stat.Bsize)))
+		usage.AvailableBytes = max(0, min(usage.LimitBytes-usage.UsedBytes, int64(d.stat.Bavail)*d.stat.Bsize))
 		return err
 	})
 	return usage, failed("measure", path, err)
