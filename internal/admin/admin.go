@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -66,11 +65,6 @@ func (l *local) logChange(method, id string, err error, fields ...any) {
 	} else {
 		l.log.Info(method, fields...)
 	}
-}
-
-func nodeOf(id string) string {
-	_, key, _ := ident.Split(id)
-	return key
 }
 
 // wireText mends what protobuf would refuse to encode: paths and plugins' output are any bytes.

@@ -20,7 +20,7 @@ func wanted(req *adminpb.ListRequest, id, name string) bool {
 	return req.GetMatch() == "" || req.GetMatch() == id || req.GetMatch() == name
 }
 
-func (l *local) ListVolumes(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
+func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
 	if err := l.checkNode(req.GetNode()); err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func (l *local) ListVolumes(ctx context.Context, req *adminpb.ListRequest) (*adm
 		}
 		described := describeVolume(volume)
 		if req.GetStatus() {
-			l.addStatus(ctx, described)
+			l.addStatus(described)
 		}
 		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
 			page.Next = volume.ID
@@ -50,9 +50,9 @@ func describeVolume(v hostvol.Volume) *adminpb.Volume {
 }
 
 // addStatus tells what it can, since a broken volume is the one that most needs to be listed.
-func (l *local) addStatus(ctx context.Context, v *adminpb.Volume) {
+func (l *local) addStatus(v *adminpb.Volume) {
 	// An image that is not mounted tells only its size.
-	if usage, err := l.volumes.Usage(ctx, v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
+	if usage, err := l.volumes.Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
 		v.Usage = &adminpb.Usage{UsedBytes: usage.UsedBytes, AvailableBytes: usage.AvailableBytes, UsedInodes: usage.UsedInodes}
 	}
 	problems, healthErr := l.volumes.Health(v.GetId())

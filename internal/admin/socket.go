@@ -35,7 +35,7 @@ func (s *socket) peer(ctx context.Context, key string) (adminpb.AdminClient, err
 	}
 	// The cluster finds a node by any ID of its own.
 	id := ident.Join("any", key)
-	if nodeOf(id) == "" {
+	if ident.Node(id) == "" {
 		return nil, hostvol.ErrInvalid.Errorf("%.80q is not the key of a node", key)
 	}
 	conn, isLocal, err := s.cluster.Conn(ctx, id)
@@ -87,11 +87,11 @@ func (s *socket) ListSnapshots(ctx context.Context, req *adminpb.ListRequest) (*
 }
 
 func (s *socket) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
-	return route(ctx, s, nodeOf(req.GetVolumeId()), req, s.local.Accept, adminpb.AdminClient.Accept)
+	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Accept, adminpb.AdminClient.Accept)
 }
 
 func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
-	peer, err := s.peer(stream.Context(), nodeOf(req.GetVolumeId()))
+	peer, err := s.peer(stream.Context(), ident.Node(req.GetVolumeId()))
 	if err != nil {
 		return err
 	}

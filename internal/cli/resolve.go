@@ -32,11 +32,6 @@ func ownerOf(ref string) (node string, isID bool) {
 	return node, ok && ident.IsUUID(local)
 }
 
-func nodeOf(id string) string {
-	_, node, _ := ident.Split(id)
-	return node
-}
-
 // matches finds all that a name or an ID can mean, or fails.
 func matches[T named](ctx context.Context, c *client, list lister[T], q query) ([]T, error) {
 	if !utf8.ValidString(q.match) {
@@ -152,7 +147,7 @@ func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volu
 	if lookErr != nil {
 		return nil, cmp.Or(err, lookErr)
 	}
-	return nil, failf(exitInvalid, "volume %q is on node %s: run this command there", ref, nodeOf(elsewhere.GetId()))
+	return nil, failf(exitInvalid, "volume %q is on node %s: run this command there", ref, ident.Node(elsewhere.GetId()))
 }
 
 // checkName refuses a name for something new that could never be looked up.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // snapshotView is a snapshot as --json gives it.
@@ -26,7 +27,7 @@ type snapshotView struct {
 
 func viewSnapshot(s *adminpb.Snapshot) snapshotView {
 	return snapshotView{
-		ID: s.GetId(), Name: s.GetName(), Node: nodeOf(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
+		ID: s.GetId(), Name: s.GetName(), Node: ident.Node(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
 		Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
 	}
 }
@@ -63,7 +64,7 @@ Restore it with "volume create --from".`,
 			req.Parameters = map[string]string{"consistency": "fuzzy"}
 		}
 		// CSI answers a repeated name with the old snapshot, which must not pass for one of today's data.
-		taken, err := c.snapshotsOn(cmd.Context(), nodeOf(volume.GetId()), query{match: req.GetName()})
+		taken, err := c.snapshotsOn(cmd.Context(), ident.Node(volume.GetId()), query{match: req.GetName()})
 		if err != nil {
 			return err
 		}
@@ -109,7 +110,7 @@ func snapshotListCommand() *cobra.Command {
 				}
 				volumeID = volume.GetId()
 			}
-			c.scope = nodeOf(volumeID)
+			c.scope = ident.Node(volumeID)
 		}
 		snapshots, silence := gather(cmd.Context(), c, c.snapshotsOn, query{})
 		if silence != nil && len(snapshots) == 0 {

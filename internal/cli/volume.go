@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 func volumeCommand() *cobra.Command {
@@ -63,7 +64,7 @@ func growMounted(cmd *cobra.Command, c *client, volume *adminpb.Volume, size *cs
 	if err != nil {
 		return err
 	}
-	if owner := nodeOf(volume.GetId()); owner != key {
+	if owner := ident.Node(volume.GetId()); owner != key {
 		remark(cmd, "Its users will see the new size once it is mounted anew, or once you run this command on node %s.", owner)
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 )
 
 // orchestratorPaths are parts of the targets that the kubelet and Nomad ask for.
@@ -35,10 +35,7 @@ The mount outlives the driver, but not a reboot.`,
 		if err != nil {
 			return err
 		}
-		target, err := realPath(args[1])
-		if err != nil {
-			return err
-		}
+		target := fspath.Resolve(args[1])
 		if mountAt(volume, target) == "" {
 			if err := checkVacant(target); err != nil {
 				return err
@@ -59,25 +56,10 @@ The mount outlives the driver, but not a reboot.`,
 	})
 }
 
-// realPath is the absolute path without links, as far as it exists.
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved, nil
-	}
-	if parent, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-		return filepath.Join(parent, filepath.Base(path)), nil
-	}
-	return path, nil
-}
-
 // mountAt returns the driver's name for the volume's mount at a real path, if it has one there.
 func mountAt(volume *adminpb.Volume, target string) string {
 	for _, mount := range volume.GetMounts() {
-		if resolved, _ := realPath(mount); resolved == target {
+		if fspath.Resolve(mount) == target {
 			return mount
 		}
 	}
@@ -144,9 +126,9 @@ func chooseMount(volume *adminpb.Volume, given []string) (string, error) {
 	mounts := volume.GetMounts()
 	listed := strings.Join(mounts, "\n")
 	if len(given) > 0 {
-		target, err := realPath(given[0])
-		if mount := mountAt(volume, target); err != nil || mount != "" {
-			return mount, err
+		target := fspath.Resolve(given[0])
+		if mount := mountAt(volume, target); mount != "" {
+			return mount, nil
 		}
 		return "", failf(exitNotFound, "volume %q is not mounted at %s, but at:\n%s", volume.GetName(), target, listed)
 	}

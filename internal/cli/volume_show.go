@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // volumeView is a volume as --json gives it.
@@ -51,7 +52,7 @@ type problemView struct {
 
 func viewVolume(v *adminpb.Volume) volumeView {
 	view := volumeView{
-		ID: v.GetId(), Name: v.GetName(), Node: nodeOf(v.GetId()), Namespace: v.GetNamespace(), Plugin: v.GetPlugin(),
+		ID: v.GetId(), Name: v.GetName(), Node: ident.Node(v.GetId()), Namespace: v.GetNamespace(), Plugin: v.GetPlugin(),
 		Parameters: map[string]string{}, Disk: v.GetDisk(), Path: v.GetPath(), Bytes: display.Size(v.GetBytes()),
 		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),

@@ -3,37 +3,25 @@ package cluster
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 // snapshotNameTimeout bounds what other nodes can add to a snapshot.
 const snapshotNameTimeout = 2 * time.Second
 
-// nameLocks lets one create of a name through this instance at a time, so that the next finds it held.
-type nameLocks struct {
-	held sync.Map // from a name to a channel that is closed on unlock
-}
-
-func (n *nameLocks) lock(ctx context.Context, name string) (unlock func(), err error) {
-	mine := make(chan struct{})
-	for {
-		other, taken := n.held.LoadOrStore(name, mine)
-		if !taken {
-			return func() { n.held.Delete(name); close(mine) }, nil
-		}
-		select {
-		case <-other.(chan struct{}):
-		case <-ctx.Done():
-			return nil, hostvol.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
-		}
+// lockName lets one create of a name through this instance at a time, so that the next finds it held.
+func lockName(ctx context.Context, locks *keylock.Set, name string) (unlock func(), err error) {
+	if unlock, err = locks.Lock(ctx, name); err != nil {
+		return nil, hostvol.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
 	}
+	return unlock, nil
 }
 
 // holders returns those of the nodes that hold a name, and the errors of those that could not tell.
@@ -58,7 +46,7 @@ func (r *router) holders(ctx context.Context, keys []string, req *peerpb.HoldsRe
 // volume has, so the other nodes are asked first; but none of them can stop a backup by being down.
 func (r *router) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
 	if _, owner, ok := ident.Split(req.GetSourceVolumeId()); ok && req.GetName() != "" {
-		unlock, err := r.snapshotNames.lock(ctx, req.GetName())
+		unlock, err := lockName(ctx, &r.snapshotNames, req.GetName())
 		if err != nil {
 			return nil, err
 		}

@@ -31,7 +31,7 @@ func (r *router) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := r.volumeNames.lock(ctx, spec.Name)
+	unlock, err := lockName(ctx, &r.volumeNames, spec.Name)
 	if err != nil {
 		return nil, err
 	}

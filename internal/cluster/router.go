@@ -5,14 +5,16 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 )
 
 // router is the controller service of the whole cluster.
 type router struct {
 	csi.UnimplementedControllerServer
 	*Cluster
-	volumeNames   nameLocks
-	snapshotNames nameLocks
+	volumeNames   keylock.Set
+	snapshotNames keylock.Set
 }
 
 // method is one controller call, in its local and its remote form.

@@ -7,13 +7,10 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/executable"
 )
-
-const fingerprintTimeout = 5 * time.Second
 
 // plugins reports those that a running driver lists.
 func (r *Report) plugins(plugins []*adminpb.Plugin, volumes []*adminpb.Volume) {
@@ -39,7 +36,7 @@ func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		r.addf(Fail, "plugins", "%v: make --plugin-dir a directory that the driver can read", err)
 	}
-	catalog := executable.NewCatalog(executable.Config{Dir: dir, Timeout: fingerprintTimeout})
+	catalog := executable.NewCatalog(executable.Config{Dir: dir})
 	for _, entry := range entries {
 		name, check := entry.Name(), "plugin "+entry.Name()
 		if entry.IsDir() || strings.HasPrefix(name, ".") || slices.ContainsFunc(listed, func(p *adminpb.Plugin) bool { return p.GetName() == name }) {
@@ -50,9 +47,7 @@ func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.
 			r.addf(Note, check, "not used: %v", err)
 			continue
 		}
-		ctx, cancel := context.WithTimeoutCause(ctx, fingerprintTimeout, errors.New("no answer within "+fingerprintTimeout.String()))
 		version, err := plugin.Fingerprint(ctx)
-		cancel()
 		switch {
 		case err != nil:
 			r.brokenExecutable(check, err.Error())

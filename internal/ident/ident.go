@@ -41,6 +41,12 @@ func Split(id string) (local, nodeKey string, ok bool) {
 	return local, nodeKey, true
 }
 
+// Node returns the node key in an ID, or nothing if the text is no ID.
+func Node(id string) string {
+	_, nodeKey, _ := Split(id)
+	return nodeKey
+}
+
 // IsUUID reports whether s is a UUID in the form that the driver issues.
 func IsUUID(s string) bool {
 	parsed, err := uuid.Parse(s)

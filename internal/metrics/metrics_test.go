@@ -32,7 +32,7 @@ func newSlowNode(count int, measure func()) *slowNode {
 
 func (n *slowNode) List(string, int) []hostvol.Volume { return n.volumes }
 
-func (n *slowNode) Usage(context.Context, string) (hostvol.Usage, error) {
+func (n *slowNode) Usage(string) (hostvol.Usage, error) {
 	n.measure()
 	return hostvol.Usage{UsedBytes: 4, AvailableBytes: 5, TotalInodes: 3, UsedInodes: 1, AvailableInodes: 2}, nil
 }

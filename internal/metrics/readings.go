@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"context"
 	"slices"
 	"strconv"
 	"sync"
@@ -16,13 +15,12 @@ const (
 	oldest      = time.Minute
 	// A scrape waits this long for a new reading, and then gives the last: one hung disk must not hide the rest.
 	readingPatience = 2 * time.Second
-	readingTimeout  = time.Minute
 )
 
 // Volumes is what the metrics need of the volume manager.
 type Volumes interface {
 	List(afterID string, limit int) []hostvol.Volume
-	Usage(ctx context.Context, id string) (hostvol.Usage, error)
+	Usage(id string) (hostvol.Usage, error)
 	Health(id string) ([]hostvol.Problem, error)
 	Disks() []hostvol.DiskStatus
 	Plugins() []hostvol.PluginStatus
@@ -69,13 +67,11 @@ func (g *gauges) addTimestamp() gauge {
 
 func (r *readings) renew() {
 	began := time.Now()
-	ctx, cancel := context.WithTimeout(context.Background(), readingTimeout)
-	defer cancel()
 	var all gauges
 	all.addTimestamp().set(began.Unix(), nil)
 	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.volumes.Replaying()), nil)
 	all.readDisks(r.volumes.Disks())
-	all.readPlugins(r.volumes.Plugins(), all.readVolumes(ctx, r.volumes))
+	all.readPlugins(r.volumes.Plugins(), all.readVolumes(r.volumes))
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -85,7 +81,7 @@ func (r *readings) renew() {
 }
 
 // readVolumes also returns how many volumes each plugin has.
-func (g *gauges) readVolumes(ctx context.Context, volumes Volumes) map[string]int64 {
+func (g *gauges) readVolumes(volumes Volumes) map[string]int64 {
 	var (
 		size       = g.add("volume_size_bytes", "A volume's size, enforced or not.")
 		used       = g.add("volume_used_bytes", "Bytes taken in a volume.")
@@ -108,7 +104,7 @@ func (g *gauges) readVolumes(ctx context.Context, volumes Volumes) map[string]in
 		for _, p := range distinct(problems) {
 			trouble.set(1, slices.Concat(which, labels("reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))))
 		}
-		usage, err := volumes.Usage(ctx, volume.ID)
+		usage, err := volumes.Usage(volume.ID)
 		if err != nil || usage.UsedBytes+usage.AvailableBytes == 0 {
 			continue // Raw block, and an image that is not mounted, tell only their size.
 		}

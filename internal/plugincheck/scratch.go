@@ -14,6 +14,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
@@ -41,7 +42,7 @@ func (s scratch) volumes() string { return filepath.Join(string(s), "volumes") }
 
 func (s scratch) runs() string { return filepath.Join(string(s), "runs") }
 
-func (s scratch) holds(path string) bool { return within(path, string(s)) }
+func (s scratch) holds(path string) bool { return fspath.Within(path, string(s)) }
 
 // files lists what is among the volumes besides directories.
 func (s scratch) files() []string {

@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
-
-const fingerprintTimeout = 5 * time.Second
 
 type step struct {
 	name string
@@ -40,9 +37,6 @@ func (c *checker) steps() []step {
 func human(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func (c *checker) fingerprint(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, fingerprintTimeout,
-		fmt.Errorf("no answer within %s: a fingerprint should do no real work", fingerprintTimeout))
-	defer cancel()
 	version, err := c.plugin.Fingerprint(ctx)
 	return "version " + version, err
 }

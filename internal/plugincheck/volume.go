@@ -11,12 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -110,19 +110,14 @@ func examine(path string) (s storage, err error) {
 	return s, fmt.Errorf("%q is neither a directory nor a block device", path)
 }
 
-// within reports whether path is dir or lies inside it. Both are clean.
-func within(path, dir string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
 func (c *checker) checkPlace(v *volume, found storage) error {
 	for _, dir := range []string{c.scratch.volumes(), c.scratch.runs(), c.pluginDir} {
-		if within(dir, found.path) {
+		if fspath.Within(dir, found.path) {
 			return fmt.Errorf("%q is or holds the driver's directory %s: give each volume a directory of its own", found.path, dir)
 		}
 	}
 	for _, other := range c.made {
-		if path := other.found.path; other != v && path != "" && (within(path, found.path) || within(found.path, path)) {
+		if path := other.found.path; other != v && path != "" && (fspath.Overlap(path, found.path)) {
 			return fmt.Errorf("%q overlaps another volume: build the path from DHV_VOLUME_ID", found.path)
 		}
 	}

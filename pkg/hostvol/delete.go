@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/trash"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -120,7 +121,7 @@ func (m *Manager) stillHolds(v *volume) bool {
 	m.mu.Lock()
 	held := v.path
 	m.mu.Unlock()
-	now := resolve(rec.Path)
+	now := fspath.Resolve(rec.Path)
 	return now == held || rec.Kind != state.Device && m.holdPath(v, now, false) == nil
 }
 

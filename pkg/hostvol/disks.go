@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -48,7 +49,7 @@ type disk struct {
 }
 
 // RunDir returns where notes are kept that must survive a kill of the driver, but not a reboot.
-func (l Layout) RunDir() string { return filepath.Join(resolve(l.DataDir), runDir) }
+func (l Layout) RunDir() string { return filepath.Join(fspath.Resolve(l.DataDir), runDir) }
 
 // VolumeDirs returns each disk's directory of volumes.
 func (l Layout) VolumeDirs() []string {
@@ -63,9 +64,9 @@ func (l Layout) statePath() string { return filepath.Join(l.DataDir, stateFile) 
 
 // AllDisks returns the disks with their real paths, the default first.
 func (l Layout) AllDisks() []NamedDir {
-	all := []NamedDir{{defaultDisk, resolve(l.DataDir)}}
+	all := []NamedDir{{defaultDisk, fspath.Resolve(l.DataDir)}}
 	for _, d := range l.Disks {
-		if d.Dir = resolve(d.Dir); d.Name == defaultDisk {
+		if d.Dir = fspath.Resolve(d.Dir); d.Name == defaultDisk {
 			all[0] = d
 		} else {
 			all = append(all, d)
@@ -78,7 +79,7 @@ func (l Layout) newDisks() ([]*disk, error) {
 	var disks []*disk
 	for _, d := range l.AllDisks() {
 		for _, other := range disks {
-			if other.name == d.Name || other.dir == d.Dir || within(d.Dir, other.path(volumesDir)) || within(other.dir, filepath.Join(d.Dir, volumesDir)) {
+			if other.name == d.Name || other.dir == d.Dir || fspath.Within(d.Dir, other.path(volumesDir)) || fspath.Within(other.dir, filepath.Join(d.Dir, volumesDir)) {
 				return nil, fmt.Errorf("disks %s=%s and %s=%s overlap: give each --disk its own name and directory", other.name, other.dir, d.Name, d.Dir)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -94,7 +95,7 @@ func Open(cfg Config) (*Manager, error) {
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.plugins = newRegistry(cfg)
-	m.runDir, m.pluginDir = cfg.RunDir(), resolve(cfg.PluginDir)
+	m.runDir, m.pluginDir = cfg.RunDir(), fspath.Resolve(cfg.PluginDir)
 	if err := m.load(); err != nil {
 		return nil, errors.Join(err, m.release())
 	}

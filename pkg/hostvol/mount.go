@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
@@ -65,7 +66,7 @@ func (m *Manager) resolveTarget(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		return "", ErrInvalid.Errorf("target %q is not an absolute path", path)
 	}
-	path = resolve(path)
+	path = fspath.Resolve(path)
 	if err := m.checkOutsideDriver(path, true); err != nil {
 		return "", err
 	}
@@ -94,7 +95,7 @@ func (m *Manager) CheckMounted(id, path string) error {
 	}
 	rec := v.record()
 	// For raw block, the kubelet names a link of its own making.
-	if _, err := os.Lstat(path); err == nil && rec.Block || slices.Contains(m.cfg.Attacher.Mounts(rec.ID), resolve(path)) {
+	if _, err := os.Lstat(path); err == nil && rec.Block || slices.Contains(m.cfg.Attacher.Mounts(rec.ID), fspath.Resolve(path)) {
 		return nil
 	}
 	return ErrNotFound.Errorf("volume %q is not mounted at %q: give a path where it is staged or published", rec.Name, path)

@@ -7,27 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
-
-// within reports whether path is dir or lies inside it. Both are clean.
-func within(path, dir string) bool {
-	rest, found := strings.CutPrefix(path, dir)
-	return found && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
-// resolve returns the absolute form of a path, free of links as far as it exists.
-func resolve(path string) string {
-	path, _ = filepath.Abs(path)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolve(parent), filepath.Base(path))
-	}
-	return path
-}
 
 // pathIndex knows the paths of volumes that are not managed. Manager.mu guards it.
 type pathIndex struct {
@@ -67,7 +50,7 @@ func (x pathIndex) overlapping(path string, self *volume) *volume {
 	}
 	if x.below[path] > 0 {
 		for p, v := range x.owners {
-			if v != self && within(p, path) {
+			if v != self && fspath.Within(p, path) {
 				return v
 			}
 		}
@@ -81,15 +64,15 @@ func (m *Manager) checkOutsideDriver(path string, foreign bool) error {
 	refuse := func(dir string) error {
 		return ErrInvalid.Errorf("path %q overlaps the driver's directory %s: use a directory of its own", path, dir)
 	}
-	if m.cfg.PluginDir != "" && within(m.pluginDir, path) {
+	if m.cfg.PluginDir != "" && fspath.Within(m.pluginDir, path) {
 		return refuse(m.pluginDir)
 	}
-	if within(m.runDir, path) || within(path, m.runDir) {
+	if fspath.Overlap(m.runDir, path) {
 		return refuse(m.runDir)
 	}
 	for _, d := range m.disks {
 		for _, name := range []string{volumesDir, snapshotsDir, trashDir, labelsDir} {
-			if dir := d.path(name); within(dir, path) || within(path, dir) && (foreign || name != volumesDir) {
+			if dir := d.path(name); fspath.Overlap(dir, path) && (foreign || name != volumesDir) {
 				return refuse(dir)
 			}
 		}

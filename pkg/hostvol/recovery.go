@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -99,7 +100,7 @@ func (cfg RecoveryConfig) replaceState(base func() (state.Contents, error)) (Rec
 	}
 	for _, d := range disks {
 		// The data directory may have been lost whole, with its marker, while other disks remain.
-		if found, _ := d.readMarker(); found == nil && d.dir == resolve(cfg.DataDir) {
+		if found, _ := d.readMarker(); found == nil && d.dir == fspath.Resolve(cfg.DataDir) {
 			if err := d.mark(); err != nil {
 				return result, err
 			}

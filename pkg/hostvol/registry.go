@@ -3,7 +3,6 @@ package hostvol
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,11 +13,8 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-const (
-	fingerprintTimeout = 5 * time.Second
-	// recheckAfter is how long a failed fingerprint is believed when a create asks for the plugin.
-	recheckAfter = 2 * time.Second
-)
+// recheckAfter is how long a failed fingerprint is believed when a create asks for the plugin.
+const recheckAfter = 2 * time.Second
 
 // registry finds plugins and follows their health.
 type registry struct {
@@ -130,8 +126,6 @@ func (r *registry) fingerprint(ctx context.Context, name string) (string, error)
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, fingerprintTimeout, fmt.Errorf("no answer within %s", fingerprintTimeout))
-	defer cancel()
 	return plugin.Fingerprint(ctx)
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -19,12 +20,12 @@ func (m *Manager) checkStatics() error {
 		if !ident.IsStaticName(s.Name) {
 			return fmt.Errorf("static volume %q: a name is 1 to 63 of a-z, 0-9 and -, and not a UUID", s.Name)
 		}
-		dir := resolve(s.Dir)
+		dir := fspath.Resolve(s.Dir)
 		if err := m.checkOutsideDriver(dir, true); err != nil {
 			return about("static volume", s.Name, err)
 		}
 		for _, other := range m.cfg.Static[:i] {
-			if otherDir := resolve(other.Dir); other.Name == s.Name || within(dir, otherDir) || within(otherDir, dir) {
+			if otherDir := fspath.Resolve(other.Dir); other.Name == s.Name || fspath.Overlap(dir, otherDir) {
 				return fmt.Errorf("static volumes %s=%s and %s=%s overlap: give each its own name and directory", other.Name, other.Dir, s.Name, s.Dir)
 			}
 		}
@@ -40,7 +41,7 @@ func (m *Manager) addStatics() {
 			continue
 		}
 		v := new(volume)
-		dir := resolve(s.Dir)
+		dir := fspath.Resolve(s.Dir)
 		v.rec.Store(&state.Volume{
 			ID: s.Name, Name: s.Name, Phase: state.Ready, Created: time.Now().UnixNano(), Namespace: defaultNamespace,
 			Plugin: staticPlugin, Shared: true, Kind: state.Directory, Path: s.Dir, RealPath: dir,

@@ -1,7 +1,6 @@
 package hostvol
 
 import (
-	"context"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
@@ -18,7 +17,7 @@ const (
 )
 
 // Usage returns a volume's own figures, at once. Where they take a walk, they may lag behind.
-func (m *Manager) Usage(_ context.Context, id string) (Usage, error) {
+func (m *Manager) Usage(id string) (Usage, error) {
 	v, err := m.findVolume(id)
 	if err != nil {
 		return Usage{}, err

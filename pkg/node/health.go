@@ -10,14 +10,14 @@ import (
 )
 
 // NodeGetVolumeStats returns a volume's own usage.
-func (s *Server) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (s *Server) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
 	if err := require(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
 	if err := s.volumes.CheckMounted(req.GetVolumeId(), req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	u, err := s.volumes.Usage(ctx, req.GetVolumeId())
+	u, err := s.volumes.Usage(req.GetVolumeId())
 	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.AvailableBytes}}
 	if u.TotalInodes > 0 || u.UsedInodes > 0 {
 		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.UsedInodes, Available: u.AvailableInodes})

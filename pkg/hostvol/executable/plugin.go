@@ -16,6 +16,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
+const fingerprintTimeout = 5 * time.Second
+
 type plugin struct {
 	catalog *Catalog
 	name    string
@@ -85,11 +87,12 @@ func (p *plugin) environment(req hostvol.Request) []string {
 // call runs one operation, and gives its output to parse unless that is nil.
 func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) error {
 	cfg := p.catalog.cfg
-	if r.volume != "" {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, cfg.Timeout, fmt.Errorf("no answer within %s: mend the plugin, or raise --plugin-timeout", cfg.Timeout))
-		defer cancel()
+	limit, cure := cfg.Timeout, "mend the plugin, or raise --plugin-timeout"
+	if r.volume == "" {
+		limit, cure = fingerprintTimeout, "a fingerprint should do no real work"
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s: %s", limit, cure))
+	defer cancel()
 	r.path, r.wantsOutput = filepath.Join(cfg.Dir, p.name), parse != nil
 	began := time.Now()
 	out, err := p.catalog.execute(ctx, r)

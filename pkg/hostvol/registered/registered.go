@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -66,12 +67,5 @@ func (p Plugin) find(path string) (string, error) {
 }
 
 func (p Plugin) allows(path string) bool {
-	return slices.ContainsFunc(p.Roots, func(root string) bool {
-		root, _ = filepath.Abs(root)
-		if resolved, err := filepath.EvalSymlinks(root); err == nil {
-			root = resolved
-		}
-		relative, err := filepath.Rel(root, path)
-		return err == nil && filepath.IsLocal(relative)
-	})
+	return slices.ContainsFunc(p.Roots, func(root string) bool { return fspath.Within(path, fspath.Resolve(root)) })
 }
