@@ -18,13 +18,15 @@ func TestDocker(t *testing.T) {
 	for _, m := range c.machines {
 		m.shell(t, "docker load --input .cache/image.tar")
 		m.follow(t, "Prepare each client")
+		m.shell(t, makeExports)
 	}
 	c.nomad(t, "var", "put", secretVariable, "secret="+newSecret(t))
 
 	// Docker can't start a privileged container unless it has every capability to give.
 	privileged, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
 	must(t, err)
-	settings := []string{"driver=docker", "image=localhost/hostpath-csi:e2e", "privileged=" + strconv.FormatBool(privileged == 1)}
+	settings := []string{"driver=docker", "image=localhost/hostpath-csi:e2e", "privileged=" + strconv.FormatBool(privileged == 1),
+		`allow_paths=["/opt/exports/photos"]`, `static_volumes={media="/opt/exports/media"}`}
 	plugins := []string{"mkdir", "tmpfs"}
 	if privileged == 1 {
 		plugins = append(plugins, "image", "loopfs")
@@ -55,5 +57,6 @@ func TestDocker(t *testing.T) {
 			c.delete(t, plugin)
 		}
 	})
+	step(t, "the host's directories are registered", func(t *testing.T) { registerDirectories(t, c) })
 	c.expectNothingLeft(t)
 }

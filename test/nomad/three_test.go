@@ -15,7 +15,7 @@ func TestThreeClients(t *testing.T) {
 	c := newCluster(t, hardware{filesystem: "ext4"}, hardware{filesystem: "xfs"}, hardware{filesystem: "btrfs"})
 	for _, m := range c.machines {
 		m.follow(t, "Install")
-		m.shell(t, "install -d -o 65534 /opt/exports/photos /opt/exports/media; mkdir /opt/exports/disk")
+		m.shell(t, makeExports+"; mkdir /opt/exports/disk")
 	}
 	settings := []string{`allow_paths=["/opt/exports/photos"]`, `static_volumes={media="/opt/exports/media"}`,
 		`disks={spare="/opt/exports/disk"}`}
@@ -136,6 +136,8 @@ func shareVolume(t *testing.T, c *cluster) {
 	first.stop(t)
 	c.delete(t, "common")
 }
+
+const makeExports = "install -d -o 65534 /opt/exports/photos /opt/exports/media"
 
 func registerDirectories(t *testing.T, c *cluster) {
 	m := c.machines[1]
