@@ -146,6 +146,14 @@ func (m *Manager) saveSnapshot(step string, s *snapshot, rec state.Snapshot) err
 	return nil
 }
 
+// affirmSnapshot is affirm for a snapshot.
+func (m *Manager) affirmSnapshot(s *snapshot) error {
+	if !s.inDoubt.Load() {
+		return nil
+	}
+	return m.ballast.spend(func() error { return m.saveSnapshot("snapshot.affirm", s, *s.record()) })
+}
+
 func (m *Manager) adoptSnapshot(s *snapshot, rec *state.Snapshot) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -172,11 +180,8 @@ func (m *Manager) discardSnapshot(ctx context.Context, s *snapshot) error {
 	if err != nil {
 		return err
 	}
-	// The record must not say Ready, by a commit that only seemed to fail, once the data is going.
-	if s.inDoubt.Load() {
-		if err := m.ballast.spend(func() error { return m.saveSnapshot("snapshot.affirm", s, *rec) }); err != nil {
-			return err
-		}
+	if err := m.affirmSnapshot(s); err != nil {
+		return err
 	}
 	_ = os.Remove(m.labelPath(rec.Disk, snapshotLabel, rec.ID))
 	if err := m.ballast.spend(func() error { return m.removeSnapshotData(ctx, d, rec) }); err != nil {

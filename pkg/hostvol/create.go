@@ -1,6 +1,7 @@
 package hostvol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (m *Manager) create(ctx context.Context, spec Spec, o options) (Volume, err
 			}
 		}
 		if rec := v.record(); !v.gone.Load() {
-			return m.describe(rec), m.differences(rec, spec, o)
+			return m.describe(rec), cmp.Or(m.differences(rec, spec, o), m.affirm(v))
 		}
 	}
 	src, err := m.openSource(ctx, spec.Source, spec.Archive)

@@ -56,7 +56,7 @@ func (m *Manager) createSnapshot(ctx context.Context, name, volumeID string, fuz
 			if existing.VolumeID != volumeID || rec.Fuzzy != fuzzy {
 				return Snapshot{}, ErrExists.Errorf("it already exists, of volume %s or with other parameters: choose another name", existing.VolumeID)
 			}
-			return existing, nil
+			return existing, m.affirmSnapshot(s)
 		}
 		if err := m.discardSnapshot(ctx, s); err != nil {
 			return Snapshot{}, err

@@ -61,3 +61,23 @@ func TestDeleteIgnoresADeviceNameThatHasGoneToAnotherVolume(t *testing.T) {
 		t.Fatalf("the plugin ran as %q, want %q", d.Calls(), want)
 	}
 }
+
+// A frozen filesystem outlives its last mount.
+func TestFilesystemUnpublishedWhileFrozenIsThawedAfterAKill(t *testing.T) {
+	t.Parallel()
+	need(t, ext4Image)
+	m := newMachine(t, layout{})
+	c := m.newClient()
+	v := ensurePublished(c, c.make(c.create(ext4Image)))
+	c.do(c.write(v, 0))
+	snapshot := m.Hold("freeze.frozen", func() error {
+		_, err := v.Snapshot("s", nil)
+		return err
+	})
+	c.do(v.unpublish())
+	m.Kill()
+	rig.WantError(t, snapshot(), codes.Unavailable)
+	m.Start()
+	m.audit()
+	m.finish()
+}

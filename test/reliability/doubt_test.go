@@ -69,16 +69,25 @@ func TestRollbackLeavesNoReadyRecordWithoutData(t *testing.T) {
 	}
 }
 
-func TestVolumeUsedAfterAFailedDeleteIsKept(t *testing.T) {
+func TestWhatIsAcknowledgedAfterAFailedDeleteIsKept(t *testing.T) {
 	t.Parallel()
 	need(t)
 	m := newMachine(t, layout{})
 	c := m.newClient()
-	v := c.make(c.create(plainDir))
-	m.Arm("delete.intent.after", "error")
-	rig.WantError(t, v.Delete(), codes.Internal, "injected")
-	c.do(v.publish())
-	c.do(c.write(v, 0))
+	published, recreated := c.make(c.create(plainDir)), c.make(c.create(plainDir))
+	c.do(c.snapshot(published))
+	for _, v := range c.volumes {
+		m.Arm("delete.intent.after", "error")
+		rig.WantError(t, v.Delete(), codes.Internal, "injected")
+	}
+	m.Arm("snapshot.delete.intent.after", "error")
+	rig.WantError(t, m.DeleteSnapshot(c.snapshots[0].id), codes.Internal, "injected")
+
+	c.do(published.publish())
+	c.do(c.write(published, 0))
+	m.Create(recreated.Spec)
+	_, err := published.Snapshot(c.snapshots[0].name, nil)
+	rig.Check(t, err)
 	m.Restart()
 	m.audit()
 }
