@@ -2,7 +2,6 @@ package rig
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -106,14 +105,19 @@ func (d *Driver) TryStart() bool {
 	d.cmd, d.exited = cmd, exited
 	go func() { _ = cmd.Wait(); close(exited) }()
 
-	sandbox.Await(d.t, "the driver listens or ends", func() bool {
-		conn, err := net.Dial("unix", d.Socket)
-		if err == nil {
-			_ = conn.Close()
-		}
-		return err == nil || !d.Running()
+	// A killed driver's socket takes connections, and answers none, until each child of its has got to its exec.
+	answers := false
+	sandbox.Await(d.t, "the driver answers or ends", func() bool {
+		answers = d.connect()
+		return answers || !d.Running()
 	})
+	return answers
+}
+
+func (d *Driver) connect() bool {
+	d.t.Helper()
 	d.disconnect()
+	var err error
 	d.Conn, err = grpc.NewClient("unix://"+d.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	Check(d.t, err)
 	d.Identity, d.Controller, d.Node = csi.NewIdentityClient(d.Conn), csi.NewControllerClient(d.Conn), csi.NewNodeClient(d.Conn)
