@@ -80,7 +80,7 @@ func (a *Attacher) Release(ctx context.Context, s hostvol.Storage) error {
 			held = d.Path
 			return d.Detach()
 		})
-		if s.Device && isClaimed(s.Path) {
+		if s.Device && filesystem.IsClaimed(s.Path) {
 			held = s.Path
 		}
 		return held == "" || err != nil
@@ -95,15 +95,6 @@ func (a *Attacher) Release(ctx context.Context, s hostvol.Storage) error {
 		a.dropStale(ctx, n)
 	}
 	return nil
-}
-
-// isClaimed reports whether a block device is mounted, in any namespace.
-func isClaimed(device string) bool {
-	fd, err := unix.Open(device, unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_ = unix.Close(fd)
-	}
-	return errors.Is(err, unix.EBUSY)
 }
 
 func (a *Attacher) dropStale(ctx context.Context, n *note) {
@@ -169,7 +160,6 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 			return err
 		}
 		defer unlock()
-		retry(func() bool { return !isClaimed(device) })
 		if err := kind.GrowUnmounted(device); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -128,7 +129,7 @@ func (a *Attacher) thawLeftovers(ctx context.Context) {
 }
 
 func isAttached(s hostvol.Storage) bool {
-	attached := s.Device && isClaimed(s.Path)
+	attached := s.Device && filesystem.IsClaimed(s.Path)
 	_ = eachLoop(s, func(*loop.Device) error {
 		attached = true
 		return nil

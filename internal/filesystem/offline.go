@@ -64,13 +64,13 @@ func readSuperblocks(device *os.File) (saved, live superblock, err error) {
 
 // withUnmounted opens a device for synchronous writes, once nothing has it mounted or is working on it.
 func withUnmounted(path string, fn func(device *os.File, saved, live superblock) error) error {
-	const flags = os.O_RDWR | unix.O_EXCL | unix.O_DSYNC
-	device, err := os.OpenFile(path, flags, 0)
-	// A killed tool has it until its last system call returns, and a child of ours until its exec.
-	for deadline := time.Now().Add(5 * time.Second); errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); {
-		time.Sleep(5 * time.Millisecond)
-		device, err = os.OpenFile(path, flags, 0)
+	// A killed tool has it until its last system call returns, and a child of ours keeps a mount until its exec.
+	for deadline := time.Now().Add(5 * time.Second); IsClaimed(path); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%s is still open, or mounted in another namespace: stop what uses it, then try again", path)
+		}
 	}
+	device, err := os.OpenFile(path, os.O_RDWR|unix.O_DSYNC, 0)
 	if err != nil {
 		return err
 	}
