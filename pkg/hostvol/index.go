@@ -80,6 +80,8 @@ func (s *snapshot) record() *state.Snapshot { return s.rec.Load() }
 // acknowledged reports whether a caller can know of the record. One whose delete failed stays visible.
 func acknowledged(phase state.Phase) bool { return phase == state.Ready || phase == state.Deleting }
 
+func isLeaving(phase state.Phase) bool { return phase == state.Deleting || phase == state.Abandoned }
+
 func (m *Manager) findVolume(id string) (*volume, error) {
 	local, err := m.local("volume", id)
 	if err != nil {

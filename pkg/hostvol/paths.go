@@ -87,6 +87,10 @@ func (m *Manager) holdPath(v *volume, path string, foreign bool) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	// A device's name is given out again as soon as a plugin's delete has freed it, before the record goes.
+	if old := m.paths.owners[path]; old != nil && old != v && old.record().Kind == state.Device && isLeaving(old.record().Phase) {
+		m.paths.hold(old, "")
+	}
 	other := m.paths.overlapping(path, v)
 	for _, d := range m.disks {
 		if rest, inside := strings.CutPrefix(path, d.path(volumesDir, "")); inside && other == nil {

@@ -102,14 +102,13 @@ func (m *Manager) settleSnapshot(s *snapshot) {
 
 // settleLeftovers retries the rollbacks and deletes that failed.
 func (m *Manager) settleLeftovers() {
-	leftover := func(phase state.Phase) bool { return phase == state.Deleting || phase == state.Abandoned }
 	for _, v := range m.volumeList() {
-		if leftover(v.record().Phase) {
+		if isLeaving(v.record().Phase) {
 			m.settleInBackground(v)
 		}
 	}
 	for _, s := range m.snapshotList() {
-		if leftover(s.record().Phase) {
+		if isLeaving(s.record().Phase) {
 			m.settleSnapshot(s)
 		}
 	}

@@ -38,19 +38,42 @@ func TestHalfFilledDeviceIsRemovedThoughItsNameHasChanged(t *testing.T) {
 	m.finish()
 }
 
-func TestDeleteIgnoresADeviceNameThatHasGoneToAnotherVolume(t *testing.T) {
-	t.Parallel()
+// namedDevices starts a driver whose plugin answers with the device that is named in the file NAME.device.
+func namedDevices(t *testing.T) *rig.Driver {
 	need(t, pluginDevice)
 	d := rig.New(t)
 	d.Plugin("named", rig.Script(`printf '{"path":"%s"}' "$(cat "$DHV_PLUGIN_DIR/../$DHV_VOLUME_NAME.device")"; exit`, "exit"))
-	d.Start()
-	create := func(name string) rig.Volume {
-		image := filepath.Join(d.Dir, name+".img")
-		sandbox.Run(t, "truncate", "-s", "16M", image)
-		rig.Write(t, filepath.Join(d.Dir, name+".device"), sandbox.Run(t, "losetup", "--find", "--show", image))
-		return d.Create(rig.Spec{Name: name, Bytes: 16 * rig.MiB, Params: rig.Params{"plugin": "named"}})
-	}
-	lost, kept := create("lost"), create("kept")
+	return d.Start()
+}
+
+func namedSpec(name string) rig.Spec {
+	return rig.Spec{Name: name, Bytes: 16 * rig.MiB, Params: rig.Params{"plugin": "named"}}
+}
+
+func createOnNewDevice(t *testing.T, d *rig.Driver, name string) rig.Volume {
+	image := filepath.Join(d.Dir, name+".img")
+	sandbox.Run(t, "truncate", "-s", "16M", image)
+	rig.Write(t, filepath.Join(d.Dir, name+".device"), sandbox.Run(t, "losetup", "--find", "--show", image))
+	return d.Create(namedSpec(name))
+}
+
+func TestCreateTakesADeviceNameThatADeleteHasJustFreed(t *testing.T) {
+	t.Parallel()
+	d := namedDevices(t)
+	finishDelete := d.Hold("delete.plugin.after", createOnNewDevice(t, d, "old").Delete)
+	rig.Check(t, os.Rename(filepath.Join(d.Dir, "old.device"), filepath.Join(d.Dir, "new.device")))
+	d.Create(namedSpec("new"))
+	rig.Check(t, finishDelete())
+
+	rig.Check(t, os.Link(filepath.Join(d.Dir, "new.device"), filepath.Join(d.Dir, "twin.device")))
+	_, err := d.TryCreate(namedSpec("twin"))
+	rig.WantError(t, err, codes.AlreadyExists, `"new"`)
+}
+
+func TestDeleteIgnoresADeviceNameThatHasGoneToAnotherVolume(t *testing.T) {
+	t.Parallel()
+	d := namedDevices(t)
+	lost, kept := createOnNewDevice(t, d, "lost"), createOnNewDevice(t, d, "kept")
 	d.Kill()
 	rig.Check(t, os.Rename(filepath.Join(d.Dir, "lost.device"), filepath.Join(d.Dir, "kept.device")))
 	d.Start()
