@@ -85,6 +85,13 @@ func (m *machine) cutPower() {
 	for _, disk := range m.disks {
 		rig.Check(m.t, ioctl(disk, ioctlShutdown, shutdownLosesLog))
 	}
+	// An XFS in an image would retry its writes for ever, and hold a driver that is freezing it past any kill.
+	for _, device := range sandbox.Loops(m.diskDir) {
+		limits, _ := filepath.Glob(filepath.Join("/sys/fs/xfs", filepath.Base(device), "error/metadata/*/max_retries"))
+		for _, limit := range limits {
+			_ = os.WriteFile(limit, []byte("0"), 0) // It may have been unmounted meanwhile.
+		}
+	}
 }
 
 // halt ends the driver, and takes away what a reboot would.
