@@ -35,6 +35,9 @@ type machine struct {
 	disks   []string // mount points, the state's first
 	diskDir string   // holds volumes/ and snapshots/
 	clients []*client
+
+	// neverFrozen is a kind that random calls don't copy while it is mounted.
+	neverFrozen *kind
 }
 
 func newMachine(t testing.TB, l layout) *machine {

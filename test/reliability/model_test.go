@@ -223,6 +223,7 @@ func (c *client) next(kinds []*kind, pick func(int) int) *call {
 		small := v.Capacity < v.kind.spec.Bytes+mostSteps*v.kind.step
 		canGrow := v.kind.growsWhileMounted() || !v.mounted()
 		holdsData := v.data != contents{}
+		canCopy := holdsData && (v.kind != c.m.neverFrozen || !v.mounted())
 		offer(6, v.published, func() *call { return c.write(v, pick(len(v.data))) })
 		offer(1, !v.staged, v.stage)
 		offer(3, !v.published, v.publish)
@@ -231,8 +232,8 @@ func (c *client) next(kinds []*kind, pick func(int) int) *call {
 		offer(1, small, v.expand)
 		offer(1, canGrow && small, func() *call { return v.expandOnNode(v.kind.step) })
 		offer(1, canGrow && v.grown < v.Capacity, func() *call { return v.expandOnNode(0) })
-		offer(2, holdsData && len(c.snapshots) < mostSnapshots, func() *call { return c.snapshot(v) })
-		offer(1, holdsData && room, func() *call { return c.clone(v) })
+		offer(2, canCopy && len(c.snapshots) < mostSnapshots, func() *call { return c.snapshot(v) })
+		offer(1, canCopy && room, func() *call { return c.clone(v) })
 		offer(4, !v.mounted(), func() *call { return c.delete(v) })
 	}
 	for _, s := range c.snapshots {

@@ -41,6 +41,10 @@ func storms(t *testing.T, crashes int, cut bool, layouts []layout) {
 			}
 			need(t, s.kinds...)
 			s.machine = newMachine(t, l)
+			if cut {
+				// An XFS that loses its disk during a freeze can't be opened to be thawed, and stays until a real reboot.
+				s.neverFrozen = xfsImage
+			}
 			s.run((crashes + i) / count)
 		})
 	}
