@@ -1,7 +1,5 @@
 //go:build !faults
 
-// Package fault names the points at which tests crash the driver or make a step fail. Without the
-// build tag "faults" they compile to nothing.
 package fault
 
 // Point marks a place where a test may crash or hold the driver.

@@ -177,10 +177,10 @@ func (m *Manager) sync(rec *state.Volume, written extent) error {
 	path := m.realPath(rec)
 	d := m.disk(rec.Disk)
 	var err error
-	switch {
-	case written == itsTree:
+	switch written {
+	case itsTree:
 		err = durable.SyncFilesystem(path)
-	case written == itsRoot:
+	case itsRoot:
 		err = durable.Sync(path)
 	}
 	if parent := filepath.Dir(path); err == nil && parent != d.path(volumesDir) && rec.Kind == state.Directory {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -121,7 +122,7 @@ func (m *Manager) rollBack(ctx context.Context, v *volume, cause error) error {
 		return errClosing // The intent stands, and the next start acts on it.
 	}
 	var err error
-	if errors.Is(cause, errOccupied) || errors.Is(cause, ErrDeclined) && rec.Path == "" {
+	if m.unsafeToDelete(&rec, cause) {
 		err = m.forget("rollback.record", v)
 	} else {
 		rec.Phase = state.Abandoned
@@ -136,6 +137,17 @@ func (m *Manager) rollBack(ctx context.Context, v *volume, cause error) error {
 		return fmt.Errorf("%w; undoing it failed too, and will be retried: %v", cause, err) //nolint:errorlint // The kind is the cause's.
 	}
 	return cause
+}
+
+// unsafeToDelete reports whether a plugin's delete, after its create failed so, might hit someone else's data.
+func (m *Manager) unsafeToDelete(rec *state.Volume, cause error) bool {
+	// A plugin that maps two volumes onto one storage, and has made nothing under this one's ID, goes by
+	// something else than the ID. So might its delete.
+	if overlap, ok := errors.AsType[overlapError](cause); ok && overlap.other.Plugin == rec.Plugin {
+		_, err := os.Lstat(m.entryPath(rec.Disk, volumesDir, rec.ID))
+		return err != nil
+	}
+	return errors.Is(cause, errOccupied) || errors.Is(cause, ErrDeclined) && rec.Path == ""
 }
 
 // resume redoes a creation that an earlier run began.

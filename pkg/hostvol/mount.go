@@ -18,7 +18,7 @@ func (m *Manager) Mount(ctx context.Context, id string, access Access, target Ta
 		return err
 	}
 	if err := m.describe(v.record()).Supports(access); err != nil {
-		return ErrPrecondition.Errorf("volume %q: %v", v.record().Name, err) //nolint:errorlint // CSI gives this another code here.
+		return ErrPrecondition.Errorf("volume %q: %s", v.record().Name, err.Error()) // CSI gives this another code here.
 	}
 	if target.Path, err = m.resolveTarget(target.Path); err != nil {
 		return err

@@ -80,6 +80,16 @@ func (m *Manager) checkOutsideDriver(path string, foreign bool) error {
 	return nil
 }
 
+// overlapError says that a path is, holds or lies inside another volume's.
+type overlapError struct {
+	path  string
+	other *state.Volume
+}
+
+func (e overlapError) Error() string {
+	return fmt.Sprintf("path %q overlaps that of volume %q: each volume needs a path of its own", e.path, e.other.Name)
+}
+
 // holdPath gives v a real path, unless that would put anything else at risk.
 func (m *Manager) holdPath(v *volume, path string, foreign bool) error {
 	if err := m.checkOutsideDriver(path, foreign); err != nil {
@@ -101,7 +111,7 @@ func (m *Manager) holdPath(v *volume, path string, foreign bool) error {
 		}
 	}
 	if other != nil {
-		return ErrExists.Errorf("path %q overlaps that of volume %q: each volume needs a path of its own", path, other.record().Name)
+		return ErrExists.Errorf("%w", overlapError{path, other.record()})
 	}
 	m.paths.hold(v, path)
 	return nil

@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"io"
 	"os"
+	"slices"
 )
 
 // The layout of bbolt's pages, in its file format 2.
@@ -94,7 +95,7 @@ func (c *pageChecker) read(id uint64) ([]byte, error) {
 	if order.Uint64(page) != id || id+overflow >= uint64(len(c.seen)) {
 		return nil, fmt.Errorf("page %d has a bad header", id)
 	}
-	page = append(page, make([]byte, overflow*c.pageSize)...)
+	page = slices.Concat(page, make([]byte, overflow*c.pageSize))
 	_, err := c.file.ReadAt(page[c.pageSize:], int64((id+1)*c.pageSize))
 	return page, err
 }

@@ -161,6 +161,16 @@ func TestABadAnswerIsRolledBackAndHarmsNoOtherVolume(t *testing.T) {
 	}
 }
 
+func TestAPluginThatGivesTwoVolumesOnePathDoesNotGetToDeleteIt(t *testing.T) {
+	d := scripted(t, `dir=$DHV_PLUGIN_DIR/../pool`, `rm -rf "$DHV_PLUGIN_DIR/../pool"`)
+	d.Create(script("first"))
+	rig.Write(t, d.Dir+"/pool/f", "kept")
+	_, err := d.TryCreate(script("second"))
+	rig.WantError(t, err, codes.AlreadyExists, `"first"`)
+	rig.WantFile(t, d.Dir+"/pool/f", "kept")
+	d.Create(rig.Spec{Name: "second"})
+}
+
 func TestAFailedPluginIsQuotedAndItsDeleteIsNotRun(t *testing.T) {
 	d := scripted(t, `case $DHV_VOLUME_NAME in
 		json) echo noise >&2; echo '{"error":"pool is full"}' ;;

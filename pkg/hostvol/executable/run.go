@@ -64,7 +64,7 @@ func (c *Catalog) execute(ctx context.Context, r run) ([]byte, error) {
 	}
 
 	cmd := exec.CommandContext(ctx, r.path, r.operation)
-	cmd.Env = append(r.env, standardPath, "DHV_OPERATION="+r.operation)
+	cmd.Env = append([]string{standardPath, "DHV_OPERATION=" + r.operation}, r.env...)
 	cmd.Dir = "/"
 	cmd.Stdout, cmd.Stderr = stdout.writer, stderr.writer
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
