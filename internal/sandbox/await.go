@@ -14,12 +14,12 @@ func Await(t testing.TB, what string, holds func() bool) {
 }
 
 func poll(limit time.Duration, holds func() bool) bool {
-	deadline := time.Now().Add(limit)
-	for pause := time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !holds(); {
+		waited := time.Since(began)
+		if waited > limit {
 			return false
 		}
-		time.Sleep(pause)
+		time.Sleep(min(time.Millisecond+waited/32, 100*time.Millisecond))
 	}
 	return true
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -41,6 +43,10 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	routeLibraryLogs(cfg.Log)
+	// The live heap is a few MiB, so the default would collect dozens of times a second under load.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	in := &instance{cfg: cfg, metrics: metrics.New()}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
@@ -132,6 +133,9 @@ func (m *Manager) wakePurge() {
 	}
 }
 
+// purgePause lets one look at the trash serve a burst of deletes.
+const purgePause = 20 * time.Millisecond
+
 func (m *Manager) purgeLoop() {
 	reported := map[*disk]string{}
 	for {
@@ -145,6 +149,7 @@ func (m *Manager) purgeLoop() {
 			}
 		}
 		m.ballast.refill()
+		time.Sleep(purgePause)
 		select {
 		case <-m.purge:
 		case <-m.closing:

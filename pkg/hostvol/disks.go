@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
@@ -39,11 +42,19 @@ type marker struct {
 	Disk  string `json:"disk"`
 }
 
+// stamp tells one version of a file from any other.
+type stamp struct {
+	device, inode uint64
+	changed       unix.Timespec
+}
+
 type disk struct {
 	name   string
 	dir    string
 	marker marker
 	syncs  *group.Group[struct{}] // of the volumes directory
+
+	trusted atomic.Pointer[stamp] // the marker file that was last read and found right
 
 	reserved int64 // guarded by Manager.mu
 }
@@ -113,8 +124,16 @@ func (d *disk) expect(header state.Header) {
 
 // present returns an error unless the disk is really there.
 func (d *disk) present() error {
+	// Every call asks, so the marker is read only when it has changed.
+	var st unix.Stat_t
+	statErr := unix.Stat(d.path(markerFile), &st)
+	now := stamp{st.Dev, st.Ino, st.Ctim}
+	if trusted := d.trusted.Load(); statErr == nil && trusted != nil && *trusted == now {
+		return nil
+	}
 	found, err := d.readMarker()
 	if err == nil && found != nil && *found == d.marker {
+		d.trusted.Store(&now)
 		return nil
 	}
 	if err != nil {
