@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"os"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -43,10 +42,6 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	routeLibraryLogs(cfg.Log)
-	// The live heap is a few MiB, so the default would collect dozens of times a second under load.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	in := &instance{cfg: cfg, metrics: metrics.New()}
@@ -71,7 +66,10 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	if !cfg.Gateway {
-		if err := in.openVolumes(); err != nil {
+		// Nearly all that loading allocates stays in use, so collecting meanwhile only delays the start.
+		usual := debug.SetGCPercent(-1)
+		err := in.openVolumes()
+		if debug.SetGCPercent(usual); err != nil {
 			return err
 		}
 	}

@@ -141,7 +141,7 @@ func (m *Manager) saveSnapshot(step string, s *snapshot, rec state.Snapshot) err
 	s.inDoubt.Store(false)
 	m.adoptSnapshot(s, &rec)
 	if rec.Phase == state.Ready {
-		writeLabel(m.labelPath(rec.Disk, snapshotLabel, rec.ID), &rec)
+		m.label(rec.Disk, labelLine(rec.ID, snapshotLabel, &rec))
 	}
 	return nil
 }
@@ -183,7 +183,7 @@ func (m *Manager) discardSnapshot(ctx context.Context, s *snapshot) error {
 	if err := m.affirmSnapshot(s); err != nil {
 		return err
 	}
-	_ = os.Remove(m.labelPath(rec.Disk, snapshotLabel, rec.ID))
+	m.unlabel(rec.Disk, rec.ID)
 	if err := m.ballast.spend(func() error { return m.removeSnapshotData(ctx, d, rec) }); err != nil {
 		return err
 	}

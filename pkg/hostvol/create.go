@@ -155,7 +155,7 @@ func (m *Manager) resume(ctx context.Context, v *volume) error {
 	rec := v.record()
 	// A label is written only for a ready volume, so this state is older than the disk: a copy put back by
 	// hand. Starting over would wipe what has been written since.
-	if label := readLabel[state.Volume](m.labelPath(rec.Disk, volumeLabel, rec.ID)); label != nil {
+	if label := decodeLabel[state.Volume](m.labelsOf(rec.Disk), rec.ID, volumeLabel); label != nil {
 		return m.save("create.ready", v, *label)
 	}
 	plugin, err := m.pluginOf(rec)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -94,7 +93,7 @@ func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) err
 	if !m.stillHolds(v) {
 		req.Path = filepath.Join(req.VolumesDir, rec.ID)
 	}
-	_ = os.Remove(m.labelPath(rec.Disk, volumeLabel, rec.ID))
+	m.unlabel(rec.Disk, rec.ID)
 	fault.Point(step + ".plugin.before")
 	if err := m.ballast.spend(func() error { return plugin.Delete(ctx, req) }); err != nil {
 		return err

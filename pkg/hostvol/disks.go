@@ -27,7 +27,7 @@ const (
 	volumesDir   = "volumes"
 	snapshotsDir = "snapshots"
 	trashDir     = "trash"
-	labelsDir    = "labels"
+	labelsFile   = "labels"
 
 	// In the data directory.
 	stateFile   = "state.db"
@@ -52,6 +52,7 @@ type disk struct {
 	name   string
 	dir    string
 	marker marker
+	labels labelFile
 	syncs  *group.Group[struct{}] // of the volumes directory
 
 	trusted atomic.Pointer[stamp] // the marker file that was last read and found right
@@ -95,7 +96,10 @@ func (l Layout) newDisks() ([]*disk, error) {
 			}
 		}
 		volumes := filepath.Join(d.Dir, volumesDir)
-		disks = append(disks, &disk{name: d.Name, dir: d.Dir, syncs: group.New(func([]struct{}) error { return durable.Sync(volumes) })})
+		disks = append(disks, &disk{
+			name: d.Name, dir: d.Dir, labels: labelFile{path: filepath.Join(d.Dir, labelsFile)},
+			syncs: group.New(func([]struct{}) error { return durable.Sync(volumes) }),
+		})
 	}
 	return disks, nil
 }
@@ -145,10 +149,13 @@ func (d *disk) present() error {
 }
 
 func (d *disk) makeDirs() error {
-	for _, name := range []string{volumesDir, snapshotsDir, trashDir, labelsDir} {
+	for _, name := range []string{volumesDir, snapshotsDir, trashDir} {
 		if err := durable.MkdirAll(d.path(name)); err != nil {
 			return fmt.Errorf("prepare disk %q: %w", d.name, err)
 		}
+	}
+	if err := unix.Mknod(d.labels.path, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("prepare disk %q: make %s: %w", d.name, d.labels.path, err)
 	}
 	return durable.Sync(d.dir) // A killed driver may have made these, or the marker, and not synced them.
 }

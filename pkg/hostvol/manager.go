@@ -145,9 +145,6 @@ func (m *Manager) Backup(w io.Writer) error { return m.store.Backup(w) }
 const choreInterval = 30 * time.Second
 
 func (m *Manager) choreLoop() {
-	for _, path := range m.Strays() {
-		m.log.Warn("found data without a record, and left it alone", "path", path)
-	}
 	ticker := time.NewTicker(choreInterval)
 	defer ticker.Stop()
 	for {
@@ -158,6 +155,7 @@ func (m *Manager) choreLoop() {
 		case <-ticker.C:
 		}
 		m.settleLeftovers()
+		m.tidyLabels(false)
 		m.wakePurge()
 	}
 }

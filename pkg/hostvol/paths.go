@@ -71,7 +71,7 @@ func (m *Manager) checkOutsideDriver(path string, foreign bool) error {
 		return refuse(m.runDir)
 	}
 	for _, d := range m.disks {
-		for _, name := range []string{volumesDir, snapshotsDir, trashDir, labelsDir} {
+		for _, name := range []string{volumesDir, snapshotsDir, trashDir} {
 			if dir := d.path(name); fspath.Overlap(dir, path) && (foreign || name != volumesDir) {
 				return refuse(dir)
 			}

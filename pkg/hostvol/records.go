@@ -1,9 +1,6 @@
 package hostvol
 
 import (
-	"os"
-	"path/filepath"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -30,7 +27,7 @@ func (m *Manager) save(step string, v *volume, rec state.Volume) error {
 	v.inDoubt.Store(false)
 	m.adopt(v, &rec)
 	if rec.Phase == state.Ready {
-		writeLabel(m.labelPath(rec.Disk, volumeLabel, rec.ID), &rec)
+		m.label(rec.Disk, labelLine(rec.ID, volumeLabel, &rec))
 	}
 	return nil
 }
@@ -73,38 +70,4 @@ func (m *Manager) forget(step string, v *volume) error {
 	m.paths.hold(v, "")
 	m.account(rec.Disk, &v.reserved, 0)
 	return nil
-}
-
-// A label is a copy of a ready record, kept on its disk for the day that the state file is lost. It is not
-// synced and its errors are ignored: replay rewrites one that is wrong.
-const (
-	volumeLabel   = ".volume"
-	snapshotLabel = ".snapshot"
-)
-
-func (m *Manager) labelPath(diskName, suffix, id string) string {
-	if d := m.disk(diskName); d != nil {
-		return filepath.Join(d.dir, labelsDir, id+suffix)
-	}
-	return ""
-}
-
-func writeLabel[R state.Record](path string, rec *R) {
-	data, err := state.Encode(rec)
-	if err != nil {
-		return
-	}
-	if old, _ := os.ReadFile(path); string(old) != string(data) {
-		_ = os.WriteFile(path, data, 0o600)
-	}
-}
-
-// readLabel returns nil for a label that is missing or torn.
-func readLabel[R state.Record](path string) *R {
-	data, _ := os.ReadFile(path)
-	rec, err := state.Decode[R](data)
-	if err != nil {
-		return nil
-	}
-	return rec
 }

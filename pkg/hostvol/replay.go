@@ -46,6 +46,10 @@ func (m *Manager) replayAll(volumes []*volume, snapshots []*snapshot) {
 		}
 	}
 	workers.Wait()
+	m.tidyLabels(true)
+	for _, path := range m.Strays() {
+		m.log.Warn("found data without a record, and left it alone", "path", path)
+	}
 	m.log.Info("replay has ended", "volumes", len(volumes))
 }
 
@@ -83,17 +87,14 @@ func (m *Manager) settleSnapshot(s *snapshot) {
 		m.mu.Lock()
 		current := m.snapshots.byID[rec.ID] == s
 		m.mu.Unlock()
-		label := m.labelPath(rec.Disk, snapshotLabel, rec.ID)
-		switch rec := s.record(); {
-		case !current:
-		case rec.Phase == state.Ready:
-			writeLabel(label, rec)
-		case rec.Phase == state.Creating && readLabel[state.Snapshot](label) != nil: // As in resume.
-			return struct{}{}, m.saveSnapshot("snapshot.ready", s, *readLabel[state.Snapshot](label))
-		default:
-			return struct{}{}, m.discardSnapshot(ctx, s)
+		rec := s.record()
+		if !current || rec.Phase == state.Ready {
+			return struct{}{}, nil
 		}
-		return struct{}{}, nil
+		if label := decodeLabel[state.Snapshot](m.labelsOf(rec.Disk), rec.ID, snapshotLabel); label != nil && rec.Phase == state.Creating {
+			return struct{}{}, m.saveSnapshot("snapshot.ready", s, *label) // As in resume.
+		}
+		return struct{}{}, m.discardSnapshot(ctx, s)
 	})
 	if err != nil && m.ctx.Err() == nil {
 		m.log.Error("an unfinished snapshot could not be removed, which will be retried", "name", rec.Name, "id", rec.ID, "error", err)
@@ -195,10 +196,10 @@ func (m *Manager) replay(ctx context.Context, v *volume, accept bool) *Problem {
 	} else if problem != nil {
 		return problem
 	}
-	if rec.Path == old.Path && rec.RealPath == old.RealPath && rec.Birth == old.Birth && rec.InMemory == old.InMemory {
-		writeLabel(m.labelPath(rec.Disk, volumeLabel, rec.ID), old)
-	} else if err := m.ballast.spend(func() error { return m.save("replay.record", v, rec) }); err != nil {
-		return failed(err)
+	if rec.Path != old.Path || rec.RealPath != old.RealPath || rec.Birth != old.Birth || rec.InMemory != old.InMemory {
+		if err := m.ballast.spend(func() error { return m.save("replay.record", v, rec) }); err != nil {
+			return failed(err)
+		}
 	}
 	v.replayed.Store(true)
 	return nil

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -19,9 +18,10 @@ func (cfg RecoveryConfig) survey(d *disk, contents *state.Contents) (notes []str
 		_, err := os.Lstat(d.path(parts...))
 		return errors.Is(err, fs.ErrNotExist)
 	}
+	labelled, _ := d.labels.read()
 	// With neither label nor data, it was deleted after the backup.
 	contents.Volumes = slices.DeleteFunc(contents.Volumes, func(v *state.Volume) bool {
-		gone := v.Disk == d.name && v.Managed && absent(labelsDir, v.ID+volumeLabel) && absent(volumesDir, v.ID)
+		gone := v.Disk == d.name && v.Managed && labelled[v.ID] == nil && absent(volumesDir, v.ID)
 		if gone {
 			notes = append(notes, fmt.Sprintf("volume %q is no longer on disk %q, and was left out", v.Name, d.name))
 		}
@@ -41,16 +41,11 @@ func (cfg RecoveryConfig) survey(d *disk, contents *state.Contents) (notes []str
 	addVolume := func(v *state.Volume) {
 		volumes[v.ID], contents.Volumes = v, append(contents.Volumes, v)
 	}
-	labels, _ := os.ReadDir(d.path(labelsDir))
-	for _, entry := range labels {
-		path := d.path(labelsDir, entry.Name())
-		if strings.HasSuffix(path, snapshotLabel) {
-			if s := readLabel[state.Snapshot](path); s != nil && !snapshots[s.ID] && !absent(snapshotsDir, s.ID) {
-				contents.Snapshots = append(contents.Snapshots, s)
-			}
-			continue
+	for id := range labelled {
+		if s := decodeLabel[state.Snapshot](labelled, id, snapshotLabel); s != nil && !snapshots[id] && !absent(snapshotsDir, id) {
+			contents.Snapshots = append(contents.Snapshots, s)
 		}
-		label := readLabel[state.Volume](path)
+		label := decodeLabel[state.Volume](labelled, id, volumeLabel)
 		if label == nil {
 			continue
 		}

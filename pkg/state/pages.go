@@ -95,6 +95,9 @@ func (c *pageChecker) read(id uint64) ([]byte, error) {
 	if order.Uint64(page) != id || id+overflow >= uint64(len(c.seen)) {
 		return nil, fmt.Errorf("page %d has a bad header", id)
 	}
+	if overflow == 0 {
+		return page, nil
+	}
 	page = slices.Concat(page, make([]byte, overflow*c.pageSize))
 	_, err := c.file.ReadAt(page[c.pageSize:], int64((id+1)*c.pageSize))
 	return page, err

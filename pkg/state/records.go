@@ -2,9 +2,10 @@
 package state
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"hash/crc32"
 )
 
@@ -115,7 +116,10 @@ type Record interface{ Volume | Snapshot | Header }
 
 const checksumLength = len("01234567 ")
 
-func checksum(body []byte) []byte { return fmt.Appendf(nil, "%08x ", crc32.ChecksumIEEE(body)) }
+func checksum(body []byte) []byte {
+	sum := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(body))
+	return append(hex.AppendEncode(make([]byte, 0, checksumLength), sum), ' ')
+}
 
 // Encode returns a record as JSON behind its CRC-32, since bbolt has no checksum over its data.
 func Encode[R Record](record *R) ([]byte, error) {
@@ -123,9 +127,14 @@ func Encode[R Record](record *R) ([]byte, error) {
 	return append(checksum(body), body...), err
 }
 
+// Intact reports whether data passes its checksum.
+func Intact(data []byte) bool {
+	return len(data) >= checksumLength && string(data[:checksumLength]) == string(checksum(data[checksumLength:]))
+}
+
 // Decode is the inverse of Encode.
 func Decode[R Record](data []byte) (*R, error) {
-	if len(data) < checksumLength || string(data[:checksumLength]) != string(checksum(data[checksumLength:])) {
+	if !Intact(data) {
 		return nil, errors.New("a record fails its checksum")
 	}
 	record := new(R)

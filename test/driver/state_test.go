@@ -2,6 +2,7 @@ package driver
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -128,4 +129,28 @@ func TestAnUnmountedDiskIsAnErrorAndNotAnEmptyDirectory(t *testing.T) {
 	}
 	sandbox.Run(t, "umount", disk)
 	rig.WantFile(t, v.Mount()+"/f", "data")
+}
+
+func TestAnOldStatePutBackByHandWipesNothingAndKeepsNewerLabels(t *testing.T) {
+	d := rig.Start(t)
+	path := d.DataDir + "/state.db"
+	release := d.Hold("create.filled", func() error { _, err := d.TryCreate(rig.Spec{Name: "begun"}); return err })
+	old, err := os.ReadFile(path)
+	rig.Check(t, errors.Join(err, release()))
+	begun, newer := d.Create(rig.Spec{Name: "begun"}), d.Create(rig.Spec{Name: "newer"})
+	rig.Check(t, d.Create(rig.Spec{Name: "deleted"}).Delete())
+	rig.Write(t, begun.Path()+"/f", "data")
+	d.Stop()
+	rig.Check(t, os.WriteFile(path, old, 0o600))
+	sandbox.Run(t, "sh", "-c", `printf '\n%s volume 0000' "$1" >>"$2"`, "sh", begun.UUID(), d.DataDir+"/labels") // A torn line.
+
+	d.Start()
+	d.AwaitReplay()
+	rig.WantFile(t, begun.Path()+"/f", "data")
+	d.Stop()
+	sandbox.Run(t, rig.Binary(), "state", "rebuild", "--data-dir", d.DataDir, "--node-id", d.NodeID)
+	d.Start()
+	if again := d.Create(newer.Spec); again.ID != newer.ID || len(d.List()) != 2 {
+		t.Errorf("after a rebuild, newer is %s and the volumes are %q; want %s and two", again.ID, d.List(), newer.ID)
+	}
 }

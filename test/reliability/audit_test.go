@@ -25,13 +25,30 @@ func (m *machine) audit() {
 	volumes, snapshots := m.auditVolumes(records.Volumes), m.auditSnapshots(records.Snapshots)
 	m.wantEntries(filepath.Join(m.diskDir, "volumes"), volumes)
 	m.wantEntries(filepath.Join(m.diskDir, "snapshots"), snapshots)
-	m.wantEntries(filepath.Join(m.diskDir, "labels"), slices.Concat(volumes, snapshots))
+	m.wantLabels(slices.Concat(volumes, snapshots))
 	for _, dir := range []string{"mounts", "frozen", "plugins"} {
 		m.wantEntries(filepath.Join(m.DataDir, "run", dir), nil)
 	}
 	sandbox.Await(m.t, "the trash is empty", func() bool { return len(entries(filepath.Join(m.diskDir, "trash"))) == 0 })
 	m.auditMounts()
 	m.auditLoops(records.Volumes)
+}
+
+func (m *machine) wantLabels(ids []string) {
+	m.t.Helper()
+	text, err := os.ReadFile(filepath.Join(m.diskDir, "labels"))
+	rig.Check(m.t, err)
+	labelled := map[string]bool{}
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) > 2 {
+			labelled[fields[0]] = true
+		} else if len(fields) == 2 {
+			delete(labelled, fields[0])
+		}
+	}
+	if got, want := slices.Sorted(maps.Keys(labelled)), slices.Sorted(slices.Values(ids)); !slices.Equal(got, want) {
+		m.t.Fatalf("there are labels for %q, want %q", got, want)
+	}
 }
 
 // records reads a copy of the state, since the driver has the file locked.
