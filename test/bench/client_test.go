@@ -28,6 +28,8 @@ type client struct {
 	dir        string // for targets
 	params     rig.Params
 	topology   *csi.TopologyRequirement
+	keeps      bool
+	made       []string
 }
 
 func dial(b *testing.B, endpoint string) *client {
@@ -88,7 +90,7 @@ func (c *client) mount(id string) (unmount func() error, err error) {
 	}, err
 }
 
-// creates times count creates, and then deletes what they made.
+// creates times count creates, and then deletes what they made unless the client keeps it.
 func (c *client) creates(clients, count int) side {
 	return func() float64 {
 		ids := make([]string, count)
@@ -97,9 +99,16 @@ func (c *client) creates(clients, count int) side {
 			ids[i], err = c.create()
 			return err
 		})
-		rate(c.b, 32, count, func(i int) error { return c.delete(ids[i]) })
+		if c.made = append(c.made, ids...); !c.keeps {
+			c.deleteMade()
+		}
 		return perSecond
 	}
+}
+
+func (c *client) deleteMade() {
+	rate(c.b, 32, len(c.made), func(i int) error { return c.delete(c.made[i]) })
+	c.made = nil
 }
 
 func (c *client) lifeCycles(clients, count int) side {

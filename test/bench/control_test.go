@@ -66,6 +66,9 @@ func BenchmarkAgainstTheFloor(b *testing.B) {
 	} else {
 		_, c = start(b)
 	}
+	// Neither side removes anything between its rounds: ext4 is slow to pass over inodes freed just now.
+	c.keeps = true
+	defer c.deleteMade()
 	for _, w := range workloads {
 		compare(w.name+", against the floor", "a second", w.run(c), floor(b))
 	}
