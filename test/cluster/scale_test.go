@@ -67,17 +67,3 @@ func TestAmongFiftyInstancesACallIsOneHopAndTheIdleHoldNoConnections(t *testing.
 		}
 	}
 }
-
-// BenchmarkCreate reports the speed of a forwarded create as a share of a local one's.
-func BenchmarkCreate(b *testing.B) {
-	nodes := newFleet(b).nodes(2)
-	var took [2]float64
-	for i := 0; b.Loop(); i++ {
-		for way, front := range nodes {
-			began := b.Elapsed()
-			front.createOn("n1", named(fmt.Sprint(way, "-", i)))
-			took[way] += (b.Elapsed() - began).Seconds()
-		}
-	}
-	b.ReportMetric(took[0]/took[1], "forwarded/local")
-}
