@@ -72,7 +72,7 @@ func (m *Manager) checkOutsideDriver(path string, foreign bool) error {
 	}
 	for _, d := range m.disks {
 		for _, name := range []string{volumesDir, snapshotsDir, trashDir} {
-			if dir := d.path(name); fspath.Overlap(dir, path) && (foreign || name != volumesDir) {
+			if dir := d.path(name); fspath.Within(dir, path) || (fspath.Within(path, dir) && (foreign || name != volumesDir)) {
 				return refuse(dir)
 			}
 		}
