@@ -94,6 +94,10 @@ func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) err
 		req.Path = filepath.Join(req.VolumesDir, rec.ID)
 	}
 	m.unlabel(rec.Disk, rec.ID)
+	if !rec.Managed {
+		// Its path may outlive it, so after a power cut nothing else would show that its label is outdated.
+		_ = durable.Sync(m.disk(rec.Disk).labels.path)
+	}
 	fault.Point(step + ".plugin.before")
 	if err := m.ballast.spend(func() error { return plugin.Delete(ctx, req) }); err != nil {
 		return err

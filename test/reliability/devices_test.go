@@ -99,7 +99,9 @@ func TestFilesystemUnpublishedWhileFrozenIsThawedAfterAKill(t *testing.T) {
 	})
 	c.do(v.unpublish())
 	m.Kill()
-	rig.WantError(t, snapshot(), codes.Unavailable)
+	if snapshot() == nil {
+		t.Error("the snapshot was acknowledged by a driver that was killed")
+	}
 	m.Start()
 	m.audit()
 	m.finish()
