@@ -1,8 +1,8 @@
 package attach
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"bytes"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -87,24 +87,22 @@ func (n *note) holds() bool {
 	return err != nil || len(layers) > 1
 }
 
-// notes keeps one note for each target, in memory and in a file.
+// notes keeps one note for each target, in memory and as the first line of a file. The files are used
+// again and again: making one costs as much as the mount itself, and needs room on the disk.
 type notes struct {
 	dir      string
 	mu       sync.Mutex
 	byTarget map[string]*note
 	byVolume map[string][]*note
+	files    map[string]string // by target
+	spare    []string
 }
 
 func newNotes(dir string) *notes {
-	return &notes{dir: dir, byTarget: map[string]*note{}, byVolume: map[string][]*note{}}
+	return &notes{dir: dir, byTarget: map[string]*note{}, byVolume: map[string][]*note{}, files: map[string]string{}}
 }
 
-func (ns *notes) file(target string) string {
-	sum := sha256.Sum256([]byte(target))
-	return filepath.Join(ns.dir, hex.EncodeToString(sum[:16]))
-}
-
-// load keeps notes whose targets are bare: after a reboot they spare a full disk the writing of new ones.
+// load keeps notes whose targets are bare, as after a reboot, since those are about to be mounted again.
 func (ns *notes) load() error {
 	entries, err := os.ReadDir(ns.dir)
 	if err != nil {
@@ -116,15 +114,41 @@ func (ns *notes) load() error {
 		if err != nil {
 			return fmt.Errorf("read the note of a mount: %w", err)
 		}
+		line, _, _ := bytes.Cut(data, []byte{'\n'})
 		n := new(note)
-		// A note is torn only if its mount was never made.
-		if json.Unmarshal(data, n) != nil || n.Target == "" {
+		// Only a power cut, which leaves nothing mounted, can tear a note or leave two for a target.
+		if json.Unmarshal(line, n) != nil || n.Target == "" || ns.files[n.Target] != "" {
 			_ = os.Remove(path)
 			continue
 		}
+		ns.files[n.Target] = path
 		ns.set(n.Target, n)
 	}
 	return nil
+}
+
+// fileFor returns the file of a target's note, giving it one if need be.
+func (ns *notes) fileFor(target string) string {
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	switch last := len(ns.spare) - 1; {
+	case ns.files[target] != "":
+	case last >= 0:
+		ns.files[target], ns.spare = ns.spare[last], ns.spare[:last]
+	default:
+		ns.files[target] = filepath.Join(ns.dir, rand.Text())
+	}
+	return ns.files[target]
+}
+
+// writeLine doesn't truncate, which would make ext4 flush the file.
+func writeLine(path string, line []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(line, '\n'))
+	return errors.Join(err, file.Close())
 }
 
 func (ns *notes) set(target string, n *note) {
@@ -154,7 +178,7 @@ func (ns *notes) put(n *note) error {
 	}
 	data, err := json.Marshal(n)
 	if err == nil {
-		err = os.WriteFile(ns.file(n.Target), data, 0o600)
+		err = writeLine(ns.fileFor(n.Target), data)
 	}
 	if err != nil {
 		ns.drop(n.Target)
@@ -164,9 +188,23 @@ func (ns *notes) put(n *note) error {
 	return nil
 }
 
+// drop forgets a target's note, if it has one. The target's lock is held.
 func (ns *notes) drop(target string) {
-	_ = os.Remove(ns.file(target)) // One that stays says nothing once its target is bare.
 	ns.set(target, nil)
+	ns.mu.Lock()
+	path := ns.files[target]
+	delete(ns.files, target)
+	ns.mu.Unlock()
+	if path == "" {
+		return
+	}
+	if writeLine(path, nil) != nil {
+		_ = os.Remove(path)
+		return
+	}
+	ns.mu.Lock()
+	defer ns.mu.Unlock()
+	ns.spare = append(ns.spare, path)
 }
 
 func (ns *notes) of(id string) []*note {

@@ -264,5 +264,11 @@ func (m *machine) finish() {
 		c.trim(0, 0)
 	}
 	m.audit()
-	m.wantEntries(filepath.Join(m.DataDir, "run", "targets"), nil)
+	notes, _ := filepath.Glob(filepath.Join(m.DataDir, "run", "targets", "*"))
+	for _, path := range notes {
+		// Their files are kept for use again, with an empty first line.
+		if text, err := os.ReadFile(path); err != nil || !strings.HasPrefix(string(text), "\n") {
+			m.t.Fatalf("a note of a target is left: %q, %v", text, err)
+		}
+	}
 }
