@@ -65,10 +65,27 @@ func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(contex
 	return cmp.Or(thaw(), err)
 }
 
+// frozenNote says that a filesystem was about to be frozen.
+type frozenNote struct {
+	Storage    hostvol.Storage `json:"storage"`
+	Attachment string          `json:"attachment"`
+}
+
+// attachment tells a plugin's device from another that is given its name later, as after a reboot.
+func attachment(s hostvol.Storage) string {
+	seen, err := look(unix.AT_FDCWD, s.Path)
+	if !s.Device || err != nil {
+		return ""
+	}
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	sequence, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/diskseq", unix.Major(seen.special), unix.Minor(seen.special)))
+	return string(boot) + string(sequence)
+}
+
 // freeze returns a thaw that may be called many times.
 func (a *Attacher) freeze(s hostvol.Storage, tree *os.File) (thaw func() error, err error) {
 	noted := filepath.Join(a.frozenDir, s.ID)
-	data, err := json.Marshal(s)
+	data, err := json.Marshal(frozenNote{s, attachment(s)})
 	if err == nil {
 		err = os.WriteFile(noted, data, 0o600)
 	}
@@ -112,8 +129,11 @@ func (a *Attacher) thawLeftovers(ctx context.Context) {
 	entries, _ := os.ReadDir(a.frozenDir)
 	for _, entry := range entries {
 		noted := filepath.Join(a.frozenDir, entry.Name())
-		var s hostvol.Storage
-		if data, _ := os.ReadFile(noted); json.Unmarshal(data, &s) != nil || !isAttached(s) {
+		var n frozenNote
+		data, _ := os.ReadFile(noted)
+		err := json.Unmarshal(data, &n)
+		s := n.Storage
+		if err != nil || n.Attachment != attachment(s) || !isAttached(s) {
 			_ = os.Remove(noted)
 			continue
 		}

@@ -65,6 +65,7 @@ func (f *labelFile) read() (found labels, whole []byte) {
 	whole, _ = os.ReadFile(f.path)
 	found = labels{}
 	for line := range bytes.SplitSeq(whole, []byte{'\n'}) {
+		line, _, _ = bytes.Cut(line, []byte{0}) // A power cut can leave zeros in place of the lines after it.
 		id, rest, _ := bytes.Cut(line, []byte{' '})
 		kind, record, _ := bytes.Cut(rest, []byte{' '})
 		if string(kind) == deletedLabel {

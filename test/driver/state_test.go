@@ -137,12 +137,12 @@ func TestAnOldStatePutBackByHandWipesNothingAndKeepsNewerLabels(t *testing.T) {
 	release := d.Hold("create.filled", func() error { _, err := d.TryCreate(rig.Spec{Name: "begun"}); return err })
 	old, err := os.ReadFile(path)
 	rig.Check(t, errors.Join(err, release()))
-	begun, newer := d.Create(rig.Spec{Name: "begun"}), d.Create(rig.Spec{Name: "newer"})
 	rig.Check(t, d.Create(rig.Spec{Name: "deleted"}).Delete())
+	begun, newer := d.Create(rig.Spec{Name: "begun"}), d.Create(rig.Spec{Name: "newer"})
 	rig.Write(t, begun.Path()+"/f", "data")
 	d.Stop()
 	rig.Check(t, os.WriteFile(path, old, 0o600))
-	sandbox.Run(t, "sh", "-c", `printf '\n%s volume 0000' "$1" >>"$2"`, "sh", begun.UUID(), d.DataDir+"/labels") // A torn line.
+	sandbox.Run(t, "sh", "-c", `printf '\0\0\n%s volume 0000' "$1" >>"$2"`, "sh", begun.UUID(), d.DataDir+"/labels") // As after a power cut.
 
 	d.Start()
 	d.AwaitReplay()
