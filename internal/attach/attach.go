@@ -39,13 +39,13 @@ func New(runDir string, log hclog.Logger) *Attacher {
 }
 
 // Recover loads the notes, thaws what was left frozen and takes off the driver's own mounts.
-func (a *Attacher) Recover(ctx context.Context) error {
+func (a *Attacher) Recover(ctx context.Context, known func(id string) bool) error {
 	for _, dir := range []string{a.notes.dir, a.privateDir, a.frozenDir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("make the directory for notes: %w", err)
 		}
 	}
-	if err := a.notes.load(); err != nil {
+	if err := a.notes.load(known); err != nil {
 		return err
 	}
 	a.thawLeftovers(ctx)

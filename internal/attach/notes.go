@@ -103,11 +103,13 @@ func newNotes(dir string) *notes {
 }
 
 // load keeps notes whose targets are bare, as after a reboot, since those are about to be mounted again.
-func (ns *notes) load() error {
+func (ns *notes) load(known func(id string) bool) error {
 	entries, err := os.ReadDir(ns.dir)
 	if err != nil {
 		return fmt.Errorf("read the notes of mounts: %w", err)
 	}
+	clear(ns.files) // It is run again if the start finds the disk full.
+	ns.spare = nil
 	for _, entry := range entries {
 		path := filepath.Join(ns.dir, entry.Name())
 		data, err := os.ReadFile(path)
@@ -116,8 +118,12 @@ func (ns *notes) load() error {
 		}
 		line, _, _ := bytes.Cut(data, []byte{'\n'})
 		n := new(note)
-		// Only a power cut, which leaves nothing mounted, can tear a note or leave two for a target.
-		if json.Unmarshal(line, n) != nil || n.Target == "" || ns.files[n.Target] != "" {
+		if len(line) == 0 {
+			ns.spare = append(ns.spare, path)
+			continue
+		}
+		// A power cut, which leaves nothing mounted, can tear a note or bring back one that was dropped.
+		if json.Unmarshal(line, n) != nil || n.Target == "" || ns.files[n.Target] != "" || !known(n.Volume) && !n.holds() {
 			_ = os.Remove(path)
 			continue
 		}

@@ -32,7 +32,8 @@ type Target struct {
 // Attacher brings storage to workloads, and does what takes a mount or a loop device.
 type Attacher interface {
 	// Recover undoes what a killed driver left half done. The manager calls it once, when it has the state.
-	Recover(ctx context.Context) error
+	// known tells whether a volume has a record.
+	Recover(ctx context.Context, known func(id string) bool) error
 
 	// Mount and Unmount are idempotent.
 	Mount(ctx context.Context, s Storage, target Target) error

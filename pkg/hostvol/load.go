@@ -40,7 +40,8 @@ func (m *Manager) load() (err error) {
 	m.ballast = &ballast{path: filepath.Join(m.cfg.DataDir, ballastFile)}
 	m.indexRecords(contents)
 	m.addStatics()
-	if err := m.ballast.spend(func() error { return m.cfg.Attacher.Recover(m.ctx) }); err != nil {
+	known := func(id string) bool { return m.volumes.byID[id] != nil }
+	if err := m.ballast.spend(func() error { return m.cfg.Attacher.Recover(m.ctx, known) }); err != nil {
 		return err
 	}
 	m.ballast.refill()

@@ -267,7 +267,7 @@ func (m *machine) finish() {
 	notes, _ := filepath.Glob(filepath.Join(m.DataDir, "run", "targets", "*"))
 	for _, path := range notes {
 		// Their files are kept for use again, with an empty first line.
-		if text, err := os.ReadFile(path); err != nil || !strings.HasPrefix(string(text), "\n") {
+		if text, err := os.ReadFile(path); err != nil || len(text) > 0 && text[0] != '\n' {
 			m.t.Fatalf("a note of a target is left: %q, %v", text, err)
 		}
 	}
