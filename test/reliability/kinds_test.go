@@ -62,23 +62,3 @@ func need(t testing.TB, kinds ...*kind) {
 		}
 	}
 }
-
-// devicePlugin answers with a loop device, whose number may thus differ after a reboot. It leaves all
-// syncing to the driver.
-const devicePlugin = `#!/bin/sh
-set -e
-image=$DHV_VOLUMES_DIR/$DHV_VOLUME_ID.img
-attached() { grep -lsxF "$image" /sys/block/loop*/loop/backing_file | sed 's|/sys/block|/dev|; s|/loop/.*||'; }
-case $1 in
-fingerprint) echo '{"version":"1.0.0"}' ;;
-create)
-	truncate -s ">$DHV_CAPACITY_MIN_BYTES" "$image"
-	device=$(attached)
-	if [ -n "$device" ]; then losetup --set-capacity "$device"; else device=$(losetup --find --show "$image"); fi
-	printf '{"path":"%s","bytes":%s}' "$device" "$DHV_CAPACITY_MIN_BYTES" ;;
-delete)
-	echo "$DHV_CREATED_PATH" >>"$DHV_PLUGIN_DIR/../deleted"
-	for device in $(attached); do losetup --detach "$device"; done
-	rm -f "$image" ;;
-esac
-`

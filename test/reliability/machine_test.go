@@ -57,7 +57,7 @@ func newMachine(t testing.TB, l layout) *machine {
 		m.Args = append(m.Args, "--disk", "default="+m.diskDir)
 	}
 	m.Plugin("dir", rig.Script("", ""))
-	m.Plugin("device", devicePlugin)
+	m.Plugin("device", rig.DevicePlugin)
 	t.Cleanup(m.halt)
 	m.Start()
 	return m

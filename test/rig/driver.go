@@ -20,6 +20,7 @@ import (
 
 // Driver is one node. Its settings may be changed whenever it is not running.
 type Driver struct {
+	Binary    string // the driver under test, unless a test runs another release
 	Dir       string // scratch space, which holds all the paths below by default
 	DataDir   string
 	PluginDir string
@@ -46,7 +47,7 @@ func New(t testing.TB, args ...string) *Driver {
 	t.Helper()
 	dir := sandbox.Dir(t)
 	d := &Driver{
-		Dir: dir, DataDir: filepath.Join(dir, "data"), PluginDir: filepath.Join(dir, "plugins"),
+		Binary: Binary(), Dir: dir, DataDir: filepath.Join(dir, "data"), PluginDir: filepath.Join(dir, "plugins"),
 		Socket: filepath.Join(dir, "csi.sock"), NodeID: "n1", Args: args, t: t,
 	}
 	for _, name := range []string{"plugins", "faults"} {
@@ -96,7 +97,7 @@ func (d *Driver) TryStart() bool {
 	defer func() { _ = log.Close() }()
 	d.logStart = len(d.Log())
 	argv := slices.Concat(d.Wrapper, []string{
-		Binary(), "serve", "--endpoint", "unix://" + d.Socket, "--data-dir", d.DataDir, "--plugin-dir", d.PluginDir, "--node-id", d.NodeID,
+		d.Binary, "serve", "--endpoint", "unix://" + d.Socket, "--data-dir", d.DataDir, "--plugin-dir", d.PluginDir, "--node-id", d.NodeID,
 	}, d.Args)
 	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	cmd.Env = slices.Concat(os.Environ(), []string{"HOSTPATH_CSI_FAULTS=" + filepath.Join(d.Dir, "faults"), "GORACE=atexit_sleep_ms=0"}, d.Env)
@@ -212,7 +213,27 @@ func (d *Driver) Context() context.Context {
 
 // Command returns a run of the binary that talks to this driver.
 func (d *Driver) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(Binary(), args...)
+	cmd := exec.Command(d.Binary, args...)
 	cmd.Env = append(os.Environ(), "HOSTPATH_CSI_ENDPOINT=unix://"+d.Socket, "GORACE=atexit_sleep_ms=0")
 	return cmd
+}
+
+// TryRun runs a command of the binary on this driver's socket and files, and returns all that it printed.
+func (d *Driver) TryRun(args ...string) (string, error) {
+	cmd := d.Command(args...)
+	cmd.Env = slices.Concat(cmd.Env, d.Env, []string{
+		"HOSTPATH_CSI_DATA_DIR=" + d.DataDir, "HOSTPATH_CSI_NODE_ID=" + d.NodeID, "HOSTPATH_CSI_PLUGIN_DIR=" + d.PluginDir,
+	})
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+// Run is TryRun for a command that must succeed.
+func (d *Driver) Run(args ...string) string {
+	d.t.Helper()
+	out, err := d.TryRun(args...)
+	if err != nil {
+		d.t.Fatalf("%q: %v\n%s", args, err, out)
+	}
+	return out
 }

@@ -53,3 +53,30 @@ func (d *Driver) Calls() []string {
 	}
 	return calls
 }
+
+// DevicePlugin answers with a loop device, whose number may thus differ after a reboot. It leaves all
+// syncing to the driver.
+const DevicePlugin = `#!/bin/sh
+set -e
+image=$DHV_VOLUMES_DIR/$DHV_VOLUME_ID.img
+attached() { grep -lsxF "$image" /sys/block/loop*/loop/backing_file | sed 's|/sys/block|/dev|; s|/loop/.*||'; }
+case $1 in
+fingerprint) echo '{"version":"1.0.0"}' ;;
+create)
+	truncate -s ">$DHV_CAPACITY_MIN_BYTES" "$image"
+	device=$(attached)
+	if [ -n "$device" ]; then losetup --set-capacity "$device"; else device=$(losetup --find --show "$image"); fi
+	printf '{"path":"%s","bytes":%s}' "$device" "$DHV_CAPACITY_MIN_BYTES" ;;
+delete)
+	echo "$DHV_CREATED_PATH" >>"$DHV_PLUGIN_DIR/../deleted"
+	for device in $(attached); do losetup --detach "$device"; done
+	rm -f "$image" ;;
+esac
+`
+
+// ByName returns a plugin that keeps each volume at store/NAME in the scratch directory and deletes it by
+// that name, as published plugins do. The shell code in afterMkdir runs just before the answer.
+func ByName(afterMkdir string) string {
+	const locate = `dir=$(dirname "$DHV_PLUGIN_DIR")/store/$DHV_VOLUME_NAME; `
+	return Script(locate+`mkdir -p "$dir"; `+afterMkdir, locate+`rm -rf "$dir"; exit`)
+}
