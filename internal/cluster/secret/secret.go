@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -103,6 +104,9 @@ func parse(raw []byte) ([]key, error) {
 		if line == "" || line[0] == '#' {
 			continue
 		}
+		if looksLikeText(line) {
+			return nil, fmt.Errorf("line %d looks like text, and a secret is one random word of ASCII on a line of its own (begin a comment with #)", i+1)
+		}
 		if len(line) < minLength {
 			return nil, fmt.Errorf("the secret on line %d is too short, with %d of at least %d characters", i+1, len(line), minLength)
 		}
@@ -116,4 +120,21 @@ func parse(raw []byte) ([]key, error) {
 		return nil, errors.New("it holds no secret")
 	}
 	return keys, nil
+}
+
+var (
+	commentMark = regexp.MustCompile(`^(//|/\*|\*\*\*|--|;|<!--|===|'''|""")`)
+	// A random secret in base64 may begin like a comment by chance.
+	base64Word = regexp.MustCompile(`^([A-Za-z0-9+/]+|[A-Za-z0-9_-]+)=*$`)
+	hasCases   = regexp.MustCompile(`[a-z].*[A-Z].*[A-Z].*[A-Z]|[A-Z].*[A-Z].*[A-Z].*[a-z]`)
+	hasWord    = regexp.MustCompile(`[A-Za-z0-9]`)
+)
+
+// looksLikeText reports a line that people would write around a secret: a sentence, a comment in another syntax,
+// a ruler or a link. Files that were made from one template have such lines in common, and strangers can guess them.
+func looksLikeText(line string) bool {
+	if strings.ContainsFunc(line, func(r rune) bool { return r <= ' ' || r > '~' }) || strings.Contains(line, "://") || !hasWord.MatchString(line) {
+		return true
+	}
+	return commentMark.MatchString(line) && !(base64Word.MatchString(line) && hasCases.MatchString(line))
 }
