@@ -158,6 +158,14 @@ func (f handle) apply(h *pax.Header) error {
 		if err := f.setXattr(x); err != nil && !dispensable(x.Name, err) {
 			return fmt.Errorf("set extended attribute %q: %w", x.Name, err)
 		}
+		// The ACL has just set the permission bits, and they must stand. The group's are its mask, and an archive
+		// may have other bits there: bsdtar stores those of the owning group, which would widen the mask.
+		if x.Name == accessACL {
+			if err := unix.Fstat(f.fd, &now); err != nil {
+				return err
+			}
+			mode = mode&^0o777 | now.Mode&0o777
+		}
 	}
 	if f.kind != unix.S_IFLNK && (now.Mode&^unix.S_IFMT != mode || mode > 0o777 || len(h.Xattrs) > 0) {
 		if err := f.chmod(mode); err != nil {
@@ -200,4 +208,20 @@ func dropACLs(root int) error {
 		}
 	}
 	return nil
+}
+
+// takeDefaultACL removes a directory's default ACL, if it has one, and returns it.
+func takeDefaultACL(dir int) ([]pax.Xattr, error) {
+	size, err := unix.Fgetxattr(dir, defaultACL, nil)
+	if err != nil {
+		return nil, nil //nolint:nilerr // It has none, or its filesystem knows no ACLs.
+	}
+	value := make([]byte, size)
+	if _, err = unix.Fgetxattr(dir, defaultACL, value); err == nil {
+		err = unix.Fremovexattr(dir, defaultACL)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("set its default ACL aside: %w", err)
+	}
+	return []pax.Xattr{{Name: defaultACL, Value: string(value)}}, nil
 }

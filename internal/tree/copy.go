@@ -31,6 +31,7 @@ func copyTree(ctx context.Context, from, to string, options Options) error {
 		return err
 	}
 	defer closeFD(c.root)
+	c.guard = newGuard(options.Floor, c.root)
 	if err := statAt(c.root, "", &c.rootStat); err != nil {
 		return err
 	}
@@ -52,6 +53,7 @@ type copier struct {
 	rootStat unix.Statx_t
 	watch    *watch
 	budget   budget
+	guard    *guard
 	links    links[*original]
 	// byHand is set once the kernel has declined to copy between these two filesystems.
 	byHand atomic.Bool
@@ -82,6 +84,9 @@ func (c copyInto) directory(e *entry, descend func(visitor) error) error {
 		return err
 	}
 	if e.place != nil {
+		if err := c.guard.allowEntry(); err != nil {
+			return err
+		}
 		if c.dir, _, err = createDir(c.dir, e.place.name); err != nil {
 			return c.explain(err)
 		}
@@ -103,6 +108,9 @@ func (c copyInto) admit(e *entry, fd int) (*pax.Header, error) {
 
 func (c copyInto) file(e *entry) error {
 	if err := c.watch.note(e); err != nil {
+		return err
+	}
+	if err := c.guard.allowEntry(); err != nil {
 		return err
 	}
 	if e.place.parent == nil && e.place.name == "lost+found" {
@@ -196,8 +204,12 @@ func (c *copier) copyExtent(from, to int, extent pax.Extent) error {
 		if err := c.ctx.Err(); err != nil {
 			return err
 		}
-		in, out := offset, offset
-		n, err := unix.CopyFileRange(from, &in, to, &out, int(min(step, extent.End()-offset)), 0)
+		var n int
+		in, out, length := offset, offset, min(step, extent.End()-offset)
+		err := c.guard.allow(length, func() (err error) {
+			n, err = unix.CopyFileRange(from, &in, to, &out, int(length), 0)
+			return err
+		})
 		if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS) {
 			c.byHand.Store(true)
 		}
@@ -209,5 +221,5 @@ func (c *copier) copyExtent(from, to int, extent pax.Extent) error {
 	if offset == extent.End() {
 		return nil
 	}
-	return pump(c.ctx, []pax.Extent{{Offset: offset, Length: extent.End() - offset}}, readFrom(from), writeTo(to))
+	return pump(c.ctx, []pax.Extent{{Offset: offset, Length: extent.End() - offset}}, readFrom(from), c.guard.writeTo(to))
 }

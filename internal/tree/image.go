@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -50,10 +51,25 @@ func copyImage(ctx context.Context, from, to *os.File, options Options) error {
 	if err != nil {
 		return err
 	}
-	if err := target.fill(ctx, source.size, extents, readFrom(source.fd), &budget{limit: options.Limit}); err != nil {
+	if err := target.fill(ctx, source.size, extents, verifying(readFrom(source.fd), verify), &budget{limit: options.Limit}, options.Floor); err != nil {
 		return err
 	}
 	return verify()
+}
+
+// verifying looks for changes along the way, so that a long copy that is already in vain ends early.
+func verifying(read sink, verify func() error) sink {
+	const interval = 100 * time.Millisecond
+	due := time.Now().Add(interval)
+	return func(offset int64, data []byte) error {
+		if time.Now().After(due) {
+			if err := verify(); err != nil {
+				return err
+			}
+			due = time.Now().Add(interval)
+		}
+		return read(offset, data)
+	}
 }
 
 // image is a regular file or a block device.
@@ -102,7 +118,7 @@ func (img *image) fits(ctx context.Context, limit int64) bool {
 }
 
 // fill makes the first size bytes hold the given extents, and zeros between them.
-func (img *image) fill(ctx context.Context, size int64, extents []pax.Extent, from sink, b *budget) error {
+func (img *image) fill(ctx context.Context, size int64, extents []pax.Extent, from sink, b *budget, floor *Floor) error {
 	if img.size < size {
 		if img.device {
 			return fmt.Errorf("%w: the image has %d bytes and the device only %d", ErrTooLarge, size, img.size)
@@ -112,7 +128,7 @@ func (img *image) fill(ctx context.Context, size int64, extents []pax.Extent, fr
 		}
 	}
 	var done int64
-	write := writeTo(img.fd)
+	write := newGuard(floor, img.fd).writeTo(img.fd)
 	err := pump(ctx, extents, from, skipZeros(func(offset int64, data []byte) error {
 		if err := b.spendData(int64(len(data))); err != nil {
 			return err

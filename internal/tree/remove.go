@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -183,34 +182,4 @@ func openToEmpty(dir int) (int, error) {
 		return openQuietly(dir, ".")
 	}
 	return fd, err
-}
-
-// unlock lifts what protects a file or a directory's entries from removal, as far as we are allowed to.
-// What it could not lift shows when the removal is tried again.
-func unlock(fd int) {
-	const (
-		immutable, appendOnly  = 0x10, 0x20 // FS_IMMUTABLE_FL, FS_APPEND_FL
-		btrfsSetSubvolumeFlags = 0x4008941a
-	)
-	var st unix.Statx_t
-	if statAt(fd, "", &st) != nil || !(handle{fd, kindOf(&st)}).isOpen() {
-		return
-	}
-	isDir := kindOf(&st) == unix.S_IFDIR
-	if isDir && st.Mode&0o700 != 0o700 {
-		_ = unix.Chmod(procPath(fd), uint32(st.Mode)&0o7777|0o700)
-	}
-	opened, err := reopen(fd)
-	if err != nil {
-		return
-	}
-	defer closeFD(opened)
-	var fs unix.Statfs_t
-	if isDir && unix.Fstatfs(opened, &fs) == nil && uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC {
-		var writable uint64
-		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(opened), btrfsSetSubvolumeFlags, uintptr(unsafe.Pointer(&writable)))
-	}
-	if flags, err := unix.IoctlGetUint32(opened, unix.FS_IOC_GETFLAGS); err == nil && flags&(immutable|appendOnly) != 0 {
-		_ = unix.IoctlSetPointerInt(opened, unix.FS_IOC_SETFLAGS, int(flags&^(immutable|appendOnly)))
-	}
 }

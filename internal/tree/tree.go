@@ -16,6 +16,8 @@ type Options struct {
 	Limit int64
 	// Fuzzy accepts a source that changes meanwhile.
 	Fuzzy bool
+	// Floor, if set, stops a copy before it leaves too little of the destination's disk free.
+	Floor *Floor
 }
 
 var (

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ func Unpack(ctx context.Context, r io.Reader, to string, options Options) error 
 			closeFD(dir.fd)
 		}
 	}()
+	u.guard = newGuard(options.Floor, root)
+	if u.open[0].setAside, err = takeDefaultACL(root); err != nil {
+		return err
+	}
 	for {
 		h, err := nextHeader(ctx, u.archive)
 		if err != nil {
@@ -63,6 +68,7 @@ type unpacker struct {
 	ctx     context.Context
 	archive *pax.Reader
 	budget  budget
+	guard   *guard
 	// open is the way from the root to the latest entry. A directory gets its attributes when it is left,
 	// so memory does not grow with the archive.
 	open []openDir
@@ -72,7 +78,9 @@ type openDir struct {
 	fd     int
 	name   string
 	header *pax.Header // nil to leave the attributes alone
-	held   int64       // the memory that the headers of this directory and its ancestors take
+	// setAside is the default ACL that it had. New entries would inherit that, so it is off until the directory is left.
+	setAside []pax.Xattr
+	held     int64 // the memory that the headers of this directory and its ancestors take
 }
 
 const maxHeld = 64 << 20
@@ -127,12 +135,15 @@ func (u *unpacker) charge(h *pax.Header) error {
 	if err := u.budget.spendOverhead(cost); err != nil {
 		return err
 	}
+	if err := u.guard.allowEntry(); err != nil {
+		return err
+	}
 	return u.budget.spendData(h.DataBytes())
 }
 
 func (u *unpacker) extractDir(names []string, h *pax.Header) error {
 	if len(names) == 0 {
-		u.open[0].header = h
+		u.open[0].header, u.open[0].setAside = h, nil
 		return dropACLs(u.open[0].fd)
 	}
 	last := len(names) - 1
@@ -148,7 +159,7 @@ func (u *unpacker) create(dir int, names []string, h *pax.Header) error {
 	switch h.Kind {
 	case unix.S_IFREG:
 		return createFile(dir, name, h, func(fd int) error {
-			if err := pump(u.ctx, h.Extents, readArchive(u.archive), writeTo(fd)); err != nil {
+			if err := pump(u.ctx, h.Extents, readArchive(u.archive), u.guard.writeTo(fd)); err != nil {
 				return err
 			}
 			return extendOverHole(fd, h.Extents, h.Size)
@@ -191,7 +202,7 @@ func (u *unpacker) moveTo(names []string) (openDir, error) {
 	for _, name := range names[shared:] {
 		isNew, err := u.enter(name, nil)
 		if err == nil && isNew {
-			err = u.budget.spendOverhead(blockSize)
+			err = cmp.Or(u.budget.spendOverhead(blockSize), u.guard.allowEntry())
 		}
 		if err != nil {
 			return openDir{}, err
@@ -220,7 +231,7 @@ func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	u.open = append(u.open, openDir{fd, strings.Clone(name), h, held})
+	u.open = append(u.open, openDir{fd: fd, name: strings.Clone(name), header: h, held: held})
 	if h != nil && isNew {
 		return true, nil
 	}
@@ -228,36 +239,51 @@ func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
 	if err := statAt(fd, "", &st); err != nil {
 		return false, err
 	}
-	if h == nil {
-		h = headerOf(&st)
-		if isNew {
-			h.Mode = 0o755
-		}
-		u.open[len(u.open)-1].header = h
-	}
 	if st.Mode&0o700 != 0o700 {
-		err = unix.Fchmod(fd, 0o700)
+		if err := unix.Fchmod(fd, uint32(st.Mode)&0o7777|0o700); err != nil {
+			return false, err
+		}
 	}
-	return isNew, err
+	if h != nil {
+		return false, dropACLs(fd) // A later entry replaces all that an earlier one has set.
+	}
+	dir := &u.open[len(u.open)-1]
+	if dir.header = headerOf(&st); isNew {
+		dir.header.Mode = 0o755
+		return true, nil
+	}
+	dir.setAside, err = takeDefaultACL(fd)
+	return false, err
 }
 
 // leave finishes open directories until only keep remain.
 func (u *unpacker) leave(keep int) error {
 	for len(u.open) > keep {
 		dir := u.open[len(u.open)-1]
-		if dir.header != nil {
-			if err := (handle{dir.fd, unix.S_IFDIR}).apply(dir.header); err != nil {
-				var at *place
-				for _, step := range u.open[1:] {
-					at = &place{at, step.name}
-				}
-				return fmt.Errorf("unpack %w", failedAt(at.String(), err))
+		if err := dir.finish(); err != nil {
+			var at *place
+			for _, step := range u.open[1:] {
+				at = &place{at, step.name}
 			}
+			return fmt.Errorf("unpack %w", failedAt(at.String(), err))
 		}
 		closeFD(dir.fd)
 		u.open = u.open[:len(u.open)-1]
 	}
 	return nil
+}
+
+func (d openDir) finish() error {
+	open := handle{d.fd, unix.S_IFDIR}
+	for _, acl := range d.setAside {
+		if err := open.setXattr(acl); err != nil {
+			return fmt.Errorf("put its default ACL back: %w", err)
+		}
+	}
+	if d.header == nil {
+		return nil
+	}
+	return open.apply(d.header)
 }
 
 func readArchive(archive *pax.Reader) sink {
@@ -285,7 +311,7 @@ func UnpackImage(ctx context.Context, r io.Reader, to *os.File, options Options)
 		}
 		found = true
 		if err = (&budget{limit: options.Limit}).spendData(h.Size); err == nil {
-			err = target.fill(ctx, h.Size, h.Extents, readArchive(archive), &budget{})
+			err = target.fill(ctx, h.Size, h.Extents, readArchive(archive), &budget{}, options.Floor)
 		}
 		if err != nil {
 			return fmt.Errorf("unpack %s: %w", imageName, blameArchive(err))

@@ -1,0 +1,80 @@
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrBelowFloor means that a copy was stopped because it would have left too little of its disk free.
+var ErrBelowFloor = errors.New("it would take the disk's reserve")
+
+// Floor is the space that copies must leave free on one disk. All copies to that disk share it.
+type Floor struct {
+	Dir   string                  // any directory on the disk
+	Bytes func(total int64) int64 // how much must stay free on a disk of that size
+
+	writing atomic.Int64 // what copies are writing now, which the disk's figures may not show yet
+}
+
+// spare returns how much can be written before the floor is reached.
+func (f *Floor) spare() (int64, error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(f.Dir, &st); err != nil {
+		return 0, fmt.Errorf("measure the disk at %s: %w", f.Dir, err)
+	}
+	return int64(st.Bavail)*st.Frsize - f.Bytes(int64(st.Blocks)*st.Frsize) - f.writing.Load(), nil
+}
+
+// guard keeps one copy above a floor. A nil guard allows everything.
+type guard struct {
+	floor *Floor
+	to    int // a descriptor in the destination
+	// unflushed is what the copy has written since its last flush. That may not show in the disk's figures
+	// either, as when it goes into a filesystem in a thin image.
+	unflushed atomic.Int64
+}
+
+func newGuard(floor *Floor, to int) *guard {
+	if floor == nil {
+		return nil
+	}
+	return &guard{floor: floor, to: to}
+}
+
+// allow runs write, which takes up to so many bytes, unless they would go below the floor.
+func (g *guard) allow(bytes int64, write func() error) error {
+	if g == nil {
+		return write()
+	}
+	g.floor.writing.Add(bytes)
+	defer g.floor.writing.Add(-bytes)
+	spare, err := g.floor.spare()
+	if err == nil && spare < g.unflushed.Load() {
+		g.unflushed.Store(0)
+		if err = unix.Syncfs(g.to); err == nil {
+			spare, err = g.floor.spare()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if spare < 0 {
+		return ErrBelowFloor
+	}
+	defer g.unflushed.Add(bytes)
+	return write()
+}
+
+// allowEntry is allow for an inode and a directory entry, which are too small to hold on to.
+func (g *guard) allowEntry() error { return g.allow(blockSize, func() error { return nil }) }
+
+// writeTo is the function of that name for a destination that has a floor.
+func (g *guard) writeTo(fd int) sink {
+	write := writeTo(fd)
+	return func(offset int64, data []byte) error {
+		return g.allow(int64(len(data)), func() error { return write(offset, data) })
+	}
+}
