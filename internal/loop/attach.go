@@ -113,7 +113,7 @@ func attachNew(backing string, options Options) (*Device, error) {
 		config.Info.Flags |= unix.LO_FLAGS_DIRECT_IO // the kernel drops it if the disk's sectors are larger
 	}
 
-	writable, err := claim(&config, options.thick())
+	writable, err := claim(&config, options)
 	if err != nil {
 		return nil, err
 	}

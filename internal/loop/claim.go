@@ -26,12 +26,12 @@ func nameOf(index int) string { return "loop" + strconv.Itoa(index) }
 
 // claim configures a free device and returns it open for writing. It does not ask LOOP_CTL_GET_FREE, which
 // would offer the same device for ever, even one whose discards are barred or that someone holds exclusively.
-func claim(config *unix.LoopConfig, thick bool) (*Device, error) {
+func claim(config *unix.LoopConfig, options Options) (*Device, error) {
 	claiming.Lock()
 	defer claiming.Unlock()
 	lost := map[string]bool{}
 	for {
-		name, err := pick(thick, lost)
+		name, err := pick(options, lost)
 		if err != nil {
 			return nil, err
 		}
@@ -49,45 +49,66 @@ func claim(config *unix.LoopConfig, thick bool) (*Device, error) {
 	}
 }
 
-// pick names a device that suits and was free a moment ago, adding one if there is none.
-func pick(thick bool, lost map[string]bool) (string, error) {
+func indexOf(name string) (int, bool) {
+	number, isLoop := strings.CutPrefix(name, "loop")
+	index, err := strconv.Atoi(number)
+	return index, isLoop && err == nil
+}
+
+// existing returns the index of each loop device, attached or not.
+func existing() (indexes []int, err error) {
 	entries, err := os.ReadDir(sysBlock)
+	for _, entry := range entries {
+		if index, ok := indexOf(entry.Name()); ok {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes, err
+}
+
+// control adds or removes a device.
+func control(request uint, index int) error {
+	file, err := openControl()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return unix.IoctlSetInt(int(file.Fd()), request, index)
+}
+
+// pick names a device that suits and was free a moment ago, adding one if there is none.
+func pick(options Options, lost map[string]bool) (string, error) {
+	if options.Unique {
+		return pickUnique()
+	}
+	indexes, err := existing()
 	if err != nil {
 		return "", err
 	}
-	exists := map[int]bool{}
-	for _, entry := range entries {
-		name := entry.Name()
-		index, err := strconv.Atoi(strings.TrimPrefix(name, "loop"))
-		if err != nil {
-			continue
-		}
-		exists[index] = true
-		if lost[name] || bound(name) {
+	thick, exists := options.thick(), map[int]bool{}
+	for _, index := range indexes {
+		name := nameOf(index)
+		if exists[index] = true; index >= firstUnique || lost[name] || retired[name] || bound(name) {
 			continue
 		}
 		if thick && index >= firstThick || !thick && !discardsBarred(name) {
 			return name, nil
 		}
 	}
-	control, err := openControl()
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = control.Close() }()
 	index := 0
 	if thick {
 		index = firstThick
 	}
-	for ; ; index++ {
+	for ; index < firstUnique; index++ {
 		if exists[index] {
 			continue
 		}
-		switch err := unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index); {
+		switch err := control(unix.LOOP_CTL_ADD, index); {
 		case err == nil:
 			return nameOf(index), nil
 		case !errors.Is(err, unix.EEXIST):
 			return "", fmt.Errorf("add %s: %w", nameOf(index), err)
 		}
 	}
+	return "", fmt.Errorf("all devices below %s are taken: unmount some images", nameOf(firstUnique))
 }

@@ -17,6 +17,8 @@ type Options struct {
 	AutoClear bool
 	// Discard passes discards on as holes in the file. Without it they are refused, so a thick image stays thick.
 	Discard bool
+	// Unique asks for a device number that has not been given out since the boot. Let go of it with Retire.
+	Unique bool
 }
 
 // Device is an attached loop device, held open: it cannot be detached or given to another file until Close.
