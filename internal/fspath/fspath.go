@@ -2,6 +2,10 @@
 package fspath
 
 import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 )
@@ -15,14 +19,42 @@ func Within(path, dir string) bool {
 // Overlap reports whether one of two clean paths is, or lies inside, the other.
 func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
 
-// Resolve returns the absolute form of a path, free of links as far as it exists.
+// mostLinks is the kernel's own limit on the links in a path.
+const mostLinks = 40
+
+// Resolve returns the absolute form of a path, free of links as far as it exists. It asks nothing of a
+// filesystem that is mounted at the path itself, so it returns even if that one hangs.
 func Resolve(path string) string {
 	path, _ = filepath.Abs(path)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(Resolve(parent), filepath.Base(path))
+	for range mostLinks {
+		parent := filepath.Dir(path)
+		if parent == path {
+			break
+		}
+		resolved, err := filepath.EvalSymlinks(parent)
+		if err != nil {
+			return filepath.Join(Resolve(parent), filepath.Base(path))
+		}
+		path = filepath.Join(resolved, filepath.Base(path))
+		link, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(link) {
+			link = resolved + "/" + link
+		}
+		// The link's text is not cleaned first, since ".." may follow another link.
+		dir, name := filepath.Split(cmp.Or(strings.TrimRight(link, "/"), "/"))
+		if dir, err = filepath.EvalSymlinks(dir + "."); err != nil || !exists(filepath.Join(dir, name)) {
+			break
+		}
+		path = filepath.Join(dir, name)
 	}
 	return path
+}
+
+// exists reads a link instead of the attributes, which the kernel would have to fetch.
+func exists(path string) bool {
+	_, err := os.Readlink(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
