@@ -17,7 +17,6 @@ import (
 	"syscall"
 
 	mount "k8s.io/mount-utils"
-	kexec "k8s.io/utils/exec"
 )
 
 // Type is a kind of filesystem.
@@ -100,18 +99,6 @@ func (t Type) Mount(device, dir string, options []string) error {
 	if err != nil {
 		_, output, _ := strings.Cut(err.Error(), "Output: ")
 		return errors.New(oneLine(cmp.Or(output, err.Error())))
-	}
-	return nil
-}
-
-// GrowMounted grows a mounted filesystem to the size of its device.
-func (t Type) GrowMounted(device, dir string) error {
-	grown, err := mount.NewResizeFs(kexec.New()).Resize(device, dir)
-	if err != nil {
-		return errors.New(oneLine(err.Error()))
-	}
-	if !grown {
-		return fmt.Errorf("blkid finds no filesystem on %s", device)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ func growingOffline(t *testing.T) (*client, *volume) {
 	sandbox.NeedTools(t, "setpriv", "e2fsck", "resize2fs")
 	m := newMachine(t, layout{})
 	m.Wrapper = []string{"setpriv", "--bounding-set", "-sys_resource"}
-	m.Env = []string{"PATH=" + m.Dir + ":" + os.Getenv("PATH")}
+	m.Env = append(m.Env, "PATH="+m.Dir+":"+os.Getenv("PATH"))
 	m.Restart()
 	thin := *ext4Image
 	thin.spec.Params = rig.Params{"plugin": "image", "thin": "true"}
@@ -102,4 +102,22 @@ func TestOfflineGrowthThatWouldMoveFilesIsRefused(t *testing.T) {
 	c, v := growingOffline(t)
 	rig.WantError(t, v.NodeExpand(20*rig.GiB), codes.Internal, "CAP_SYS_RESOURCE")
 	c.do(v.publish())
+}
+
+func TestXFSThatGrewTwiceMountsAfterAPowerCut(t *testing.T) {
+	t.Parallel()
+	need(t, xfsImage)
+	m := newMachine(t, layout{state: "ext4"})
+	c := m.newClient()
+	v := ensurePublished(c, c.make(c.create(xfsImage)))
+	for range 2 {
+		c.do(v.expandOnNode(v.kind.step))
+		for slot := range v.data {
+			c.do(c.write(v, slot))
+		}
+	}
+	m.cutPower()
+	m.reboot()
+	m.Start()
+	m.finish()
 }
