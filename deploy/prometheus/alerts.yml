@@ -47,6 +47,14 @@ groups:
           summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has the problem {{ $labels.reason }}.
           description: Run "hostpath-csi doctor" there.
 
+      - alert: HostpathCSIStateFailed
+        expr: hostpath_csi_state_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The driver on {{ $labels.instance }} cannot write its state.
+          description: Volumes can be unmounted, but none can be created, changed or deleted. Run "hostpath-csi doctor" there.
+
       - alert: HostpathCSIDiskNearlyFull
         expr: hostpath_csi_disk_free_bytes / hostpath_csi_disk_size_bytes < 0.1
         for: 15m

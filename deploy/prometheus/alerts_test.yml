@@ -14,6 +14,17 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIDown", alertstate="firing", instance="a", severity="critical"}', value: 1}
 
+  - name: a state that cannot be written, but not one that can
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_state_healthy{instance="a"}', values: '0x40'}
+      - {series: 'hostpath_csi_state_healthy{instance="b"}', values: '1x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIStateFailed", alertstate="firing", instance="a", severity="critical"}', value: 1}
+
   - name: a volume whose data is gone
     interval: 1m
     input_series:

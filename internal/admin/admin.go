@@ -42,7 +42,10 @@ func (l *local) GetInventory(_ context.Context, req *adminpb.GetInventoryRequest
 	}
 	inventory := &adminpb.Inventory{Key: l.volumes.NodeKey(), Replaying: int64(l.volumes.Replaying())}
 	if req.GetStrays() {
-		inventory.Strays = wireTexts(l.volumes.Strays())
+		inventory.Strays, inventory.Leftovers = wireTexts(l.volumes.Strays()), DescribeLeftovers(l.volumes.Leftovers())
+		if problem := l.volumes.StateProblem(); problem != nil {
+			inventory.StateProblem = describeProblems([]hostvol.Problem{*problem})[0]
+		}
 	}
 	if req.GetCount() {
 		inventory.Volumes = int64(len(l.volumes.List("", 0)))
@@ -51,9 +54,20 @@ func (l *local) GetInventory(_ context.Context, req *adminpb.GetInventoryRequest
 }
 
 func (l *local) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
-	err := l.volumes.Accept(ctx, req.GetVolumeId())
+	accept := l.volumes.Accept
+	if req.GetBlock() {
+		accept = l.volumes.AcceptAsBlock
+	}
+	err := accept(ctx, req.GetVolumeId())
 	l.logChange("Accept", req.GetVolumeId(), err)
 	return &adminpb.AcceptResponse{}, err
+}
+
+func (l *local) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminpb.ForgetResponse, error) {
+	volume, _ := l.volumes.Get(req.GetVolumeId()) // A leftover is no volume, and has no name.
+	err := l.volumes.Forget(ctx, req.GetVolumeId())
+	l.logChange("Forget", "", err, "name", volume.Name, "id", req.GetVolumeId())
+	return &adminpb.ForgetResponse{}, err
 }
 
 func (l *local) logChange(method, id string, err error, fields ...any) {

@@ -70,6 +70,14 @@ func describeProblems(problems []hostvol.Problem) (described []*adminpb.Problem)
 	return described
 }
 
+// DescribeLeftovers puts leftovers into the protocol's terms.
+func DescribeLeftovers(leftovers []hostvol.Leftover) (described []*adminpb.Leftover) {
+	for _, l := range leftovers {
+		described = append(described, &adminpb.Leftover{Id: l.ID, Name: l.Name, Plugin: l.Plugin, Path: wireText(l.Path), Failure: wireText(l.Failure)})
+	}
+	return described
+}
+
 func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adminpb.ListSnapshotsResponse, error) {
 	if err := l.checkNode(req.GetNode()); err != nil {
 		return nil, err

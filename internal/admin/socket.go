@@ -90,6 +90,10 @@ func (s *socket) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*admin
 	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Accept, adminpb.AdminClient.Accept)
 }
 
+func (s *socket) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminpb.ForgetResponse, error) {
+	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Forget, adminpb.AdminClient.Forget)
+}
+
 func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
 	peer, err := s.peer(stream.Context(), ident.Node(req.GetVolumeId()))
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -21,38 +22,53 @@ import (
 type Attacher struct {
 	log        hclog.Logger
 	notes      *notes
-	privateDir string // holds the driver's own passing mounts
-	frozenDir  string // holds a note for each filesystem that may be frozen
+	privateDir string // holds the driver's own temporary mounts
+	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
 
-	// A volume's lock is taken before a target's.
-	volumeLocks, targetLocks, freezeLocks keylock.Set
+	// atStart holds the mounts that were there at the start and had no note.
+	atStart *holders.Scan
+
+	// A volume's lock is taken before a target's. It may be held during a call that hangs, and a target's may not.
+	volumeLocks, targetLocks keylock.Set
 }
 
-var _ hostvol.Attacher = (*Attacher)(nil)
+var _ interface {
+	hostvol.Attacher
+	hostvol.Examiner
+} = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its notes under runDir. It touches nothing before Recover.
 func New(runDir string, log hclog.Logger) *Attacher {
 	return &Attacher{
-		log: log, notes: newNotes(filepath.Join(runDir, "targets")),
+		log: log, notes: newNotes(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
 		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"),
 	}
 }
 
 // Recover loads the notes, thaws what was left frozen and takes off the driver's own mounts.
-func (a *Attacher) Recover(ctx context.Context, known func(id string) bool) error {
-	for _, dir := range []string{a.notes.dir, a.privateDir, a.frozenDir} {
+func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
+	for _, dir := range []string{a.notes.dir, a.notes.unaccounted.dir, a.privateDir, a.frozenDir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("make the directory for notes: %w", err)
 		}
 	}
-	if err := a.notes.load(known); err != nil {
+	useless, err := a.notes.load(known)
+	if err != nil {
 		return err
 	}
-	a.thawLeftovers(ctx)
+	for _, path := range useless {
+		_ = os.Remove(path)
+	}
+	a.notes.unaccounted.load(known)
+	a.thawLeftovers()
 	entries, err := os.ReadDir(a.privateDir)
+	if err != nil {
+		return err
+	}
 	for _, entry := range entries {
 		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
 	}
+	a.atStart, err = holders.Own(a.notes.covers)
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -32,80 +33,68 @@ func eachLoop(s hostvol.Storage, fn func(*loop.Device) error) error {
 }
 
 // shows reports whether what is seen at a target is the volume, by asking the kernel alone.
-func shows(seen sight, s hostvol.Storage) bool {
+func shows(seen sight, s hostvol.Storage) (bool, error) {
 	own, err := look(unix.AT_FDCWD, s.Path)
-	if err != nil {
-		return false
+	if isAbsent(err) {
+		return false, nil
 	}
-	if !s.Image && !s.Device {
-		return seen.identity == own.identity
+	if err != nil || !s.Image && !s.Device {
+		return err == nil && seen.identity == own.identity, err
 	}
 	var numbers []uint64
 	if s.Device {
 		numbers = append(numbers, own.special)
 	}
-	_ = eachLoop(s, func(d *loop.Device) error {
+	err = eachLoop(s, func(d *loop.Device) error {
 		numbers = append(numbers, d.Number)
 		return nil
 	})
 	if s.Raw() {
-		return slices.Contains(numbers, seen.special)
+		return slices.Contains(numbers, seen.special), err
 	}
-	return slices.Contains(numbers, seen.Device)
+	return slices.Contains(numbers, seen.Device), err
+}
+
+// compare is shows for a caller that holds a target's lock, and so cannot wait for storage that hangs.
+func compare(seen sight, s hostvol.Storage) (same, sure bool) {
+	var shown bool
+	var err error
+	if !finishes(func() { shown, err = shows(seen, s) }) {
+		return false, false
+	}
+	return shown, shown || err == nil
+}
+
+func surelyShows(seen sight, s hostvol.Storage) bool {
+	same, _ := compare(seen, s)
+	return same
+}
+
+func surelyShowsOther(seen sight, s hostvol.Storage) bool {
+	same, sure := compare(seen, s)
+	return sure && !same
 }
 
 // detachIfUnused frees a raw volume's loop devices once its last target is gone. Those under a filesystem
-// clear themselves.
+// clear themselves. The volume's lock is held.
 func (a *Attacher) detachIfUnused(s hostvol.Storage) error {
 	if !s.Raw() || len(a.notes.live(s.ID)) > 0 {
 		return nil
 	}
-	return eachLoop(s, (*loop.Device).Detach)
-}
-
-// Release lets go of a volume that is about to be deleted.
-func (a *Attacher) Release(ctx context.Context, s hostvol.Storage) error {
-	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if live := a.notes.live(s.ID); len(live) > 0 {
-		return hostvol.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then delete again", live[0].Target)
-	}
-	var held string
-	retry(func() bool {
-		held = ""
-		err = eachLoop(s, func(d *loop.Device) error {
-			held = d.Path
-			return d.Detach()
-		})
-		if s.Device && filesystem.IsClaimed(s.Path) {
-			held = s.Path
+	found := false
+	err := eachLoop(s, func(d *loop.Device) error {
+		if a.notes.unaccounted.has(s.ID) || a.atStart.OfDevice(d.Path) != nil {
+			if scan, err := holders.All(); err != nil || scan.OfDevice(d.Path) != nil {
+				return err
+			}
 		}
-		return held == "" || err != nil
+		found = true
+		return d.Retire()
 	})
-	if err != nil {
-		return err
+	if found {
+		retry(loop.RemoveRetired)
 	}
-	if held != "" {
-		return hostvol.ErrPrecondition.Errorf("its device %s is still open, or mounted in another namespace: stop what uses it, then delete again", held)
-	}
-	for _, n := range a.notes.of(s.ID) {
-		a.dropStale(ctx, n)
-	}
-	return nil
-}
-
-func (a *Attacher) dropStale(ctx context.Context, n *note) {
-	unlock, err := a.targetLocks.Lock(ctx, n.Target)
-	if err != nil {
-		return
-	}
-	defer unlock()
-	if a.notes.at(n.Target) == n {
-		a.notes.drop(n.Target)
-	}
+	return err
 }
 
 // Inspect tells what a plugin's device holds.
@@ -154,12 +143,6 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 		if len(a.notes.live(s.ID)) > 0 {
 			return fmt.Errorf("grow its filesystem while in use (ext4 needs CAP_SYS_RESOURCE for that; it will grow at its next mount): %w", mountedErr)
 		}
-		// This is not journalled, so a snapshot taken halfway would be damaged.
-		unlock, err := a.freezeLocks.Lock(ctx, s.ID)
-		if err != nil {
-			return err
-		}
-		defer unlock()
 		if err := kind.GrowUnmounted(device); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}

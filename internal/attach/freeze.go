@@ -6,22 +6,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
-	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
-
-// mostFrozen is the longest that a workload's writes are held up for.
-const mostFrozen = 5 * time.Second
 
 // _IOWR('X', 119, int) and _IOWR('X', 120, int), from linux/fs.h.
 const (
@@ -29,7 +26,7 @@ const (
 	ioctlThaw   = 0xc0045878
 )
 
-// Freeze runs fn on a volume that holds still.
+// Freeze runs fn on a volume that holds still. The manager runs no Grow and no other Freeze of it meanwhile.
 func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(context.Context) error) error {
 	if s.Raw() {
 		if err := errors.Join(eachLoop(s, (*loop.Device).Sync), durable.Sync(s.Path)); err != nil {
@@ -37,77 +34,128 @@ func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(contex
 		}
 		return fn(ctx)
 	}
-	unlock, err := a.freezeLocks.Lock(ctx, s.ID)
+	// A mount of its own leaves the targets free to be unmounted meanwhile.
+	tree, err := a.rootIfMounted(ctx, s)
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	// A mount of its own leaves the targets free to be unmounted meanwhile.
-	tree := a.cloneLive(s)
 	if tree == nil {
 		return fn(ctx)
 	}
 	defer func() { _ = tree.Close() }()
-	thaw, err := a.freeze(s, tree)
+	f := &freeze{tree: tree}
+	defer func() { _ = f.thaw() }()
+	if err := f.begin(filepath.Join(a.frozenDir, s.ID), s); err != nil {
+		return fmt.Errorf("freeze its filesystem: %w", err)
+	}
+	fault.Point("freeze.frozen")
+
+	frozen, cancel := context.WithTimeout(ctx, hostvol.MostFrozen)
+	defer cancel()
+	defer context.AfterFunc(frozen, func() { _ = f.thaw() })()
+	if err = fn(frozen); err != nil && frozen.Err() != nil {
+		// Thawing writes, and a copy that follows must not take that for the workload's doing.
+		return cmp.Or(f.thaw(), onRoot(tree, unix.Syncfs), frozen.Err())
+	}
+	return cmp.Or(f.thaw(), err)
+}
+
+// rootIfMounted returns a mount of a volume's filesystem, or nil if it is mounted nowhere. The kernel is asked
+// too, since the filesystem may be mounted where no note says.
+func (a *Attacher) rootIfMounted(ctx context.Context, s hostvol.Storage) (*os.File, error) {
+	if tree := a.cloneLive(s); tree != nil || !isMounted(s) {
+		return tree, nil
+	}
+	return a.lockedRoot(ctx, s)
+}
+
+// freeze is one freeze of a filesystem, which any goroutine may end.
+type freeze struct {
+	tree *os.File
+
+	mu     sync.Mutex
+	marker *os.File // set and locked while the filesystem is frozen
+	err    error    // of the thaw
+}
+
+// underWay holds the freezes of the whole process, since it is the process's exit that must end them.
+var underWay = struct {
+	sync.Mutex
+	freezes map[*freeze]bool
+	exiting bool
+}{freezes: map[*freeze]bool{}}
+
+// ThawAll ends every freeze and refuses new ones, for a process that is about to exit. It gives up on a
+// filesystem whose disk hangs, which the next start tries again.
+func ThawAll() {
+	underWay.Lock()
+	underWay.exiting = true
+	freezes := slices.Collect(maps.Keys(underWay.freezes))
+	underWay.Unlock()
+	var thaws sync.WaitGroup
+	for _, f := range freezes {
+		thaws.Go(func() { _ = f.thaw() })
+	}
+	// The kernel may still be writing a filesystem out, and can thaw it only after that.
+	const rounds = 5
+	for range rounds {
+		if finishes(thaws.Wait) {
+			return
+		}
+	}
+}
+
+func (f *freeze) begin(markerPath string, s hostvol.Storage) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	underWay.Lock()
+	underWay.freezes[f] = true
+	exiting := underWay.exiting
+	underWay.Unlock()
+	if exiting {
+		return hostvol.ErrUnavailable.Errorf("the driver is stopping: try again when it is back")
+	}
+	marker, err := os.OpenFile(markerPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = thaw() }()
-	fault.Point("freeze.frozen")
-
-	frozen, cancel := context.WithTimeout(ctx, mostFrozen)
-	defer cancel()
-	defer context.AfterFunc(frozen, func() { _ = thaw() })()
-	if err = fn(frozen); err != nil && frozen.Err() != nil {
-		// Thawing writes, and a copy that follows must not take that for the workload's doing.
-		return cmp.Or(thaw(), onRoot(tree, unix.Syncfs), frozen.Err())
-	}
-	return cmp.Or(thaw(), err)
-}
-
-// frozenNote says that a filesystem was about to be frozen.
-type frozenNote struct {
-	Storage    hostvol.Storage `json:"storage"`
-	Attachment string          `json:"attachment"`
-}
-
-// attachment tells a plugin's device from another that is given its name later, as after a reboot.
-func attachment(s hostvol.Storage) string {
-	seen, err := look(unix.AT_FDCWD, s.Path)
-	if !s.Device || err != nil {
-		return ""
-	}
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	sequence, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/diskseq", unix.Major(seen.special), unix.Minor(seen.special)))
-	return string(boot) + string(sequence)
-}
-
-// freeze returns a thaw that may be called many times.
-func (a *Attacher) freeze(s hostvol.Storage, tree *os.File) (thaw func() error, err error) {
-	noted := filepath.Join(a.frozenDir, s.ID)
-	data, err := json.Marshal(frozenNote{s, attachment(s)})
-	if err == nil {
-		err = os.WriteFile(noted, data, 0o600)
+	// The lock tells a second driver that is started by mistake to leave this freeze alone.
+	_ = unix.Flock(int(marker.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err = json.NewEncoder(marker).Encode(freezeMarker{s, attachment(s)}); err == nil {
+		err = ioctlOnRoot(f.tree, ioctlFreeze)
 	}
 	if err == nil {
-		err = ioctlOnRoot(tree, ioctlFreeze)
+		f.marker = marker
+		return nil
 	}
-	if err != nil {
-		_ = os.Remove(noted)
-		if errors.Is(err, unix.EBUSY) { // Someone else has frozen it, and it is theirs to thaw.
-			return func() error { return nil }, nil
-		}
-		return nil, fmt.Errorf("freeze its filesystem: %w", err)
+	_, _ = os.Remove(markerPath), marker.Close()
+	if errors.Is(err, unix.EBUSY) {
+		return nil // Someone else has frozen it, and it is theirs to thaw.
 	}
-	return sync.OnceValue(func() error { return thawNoted(tree, noted) }), nil
+	return err
 }
 
-func thawNoted(tree *os.File, noted string) error {
+// thaw may be called many times.
+func (f *freeze) thaw() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.marker != nil {
+		f.err = thawMarked(f.tree, f.marker.Name())
+		_ = f.marker.Close()
+		f.marker = nil
+	}
+	underWay.Lock()
+	defer underWay.Unlock()
+	delete(underWay.freezes, f)
+	return f.err
+}
+
+func thawMarked(tree *os.File, markerPath string) error {
 	// EINVAL: it is not frozen.
 	if err := ioctlOnRoot(tree, ioctlThaw); err != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("thaw its filesystem (run \"fsfreeze -u\" on its mount): %w", err)
 	}
-	return os.Remove(noted)
+	return os.Remove(markerPath)
 }
 
 func ioctlOnRoot(tree *os.File, request uint) error {
@@ -121,38 +169,4 @@ func onRoot(tree *os.File, fn func(fd int) error) error {
 	}
 	defer func() { _ = unix.Close(fd) }()
 	return fn(fd)
-}
-
-// thawLeftovers thaws what a killed driver had frozen. A frozen filesystem outlives its last mount, so
-// one that is attached but has no target is mounted again for that.
-func (a *Attacher) thawLeftovers(ctx context.Context) {
-	entries, _ := os.ReadDir(a.frozenDir)
-	for _, entry := range entries {
-		noted := filepath.Join(a.frozenDir, entry.Name())
-		var n frozenNote
-		data, _ := os.ReadFile(noted)
-		err := json.Unmarshal(data, &n)
-		s := n.Storage
-		if err != nil || n.Attachment != attachment(s) || !isAttached(s) {
-			_ = os.Remove(noted)
-			continue
-		}
-		tree, err := a.lockedRoot(ctx, s)
-		if err == nil {
-			err = thawNoted(tree, noted)
-			_ = tree.Close()
-		}
-		if err != nil {
-			a.log.Error("a filesystem may still be frozen", "name", s.Name, "error", err)
-		}
-	}
-}
-
-func isAttached(s hostvol.Storage) bool {
-	attached := s.Device && filesystem.IsClaimed(s.Path)
-	_ = eachLoop(s, func(*loop.Device) error {
-		attached = true
-		return nil
-	})
-	return attached
 }

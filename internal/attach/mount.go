@@ -14,51 +14,48 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
-func (a *Attacher) lock(ctx context.Context, id, target string) (func(), error) {
-	unlockVolume, err := a.volumeLocks.Lock(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	unlockTarget, err := a.targetLocks.Lock(ctx, target)
-	if err != nil {
-		unlockVolume()
-		return nil, err
-	}
-	return func() { unlockTarget(); unlockVolume() }, nil
-}
-
 // Mount puts a volume at a target, once however often it is asked.
 func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
 	attrs, options, err := parseFlags(s, target)
 	if err != nil {
 		return err
 	}
-	unlock, err := a.lock(ctx, s.ID, target.Path)
+	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 
-	n := &note{Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive, Attributes: attrs}
-	if done, err := a.alreadyMounted(s, n); done || err != nil {
+	n := &note{Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive, Attributes: attrs, Boot: bootID()}
+	if done, err := a.alreadyMounted(ctx, s, n); err != nil {
 		return err
+	} else if done {
+		return refusal(a.examineTarget(s, n), n)
 	}
 	for _, other := range a.notes.of(s.ID) {
 		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.holds() {
 			return hostvol.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
 		}
 	}
-	if err := a.bind(s, n, options); err != nil {
+	if err := a.bind(ctx, s, n, options); err != nil {
 		return errors.Join(err, a.detachIfUnused(s))
 	}
 	return nil
 }
 
 // alreadyMounted reports whether the target has just what n asks for, and refuses one that has anything else.
-func (a *Attacher) alreadyMounted(s hostvol.Storage, n *note) (bool, error) {
+func (a *Attacher) alreadyMounted(ctx context.Context, s hostvol.Storage, n *note) (bool, error) {
+	unlock, err := a.targetLocks.Lock(ctx, n.Target)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
 	seen, err := look(unix.AT_FDCWD, n.mountPoint())
 	if mount.IsCorruptedMnt(err) {
-		return false, unmountAll(n.mountPoint())
+		if err = unmountAll(n.mountPoint()); err == nil {
+			a.notes.drop(n.Target)
+		}
+		return false, err
 	}
 	if err != nil && !isAbsent(err) {
 		return false, err
@@ -69,14 +66,20 @@ func (a *Attacher) alreadyMounted(s hostvol.Storage, n *note) (bool, error) {
 	n.Root = seen.identity
 	old := a.notes.at(n.Target)
 	switch {
-	case old != nil && *old == *n:
+	case old != nil && n.repeats(*old):
+		n.Sequence = old.Sequence
 		return true, nil
 	case old != nil && old.Root == n.Root && old.Volume == s.ID:
 		return false, hostvol.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", n.Target)
-	case old == nil && shows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.readOnly():
+	case old == nil && surelyShows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.readOnly():
+		n.Sequence = sequenceOf(seen)
 		return true, a.notes.put(n) // The note was lost, with the data directory.
 	}
-	return false, hostvol.ErrExists.Errorf("something else is mounted at %q: unmount it, or use another target", n.Target)
+	return false, errTaken(n.Target)
+}
+
+func errTaken(target string) error {
+	return hostvol.ErrExists.Errorf("something else is mounted at %q: unmount it, or use another target", target)
 }
 
 func isReadOnly(path string) bool {
@@ -84,13 +87,16 @@ func isReadOnly(path string) bool {
 	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_RDONLY != 0
 }
 
-func (a *Attacher) bind(s hostvol.Storage, n *note, options []string) error {
+func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options []string) error {
 	tree, err := a.openRoot(s, n.Attributes.readOnly(), options)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tree.Close() }()
 	fault.Point("mount.opened")
+	if err := refusal(examineTree(s, tree), n); err != nil {
+		return err
+	}
 	if err := n.Attributes.apply(int(tree.Fd())); err != nil {
 		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
 	}
@@ -98,7 +104,19 @@ func (a *Attacher) bind(s hostvol.Storage, n *note, options []string) error {
 	if err != nil {
 		return err
 	}
-	n.Root = root.identity
+	n.Root, n.Sequence = root.identity, sequenceOf(root)
+
+	unlock, err := a.targetLocks.Lock(ctx, n.Target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); seen.mounted {
+		return errTaken(n.Target) // Another volume has got there meanwhile.
+	}
+	if stale := a.notes.at(n.Target); stale != nil {
+		a.notes.unaccounted.add(stale)
+	}
 	if err := makeTarget(n.mountPoint(), root.isDir); err != nil {
 		return err
 	}

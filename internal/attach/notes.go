@@ -2,6 +2,7 @@ package attach
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -16,36 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// identity is how the kernel knows a mount's root.
-type identity struct {
-	Device uint64 `json:"device"`
-	Inode  uint64 `json:"inode"`
-}
-
-// sight is what is at a path.
-type sight struct {
-	identity
-	mounted bool
-	isDir   bool
-	special uint64 // the number of a block device
-}
-
-func look(dirFD int, path string) (sight, error) {
-	var sx unix.Statx_t
-	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
-	if err := unix.Statx(dirFD, path, flags, unix.STATX_INO|unix.STATX_TYPE, &sx); err != nil {
-		return sight{}, &os.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return sight{
-		identity: identity{unix.Mkdev(sx.Dev_major, sx.Dev_minor), sx.Ino},
-		mounted:  sx.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0,
-		isDir:    sx.Mode&unix.S_IFMT == unix.S_IFDIR,
-		special:  unix.Mkdev(sx.Rdev_major, sx.Rdev_minor),
-	}, nil
-}
-
-func isAbsent(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
-
 // note says that a volume was about to be mounted at a target. Only the kernel knows whether it still is.
 // Notes are not synced: a power cut takes the mounts along with them.
 type note struct {
@@ -56,6 +27,16 @@ type note struct {
 	Exclusive  bool       `json:"exclusive,omitempty"`
 	Attributes attributes `json:"attributes"`
 	Root       identity   `json:"root"`
+
+	// The first release wrote neither of these.
+	Boot     string `json:"boot,omitempty"`
+	Sequence string `json:"sequence,omitempty"` // of a raw device; see filesystem.Sequence
+}
+
+// repeats reports whether n asks for just what old did.
+func (n *note) repeats(old note) bool {
+	old.Boot, old.Sequence = n.Boot, n.Sequence
+	return old == *n
 }
 
 // stagedDevice is the file in a staging directory at which a raw block volume is bound.
@@ -96,17 +77,23 @@ type notes struct {
 	byVolume map[string][]*note
 	files    map[string]string // by target
 	spare    []string
+
+	unaccounted *unaccounted
 }
 
-func newNotes(dir string) *notes {
-	return &notes{dir: dir, byTarget: map[string]*note{}, byVolume: map[string][]*note{}, files: map[string]string{}}
+func newNotes(dir, unaccountedDir string) *notes {
+	return &notes{
+		dir: dir, byTarget: map[string]*note{}, byVolume: map[string][]*note{}, files: map[string]string{},
+		unaccounted: &unaccounted{dir: unaccountedDir, volumes: map[string]bool{}},
+	}
 }
 
 // load keeps notes whose targets are bare, as after a reboot, since those are about to be mounted again.
-func (ns *notes) load(known func(id string) bool) error {
+// It changes no file, and returns those that can be removed.
+func (ns *notes) load(known func(id string) bool) (useless []string, err error) {
 	entries, err := os.ReadDir(ns.dir)
 	if err != nil {
-		return fmt.Errorf("read the notes of mounts: %w", err)
+		return nil, fmt.Errorf("read the notes of mounts: %w", err)
 	}
 	clear(ns.files) // It is run again if the start finds the disk full.
 	ns.spare = nil
@@ -114,7 +101,7 @@ func (ns *notes) load(known func(id string) bool) error {
 		path := filepath.Join(ns.dir, entry.Name())
 		data, err := os.ReadFile(path)
 		if err != nil {
-			return fmt.Errorf("read the note of a mount: %w", err)
+			return nil, fmt.Errorf("read the note of a mount: %w", err)
 		}
 		line, _, _ := bytes.Cut(data, []byte{'\n'})
 		n := new(note)
@@ -124,13 +111,13 @@ func (ns *notes) load(known func(id string) bool) error {
 		}
 		// A power cut, which leaves nothing mounted, can tear a note or bring back one that was dropped.
 		if json.Unmarshal(line, n) != nil || n.Target == "" || ns.files[n.Target] != "" || !known(n.Volume) && !n.holds() {
-			_ = os.Remove(path)
+			useless = append(useless, path)
 			continue
 		}
 		ns.files[n.Target] = path
 		ns.set(n.Target, n)
 	}
-	return nil
+	return useless, nil
 }
 
 // fileFor returns the file of a target's note, giving it one if need be.
@@ -178,6 +165,12 @@ func (ns *notes) at(target string) *note {
 	return ns.byTarget[target]
 }
 
+// covers reports whether a mount point is that of a note.
+func (ns *notes) covers(point string) bool {
+	n := cmp.Or(ns.at(point), ns.at(filepath.Dir(point)))
+	return n != nil && n.mountPoint() == point
+}
+
 func (ns *notes) put(n *note) error {
 	if old := ns.at(n.Target); old != nil && *old == *n {
 		return nil
@@ -204,13 +197,15 @@ func (ns *notes) drop(target string) {
 	if path == "" {
 		return
 	}
-	if writeLine(path, nil) != nil {
-		_ = os.Remove(path)
-		return
-	}
-	ns.mu.Lock()
-	defer ns.mu.Unlock()
-	ns.spare = append(ns.spare, path)
+	finishes(func() {
+		if writeLine(path, nil) != nil {
+			_ = os.Remove(path)
+			return
+		}
+		ns.mu.Lock()
+		defer ns.mu.Unlock()
+		ns.spare = append(ns.spare, path)
+	})
 }
 
 func (ns *notes) of(id string) []*note {

@@ -50,7 +50,7 @@ func (a *Attacher) openRoot(s hostvol.Storage, readOnly bool, options []string) 
 	case s.Image || s.Device && readOnly:
 		// A bind of a device node doesn't hold the device, so this one must not clear itself: its user would
 		// see the next tenant's bytes. Nor does a read-only bind stop writes; a read-only device does.
-		device, err := loop.Attach(s.Path, loop.Options{ReadOnly: readOnly, Discard: s.Thin})
+		device, err := loop.Attach(s.Path, loop.Options{ReadOnly: readOnly, Discard: s.Thin, Unique: true})
 		if err != nil {
 			return nil, err
 		}

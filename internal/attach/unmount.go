@@ -26,17 +26,36 @@ func retry(try func() (done bool)) {
 }
 
 // Unmount takes every layer off a target, and removes it if it is then empty. A staging directory is
-// the orchestrator's to remove.
+// the orchestrator's to remove. It gets through even if the volume's storage hangs or gives errors.
 func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
-	unlock, err := a.lock(ctx, s.ID, target.Path)
+	if err := a.unbind(ctx, s, target); err != nil || !s.Raw() {
+		return err
+	}
+	// A loop device that stays harms nobody: the next mount uses it, and a delete frees it.
+	finishes(func() {
+		unlock, _ := a.volumeLocks.Lock(context.Background(), s.ID) // It fails only for a context that ends.
+		defer unlock()
+		if err := a.detachIfUnused(s); err != nil {
+			a.log.Warn("left a loop device attached", "name", s.Name, "error", err)
+		}
+	})
+	return nil
+}
+
+func (a *Attacher) unbind(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
+	unlock, err := a.targetLocks.Lock(ctx, target.Path)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 
 	n := a.notes.at(target.Path)
-	if n != nil && n.Volume != s.ID && n.holds() {
-		return a.detachIfUnused(s) // The target has gone on to another volume.
+	held := n != nil && n.holds()
+	if held && n.Volume != s.ID {
+		return nil // The target has gone on to another volume.
+	}
+	if n != nil && !held {
+		a.notes.unaccounted.add(n)
 	}
 	if n == nil || n.Volume != s.ID {
 		n = &note{Target: target.Path, Staging: target.Staging, Raw: s.Raw()}
@@ -44,9 +63,9 @@ func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvo
 			device, _ := look(unix.AT_FDCWD, filepath.Join(target.Path, stagedDevice))
 			n.Raw = device.mounted && device.special != 0
 		}
-		// With no note, a known volume is taken off only where it is seen to be.
-		if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && !shows(seen, s) {
-			return a.detachIfUnused(s)
+		// With no note, what is seen to be something else than a known volume stays.
+		if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && surelyShowsOther(seen, s) {
+			return nil
 		}
 	}
 	if err := unmountAll(n.mountPoint()); err != nil {
@@ -57,7 +76,7 @@ func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvo
 		a.removeEmpty(n.mountPoint())
 	}
 	a.notes.drop(target.Path)
-	return a.detachIfUnused(s)
+	return nil
 }
 
 func unmountAll(path string) error {
@@ -67,7 +86,7 @@ func unmountAll(path string) error {
 		}
 		var err error
 		retry(func() bool {
-			err = unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
+			err = unmountTop(path)
 			return !errors.Is(err, unix.EBUSY)
 		})
 		// A lazy unmount would let the volume be deleted under whoever is using it.
@@ -76,6 +95,24 @@ func unmountAll(path string) error {
 		}
 		if err != nil {
 			return &os.PathError{Op: "unmount", Path: path, Err: err}
+		}
+	}
+}
+
+// unmountTop takes off one layer. For a filesystem's last mount, the kernel frees the path first and then writes
+// the filesystem out, which never ends on a disk that hangs. Its device stays in use meanwhile, and bars a delete.
+func unmountTop(path string) error {
+	before, _ := look(unix.AT_FDCWD, path)
+	result := make(chan error, 1)
+	go func() { result <- unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }()
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(patience):
+			if now, err := look(unix.AT_FDCWD, path); err == nil && now != before {
+				return nil
+			}
 		}
 	}
 }

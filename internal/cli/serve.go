@@ -2,12 +2,13 @@ package cli
 
 import (
 	"context"
+	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -17,6 +18,14 @@ func serveCommand() *cobra.Command {
 	cfg := server.Config{Reserve: hostvol.Reserve{Fraction: 0.05}}
 	var logLevel string
 	var logJSON bool
+	// refuse passes an error on, after thawing: a workload must not stay frozen for a mistake in the flags.
+	refuse := func(cmd *cobra.Command, err error) error {
+		if err != nil {
+			_ = applyEnvironment(cmd, nil)
+			server.Prepare(cfg.Layout, hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr()}))
+		}
+		return err
+	}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the driver",
@@ -25,24 +34,32 @@ func serveCommand() *cobra.Command {
 Each flag has a twin in the environment, such as HOSTPATH_CSI_DATA_DIR for --data-dir. The twin of a
 repeatable flag takes a list with commas. Without root, the default paths follow XDG.
 
-SIGHUP fingerprints the plugins again. SIGTERM lets the calls under way finish, and unmounts nothing.`,
+SIGHUP fingerprints the plugins again. SIGTERM lets the calls under way finish, and unmounts nothing.
+A second SIGTERM ends the driver at once, after it has thawed what it had frozen.`,
 		Example: `  hostpath-csi serve
   hostpath-csi serve --disk fast=/mnt/nvme --allow-path /srv --http-listen 127.0.0.1:9808`,
-		Args:    operands,
-		PreRunE: applyEnvironment,
+		Args:    func(cmd *cobra.Command, args []string) error { return refuse(cmd, operands(cmd, args)) },
+		PreRunE: func(cmd *cobra.Command, args []string) error { return refuse(cmd, applyEnvironment(cmd, args)) },
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.Log, err = server.NewLogger(cmd.ErrOrStderr(), logLevel, logJSON); err != nil {
-				return err
+				return refuse(cmd, err)
 			}
-			reload := make(chan os.Signal, 1)
-			signal.Notify(reload, syscall.SIGHUP)
-			cfg.Reload = reload
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+			ctx, stop := context.WithCancel(cmd.Context())
 			defer stop()
-			context.AfterFunc(ctx, stop) // A second signal ends the driver at once, which is safe too.
+			cfg.Reload = server.HandleSignals(stop)
+			server.Prepare(cfg.Layout, cfg.Log)
 			return server.Run(ctx, cfg)
 		},
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		// The flags after the bad one have not been read, and --data-dir may be among them.
+		rest := pflag.NewFlagSet("", pflag.ContinueOnError)
+		rest.ParseErrorsAllowlist.UnknownFlags = true
+		rest.AddFlag(cmd.Flags().Lookup("data-dir"))
+		rest.SetOutput(io.Discard)
+		_ = rest.Parse(os.Args[1:])
+		return refuse(cmd, err)
+	})
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&cfg.Endpoint, "endpoint", server.DefaultEndpoint(), "the `SOCKET` to serve on; $CSI_ENDPOINT sets the default")

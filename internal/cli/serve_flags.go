@@ -23,6 +23,7 @@ func bindLayout(f *pflag.FlagSet, layout *hostvol.Layout) {
 	f.Lookup("node-id").DefValue = "the host's name"
 	f.StringVar(&layout.DataDir, "data-dir", server.DefaultDataDir(), "the `DIR` of the state, and the disk named default")
 	f.Var((*namedDirs)(&layout.Disks), "disk", "one more disk, as `NAME=DIR`; repeatable")
+	f.StringVar(&layout.IdentityFile, "identity-file", "", "a `FILE` off the data directory's disk that names the state, so that a disk which failed to mount is not taken for a new install")
 }
 
 // applyEnvironment gives each flag that was not set the value of its twin, HOSTPATH_CSI_<FLAG>.

@@ -15,12 +15,12 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id and every --disk that it runs with, or their
-twins in the environment.`
+const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id, --identity-file and every --disk that it runs
+with, or their twins in the environment.`
 
 func stateCommand() *cobra.Command {
 	return group("state", "Check, back up and recover the node's records",
-		stateCheckCommand(), stateBackupCommand(), stateRestoreCommand(), stateRebuildCommand())
+		stateCheckCommand(), stateBackupCommand(), stateRestoreCommand(), stateRebuildCommand(), stateStartOverCommand())
 }
 
 // offline makes a command that works on a stopped driver's files, and reports on the state that it leaves.
@@ -110,6 +110,20 @@ volume's data is touched. ` + offlineHelp,
 		Example: "  hostpath-csi state rebuild\n  hostpath-csi state rebuild --data-dir /srv/csi --disk fast=/mnt/nvme",
 	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
 		return recoveryReport(hostvol.Rebuild(cfg))
+	})
+}
+
+func stateStartOverCommand() *cobra.Command {
+	return offline(&cobra.Command{
+		Use:   "start-over",
+		Short: "Say that the data directory's disk is gone for good",
+		Long: `With --identity-file, the driver refuses to start while the data directory has no state, since its disk may
+only have failed to mount. If that disk is really gone, mount its replacement and run this. It makes a new
+state, with the volumes that the other disks still hold, and deletes nothing. It is refused while the node's
+state is there. ` + offlineHelp,
+		Example: "  hostpath-csi state start-over --identity-file /etc/hostpath-csi/identity",
+	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
+		return recoveryReport(hostvol.StartOver(cfg))
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 func volumeCommand() *cobra.Command {
 	return group("volume", "Create, inspect, mount, back up and delete volumes",
 		volumeCreateCommand(), volumeListCommand(), volumeInspectCommand(), volumeExpandCommand(),
-		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(), volumeAcceptCommand(),
+		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(), volumeAcceptCommand(), volumeForgetCommand(),
 		volumeExportCommand(), volumeImportCommand())
 }
 
@@ -102,28 +102,5 @@ forgotten, and snapshots stay. Delete a volume of Nomad or Kubernetes there, not
 			}
 		}
 		return nil
-	})
-}
-
-func volumeAcceptCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "accept VOLUME",
-		Short: "Use a volume whose directory was replaced",
-		Long: `If a plugin answers with another directory than before, as when its disk is missing and it makes an
-empty one, the volume is held back with the problem DataReplaced. Look into the directory that
-"volume inspect" shows. If that is the data you want, as after restoring it from a backup, accept it.`,
-		Example:           "  hostpath-csi volume accept notes",
-		ValidArgsFunction: completeInOrder(complete(volumeNames)),
-	}
-	bindNode(cmd, lookOnNode)
-	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
-		volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
-		if err != nil {
-			return err
-		}
-		if _, err := c.admin.Accept(cmd.Context(), &adminpb.AcceptRequest{VolumeId: volume.GetId()}); err != nil {
-			return err
-		}
-		return say(cmd, "Accepted the present data of volume %q.", volume.GetName())
 	})
 }

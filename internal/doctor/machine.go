@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"errors"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/propagation"
@@ -71,7 +71,7 @@ func (r *Report) features(name, dir string) {
 	kind, err := fsquota.Probe(dir)
 	r.judge(err, Note, "quotas on "+name, string(kind)+" enforces sizes, for the quota plugin")
 	check := "reflinks on " + name
-	switch err := tryReflink(dir); {
+	switch err := filesystem.TryReflink(dir); {
 	case err == nil:
 		r.addf(OK, check, "snapshots of images are instant")
 	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.EINVAL), errors.Is(err, unix.EXDEV):
@@ -79,21 +79,4 @@ func (r *Report) features(name, dir string) {
 	default:
 		r.addf(Note, check, "cannot tell (%v): run this as the driver's user, on a disk with room", err)
 	}
-}
-
-// tryReflink works on files without a name, which cannot be left behind.
-func tryReflink(dir string) error {
-	var files [2]*os.File
-	for i := range files {
-		file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = file.Close() }()
-		files[i] = file
-	}
-	if _, err := files[0].Write(make([]byte, 4096)); err != nil {
-		return err
-	}
-	return unix.IoctlFileClone(int(files[1].Fd()), int(files[0].Fd()))
 }

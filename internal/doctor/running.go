@@ -48,12 +48,17 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	}
 	r.plugins(self.GetPlugins(), d.Volumes)
 	r.executables(ctx, d.Inventory.GetPluginDir(), self.GetPlugins())
-	r.addf(OK, "state", "open in the driver; volumes: %d", len(d.Volumes))
+	if problem := d.Inventory.GetStateProblem(); problem != nil {
+		r.addf(Fail, "state", "%s", problem.GetMessage())
+	} else {
+		r.addf(OK, "state", "open in the driver; volumes: %d", len(d.Volumes))
+	}
 	if n := d.Inventory.GetReplaying(); n > 0 {
 		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
 	}
 	r.volumes(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
+	r.leftovers(d.Inventory.GetLeftovers())
 }
 
 func (r *Report) disk(disk *adminpb.Disk) {
@@ -91,6 +96,16 @@ func (r *Report) strays(paths []string) {
 	}
 	if more := len(paths) - mostListed; more > 0 {
 		r.addf(Fail, "strays", "%d more: if the state was lost or is an old backup, see `hostpath-csi state rebuild --help`", more)
+	}
+}
+
+func (r *Report) leftovers(leftovers []*adminpb.Leftover) {
+	for _, l := range leftovers[:min(len(leftovers), mostListed)] {
+		r.addf(Fail, "leftovers", "the create of %q failed (%s)\nplugin %s's delete was not run on %s, which may hold someone's data: repeat the create; or remove what is not wanted, and run `hostpath-csi volume forget %s`",
+			l.GetName(), l.GetFailure(), l.GetPlugin(), cmp.Or(l.GetPath(), "what it may have made"), l.GetId())
+	}
+	if more := len(leftovers) - mostListed; more > 0 {
+		r.addf(Fail, "leftovers", "%d more: deal with these first", more)
 	}
 }
 

@@ -71,6 +71,7 @@ func Contents(found hostvol.Recovered) (r Report) {
 		r.addf(Fail, "volumes", "the data of %d more is not there", more)
 	}
 	r.strays(found.Strays)
+	r.leftovers(admin.DescribeLeftovers(found.Leftovers))
 	return r
 }
 

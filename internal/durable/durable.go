@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 )
 
 // Sync flushes a file, a block device or a directory's entries.
@@ -39,6 +41,7 @@ func Replace(path string, fill func(temporary string) error) error {
 		err = Sync(temporary)
 	}
 	if err == nil {
+		fault.Point("durable.replace")
 		err = os.Rename(temporary, path)
 	}
 	if err != nil {

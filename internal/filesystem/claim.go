@@ -2,6 +2,8 @@ package filesystem
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,4 +19,11 @@ func IsClaimed(device string) bool {
 		_ = unix.Close(fd)
 	}
 	return errors.Is(err, unix.EBUSY)
+}
+
+// Sequence returns the number that the kernel gives to each medium that it puts behind a block device, such as
+// each file of a loop device. It is empty for a partition, for a device that is gone, and before Linux 5.15.
+func Sequence(device uint64) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/diskseq", unix.Major(device), unix.Minor(device)))
+	return string(text)
 }

@@ -50,6 +50,14 @@ func (d disk) checkQgroups() error {
 	return err
 }
 
+// IsSubvolume reports whether path is the root of a btrfs subvolume.
+func IsSubvolume(path string) bool {
+	var stat unix.Stat_t
+	var disk unix.Statfs_t
+	return unix.Lstat(path, &stat) == nil && stat.Ino == subvolumeInode && stat.Mode&unix.S_IFMT == unix.S_IFDIR &&
+		unix.Statfs(path, &disk) == nil && uint32(disk.Type) == unix.BTRFS_SUPER_MAGIC
+}
+
 // subvolumeID is also the ID of the subvolume's qgroup.
 func subvolumeID(entry *os.File) (uint64, error) {
 	var stat unix.Stat_t

@@ -27,6 +27,13 @@ type Volumes interface {
 	Replaying() int
 }
 
+// stateKeeper is a Volumes that has a state file to tell of.
+type stateKeeper interface {
+	StateProblem() *hostvol.Problem
+}
+
+var _ stateKeeper = (*hostvol.Manager)(nil)
+
 // readings keeps the last reading of the node's volumes, disks and plugins. Nothing is read unless scraped.
 type readings struct {
 	volumes Volumes
@@ -70,6 +77,9 @@ func (r *readings) renew() {
 	var all gauges
 	all.addTimestamp().set(began.Unix(), nil)
 	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.volumes.Replaying()), nil)
+	if keeper, ok := r.volumes.(stateKeeper); ok {
+		all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(keeper.StateProblem() == nil, nil)
+	}
 	all.readDisks(r.volumes.Disks())
 	all.readPlugins(r.volumes.Plugins(), all.readVolumes(r.volumes))
 

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Dir returns a fresh directory whose path is short enough for Unix sockets. When the test ends, mounts
@@ -36,9 +37,24 @@ func Disk(t testing.TB, filesystem string, bytes int64, mkfsArgs ...string) stri
 			t.Fatal(err)
 		}
 	}
-	Run(t, "mkfs."+filesystem, append(mkfsArgs, "-q", image)...)
+	Format(t, filesystem, image, mkfsArgs...)
 	Run(t, "mount", "-o", "loop", image, dir)
 	return dir
+}
+
+// Format makes a filesystem in a file.
+func Format(t testing.TB, filesystem, image string, mkfsArgs ...string) {
+	t.Helper()
+	var out []byte
+	var err error
+	// mkfs.btrfs looks at each mounted loop device, and gives up while another test has made one's disk fail.
+	poll(time.Minute, func() bool {
+		out, err = exec.Command("mkfs."+filesystem, append(mkfsArgs, "-q", image)...).CombinedOutput()
+		return !strings.Contains(string(out), "cannot check mount status")
+	})
+	if err != nil {
+		t.Fatalf("mkfs.%s: %v\n%s", filesystem, err, out)
+	}
 }
 
 // Run runs a program that must succeed, and returns its output without surrounding space.

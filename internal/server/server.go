@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
@@ -36,12 +37,12 @@ type instance struct {
 	servers []*grpc.Server
 }
 
-// Run serves until ctx ends or a listener fails. It then drains, and unmounts nothing.
+// Run serves until ctx ends or a listener fails. It then drains, unmounts nothing, and leaves nothing frozen.
 func Run(ctx context.Context, cfg Config) error {
+	defer attach.ThawAll()
 	if err := cfg.check(); err != nil {
 		return err
 	}
-	routeLibraryLogs(cfg.Log)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	in := &instance{cfg: cfg, metrics: metrics.New()}
@@ -76,10 +77,12 @@ func (in *instance) start(ctx context.Context) error {
 	in.bindCluster()
 
 	server := grpc.NewServer(in.serverOptions()...)
-	csi.RegisterIdentityServer(server, identity.New(cfg.DriverName, version.String()))
+	self := identity.New(cfg.DriverName, version.String())
+	csi.RegisterIdentityServer(server, self)
 	csi.RegisterControllerServer(server, in.cluster.Controller())
 	in.registerAdmin(server)
 	if in.volumes != nil {
+		self.ReadyWhen(func() bool { return in.volumes.StateProblem() == nil })
 		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.volumes))
 		in.volumes.Start()
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })

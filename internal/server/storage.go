@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
@@ -75,4 +77,10 @@ func identify(path string) (hostvol.Volume, bool) {
 		return hostvol.Volume{Plugin: "quota", Bytes: limit, Enforced: true}, true
 	}
 	return hostvol.Volume{Plugin: "mkdir"}, true
+}
+
+// Prepare is the first act of any start, even of one that will be refused: it thaws what a killed driver had frozen.
+func Prepare(layout hostvol.Layout, log hclog.Logger) {
+	routeLibraryLogs(log)
+	attach.ThawLeftovers(layout.RunDir(), log)
 }

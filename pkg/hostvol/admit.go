@@ -19,8 +19,6 @@ type creation struct {
 	plugin Plugin
 	plan   Plan
 	source *source // nil for an empty volume
-	// adopted is set if the plugin's device came with data, which a rollback must not delete.
-	adopted bool
 }
 
 func checkSpec(spec Spec) (options, error) {
@@ -70,7 +68,7 @@ func (m *Manager) admit(ctx context.Context, spec Spec, o options, src *source, 
 	var refusal error
 	for _, d := range disks {
 		c := &creation{volume: new(volume), plugin: plugin, source: src}
-		err := m.admitOn(d, c, rec, take)
+		err := m.admitOn(ctx, d, c, rec, take)
 		if err == nil {
 			return c, nil
 		}
@@ -100,7 +98,7 @@ func (m *Manager) candidates(named, sources string) ([]*disk, error) {
 	return nil, ErrInvalid.Errorf("there is no disk %q on this node: use one of %s", named, strings.Join(names, ", "))
 }
 
-func (m *Manager) admitOn(d *disk, c *creation, rec state.Volume, take bool) error {
+func (m *Manager) admitOn(ctx context.Context, d *disk, c *creation, rec state.Volume, take bool) error {
 	s, err := m.measure(d)
 	if err != nil {
 		return err
@@ -121,12 +119,18 @@ func (m *Manager) admitOn(d *disk, c *creation, rec state.Volume, take bool) err
 	if full := diskProblem(s, nil); full != nil && rec.Managed {
 		return ErrNoRoom.Errorf("%s", full.Message)
 	}
+	if rec.Managed && !c.plan.thick() {
+		if err := m.checkRoomForCopy(ctx, c.source, s); err != nil {
+			return err
+		}
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.fits(s, reservation(&rec), c.plan.thick()); err != nil || !take {
 		return err
 	}
+	rec.ID = cmp.Or(m.leftoverID(&rec), rec.ID)
 	c.volume.rec.Store(&rec)
 	m.account(rec.Disk, &c.volume.reserved, reservation(&rec))
 	m.volumes.add(rec.ID, rec.Name, c.volume)
@@ -157,6 +161,7 @@ func (m *Manager) request(rec *state.Volume, asked state.Bounds, first bool) Req
 		ID: rec.ID, Name: rec.Name, Namespace: rec.Namespace, Parameters: rec.Parameters,
 		MinBytes: asked.Min, MaxBytes: asked.Max, Block: rec.Block, Filesystem: rec.Filesystem,
 		VolumesDir: d.path(volumesDir), TrashDir: d.path(trashDir), Path: cmp.Or(rec.Path, d.path(volumesDir, rec.ID)), First: first,
+		TrashIsPurged: true,
 	}
 	if !first {
 		req.HadBytes = rec.Bytes

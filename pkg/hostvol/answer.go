@@ -12,11 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // rootID identifies a directory or device for as long as the machine is up.
-type rootID struct{ device, inode uint64 }
+type rootID struct {
+	device, inode uint64
+	medium        string // of a block device, whose node stays when other storage is put behind it
+}
 
 // root is what the kernel says of a volume's path.
 type root struct {
@@ -29,17 +33,20 @@ type root struct {
 func statRoot(path string) (root, error) {
 	var sx unix.Statx_t
 	var sf unix.Statfs_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &sx)
-	if err == nil {
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &sx)
+	if err == nil && sx.Mode&unix.S_IFMT != unix.S_IFLNK {
 		err = unix.Statfs(path, &sf)
 	}
 	if err != nil {
 		return root{}, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
 	r := root{
-		id:       rootID{unix.Mkdev(sx.Dev_major, sx.Dev_minor), sx.Ino},
+		id:       rootID{device: unix.Mkdev(sx.Dev_major, sx.Dev_minor), inode: sx.Ino},
 		inMemory: sf.Type == unix.TMPFS_MAGIC || sf.Type == unix.RAMFS_MAGIC,
 		mounted:  sx.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0,
+	}
+	if sx.Mode&unix.S_IFMT == unix.S_IFBLK {
+		r.id.medium = filesystem.Sequence(unix.Mkdev(sx.Rdev_major, sx.Rdev_minor))
 	}
 	if sx.Mask&unix.STATX_BTIME != 0 {
 		r.birth = sx.Btime.Sec*1e9 + int64(sx.Btime.Nsec)
@@ -135,13 +142,16 @@ func (m *Manager) takeFirstAnswer(v *volume, rec *state.Volume, answer Answer, p
 	}
 	if rec.Claimed && l.kind == state.Device && l.path != rec.Path {
 		// It may be half written, and cannot be told from another's device. So it is neither used nor written
-		// over, and the plugin is left to remove the volume by its ID.
+		// over, and the rollback goes on as if the plugin had never answered.
+		unanswered := *rec
+		unanswered.Path, unanswered.RealPath, unanswered.Claimed = "", "", false
+		m.adopt(v, &unanswered)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.paths.hold(v, "")
 		return fmt.Errorf("its creation was interrupted, and its device has since gone from %q to %q", rec.Path, l.path)
 	}
-	// What was claimed in an earlier run says nothing of other storage.
+	// If the plugin answers with other storage than in an earlier run, that must be found empty again.
 	rec.Claimed = rec.Claimed && l.path == rec.Path && !l.replaces(rec)
 	l.apply(v, rec)
 	m.adopt(v, new(*rec))

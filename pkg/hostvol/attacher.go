@@ -3,6 +3,7 @@ package hostvol
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Storage is what an Attacher needs to know of a volume.
@@ -14,6 +15,10 @@ type Storage struct {
 	Device     bool   `json:"device"`
 	Filesystem string `json:"filesystem"` // in the image or on the device; empty for raw block
 	Thin       bool   `json:"thin"`
+	// External storage is removed by a plugin at once, and not through the trash, which waits for its last holder.
+	External bool `json:"external,omitempty"`
+	// Borrowed storage is not removed at all.
+	Borrowed bool `json:"borrowed,omitempty"`
 }
 
 // Raw reports whether the volume is given to workloads as a block device.
@@ -28,6 +33,9 @@ type Target struct {
 	Keep      bool // an unmount leaves the empty target in place
 	Flags     []string
 }
+
+// MostFrozen is the longest that Freeze holds up a workload's writes.
+const MostFrozen = 5 * time.Second
 
 // Attacher brings storage to workloads, and does what takes a mount or a loop device.
 type Attacher interface {
@@ -52,10 +60,16 @@ type Attacher interface {
 	// Visit runs fn on the root of the volume's files. Mount and Unmount don't wait for it.
 	Visit(ctx context.Context, s Storage, fn func(root string) error) error
 	// Freeze runs fn while an image or device is flushed and its filesystem takes no writes. That is
-	// for a few seconds at most: then fn's context ends.
+	// for MostFrozen at most: then fn's context ends. No Grow or other Freeze of the volume runs meanwhile.
 	Freeze(ctx context.Context, s Storage, fn func(context.Context) error) error
 	// Usage returns the figures of a filesystem that is mounted now.
 	Usage(s Storage) (Usage, bool)
+}
+
+// Examiner is an Attacher that can tell what is wrong with a volume's mounts.
+type Examiner interface {
+	// Examine returns nil if each target still serves the volume, or if there is none.
+	Examine(s Storage) *Problem
 }
 
 // ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.

@@ -1,6 +1,7 @@
 package hostvol
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
@@ -48,7 +49,7 @@ func StatFilesystem(path string) (Usage, error) {
 }
 
 func (m *Manager) measure(d *disk) (space, error) {
-	if err := d.present(); err != nil {
+	if err := cmp.Or(d.check(), d.present()); err != nil {
 		return space{}, err
 	}
 	u, err := StatFilesystem(d.dir)
@@ -72,9 +73,9 @@ func sameFilesystem(a, b string) bool {
 		uint32(fa.Type) == unix.BTRFS_SUPER_MAGIC && fb.Type == fa.Type && fa.Fsid.Val[0] == fb.Fsid.Val[0]
 }
 
-func (m *Manager) reserveOf(s space) int64 {
-	return max(m.cfg.Reserve.Bytes, int64(float64(s.total)*m.cfg.Reserve.Fraction))
-}
+func (r Reserve) of(total int64) int64 { return max(r.Bytes, int64(float64(total)*r.Fraction)) }
+
+func (m *Manager) reserveOf(s space) int64 { return m.cfg.Reserve.of(s.total) }
 
 // unreserved returns the free space beyond the reserve.
 func (m *Manager) unreserved(s space) int64 { return max(s.free-m.reserveOf(s), 0) }
@@ -165,6 +166,8 @@ func (m *Manager) Disks() []DiskStatus {
 // diskProblem judges the result of measure.
 func diskProblem(s space, err error) *Problem {
 	switch {
+	case errors.Is(err, errDiskFailed):
+		return &Problem{DiskFailed, err.Error(), true}
 	case err != nil:
 		return &Problem{DiskAbsent, err.Error(), true}
 	case s.free < min(s.total/100, 64*mebibyte) || s.noInodes:

@@ -20,6 +20,9 @@ import (
 // capture records an intent and copies a volume into a snapshot, which is durable but not yet Ready.
 // With nativeOnly, it returns errors.ErrUnsupported instead of copying a tree.
 func (m *Manager) capture(ctx context.Context, name string, src *source, nativeOnly bool) (*snapshot, error) {
+	if err := m.recentFailure(src); err != nil {
+		return nil, err
+	}
 	content := src.described
 	rec := state.Snapshot{
 		ID: uuid.NewString(), Name: name, Phase: state.Creating, Created: time.Now().UnixNano(),
@@ -36,8 +39,9 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 		if err := sizeByContents(ctx, src, src.storage.Path, &rec); err != nil {
 			return nil, err
 		}
+		src.dataBytes = new(rec.Reserved)
 	}
-	s, err := m.admitSnapshot(&rec)
+	s, err := m.admitSnapshot(ctx, src, &rec)
 	if err != nil {
 		return nil, err
 	}
@@ -52,13 +56,16 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 	return s, nil
 }
 
-func (m *Manager) admitSnapshot(rec *state.Snapshot) (*snapshot, error) {
+func (m *Manager) admitSnapshot(ctx context.Context, src *source, rec *state.Snapshot) (*snapshot, error) {
 	d, err := m.usableDisk(rec.Disk)
 	if err != nil {
 		return nil, err
 	}
 	room, err := m.measure(d)
 	if err != nil {
+		return nil, err
+	}
+	if err := m.checkRoomForCopy(ctx, src, room); err != nil {
 		return nil, err
 	}
 	m.mu.Lock()
@@ -85,7 +92,7 @@ func (m *Manager) copyToSnapshot(ctx context.Context, src *source, rec *state.Sn
 	}
 	if errors.Is(err, errors.ErrUnsupported) && rec.Kind == state.Directory && !nativeOnly {
 		rec.Native = false
-		err = snapshotTree(ctx, src, path, rec)
+		err = m.snapshotTree(ctx, src, path, rec)
 	}
 	if err != nil {
 		return err
@@ -96,7 +103,7 @@ func (m *Manager) copyToSnapshot(ctx context.Context, src *source, rec *state.Sn
 
 func (m *Manager) snapshotImage(ctx context.Context, src *source, path string, rec *state.Snapshot) error {
 	return withFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, func(to *os.File) (err error) {
-		if err := m.copyImage(ctx, src, to); err != nil {
+		if err := m.copyImage(ctx, src, to, m.disk(rec.Disk).reserveFloor()); err != nil {
 			return err
 		}
 		// The volume may have been expanded since it was described.
@@ -107,11 +114,11 @@ func (m *Manager) snapshotImage(ctx context.Context, src *source, path string, r
 	})
 }
 
-func snapshotTree(ctx context.Context, src *source, path string, rec *state.Snapshot) error {
+func (m *Manager) snapshotTree(ctx context.Context, src *source, path string, rec *state.Snapshot) error {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
 	}
-	if err := tree.Copy(ctx, src.storage.Path, path, tree.Options{Fuzzy: src.fuzzy}); err != nil {
+	if err := src.copyTree(ctx, path, tree.Options{Floor: m.disk(rec.Disk).reserveFloor()}); err != nil {
 		return err
 	}
 	if err := durable.SyncFilesystem(path); err != nil || src.reserves {
@@ -183,7 +190,7 @@ func (m *Manager) discardSnapshot(ctx context.Context, s *snapshot) error {
 	if err := m.affirmSnapshot(s); err != nil {
 		return err
 	}
-	m.unlabel(rec.Disk, rec.ID)
+	m.label(rec.Disk, tombstone(rec.ID))
 	if err := m.ballast.spend(func() error { return m.removeSnapshotData(ctx, d, rec) }); err != nil {
 		return err
 	}

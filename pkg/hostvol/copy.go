@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
@@ -15,8 +16,12 @@ import (
 // explainCopy gives the errors of a copy their kind and their cure.
 func explainCopy(err error) error {
 	switch {
+	case errors.Is(err, ErrPrecondition), errors.Is(err, ErrNoRoom), errors.Is(err, ErrOutOfRange):
+		return err // It has been explained already.
 	case errors.Is(err, tree.ErrChanged):
 		return ErrPrecondition.Errorf("%w: pause the workload, use a btrfs quota volume or an image on a reflink disk, or accept a copy that may be inconsistent: a snapshot with consistency=fuzzy, or --fuzzy on the command line", err)
+	case errors.Is(err, tree.ErrBelowFloor):
+		return ErrNoRoom.Errorf("%w: free some space, delete a volume or snapshot, or use another disk", err)
 	case errors.Is(err, tree.ErrTooLarge):
 		return ErrOutOfRange.Errorf("%w: ask for a larger volume", err)
 	case errors.Is(err, tree.ErrBadArchive):
@@ -30,16 +35,27 @@ func explainCopy(err error) error {
 
 // fillTree copies a source's files into the empty directory dir.
 func (m *Manager) fillTree(ctx context.Context, src *source, dir string, rec *state.Volume) error {
+	d := m.diskTakenBy(rec)
+	opts := tree.Options{Limit: rec.Bytes, Floor: d.reserveFloor()}
+	if d != nil && !rec.Managed {
+		// It was not known until now which disk the plugin would use.
+		room, err := m.measure(d)
+		if err == nil {
+			err = m.checkRoomForCopy(ctx, src, room)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	fault.Point("create.copy.before")
 	defer fault.Point("create.copy.after")
-	opts := tree.Options{Limit: rec.Bytes}
 	if src.stream != nil {
 		return src.read(ctx, func(r io.Reader) error { return tree.Unpack(ctx, r, dir, opts) })
 	}
 	if !rec.Enforced {
 		opts.Limit = 0 // An advisory source may be over its size, and must still be copied whole.
 	}
-	return explainCopy(tree.Copy(ctx, src.storage.Path, dir, opts))
+	return src.copyTree(ctx, dir, opts)
 }
 
 // fillImage copies a source's bytes over a volume's image or device.
@@ -51,11 +67,12 @@ func (m *Manager) fillImage(ctx context.Context, src *source, rec *state.Volume)
 	if err != nil {
 		return err
 	}
+	floor := m.diskTakenBy(rec).reserveFloor()
 	return withFile(path, os.O_RDWR, func(to *os.File) error {
 		if src.stream != nil {
-			return src.read(ctx, func(r io.Reader) error { return tree.UnpackImage(ctx, r, to, tree.Options{Limit: size}) })
+			return src.read(ctx, func(r io.Reader) error { return tree.UnpackImage(ctx, r, to, tree.Options{Limit: size, Floor: floor}) })
 		}
-		if err := m.copyImage(ctx, src, to); err != nil {
+		if err := m.copyImage(ctx, src, to, floor); err != nil {
 			return err
 		}
 		if copied, err := sizeOf(path); err != nil || copied > size {
@@ -83,20 +100,13 @@ func (s *source) read(ctx context.Context, fn func(io.Reader) error) error {
 	return nil
 }
 
-// copyImage copies a local image or device as it was at one instant.
-func (m *Manager) copyImage(ctx context.Context, src *source, to *os.File) error {
-	return explainCopy(withFile(src.storage.Path, os.O_RDONLY, func(from *os.File) error {
-		run := func(ctx context.Context) error { return tree.CopyImage(ctx, from, to, tree.Options{Fuzzy: src.fuzzy}) }
-		if !src.live {
-			return run(ctx)
-		}
-		err := m.cfg.Attacher.Freeze(ctx, src.storage, run)
-		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			// Too slow to hold the workload up for. The copy still succeeds if nothing writes meanwhile.
-			return run(ctx)
-		}
-		return err
-	}))
+// copyTree copies a local directory into the empty directory to.
+func (s *source) copyTree(ctx context.Context, to string, opts tree.Options) error {
+	began := time.Now()
+	opts.Fuzzy = s.fuzzy
+	err := explainCopy(tree.Copy(ctx, s.storage.Path, to, opts))
+	s.copyEnded(err, time.Since(began) >= costlyCopy)
+	return err
 }
 
 func withFile(path string, flag int, fn func(*os.File) error) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -48,6 +47,9 @@ func (m *Manager) create(ctx context.Context, spec Spec, o options) (Volume, err
 		return Volume{}, err
 	}
 	defer src.close()
+	if err := m.recentFailure(src); err != nil {
+		return Volume{}, err
+	}
 	c, err := m.admit(ctx, spec, o, src, true)
 	if err != nil {
 		return Volume{}, err
@@ -56,24 +58,22 @@ func (m *Manager) create(ctx context.Context, spec Spec, o options) (Volume, err
 		return Volume{}, errors.Join(err, m.forget("rollback.record", c.volume))
 	}
 	if err := m.build(ctx, c); err != nil {
-		return Volume{}, m.rollBack(ctx, c.volume, err)
+		return Volume{}, m.rollBack(ctx, c.volume, err, false)
 	}
 	return m.describe(c.volume.record()), nil
 }
 
 // build takes a recorded intent to a ready volume.
-func (m *Manager) build(ctx context.Context, c *creation) (err error) {
+func (m *Manager) build(ctx context.Context, c *creation) error {
 	v := c.volume
 	rec := *v.record()
-	defer func() {
-		if err != nil && c.adopted {
-			err = fmt.Errorf("%w; device %q %w", err, rec.Path, errOccupied)
-		}
-	}()
 	req := m.request(&rec, rec.Asked, true)
 	cloned, err := m.cloneNatively(ctx, c, req.Path)
 	if err != nil {
 		return err
+	}
+	if isExternal(&rec) {
+		awaitFileClock(rec.Created) // A rollback tells new storage from old by its birth time.
 	}
 	answer, err := runCreate(ctx, "create.plugin", c.plugin, req)
 	if err != nil {
@@ -104,6 +104,7 @@ func (m *Manager) build(ctx context.Context, c *creation) (err error) {
 		return err
 	}
 	v.replayed.Store(true)
+	_ = m.dropLeftover(rec.ID) // One that stays is hidden by this volume, and goes with it.
 	return nil
 }
 
@@ -112,42 +113,6 @@ func runCreate(ctx context.Context, step string, plugin Plugin, req Request) (An
 	answer, err := plugin.Create(ctx, req)
 	fault.Point(step + ".after")
 	return answer, asNoRoom(err)
-}
-
-// rollBack removes what a failed first creation made, and returns the failure.
-func (m *Manager) rollBack(ctx context.Context, v *volume, cause error) error {
-	cause = asNoRoom(cause)
-	rec := *v.record()
-	if ctx.Err() != nil {
-		return errClosing // The intent stands, and the next start acts on it.
-	}
-	var err error
-	if m.unsafeToDelete(&rec, cause) {
-		err = m.forget("rollback.record", v)
-	} else {
-		rec.Phase = state.Abandoned
-		// Even unrecorded, the rollback goes ahead: the intent that remains is as good a hold on the name.
-		if m.ballast.spend(func() error { return m.save("rollback.intent", v, rec) }) != nil {
-			m.adopt(v, &rec)
-		}
-		err = m.destroy(ctx, "rollback", v)
-	}
-	if err != nil {
-		m.log.Error("rollback failed, and will be retried", "name", rec.Name, "id", rec.ID, "error", err)
-		return fmt.Errorf("%w; undoing it failed too, and will be retried: %v", cause, err) //nolint:errorlint // The kind is the cause's.
-	}
-	return cause
-}
-
-// unsafeToDelete reports whether a plugin's delete, after its create failed so, might hit someone else's data.
-func (m *Manager) unsafeToDelete(rec *state.Volume, cause error) bool {
-	// A plugin that maps two volumes onto one storage, and has made nothing under this one's ID, goes by
-	// something else than the ID. So might its delete.
-	if overlap, ok := errors.AsType[overlapError](cause); ok && overlap.other.Plugin == rec.Plugin {
-		_, err := os.Lstat(m.entryPath(rec.Disk, volumesDir, rec.ID))
-		return err != nil
-	}
-	return errors.Is(cause, errOccupied) || errors.Is(cause, ErrDeclined) && rec.Path == ""
 }
 
 // resume redoes a creation that an earlier run began.
@@ -164,7 +129,7 @@ func (m *Manager) resume(ctx context.Context, v *volume) error {
 	}
 	c := &creation{volume: v, plugin: plugin}
 	if err := m.startOver(ctx, c); err != nil {
-		return m.rollBack(ctx, v, err)
+		return m.rollBack(ctx, v, err, true)
 	}
 	return nil
 }
@@ -185,7 +150,7 @@ func (m *Manager) startOver(ctx context.Context, c *creation) (err error) {
 		return err
 	}
 	if rec.Managed {
-		if err := m.removeStorage(ctx, "resume", c.volume); err != nil {
+		if err := m.removeStorage(ctx, "resume", c.volume, m.createdPath(c.volume)); err != nil {
 			return err
 		}
 	}

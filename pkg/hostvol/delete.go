@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"time"
+	"slices"
+	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
-	"github.com/hostpath-csi/hostpath-csi/internal/trash"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -30,21 +31,44 @@ func (m *Manager) Delete(ctx context.Context, id string) error {
 	return err
 }
 
-func (m *Manager) delete(ctx context.Context, v *volume) error {
+func (m *Manager) checkUnpinned(v *volume) error {
 	m.mu.Lock()
-	pinned := v.pins > 0
-	m.mu.Unlock()
-	if pinned {
+	defer m.mu.Unlock()
+	if v.pins > 0 {
 		return errPinned
 	}
-	if rec := v.record(); rec.Phase == state.Ready && rec.Kind == state.Device && !v.replayed.Load() {
-		// Since a reboot, the recorded name may be another device's. If replay fails, it is not passed on.
-		_ = m.ready(ctx, v)
-	}
-	if err := m.cfg.Attacher.Release(ctx, m.storageToRelease(v)); err != nil {
+	return nil
+}
+
+// delete begins a delete, or takes up one that was interrupted or has failed.
+func (m *Manager) delete(ctx context.Context, v *volume) (err error) {
+	defer func() {
+		if err != nil && v.record().Phase == state.Deleting {
+			v.trouble.Store(&Problem{DeleteFailed, "it is being deleted, and that failed: " + err.Error(), true})
+		}
+	}()
+	if err := m.checkUnpinned(v); err != nil {
 		return err
 	}
+	if rec := v.record(); rec.Phase == state.Ready && isExternal(rec) && !(v.replayed.Load() && m.undisturbed(v)) {
+		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
+		// a device's name may be another's. What it finds is judged below.
+		_ = m.ready(ctx, v)
+	}
 	if _, err := m.pluginOf(v.record()); err != nil {
+		return err
+	}
+	path, err := m.pathToDelete(v)
+	if err != nil {
+		return err
+	}
+	s := m.storageToRelease(v)
+	if s.External && !s.Device {
+		if s.Path = ""; path != "" {
+			s.Path = fspath.Resolve(path)
+		}
+	}
+	if err := m.cfg.Attacher.Release(ctx, s); err != nil {
 		return err
 	}
 	if rec := *v.record(); rec.Phase == state.Ready {
@@ -53,7 +77,7 @@ func (m *Manager) delete(ctx context.Context, v *volume) error {
 			return err
 		}
 	}
-	return m.destroy(ctx, "delete", v)
+	return m.destroy(ctx, "delete", v, path)
 }
 
 // storageToRelease describes a volume that may not have been replayed. It leaves out a device whose name
@@ -68,19 +92,87 @@ func (m *Manager) storageToRelease(v *volume) Storage {
 	return s
 }
 
-// destroy removes a volume's storage, and then its record.
-func (m *Manager) destroy(ctx context.Context, step string, v *volume) error {
-	err := m.removeStorage(ctx, step, v)
-	if err == nil {
-		err = m.forget(step+".record", v)
+// createdPath returns the path that a plugin is told to delete: the recorded one, unless that is unknown or is a
+// device's name that this run has not confirmed. Then the plugin is left to find the volume by its ID.
+func (m *Manager) createdPath(v *volume) string {
+	rec := v.record()
+	m.mu.Lock()
+	held := v.path
+	m.mu.Unlock()
+	if rec.Path == "" || rec.Kind == state.Device && fspath.Resolve(rec.Path) != held {
+		return m.entryPath(rec.Disk, volumesDir, rec.ID)
 	}
-	if err != nil {
-		v.trouble.Store(&Problem{DeleteFailed, "it is being deleted, and that failed: " + err.Error(), true})
-	}
-	return err
+	return rec.Path
 }
 
-func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) error {
+// sighting is what was found at one of the places where a plugin's directory may be.
+type sighting struct {
+	path     string
+	found    finding
+	answered bool // the plugin now says that the volume is here
+}
+
+// pathToDelete returns the path for the plugin's delete, or nothing if that must not be run and nothing is left of
+// the volume. It refuses if the delete might remove other data, or might miss the volume's.
+func (m *Manager) pathToDelete(v *volume) (string, error) {
+	rec := v.record()
+	if isExternal(rec) && rec.Unconfirmed {
+		return "", unconfirmed(rec).err()
+	}
+	if !isExternal(rec) || rec.Kind != state.Directory {
+		return m.createdPath(v), nil
+	}
+	look := func(path string) sighting { return sighting{path, m.findRecorded(v, path), path == v.answered} }
+	sightings := []sighting{look(rec.Path)}
+	for _, path := range []string{rec.RealPath, v.answered} {
+		if filepath.IsAbs(path) && path != rec.Path {
+			sightings = append(sightings, look(path))
+		}
+	}
+	// A delete that is resumed has no replay to say that the volumes directory has moved.
+	if at := strings.LastIndex(rec.Path, "/"+volumesDir+"/"); at >= 0 && sightings[0].found == absent {
+		if moved := look(m.disk(rec.Disk).dir + rec.Path[at:]); moved.found != taken {
+			sightings = append(sightings, moved)
+		}
+	}
+	return chooseForDelete(sightings)
+}
+
+// chooseForDelete is the decision of pathToDelete. The recorded path comes first.
+func chooseForDelete(sightings []sighting) (string, error) {
+	first := func(wanted finding) int {
+		return slices.IndexFunc(sightings, func(s sighting) bool { return s.found == wanted })
+	}
+	const wayOut = "run \"hostpath-csi volume forget\" to drop the record and keep the files"
+	own := first(ours)
+	elsewhere := slices.IndexFunc(sightings, func(s sighting) bool { return s.found == taken || s.answered && s.found == empty })
+	switch other := first(foreign); {
+	case other >= 0:
+		return "", ErrPrecondition.Errorf("%q is not the directory that held its data, or cannot be read, so it was not deleted: if what is there may go, run \"hostpath-csi volume accept\" and delete again; or %s",
+			sightings[other].path, wayOut)
+	case own >= 0 && elsewhere >= 0:
+		return "", ErrPrecondition.Errorf("its data is at %q, but its plugin would now delete %q: make the plugin find the data again, or %s",
+			sightings[own].path, sightings[elsewhere].path, wayOut)
+	case own >= 0:
+		return sightings[own].path, nil
+	case first(taken) >= 0:
+		return "", nil
+	}
+	return sightings[0].path, nil
+}
+
+// destroy has the plugin remove the storage at path, unless that is empty, and then removes the record.
+func (m *Manager) destroy(ctx context.Context, step string, v *volume, path string) error {
+	if err := m.removeStorage(ctx, step, v, path); err != nil {
+		return err
+	}
+	if err := m.dropLeftover(v.record().ID); err != nil {
+		return err
+	}
+	return m.forget(step+".record", v)
+}
+
+func (m *Manager) removeStorage(ctx context.Context, step string, v *volume, path string) error {
 	if err := m.affirm(v); err != nil {
 		return err
 	}
@@ -89,17 +181,23 @@ func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) err
 	if err != nil {
 		return err
 	}
+	if rec.Phase == state.Deleting {
+		m.writeTombstone(rec)
+	}
+	if path == "" {
+		m.log.Warn("its path now leads to another volume, so the plugin's delete was not run", "name", rec.Name, "id", rec.ID, "path", rec.Path)
+		return nil
+	}
 	req := m.request(rec, rec.Asked, false)
-	if !m.stillHolds(v) {
-		req.Path = filepath.Join(req.VolumesDir, rec.ID)
-	}
-	m.unlabel(rec.Disk, rec.ID)
-	if !rec.Managed {
-		// Its path may outlive it, so after a power cut nothing else would show that its label is outdated.
-		_ = durable.Sync(m.disk(rec.Disk).labels.path)
-	}
+	req.Path = path
+	run := func() error { return m.ballast.spend(func() error { return plugin.Delete(ctx, req) }) }
 	fault.Point(step + ".plugin.before")
-	if err := m.ballast.spend(func() error { return plugin.Delete(ctx, req) }); err != nil {
+	err = run()
+	// The volume can no longer be mounted to lift what "chattr" has protected, and plugins don't think of it.
+	if err != nil && isExternal(rec) && rec.Kind == state.Directory && m.findRecorded(v, path) == ours && tree.UnlockAll(ctx, fspath.Resolve(path)) {
+		err = run()
+	}
+	if err != nil {
 		return err
 	}
 	fault.Point(step + ".plugin.after")
@@ -113,50 +211,4 @@ func (m *Manager) removeStorage(ctx context.Context, step string, v *volume) err
 		return fmt.Errorf("make the removal durable: %w", err)
 	}
 	return nil
-}
-
-// stillHolds reports whether the recorded path leads to this volume's storage and to nothing else, so
-// that a plugin may be trusted to remove it.
-func (m *Manager) stillHolds(v *volume) bool {
-	rec := v.record()
-	if rec.Path == "" {
-		return false
-	}
-	m.mu.Lock()
-	held := v.path
-	m.mu.Unlock()
-	now := fspath.Resolve(rec.Path)
-	return now == held || rec.Kind != state.Device && m.holdPath(v, now, false) == nil
-}
-
-func (m *Manager) wakePurge() {
-	select {
-	case m.purge <- struct{}{}:
-	default:
-	}
-}
-
-// purgePause lets one look at the trash serve a burst of deletes.
-const purgePause = 20 * time.Millisecond
-
-func (m *Manager) purgeLoop() {
-	reported := map[*disk]string{}
-	for {
-		for _, d := range m.disks {
-			if d.present() != nil {
-				continue
-			}
-			if err := trash.Purge(m.ctx, d.path(trashDir)); err != nil && m.ctx.Err() == nil && reported[d] != err.Error() {
-				reported[d] = err.Error()
-				m.log.Warn("the trash could not be emptied, which will be retried", "disk", d.name, "error", err)
-			}
-		}
-		m.ballast.refill()
-		time.Sleep(purgePause)
-		select {
-		case <-m.purge:
-		case <-m.closing:
-			return
-		}
-	}
 }

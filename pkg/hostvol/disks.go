@@ -10,12 +10,15 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -56,6 +59,10 @@ type disk struct {
 	syncs  *group.Group[struct{}] // of the volumes directory
 
 	trusted atomic.Pointer[stamp] // the marker file that was last read and found right
+
+	checked  atomic.Pointer[diskCheck]
+	reflinks atomic.Pointer[bool] // nil until it is known
+	floor    *tree.Floor          // nil if there is no reserve
 
 	reserved int64 // guarded by Manager.mu
 }
@@ -146,6 +153,34 @@ func (d *disk) present() error {
 	want, _ := json.Marshal(d.marker)
 	return ErrPrecondition.Errorf("disk %q is not at %s: mount it; or, if it was replaced by an empty one, write %s to %s and restart the driver",
 		d.name, d.dir, want, d.path(markerFile))
+}
+
+// diskCheck is a result of filesystem.Check. It is used again for an instant, since a listing asks once for each volume.
+type diskCheck struct {
+	err     error
+	expires time.Time
+}
+
+const diskCheckLifetime = time.Millisecond
+
+var errDiskFailed = errors.New("repair or replace it and mount it again")
+
+// check returns an error if the disk's filesystem has failed, or takes no writes.
+func (d *disk) check() error {
+	last := d.checked.Load()
+	if last == nil || time.Now().After(last.expires) {
+		last = &diskCheck{filesystem.Check(d.dir), time.Now().Add(diskCheckLifetime)}
+		d.checked.Store(last)
+	}
+	// The bare mount point of an absent disk may well be read-only.
+	if last.err == nil || errors.Is(last.err, filesystem.ErrReadOnly) && d.present() != nil {
+		return nil
+	}
+	return d.failed(last.err)
+}
+
+func (d *disk) failed(cause error) error {
+	return ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, stop its workloads, then %w", d.name, d.dir, cause, errDiskFailed)
 }
 
 func (d *disk) makeDirs() error {

@@ -96,10 +96,16 @@ func (m *Manager) reserveGrowth(v *volume, rec *state.Volume, plan Plan) error {
 
 // runGrowth returns the record of the grown volume.
 func (m *Manager) runGrowth(ctx context.Context, v *volume, rec state.Volume, plugin Plugin, plan Plan) (state.Volume, error) {
+	unlock, err := m.excludeFreezeFor(ctx, &rec)
+	if err != nil {
+		return rec, err
+	}
+	defer unlock()
 	answer, err := runCreate(ctx, "expand.plugin", plugin, m.request(&rec, rec.Growing, false))
 	if err != nil {
 		return rec, err
 	}
+	v.answered = answer.Path
 	problem, err := m.relocate(v, &rec, answer, false)
 	if err := cmp.Or(err, problem.err()); err != nil {
 		return rec, err
@@ -125,7 +131,7 @@ func (m *Manager) growFilesystem(ctx context.Context, v *volume) error {
 		return nil
 	}
 	fault.Point("expand.filesystem.before")
-	err := m.cfg.Attacher.Grow(ctx, m.storage(&rec))
+	err := m.excludingFreeze(ctx, rec.ID, func() error { return m.cfg.Attacher.Grow(ctx, m.storage(&rec)) })
 	if err == nil {
 		rec.FilesystemBytes = rec.Bytes
 		err = m.save("expand.filesystem", v, rec)

@@ -3,10 +3,7 @@ package hostvol
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -20,10 +17,6 @@ const (
 	defaultFilesystem = "ext4"
 	defaultMode       = 0o700
 )
-
-// errOccupied marks storage that a plugin answered with and that holds someone's data. The plugin's
-// delete is not run on it.
-var errOccupied = errors.New("already holds data, so the driver left it alone and did not run the plugin's delete")
 
 // furnish gives new storage its filesystem, its data and its root's mode, and says how much it wrote.
 func (m *Manager) furnish(ctx context.Context, c *creation, rec *state.Volume, cloned bool) (extent, error) {
@@ -59,14 +52,9 @@ func (m *Manager) furnish(ctx context.Context, c *creation, rec *state.Volume, c
 func (m *Manager) furnishBlocks(ctx context.Context, c *creation, rec *state.Volume) error {
 	if rec.Block && c.source == nil {
 		rec.FilesystemBytes = rec.Bytes
-		if !rec.Managed {
-			blank, _, _ := m.cfg.Attacher.Inspect(m.storage(rec))
-			c.adopted = !blank
-		}
 		return nil
 	}
-	var err error
-	if c.adopted, err = m.claimDevice(c, rec); err != nil || c.adopted {
+	if adopted, err := m.claimDevice(c, rec); err != nil || adopted {
 		return err
 	}
 	root := c.plan.Root
@@ -116,7 +104,7 @@ func (m *Manager) claimDevice(c *creation, rec *state.Volume) (adopted bool, err
 	blank, found, err := m.cfg.Attacher.Inspect(m.storage(rec))
 	switch {
 	case err != nil:
-		return false, fmt.Errorf("device %q cannot be read (%w), and perhaps %w", rec.Path, err, errOccupied)
+		return false, fmt.Errorf("device %q cannot be read: %w", rec.Path, err)
 	case blank:
 		rec.Claimed = true
 		return false, m.save("create.claim", c.volume, *rec)
@@ -124,7 +112,7 @@ func (m *Manager) claimDevice(c *creation, rec *state.Volume) (adopted bool, err
 		rec.Filesystem, rec.FilesystemBytes = found, rec.Bytes
 		return true, nil
 	}
-	return false, ErrPrecondition.Errorf("device %q %w: have the plugin zero the first and last 4 MiB of a new device", rec.Path, errOccupied)
+	return false, ErrPrecondition.Errorf("device %q already holds data: have the plugin zero the first and last 4 MiB of a new device", rec.Path)
 }
 
 // claimDirectory makes sure that a plugin's directory may be filled, and empties it of an earlier try.
@@ -135,17 +123,8 @@ func (m *Manager) claimDirectory(ctx context.Context, v *volume, rec *state.Volu
 	if rec.Claimed {
 		return tree.Clear(ctx, rec.RealPath)
 	}
-	dir, err := os.Open(rec.RealPath)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = dir.Close() }()
-	names, err := dir.Readdirnames(2)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if len(names) > 1 || len(names) == 1 && names[0] != "lost+found" {
-		return ErrPrecondition.Errorf("directory %q %w: a volume with a source must start empty", rec.Path, errOccupied)
+	if findEmpty(rec.RealPath) != empty {
+		return ErrPrecondition.Errorf("directory %q already holds data, or cannot be read: a volume with a source must start empty", rec.Path)
 	}
 	rec.Claimed = true
 	return m.save("create.claim", v, *rec)
@@ -185,6 +164,7 @@ func setRoot(dir string, want Root) (changed bool, err error) {
 
 func (m *Manager) storage(rec *state.Volume) Storage {
 	s := Storage{ID: rec.ID, Name: rec.Name, Path: m.realPath(rec), Image: rec.Kind == state.Image, Device: rec.Kind == state.Device, Thin: rec.Thin}
+	s.Borrowed, s.External = isReservedPlugin(rec.Plugin), isExternal(rec)
 	if s.Image || s.Device {
 		s.Filesystem = rec.Filesystem
 	}

@@ -43,15 +43,20 @@ type volume struct {
 	inDoubt  atomic.Bool             // the state file may differ from rec on whether it is ready
 	trouble  atomic.Pointer[Problem] // why the last replay, mount or delete failed
 	ungrown  atomic.Pointer[Problem] // why the filesystem last failed to grow
+	// unreplayed is why the last replay failed, if the volume is used nonetheless because its directory is in place.
+	unreplayed atomic.Pointer[Problem]
 
-	root rootID // as of the last replay; guarded by the volume's lock
+	// These are as of the last replay, and guarded by the volume's lock.
+	root     rootID
+	answered string // the plugin's path, whether or not it was accepted
 
 	// Guarded by Manager.mu.
 	pins     int // copies that are reading it
 	reserved int64
 	path     string // what it holds in Manager.paths
 
-	walk walkCache
+	walk   walkCache
+	copies copyHistory
 }
 
 func (v *volume) record() *state.Volume { return v.rec.Load() }

@@ -2,13 +2,13 @@ package hostvol
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -26,6 +26,9 @@ const (
 
 	// spareLabels is how many outdated lines the file may have beyond one for each record.
 	spareLabels = 1000
+	// mostTombstones is how many of the latest "deleted" lines survive a rewrite, to keep an old backup of the state
+	// from bringing their volumes back.
+	mostTombstones = 20000
 )
 
 type labelFile struct {
@@ -41,40 +44,75 @@ func labelLine[R state.Record](id, kind string, rec *R) []byte {
 
 // label appends a line to a disk's labels.
 func (m *Manager) label(diskName string, line []byte) {
-	d := m.disk(diskName)
-	if d == nil {
-		return
-	}
-	d.labels.mu.Lock()
-	defer d.labels.mu.Unlock()
-	d.labels.appended++
-	// It is never made here, where the disk may be missing.
-	if fd, err := unix.Open(d.labels.path, unix.O_WRONLY|unix.O_APPEND|unix.O_CLOEXEC, 0); err == nil {
-		// The line break comes first, so that a torn line cannot spoil the next.
-		_, _ = unix.Write(fd, append([]byte{'\n'}, line...))
-		_ = unix.Close(fd)
+	if d := m.disk(diskName); d != nil {
+		_ = d.labels.append(line)
 	}
 }
 
-func (m *Manager) unlabel(diskName, id string) { m.label(diskName, []byte(id+" "+deletedLabel)) }
+func (f *labelFile) append(line []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.appended++
+	// It is never made here, where the disk may be missing.
+	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	// The line break comes first, so that a torn line cannot spoil the next.
+	_, err = file.Write(append([]byte{'\n'}, line...))
+	return errors.Join(err, file.Close())
+}
+
+func tombstone(id string) []byte { return []byte(id + " " + deletedLabel) }
+
+// writeTombstone says on a volume's disk that it is deleted. For a built-in volume, its missing data says so too.
+// Any other's path may outlive it, so its tombstone is made to survive a full disk and a power cut.
+func (m *Manager) writeTombstone(rec *state.Volume) {
+	d := m.disk(rec.Disk)
+	if d == nil || rec.Managed {
+		m.label(rec.Disk, tombstone(rec.ID))
+		return
+	}
+	if err := m.ballast.spend(func() error { return cmp.Or(d.labels.append(tombstone(rec.ID)), durable.Sync(d.labels.path)) }); err != nil {
+		m.log.Warn("the delete could not be noted on its disk, so a recovery may bring the volume back", "name", rec.Name, "error", err)
+	}
+}
 
 // labels are the lines that count, by ID.
 type labels map[string][]byte
 
-func (f *labelFile) read() (found labels, whole []byte) {
-	whole, _ = os.ReadFile(f.path)
-	found = labels{}
+// labelLog is what a disk's file of labels says.
+type labelLog struct {
+	labels  labels
+	deleted map[string]int // the place of each ID's tombstone in the file
+	whole   []byte
+	exists  bool
+}
+
+func (f *labelFile) read() labelLog {
+	whole, err := os.ReadFile(f.path)
+	log := labelLog{labels: labels{}, deleted: map[string]int{}, whole: whole, exists: err == nil}
+	place := 0
 	for line := range bytes.SplitSeq(whole, []byte{'\n'}) {
+		place++
 		line, _, _ = bytes.Cut(line, []byte{0}) // A power cut can leave zeros in place of the lines after it.
 		id, rest, _ := bytes.Cut(line, []byte{' '})
 		kind, record, _ := bytes.Cut(rest, []byte{' '})
 		if string(kind) == deletedLabel {
-			delete(found, string(id))
+			delete(log.labels, string(id))
+			log.deleted[string(id)] = place
 		} else if state.Intact(record) {
-			found[string(id)] = line
+			delete(log.deleted, string(id))
+			log.labels[string(id)] = line
 		}
 	}
-	return found, whole
+	return log
+}
+
+// buried reports whether a record is of a volume that was deleted after the record was written. Built-in volumes
+// are judged by their data instead: the first release also wrote a tombstone when it began a creation anew.
+func (l labelLog) buried(rec *state.Volume) bool {
+	return rec.Phase == state.Ready && !rec.Managed && l.deleted[rec.ID] > 0
 }
 
 // decodeLabel returns nil unless there is a label of that kind for the ID.
@@ -88,7 +126,7 @@ func decodeLabel[R state.Record](from labels, id, kind string) *R {
 
 func (m *Manager) labelsOf(diskName string) (found labels) {
 	if d := m.disk(diskName); d != nil {
-		found, _ = d.labels.read()
+		found = d.labels.read().labels
 	}
 	return found
 }
@@ -110,7 +148,8 @@ func (m *Manager) tidyLabels(all bool) {
 }
 
 func (m *Manager) rewriteLabels(d *disk) error {
-	old, whole := d.labels.read()
+	log := d.labels.read()
+	old, whole := log.labels, log.whole
 	current := make(labels, len(old))
 	for _, v := range m.volumeList() {
 		if rec := v.record(); rec.Disk == d.name && rec.Phase == state.Ready {
@@ -136,6 +175,12 @@ func (m *Manager) rewriteLabels(d *disk) error {
 		}
 	}
 	text := make([]byte, 0, len(whole))
+	deleted := slices.SortedFunc(maps.Keys(log.deleted), func(a, b string) int { return log.deleted[a] - log.deleted[b] })
+	for _, id := range deleted[max(len(deleted)-mostTombstones, 0):] {
+		if current[id] == nil {
+			text = append(append(text, '\n'), tombstone(id)...)
+		}
+	}
 	for _, id := range slices.Sorted(maps.Keys(current)) {
 		text = append(append(text, '\n'), current[id]...)
 	}

@@ -24,6 +24,13 @@ func (m *Manager) load() (err error) {
 	if err := m.checkStatics(); err != nil {
 		return err
 	}
+	identity, err := m.cfg.readIdentity()
+	if err == nil {
+		err = m.cfg.checkStateIsThere(identity)
+	}
+	if err != nil {
+		return err
+	}
 	if m.dirLock, err = m.cfg.lock(); err != nil {
 		return err
 	}
@@ -34,10 +41,18 @@ func (m *Manager) load() (err error) {
 	if err := m.checkPluginsPresent(contents.Volumes); err != nil {
 		return err
 	}
+	if err := m.cfg.writeIdentity(contents.Header); err != nil {
+		return err
+	}
 	if err := m.prepareDisks(contents); err != nil {
 		return err
 	}
+	m.setFloors()
+	m.stateWatch.opened, _ = os.Stat(m.cfg.statePath())
 	m.ballast = &ballast{path: filepath.Join(m.cfg.DataDir, ballastFile)}
+	if contents.Volumes, err = m.dropBuried(contents.Volumes); err != nil {
+		return err
+	}
 	m.indexRecords(contents)
 	m.addStatics()
 	known := func(id string) bool { return m.volumes.byID[id] != nil }
@@ -97,6 +112,9 @@ func (l Layout) vet(header state.Header, disks []*disk) error {
 		return fmt.Errorf("state file %s belongs to node %q, not %q: use --node-id %s, since the node is part of every volume's ID",
 			l.statePath(), header.NodeID, l.NodeID, header.NodeID)
 	}
+	if err := l.checkIdentity(header); err != nil {
+		return err
+	}
 	for _, d := range disks {
 		d.expect(header)
 		// A marker that cannot be read makes only its own disk unusable.
@@ -145,11 +163,31 @@ func (m *Manager) prepareDisks(contents state.Contents) error {
 			m.log.Error("a disk is unavailable, and so are its volumes", "disk", d.name, "error", err)
 		}
 	}
-	if slices.Equal(known, header.Disks) {
+	if m.header = header; slices.Equal(known, header.Disks) {
 		return nil
 	}
-	header.Disks = known
-	return m.store.PutHeader(header)
+	m.header.Disks = known
+	return m.store.PutHeader(m.header)
+}
+
+// dropBuried removes the records of volumes that their disks know to be deleted. There are such if an old copy
+// of the state was put back by hand.
+func (m *Manager) dropBuried(records []*state.Volume) (kept []*state.Volume, err error) {
+	logs := map[string]labelLog{}
+	for _, rec := range records {
+		if d := m.disk(rec.Disk); d != nil && !rec.Managed && logs[d.name].labels == nil {
+			logs[d.name] = d.labels.read()
+		}
+		if !logs[rec.Disk].buried(rec) {
+			kept = append(kept, rec)
+			continue
+		}
+		m.log.Warn("dropped the record of a volume that had been deleted", "name", rec.Name, "id", rec.ID)
+		if err := m.ballast.spend(func() error { return m.store.DeleteVolume(rec.ID) }); err != nil {
+			return nil, err
+		}
+	}
+	return kept, nil
 }
 
 func (m *Manager) indexRecords(contents state.Contents) {
@@ -160,8 +198,16 @@ func (m *Manager) indexRecords(contents state.Contents) {
 		m.volumes.add(rec.ID, rec.Name, v)
 		// Devices are numbered anew at each boot, so theirs are held only once replay has confirmed them.
 		if rec.Kind == state.Directory {
+			// A restore by the first release could leave two records with one path. It is the later one's.
+			if earlier := m.paths.owners[rec.RealPath]; earlier != nil {
+				m.paths.hold(earlier, "")
+			}
 			m.paths.hold(v, rec.RealPath)
 		}
+	}
+	m.leftovers = map[string]*state.Volume{}
+	for _, rec := range contents.Header.Leftovers {
+		m.leftovers[rec.ID] = rec
 	}
 	for _, rec := range contents.Snapshots {
 		s := new(snapshot)

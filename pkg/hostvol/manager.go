@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
@@ -29,6 +30,9 @@ type Layout struct {
 	NodeID  string
 	DataDir string
 	Disks   []NamedDir // beside "default", which is DataDir unless it is named here
+	// IdentityFile, if set, keeps the state's ID on another disk than the state. A data directory whose disk has
+	// failed to mount is then not taken for a new install.
+	IdentityFile string
 }
 
 // Reserve is the part of each disk that is never promised: the larger of the two.
@@ -56,24 +60,31 @@ type Config struct {
 
 // Manager is one node's volumes and snapshots. It is safe for concurrent use.
 type Manager struct {
-	cfg     Config
-	key     string
-	log     hclog.Logger
-	dirLock *os.File
-	store   *state.Store
-	ballast *ballast
-	disks   []*disk
-	plugins *registry
+	cfg        Config
+	key        string
+	log        hclog.Logger
+	dirLock    *os.File
+	store      *state.Store
+	stateWatch stateWatch
+	ballast    *ballast
+	disks      []*disk
+	plugins    *registry
 
 	runDir, pluginDir string // resolved
 
 	// Changes take the lock of a name, which a volume has before it has an ID and until its record is gone.
 	volumeLocks, snapshotLocks keylock.Set
+	// A freeze takes the lock of its volume's ID, and so does whatever would block in the kernel on that freeze.
+	freezeLocks keylock.Set
+
+	headerMu sync.Mutex // taken before mu
+	header   state.Header
 
 	mu        sync.Mutex
 	volumes   index[*volume]
 	snapshots index[*snapshot]
 	paths     pathIndex
+	leftovers map[string]*state.Volume
 	unheard   map[attempt]failure
 
 	ctx       context.Context // of work, which outlives its callers
@@ -140,7 +151,13 @@ func (m *Manager) release() error {
 func (m *Manager) NodeKey() string { return m.key }
 
 // Backup writes a consistent copy of the state file.
-func (m *Manager) Backup(w io.Writer) error { return m.store.Backup(w) }
+func (m *Manager) Backup(w io.Writer) error {
+	// A restore takes a volume of the backup that has no label for one that was deleted since.
+	for _, d := range m.disks {
+		_ = durable.Sync(d.labels.path)
+	}
+	return m.store.Backup(w)
+}
 
 const choreInterval = 30 * time.Second
 
@@ -154,7 +171,7 @@ func (m *Manager) choreLoop() {
 			return
 		case <-ticker.C:
 		}
-		m.settleLeftovers()
+		m.retryRemovals()
 		m.tidyLabels(false)
 		m.wakePurge()
 	}

@@ -24,7 +24,12 @@ func (m *Manager) Mount(ctx context.Context, id string, access Access, target Ta
 		return err
 	}
 	return m.change(ctx, v, func(ctx context.Context) error {
-		if err := m.ready(ctx, v); err != nil {
+		// A replay may bring a plugin's filesystem back. If not, the failure says more than the replay's error.
+		err := m.ready(ctx, v)
+		if problem, readable := m.storageFailure(v.record()); problem != nil && !(readable && target.onlyReads()) {
+			return problem.err()
+		}
+		if err != nil {
 			return err
 		}
 		// After one failure, only a stage or an expansion tries again, or the first use: it can be slow.
@@ -33,7 +38,7 @@ func (m *Manager) Mount(ctx context.Context, id string, access Access, target Ta
 				m.log.Error("mounting a volume whose filesystem could not be grown", "name", v.record().Name, "id", id, "error", err)
 			}
 		}
-		err := m.ballast.spend(func() error { return m.cfg.Attacher.Mount(ctx, m.storage(v.record()), target) })
+		err = m.ballast.spend(func() error { return m.cfg.Attacher.Mount(ctx, m.storage(v.record()), target) })
 		if errors.Is(err, ErrUnmountable) {
 			v.trouble.Store(&Problem{MountFailed, err.Error(), true})
 		} else if err == nil {
@@ -42,6 +47,9 @@ func (m *Manager) Mount(ctx context.Context, id string, access Access, target Ta
 		return err
 	})
 }
+
+// onlyReads reports whether no workload will write through the target.
+func (t Target) onlyReads() bool { return t.Staging || t.ReadOnly || slices.Contains(t.Flags, "ro") }
 
 // Unmount undoes Mount. It waits for no plugin, and works for a volume that the manager doesn't know.
 func (m *Manager) Unmount(ctx context.Context, id string, target Target) error {
@@ -95,7 +103,13 @@ func (m *Manager) CheckMounted(id, path string) error {
 	}
 	rec := v.record()
 	// For raw block, the kubelet names a link of its own making.
-	if _, err := os.Lstat(path); err == nil && rec.Block || slices.Contains(m.cfg.Attacher.Mounts(rec.ID), fspath.Resolve(path)) {
+	if rec.Block {
+		if _, err := os.Lstat(path); err == nil {
+			return nil
+		}
+	}
+	// A look at a filesystem that hangs would keep the target busy, and so keep it from being unmounted.
+	if slices.Contains(m.cfg.Attacher.Mounts(rec.ID), fspath.Resolve(path)) {
 		return nil
 	}
 	return ErrNotFound.Errorf("volume %q is not mounted at %q: give a path where it is staged or published", rec.Name, path)

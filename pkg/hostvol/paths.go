@@ -101,6 +101,25 @@ func (m *Manager) holdPath(v *volume, path string, foreign bool) error {
 	if old := m.paths.owners[path]; old != nil && old != v && old.record().Kind == state.Device && isLeaving(old.record().Phase) {
 		m.paths.hold(old, "")
 	}
+	if err := m.overlap(v, path); err != nil {
+		return err
+	}
+	m.paths.hold(v, path)
+	return nil
+}
+
+// pathConflict returns why a plugin's directory cannot be v's, if it cannot.
+func (m *Manager) pathConflict(v *volume, path string) error {
+	if err := m.checkOutsideDriver(path, false); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.overlap(v, path)
+}
+
+// overlap returns an error if a path is, holds or lies inside that of a volume other than v. Manager.mu is held.
+func (m *Manager) overlap(v *volume, path string) error {
 	other := m.paths.overlapping(path, v)
 	for _, d := range m.disks {
 		if rest, inside := strings.CutPrefix(path, d.path(volumesDir, "")); inside && other == nil {
@@ -113,7 +132,6 @@ func (m *Manager) holdPath(v *volume, path string, foreign bool) error {
 	if other != nil {
 		return ErrExists.Errorf("%w", overlapError{path, other.record()})
 	}
-	m.paths.hold(v, path)
 	return nil
 }
 
@@ -166,7 +184,12 @@ func (m *Manager) Strays() []string {
 func (m *Manager) accountsFor(path, name string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	// Plugins name their backing files after the ID: <uuid>.img, for one.
-	id := name[:min(len(name), len("00000000-0000-0000-0000-000000000000"))]
-	return m.volumes.byID[id] != nil || m.snapshots.byID[id] != nil || m.paths.overlapping(path, nil) != nil
+	id := leadingID(name)
+	return m.volumes.byID[id] != nil || m.snapshots.byID[id] != nil || m.leftovers[id] != nil || m.paths.overlapping(path, nil) != nil
+}
+
+// leadingID returns the part of an entry's name that would be an ID. Plugins name their backing files after
+// the ID: <uuid>.img, for one.
+func leadingID(name string) string {
+	return name[:min(len(name), len("00000000-0000-0000-0000-000000000000"))]
 }

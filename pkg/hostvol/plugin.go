@@ -38,6 +38,9 @@ type Request struct {
 	// First is set during the recorded first creation. At any other time, missing data has been lost and
 	// must not be replaced by an empty volume.
 	First bool
+	// TrashIsPurged says that the purge of TrashDir also frees btrfs subvolumes. It waits for a tree's last
+	// holder, so a plugin should prefer it to removing anything itself.
+	TrashIsPurged bool
 }
 
 // Answer is where a plugin put a volume: a directory, an image file or a block device.

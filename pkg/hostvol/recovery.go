@@ -1,6 +1,7 @@
 package hostvol
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -30,6 +32,7 @@ type Recovered struct {
 	Snapshots []Snapshot
 	Missing   []string // the names of volumes whose data is not there
 	Strays    []string // data without a record
+	Leftovers []Leftover
 	Notes     []string // what the operator should know
 	SetAside  string   // where the file that was replaced has been kept
 }
@@ -37,6 +40,13 @@ type Recovered struct {
 // Check reads the state as a start of the driver would, and changes nothing.
 func Check(cfg RecoveryConfig) (Recovered, error) {
 	disks, err := cfg.newDisks()
+	if err != nil {
+		return Recovered{}, err
+	}
+	identity, err := cfg.readIdentity()
+	if err == nil {
+		err = cfg.checkStateIsThere(identity)
+	}
 	if err != nil {
 		return Recovered{}, err
 	}
@@ -52,7 +62,7 @@ func Check(cfg RecoveryConfig) (Recovered, error) {
 
 // Rebuild makes a new state from what is on the disks. A state that can still be read is kept, and added to.
 func Rebuild(cfg RecoveryConfig) (Recovered, error) {
-	return cfg.replaceState(func() (state.Contents, error) {
+	return cfg.replaceState(fromDisks, func() (state.Contents, error) {
 		contents, err := state.Read(cfg.statePath())
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, state.ErrDamaged) {
 			return state.Contents{}, nil
@@ -63,7 +73,7 @@ func Rebuild(cfg RecoveryConfig) (Recovered, error) {
 
 // Restore puts a backup in the state's place, brought up to date with what is on the disks.
 func Restore(cfg RecoveryConfig, backupFile string) (Recovered, error) {
-	return cfg.replaceState(func() (state.Contents, error) {
+	return cfg.replaceState(fromBackup, func() (state.Contents, error) {
 		contents, err := state.Read(backupFile)
 		if err != nil {
 			return contents, fmt.Errorf("the backup cannot be used: %w", err)
@@ -75,7 +85,32 @@ func Restore(cfg RecoveryConfig, backupFile string) (Recovered, error) {
 	})
 }
 
-func (cfg RecoveryConfig) replaceState(base func() (state.Contents, error)) (Recovered, error) {
+// StartOver declares that the disk of the data directory is gone for good. It makes a new state, with the volumes
+// that other disks still hold, and has the identity file name that state.
+func StartOver(cfg RecoveryConfig) (Recovered, error) {
+	return cfg.replaceState(afterLoss, func() (state.Contents, error) {
+		contents, err := state.Read(cfg.statePath())
+		if errors.Is(err, fs.ErrNotExist) {
+			return state.Contents{}, nil
+		}
+		// A state that an earlier release made on the bare mount point may have been in use since.
+		if err == nil && cfg.checkIdentity(contents.Header) == nil {
+			err = fmt.Errorf("state file %s is there and is this node's, so nothing was changed: start the driver", cfg.statePath())
+		}
+		return contents, err
+	})
+}
+
+// origin is where a recovered state comes from.
+type origin int
+
+const (
+	fromDisks origin = iota
+	fromBackup
+	afterLoss
+)
+
+func (cfg RecoveryConfig) replaceState(from origin, base func() (state.Contents, error)) (Recovered, error) {
 	var result Recovered
 	disks, err := cfg.newDisks()
 	if err != nil {
@@ -91,30 +126,22 @@ func (cfg RecoveryConfig) replaceState(base func() (state.Contents, error)) (Rec
 		return result, err
 	}
 	if contents.Header.ID == "" {
-		if contents.Header, err = cfg.headerFromMarkers(disks); err != nil {
+		if contents.Header, err = cfg.headerFromMarkers(disks, from); err != nil {
 			return result, err
 		}
 	}
-	if err := cfg.vet(contents.Header, disks); err != nil {
+	vetted := cfg.Layout
+	if from == afterLoss {
+		vetted.IdentityFile = ""
+	}
+	if err := vetted.vet(contents.Header, disks); err != nil {
 		return result, err
 	}
-	for _, d := range disks {
-		// The data directory may have been lost whole, with its marker, while other disks remain.
-		if found, _ := d.readMarker(); found == nil && d.dir == fspath.Resolve(cfg.DataDir) {
-			if err := d.mark(); err != nil {
-				return result, err
-			}
-		}
-		if err := d.present(); err != nil {
-			return result, err
-		}
-		if !slices.Contains(contents.Header.Disks, d.name) {
-			contents.Header.Disks = append(contents.Header.Disks, d.name)
-		}
-		result.Notes = append(result.Notes, cfg.survey(d, &contents)...)
+	if result.Notes, err = cfg.reconcileWithDisks(disks, from, &contents); err != nil {
+		return result, err
 	}
-	result.Notes = append(result.Notes, renameTwins(&contents)...)
 
+	fault.Point("recovery.write.before")
 	path := cfg.statePath()
 	aside := path + ".replaced-" + time.Now().UTC().Format("20060102T150405.000Z")
 	if err := os.Link(path, aside); err == nil {
@@ -125,11 +152,42 @@ func (cfg RecoveryConfig) replaceState(base func() (state.Contents, error)) (Rec
 	if err := state.Write(path, contents); err != nil {
 		return result, fmt.Errorf("write state file %s: %w", path, err)
 	}
+	fault.Point("recovery.write.after")
+	if err := cfg.writeIdentity(contents.Header); err != nil {
+		return result, err
+	}
 	contents.Header.Format = state.Format()
 	return cfg.report(disks, contents, result), nil
 }
 
-func (cfg RecoveryConfig) headerFromMarkers(disks []*disk) (state.Header, error) {
+// reconcileWithDisks brings contents up to date with the disks, and returns notes for the operator.
+func (cfg RecoveryConfig) reconcileWithDisks(disks []*disk, from origin, contents *state.Contents) (notes []string, err error) {
+	logs := map[*disk]labelLog{}
+	for _, d := range disks {
+		logs[d] = d.labels.read()
+		// The data directory may have been lost whole, with its marker, while other disks remain.
+		if found, _ := d.readMarker(); found == nil && d.dir == fspath.Resolve(cfg.DataDir) {
+			if err := d.mark(); err != nil {
+				return nil, err
+			}
+		}
+		if err := d.present(); err != nil {
+			return nil, err
+		}
+		if !slices.Contains(contents.Header.Disks, d.name) {
+			contents.Header.Disks = append(contents.Header.Disks, d.name)
+		}
+		notes = append(notes, cfg.survey(d, logs[d], contents)...)
+	}
+	if from == fromBackup {
+		for _, d := range disks {
+			notes = append(notes, judgeUnlabelled(d, logs[d], contents)...)
+		}
+	}
+	return slices.Concat(notes, dropPathTwins(contents), renameTwins(contents)), nil
+}
+
+func (cfg RecoveryConfig) headerFromMarkers(disks []*disk, from origin) (state.Header, error) {
 	for _, d := range disks {
 		found, err := d.readMarker()
 		if err != nil {
@@ -139,10 +197,14 @@ func (cfg RecoveryConfig) headerFromMarkers(disks []*disk) (state.Header, error)
 			return state.Header{ID: found.State, NodeID: found.Node}, nil
 		}
 	}
+	if from == afterLoss {
+		return state.Header{ID: uuid.NewString(), NodeID: cfg.NodeID}, nil
+	}
 	if _, err := os.Stat(disks[0].path(volumesDir)); err != nil {
 		return state.Header{}, fmt.Errorf("no driver has used %s: give the --data-dir and every --disk that it runs with", disks[0].dir)
 	}
-	return state.Header{ID: uuid.NewString(), NodeID: cfg.NodeID}, nil
+	identity, err := cfg.readIdentity()
+	return state.Header{ID: cmp.Or(identity.State, uuid.NewString()), NodeID: cfg.NodeID}, err
 }
 
 // report describes contents through a manager that has no store and does no work.
@@ -150,6 +212,7 @@ func (cfg RecoveryConfig) report(disks []*disk, contents state.Contents, result 
 	m := &Manager{key: ident.NodeKey(cfg.NodeID), disks: disks, paths: newPathIndex()}
 	m.indexRecords(contents)
 	result.Format, result.Volumes, result.Snapshots, result.Strays = contents.Header.Format, m.List("", 0), m.ListSnapshots("", "", 0), m.Strays()
+	result.Leftovers = m.Leftovers()
 	for _, rec := range contents.Volumes {
 		if rec.Phase == state.Ready && rec.Managed && m.dataProblem(rec) != nil {
 			result.Missing = append(result.Missing, rec.Name)

@@ -68,8 +68,10 @@ func (m *Manager) settle(ctx context.Context, v *volume) error {
 		if err := m.resume(ctx, v); err != nil {
 			return err
 		}
-	case state.Deleting, state.Abandoned:
-		return m.destroy(ctx, "delete", v)
+	case state.Deleting:
+		return m.delete(ctx, v)
+	case state.Abandoned:
+		return m.resumeRollback(ctx, v)
 	}
 	if err := m.ready(ctx, v); err != nil {
 		return err
@@ -101,8 +103,8 @@ func (m *Manager) settleSnapshot(s *snapshot) {
 	}
 }
 
-// settleLeftovers retries the rollbacks and deletes that failed.
-func (m *Manager) settleLeftovers() {
+// retryRemovals retries the rollbacks and deletes that failed.
+func (m *Manager) retryRemovals() {
 	for _, v := range m.volumeList() {
 		if isLeaving(v.record().Phase) {
 			m.settleInBackground(v)
@@ -130,13 +132,41 @@ func (m *Manager) ready(ctx context.Context, v *volume) error {
 	if err := m.affirm(v); err != nil {
 		return err
 	}
-	if v.replayed.Load() && m.undisturbed(v) || m.adoptInUse(v) {
+	if rec.Unconfirmed {
+		return unconfirmed(rec).err()
+	}
+	// A failed replay is tried again until it succeeds, but not under a workload.
+	settled := v.unreplayed.Load() == nil || len(m.cfg.Attacher.Mounts(rec.ID)) > 0
+	if v.replayed.Load() && settled && m.undisturbed(v) || m.adoptInUse(v) {
 		return nil
 	}
 	v.replayed.Store(false)
 	problem := m.replay(ctx, v, false)
+	if problem != nil && problem.Reason == ReplayFailed && ctx.Err() == nil && m.adoptInPlace(v) {
+		m.log.Error("replay failed, but the volume's directory is in place and will be used", "name", rec.Name, "id", rec.ID, "error", problem.Message)
+		v.unreplayed.Store(&Problem{ReplayFailed, "its directory is in place and can be mounted, but " + problem.Message, false})
+		problem = nil
+	} else {
+		v.unreplayed.Store(nil)
+	}
 	v.trouble.Store(problem)
 	return problem.err()
+}
+
+// adoptInPlace takes a volume whose replay failed as it is, if its birth time proves the directory to be the recorded one.
+// A registered directory is refused only by the operator's own flags, so that refusal stands.
+func (m *Manager) adoptInPlace(v *volume) bool {
+	rec := v.record()
+	if rec.Kind != state.Directory || rec.Plugin == registeredPlugin {
+		return false
+	}
+	l, err := m.locate(v, rec, Answer{Path: rec.RealPath})
+	if err != nil || !rec.Managed && (rec.Birth == 0 || l.root.birth != rec.Birth) {
+		return false
+	}
+	v.root = l.root.id
+	v.replayed.Store(true)
+	return true
 }
 
 // undisturbed reports whether the storage is where the last replay left it: a plugin's mount can be taken
@@ -156,6 +186,9 @@ func (m *Manager) adoptInUse(v *volume) bool {
 	rec := *v.record()
 	if v.replayed.Load() || v.trouble.Load() != nil || len(m.cfg.Attacher.Mounts(rec.ID)) == 0 {
 		return false
+	}
+	if rec.Kind == state.Device && m.mountProblem(&rec) != nil {
+		return false // The recorded name may be another device's by now.
 	}
 	l, err := m.locate(v, &rec, Answer{Path: rec.Path})
 	if err != nil || l.replaces(&rec) || rec.InMemory && l.root.birth != rec.Birth {
@@ -179,11 +212,17 @@ func (m *Manager) replay(ctx context.Context, v *volume, accept bool) *Problem {
 	failed := func(err error) *Problem {
 		return &Problem{ReplayFailed, fmt.Sprintf("it could not be restored, which the next use will try again: %v", err), true}
 	}
+	unlock, err := m.excludeFreezeFor(ctx, old)
+	if err != nil {
+		return failed(err)
+	}
+	defer unlock()
 	// A plugin that has grown the volume may refuse the old size.
 	answer, err := runCreate(ctx, "replay.plugin", plugin, m.request(old, cmp.Or(old.Growing, old.Asked), false))
 	if err != nil && old.Growing != (state.Bounds{}) {
 		answer, err = runCreate(ctx, "replay.plugin", plugin, m.request(old, old.Asked, false))
 	}
+	v.answered = answer.Path
 	if errors.Is(err, fs.ErrNotExist) && old.Plugin == registeredPlugin {
 		return cmp.Or(m.dataProblem(old), failed(err))
 	}
@@ -221,13 +260,33 @@ func (m *Manager) relocate(v *volume, rec *state.Volume, answer Answer, accept b
 	return nil, nil
 }
 
-// Accept makes whatever the plugin now answers with the volume's data.
-func (m *Manager) Accept(ctx context.Context, id string) error {
+// Accept makes whatever the plugin now answers with the volume's data, and confirms a record that a recovery
+// had no evidence for.
+func (m *Manager) Accept(ctx context.Context, id string) error { return m.accept(ctx, id, false) }
+
+// AcceptAsBlock is Accept for an image that a recovery took for a filesystem, though it is raw block in which
+// a workload had made one.
+func (m *Manager) AcceptAsBlock(ctx context.Context, id string) error { return m.accept(ctx, id, true) }
+
+func (m *Manager) accept(ctx context.Context, id string, asBlock bool) error {
 	v, err := m.findVolume(id)
 	if err != nil {
 		return err
 	}
 	return m.change(ctx, v, func(ctx context.Context) error {
+		rec := *v.record()
+		if asBlock && !rec.Block {
+			if !rec.Unconfirmed || rec.Kind != state.Image {
+				return ErrPrecondition.Errorf("only an image with the problem Unconfirmed can be accepted as raw block")
+			}
+			rec.Block, rec.Filesystem = true, ""
+		}
+		if rec.Unconfirmed {
+			rec.Unconfirmed = false
+			if err := m.save("accept.record", v, rec); err != nil {
+				return err
+			}
+		}
 		if err := m.ready(ctx, v); err == nil || v.trouble.Load() == nil || v.trouble.Load().Reason != DataReplaced {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
@@ -16,7 +17,12 @@ func (m *Manager) Describe(from Source) (Content, error) {
 		return Content{}, err
 	}
 	defer src.close()
-	return *src.described, nil
+	// The other node can do without this figure, so a large tree is not waited for.
+	ctx, cancel := context.WithTimeout(m.ctx, time.Second)
+	defer cancel()
+	content := *src.described
+	content.DataBytes, _ = src.measure(ctx)
+	return content, nil
 }
 
 // Send writes a source as a tar stream: of its files, or of its one image.
@@ -56,7 +62,7 @@ func (m *Manager) withStill(ctx context.Context, from Source, fuzzy bool, fn fun
 	src.fuzzy = fuzzy
 	plugin, _ := m.plugins.lookup(src.described.Plugin)
 	_, clones := plugin.(Cloner)
-	if !src.live || fuzzy || !src.described.Image && !clones || len(m.cfg.Attacher.Mounts(src.storage.ID)) == 0 {
+	if src.live == nil || fuzzy || !src.described.Image && !clones || len(m.cfg.Attacher.Mounts(src.storage.ID)) == 0 {
 		return explainCopy(fn(src))
 	}
 

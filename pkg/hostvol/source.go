@@ -16,10 +16,12 @@ type source struct {
 
 	storage Storage
 	disk    string
-	live    bool // a volume, which may be changing
+	live    *volume // set for a volume, which may be changing
 	fuzzy   bool
 
 	enforced, reserves bool // of a volume: its size is a limit, and holds room on its disk
+
+	dataBytes *int64 // what a copy would write, once that has been measured
 
 	unpin func()
 
@@ -98,7 +100,7 @@ func (m *Manager) pinSource(ctx context.Context, from Source) (*source, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return &source{described: content, storage: m.storage(rec), disk: rec.Disk, live: true,
+	return &source{described: content, storage: m.storage(rec), disk: rec.Disk, live: v,
 		enforced: rec.Enforced, reserves: reservation(rec) > 0, unpin: m.pin(&v.pins)}, nil
 }
 

@@ -75,6 +75,7 @@ type Content struct {
 	Filesystem      string `json:"filesystem,omitempty"`
 	Bytes           int64  `json:"bytes"`
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"`
+	DataBytes       int64  `json:"data_bytes,omitempty"` // what a copy would write; 0 if that is not known
 }
 
 // Remote reaches sources on other nodes, whose managers answer with Describe and Send.
@@ -109,6 +110,12 @@ const (
 	OverSize      Reason = "OverSize"
 	DiskFull      Reason = "DiskFull"
 	DiskAbsent    Reason = "DiskAbsent"
+
+	DiskFailed       Reason = "DiskFailed"
+	FilesystemFailed Reason = "FilesystemFailed"
+	DeviceChanged    Reason = "DeviceChanged"
+	StateFailed      Reason = "StateFailed"
+	Unconfirmed      Reason = "Unconfirmed"
 )
 
 // Problem is one thing wrong with a volume or a disk.

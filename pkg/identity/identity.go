@@ -12,10 +12,14 @@ import (
 type Server struct {
 	csi.UnimplementedIdentityServer
 	name, version string
+	ready         *func() bool // a pointer, so that a Server can still be compared
 }
 
 // New returns the service for a driver of the given name and version.
 func New(name, version string) *Server { return &Server{name: name, version: version} }
+
+// ReadyWhen has Probe ask a function whether the driver is ready. Call it before the service is used.
+func (s *Server) ReadyWhen(ready func() bool) { s.ready = &ready }
 
 // GetPluginInfo returns the driver's name and version.
 func (s *Server) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
@@ -34,7 +38,8 @@ func (*Server) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilities
 	}}, nil
 }
 
-// Probe is always ready: the socket opens only when the state is loaded, and nothing else is waited for.
-func (*Server) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
+// Probe waits for nothing, since the socket opens only when the state is loaded. A driver in trouble says that it is
+// not ready, and gives no error: for an error CSI lets the orchestrator restart it, which would stop teardown.
+func (s *Server) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
+	return &csi.ProbeResponse{Ready: wrapperspb.Bool(s.ready == nil || (*s.ready)())}, nil
 }

@@ -36,7 +36,7 @@ func (s *Server) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHe
 
 type backendHealth = csi.NodeGetStorageHealthResponse_StorageBackendHealth
 
-// NodeGetStorageHealth returns what is wrong with the node's disks.
+// NodeGetStorageHealth returns what is wrong with the node's disks and its state.
 func (s *Server) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthRequest) (*csi.NodeGetStorageHealthResponse, error) {
 	var entries []*backendHealth
 	for _, disk := range s.volumes.Disks() {
@@ -52,6 +52,9 @@ func (s *Server) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealth
 			}
 			entries = append(entries, entry)
 		}
+	}
+	if p := s.volumes.StateProblem(); p != nil {
+		entries = append(entries, &backendHealth{Status: csi.StorageHealthErrorType_STORAGE_UNREACHABLE, Reason: string(p.Reason), Message: p.Message})
 	}
 	return &csi.NodeGetStorageHealthResponse{BackendHealth: entries}, nil
 }

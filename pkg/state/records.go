@@ -67,6 +67,10 @@ type Volume struct {
 	InMemory bool   `json:"in_memory,omitempty"` // on tmpfs, so expected to come back empty
 	// Claimed says that the plugin's storage was found empty, so all that is in it is the driver's.
 	Claimed bool `json:"claimed,omitempty"`
+	// Unconfirmed says that a recovery made or kept this record without evidence that it is right.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Failure is why the creation failed, in the record of a leftover.
+	Failure string `json:"failure,omitempty"`
 
 	Bytes           int64  `json:"bytes"`
 	Enforced        bool   `json:"enforced,omitempty"`
@@ -102,6 +106,9 @@ type Header struct {
 	ID     string   `json:"id"` // also in each disk's marker
 	NodeID string   `json:"node_id"`
 	Disks  []string `json:"disks,omitempty"` // those that have been given a marker
+	// Leftovers are the few failed creations whose storage was not known to be the driver's, and so was not deleted.
+	// They are no volumes and hold no names, and here the first release passes over them.
+	Leftovers []*Volume `json:"leftovers,omitempty"`
 }
 
 // Contents is all that a state file holds.

@@ -26,9 +26,10 @@ type Store struct {
 	// the next commit, so that their names can be given out again.
 	mu      sync.Mutex
 	doubted []change
+	failure error // of the last commit
 }
 
-// change puts a value, or deletes the key if the value is nil.
+// change puts a value, or deletes the key if the value is nil. The zero change does nothing.
 type change struct {
 	bucket, key, value []byte
 }
@@ -84,6 +85,16 @@ func (s *Store) PutSnapshot(r *Snapshot) error { return put(s, s.snapshots, r.ID
 // DeleteSnapshot removes a snapshot's record, if there is one, and frees its name.
 func (s *Store) DeleteSnapshot(id string) error { return s.remove(s.snapshots, id) }
 
+// LastFailure returns the error of the latest commit, or nil if that succeeded.
+func (s *Store) LastFailure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure
+}
+
+// TryWriting makes a commit that changes nothing, and so brings LastFailure up to date.
+func (s *Store) TryWriting() error { return s.commits.Do(change{}) }
+
 func put[R Record](s *Store, t *table, id, name string, record *R) error {
 	value, err := Encode(record)
 	if err != nil {
@@ -127,16 +138,20 @@ func (s *Store) commit(changes []change) error {
 		}
 		return fault.Error("state.commit")
 	})
-	if err != nil {
-		return fmt.Errorf("write state file %s: %w", s.db.Path(), err)
-	}
 	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure = nil; err != nil {
+		s.failure = fmt.Errorf("write state file %s: %w", s.db.Path(), err)
+		return s.failure
+	}
 	s.doubted = s.doubted[len(doubted):]
-	s.mu.Unlock()
 	return nil
 }
 
 func (c change) apply(tx *bolt.Tx) error {
+	if c.bucket == nil {
+		return nil
+	}
 	bucket := tx.Bucket(c.bucket)
 	bucket.FillPercent = 0.9 // Keys are appended in order.
 	others := bucket.Sequence()

@@ -84,6 +84,8 @@ func TestRebuildFindsAnImageWithoutItsLabel(t *testing.T) {
 	n.loseState(os.Remove)
 	contains(t, n.follow(t, "Rebuild the state"), "has no label")
 	n.Start()
+	n.fails(exitConflict, "volume accept", "volume", "mount", made.ID, "peek")
+	n.ok("volume", "accept", made.ID)
 	n.holds(made.ID, "rows")
 }
 

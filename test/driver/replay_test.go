@@ -63,6 +63,7 @@ func TestAFailedReplayKeepsTheVolumeAndIsRetriedOnUse(t *testing.T) {
 	v := d.Create(script("v"))
 	rig.Write(t, v.Path()+"/f", "data")
 	rig.Write(t, d.Dir+"/broken", "")
+	rig.Check(t, os.Rename(v.Path(), d.Dir+"/offline"))
 	d.Restart()
 	d.AwaitReplay()
 	rig.WantError(t, v.Stage(), codes.FailedPrecondition, "pool is offline")
@@ -72,6 +73,7 @@ func TestAFailedReplayKeepsTheVolumeAndIsRetriedOnUse(t *testing.T) {
 		t.Errorf("health is %q, want ReplayFailed, and that in the log", v.Problems())
 	}
 	rig.Check(t, os.Remove(d.Dir+"/broken"))
+	rig.Check(t, os.Rename(d.Dir+"/offline", v.Path()))
 	rig.WantFile(t, v.Mount()+"/f", "data")
 	if v.Problems() != "" {
 		t.Errorf("health is still %q", v.Problems())

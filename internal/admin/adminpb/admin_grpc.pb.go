@@ -24,6 +24,7 @@ const (
 	Admin_ListVolumes_FullMethodName   = "/hostpathcsi.admin.v1.Admin/ListVolumes"
 	Admin_ListSnapshots_FullMethodName = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
 	Admin_Accept_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Accept"
+	Admin_Forget_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Forget"
 	Admin_Unmount_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Unmount"
 	Admin_Export_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Export"
 	Admin_Import_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Import"
@@ -44,6 +45,8 @@ type AdminClient interface {
 	ListSnapshots(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	// Accept makes a volume usable with the data that its plugin now answers with.
 	Accept(ctx context.Context, in *AcceptRequest, opts ...grpc.CallOption) (*AcceptResponse, error)
+	// Forget drops the record of a volume or a leftover, and leaves its storage alone.
+	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -106,6 +109,16 @@ func (c *adminClient) Accept(ctx context.Context, in *AcceptRequest, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AcceptResponse)
 	err := c.cc.Invoke(ctx, Admin_Accept_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForgetResponse)
+	err := c.cc.Invoke(ctx, Admin_Forget_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -187,6 +200,8 @@ type AdminServer interface {
 	ListSnapshots(context.Context, *ListRequest) (*ListSnapshotsResponse, error)
 	// Accept makes a volume usable with the data that its plugin now answers with.
 	Accept(context.Context, *AcceptRequest) (*AcceptResponse, error)
+	// Forget drops the record of a volume or a leftover, and leaves its storage alone.
+	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -219,6 +234,9 @@ func (UnimplementedAdminServer) ListSnapshots(context.Context, *ListRequest) (*L
 }
 func (UnimplementedAdminServer) Accept(context.Context, *AcceptRequest) (*AcceptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Accept not implemented")
+}
+func (UnimplementedAdminServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
 }
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -343,6 +361,24 @@ func _Admin_Accept_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Forget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Forget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Forget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Forget(ctx, req.(*ForgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Unmount_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UnmountRequest)
 	if err := dec(in); err != nil {
@@ -416,6 +452,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Accept",
 			Handler:    _Admin_Accept_Handler,
+		},
+		{
+			MethodName: "Forget",
+			Handler:    _Admin_Forget_Handler,
 		},
 		{
 			MethodName: "Unmount",

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
@@ -97,10 +98,22 @@ func (*Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, e
 
 // Delete takes the same time whatever the volume holds: btrfs or the trash frees the space afterwards.
 func (*Plugin) Delete(_ context.Context, req hostvol.Request) error {
-	if err := fsquota.Release(req.Path); err != nil {
+	if req.TrashIsPurged && fsquota.IsSubvolume(req.Path) {
+		return builtin.Trash(req)
+	}
+	if err := release(req.Path); err != nil {
 		return err
 	}
 	return builtin.Trash(req)
+}
+
+// release frees a directory's limit, even if a workload has made the directory immutable.
+func release(path string) error {
+	if fsquota.Release(path) == nil {
+		return nil
+	}
+	tree.Unlock(path)
+	return fsquota.Release(path)
 }
 
 // Usage returns the filesystem's own count.
@@ -121,7 +134,7 @@ func (*Plugin) Clone(_ context.Context, from, to string) error { return fsquota.
 
 // Discard removes what Clone made.
 func (*Plugin) Discard(_ context.Context, path string) error {
-	if err := fsquota.Release(path); err != nil {
+	if err := release(path); err != nil {
 		return err
 	}
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {

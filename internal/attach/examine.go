@@ -1,0 +1,96 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// failure is why a mount does not serve its volume.
+type failure struct {
+	hostvol.Problem
+	readable bool
+}
+
+// refusal returns the error for a mount that would not do what its note promises. Files that can still be read
+// may be staged, and published read-only, so that they can be rescued.
+func refusal(f *failure, n *note) error {
+	if f == nil || f.readable && (n.Staging || n.Attributes.readOnly()) {
+		return nil
+	}
+	return hostvol.ErrPrecondition.Errorf("%s", f.Message)
+}
+
+// Examine tells whether a volume's filesystem has failed, or a target of its raw device has come to show another.
+func (a *Attacher) Examine(s hostvol.Storage) *hostvol.Problem {
+	for _, n := range a.notes.live(s.ID) {
+		if f := a.examineTarget(s, n); f != nil {
+			return &f.Problem
+		}
+		if !s.Raw() {
+			break // All targets share the one filesystem.
+		}
+	}
+	return nil
+}
+
+func (a *Attacher) examineTarget(s hostvol.Storage, n *note) *failure {
+	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	switch {
+	case s.Raw() && err == nil && seen.special != 0 && deviceChanged(s, n, seen):
+		return &failure{Problem: hostvol.Problem{Reason: hostvol.DeviceChanged, Unusable: true, Message: fmt.Sprintf(
+			"the device at %q was detached and is no longer this volume's, so it may show other data: stop the workload, and start it again once it is unpublished", n.Target)}}
+	case s.Filesystem == "":
+		return nil // The manager checks a directory at its own path.
+	case mount.IsCorruptedMnt(err):
+		return filesystemFailure(fmt.Errorf("%w (%w)", filesystem.ErrDead, errors.Unwrap(err)))
+	}
+	// A copy of the mount is not read-only for the target's sake, and doesn't keep the target busy.
+	tree := a.cloneLive(s)
+	if tree == nil {
+		return nil
+	}
+	defer func() { _ = tree.Close() }()
+	return examineTree(s, tree)
+}
+
+func sequenceOf(seen sight) string {
+	if seen.special == 0 {
+		return ""
+	}
+	return filesystem.Sequence(seen.special)
+}
+
+// deviceChanged reports whether the number in a target's device node has passed to other storage, or to none.
+func deviceChanged(s hostvol.Storage, n *note, seen sight) bool {
+	if n.Sequence != "" {
+		return n.Sequence != sequenceOf(seen)
+	}
+	same, err := shows(seen, s)
+	return !same && err == nil
+}
+
+// examineTree checks the filesystem of an image or device, through a writable mount of it.
+func examineTree(s hostvol.Storage, tree *os.File) *failure {
+	if s.Filesystem == "" {
+		return nil
+	}
+	return filesystemFailure(filesystem.Check("/proc/self/fd/" + strconv.Itoa(int(tree.Fd()))))
+}
+
+func filesystemFailure(err error) *failure {
+	if err == nil {
+		return nil
+	}
+	return &failure{readable: !errors.Is(err, filesystem.ErrDead), Problem: hostvol.Problem{
+		Reason: hostvol.FilesystemFailed, Unusable: true,
+		Message: fmt.Sprintf("its filesystem %v: look for the cause in the kernel's log, then stop every workload that uses the volume, so that the next mount can recover it", err),
+	}}
+}

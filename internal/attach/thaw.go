@@ -1,0 +1,89 @@
+package attach
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+)
+
+// freezeMarker says that a filesystem was about to be frozen.
+type freezeMarker struct {
+	Storage    hostvol.Storage `json:"storage"`
+	Attachment string          `json:"attachment"`
+}
+
+// attachment tells a plugin's device from another that is given its name later, as after a reboot.
+func attachment(s hostvol.Storage) string {
+	seen, err := look(unix.AT_FDCWD, s.Path)
+	if !s.Device || err != nil {
+		return ""
+	}
+	return bootID() + sequenceOf(seen)
+}
+
+// ThawLeftovers thaws what a killed driver had frozen. It needs nothing but the run directory, so it can come
+// before all that might refuse a start. Where nothing was frozen, it writes nothing.
+func ThawLeftovers(runDir string, log hclog.Logger) {
+	a := New(runDir, log)
+	if markers, _ := os.ReadDir(a.frozenDir); len(markers) > 0 {
+		_, _ = a.notes.load(func(string) bool { return true }) // Without notes, the filesystem is mounted anew.
+		a.thawLeftovers()
+	}
+}
+
+func (a *Attacher) thawLeftovers() {
+	entries, _ := os.ReadDir(a.frozenDir)
+	for _, entry := range entries {
+		if err := a.thawLeftover(filepath.Join(a.frozenDir, entry.Name())); err != nil && !isAbsent(err) {
+			a.log.Error("a filesystem may still be frozen", "id", entry.Name(), "error", err)
+		}
+	}
+}
+
+func (a *Attacher) thawLeftover(markerPath string) error {
+	file, err := os.Open(markerPath)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	// A killed driver's lock lasts until its last system call has returned.
+	retry(func() bool {
+		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		return !errors.Is(err, unix.EWOULDBLOCK)
+	})
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return errors.New("another driver is freezing it now")
+	}
+	var marker freezeMarker
+	if json.NewDecoder(file).Decode(&marker) != nil || marker.Attachment != attachment(marker.Storage) {
+		return os.Remove(markerPath)
+	}
+	tree, err := a.rootIfMounted(context.Background(), marker.Storage)
+	if err != nil {
+		return err
+	}
+	if tree == nil {
+		return os.Remove(markerPath)
+	}
+	defer func() { _ = tree.Close() }()
+	return thawMarked(tree, markerPath)
+}
+
+// isMounted reports whether the kernel holds a volume's filesystem. A frozen one outlives its last mount.
+func isMounted(s hostvol.Storage) bool {
+	mounted := s.Device && filesystem.IsClaimed(s.Path)
+	_ = eachLoop(s, func(d *loop.Device) error {
+		mounted = mounted || filesystem.IsClaimed(d.Path)
+		return nil
+	})
+	return mounted
+}

@@ -1,0 +1,54 @@
+package attach
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// unaccounted remembers the volumes that had a mount which left its target without the driver's doing. That mount
+// may have been moved with a parent directory, hidden or detached lazily, so it may still be in use somewhere.
+// Each such volume has an empty file, for the next start.
+type unaccounted struct {
+	dir     string
+	mu      sync.Mutex
+	volumes map[string]bool
+}
+
+func (u *unaccounted) load(known func(id string) bool) {
+	entries, _ := os.ReadDir(u.dir)
+	for _, entry := range entries {
+		if id := entry.Name(); known(id) {
+			u.volumes[id] = true
+		} else {
+			_ = os.Remove(filepath.Join(u.dir, id))
+		}
+	}
+}
+
+// add takes a note whose target no longer holds its volume. A reboot explains that.
+func (u *unaccounted) add(stale *note) {
+	if stale.Boot != "" && stale.Boot != bootID() {
+		return
+	}
+	u.mu.Lock()
+	u.volumes[stale.Volume] = true
+	u.mu.Unlock()
+	finishes(func() { _ = os.WriteFile(filepath.Join(u.dir, filepath.Base(stale.Volume)), nil, 0o600) })
+}
+
+func (u *unaccounted) has(id string) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.volumes[id]
+}
+
+func (u *unaccounted) remove(id string) {
+	u.mu.Lock()
+	had := u.volumes[id]
+	delete(u.volumes, id)
+	u.mu.Unlock()
+	if had {
+		_ = os.Remove(filepath.Join(u.dir, id))
+	}
+}

@@ -1,0 +1,84 @@
+package filesystem
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// What Check can find.
+var (
+	// ErrDead means that the filesystem has been shut down or has lost its server, and serves nothing.
+	ErrDead = errors.New("has failed")
+	// ErrHalted means that the kernel has stopped all writes after an error. Files may still be read.
+	ErrHalted = errors.New("takes no more writes after an error")
+	// ErrReadOnly means that the filesystem or this mount of it is read-only, which may be by design.
+	ErrReadOnly = errors.New("is read-only")
+)
+
+// Check tells whether the filesystem at path works. It writes nothing, so it is safe on a frozen one.
+// A path that is missing or out of reach says nothing of its filesystem, and gives nil.
+func Check(path string) error {
+	var stat unix.Stat_t
+	var fs unix.Statfs_t
+	err := unix.Stat(path, &stat)
+	if err == nil {
+		err = unix.Statfs(path, &fs)
+	}
+	isExt4 := err == nil && uint32(fs.Type) == unix.EXT4_SUPER_MAGIC
+	if isExt4 {
+		// An ext4 that has been shut down answers most calls from memory, but refuses this one.
+		if _, xattrErr := unix.Getxattr(path, "user.hostpath-csi", nil); errors.Is(xattrErr, unix.EIO) {
+			err = xattrErr
+		}
+	}
+	switch {
+	case isDead(err):
+		return fmt.Errorf("%w (%w)", ErrDead, err)
+	case isExt4 && inEmergency(stat.Dev):
+		return ErrHalted
+	case err == nil && fs.Flags&unix.ST_RDONLY != 0:
+		return ErrReadOnly
+	}
+	return nil
+}
+
+func isDead(err error) bool {
+	return slices.ContainsFunc([]unix.Errno{unix.EIO, unix.ENOTCONN, unix.ECONNABORTED, unix.ESTALE, unix.EUCLEAN, unix.EHOSTDOWN},
+		func(errno unix.Errno) bool { return errors.Is(err, errno) })
+}
+
+// inEmergency reports an ext4 that refuses writes without being marked read-only, as it does since Linux 6.15.
+func inEmergency(device uint64) bool {
+	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))
+	if err != nil {
+		return false
+	}
+	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
+	return slices.Contains(strings.Fields(string(options)), "emergency_ro")
+}
+
+// CheckForeign is Check for a filesystem that others have mounted, perhaps read-only on purpose. Only the kernel
+// makes a filesystem read-only beneath a writable mount, so just that counts, as ErrHalted.
+func CheckForeign(path string) error {
+	if err := Check(path); !errors.Is(err, ErrReadOnly) {
+		return err
+	}
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &stat) != nil {
+		return nil //nolint:nilerr // The path has just gone.
+	}
+	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return uint64(m.ID) != stat.Mnt_id, uint64(m.ID) == stat.Mnt_id
+	})
+	if len(mounts) == 1 && strings.HasPrefix(mounts[0].Options, "rw") && (mounts[0].FSType == "ext4" || mounts[0].FSType == "btrfs") {
+		return ErrHalted
+	}
+	return nil
+}
