@@ -32,7 +32,7 @@ build: $(BIN) ## Build bin/hostpath-csi, statically linked
 $(BIN):
 	go build -ldflags '$(STAMP)' -o $@ ./cmd/hostpath-csi
 
-TEST_PACKAGES := acl attr btrfs-progs e2fsprogs iproute2 jq xfsprogs
+TEST_PACKAGES := acl attr bindfs btrfs-progs e2fsprogs iproute2 jq libarchive-tools xfsprogs
 RACE = $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 
 .PHONY: test

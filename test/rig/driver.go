@@ -92,6 +92,19 @@ func (d *Driver) Start() *Driver {
 // TryStart is Start for a driver that may end instead, which it reports as false.
 func (d *Driver) TryStart() bool {
 	d.t.Helper()
+	d.Launch()
+	// A killed driver's socket takes connections, and answers none, until each child of its has got to its exec.
+	answers := false
+	sandbox.Await(d.t, "the driver answers or ends", func() bool {
+		answers = d.connect()
+		return answers || !d.Running()
+	})
+	return answers
+}
+
+// Launch runs the driver, and waits for nothing.
+func (d *Driver) Launch() {
+	d.t.Helper()
 	log, err := os.OpenFile(filepath.Join(d.Dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	Check(d.t, err)
 	defer func() { _ = log.Close() }()
@@ -105,14 +118,6 @@ func (d *Driver) TryStart() bool {
 	Check(d.t, cmd.Start())
 	d.cmd, d.exited = cmd, exited
 	go func() { _ = cmd.Wait(); close(exited) }()
-
-	// A killed driver's socket takes connections, and answers none, until each child of its has got to its exec.
-	answers := false
-	sandbox.Await(d.t, "the driver answers or ends", func() bool {
-		answers = d.connect()
-		return answers || !d.Running()
-	})
-	return answers
 }
 
 func (d *Driver) connect() bool {
@@ -218,13 +223,18 @@ func (d *Driver) Command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// TryRun runs a command of the binary on this driver's socket and files, and returns all that it printed.
-func (d *Driver) TryRun(args ...string) (string, error) {
+// OfflineCommand is Command for a run that also works on this driver's files.
+func (d *Driver) OfflineCommand(args ...string) *exec.Cmd {
 	cmd := d.Command(args...)
 	cmd.Env = slices.Concat(cmd.Env, d.Env, []string{
 		"HOSTPATH_CSI_DATA_DIR=" + d.DataDir, "HOSTPATH_CSI_NODE_ID=" + d.NodeID, "HOSTPATH_CSI_PLUGIN_DIR=" + d.PluginDir,
 	})
-	out, err := cmd.CombinedOutput()
+	return cmd
+}
+
+// TryRun runs an OfflineCommand, and returns all that it printed.
+func (d *Driver) TryRun(args ...string) (string, error) {
+	out, err := d.OfflineCommand(args...).CombinedOutput()
 	return string(out), err
 }
 
