@@ -41,9 +41,10 @@ var (
 		name: "executable-device", spec: rig.Spec{Bytes: 16 * rig.MiB, Filesystem: "ext4", Params: rig.Params{"plugin": "device"}},
 		step: 16 * rig.MiB, overhead: 6 * rig.MiB, loop: always,
 	}
+	quotaDir = &kind{name: "quota", spec: rig.Spec{Bytes: 4 * rig.MiB, Params: rig.Params{"plugin": "quota", "mode": "0751"}}, step: rig.MiB}
 
 	directoryKinds = []*kind{plainDir, pluginDir}
-	allKinds       = []*kind{plainDir, pluginDir, ext4Image, xfsImage, rawImage, pluginDevice}
+	allKinds       = []*kind{plainDir, pluginDir, ext4Image, xfsImage, rawImage, pluginDevice} // that any disk can hold
 )
 
 // growsWhileMounted is false for ext4, which takes a capability for that which test machines may lack.

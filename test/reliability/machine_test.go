@@ -33,6 +33,7 @@ type machine struct {
 	*rig.Driver
 	t       testing.TB
 	disks   []string // mount points, the state's first
+	btrfs   string   // the mount point of a btrfs that lies in a file on the last disk
 	diskDir string   // holds volumes/ and snapshots/
 	clients []*client
 
@@ -43,24 +44,50 @@ type machine struct {
 func newMachine(t testing.TB, l layout) *machine {
 	t.Helper()
 	m := &machine{t: t}
+	var dirs []string
 	for _, filesystem := range []string{l.state, l.volumes} {
 		if filesystem != "" {
-			m.disks = append(m.disks, sandbox.Disk(t, filesystem, 4*rig.GiB))
+			dirs = append(dirs, m.addDisk(filesystem))
 		}
 	}
 	m.Driver = rig.New(t, "--overcommit", "100", "--reserve", "0")
 	if l.state != "" {
-		m.DataDir = filepath.Join(m.disks[0], "data")
+		m.DataDir = filepath.Join(dirs[0], "data")
 	}
 	if m.diskDir = m.DataDir; l.volumes != "" {
-		m.diskDir = filepath.Join(m.disks[1], "data")
-		m.Args = append(m.Args, "--disk", "default="+m.diskDir)
+		m.diskDir = filepath.Join(dirs[1], "data")
+		m.Env = []string{"HOSTPATH_CSI_DISK=default=" + m.diskDir}
 	}
 	m.Plugin("dir", rig.Script("", ""))
 	m.Plugin("device", rig.DevicePlugin)
 	t.Cleanup(m.halt)
 	m.Start()
 	return m
+}
+
+// addDisk returns where a new filesystem is mounted. Few kernels can shut a btrfs down, so that one lies in a file
+// on an XFS, whose shutdown drops all that the btrfs has not flushed.
+func (m *machine) addDisk(filesystem string) string {
+	m.t.Helper()
+	if filesystem != "btrfs" {
+		m.disks = append(m.disks, sandbox.Disk(m.t, filesystem, 4*rig.GiB))
+		return m.disks[len(m.disks)-1]
+	}
+	sandbox.NeedTools(m.t, "mkfs.btrfs", "btrfs")
+	outer := sandbox.Disk(m.t, "xfs", 16*rig.GiB)
+	m.disks, m.btrfs = append(m.disks, outer), sandbox.Dir(m.t)
+	m.t.Cleanup(m.unmountBtrfs)
+	image := outer + "/btrfs.img"
+	sandbox.Run(m.t, "truncate", "--size", "8G", image)
+	sandbox.Format(m.t, "btrfs", image)
+	sandbox.Run(m.t, "sh", "-ec", `mount -o loop "$1" "$0"; btrfs quota enable "$0"; btrfs quota rescan -W "$0"; sync --file-system "$0" "$1"`, m.btrfs, image)
+	return m.btrfs
+}
+
+func (m *machine) unmountBtrfs() {
+	m.t.Helper()
+	sandbox.Await(m.t, "the btrfs is unmounted", func() bool { return len(sandbox.Mounts(m.btrfs)) == 0 || unix.Unmount(m.btrfs, 0) == nil })
+	sandbox.Await(m.t, "the btrfs is detached", func() bool { return len(sandbox.Loops(m.disks[len(m.disks)-1])) == 0 })
 }
 
 // From linux/fs.h.
@@ -120,6 +147,10 @@ func (m *machine) halt() {
 func (m *machine) reboot() {
 	m.t.Helper()
 	m.halt()
+	if m.btrfs != "" {
+		m.unmountBtrfs()
+		defer sandbox.Run(m.t, "mount", "-o", "loop", m.disks[len(m.disks)-1]+"/btrfs.img", m.btrfs)
+	}
 	for _, disk := range m.disks {
 		sandbox.Await(m.t, "the disk is unmounted", func() bool { return unix.Unmount(disk, 0) == nil })
 		sandbox.Await(m.t, "the disk is detached", func() bool { return len(sandbox.Loops(filepath.Dir(disk))) == 0 })

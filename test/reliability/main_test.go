@@ -11,7 +11,7 @@ import (
 
 var (
 	seed       = flag.Uint64("seed", 1, "seed of the storms' choices")
-	kills      = flag.Int("kills", 30, "kills, over all storms")
+	kills      = flag.Int("kills", 32, "kills, over all storms")
 	cuts       = flag.Int("cuts", 12, "power cuts, over all storms")
 	cutAtSteps = flag.Bool("cut-at-steps", false, "cut the power at every step for each kind of volume, not only for mkdir")
 )

@@ -57,9 +57,10 @@ var scenarios = []scenario{
 	}},
 }
 
-// onlyScenarios narrows the kinds that differ from an ext4 image in no other operation.
+// onlyScenarios narrows the kinds that differ from an ext4 image or a plain directory in no other operation.
 var onlyScenarios = map[*kind][]string{
 	xfsImage: {"snapshot", "expand-on-node"},
+	quotaDir: {"create", "restore", "snapshot", "delete-snapshot", "delete", "expand"},
 	rawImage: {"restore", "expand-on-node", "stage", "publish", "unpublish", "unstage"},
 }
 
@@ -68,6 +69,7 @@ func TestKillAtEveryStep(t *testing.T) {
 	for _, k := range allKinds {
 		t.Run(k.name, func(t *testing.T) { crashAtEveryStep(t, k, layout{}, func(*machine) {}) })
 	}
+	t.Run(quotaDir.name, func(t *testing.T) { crashAtEveryStep(t, quotaDir, layout{state: "btrfs"}, func(*machine) {}) })
 }
 
 func TestPowerCutAtEveryStep(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,12 +21,12 @@ const (
 
 func TestKillStorm(t *testing.T) {
 	t.Parallel()
-	storms(t, *kills, false, []layout{{}, {state: "ext4"}, {state: "xfs"}})
+	storms(t, *kills, false, []layout{{}, {state: "ext4"}, {state: "xfs"}, {state: "btrfs"}})
 }
 
 func TestPowerCutStorm(t *testing.T) {
 	t.Parallel()
-	storms(t, *cuts, true, []layout{{state: "ext4"}, {state: "xfs"}, {"ext4", "xfs"}, {"xfs", "ext4"}})
+	storms(t, *cuts, true, []layout{{state: "ext4"}, {state: "xfs"}, {"ext4", "xfs"}, {"xfs", "ext4"}, {state: "btrfs"}, {"ext4", "btrfs"}})
 }
 
 // storms shares out crashes among storms on each layout.
@@ -38,6 +39,9 @@ func storms(t *testing.T, crashes int, cut bool, layouts []layout) {
 			s := &storm{kinds: allKinds, cut: cut, random: rand.New(rand.NewPCG(*seed, uint64(i)))}
 			if l == (layout{}) {
 				s.kinds = directoryKinds // So that this one needs no root.
+			}
+			if l.state == "btrfs" || l.volumes == "btrfs" {
+				s.kinds = append([]*kind{quotaDir, quotaDir, quotaDir}, allKinds...) // It is drawn as often as the images.
 			}
 			need(t, s.kinds...)
 			s.machine = newMachine(t, l)
@@ -59,6 +63,9 @@ type storm struct {
 
 	down         atomic.Bool
 	acknowledged atomic.Int64
+
+	startTime                       time.Duration // how long the last start took
+	crashedStarts, killedRecoveries int
 }
 
 func (s *storm) run(crashes int) {
@@ -71,7 +78,12 @@ func (s *storm) run(crashes int) {
 		if s.cut {
 			s.reboot()
 		}
+		for s.random.IntN(3) == 0 || n == 1 && s.crashedStarts == 0 {
+			s.crashDuringStart()
+		}
+		began := time.Now()
 		s.Start()
+		s.startTime = time.Since(began)
 		for _, c := range s.clients {
 			if c.pending != nil {
 				interrupted++
@@ -85,6 +97,12 @@ func (s *storm) run(crashes int) {
 		}
 		s.retry()
 		s.audit()
+		switch n % 6 {
+		case 0:
+			s.Run("state", "backup", s.Dir+"/backup", "--force")
+		case 1, 4:
+			s.loseAndRecoverState()
+		}
 		if s.cut || n%10 == 0 {
 			for _, c := range s.clients {
 				c.readBack(0, 0)
@@ -93,7 +111,39 @@ func (s *storm) run(crashes int) {
 	}
 	s.retry()
 	s.finish()
-	s.t.Logf("seed %d: %d crashes, %d calls acknowledged, %d interrupted", *seed, crashes, s.acknowledged.Load(), interrupted)
+	s.t.Logf("seed %d: %d crashes, %d calls acknowledged, %d interrupted; %d more crashes during a start, %d recoveries killed",
+		*seed, crashes, s.acknowledged.Load(), interrupted, s.crashedStarts, s.killedRecoveries)
+}
+
+// crashDuringStart hits the driver while it loads its state, or redoes what the last crash interrupted.
+func (s *storm) crashDuringStart() {
+	s.Launch()
+	time.Sleep(time.Duration(s.random.Int64N(int64(3*s.startTime + time.Millisecond))))
+	if s.cut {
+		s.cutPower()
+		s.reboot()
+	}
+	s.Kill()
+	s.crashedStarts++
+}
+
+// loseAndRecoverState takes the state file away from an idle driver. It is rebuilt, or restored from an older
+// backup, by a command that is first killed on its way.
+func (s *storm) loseAndRecoverState() {
+	s.Kill()
+	rig.Check(s.t, os.Remove(s.DataDir+"/state.db"))
+	args := [][]string{{"state", "rebuild"}, {"state", "restore", s.Dir + "/backup"}}[s.random.IntN(2)]
+	points := []string{"recovery.write.before", "durable.replace", "recovery.write.after"}
+	s.Arm(points[s.random.IntN(len(points))], "kill")
+	killed := s.OfflineCommand(args...)
+	killed.Env = append(killed.Env, "HOSTPATH_CSI_FAULTS="+s.Dir+"/faults")
+	if out, err := killed.CombinedOutput(); err == nil || killed.ProcessState.Exited() {
+		s.t.Fatalf("%q was not killed: %v\n%s", args, err, out)
+	}
+	s.killedRecoveries++
+	s.Run(args...)
+	s.Start()
+	s.audit()
 }
 
 // work crashes the driver once about so many more calls have been acknowledged.
