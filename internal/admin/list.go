@@ -30,7 +30,10 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 			continue
 		}
 		described := describeVolume(volume)
-		if req.GetStatus() {
+		if req.GetMountsOnly() {
+			mounts, _ := l.volumes.Mounts(volume.ID) // It may have been deleted meanwhile.
+			described.Mounts = wireTexts(mounts)
+		} else if req.GetStatus() {
 			l.addStatus(described)
 		}
 		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {

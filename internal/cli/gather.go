@@ -16,8 +16,9 @@ const nodesAtOnce = 16
 
 // query selects volumes or snapshots.
 type query struct {
-	match  string // a name or an ID; empty for all
-	status bool
+	match      string // a name or an ID; empty for all
+	status     bool
+	mountsOnly bool // narrows status, which an older driver gives whole
 }
 
 // lister lists what one node holds.
@@ -25,7 +26,7 @@ type lister[T any] func(ctx context.Context, node string, q query) ([]T, error)
 
 func (c *client) volumesOn(ctx context.Context, node string, q query) ([]*adminpb.Volume, error) {
 	var all []*adminpb.Volume
-	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status}); ; {
+	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status, MountsOnly: q.mountsOnly}); ; {
 		page, err := c.admin.ListVolumes(ctx, req)
 		all = append(all, page.GetVolumes()...)
 		if req.After = page.GetNext(); req.After == "" {

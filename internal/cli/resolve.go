@@ -139,7 +139,7 @@ func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volu
 	here.scope = key
 	if node, isID := ownerOf(ref); key != "" && (!isID || node == key) {
 		var volume *adminpb.Volume
-		if volume, err = here.findVolume(ctx, query{match: ref, status: true}); exitCode(err) != exitNotFound {
+		if volume, err = here.findVolume(ctx, query{match: ref, status: true, mountsOnly: true}); exitCode(err) != exitNotFound {
 			return volume, err
 		}
 	}

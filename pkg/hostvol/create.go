@@ -75,7 +75,11 @@ func (m *Manager) build(ctx context.Context, c *creation) error {
 	if isExternal(&rec) {
 		awaitFileClock(rec.Created) // A rollback tells new storage from old by its birth time.
 	}
-	answer, err := runCreate(ctx, "create.plugin", c.plugin, req)
+	plugin := c.plugin
+	if c.plan.thick() {
+		plugin = allocator{plugin, m, m.disk(rec.Disk)}
+	}
+	answer, err := runCreate(ctx, "create.plugin", plugin, req)
 	if err != nil {
 		return err
 	}

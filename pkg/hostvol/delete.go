@@ -50,7 +50,8 @@ func (m *Manager) delete(ctx context.Context, v *volume) (err error) {
 	if err := m.checkUnpinned(v); err != nil {
 		return err
 	}
-	if rec := v.record(); rec.Phase == state.Ready && isExternal(rec) && !(v.replayed.Load() && m.undisturbed(v)) {
+	rec := v.record()
+	if isExternal(rec) && rec.Phase == state.Ready && len(m.cfg.Attacher.Mounts(rec.ID)) == 0 && (!v.replayed.Load() || !m.undisturbed(v)) {
 		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
 		// a device's name may be another's. What it finds is judged below.
 		_ = m.ready(ctx, v)

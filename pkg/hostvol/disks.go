@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,6 +64,8 @@ type disk struct {
 	checked  atomic.Pointer[diskCheck]
 	reflinks atomic.Pointer[bool] // nil until it is known
 	floor    *tree.Floor          // nil if there is no reserve
+
+	allocating sync.Mutex // held while a thick image takes its room
 
 	reserved int64 // guarded by Manager.mu
 }

@@ -26,7 +26,7 @@ func (m *Manager) Mount(ctx context.Context, id string, access Access, target Ta
 	return m.change(ctx, v, func(ctx context.Context) error {
 		// A replay may bring a plugin's filesystem back. If not, the failure says more than the replay's error.
 		err := m.ready(ctx, v)
-		if problem, readable := m.storageFailure(v.record()); problem != nil && !(readable && target.onlyReads()) {
+		if problem, readable := m.storageFailure(v.record()); problem != nil && (!readable || !target.onlyReads()) {
 			return problem.err()
 		}
 		if err != nil {

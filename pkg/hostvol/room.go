@@ -91,6 +91,29 @@ func (s *source) measure(ctx context.Context) (bytes int64, err error) {
 	return bytes, err
 }
 
+// allocator is the plugin of a new thick image. Creates that were admitted side by side have each seen the same
+// free space, so they take it one at a time, and look again.
+type allocator struct {
+	Plugin
+	m *Manager
+	d *disk
+}
+
+func (a allocator) Create(ctx context.Context, req Request) (Answer, error) {
+	a.d.allocating.Lock()
+	defer a.d.allocating.Unlock()
+	s, err := a.m.measure(a.d)
+	if err != nil {
+		return Answer{}, err
+	}
+	// The record of the intent may have taken a little since the volume was admitted.
+	if room := a.m.unreserved(s); req.MinBytes > room+mebibyte {
+		return Answer{}, ErrNoRoom.Errorf("disk %q of node %q has room for only %s above its reserve now: ask for less, delete a volume or snapshot, or add a disk",
+			a.d.name, a.m.key, human(room))
+	}
+	return a.Plugin.Create(ctx, req)
+}
+
 // canShare reports whether a copy of path on this disk would share its blocks, and so take neither time nor room.
 func (d *disk) canShare(path string) bool {
 	if !sameFilesystem(path, d.dir) {

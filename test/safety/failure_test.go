@@ -124,6 +124,7 @@ func tearDownOnBadDisk(t *testing.T, k kind, fail func(*testing.T, fuseDisk)) {
 	d := newDriver(t, "--disk", "default="+disk.dir).Start()
 	v := d.Create(k.named("volume"))
 	put(t, fileIn(v, v.Mount()), "data")
+	d.Run("volume", "mount", "volume", d.Dir+"/by-hand")
 	fail(t, disk)
 	// The orchestrator goes on asking, and those calls may hang.
 	passed := d.Trace()
@@ -133,6 +134,7 @@ func tearDownOnBadDisk(t *testing.T, k kind, fail func(*testing.T, fuseDisk)) {
 	go func() { _ = v.Publish(d.Dir+"/another", false) }()
 	sandbox.Await(t, "the calls have arrived", func() bool { return len(passed()) >= 2 })
 
+	rig.Check(t, soon(t, "the command", d.Command("volume", "unmount", "volume", d.Dir+"/by-hand").Run))
 	rig.Check(t, soon(t, "the unpublish", func() error { return v.Unpublish(v.Target()) }))
 	rig.Check(t, soon(t, "the unstage", v.Unstage))
 	if left := append(sandbox.Mounts(v.Target()), sandbox.Mounts(v.Staging())...); len(left) > 0 {

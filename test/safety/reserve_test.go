@@ -1,6 +1,8 @@
 package safety
 
 import (
+	"cmp"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -151,4 +153,26 @@ func TestACopyThatSharesItsBlocksNeedsNoRoomForThem(t *testing.T) {
 	rig.Write(t, source.Path()+"/file", strings.Repeat("x", 2*sourceBytes))
 	d.tighten(t)
 	d.Create(rig.Spec{Name: "copy", FromVolume: source.ID})
+}
+
+func TestThickCopiesThatAreAdmittedSideBySideLeaveTheReserve(t *testing.T) {
+	t.Parallel()
+	d := newTightDisk(t, rawImage)
+	file, err := os.Create(d.disk + "/neighbour")
+	rig.Check(t, err)
+	rig.Check(t, errors.Join(sandbox.Append(file, d.free()-reserveBytes-100*rig.MiB), file.Close()))
+	passed, results := d.Trace(), make(chan error)
+	d.Arm("create.intent.before", "hold")
+	for _, name := range []string{"first", "second"} {
+		go func() {
+			_, err := d.TryCreate(rig.Spec{Name: name, Block: true, FromSnapshot: d.snapshot})
+			results <- err
+		}()
+	}
+	sandbox.Await(t, "both are admitted", func() bool { return strings.Count(strings.Join(passed(), " "), "create.intent.before") == 2 })
+	d.Disarm("create.intent.before")
+	rig.WantError(t, cmp.Or(<-results, <-results), codes.ResourceExhausted, "reserve")
+	if len(d.List()) != 2 || d.free() < reserveBytes {
+		t.Errorf("the volumes are %q, and %d bytes are free", d.List(), d.free())
+	}
 }

@@ -655,9 +655,10 @@ func (x *Problem) GetUnusable() bool {
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Match         string                 `protobuf:"bytes,2,opt,name=match,proto3" json:"match,omitempty"`    // if set, only what has this name or this ID
-	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`    // the previous answer's next
-	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"` // also give volumes' usage, problems and mounts
+	Match         string                 `protobuf:"bytes,2,opt,name=match,proto3" json:"match,omitempty"`                              // if set, only what has this name or this ID
+	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`                              // the previous answer's next
+	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`                           // also give volumes' usage, problems and mounts
+	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +717,13 @@ func (x *ListRequest) GetAfter() string {
 func (x *ListRequest) GetStatus() bool {
 	if x != nil {
 		return x.Status
+	}
+	return false
+}
+
+func (x *ListRequest) GetMountsOnly() bool {
+	if x != nil {
+		return x.MountsOnly
 	}
 	return false
 }
@@ -1726,12 +1734,14 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
-	"\bunusable\x18\x03 \x01(\bR\bunusable\"e\n" +
+	"\bunusable\x18\x03 \x01(\bR\bunusable\"\x86\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05match\x18\x02 \x01(\tR\x05match\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12\x16\n" +
-	"\x06status\x18\x04 \x01(\bR\x06status\"a\n" +
+	"\x06status\x18\x04 \x01(\bR\x06status\x12\x1f\n" +
+	"\vmounts_only\x18\x05 \x01(\bR\n" +
+	"mountsOnly\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\"\xcf\x04\n" +

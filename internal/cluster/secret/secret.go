@@ -136,5 +136,5 @@ func looksLikeText(line string) bool {
 	if strings.ContainsFunc(line, func(r rune) bool { return r <= ' ' || r > '~' }) || strings.Contains(line, "://") || !hasWord.MatchString(line) {
 		return true
 	}
-	return commentMark.MatchString(line) && !(base64Word.MatchString(line) && hasCases.MatchString(line))
+	return commentMark.MatchString(line) && (!base64Word.MatchString(line) || !hasCases.MatchString(line))
 }
