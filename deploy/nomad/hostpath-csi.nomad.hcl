@@ -49,6 +49,12 @@ variable "data_dir" {
   }
 }
 
+variable "identity_dir" {
+  description = "Holds a file that names each client's state. Keep it off the disk of data_dir."
+  type        = string
+  default     = "/var/lib/hostpath-csi-identity"
+}
+
 variable "plugin_dir" {
   description = "Holds the executable plugins on each client."
   type        = string
@@ -129,6 +135,11 @@ locals {
     for dir in local.all_dirs : dir
     if length([for outer in local.all_dirs : outer if trimprefix(dir, "${outer}/") != dir]) == 0
   ]
+
+  identity_file = "${var.identity_dir}/identity"
+  # In the data directory, the file would go missing together with the state.
+  has_identity        = trimprefix(local.identity_file, "${trimsuffix(var.data_dir, "/")}/") == local.identity_file
+  identity_is_mounted = length([for dir in local.volume_dirs : dir if trimprefix(local.identity_file, "${dir}/") != local.identity_file]) > 0
 }
 
 job "hostpath-csi" {
@@ -191,6 +202,9 @@ job "hostpath-csi" {
           cap_add      = var.privileged ? [] : ["sys_admin"]
           security_opt = var.privileged ? [] : ["apparmor=unconfined"]
 
+          # Unlike a mount block, this makes the directory on a client that has none yet.
+          volumes = local.identity_is_mounted ? [] : ["${var.identity_dir}:${var.identity_dir}"]
+
           mount = concat(
             [for dir in local.volume_dirs : {
               type         = "bind"
@@ -208,6 +222,11 @@ job "hostpath-csi" {
             }],
           )
         }
+      }
+
+      # The twin of --identity-file, which stops the start if the data directory's disk is not mounted.
+      env {
+        HOSTPATH_CSI_IDENTITY_FILE = local.has_identity ? local.identity_file : ""
       }
 
       csi_plugin {

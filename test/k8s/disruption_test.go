@@ -130,6 +130,31 @@ func reboot(t *testing.T, c *cluster, n *node) {
 	t.Logf("%d pods are back on %s", len(pods), n.name)
 }
 
+func lostState(t *testing.T, c *cluster) {
+	n, driver := c.nodes[0], c.driver(t)
+	onNode := []string{"--selector", nodePods, "--field-selector", "spec.nodeName=" + n.name}
+	volumes := func() string {
+		return driver.sh(driver.kubectl(append([]string{"get", "pods", "--output=name"}, onNode...)...), "hostpath-csi volume list --node "+n.name+" --json | jq -r '.[].id' | sort")
+	}
+	before := volumes()
+	n.sh(t, "rm "+dataDir+"/state.db")
+	driver.kubectl(append([]string{"delete", "pods"}, onNode...)...)
+	eventually(t, func() error {
+		log, err := try(nil, "kubectl", "logs", "--namespace", driverNamespace, "--selector", nodePods, "--tail=1")
+		if !strings.Contains(log, "identity file") {
+			return errors.Join(fmt.Errorf("no driver has refused to start: %s", log), err)
+		}
+		return nil
+	})
+	t.Setenv("node", n.name)
+	follow(t, "rescue")
+	awaitRollout(t, c)
+	if after := volumes(); before == "" || after != before {
+		t.Errorf("the volumes were\n%s\nand are\n%s", before, after)
+	}
+	c.guide(t).expect("writer", "cat /data/greeting", "hello")
+}
+
 func deleteEverything(t *testing.T, c *cluster) {
 	for _, n := range c.nodes {
 		if len(n.stored(t)) == 0 || len(n.loops(t)) == 0 || len(n.mounts(t, "kubernetes.io~csi")) == 0 {

@@ -48,6 +48,7 @@ func TestKubernetes(t *testing.T) {
 		{"restarts of the driver leave the mounts as they were", driverRestarts},
 		{"a restarted kubelet finds the driver", kubeletRestart},
 		{"a StatefulSet keeps its data through pod deletion, an upgrade and a reboot", statefulSet},
+		{"a node whose state is lost refuses to start, and the guide brings it back", lostState},
 		{"deleting every claim leaves nothing", deleteEverything},
 		{"the plain manifests install with snapshots", installSnapshotManifests},
 		{"the chart takes another kubelet directory and plugins from the host", installElsewhere},

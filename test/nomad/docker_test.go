@@ -58,5 +58,6 @@ func TestDocker(t *testing.T) {
 		}
 	})
 	step(t, "the host's directories are registered", func(t *testing.T) { registerDirectories(t, c) })
+	step(t, "a lost state is rebuilt", func(t *testing.T) { loseState(t, c, "Recover the state in Docker") })
 	c.expectNothingLeft(t)
 }

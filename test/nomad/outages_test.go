@@ -3,6 +3,7 @@
 package nomad
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -139,4 +140,30 @@ func drain(t *testing.T, c *cluster) {
 	if now := c.volume(t, id).ExternalID; now != externalID || len(drained.traces(t, externalID)) == 0 {
 		t.Errorf("volume %s was %s, and is now %s or has no data", id, externalID, now)
 	}
+}
+
+// loseState takes the first machine's state away, sees the driver refuse to start, and follows the manual's section.
+func loseState(t *testing.T, c *cluster, heading string) {
+	m := c.machines[0]
+	c.create(t, shipped(t, "mkdir", "kept").on(t, m))
+	w := c.startWriter(t, "kept")
+	held := w.fill(t)
+	a := c.awaitAllocations(t, driverJob, len(c.machines))[0]
+	m.shell(t, "rm /var/lib/hostpath-csi/state.db")
+	c.nomad(t, "alloc", "restart", a.ID)
+	await(t, func() error {
+		if log, err := c.try("", "alloc", "logs", "-stderr", a.ID); !strings.Contains(log, "identity file") {
+			return errors.Join(fmt.Errorf("the driver has not refused to start:\n%s", log), err)
+		}
+		return nil
+	})
+	m.shell(t, "image=localhost/hostpath-csi:e2e\n"+manual(t, heading, "sh"))
+	await(t, func() error {
+		_, err := c.execIn(a, "hostpath-csi", "volume", "inspect", "kept")
+		return err
+	})
+	c.awaitPeers(t)
+	w.expect(t, held)
+	w.stop(t)
+	c.delete(t, "kept")
 }

@@ -35,6 +35,7 @@ func TestOneClient(t *testing.T) {
 	step(t, "the manual works from top to bottom", func(t *testing.T) { followTheManual(t, m) })
 	step(t, "executable plugins serve, grow and outlive the driver", func(t *testing.T) { useExecutables(t, c) })
 	step(t, "a shared volume outlives a restart of the agent", func(t *testing.T) { restartAgent(t, m) })
+	step(t, "a lost state is rebuilt", func(t *testing.T) { loseState(t, c, "Recover the state") })
 	c.expectNothingLeft(t)
 }
 

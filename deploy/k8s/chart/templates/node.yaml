@@ -71,6 +71,18 @@ spec:
               value: {{ printf "unix://%s/plugins/%s/csi.sock" .Values.kubeletDir .Values.driverName | quote }}
             - name: HOSTPATH_CSI_DATA_DIR
               value: {{ quote .Values.dataDir }}
+            {{- $own := printf "%s/plugins/%s" .Values.kubeletDir .Values.driverName }}
+            {{- if not (include "hostpath-csi.inside" (list $own (list .Values.dataDir))) }}
+            # The twin of --identity-file, which stops the start if the data directory's disk is not mounted.
+            - name: HOSTPATH_CSI_IDENTITY_FILE
+              value: {{ printf "%s/identity" $own | quote }}
+            {{- end }}
+            {{- $disks := list }}
+            {{- range $name, $dir := .Values.disks }}{{ $disks = append $disks (printf "%s=%s" $name $dir) }}{{ end }}
+            {{- with $disks }}
+            - name: HOSTPATH_CSI_DISK
+              value: {{ join "," . | quote }}
+            {{- end }}
             - name: HOSTPATH_CSI_PLUGIN_DIR
               value: {{ quote $pluginDir }}
             - name: HOSTPATH_CSI_NODE_ID

@@ -282,6 +282,9 @@ spec:
               value: "unix:///var/lib/kubelet/plugins/hostpath.csi.local/csi.sock"
             - name: HOSTPATH_CSI_DATA_DIR
               value: "/var/lib/hostpath-csi"
+            # The twin of --identity-file, which stops the start if the data directory's disk is not mounted.
+            - name: HOSTPATH_CSI_IDENTITY_FILE
+              value: "/var/lib/kubelet/plugins/hostpath.csi.local/identity"
             - name: HOSTPATH_CSI_PLUGIN_DIR
               value: "/etc/hostpath-csi/plugins"
             - name: HOSTPATH_CSI_NODE_ID
