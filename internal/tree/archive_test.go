@@ -125,7 +125,6 @@ func escapes(outside string) map[string][]tar.Header {
 		"absolute":                 {regular(outside + "/new")},
 		"through a link":           {symlink("l", outside), regular("l/new")},
 		"through a relative link":  {symlink("l", "../outside"), regular("l/new")},
-		"directory over a link":    {symlink("l", outside), directory("l")},
 		"link over a directory":    {directory("l"), symlink("l", outside), regular("l/new")},
 		"link as the root":         {symlink(".", outside), regular("new")},
 		"hard link out":            {hardLink("h", "../outside/f")},
@@ -150,6 +149,14 @@ func TestHostileArchivesAreRefused(t *testing.T) {
 		want.expect(t, base+"/outside")
 		must(t, tree.Remove(t.Context(), base+"/to"))
 	}
+}
+
+func TestADirectoryReplacesALinkWithoutFollowingIt(t *testing.T) {
+	outside, to := sandbox.Dir(t), sandbox.Dir(t)
+	want := surveyOf(t, outside)
+	must(t, tree.Unpack(t.Context(), bytes.NewReader(archiveOf(t, symlink("l", outside), directory("l"), regular("l/new"))), to, tree.Options{}))
+	want.expect(t, outside)
+	shell(t, to, "[ ! -L l ] && [ -f l/new ]")
 }
 
 func TestAFileReplacesALinkWithoutFollowingIt(t *testing.T) {

@@ -26,7 +26,7 @@ func copyTree(ctx context.Context, from, to string, options Options) error {
 		return err
 	}
 	defer closeFD(source)
-	c := &copier{ctx: ctx, budget: budget{limit: options.Limit}}
+	c := &copier{ctx: ctx, budget: budget{limit: options.Limit, dataOnly: options.DataOnly}}
 	if c.root, err = openRoot(to, unix.O_RDONLY); err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ import (
 type Options struct {
 	// Limit is the most bytes of data, not counting holes, to write. Zero means no limit.
 	Limit int64
+	// DataOnly lets a tree have any number of entries, whatever the limit.
+	DataOnly bool
 	// Fuzzy accepts a source that changes meanwhile.
 	Fuzzy bool
 	// Floor, if set, stops a copy before it leaves too little of the destination's disk free.
@@ -41,6 +43,7 @@ const (
 // data of exactly the limit fits, and yet endless empty entries do not.
 type budget struct {
 	limit          int64
+	dataOnly       bool
 	data, overhead atomic.Int64
 }
 
@@ -52,7 +55,7 @@ func (b *budget) spendData(bytes int64) error {
 }
 
 func (b *budget) spendOverhead(bytes int64) error {
-	if b.limit > 0 && b.overhead.Add(bytes)-spareOverhead > b.limit {
+	if b.limit > 0 && !b.dataOnly && b.overhead.Add(bytes)-spareOverhead > b.limit {
 		return fmt.Errorf("%w: there are too many files for %d bytes", ErrTooLarge, b.limit)
 	}
 	return nil

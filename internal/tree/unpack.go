@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ func Unpack(ctx context.Context, r io.Reader, to string, options Options) error 
 	if err != nil {
 		return err
 	}
-	u := &unpacker{ctx: ctx, archive: pax.NewReader(r), budget: budget{limit: options.Limit}, open: []openDir{{fd: root}}}
+	u := &unpacker{ctx: ctx, archive: pax.NewReader(r), budget: budget{limit: options.Limit, dataOnly: options.DataOnly}, open: []openDir{{fd: root}}}
 	defer func() {
 		for _, dir := range u.open {
 			closeFD(dir.fd)
@@ -147,10 +148,13 @@ func (u *unpacker) extractDir(names []string, h *pax.Header) error {
 		return dropACLs(u.open[0].fd)
 	}
 	last := len(names) - 1
-	if _, err := u.moveTo(names[:last]); err != nil {
+	parent, err := u.moveTo(names[:last])
+	if err != nil {
 		return err
 	}
-	_, err := u.enter(names[last], h)
+	// As in tar, a directory replaces an earlier entry of another kind. A directory is not unlinked.
+	_ = unix.Unlinkat(parent.fd, names[last], 0)
+	_, err = u.enter(names[last], h)
 	return err
 }
 
@@ -303,7 +307,7 @@ func UnpackImage(ctx context.Context, r io.Reader, to *os.File, options Options)
 		if err != nil || h == nil && found {
 			return err
 		}
-		if h != nil && h.Kind == unix.S_IFDIR && h.Name == "./" {
+		if h != nil && h.Kind == unix.S_IFDIR && path.Clean(h.Name) == "." {
 			continue
 		}
 		if h == nil || found || h.Kind != unix.S_IFREG || strings.TrimPrefix(h.Name, "./") != imageName {
@@ -317,4 +321,18 @@ func UnpackImage(ctx context.Context, r io.Reader, to *os.File, options Options)
 			return fmt.Errorf("unpack %s: %w", imageName, blameArchive(err))
 		}
 	}
+}
+
+// ImageSize returns the size of the image in an archive that UnpackImage would take, reading only its headers.
+// It is 0 for any other.
+func ImageSize(r io.Reader) int64 {
+	archive := pax.NewReader(r)
+	h, err := archive.Next()
+	if err == nil && h != nil && h.Kind == unix.S_IFDIR {
+		h, err = archive.Next()
+	}
+	if err != nil || h == nil {
+		return 0
+	}
+	return h.Size
 }

@@ -29,6 +29,7 @@ type Reader struct {
 	in     *bufio.Reader
 	unread int64 // data bytes of the current entry
 	offset int64
+	global extended // of the latest global header
 }
 
 // NewReader starts to read an archive.
@@ -65,7 +66,7 @@ func (r *Reader) Next() (*Header, error) {
 	return nil, errHeader
 }
 
-// preamble reads what precedes an entry. Global headers and volume labels are passed over.
+// preamble reads what precedes an entry. Volume labels are passed over.
 func (r *Reader) preamble(b *block, extra *extended) error {
 	size, ok := b.number(sizeField)
 	if !ok || size < 0 || size > maxRecords-extra.bytes {
@@ -79,6 +80,9 @@ func (r *Reader) preamble(b *block, extra *extended) error {
 	case 'x':
 		extra.bytes += size
 		return extra.parse(string(text))
+	case 'g':
+		r.global = extended{}
+		return r.global.parse(string(text))
 	case 'L':
 		extra.set("path", unix.ByteSliceToString(text))
 	case 'K':
@@ -88,6 +92,11 @@ func (r *Reader) preamble(b *block, extra *extended) error {
 }
 
 func (r *Reader) entry(b *block, extra *extended) (*Header, error) {
+	for _, key := range []string{"uid", "gid", "mtime", "atime"} {
+		if _, own := extra.values[key]; !own && r.global.values[key] != "" {
+			extra.set(key, r.global.values[key])
+		}
+	}
 	entryType := b[typeOffset]
 	kind, known := kindOfType[entryType]
 	if !known {
