@@ -2,7 +2,8 @@
 // also knows who uses a volume.
 //
 // Staging and publishing are the same act here: a bind of the volume's root, which holds the filesystem
-// by itself. So neither depends on the other, in whatever order an orchestrator sends them.
+// by itself. So neither depends on the other, in whatever order an orchestrator sends them. Only a directory's
+// stage mounts nothing.
 package attach
 
 import (
@@ -35,6 +36,7 @@ type Attacher struct {
 var _ interface {
 	hostvol.Attacher
 	hostvol.Examiner
+	hostvol.Tidier
 } = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its notes under runDir. It touches nothing before Recover.

@@ -111,7 +111,7 @@ func (a *Attacher) Format(ctx context.Context, s hostvol.Storage) error {
 	if err := kind.CanMake(); err != nil {
 		return hostvol.ErrPrecondition.Errorf("%w", err)
 	}
-	return kind.Make(ctx, s.Path, s.Thin)
+	return kind.Make(ctx, s.Path, s.Thin, s.SectorBytes)
 }
 
 // Grow makes a volume's loop devices and filesystem as large as its storage.
@@ -131,7 +131,9 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 		if err != nil {
 			return err
 		}
+		hadLostAndFound := true
 		mountedErr := a.visitTree(tree, func(dir string) error {
+			hadLostAndFound = filesystem.HasLostAndFound(dir)
 			if err := kind.GrowMounted(device, dir); err != nil {
 				return err
 			}
@@ -143,9 +145,17 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 		if len(a.notes.live(s.ID)) > 0 {
 			return fmt.Errorf("grow its filesystem while in use (ext4 needs CAP_SYS_RESOURCE for that; it will grow at its next mount): %w", mountedErr)
 		}
-		if err := kind.GrowUnmounted(device); !errors.Is(err, errors.ErrUnsupported) {
+		if err := kind.GrowUnmounted(device); errors.Is(err, errors.ErrUnsupported) {
+			return mountedErr
+		} else if err != nil || hadLostAndFound {
 			return err
 		}
-		return mountedErr
+		if tree, err = a.openRoot(s, false, nil); err != nil {
+			return err
+		}
+		return a.visitTree(tree, func(dir string) error {
+			filesystem.RemoveLostAndFound(dir) // The check before the growth has made it.
+			return nil
+		})
 	})
 }

@@ -22,7 +22,7 @@ type failure struct {
 // refusal returns the error for a mount that would not do what its note promises. Files that can still be read
 // may be staged, and published read-only, so that they can be rescued.
 func refusal(f *failure, n *note) error {
-	if f == nil || f.readable && (n.Staging || n.Attributes.readOnly()) {
+	if f == nil || f.readable && (n.Staging || n.Attributes.ReadOnly()) {
 		return nil
 	}
 	return hostvol.ErrPrecondition.Errorf("%s", f.Message)

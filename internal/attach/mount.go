@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
@@ -16,7 +17,7 @@ import (
 
 // Mount puts a volume at a target, once however often it is asked.
 func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
-	attrs, options, err := parseFlags(s, target)
+	flags, err := parseFlags(s, target)
 	if err != nil {
 		return err
 	}
@@ -26,18 +27,27 @@ func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.
 	}
 	defer unlock()
 
-	n := &note{Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive, Attributes: attrs, Boot: bootID()}
+	n := &note{
+		Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive,
+		Attributes: flags.Attributes, Options: strings.Join(flags.Options, "\n"), Boot: bootID(),
+	}
 	if done, err := a.alreadyMounted(ctx, s, n); err != nil {
 		return err
 	} else if done {
 		return refusal(a.examineTarget(s, n), n)
+	}
+	if n.Staging && isDirectory(s) {
+		return a.stageDirectory(ctx, n)
 	}
 	for _, other := range a.notes.of(s.ID) {
 		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.holds() {
 			return hostvol.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
 		}
 	}
-	if err := a.bind(ctx, s, n, options); err != nil {
+	if err := a.applyOptions(s, flags.Options); err != nil {
+		return err
+	}
+	if err := a.bind(ctx, s, n, flags.Options); err != nil {
 		return errors.Join(err, a.detachIfUnused(s))
 	}
 	return nil
@@ -70,12 +80,16 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s hostvol.Storage, n *not
 		n.Sequence = old.Sequence
 		return true, nil
 	case old != nil && old.Root == n.Root && old.Volume == s.ID:
-		return false, hostvol.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", n.Target)
-	case old == nil && surelyShows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.readOnly():
+		return false, errOtherFlags(n.Target)
+	case old == nil && surelyShows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.ReadOnly():
 		n.Sequence = sequenceOf(seen)
 		return true, a.notes.put(n) // The note was lost, with the data directory.
 	}
 	return false, errTaken(n.Target)
+}
+
+func errOtherFlags(target string) error {
+	return hostvol.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", target)
 }
 
 func errTaken(target string) error {
@@ -88,7 +102,7 @@ func isReadOnly(path string) bool {
 }
 
 func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options []string) error {
-	tree, err := a.openRoot(s, n.Attributes.readOnly(), options)
+	tree, err := a.openRoot(s, n.Attributes.ReadOnly(), options)
 	if err != nil {
 		return err
 	}
@@ -97,7 +111,7 @@ func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options
 	if err := refusal(examineTree(s, tree), n); err != nil {
 		return err
 	}
-	if err := n.Attributes.apply(int(tree.Fd())); err != nil {
+	if err := setAttributes(tree, n.Attributes); err != nil {
 		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
 	}
 	root, err := look(int(tree.Fd()), "")

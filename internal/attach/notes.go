@@ -15,28 +15,42 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
 )
 
 // note says that a volume was about to be mounted at a target. Only the kernel knows whether it still is.
 // Notes are not synced: a power cut takes the mounts along with them.
 type note struct {
-	Volume     string     `json:"volume"`
-	Target     string     `json:"target"`
-	Staging    bool       `json:"staging,omitempty"`
-	Raw        bool       `json:"raw,omitempty"`
-	Exclusive  bool       `json:"exclusive,omitempty"`
-	Attributes attributes `json:"attributes"`
-	Root       identity   `json:"root"`
+	Volume     string                `json:"volume"`
+	Target     string                `json:"target"`
+	Staging    bool                  `json:"staging,omitempty"`
+	Raw        bool                  `json:"raw,omitempty"`
+	Exclusive  bool                  `json:"exclusive,omitempty"`
+	Attributes mountflags.Attributes `json:"attributes"`
+	Root       identity              `json:"root"`
 
-	// The first release wrote neither of these.
+	// The first release wrote none of these.
 	Boot     string `json:"boot,omitempty"`
 	Sequence string `json:"sequence,omitempty"` // of a raw device; see filesystem.Sequence
+	Options  string `json:"options,omitempty"`  // of the filesystem, a line each
+	// Unmounted marks the stage of a directory, which mounts nothing. Root is then the bare target's.
+	Unmounted bool `json:"unmounted,omitempty"`
 }
 
 // repeats reports whether n asks for just what old did.
 func (n *note) repeats(old note) bool {
+	if old.Boot == "" {
+		old.Options = n.Options
+	}
 	old.Boot, old.Sequence = n.Boot, n.Sequence
 	return old == *n
+}
+
+// hasOptions reports whether the target was mounted with each of the options.
+func (n *note) hasOptions(options []string) bool {
+	own := strings.Split(n.Options, "\n")
+	return !slices.ContainsFunc(options, func(option string) bool { return !slices.Contains(own, option) })
 }
 
 // stagedDevice is the file in a staging directory at which a raw block volume is bound.
@@ -59,6 +73,9 @@ func (n *note) holds() bool {
 	seen, err := look(unix.AT_FDCWD, n.mountPoint())
 	if err != nil {
 		return !isAbsent(err)
+	}
+	if n.Unmounted {
+		return seen.identity == n.Root && n.Boot == bootID()
 	}
 	if !seen.mounted || seen.identity == n.Root {
 		return seen.mounted

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -70,8 +71,8 @@ func (a *Attacher) cloneLive(s hostvol.Storage) *os.File {
 		if err != nil {
 			continue
 		}
-		reset := fresh.then(attributes{Clear: n.Attributes.Set & unix.MOUNT_ATTR_NOSYMFOLLOW})
-		if seen, err := look(int(tree.Fd()), ""); err == nil && seen.identity == n.Root && reset.apply(int(tree.Fd())) == nil {
+		reset := fresh.Then(mountflags.Attributes{Clear: n.Attributes.Set & unix.MOUNT_ATTR_NOSYMFOLLOW})
+		if seen, err := look(int(tree.Fd()), ""); err == nil && seen.identity == n.Root && setAttributes(tree, reset) == nil {
 			return tree
 		}
 		_ = tree.Close()
@@ -89,7 +90,7 @@ func withDevice(s hostvol.Storage, fn func(kind filesystem.Type, device string) 
 	if s.Device {
 		return fn(kind, s.Path)
 	}
-	device, err := loop.Attach(s.Path, loop.Options{AutoClear: true, Discard: s.Thin})
+	device, err := loop.Attach(s.Path, loop.Options{AutoClear: true, Discard: s.Thin, SectorBytes: s.SectorBytes})
 	if err != nil {
 		return err
 	}
@@ -152,7 +153,7 @@ func (a *Attacher) Visit(ctx context.Context, s hostvol.Storage, fn func(root st
 func (a *Attacher) visitTree(tree *os.File, fn func(root string) error) error {
 	defer func() { _ = tree.Close() }()
 	return a.withPrivateDir(func(dir string) error {
-		err := mountFlags["nodev"].apply(int(tree.Fd()))
+		err := setAttributes(tree, mountflags.NoDevices)
 		if err == nil {
 			err = attachTree(tree, dir)
 		}

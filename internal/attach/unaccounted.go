@@ -28,7 +28,7 @@ func (u *unaccounted) load(known func(id string) bool) {
 
 // add takes a note whose target no longer holds its volume. A reboot explains that.
 func (u *unaccounted) add(stale *note) {
-	if stale.Boot != "" && stale.Boot != bootID() {
+	if stale.Unmounted || stale.Boot != "" && stale.Boot != bootID() {
 		return
 	}
 	u.mu.Lock()

@@ -24,6 +24,10 @@ func IsClaimed(device string) bool {
 // Sequence returns the number that the kernel gives to each medium that it puts behind a block device, such as
 // each file of a loop device. It is empty for a partition, for a device that is gone, and before Linux 5.15.
 func Sequence(device uint64) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/diskseq", unix.Major(device), unix.Minor(device)))
+	text, _ := os.ReadFile(sysDevice(device) + "/diskseq")
 	return string(text)
+}
+
+func sysDevice(device uint64) string {
+	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
 }

@@ -4,9 +4,7 @@ package filesystem
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,8 +13,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	mount "k8s.io/mount-utils"
 )
 
 // Type is a kind of filesystem.
@@ -35,7 +31,7 @@ type Type struct {
 var types = []Type{{
 	Name: "ext4", MinBytes: 8 << 20, tools: "e2fsprogs", magicAt: 1080, magic: "\x53\xef",
 	// Small filesystems default to 1 KiB blocks, which would hamper one that grows.
-	mkfsArgs:  []string{"-q", "-F", "-b", "4096", "-m", "0"},
+	mkfsArgs:  []string{"-q", "-F", "-b", "4096", "-m", "0", "-O", ext4Features},
 	thickArgs: []string{"-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"},
 }, {
 	Name: "xfs", MinBytes: 300 << 20, tools: "xfsprogs", magic: "XFSB",
@@ -50,23 +46,6 @@ func Lookup(name string) (Type, error) {
 		return types[i], nil
 	}
 	return Type{}, fmt.Errorf("filesystem %q is not supported: use ext4 or xfs", name)
-}
-
-// CanMake returns an error if the type's mkfs is not installed.
-func (t Type) CanMake() error {
-	if _, err := exec.LookPath("mkfs." + t.Name); err != nil {
-		return fmt.Errorf("mkfs.%s is not on the driver's PATH: install %s", t.Name, t.tools)
-	}
-	return nil
-}
-
-// Make makes a filesystem in an image or on a device, over whatever is there.
-func (t Type) Make(ctx context.Context, path string, thin bool) error {
-	args := slices.Clone(t.mkfsArgs)
-	if !thin {
-		args = append(args, t.thickArgs...)
-	}
-	return run(ctx, "mkfs."+t.Name, append(args, path)...)
 }
 
 func run(ctx context.Context, tool string, args ...string) error {
@@ -86,22 +65,6 @@ func run(ctx context.Context, tool string, args ...string) error {
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
-
-// Mount mounts a device's filesystem. It never formats one.
-func (t Type) Mount(device, dir string, options []string) error {
-	if t.Name == "ext4" {
-		if err := mend(device); err != nil {
-			return err
-		}
-	}
-	// The zero Mounter doesn't wrap the command in systemd-run.
-	err := new(mount.Mounter).MountSensitiveWithoutSystemd(device, dir, t.Name, t.mountOptions, options)
-	if err != nil {
-		_, output, _ := strings.Cut(err.Error(), "Output: ")
-		return errors.New(oneLine(cmp.Or(output, err.Error())))
-	}
-	return nil
-}
 
 // inspected is how much of each end of a device must be zeros for it to count as blank. Every signature
 // that blkid knows lies there, and so does the start of any raw data.

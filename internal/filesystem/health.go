@@ -3,12 +3,9 @@ package filesystem
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,14 +52,7 @@ func isDead(err error) bool {
 }
 
 // inEmergency reports an ext4 that refuses writes without being marked read-only, as it does since Linux 6.15.
-func inEmergency(device uint64) bool {
-	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))
-	if err != nil {
-		return false
-	}
-	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
-	return slices.Contains(strings.Fields(string(options)), "emergency_ro")
-}
+func inEmergency(device uint64) bool { return slices.Contains(ext4Options(device), "emergency_ro") }
 
 // CheckForeign is Check for a filesystem that others have mounted, perhaps read-only on purpose. Only the kernel
 // makes a filesystem read-only beneath a writable mount, so just that counts, as ErrHalted.
@@ -70,14 +60,7 @@ func CheckForeign(path string) error {
 	if err := Check(path); !errors.Is(err, ErrReadOnly) {
 		return err
 	}
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &stat) != nil {
-		return nil //nolint:nilerr // The path has just gone.
-	}
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return uint64(m.ID) != stat.Mnt_id, uint64(m.ID) == stat.Mnt_id
-	})
-	if len(mounts) == 1 && strings.HasPrefix(mounts[0].Options, "rw") && (mounts[0].FSType == "ext4" || mounts[0].FSType == "btrfs") {
+	if m := mountOf(path); m != nil && strings.HasPrefix(m.Options, "rw") && (m.FSType == "ext4" || m.FSType == "btrfs") {
 		return ErrHalted
 	}
 	return nil

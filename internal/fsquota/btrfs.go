@@ -13,6 +13,9 @@ import (
 var errNoSubvolume = errors.New("it is a plain directory, which btrfs cannot limit: " +
 	"move it aside, run \"btrfs subvolume create\" on its path, and copy the files in")
 
+// ErrSimple means that btrfs charges data only to the subvolume that wrote it.
+var ErrSimple = errors.New("btrfs has simple quotas, under which a restored or cloned volume can hold more than its size")
+
 // Recount has btrfs count its qgroups anew if it has given up on them, as it does after deleting a large
 // snapshot. Until then it enforces no limit. The count runs in the background; elsewhere this does nothing.
 func Recount(dir string) error {
@@ -43,7 +46,10 @@ func (d disk) quotaItem(kind uint32, id uint64) (item, bool, error) {
 }
 
 func (d disk) checkQgroups() error {
-	_, on, err := d.quotaItem(qgroupStatusKey, 0)
+	status, on, err := d.quotaItem(qgroupStatusKey, 0)
+	if on && status.word(statusFlagsWord)&statusSimple != 0 {
+		return fmt.Errorf("%w: run \"btrfs quota disable %[2]s\", then \"btrfs quota enable %[2]s\" without --simple, and restart the driver", ErrSimple, d.dir.Name())
+	}
 	if err == nil && !on {
 		return fmt.Errorf("btrfs quotas are off: run \"btrfs quota enable %s\"", d.dir.Name())
 	}

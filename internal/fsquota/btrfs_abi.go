@@ -30,6 +30,7 @@ const (
 
 	statusRescanning   = 1 << 1
 	statusInconsistent = 1 << 2
+	statusSimple       = 1 << 3
 	limitReferenced    = 1 << 0
 	subvolumeByID      = 1 << 4
 

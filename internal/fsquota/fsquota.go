@@ -63,7 +63,7 @@ func Make(path string, bytes int64) error {
 // Raise gives an existing directory a limit of at least bytes, also if it has lost its limit.
 func Raise(path string, bytes int64) error {
 	return failed("limit", path, onDisk(path, func(d disk, name string) error {
-		if err := d.check(); err != nil {
+		if err := d.check(); err != nil && !errors.Is(err, ErrSimple) {
 			return err
 		}
 		return d.limit(name, bytes, false)

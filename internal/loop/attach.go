@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,8 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sectorBytes is the same on every disk, since a filesystem made for small sectors won't mount on large ones.
-const sectorBytes = 512
+const defaultSectorBytes = 512
 
 // stacking stands in for the lock on a backing file where that is a block device, which its user may have locked.
 var stacking sync.Mutex
@@ -96,7 +96,7 @@ func (o Options) thick() bool { return !o.Discard && !o.ReadOnly }
 
 func attachNew(backing string, options Options) (*Device, error) {
 	// Autoclear for now, so that a kill before the options are applied leaves nothing behind.
-	config := unix.LoopConfig{Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	config := unix.LoopConfig{Size: uint32(cmp.Or(options.SectorBytes, defaultSectorBytes)), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
 	flag := os.O_RDWR
 	if options.ReadOnly {
 		flag = os.O_RDONLY

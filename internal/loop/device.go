@@ -19,6 +19,9 @@ type Options struct {
 	Discard bool
 	// Unique asks for a device number that has not been given out since the boot. Let go of it with Retire.
 	Unique bool
+	// SectorBytes must be the same each time for a file, since what was made for small sectors may not work on
+	// large ones. Zero means 512.
+	SectorBytes int
 }
 
 // Device is an attached loop device, held open: it cannot be detached or given to another file until Close.

@@ -98,3 +98,9 @@ func inNewNetwork(do func() error) error {
 	}()
 	return <-done
 }
+
+// Direct reports whether the device bypasses the page cache of its backing file.
+func (d *Device) Direct() bool {
+	direct, _ := readAttribute(d.name, "loop/dio")
+	return direct == "1"
+}

@@ -3,6 +3,7 @@ package metrics
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -99,6 +100,7 @@ func (g *gauges) readVolumes(volumes Volumes) map[string]int64 {
 		usedInodes = g.add("volume_used_inodes", "Inodes taken in a volume.")
 		freeInodes = g.add("volume_available_inodes", "Inodes left in a volume whose size is enforced.")
 		healthy    = g.add("volume_healthy", "1 if a volume has no problem.")
+		claim      = g.add("volume_claim_info", "1 for a volume that was made for a Kubernetes claim.")
 		trouble    = g.add("volume_problem", "1 for each problem that a volume has.")
 	)
 	byPlugin := map[string]int64{}
@@ -110,6 +112,10 @@ func (g *gauges) readVolumes(volumes Volumes) map[string]int64 {
 		byPlugin[volume.Plugin]++
 		which := labels("id", volume.ID, "name", volume.Name, "plugin", volume.Plugin)
 		size.set(volume.Bytes, which)
+		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
+		if namespace, name, isClaimed := strings.Cut(volume.Claim, "/"); isClaimed {
+			claim.set(1, slices.Concat(which, labels("claim_namespace", namespace, "claim", name)))
+		}
 		healthy.setBool(len(problems) == 0, which)
 		for _, p := range distinct(problems) {
 			trouble.set(1, slices.Concat(which, labels("reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))))

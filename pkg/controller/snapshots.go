@@ -16,9 +16,6 @@ func snapshot(s hostvol.Snapshot) *csi.Snapshot {
 
 // CreateSnapshot snapshots a volume.
 func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
-	if err := checkName(req.GetName()); err != nil {
-		return nil, err
-	}
 	if req.GetSourceVolumeId() == "" {
 		return nil, translate.Missing("source_volume_id")
 	}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"strings"
-	"unicode"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
@@ -15,22 +15,31 @@ import (
 const (
 	kubernetesPrefix = "csi.storage.k8s.io/"
 	claimNamespace   = kubernetesPrefix + "pvc/namespace"
+	claimName        = kubernetesPrefix + "pvc/name"
 )
+
+var errMutable = hostvol.ErrInvalid.Errorf("mutable parameters are not supported: leave out the volume attributes class")
 
 // Spec validates a create, and returns the volume that it asks for.
 func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
 	spec := hostvol.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: ownParameters(req.GetParameters())}
-	if err := checkName(spec.Name); err != nil {
-		return spec, err
+	if err := ident.CheckName(spec.Name); err != nil {
+		return spec, hostvol.ErrInvalid.Errorf("%w", err)
 	}
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return spec, translate.Missing("volume_capabilities")
 	}
 	if len(req.GetMutableParameters()) > 0 {
-		return spec, hostvol.ErrInvalid.Errorf("mutable parameters are not supported: leave out the volume attributes class")
+		return spec, errMutable
 	}
 	if namespace := req.GetParameters()[claimNamespace]; namespace != "" && spec.Parameters["namespace"] == "" {
 		spec.Parameters["namespace"] = namespace
+	}
+	if name := req.GetParameters()[claimName]; name != "" {
+		spec.Claim = req.GetParameters()[claimNamespace] + "/" + name
+	}
+	for _, capability := range req.GetVolumeCapabilities() {
+		spec.MountFlags = append(spec.MountFlags, capability.GetMount().GetMountFlags()...)
 	}
 	if source := req.GetVolumeContentSource(); source != nil {
 		spec.Source = hostvol.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()}
@@ -42,17 +51,6 @@ func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
 	var err error
 	spec.Access, err = mergeAccess(req.GetVolumeCapabilities())
 	return spec, err
-}
-
-// checkName refuses the control characters that CSI bans, which are all but the common white space.
-func checkName(name string) error {
-	if name == "" {
-		return translate.Missing("name")
-	}
-	if strings.ContainsFunc(name, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\n\r", r) }) {
-		return hostvol.ErrInvalid.Errorf("the name %q holds a control character: leave it out", name)
-	}
-	return nil
 }
 
 // ownParameters returns the parameters less those that Kubernetes adds.

@@ -3,6 +3,8 @@ package controller
 import (
 	"cmp"
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -65,13 +67,13 @@ func (s *Server) ControllerGetVolume(_ context.Context, req *csi.ControllerGetVo
 	return &csi.ControllerGetVolumeResponse{Volume: s.volume(v), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
 }
 
-// ValidateVolumeCapabilities confirms the capabilities if the volume has them all.
+// ValidateVolumeCapabilities confirms the capabilities and the parameters if the volume has them all. The driver
+// gives its volumes no context, so it confirms none.
 func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return nil, translate.Missing("volume_capabilities")
 	}
-	v, err := s.get(req.GetVolumeId())
-	if err != nil {
+	if _, err := s.get(req.GetVolumeId()); err != nil {
 		return nil, err
 	}
 	for _, capability := range req.GetVolumeCapabilities() {
@@ -79,12 +81,18 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 		if err != nil {
 			return nil, err
 		}
-		if why := v.Supports(access); why != nil {
-			return &csi.ValidateVolumeCapabilitiesResponse{Message: why.Error()}, nil //nolint:nilerr // CSI's way to say no.
+		spec := hostvol.Spec{Access: access, MountFlags: capability.GetMount().GetMountFlags(), Parameters: ownParameters(req.GetParameters())}
+		if err := s.volumes.Validate(req.GetVolumeId(), spec); errors.Is(err, hostvol.ErrInvalid) {
+			return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil // CSI's way to say no.
+		} else if err != nil {
+			return nil, err
 		}
 	}
+	if len(req.GetMutableParameters()) > 0 {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: errMutable.Error()}, nil
+	}
 	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
-		VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
+		VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
 	}}, nil
 }
 
@@ -112,7 +120,7 @@ func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*c
 		access.Block = access.Block || capability.GetBlock() != nil
 		access.Filesystem = cmp.Or(access.Filesystem, capability.GetMount().GetFsType())
 	}
-	access.Filesystem = cmp.Or(access.Filesystem, req.GetParameters()[kubernetesPrefix+"fstype"])
+	access.Filesystem = strings.ToLower(cmp.Or(access.Filesystem, req.GetParameters()[kubernetesPrefix+"fstype"]))
 	var room hostvol.Capacity
 	var err error
 	if s.covers(req.GetAccessibleTopology()) {

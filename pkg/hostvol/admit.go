@@ -18,15 +18,8 @@ type creation struct {
 	volume *volume
 	plugin Plugin
 	plan   Plan
-	source *source // nil for an empty volume
-}
-
-func checkSpec(spec Spec) (options, error) {
-	o, err := parseOptions(spec.Parameters)
-	if err == nil && spec.Access.MultiNode && !o.shared {
-		err = errNotShared
-	}
-	return o, cmp.Or(err, spec.Size.check())
+	source *source  // nil for an empty volume
+	flags  []string // that it is to be mounted with
 }
 
 // Room returns nil if Create would take on the spec now, and otherwise the reason.
@@ -49,6 +42,7 @@ func (m *Manager) admit(ctx context.Context, spec Spec, o options, src *source, 
 	rec := state.Volume{
 		ID: uuid.NewString(), Name: spec.Name, Phase: state.Creating, Created: time.Now().UnixNano(),
 		Namespace: o.namespace, Plugin: o.pluginFor(spec.Access, content), Parameters: o.rest, Shared: o.shared, Volatile: o.volatile,
+		Claim: spec.Claim, Requested: spec.Size.Min,
 		FromSnapshot: spec.Source.Snapshot, FromVolume: spec.Source.Volume, FromArchive: spec.Archive != nil,
 		Block: spec.Access.Block, Filesystem: spec.Access.Filesystem, Asked: spec.Size.bounds(defaultBytes),
 	}
@@ -59,7 +53,7 @@ func (m *Manager) admit(ctx context.Context, spec Spec, o options, src *source, 
 	}
 	plugin, err := m.plugins.healthy(ctx, rec.Plugin)
 	if err != nil {
-		return nil, err
+		return nil, ofThisNode(err)
 	}
 	disks, err := m.candidates(o.disk, src.diskName())
 	if err != nil {
@@ -67,7 +61,7 @@ func (m *Manager) admit(ctx context.Context, spec Spec, o options, src *source, 
 	}
 	var refusal error
 	for _, d := range disks {
-		c := &creation{volume: new(volume), plugin: plugin, source: src}
+		c := &creation{volume: new(volume), plugin: plugin, source: src, flags: spec.MountFlags}
 		err := m.admitOn(ctx, d, c, rec, take)
 		if err == nil {
 			return c, nil
@@ -77,7 +71,15 @@ func (m *Manager) admit(ctx context.Context, spec Spec, o options, src *source, 
 			refusal = err
 		}
 	}
-	return nil, refusal
+	return nil, ofThisNode(refusal)
+}
+
+// ofThisNode marks a refusal that comes from the state of this node's plugins and disks.
+func ofThisNode(err error) error {
+	if errors.Is(err, ErrPrecondition) {
+		return notHere{err}
+	}
+	return err
 }
 
 // candidates returns the named disk, or all, the source's first since a copy there can share its blocks.
@@ -109,10 +111,15 @@ func (m *Manager) admitOn(ctx context.Context, d *disk, c *creation, rec state.V
 	}
 	rec.Asked = c.plan.widen(rec.Asked)
 	rec.Bytes, rec.Enforced, rec.Managed, rec.Thin = rec.Asked.Min, c.plan.Enforced, c.plan.Managed, c.plan.Thin
-	if c.plan.Image {
+	rec.Requested = cmp.Or(rec.Requested, rec.Bytes)
+	if c.plan.Managed {
 		rec.Filesystem = c.plan.Filesystem
 	}
-	if err := c.source.suits(&rec, c.plan); err != nil {
+	// A workload sees the sectors of raw block, and a copy keeps those that its filesystem was made for.
+	if c.plan.Image && !rec.Block && c.source.content() == nil {
+		rec.SectorBytes = d.sectorBytes()
+	}
+	if err := cmp.Or(checkFlags(&rec, c.flags), c.source.suits(&rec, c.plan)); err != nil {
 		return err
 	}
 	// An advisory volume needs no room by the count, but is of no use on a full disk.

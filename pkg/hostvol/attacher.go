@@ -15,6 +15,8 @@ type Storage struct {
 	Device     bool   `json:"device"`
 	Filesystem string `json:"filesystem"` // in the image or on the device; empty for raw block
 	Thin       bool   `json:"thin"`
+	// SectorBytes is the sector size of an image's loop device, or 0 for 512.
+	SectorBytes int `json:"sector_bytes,omitempty"`
 	// External storage is removed by a plugin at once, and not through the trash, which waits for its last holder.
 	External bool `json:"external,omitempty"`
 	// Borrowed storage is not removed at all.
@@ -70,6 +72,12 @@ type Attacher interface {
 type Examiner interface {
 	// Examine returns nil if each target still serves the volume, or if there is none.
 	Examine(s Storage) *Problem
+}
+
+// Tidier is an Attacher that has mounts of an earlier release to bring up to date.
+type Tidier interface {
+	// Tidy is called once for each volume after a start.
+	Tidy(ctx context.Context, s Storage) error
 }
 
 // ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.

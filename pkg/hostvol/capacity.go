@@ -104,6 +104,12 @@ func (m *Manager) fits(s space, bytes int64, thick bool) error {
 	return nil
 }
 
+// headroom returns the free space that is not offered, so that the largest volume on offer can be made. Its record
+// takes a little, and where no reserve holds them, so do its extents and the notes of its mounts.
+func (m *Manager) headroom(s space) int64 {
+	return max(4*mebibyte, 16*mebibyte+s.total/2048-m.reserveOf(s))
+}
+
 // Capacity returns the room for new volumes with these parameters, which is none where the plugin is
 // missing or unhealthy.
 func (m *Manager) Capacity(parameters map[string]string, access Access) (Capacity, error) {
@@ -130,6 +136,7 @@ func (m *Manager) Capacity(parameters map[string]string, access Access) (Capacit
 		}
 		room := m.unreserved(s)
 		if plan.Enforced {
+			s.free -= m.headroom(s)
 			m.mu.Lock()
 			room = m.promisable(s, plan.thick())
 			m.mu.Unlock()

@@ -28,6 +28,7 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 		ID: uuid.NewString(), Name: name, Phase: state.Creating, Created: time.Now().UnixNano(),
 		VolumeID: src.storage.ID, Plugin: content.Plugin, Disk: cmp.Or(src.disk, defaultDisk), Kind: state.Directory,
 		Filesystem: content.Filesystem, Fuzzy: src.fuzzy, Bytes: content.Bytes, FilesystemBytes: content.FilesystemBytes,
+		LeastBytes: content.LeastBytes, SectorBytes: content.SectorBytes,
 	}
 	plugin, _ := m.plugins.lookup(rec.Plugin)
 	cloner, clones := plugin.(Cloner)
@@ -35,11 +36,8 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 	if content.Image {
 		rec.Kind = state.Image
 	}
-	if rec.Reserved = rec.Bytes; !content.Image && !src.reserves {
-		if err := sizeByContents(ctx, src, src.storage.Path, &rec); err != nil {
-			return nil, err
-		}
-		src.dataBytes = new(rec.Reserved)
+	if err := m.sizeSnapshot(ctx, src, &rec); err != nil {
+		return nil, err
 	}
 	s, err := m.admitSnapshot(ctx, src, &rec)
 	if err != nil {
@@ -56,6 +54,44 @@ func (m *Manager) capture(ctx context.Context, name string, src *source, nativeO
 	return s, nil
 }
 
+// sizeSnapshot finds the room that a snapshot takes, which is none if it shares its blocks with its volume.
+func (m *Manager) sizeSnapshot(ctx context.Context, src *source, rec *state.Snapshot) (err error) {
+	d, err := m.usableDisk(rec.Disk)
+	if err != nil {
+		return err
+	}
+	shares := !src.storage.Device && d.canShare(src.storage.Path)
+	switch {
+	case shares && src.enforced:
+		return nil
+	case src.storage.Device:
+		rec.Reserved = rec.Bytes // Its holes show only when it is read.
+		return nil
+	}
+	used, err := src.measure(ctx)
+	if !shares {
+		rec.Reserved = used
+	}
+	src.cover(rec, used)
+	return err
+}
+
+// cover makes the snapshot of an advisory volume as large as what that holds.
+func (s *source) cover(rec *state.Snapshot, used int64) {
+	if !s.enforced && used > rec.Bytes {
+		rec.Bytes, rec.LeastBytes = Range{Min: used}.bounds(mebibyte).Min, 0
+	}
+}
+
+// releaseSharedRoom frees what the first release reserved for a snapshot that shares its blocks.
+func (m *Manager) releaseSharedRoom(s *snapshot) {
+	rec := *s.record()
+	if d := m.disk(rec.Disk); d != nil && rec.Reserved > 0 && (rec.Native || rec.Plugin == imagePlugin && d.present() == nil && d.canShare(d.dir)) {
+		rec.Reserved = 0
+		m.adoptSnapshot(s, &rec)
+	}
+}
+
 func (m *Manager) admitSnapshot(ctx context.Context, src *source, rec *state.Snapshot) (*snapshot, error) {
 	d, err := m.usableDisk(rec.Disk)
 	if err != nil {
@@ -64,6 +100,9 @@ func (m *Manager) admitSnapshot(ctx context.Context, src *source, rec *state.Sna
 	room, err := m.measure(d)
 	if err != nil {
 		return nil, err
+	}
+	if m.unreserved(room) == 0 {
+		return nil, ErrNoRoom.Errorf("disk %q of node %q has no room above its reserve: free some space, or delete a volume or snapshot", d.name, m.key)
 	}
 	if err := m.checkRoomForCopy(ctx, src, room); err != nil {
 		return nil, err
@@ -110,7 +149,13 @@ func (m *Manager) snapshotImage(ctx context.Context, src *source, path string, r
 		if rec.Bytes, err = sizeOf(path); err != nil {
 			return err
 		}
-		return to.Sync()
+		if rec.Bytes != src.described.Bytes {
+			rec.LeastBytes = 0
+		}
+		if err = to.Sync(); rec.Reserved > 0 {
+			rec.Reserved = rec.Bytes - holesIn(path)
+		}
+		return err
 	})
 }
 
@@ -121,20 +166,14 @@ func (m *Manager) snapshotTree(ctx context.Context, src *source, path string, re
 	if err := src.copyTree(ctx, path, tree.Options{Floor: m.disk(rec.Disk).reserveFloor()}); err != nil {
 		return err
 	}
-	if err := durable.SyncFilesystem(path); err != nil || src.reserves {
+	if err := durable.SyncFilesystem(path); err != nil || src.enforced && rec.Reserved == 0 {
 		return err
 	}
-	return sizeByContents(ctx, src, path, rec)
-}
-
-// sizeByContents is for a source whose own size says nothing of the room that a copy takes, nor, if it is
-// advisory, of what a restore will need.
-func sizeByContents(ctx context.Context, src *source, dir string, rec *state.Snapshot) error {
-	used, err := tree.Measure(ctx, dir)
-	rec.Reserved = used.Bytes
-	if !src.enforced {
-		rec.Bytes = max(src.described.Bytes, Range{Min: used.Bytes}.bounds(mebibyte).Min)
+	used, err := tree.Measure(ctx, path)
+	if rec.Reserved > 0 {
+		rec.Reserved = used.Bytes
 	}
+	src.cover(rec, used.Bytes)
 	return err
 }
 

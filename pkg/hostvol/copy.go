@@ -49,13 +49,37 @@ func (m *Manager) fillTree(ctx context.Context, src *source, dir string, rec *st
 	}
 	fault.Point("create.copy.before")
 	defer fault.Point("create.copy.after")
+	// What a volume holds fits in its copy, on any node, though it may be over its size or have many entries.
+	if content := src.content(); content != nil {
+		if opts.DataOnly = true; !rec.Enforced && (src.stream == nil || content.Advisory) {
+			opts.Limit = 0
+		}
+	}
+	var err error
 	if src.stream != nil {
-		return src.read(ctx, func(r io.Reader) error { return tree.Unpack(ctx, r, dir, opts) })
+		err = src.read(ctx, func(r io.Reader) error { return tree.Unpack(ctx, r, dir, opts) })
+	} else {
+		err = src.copyTree(ctx, dir, opts)
 	}
-	if !rec.Enforced {
-		opts.Limit = 0 // An advisory source may be over its size, and must still be copied whole.
+	return m.explainFull(err, dir, rec)
+}
+
+// explainFull tells a new volume that is too small from a disk that is full, which a copy reports alike.
+func (m *Manager) explainFull(err error, dir string, rec *state.Volume) error {
+	if !isFull(err) || !rec.Enforced {
+		return err
 	}
-	return src.copyTree(ctx, dir, opts)
+	// A filesystem of its own is full by itself, and so is a quota on a disk that has room.
+	if d := m.diskTakenBy(rec); d != nil {
+		if s, diskErr := m.measure(d); diskErr != nil || diskProblem(s, nil) != nil {
+			return err
+		}
+	}
+	if u, _ := StatFilesystem(dir); u.TotalInodes > 0 && u.AvailableInodes == 0 {
+		return ErrOutOfRange.Errorf("its filesystem of %s has only %d inodes, and the source has more files than that: ask for a larger volume, which has more inodes, or for xfs",
+			human(rec.Bytes), u.TotalInodes)
+	}
+	return ErrOutOfRange.Errorf("the data does not fit in %s, of which the filesystem's own structures take a part: ask for a larger volume", human(rec.Bytes))
 }
 
 // fillImage copies a source's bytes over a volume's image or device.

@@ -39,7 +39,7 @@ func (m *Manager) create(ctx context.Context, spec Spec, o options) (Volume, err
 			}
 		}
 		if rec := v.record(); !v.gone.Load() {
-			return m.describe(rec), cmp.Or(m.differences(rec, spec, o), m.affirm(v))
+			return m.describe(rec), cmp.Or(m.differences(rec, spec, o), checkFlags(rec, spec.MountFlags), m.affirm(v))
 		}
 	}
 	src, err := m.openSource(ctx, spec.Source, spec.Archive)
@@ -80,18 +80,26 @@ func (m *Manager) build(ctx context.Context, c *creation) error {
 		plugin = allocator{plugin, m, m.disk(rec.Disk)}
 	}
 	answer, err := runCreate(ctx, "create.plugin", plugin, req)
-	if err != nil {
-		return err
+	if errors.Is(err, ErrDeclined) {
+		return notHere{err}
+	} else if err != nil {
+		return ofThisNode(err)
 	}
 	if err := m.takeFirstAnswer(v, &rec, answer, c.plan); err != nil {
 		return err
 	}
 	// From here on, a rollback can tell the plugin its own path.
 	m.adopt(v, new(rec))
+	if err := checkFlags(&rec, c.flags); err != nil && rec.Kind == state.Directory {
+		return err
+	}
 
 	flush, err := m.furnish(ctx, c, &rec, cloned)
 	if err != nil {
 		return err
+	}
+	if err := checkFlags(&rec, c.flags); err != nil {
+		return err // A device's filesystem is known only now.
 	}
 	if c.plan.thick() {
 		// mkfs and copies leave holes, which this fills.

@@ -63,6 +63,7 @@ type disk struct {
 
 	checked  atomic.Pointer[diskCheck]
 	reflinks atomic.Pointer[bool] // nil until it is known
+	sector   atomic.Int64         // 0 until it is known
 	floor    *tree.Floor          // nil if there is no reserve
 
 	allocating sync.Mutex // held while a thick image takes its room

@@ -1,6 +1,9 @@
 package hostvol
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // ErrorKind says what a caller can do about an error. Test for one with errors.Is.
 type ErrorKind string
@@ -31,3 +34,11 @@ type kindError struct {
 
 func (e *kindError) Error() string   { return e.cause.Error() }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
+
+// ErrNotHere marks an error of Create that another node might not give, as when a plugin is unhealthy or declines,
+// or a disk is missing. The error keeps its own kind.
+var ErrNotHere = errors.New("not possible on this node")
+
+type notHere struct{ error }
+
+func (e notHere) Unwrap() []error { return []error{e.error, ErrNotHere} }

@@ -37,12 +37,16 @@ func (m *Manager) expand(ctx context.Context, id string, size Range, filesystem 
 			return ErrOutOfRange.Errorf("it has %d bytes and cannot shrink to the limit of %d: raise the limit", rec.Bytes, size.Max)
 		}
 		if size.Min > rec.Bytes {
-			if err := m.grow(ctx, v, size.bounds(0)); err != nil {
+			if err := m.grow(ctx, v, size.bounds(0), size.Min); err != nil {
 				return err
 			}
 		}
-		if filesystem {
-			return m.growFilesystem(ctx, v)
+		if !filesystem {
+			return nil
+		}
+		// The volume is as usable as it was. On any other kind of error, the kubelet would keep new pods from starting.
+		if err := m.growFilesystem(ctx, v); err != nil {
+			return ErrPrecondition.Errorf("%w", err)
 		}
 		return nil
 	})
@@ -50,7 +54,8 @@ func (m *Manager) expand(ctx context.Context, id string, size Range, filesystem 
 }
 
 // grow has the plugin enlarge a volume. Whatever fails, the volume stays as usable as it was.
-func (m *Manager) grow(ctx context.Context, v *volume, asked state.Bounds) error {
+// The size that was requested is 0 if it is no longer known.
+func (m *Manager) grow(ctx context.Context, v *volume, asked state.Bounds, requested int64) error {
 	rec := *v.record()
 	plugin, err := m.pluginOf(&rec)
 	if err != nil {
@@ -71,6 +76,7 @@ func (m *Manager) grow(ctx context.Context, v *volume, asked state.Bounds) error
 
 	grown, err := m.runGrowth(ctx, v, rec, plugin, plan)
 	if err == nil {
+		grown.Requested = requested
 		return m.save("expand.record", v, grown)
 	}
 	if ctx.Err() != nil {

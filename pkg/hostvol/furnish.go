@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -29,6 +30,9 @@ func (m *Manager) furnish(ctx context.Context, c *creation, rec *state.Volume, c
 	path := m.realPath(rec)
 	if c.source == nil {
 		if !rec.Managed {
+			if isExternal(rec) && findEmpty(path) == empty {
+				filesystem.RemoveLostAndFound(path)
+			}
 			return itsRoot, nil
 		}
 		changed, err := setRoot(path, c.plan.Root.orDefault())
@@ -57,7 +61,7 @@ func (m *Manager) furnishBlocks(ctx context.Context, c *creation, rec *state.Vol
 	if adopted, err := m.claimDevice(c, rec); err != nil || adopted {
 		return err
 	}
-	root := c.plan.Root
+	root, formatted := c.plan.Root, false
 	if content := c.source.content(); rec.Block || content != nil {
 		if err := m.fillImage(ctx, c.source, rec); err != nil {
 			return err
@@ -77,11 +81,18 @@ func (m *Manager) furnishBlocks(ctx context.Context, c *creation, rec *state.Vol
 			return err
 		}
 		fault.Point("create.format.after")
-		if c.source == nil && rec.Managed {
-			root = root.orDefault()
-		}
+		formatted = true
 	}
 	return m.cfg.Attacher.Visit(ctx, m.storage(rec), func(dir string) error {
+		if formatted {
+			filesystem.RemoveLostAndFound(dir)
+		}
+		// An archive without an entry for its root leaves that as in any new volume.
+		if formatted && rec.Managed {
+			if _, err := setRoot(dir, root.orDefault()); err != nil {
+				return err
+			}
+		}
 		if rec.FromArchive {
 			if err := m.fillTree(ctx, c.source, dir, rec); err != nil {
 				return err
@@ -126,6 +137,7 @@ func (m *Manager) claimDirectory(ctx context.Context, v *volume, rec *state.Volu
 	if findEmpty(rec.RealPath) != empty {
 		return ErrPrecondition.Errorf("directory %q already holds data, or cannot be read: a volume with a source must start empty", rec.Path)
 	}
+	filesystem.RemoveLostAndFound(rec.RealPath)
 	rec.Claimed = true
 	return m.save("create.claim", v, *rec)
 }
@@ -163,7 +175,7 @@ func setRoot(dir string, want Root) (changed bool, err error) {
 }
 
 func (m *Manager) storage(rec *state.Volume) Storage {
-	s := Storage{ID: rec.ID, Name: rec.Name, Path: m.realPath(rec), Image: rec.Kind == state.Image, Device: rec.Kind == state.Device, Thin: rec.Thin}
+	s := Storage{ID: rec.ID, Name: rec.Name, Path: m.realPath(rec), Image: rec.Kind == state.Image, Device: rec.Kind == state.Device, Thin: rec.Thin, SectorBytes: rec.SectorBytes}
 	s.Borrowed, s.External = isReservedPlugin(rec.Plugin), isExternal(rec)
 	if s.Image || s.Device {
 		s.Filesystem = rec.Filesystem

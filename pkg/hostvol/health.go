@@ -119,6 +119,7 @@ func (m *Manager) Health(id string) ([]Problem, error) {
 	add(v.unreplayed.Load())
 	add(m.mountProblem(rec))
 	add(v.ungrown.Load())
+	add(m.allocationProblem(rec))
 	add(ofDisk)
 	if !rec.Enforced && rec.Kind == state.Directory {
 		if used, _ := m.walked(v); used > rec.Bytes {

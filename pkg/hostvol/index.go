@@ -55,6 +55,7 @@ type volume struct {
 	reserved int64
 	path     string // what it holds in Manager.paths
 
+	whole  atomic.Pointer[wholeness]
 	walk   walkCache
 	copies copyHistory
 }
@@ -131,6 +132,13 @@ func (m *Manager) Get(id string) (Volume, error) {
 // Holds reports whether a volume has the name, even one that is still being made or removed.
 func (m *Manager) Holds(name string) bool { return m.volumeNamed(name) != nil }
 
+// HoldsAny reports whether there is a volume or a snapshot.
+func (m *Manager) HoldsAny() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.volumes.byID)+len(m.snapshots.byID) > 0
+}
+
 // List returns the volumes after an ID, in the order of their IDs. A limit of 0 means all.
 func (m *Manager) List(afterID string, limit int) []Volume {
 	var records []*state.Volume
@@ -166,7 +174,7 @@ func page[R, T any](nodeKey string, records []R, afterID string, limit int, loca
 
 func (m *Manager) describe(rec *state.Volume) Volume {
 	return Volume{
-		ID: ident.Join(rec.ID, m.key), Name: rec.Name, Namespace: rec.Namespace,
+		ID: ident.Join(rec.ID, m.key), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim,
 		Plugin: rec.Plugin, Parameters: maps.Clone(rec.Parameters), Disk: rec.Disk, Path: m.realPath(rec),
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: sourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: isUngrown(rec),

@@ -172,6 +172,7 @@ func (m *Manager) choreLoop() {
 		case <-ticker.C:
 		}
 		m.retryRemovals()
+		m.reallocateAll()
 		m.tidyLabels(false)
 		m.wakePurge()
 	}

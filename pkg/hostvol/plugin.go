@@ -79,6 +79,12 @@ type Meter interface {
 	Usage(req Request) (Usage, error)
 }
 
+// Refiller is a Plugin whose thick images can be allocated again after they have got holes.
+type Refiller interface {
+	// Refill changes neither the image's data nor its size.
+	Refill(ctx context.Context, req Request) error
+}
+
 // Cloner is a Plugin that can copy its own volumes in an instant.
 type Cloner interface {
 	// Clone makes the absent path to an independent, writable copy of from, which is one of the plugin's

@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // recheckAfter is how long a failed fingerprint is believed when a create asks for the plugin.
@@ -25,6 +27,8 @@ type registry struct {
 
 	firstRound     chan struct{}
 	firstRoundDone func()
+
+	shadowed sync.Map // the names that have been warned of
 
 	checks singleflight.Group
 	mu     sync.Mutex
@@ -69,6 +73,13 @@ func (r *registry) names() []string {
 	found, err := r.catalog.Names()
 	if err != nil {
 		r.log.Error("cannot list the plugin directory", "error", err)
+	}
+	for _, name := range found {
+		if err := ident.CheckPluginName(name); err != nil {
+			if _, told := r.shadowed.LoadOrStore(name, true); !told {
+				r.log.Warn("an executable is not used", "plugin", name, "error", err)
+			}
+		}
 	}
 	found = slices.DeleteFunc(found, isReservedPlugin)
 	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(found, maps.Keys(r.builtins)))))

@@ -73,11 +73,17 @@ func (m *Manager) settle(ctx context.Context, v *volume) error {
 	case state.Abandoned:
 		return m.resumeRollback(ctx, v)
 	}
+	if tidier, ok := m.cfg.Attacher.(Tidier); ok {
+		if err := tidier.Tidy(ctx, m.storage(v.record())); err != nil {
+			m.log.Warn("left a staging mount of an earlier release in place", "name", v.record().Name, "error", err)
+		}
+	}
 	if err := m.ready(ctx, v); err != nil {
 		return err
 	}
+	m.reallocate(ctx, v)
 	if rec := v.record(); rec.Growing != (state.Bounds{}) {
-		return m.grow(ctx, v, rec.Growing)
+		return m.grow(ctx, v, rec.Growing, 0)
 	}
 	return nil
 }
@@ -90,6 +96,9 @@ func (m *Manager) settleSnapshot(s *snapshot) {
 		current := m.snapshots.byID[rec.ID] == s
 		m.mu.Unlock()
 		rec := s.record()
+		if current && rec.Phase == state.Ready {
+			m.releaseSharedRoom(s)
+		}
 		if !current || rec.Phase == state.Ready {
 			return struct{}{}, nil
 		}

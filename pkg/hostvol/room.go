@@ -128,3 +128,14 @@ func (d *disk) canShare(path string) bool {
 	}
 	return err == nil
 }
+
+// sectorBytes returns the sector size for a new filesystem in an image on this disk, or 0 for the usual one.
+func (d *disk) sectorBytes() int {
+	if d.sector.Load() == 0 {
+		d.sector.Store(int64(filesystem.DirectSector(d.dir)))
+	}
+	if sector := int(d.sector.Load()); sector != filesystem.SmallSector {
+		return sector
+	}
+	return 0
+}

@@ -33,13 +33,25 @@ func (m *Manager) Send(ctx context.Context, from Source, w io.Writer) error {
 // Export writes a volume's files as a tar stream, or for raw block its one image. Unless fuzzy, it fails
 // if it cannot get them as they were at one instant.
 func (m *Manager) Export(ctx context.Context, volumeID string, fuzzy bool, w io.Writer) error {
-	return m.withStill(ctx, Source{Volume: volumeID}, fuzzy, func(src *source) error {
+	return m.export(ctx, Source{Volume: volumeID}, fuzzy, w)
+}
+
+// ExportSnapshot is Export for a snapshot.
+func (m *Manager) ExportSnapshot(ctx context.Context, id string, w io.Writer) error {
+	return m.export(ctx, Source{Snapshot: id}, false, w)
+}
+
+func (m *Manager) export(ctx context.Context, from Source, fuzzy bool, w io.Writer) error {
+	return m.withStill(ctx, from, fuzzy, func(src *source) error {
 		if src.storage.Filesystem == "" {
 			return pack(ctx, src, w)
 		}
-		return m.cfg.Attacher.Visit(ctx, src.storage, func(root string) error {
-			return tree.Pack(ctx, root, w, tree.Options{Fuzzy: src.fuzzy})
-		})
+		packRoot := func(root string) error { return tree.Pack(ctx, root, w, tree.Options{Fuzzy: src.fuzzy}) }
+		if from.Snapshot == "" {
+			return m.cfg.Attacher.Visit(ctx, src.storage, packRoot)
+		}
+		// Even a read-only mount replays the journal, and a snapshot must not change. So a copy is mounted.
+		return m.withCopy(ctx, src, false, func(copied *source) error { return m.cfg.Attacher.Visit(ctx, copied.storage, packRoot) })
 	})
 }
 
@@ -66,10 +78,20 @@ func (m *Manager) withStill(ctx context.Context, from Source, fuzzy bool, fn fun
 		return explainCopy(fn(src))
 	}
 
-	s, err := m.capture(ctx, "", src, !src.described.Image)
-	if errors.Is(err, errors.ErrUnsupported) {
+	copied := false
+	err = m.withCopy(ctx, src, !src.described.Image, func(still *source) error {
+		copied = true
+		return fn(still)
+	})
+	if !copied && errors.Is(err, errors.ErrUnsupported) {
 		return explainCopy(fn(src))
 	}
+	return err
+}
+
+// withCopy runs fn on a temporary snapshot of a source.
+func (m *Manager) withCopy(ctx context.Context, src *source, nativeOnly bool, fn func(*source) error) error {
+	s, err := m.capture(ctx, "", src, nativeOnly)
 	if err != nil {
 		return err
 	}

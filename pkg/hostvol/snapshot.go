@@ -1,6 +1,7 @@
 package hostvol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -32,6 +33,9 @@ func parseConsistency(parameters map[string]string) (fuzzy bool, err error) {
 // CreateSnapshot snapshots a volume, or returns the snapshot of that name if it is of that volume. If that
 // takes long it returns ErrPending and carries on.
 func (m *Manager) CreateSnapshot(ctx context.Context, name, volumeID string, parameters map[string]string) (Snapshot, error) {
+	if err := ident.CheckName(name); err != nil {
+		return Snapshot{}, ErrInvalid.Errorf("%w", err)
+	}
 	fuzzy, err := parseConsistency(parameters)
 	if err != nil {
 		return Snapshot{}, about("snapshot", name, err)
@@ -167,5 +171,5 @@ func (m *Manager) snapshotNamed(name string) *snapshot {
 }
 
 func (m *Manager) describeSnapshot(rec *state.Snapshot) Snapshot {
-	return Snapshot{ID: ident.Join(rec.ID, m.key), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, m.key), Bytes: rec.Bytes, Created: time.Unix(0, rec.Created)}
+	return Snapshot{ID: ident.Join(rec.ID, m.key), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, m.key), Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created)}
 }

@@ -1,6 +1,7 @@
 package hostvol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -19,7 +20,7 @@ type source struct {
 	live    *volume // set for a volume, which may be changing
 	fuzzy   bool
 
-	enforced, reserves bool // of a volume: its size is a limit, and holds room on its disk
+	enforced bool // of a volume: its size is a limit
 
 	dataBytes *int64 // what a copy would write, once that has been measured
 
@@ -91,7 +92,10 @@ func (m *Manager) pinSource(ctx context.Context, from Source) (*source, error) {
 		return nil, about("source volume", v.record().Name, err)
 	}
 	rec := v.record()
-	content := &Content{Plugin: rec.Plugin, Image: rec.Kind != state.Directory, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes}
+	content := &Content{
+		Plugin: rec.Plugin, Image: rec.Kind != state.Directory, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,
+		LeastBytes: m.leastRequest(rec), SectorBytes: rec.SectorBytes, Advisory: !rec.Enforced,
+	}
 	if content.Image {
 		// A plugin may have made more than the recorded size, and all of it must be copied.
 		if content.Bytes, err = sizeOf(m.realPath(rec)); err != nil {
@@ -101,7 +105,7 @@ func (m *Manager) pinSource(ctx context.Context, from Source) (*source, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return &source{described: content, storage: m.storage(rec), disk: rec.Disk, live: v,
-		enforced: rec.Enforced, reserves: reservation(rec) > 0, unpin: m.pin(&v.pins)}, nil
+		enforced: rec.Enforced, unpin: m.pin(&v.pins)}, nil
 }
 
 func (m *Manager) pinSnapshot(s *snapshot) (*source, error) {
@@ -120,9 +124,13 @@ func (m *Manager) pinSnapshot(s *snapshot) (*source, error) {
 	}
 	image := rec.Kind == state.Image
 	return &source{
-		described: &Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes},
-		storage:   Storage{ID: rec.ID, Name: rec.Name, Path: path, Image: image, Filesystem: rec.Filesystem, Thin: true},
-		disk:      rec.Disk, unpin: m.pin(&s.pins),
+		described: &Content{
+			Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,
+			// A disk that compresses makes a tree larger than it measures.
+			LeastBytes: rec.LeastBytes, SectorBytes: rec.SectorBytes, Advisory: !image,
+		},
+		storage: Storage{ID: rec.ID, Name: rec.Name, Path: path, Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},
+		disk:    rec.Disk, unpin: m.pin(&s.pins),
 	}, nil
 }
 
@@ -150,12 +158,28 @@ func (c *Content) shape(rec *state.Volume, size Range) error {
 		return ErrInvalid.Errorf("its source's filesystem is %s, not %q: ask for %s or for no type", c.Filesystem, rec.Filesystem, c.Filesystem)
 	}
 	if c.Image {
-		rec.Filesystem = c.Filesystem
+		rec.Filesystem, rec.SectorBytes = c.Filesystem, c.SectorBytes
 	}
-	if c.Bytes > 0 && (size.Min == 0 && size.Max == 0 || size.Max >= c.Bytes) {
-		rec.Asked = Range{max(size.Min, c.Bytes), size.Max}.bounds(defaultBytes)
+	least := cmp.Or(c.LeastBytes, c.Bytes)
+	if c.Bytes > 0 && (size.Max == 0 && (size.Min == 0 || size.Min >= least) || size.Max >= c.Bytes) {
+		rec.Asked, rec.Requested = Range{max(size.Min, c.Bytes), size.Max}.bounds(defaultBytes), cmp.Or(size.Min, least)
 	}
 	return nil
+}
+
+// leastRequest returns a size that is enough to ask for in a copy of a volume, and no more than was asked for the
+// volume itself: Kubernetes refuses to restore into a claim below a snapshot's size.
+func (m *Manager) leastRequest(rec *state.Volume) int64 {
+	if rec.Requested > 0 || rec.Plugin == staticPlugin {
+		return min(rec.Requested, rec.Bytes)
+	}
+	// The record is older, and has only what the request was rounded to.
+	if plugin, err := m.pluginOf(rec); err == nil && rec.Managed {
+		if plan, err := m.plan(plugin, rec, Range{Min: 1}.bounds(0), false); err == nil && plan.Bytes >= rec.Asked.Min {
+			return 1
+		}
+	}
+	return max(rec.Asked.Min-mebibyte+1, 1)
 }
 
 // suits refuses a planned volume that cannot take the source.

@@ -91,6 +91,7 @@ func (cfg RecoveryConfig) unlabelled(d *disk, id string) *state.Volume {
 	return &state.Volume{
 		ID: id, Name: id, Phase: state.Ready, Created: r.birth, Namespace: defaultNamespace, Plugin: v.Plugin, Parameters: v.Parameters,
 		Disk: d.name, Kind: kind, Block: v.Block, Filesystem: v.Filesystem, Managed: true, Unconfirmed: true,
+		Thin:  kind == state.Image && holesIn(path) > 0,
 		Bytes: bytes, Enforced: v.Enforced, Asked: state.Bounds{Min: bytes, Max: bytes}, FilesystemBytes: bytes,
 	}
 }

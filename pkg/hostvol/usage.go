@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -49,8 +50,9 @@ func (m *Manager) usage(v *volume) (Usage, error) {
 	if err != nil {
 		return u, err
 	}
-	if r, err := statRoot(path); err == nil && r.mounted && rec.Enforced {
-		return u, nil // A filesystem of its own.
+	// A bind of a directory is a mount too, but shows the figures of a whole disk.
+	if rec.Enforced && u.TotalBytes/2 <= max(rec.Bytes, rec.Answered) && v.isWholeFilesystem(path) {
+		return u, nil
 	}
 	u.UsedBytes, u.UsedInodes = m.walked(v)
 	if rec.Bytes > 0 {
@@ -58,6 +60,25 @@ func (m *Manager) usage(v *volume) (Usage, error) {
 	}
 	u.TotalInodes = u.UsedInodes + u.AvailableInodes
 	return u, nil
+}
+
+// wholeness is an answer of filesystem.IsWhole, which reads the mount table, and the root that it holds for.
+type wholeness struct {
+	of    rootID
+	whole bool
+}
+
+func (v *volume) isWholeFilesystem(path string) bool {
+	r, err := statRoot(path)
+	if err != nil || !r.mounted {
+		return false
+	}
+	known := v.whole.Load()
+	if known == nil || known.of != r.id {
+		known = &wholeness{r.id, filesystem.IsWhole(path)}
+		v.whole.Store(known)
+	}
+	return known.whole
 }
 
 // walked returns what a directory volume held at its last walk, starting another if that is old.

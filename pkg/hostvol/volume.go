@@ -34,6 +34,8 @@ type Spec struct {
 	Access     Access
 	Parameters map[string]string // the driver's and the plugin's together
 	Source     Source
+	MountFlags []string // are only checked, so that no volume is made that could not be mounted as asked
+	Claim      string   // NAMESPACE/NAME of the Kubernetes claim that it is for, if any
 	// Archive, if set, is a tar stream to fill the volume from: of files, or for block access of one image.
 	// Create does not read from it after returning.
 	Archive io.Reader
@@ -44,6 +46,7 @@ type Volume struct {
 	ID         string
 	Name       string
 	Namespace  string
+	Claim      string // as in its Spec
 	Plugin     string // "path" for a registered directory, "static" for a static volume
 	Parameters map[string]string
 	Disk       string
@@ -64,7 +67,7 @@ type Snapshot struct {
 	ID       string
 	Name     string
 	VolumeID string
-	Bytes    int64 // the least size of a volume restored from it
+	Bytes    int64 // the least size to ask for in a restore, which may make the volume larger
 	Created  time.Time
 }
 
@@ -75,7 +78,10 @@ type Content struct {
 	Filesystem      string `json:"filesystem,omitempty"`
 	Bytes           int64  `json:"bytes"`
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"`
-	DataBytes       int64  `json:"data_bytes,omitempty"` // what a copy would write; 0 if that is not known
+	DataBytes       int64  `json:"data_bytes,omitempty"`   // what a copy would write; 0 if that is not known
+	LeastBytes      int64  `json:"least_bytes,omitempty"`  // a request that is enough for a copy; 0 for Bytes
+	SectorBytes     int    `json:"sector_bytes,omitempty"` // of an image; 0 for 512
+	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
 }
 
 // Remote reaches sources on other nodes, whose managers answer with Describe and Send.
@@ -116,6 +122,7 @@ const (
 	DeviceChanged    Reason = "DeviceChanged"
 	StateFailed      Reason = "StateFailed"
 	Unconfirmed      Reason = "Unconfirmed"
+	Unallocated      Reason = "Unallocated"
 )
 
 // Problem is one thing wrong with a volume or a disk.

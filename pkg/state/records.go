@@ -49,15 +49,17 @@ type Volume struct {
 	Disk       string            `json:"disk"`
 	Shared     bool              `json:"shared,omitempty"`
 	Volatile   bool              `json:"volatile,omitempty"`
+	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of the Kubernetes claim that it was made for
 
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	FromVolume   string `json:"from_volume,omitempty"`
 	FromArchive  bool   `json:"from_archive,omitempty"`
 
-	Kind       Kind   `json:"kind,omitempty"`
-	Block      bool   `json:"block,omitempty"`
-	Filesystem string `json:"filesystem,omitempty"`
-	Thin       bool   `json:"thin,omitempty"`
+	Kind        Kind   `json:"kind,omitempty"`
+	Block       bool   `json:"block,omitempty"`
+	Filesystem  string `json:"filesystem,omitempty"`
+	Thin        bool   `json:"thin,omitempty"`
+	SectorBytes int    `json:"sector_bytes,omitempty"` // of an image's loop device; 0 for 512
 
 	// Managed volumes store no path: theirs follows from their disk, which may thus be moved.
 	Managed  bool   `json:"managed,omitempty"`
@@ -73,6 +75,7 @@ type Volume struct {
 	Failure string `json:"failure,omitempty"`
 
 	Bytes           int64  `json:"bytes"`
+	Requested       int64  `json:"requested,omitempty"` // the size that was last asked for, before any rounding; 0 if unknown
 	Enforced        bool   `json:"enforced,omitempty"`
 	Asked           Bounds `json:"asked"`
 	Growing         Bounds `json:"growing,omitzero"`           // an expansion under way
@@ -90,12 +93,14 @@ type Snapshot struct {
 	Plugin   string `json:"plugin"`
 	Disk     string `json:"disk"`
 
-	Kind       Kind   `json:"kind"`             // Directory or Image
-	Native     bool   `json:"native,omitempty"` // the plugin's to clone and discard
-	Filesystem string `json:"filesystem,omitempty"`
-	Fuzzy      bool   `json:"fuzzy,omitempty"`
+	Kind        Kind   `json:"kind"`             // Directory or Image
+	Native      bool   `json:"native,omitempty"` // the plugin's to clone and discard
+	Filesystem  string `json:"filesystem,omitempty"`
+	SectorBytes int    `json:"sector_bytes,omitempty"`
+	Fuzzy       bool   `json:"fuzzy,omitempty"`
 
 	Bytes           int64 `json:"bytes"`
+	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes
 	Reserved        int64 `json:"reserved,omitempty"`
 	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
 }

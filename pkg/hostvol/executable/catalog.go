@@ -74,8 +74,10 @@ func (c *Catalog) check(name string) error {
 	if dir, err := filepath.EvalSymlinks(c.cfg.Dir); err != nil || !strings.HasPrefix(file, dir+"/") {
 		return fmt.Errorf("%q is a link that leaves the plugin directory", path)
 	}
-	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return fmt.Errorf("%q is not an executable file", path)
+	} else if info.Mode()&0o111 == 0 {
+		return fmt.Errorf("%q is not an executable file, since it has no execute bit: run chmod +x on it", path)
 	}
 	return nil
 }

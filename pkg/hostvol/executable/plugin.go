@@ -102,6 +102,9 @@ func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) erro
 	if cfg.Observe != nil {
 		cfg.Observe(p.name, r.operation, time.Since(began), err)
 	}
+	if flaw := flawOf(r.path, err); flaw != "" && cfg.MountNS == "" {
+		return fmt.Errorf("%s of plugin %q failed, since %s (%w)", r.operation, p.name, flaw, err)
+	}
 	if err != nil {
 		return fmt.Errorf("%s of plugin %q failed: %w", r.operation, p.name, err)
 	}

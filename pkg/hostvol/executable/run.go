@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"syscall"
 	"time"
@@ -34,7 +35,12 @@ type run struct {
 // declined is the failure of a plugin that has had the chance to clean up, or has made nothing.
 type declined struct{ error }
 
-func (declined) Is(target error) bool { return target == hostvol.ErrDeclined }
+// outOfSpace matches how the kernel, LVM, ZFS and the example plugins say so.
+var outOfSpace = regexp.MustCompile(`(?i)no space left|quota exceeded|(insufficient|not enough|out of|no)( free| disk)? (space|room)|insufficient (free|suitable allocatable) extents|greater than available space`)
+
+func (d declined) Is(target error) bool {
+	return target == hostvol.ErrDeclined || target == unix.ENOSPC && outOfSpace.MatchString(d.Error())
+}
 
 var errFlood = fmt.Errorf("it printed more than %d bytes: standard output must be one JSON object", mostStdout)
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -22,7 +23,7 @@ import (
 // sectorBytes is the unit of a loop device's size.
 const sectorBytes = 512
 
-// Plugin implements hostvol.Plugin and hostvol.Planner.
+// Plugin implements hostvol.Plugin, hostvol.Planner and hostvol.Refiller.
 type Plugin struct{}
 
 // Fingerprint fails where loop devices cannot be attached.
@@ -32,14 +33,14 @@ func (Plugin) Fingerprint(context.Context) (string, error) { return version.Stri
 func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 	plan := hostvol.Plan{Enforced: true, Managed: true, Image: true, Bytes: (req.MinBytes + sectorBytes - 1) / sectorBytes * sectorBytes}
 	var err error
-	if plan.Root, err = builtin.Root("image", req.Parameters, "thin"); err != nil {
+	if plan.Root, err = builtin.RootOf("image", req, "thin"); err != nil {
 		return plan, err
 	}
 	if plan.Thin, err = isThin(req); err != nil {
 		return plan, err
 	}
 	if !req.Block {
-		kind, err := filesystem.Lookup(cmp.Or(req.Filesystem, "ext4"))
+		kind, err := filesystemOf(req)
 		if err != nil {
 			return plan, hostvol.ErrInvalid.Errorf("%w", err)
 		}
@@ -53,6 +54,18 @@ func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 			cmp.Or(plan.Filesystem, "whole sectors"), plan.Bytes, req.MaxBytes)
 	}
 	return plan, nil
+}
+
+func filesystemOf(req hostvol.Request) (filesystem.Type, error) {
+	name := req.Filesystem
+	for key, value := range req.Parameters {
+		if value = strings.ToLower(value); builtin.IsFilesystemKey(key) && value != "" {
+			if name = cmp.Or(name, value); name != value {
+				return filesystem.Type{}, fmt.Errorf("parameter %s is %q, but the filesystem is to be %s: leave one of them out", key, value, name)
+			}
+		}
+	}
+	return filesystem.Lookup(cmp.Or(name, "ext4"))
 }
 
 func isThin(req hostvol.Request) (bool, error) {
@@ -95,6 +108,20 @@ func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, er
 		return answer, file.Truncate(answer.Bytes)
 	}
 	return answer, allocate(file, size, answer.Bytes)
+}
+
+// Refill allocates the file's holes.
+func (Plugin) Refill(_ context.Context, req hostvol.Request) error {
+	file, err := os.OpenFile(req.Path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(fillHoles(file, info.Size()), file.Sync())
 }
 
 // allocate fills a file's holes and lengthens it. The length changes last, so that a loop device never

@@ -23,7 +23,7 @@ func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 	if req.Block {
 		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("plugin mkdir makes directories, which cannot be used as raw block: use the plugin image")
 	}
-	root, err := builtin.Root("mkdir", req.Parameters)
+	root, err := builtin.RootOf("mkdir", req)
 	return hostvol.Plan{Bytes: req.MinBytes, Managed: true, Root: root}, err
 }
 

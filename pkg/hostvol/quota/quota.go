@@ -54,7 +54,7 @@ func (p *Plugin) Fingerprint(context.Context) (string, error) {
 
 // Plan refuses a request that the disk could not hold to its size.
 func (*Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
-	root, err := builtin.Root("quota", req.Parameters)
+	root, err := builtin.RootOf("quota", req)
 	if err != nil {
 		return hostvol.Plan{}, err
 	}
@@ -65,7 +65,8 @@ func (*Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 	if err != nil {
 		return hostvol.Plan{}, err
 	}
-	if _, err := fsquota.Probe(req.VolumesDir); err != nil {
+	// A volume that exists can grow under simple quotas too.
+	if _, err := fsquota.Probe(req.VolumesDir); err != nil && (req.First || !errors.Is(err, fsquota.ErrSimple)) {
 		return hostvol.Plan{}, hostvol.ErrPrecondition.Errorf("%w", err)
 	}
 	return hostvol.Plan{Bytes: bytes, Enforced: true, Managed: true, Root: root}, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )
 
 // Plugin implements hostvol.Plugin and hostvol.Planner.
@@ -27,7 +28,7 @@ func (Plugin) Fingerprint(context.Context) (string, error) { return version.Stri
 func (p Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 	plan := hostvol.Plan{Bytes: req.MinBytes, Borrowed: true}
 	for _, key := range slices.Sorted(maps.Keys(req.Parameters)) {
-		if key != "path" {
+		if key != "path" && !builtin.IsFilesystemKey(key) {
 			return plan, hostvol.ErrInvalid.Errorf("a registered directory has no parameter %q: it takes only path, beside the driver's namespace, shared and volatile", key)
 		}
 	}

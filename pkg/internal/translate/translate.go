@@ -3,6 +3,8 @@
 package translate
 
 import (
+	"strings"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -16,7 +18,7 @@ func Missing(field string) error {
 
 // Access validates a capability, and returns the use that it describes.
 func Access(capability *csi.VolumeCapability) (hostvol.Access, error) {
-	access := hostvol.Access{Block: capability.GetBlock() != nil, Filesystem: capability.GetMount().GetFsType()}
+	access := hostvol.Access{Block: capability.GetBlock() != nil, Filesystem: strings.ToLower(capability.GetMount().GetFsType())}
 	switch {
 	case capability == nil:
 		return access, Missing("volume_capability")

@@ -13,11 +13,32 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
+// IsFilesystemKey reports whether a parameter is fsType, the older spelling of a StorageClass's filesystem.
+// Kubernetes takes it in any case, and passes it on.
+func IsFilesystemKey(key string) bool { return strings.EqualFold(key, "fstype") }
+
+// usualModes are those whose decimal form is taken for a mistake.
+var usualModes = []uint64{
+	0o777, 0o775, 0o771, 0o770, 0o755, 0o751, 0o750, 0o711, 0o710, 0o700, 0o666, 0o664, 0o660, 0o644, 0o640, 0o600, 0o555, 0o550, 0o500,
+	0o1777, 0o1775, 0o1770, 0o2777, 0o2775, 0o2770, 0o2755, 0o2750, 0o2700, 0o3777, 0o3775, 0o3770,
+}
+
+// RootOf is Root for a request. For a new volume, it also refuses a mode that HCL or YAML has turned into
+// a decimal number, as they do with 0777 without quotes.
+func RootOf(plugin string, req hostvol.Request, extra ...string) (hostvol.Root, error) {
+	text := req.Parameters["mode"]
+	if meant, err := strconv.ParseUint(text, 10, 32); req.First && err == nil && text[0] != '0' && slices.Contains(usualModes, meant) {
+		return hostvol.Root{}, hostvol.ErrInvalid.Errorf(
+			`parameter mode is %q, which is what %#o becomes without quotes: quote it, as in mode = "%#o", or write a leading 0 if you mean %s in octal`, text, meant, meant, text)
+	}
+	return Root(plugin, req.Parameters, extra...)
+}
+
 // Root reads the parameters mode, uid and gid, and refuses any other that is not among extra.
 func Root(plugin string, parameters map[string]string, extra ...string) (hostvol.Root, error) {
 	known := append([]string{"mode", "uid", "gid"}, extra...)
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if !slices.Contains(known, key) {
+		if !slices.Contains(known, key) && !IsFilesystemKey(key) {
 			return hostvol.Root{}, hostvol.ErrInvalid.Errorf(
 				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared and volatile",
 				plugin, key, strings.Join(known, ", "))
@@ -31,7 +52,8 @@ func Root(plugin string, parameters map[string]string, extra ...string) (hostvol
 
 func number(parameters map[string]string, key string, base int, most uint64, want string) (*uint32, error) {
 	text, given := parameters[key]
-	if !given {
+	// As for chown, an owner of -1 is left as it is.
+	if !given || text == "-1" && key != "mode" {
 		return nil, nil
 	}
 	n, err := strconv.ParseUint(text, base, 32)

@@ -1,0 +1,76 @@
+package filesystem
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+)
+
+// Mount mounts a device's filesystem. It never formats one.
+func (t Type) Mount(device, dir string, options []string) error {
+	if t.Name == "ext4" {
+		if err := mend(device); err != nil {
+			return err
+		}
+	}
+	// The zero Mounter doesn't wrap the command in systemd-run.
+	err := new(mount.Mounter).MountSensitiveWithoutSystemd(device, dir, t.Name, t.mountOptions, options)
+	if err != nil {
+		_, output, _ := strings.Cut(err.Error(), "Output: ")
+		return errors.New(oneLine(cmp.Or(output, err.Error())))
+	}
+	return nil
+}
+
+// Remount asks a mounted filesystem to take more options. It may ignore some without a word.
+func Remount(dir string, options []string) error {
+	return run(context.Background(), "mount", "--no-mtab", "-o", "remount,"+strings.Join(options, ","), dir)
+}
+
+// Options returns the options in force on the filesystem at dir, with commas, as the kernel spells them.
+func Options(dir string) string {
+	m := mountOf(dir)
+	if m == nil {
+		return ""
+	}
+	// The table leaves out ext4's defaults.
+	return strings.Join(append(ext4Options(unix.Mkdev(uint32(m.Major), uint32(m.Minor))), m.VFSOptions), ",")
+}
+
+// IsWhole reports whether path shows the top of a filesystem, and not a bind of a directory in one.
+func IsWhole(path string) bool {
+	m := mountOf(path)
+	return m != nil && m.Root == "/" && m.Mountpoint == path
+}
+
+// mountOf returns the mount that holds a path, or nil if that cannot be told.
+func mountOf(path string) *mountinfo.Info {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &stat) != nil {
+		return nil
+	}
+	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return uint64(m.ID) != stat.Mnt_id, uint64(m.ID) == stat.Mnt_id
+	})
+	if len(mounts) == 0 {
+		return nil
+	}
+	return mounts[0]
+}
+
+// ext4Options returns all options of the ext4 on a device, and none for another type.
+func ext4Options(device uint64) []string {
+	link, err := os.Readlink(sysDevice(device))
+	if err != nil {
+		return nil
+	}
+	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
+	return strings.Fields(string(options))
+}
