@@ -72,6 +72,9 @@ func (l *local) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminp
 
 func (l *local) logChange(method, id string, err error, fields ...any) {
 	if volume, err := l.volumes.Get(id); err == nil {
+		if volume.Claim != "" {
+			fields = append([]any{"claim", volume.Claim}, fields...)
+		}
 		fields = append([]any{"name", volume.Name, "id", id}, fields...)
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 
@@ -12,10 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
-const (
-	chunkSize   = 256 << 10
-	longestName = 128
-)
+const chunkSize = 256 << 10
 
 type chunkStream = grpc.ServerStreamingServer[adminpb.Chunk]
 
@@ -48,6 +46,12 @@ func (l *local) Export(req *adminpb.ExportRequest, stream chunkStream) error {
 	return err
 }
 
+func (l *local) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
+	err := sendChunks(stream, func(w io.Writer) error { return l.volumes.ExportSnapshot(stream.Context(), req.GetSnapshotId(), w) })
+	l.logChange("ExportSnapshot", "", err, "id", req.GetSnapshotId())
+	return err
+}
+
 func (l *local) Import(stream adminpb.Admin_ImportServer) error {
 	first, err := stream.Recv()
 	if err != nil {
@@ -60,13 +64,10 @@ func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportSe
 	if err := l.checkNode(spec.GetNode()); err != nil {
 		return err
 	}
-	if len(spec.GetName()) > longestName {
-		return hostvol.ErrInvalid.Errorf("the name is %d bytes long, and CSI allows %d: shorten it", len(spec.GetName()), longestName)
-	}
 	volume, err := l.volumes.Create(stream.Context(), hostvol.Spec{
 		Name:       spec.GetName(),
 		Size:       hostvol.Range{Min: spec.GetBytes()},
-		Access:     hostvol.Access{Block: spec.GetBlock(), Filesystem: spec.GetFilesystem()},
+		Access:     hostvol.Access{Block: spec.GetBlock(), Filesystem: strings.ToLower(spec.GetFilesystem())},
 		Parameters: spec.GetParameters(),
 		Archive:    &archiveReader{stream: stream},
 	})

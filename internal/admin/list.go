@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -16,8 +17,8 @@ func limit(req *adminpb.ListRequest) int {
 	return pageSize
 }
 
-func wanted(req *adminpb.ListRequest, id, name string) bool {
-	return req.GetMatch() == "" || req.GetMatch() == id || req.GetMatch() == name
+func wanted(req *adminpb.ListRequest, references ...string) bool {
+	return req.GetMatch() == "" || slices.Contains(references, req.GetMatch())
 }
 
 func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
@@ -26,7 +27,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 	}
 	page := &adminpb.ListVolumesResponse{}
 	for _, volume := range l.volumes.List(req.GetAfter(), limit(req)) {
-		if !wanted(req, volume.ID, volume.Name) {
+		if !wanted(req, volume.ID, volume.Name, volume.Claim) {
 			continue
 		}
 		described := describeVolume(volume)
@@ -46,7 +47,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 
 func describeVolume(v hostvol.Volume) *adminpb.Volume {
 	return &adminpb.Volume{
-		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Plugin: v.Plugin, Parameters: v.Parameters,
+		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Claim: v.Claim, Plugin: v.Plugin, Parameters: v.Parameters,
 		Disk: wireText(v.Disk), Path: wireText(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
 		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
 	}
@@ -97,7 +98,7 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 		}
 		page.Snapshots = append(page.Snapshots, &adminpb.Snapshot{
 			Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, Bytes: s.Bytes, Created: s.Created.Unix(),
-			Block: content.Image && content.Filesystem == "",
+			Block: content.Image && content.Filesystem == "", VolumeClaim: source.Claim,
 		})
 		if len(page.Snapshots) == pageSize {
 			page.Next = s.ID

@@ -16,10 +16,16 @@ func (s *socket) ListNodes(ctx context.Context, _ *adminpb.ListNodesRequest) (*a
 	return list, nil
 }
 
+func (s *socket) ForgetNode(ctx context.Context, req *adminpb.ForgetNodeRequest) (*adminpb.ForgetNodeResponse, error) {
+	f, err := s.cluster.Forget(ctx, req.GetKey())
+	return &adminpb.ForgetNodeResponse{Known: f.Known, Told: f.Told, Untold: wireTexts(f.Untold)}, err
+}
+
 // DescribeNode puts a node's status into the protocol's terms.
 func DescribeNode(n cluster.NodeStatus) *adminpb.Node {
 	node := &adminpb.Node{
 		Key: n.Key, Address: wireText(n.Address), Error: errorText(n.Err), Local: n.Local, Pool: wireText(n.Pool), Version: n.Version,
+		Missing: n.Missing,
 	}
 	if n.Duplicate {
 		node.Error = fmt.Sprintf("several nodes have the node ID %q, so none of them is used: give each its own --node-id", n.NodeID)

@@ -95,14 +95,26 @@ func (s *socket) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*admin
 }
 
 func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
-	peer, err := s.peer(stream.Context(), ident.Node(req.GetVolumeId()))
+	return relay(s, ident.Node(req.GetVolumeId()), req, stream, s.local.Export, adminpb.AdminClient.Export)
+}
+
+func (s *socket) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
+	return relay(s, ident.Node(req.GetSnapshotId()), req, stream, s.local.ExportSnapshot, adminpb.AdminClient.ExportSnapshot)
+}
+
+// relay is route for a call that answers with a stream of chunks.
+func relay[Req any](s *socket, key string, req Req, stream chunkStream,
+	here func(Req, chunkStream) error,
+	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[adminpb.Chunk], error),
+) error {
+	peer, err := s.peer(stream.Context(), key)
 	if err != nil {
 		return err
 	}
 	if peer == nil {
-		return s.local.Export(req, stream)
+		return here(req, stream)
 	}
-	source, err := peer.Export(stream.Context(), req)
+	source, err := there(peer, stream.Context(), req)
 	if err != nil {
 		return err
 	}

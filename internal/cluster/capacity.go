@@ -22,7 +22,7 @@ import (
 func (r *router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	m := call(here.GetCapacity, there.GetCapacity)
 	if key := req.GetAccessibleTopology().GetSegments()[ident.TopologyKey]; ident.NodeKey(key) == key {
-		answer, err := m.onNode(ctx, r, key, req)
+		answer, err := goneIsDone(m.onNode(ctx, r, key, req))
 		noRoom := err == nil && answer.GetAvailableCapacity() == 0 || status.Code(err) == codes.InvalidArgument
 		if isGateway := r.local.Controller == nil; isGateway && noRoom && r.invalidEverywhere(ctx, req.GetParameters()) {
 			// Given no room, Kubernetes would blame free storage. Given room, it sends the create,

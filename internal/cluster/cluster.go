@@ -1,5 +1,6 @@
 // Package cluster lets any instance answer any controller call, by sending it to the node that owns the
-// volume. Instances share no state: discovery gives addresses, and a node tells its key when called.
+// volume. Discovery gives addresses, and a node tells its key when called. All that instances share is a
+// roster of the nodes that hold anything.
 package cluster
 
 import (
@@ -45,6 +46,8 @@ type Volumes interface {
 type Local struct {
 	Volumes    Volumes
 	Controller csi.ControllerServer
+	// HoldsAny reports whether there is a volume or a snapshot.
+	HoldsAny func() bool
 	// Spec validates and translates a create.
 	Spec func(*csi.CreateVolumeRequest) (hostvol.Spec, error)
 	// Capabilities are those of the controller service.
@@ -94,6 +97,7 @@ func New(cfg Config) (*Cluster, error) {
 		}
 		c.links = newLinks(c.secrets)
 		c.directory = &directory{self: c.self, source: source, links: c.links, log: c.log}
+		c.directory.members = &members{directory: c.directory}
 		// A mistake in a peers file should show in the log now, not at the first call.
 		go source.Current(context.Background())
 	}
@@ -102,7 +106,11 @@ func New(cfg Config) (*Cluster, error) {
 
 // Bind gives the cluster its local part, and must precede every use but Remote. It is apart from New
 // because the volume manager needs Remote in order to open.
-func (c *Cluster) Bind(local Local) { c.local = local }
+func (c *Cluster) Bind(local Local) {
+	if c.local = local; c.directory != nil {
+		c.directory.members.holdsAny = local.HoldsAny
+	}
+}
 
 // Controller returns the controller service for the CSI socket.
 func (c *Cluster) Controller() csi.ControllerServer {

@@ -82,7 +82,7 @@ type nodeConn struct {
 
 func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
 	return retry(ctx, func() error {
-		address, err := n.directory.locate(ctx, n.key)
+		address, err := n.locate(ctx)
 		if err != nil {
 			return err
 		}
@@ -90,12 +90,17 @@ func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opt
 	})
 }
 
+func (n nodeConn) locate(ctx context.Context) (string, error) {
+	address, err := n.directory.locate(ctx, n.key)
+	return address, n.directory.unlessForgotten(ctx, n.key, err)
+}
+
 // NewStream retries only the opening of a stream. The stream holds its link until it has been read to
 // its end or its context is done.
 func (n nodeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	var opened grpc.ClientStream
 	err := retry(ctx, func() error {
-		address, err := n.directory.locate(ctx, n.key)
+		address, err := n.locate(ctx)
 		if err != nil {
 			return err
 		}

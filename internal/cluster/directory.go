@@ -25,10 +25,11 @@ const (
 
 // directory remembers who answered at each discovered address.
 type directory struct {
-	self   *peerpb.Identity
-	source discovery.Source
-	links  *links
-	log    hclog.Logger
+	self    *peerpb.Identity
+	source  discovery.Source
+	links   *links
+	members *members
+	log     hclog.Logger
 
 	mu      sync.Mutex
 	entries map[string]*entry

@@ -34,6 +34,12 @@ func unanswered(err error) bool {
 	return errors.As(err, &e)
 }
 
+// declinedError is the refusal of a create by some nodes, which others might not share.
+type declinedError struct{ message string }
+
+func (e declinedError) Error() string { return e.message }
+func (declinedError) Unwrap() error   { return hostvol.ErrNotHere }
+
 var errorKinds = []hostvol.ErrorKind{
 	hostvol.ErrInvalid, hostvol.ErrNotFound, hostvol.ErrExists, hostvol.ErrOutOfRange,
 	hostvol.ErrNoRoom, hostvol.ErrPrecondition, hostvol.ErrPending, hostvol.ErrUnavailable,

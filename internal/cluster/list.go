@@ -23,7 +23,7 @@ type (
 // list asks every node for the same page and merges the answers. All must answer, because a caller would
 // take what is missing for deleted.
 func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *router, m method[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
-	keys, err := r.directory.everyNode(ctx)
+	keys, err := r.directory.everyHolder(ctx)
 	if err != nil {
 		return nil, "", err
 	}
@@ -72,7 +72,7 @@ func (r *router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReques
 	m := call(here.ListSnapshots, there.ListSnapshots)
 	// A snapshot is on its volume's node.
 	if id := cmp.Or(req.GetSnapshotId(), req.GetSourceVolumeId()); id != "" {
-		return m.onOwner(ctx, r, id, req)
+		return goneIsDone(m.onOwner(ctx, r, id, req))
 	}
 	entries, next, err := list(ctx, r, m, req,
 		func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/discovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/roster"
 )
 
 // thisInstance stands for the local node's address, which it need not know.
@@ -99,7 +100,7 @@ func notFound(key string, entries []entry, found discovery.Result) error {
 	if slices.Sort(others); len(others) > 0 {
 		message += " (found " + some(slices.Compact(others), ", ") + ")"
 	}
-	message += "; check that its driver runs and that --peers lists it"
+	message += "; check that its driver runs and that --peers lists it, or if it is gone for good, run \"hostpath-csi node forget\""
 	if len(failures) > 0 {
 		message += ": " + some(failures, "; ")
 	}
@@ -107,7 +108,7 @@ func notFound(key string, entries []entry, found discovery.Result) error {
 }
 
 func unreachable(key, address string, cause error) error {
-	return noAnswer("node %q cannot be reached at %s: %v; try again when its driver is back", key, address, cause)
+	return noAnswer("node %q cannot be reached at %s: %v; try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"", key, address, cause)
 }
 
 // roll is the outcome of asking every address.
@@ -133,7 +134,7 @@ func (d *directory) callRoll(ctx context.Context, due func(entry) bool, patience
 	slices.Sort(r.keys)
 	r.keys = slices.Compact(r.keys)
 	for _, e := range r.entries {
-		if e.err != nil && !r.excuses(e) {
+		if e.err != nil && !d.excuses(r, e) {
 			r.missing = append(r.missing, fmt.Sprintf("%s: %v", e.label(), e.err))
 		}
 	}
@@ -143,26 +144,50 @@ func (d *directory) callRoll(ctx context.Context, due func(entry) bool, patience
 	return r
 }
 
-// excuses reports whether a dead address hides no node: it was a gateway's, or its node has moved.
-func (r roll) excuses(e entry) bool {
-	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey())
+// excuses reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
+func (d *directory) excuses(r roll, e entry) bool {
+	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.members.Get(d.members.keyOf(e)).Standing == roster.Forgotten
 }
 
-// everyNode returns the keys of all nodes, or an error if a discovered address does not answer.
-func (d *directory) everyNode(ctx context.Context) (keys []string, err error) {
+// everyNode returns the keys of all discovered nodes, or an error if an address does not answer.
+func (d *directory) everyNode(ctx context.Context) ([]string, error) {
+	r, err := d.fullRoll(ctx)
+	return r.keys, err
+}
+
+// everyHolder is everyNode, but also fails while a node that holds anything is missing from discovery.
+func (d *directory) everyHolder(ctx context.Context) ([]string, error) {
+	r, err := d.fullRoll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// What a node says of itself is asked for anew only where the list would fail without it.
+	since := time.Now().Add(-recent)
+	if len(d.members.missing(r)) > 0 {
+		since = time.Now()
+	}
+	d.members.refresh(ctx, r, since)
+	if missing := d.members.missing(r); len(missing) > 0 {
+		return nil, noAnswer("not every peer answers (node %s: %v)", missing[0].Key, errMissing)
+	}
+	return r.keys, nil
+}
+
+func (d *directory) fullRoll(ctx context.Context) (r roll, err error) {
 	err = retry(ctx, func() error {
-		r := d.callRoll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, func(e entry) time.Time {
+		r = d.callRoll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, func(e entry) time.Time {
 			if e.err == nil {
 				return fully(e)
 			}
 			return briefly(e) // the retry does the waiting, and only if the address is not excused
 		})
-		if keys = r.keys; len(r.missing) > 0 || len(keys) == 0 {
-			return r.shortfall()
+		if len(r.missing) == 0 && len(r.keys) > 0 {
+			return nil
 		}
-		return nil
+		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a silent node is forgotten.
+		return r.shortfall()
 	})
-	return keys, err
+	return r, err
 }
 
 // answeringNodes returns the keys of the nodes that answer promptly, and an error only if none does.

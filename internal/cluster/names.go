@@ -24,22 +24,31 @@ func lockName(ctx context.Context, locks *keylock.Set, name string) (unlock func
 	return unlock, nil
 }
 
-// holders returns those of the nodes that hold a name, and the errors of those that could not tell.
-func (r *router) holders(ctx context.Context, keys []string, req *peerpb.HoldsRequest) (holders []string, errs []error) {
-	held, errs := each(keys, func(key string) (bool, error) {
+// census is what nodes have said of a name.
+type census struct {
+	holders  []string
+	siblings map[string]int32 // by node
+	errs     []error          // in the order of the nodes; a forgotten one holds nothing
+}
+
+func (r *router) takeCensus(ctx context.Context, keys []string, req *peerpb.HoldsRequest) census {
+	answers, errs := each(keys, func(key string) (*peerpb.HoldsResponse, error) {
 		conn, local, err := r.reach(ctx, key)
-		if err != nil || local {
-			return local && r.holdsHere(req), err
+		switch {
+		case err != nil:
+			return nil, err
+		case local:
+			return r.holdsHere(req), nil
 		}
-		resp, err := peerpb.NewPeerClient(conn).Holds(ctx, req)
-		return resp.GetHeld(), err
+		return goneIsDone(peerpb.NewPeerClient(conn).Holds(ctx, req))
 	})
+	c := census{siblings: map[string]int32{}, errs: errs}
 	for i, key := range keys {
-		if held[i] {
-			holders = append(holders, key)
+		if c.siblings[key] = answers[i].GetSiblings(); answers[i].GetHeld() {
+			c.holders = append(c.holders, key)
 		}
 	}
-	return holders, errs
+	return c
 }
 
 // CreateSnapshot goes to the volume's node. CSI also wants a name refused that a snapshot of another
@@ -67,9 +76,9 @@ func (r *router) otherSnapshotHolder(ctx context.Context, name, owner string) st
 	if at < 0 || len(keys) == 1 {
 		return ""
 	}
-	holders, errs := r.holders(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
-	if len(holders) == 0 || errs[at] != nil || slices.Contains(holders, owner) {
+	c := r.takeCensus(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
+	if len(c.holders) == 0 || c.errs[at] != nil || slices.Contains(c.holders, owner) {
 		return ""
 	}
-	return holders[0]
+	return c.holders[0]
 }

@@ -6,12 +6,13 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
-// NodeStatus describes a storage node, or a discovered address that does not answer.
+// NodeStatus describes a storage node, present or missing, or a discovered address that does not answer.
 type NodeStatus struct {
 	Address   string // empty for the local node, unless discovery lists it
 	NodeID    string // like Key, Pool and Version, the last one known if Err is set
@@ -19,6 +20,7 @@ type NodeStatus struct {
 	Pool      string
 	Version   string
 	Local     bool
+	Missing   bool // it holds something, and discovery no longer lists it
 	Duplicate bool // another node has the same key, so neither is used
 	Plugins   []hostvol.PluginStatus
 	Disks     []hostvol.DiskStatus
@@ -38,6 +40,10 @@ func (c *Cluster) Nodes(ctx context.Context) []NodeStatus {
 	var r roll
 	if c.directory != nil {
 		r = c.directory.callRoll(ctx, func(entry) bool { return true }, fully)
+		c.directory.members.refresh(ctx, r, time.Now())
+		for _, known := range c.directory.members.missing(r) {
+			nodes = append(nodes, &NodeStatus{Key: known.Key, Address: known.Address, Missing: true, Err: errMissing})
+		}
 	}
 	if r.found.Err != nil {
 		nodes = append(nodes, &NodeStatus{Address: c.peers, Err: r.found.Err})
@@ -45,9 +51,10 @@ func (c *Cluster) Nodes(ctx context.Context) []NodeStatus {
 	var group sync.WaitGroup
 	for _, e := range r.entries {
 		switch same := byInstance[e.node.GetInstance()]; {
-		case e.node.GetGateway(), e.err != nil && r.excuses(e):
+		case e.node.GetGateway(), e.err != nil && c.directory.excuses(r, e):
 		case e.err != nil:
-			nodes = append(nodes, describe(e))
+			node := describe(e)
+			node.Key, nodes = c.directory.members.keyOf(e), append(nodes, node)
 		case same != nil:
 			same.Address = cmp.Or(same.Address, e.address)
 		default:
@@ -71,14 +78,15 @@ func (c *Cluster) Nodes(ctx context.Context) []NodeStatus {
 	return all
 }
 
-// Peers counts the other nodes that answered when last called, and the addresses that do not answer. It
-// calls only the latter, so that watching an idle cluster keeps no connections open.
+// Peers counts the other nodes that answered when last called, and the nodes that are silent or missing. It
+// calls only the silent, so that watching an idle cluster keeps no connections open.
 func (c *Cluster) Peers(ctx context.Context) (answering, silent int) {
 	if c.directory == nil {
 		return 0, 0
 	}
 	r := c.directory.callRoll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, briefly)
-	return len(slices.DeleteFunc(r.keys, c.isLocal)), len(r.missing)
+	silent = len(r.missing) + len(c.directory.members.missing(r))
+	return len(slices.DeleteFunc(r.keys, c.isLocal)), silent
 }
 
 func describe(e entry) *NodeStatus {

@@ -1,10 +1,8 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,11 +10,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -42,20 +40,43 @@ func (r *router) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 		return nil, unchecked(req, err)
 	}
 	if len(keys) == 1 {
-		return create.onNode(ctx, r, keys[0], req)
+		resp, err := create.onNode(ctx, r, keys[0], req)
+		return resp, r.judgePinned(ctx, keys[0], req, err)
 	}
-	keys = rank(keys, spec, topologyKeys(req.GetAccessibilityRequirements().GetPreferred()))
-	holders, errs := r.holders(ctx, keys, &peerpb.HoldsRequest{Name: spec.Name})
-	if len(holders) > 0 {
-		return create.onNode(ctx, r, holders[0], req)
+	preferred := topologyKeys(req.GetAccessibilityRequirements().GetPreferred())
+	keys = rank(keys, spec, preferred)
+	found := r.takeCensus(ctx, keys, &peerpb.HoldsRequest{Name: spec.Name, Siblings: siblings(spec.Name, len(keys))})
+	if len(found.holders) > 0 {
+		return create.onNode(ctx, r, found.holders[0], req)
 	}
-	if err := cmp.Or(errs...); err != nil {
+	if err := cmp.Or(found.errs...); err != nil {
 		return nil, unchecked(req, err)
 	}
+	spread(keys, preferred, found.siblings)
 	if err := r.checkSource(ctx, spec.Source); err != nil {
 		return nil, err
 	}
 	return r.place(ctx, keys, req)
+}
+
+// judgePinned marks the failure of a create that had one node to go to, if another node might have served. A node
+// cannot tell by itself whether a plugin or a disk that it lacks is misspelt.
+func (r *router) judgePinned(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) error {
+	if errors.Is(outcome, errForgotten) {
+		return hostvol.ErrNoRoom.Errorf("%s", plain(outcome))
+	}
+	if outcome == nil || rpcerror.Cause(outcome) != codes.InvalidArgument {
+		return outcome
+	}
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	defer cancel()
+	keys := r.directory.callRoll(ctx, stale, briefly).keys
+	_, refusals := each(keys, func(key string) (struct{}, error) { return struct{}{}, r.room(ctx, key, req) })
+	mayServe := func(refusal error) bool { return !errors.Is(refusal, hostvol.ErrInvalid) && !unanswered(refusal) }
+	if at := slices.Index(keys, key); at < 0 || mayServe(refusals[at]) || !slices.ContainsFunc(refusals, mayServe) {
+		return outcome
+	}
+	return hostvol.ErrInvalid.Errorf("%s (%w, unlike on another)", plain(outcome), hostvol.ErrNotHere)
 }
 
 // candidates returns the nodes that a volume may be on.
@@ -94,27 +115,6 @@ func unchecked(req *csi.CreateVolumeRequest, err error) error {
 		req.GetName(), err, ident.TopologyKey)
 }
 
-// rank orders nodes for a volume: the preferred ones, the source's, then by rendezvous hash of the name.
-// Every instance gets the same order, so creates of one name meet on one node whichever way they come.
-func rank(keys []string, spec hostvol.Spec, preferred []string) []string {
-	if _, key, ok := ident.Split(sourceID(spec.Source)); ok {
-		preferred = append(slices.Clone(preferred), key)
-	}
-	turn := func(key string) int {
-		if i := slices.Index(preferred, key); i >= 0 {
-			return i
-		}
-		return len(preferred)
-	}
-	weight := func(key string) []byte {
-		sum := sha256.Sum256([]byte(key + "@" + spec.Name))
-		return sum[:]
-	}
-	return slices.SortedFunc(slices.Values(keys), func(a, b string) int {
-		return cmp.Or(cmp.Compare(turn(a), turn(b)), bytes.Compare(weight(a), weight(b)))
-	})
-}
-
 // checkSource finds a missing or unreachable source once, rather than by way of each node in turn.
 func (r *router) checkSource(ctx context.Context, source hostvol.Source) (err error) {
 	_, key, ok := ident.Split(sourceID(source))
@@ -141,20 +141,24 @@ func (r *router) place(ctx context.Context, keys []string, req *csi.CreateVolume
 	return nil, refused(req.GetName(), keys, refusals)
 }
 
-// lateRefusal returns a reason to go on to the next node after a create's outcome: the room went, or the
-// plugin turned unhealthy, since the node was asked. After any other error, it may have the volume.
+// lateRefusal returns a reason to go on to the next node after a create's outcome: the plugin has declined, or since
+// the node was asked the room has gone or the plugin has turned unhealthy. After any other error, it may have the volume.
 func (r *router) lateRefusal(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) (refusal error) {
-	switch code := status.Code(outcome); {
-	case code == codes.ResourceExhausted || errors.Is(outcome, hostvol.ErrNoRoom):
+	switch code := rpcerror.Cause(outcome); {
+	case code == codes.ResourceExhausted:
 		refusal = hostvol.ErrNoRoom.Errorf("%s", plain(outcome))
-	case code == codes.FailedPrecondition || errors.Is(outcome, hostvol.ErrPrecondition):
+	case code == codes.FailedPrecondition && rpcerror.IsNotHere(outcome):
+		refusal = hostvol.ErrPrecondition.Errorf("%s", plain(outcome))
+	case code == codes.FailedPrecondition:
 		refusal = r.room(ctx, key, req)
+	case rpcerror.IsNotHere(outcome):
+		refusal = declinedError{plain(outcome)}
 	}
 	if refusal == nil {
 		return nil
 	}
 	// A rollback that failed keeps the name, and would draw a later retry to a second volume.
-	if holders, errs := r.holders(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(holders) > 0 || errs[0] != nil {
+	if c := r.takeCensus(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(c.holders) > 0 || c.errs[0] != nil {
 		return nil
 	}
 	return refusal
@@ -173,7 +177,9 @@ func (r *router) room(ctx context.Context, key string, req *csi.CreateVolumeRequ
 	ctx, cancel := context.WithTimeout(ctx, roomTimeout)
 	defer cancel()
 	resp, err := peerpb.NewPeerClient(nodeConn{r.directory, key}).Room(ctx, &peerpb.RoomRequest{Create: encoded})
-	if err != nil {
+	if errors.Is(err, errForgotten) {
+		return hostvol.ErrPrecondition.Errorf("%s", plain(err))
+	} else if err != nil {
 		return noAnswer("%s", plain(err))
 	}
 	return decodeError(resp.GetRefusal())
@@ -195,10 +201,18 @@ func refused(name string, keys []string, refusals []error) error {
 	}
 	message := fmt.Sprintf("no node can take volume %q: %s", name, some(reasons, "; "))
 	all := errors.Join(refusals...)
-	for _, kind := range append([]hostvol.ErrorKind{hostvol.ErrNoRoom, hostvol.ErrUnavailable, hostvol.ErrPrecondition}, errorKinds...) {
-		if errors.Is(all, kind) {
-			return kind.Errorf("%s", message)
-		}
+	switch {
+	case errors.Is(all, hostvol.ErrNoRoom):
+		return hostvol.ErrNoRoom.Errorf("%s", message)
+	case errors.Is(all, hostvol.ErrUnavailable):
+		return hostvol.ErrUnavailable.Errorf("%s", message)
+	case errors.Is(all, hostvol.ErrPrecondition):
+		return hostvol.ErrPrecondition.Errorf("%w", declinedError{message})
+	case errors.Is(all, hostvol.ErrNotHere):
+		return declinedError{message}
+	}
+	if kind, ok := errors.AsType[hostvol.ErrorKind](all); ok {
+		return kind.Errorf("%s", message)
 	}
 	return errors.New(message)
 }

@@ -65,7 +65,7 @@ func (r *router) ControllerGetCapabilities(context.Context, *csi.ControllerGetCa
 }
 
 func (r *router) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	return call(here.DeleteVolume, there.DeleteVolume).onOwner(ctx, r, req.GetVolumeId(), req)
+	return goneIsDone(call(here.DeleteVolume, there.DeleteVolume).onOwner(ctx, r, req.GetVolumeId(), req))
 }
 
 func (r *router) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -85,7 +85,7 @@ func (r *router) ControllerGetVolumeHealth(ctx context.Context, req *csi.Control
 }
 
 func (r *router) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
-	return call(here.DeleteSnapshot, there.DeleteSnapshot).onOwner(ctx, r, req.GetSnapshotId(), req)
+	return goneIsDone(call(here.DeleteSnapshot, there.DeleteSnapshot).onOwner(ctx, r, req.GetSnapshotId(), req))
 }
 
 func (r *router) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {

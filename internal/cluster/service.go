@@ -26,7 +26,7 @@ func (s service) Status(context.Context, *peerpb.StatusRequest) (*peerpb.StatusR
 }
 
 func (s service) Holds(_ context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
-	return &peerpb.HoldsResponse{Held: s.holdsHere(req)}, nil
+	return s.holdsHere(req), nil
 }
 
 func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomResponse, error) {
@@ -51,11 +51,17 @@ func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) erro
 	return w.finish(s.local.Volumes.Send(stream.Context(), decodeSource(source), w))
 }
 
-func (c *Cluster) holdsHere(req *peerpb.HoldsRequest) bool {
+func (c *Cluster) holdsHere(req *peerpb.HoldsRequest) *peerpb.HoldsResponse {
 	if req.GetSnapshot() {
-		return c.local.Volumes.HoldsSnapshot(req.GetName())
+		return &peerpb.HoldsResponse{Held: c.local.Volumes.HoldsSnapshot(req.GetName())}
 	}
-	return c.local.Volumes.Holds(req.GetName())
+	resp := &peerpb.HoldsResponse{Held: c.local.Volumes.Holds(req.GetName())}
+	for _, name := range req.GetSiblings() {
+		if c.local.Volumes.Holds(name) {
+			resp.Siblings++
+		}
+	}
+	return resp
 }
 
 func (c *Cluster) roomHere(req *csi.CreateVolumeRequest) error {

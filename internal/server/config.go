@@ -74,11 +74,16 @@ func (c *Config) check() (err error) {
 
 // SocketPath returns the path in an endpoint: unix:///path, unix:path or a bare path.
 func SocketPath(endpoint string) (string, error) {
-	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix:"), "//")
+	path := TrimScheme(endpoint)
 	if path == "" || strings.Contains(path, "://") {
 		return "", fmt.Errorf("the endpoint %q is not a Unix socket: give one such as unix:///run/hostpath-csi/csi.sock", endpoint)
 	}
 	return filepath.Abs(path)
+}
+
+// TrimScheme returns an endpoint's path as it was written.
+func TrimScheme(endpoint string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix:"), "//")
 }
 
 // DefaultEndpoint returns the socket that is used if none is named.

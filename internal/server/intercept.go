@@ -13,7 +13,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
 )
 
 // streamWorkers keep their grown stacks from one call to the next. More calls than this get goroutines
@@ -32,27 +35,34 @@ func isCSI(method string) bool { return strings.HasPrefix(method, "/csi.") }
 
 // guardCall refuses oversized requests, contains panics and gives errors their codes.
 func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
-	defer in.conclude(info.FullMethod, &err)
+	defer in.conclude(info.FullMethod, req, &err)
 	if message, ok := req.(proto.Message); ok && isCSI(info.FullMethod) {
 		if err := checkSizes(message.ProtoReflect()); err != nil {
 			return nil, err
 		}
 	}
 	fault.Point("call")
-	return next(ctx, req)
+	reply, err = next(ctx, req)
+	if _, creates := req.(*csi.CreateVolumeRequest); creates && err == nil {
+		in.cluster.AfterCreate(ctx)
+	}
+	return reply, err
 }
 
 func (in *instance) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
-	defer in.conclude(info.FullMethod, &err)
-	return next(server, stream)
+	defer in.conclude(info.FullMethod, nil, &err)
+	if err = next(server, stream); err == nil && info.FullMethod == adminpb.Admin_Import_FullMethodName {
+		in.cluster.AfterCreate(stream.Context())
+	}
+	return err
 }
 
-func (in *instance) conclude(method string, err *error) {
+func (in *instance) conclude(method string, req any, err *error) {
 	if r := recover(); r != nil {
 		in.cfg.Log.Error("panic", "method", method, "cause", r, "stack", string(debug.Stack()))
 		*err = fmt.Errorf("the driver panicked (%v): please report this with its log", r)
 	}
-	*err = toStatus(*err)
+	*err = rpcerror.Status(req, *err)
 }
 
 func isChange(method string) bool {
@@ -83,6 +93,9 @@ func (in *instance) logCall(ctx context.Context, req any, info *grpc.UnaryServer
 		about.id = r.GetSnapshot().GetSnapshotId()
 	}
 	fields := []any{"name", about.name, "id", about.id, "took", time.Since(began).Round(time.Microsecond).String()}
+	if about.claim != "" {
+		fields = append(fields, "claim", about.claim)
+	}
 	if about.target != "" {
 		fields = append(fields, "target", about.target)
 	}
@@ -94,7 +107,7 @@ func (in *instance) logCall(ctx context.Context, req any, info *grpc.UnaryServer
 	return reply, err
 }
 
-type subject struct{ name, id, target string }
+type subject struct{ name, id, claim, target string }
 
 func (in *instance) subjectOf(req any) (s subject) {
 	if r, ok := req.(interface{ GetName() string }); ok {
@@ -107,10 +120,18 @@ func (in *instance) subjectOf(req any) (s subject) {
 		s.target = r.GetTargetPath()
 	}
 	switch r := req.(type) {
+	case *csi.CreateVolumeRequest:
+		spec, _ := controller.Spec(r) // The call reports a bad request.
+		s.claim = spec.Claim
+	case *csi.CreateSnapshotRequest:
+		if in.volumes != nil {
+			v, _ := in.volumes.Get(r.GetSourceVolumeId())
+			s.claim = v.Claim
+		}
 	case interface{ GetVolumeId() string }:
 		if s.id = r.GetVolumeId(); in.volumes != nil {
 			v, _ := in.volumes.Get(s.id)
-			s.name = v.Name
+			s.name, s.claim = v.Name, v.Claim
 		}
 	case interface{ GetSnapshotId() string }:
 		if s.id = r.GetSnapshotId(); in.volumes != nil {

@@ -31,7 +31,7 @@ func (in *instance) openCluster() (err error) {
 func (in *instance) bindCluster() {
 	local := cluster.Local{Spec: controller.Spec, Capabilities: controller.Capabilities()}
 	if in.volumes != nil {
-		local.Volumes, local.Controller = in.volumes, controller.New(in.volumes)
+		local.Volumes, local.Controller, local.HoldsAny = in.volumes, controller.New(in.volumes), in.volumes.HoldsAny
 	}
 	in.cluster.Bind(local)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"path/filepath"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -26,6 +27,9 @@ import (
 // by the next start.
 const drainTime = 20 * time.Second
 
+// rosterFile, in the data directory, lists the nodes that hold anything.
+const rosterFile = "nodes.json"
+
 // instance is a running driver.
 type instance struct {
 	cfg     Config
@@ -35,6 +39,8 @@ type instance struct {
 
 	tasks   *errgroup.Group
 	servers []*grpc.Server
+	// awaitFarewell returns once the peers know whether this node, which is stopping, holds anything.
+	awaitFarewell func()
 }
 
 // Run serves until ctx ends or a listener fails. It then drains, unmounts nothing, and leaves nothing frozen.
@@ -45,7 +51,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	in := &instance{cfg: cfg, metrics: metrics.New()}
+	in := &instance{cfg: cfg, metrics: metrics.New(), awaitFarewell: func() {}}
 	in.tasks, ctx = errgroup.WithContext(ctx)
 
 	err := in.start(ctx)
@@ -87,6 +93,7 @@ func (in *instance) start(ctx context.Context) error {
 		in.volumes.Start()
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
+	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
 	if err := in.servePeers(); err != nil {
 		return err
 	}
@@ -143,6 +150,7 @@ func (in *instance) drain() error {
 	case <-drained:
 	case <-ctx.Done():
 	}
+	in.awaitFarewell()
 	var err error
 	if in.volumes != nil {
 		err = in.volumes.Close(ctx)

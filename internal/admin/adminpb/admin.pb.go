@@ -112,6 +112,7 @@ type Node struct {
 	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	Plugins       []*Plugin              `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	Disks         []*Disk                `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
+	Missing       bool                   `protobuf:"varint,9,opt,name=missing,proto3" json:"missing,omitempty"` // it holds something, and is no longer discovered
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +203,117 @@ func (x *Node) GetDisks() []*Disk {
 	return nil
 }
 
+func (x *Node) GetMissing() bool {
+	if x != nil {
+		return x.Missing
+	}
+	return false
+}
+
+type ForgetNodeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetNodeRequest) Reset() {
+	*x = ForgetNodeRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetNodeRequest) ProtoMessage() {}
+
+func (x *ForgetNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetNodeRequest.ProtoReflect.Descriptor instead.
+func (*ForgetNodeRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ForgetNodeRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type ForgetNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Known         bool                   `protobuf:"varint,1,opt,name=known,proto3" json:"known,omitempty"` // the node had been heard of
+	Told          []string               `protobuf:"bytes,2,rep,name=told,proto3" json:"told,omitempty"`
+	Untold        []string               `protobuf:"bytes,3,rep,name=untold,proto3" json:"untold,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetNodeResponse) Reset() {
+	*x = ForgetNodeResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetNodeResponse) ProtoMessage() {}
+
+func (x *ForgetNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetNodeResponse.ProtoReflect.Descriptor instead.
+func (*ForgetNodeResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ForgetNodeResponse) GetKnown() bool {
+	if x != nil {
+		return x.Known
+	}
+	return false
+}
+
+func (x *ForgetNodeResponse) GetTold() []string {
+	if x != nil {
+		return x.Told
+	}
+	return nil
+}
+
+func (x *ForgetNodeResponse) GetUntold() []string {
+	if x != nil {
+		return x.Untold
+	}
+	return nil
+}
+
 type GetInventoryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -213,7 +325,7 @@ type GetInventoryRequest struct {
 
 func (x *GetInventoryRequest) Reset() {
 	*x = GetInventoryRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +337,7 @@ func (x *GetInventoryRequest) String() string {
 func (*GetInventoryRequest) ProtoMessage() {}
 
 func (x *GetInventoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[3]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +350,7 @@ func (x *GetInventoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInventoryRequest.ProtoReflect.Descriptor instead.
 func (*GetInventoryRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{3}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetInventoryRequest) GetNode() string {
@@ -278,7 +390,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +402,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[4]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +415,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{4}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Inventory) GetKey() string {
@@ -369,7 +481,7 @@ type Leftover struct {
 
 func (x *Leftover) Reset() {
 	*x = Leftover{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[5]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +493,7 @@ func (x *Leftover) String() string {
 func (*Leftover) ProtoMessage() {}
 
 func (x *Leftover) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[5]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +506,7 @@ func (x *Leftover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leftover.ProtoReflect.Descriptor instead.
 func (*Leftover) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{5}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Leftover) GetId() string {
@@ -444,7 +556,7 @@ type Plugin struct {
 
 func (x *Plugin) Reset() {
 	*x = Plugin{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[6]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +568,7 @@ func (x *Plugin) String() string {
 func (*Plugin) ProtoMessage() {}
 
 func (x *Plugin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[6]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +581,7 @@ func (x *Plugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
 func (*Plugin) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{6}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Plugin) GetName() string {
@@ -515,7 +627,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +639,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +652,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{7}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Disk) GetName() string {
@@ -603,7 +715,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +727,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +740,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{8}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Problem) GetReason() string {
@@ -655,7 +767,7 @@ func (x *Problem) GetUnusable() bool {
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Match         string                 `protobuf:"bytes,2,opt,name=match,proto3" json:"match,omitempty"`                              // if set, only what has this name or this ID
+	Match         string                 `protobuf:"bytes,2,opt,name=match,proto3" json:"match,omitempty"`                              // if set, only what has this name, ID or claim
 	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`                              // the previous answer's next
 	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`                           // also give volumes' usage, problems and mounts
 	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
@@ -665,7 +777,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +789,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +802,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListRequest) GetNode() string {
@@ -738,7 +850,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +862,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +875,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*Volume {
@@ -799,13 +911,14 @@ type Volume struct {
 	Usage         *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
 	Problems      []*Problem             `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
 	Mounts        []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	Claim         string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"` // NAMESPACE/NAME, if Kubernetes made it
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +930,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +943,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Volume) GetId() string {
@@ -952,6 +1065,13 @@ func (x *Volume) GetMounts() []string {
 	return nil
 }
 
+func (x *Volume) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
 type Usage struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	UsedBytes      int64                  `protobuf:"varint,1,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
@@ -963,7 +1083,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1095,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1108,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1022,7 +1142,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1154,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1167,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1073,13 +1193,14 @@ type Snapshot struct {
 	Created       int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`                        // in Unix seconds
 	VolumeName    string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
 	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // told only for a match
+	VolumeClaim   string                 `protobuf:"bytes,8,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1091,7 +1212,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1104,7 +1225,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1156,6 +1277,13 @@ func (x *Snapshot) GetBlock() bool {
 	return false
 }
 
+func (x *Snapshot) GetVolumeClaim() string {
+	if x != nil {
+		return x.VolumeClaim
+	}
+	return ""
+}
+
 type AcceptRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
@@ -1166,7 +1294,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1306,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1319,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1216,7 +1344,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1356,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1369,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 type ForgetRequest struct {
@@ -1253,7 +1381,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1393,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1406,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -1296,7 +1424,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1436,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1449,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type UnmountRequest struct {
@@ -1334,7 +1462,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1474,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1487,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -1384,7 +1512,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1524,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1537,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type ExportRequest struct {
@@ -1422,7 +1550,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1562,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1575,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -1464,6 +1592,50 @@ func (x *ExportRequest) GetFuzzy() bool {
 	return false
 }
 
+type ExportSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotId    string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportSnapshotRequest) Reset() {
+	*x = ExportSnapshotRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportSnapshotRequest) ProtoMessage() {}
+
+func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ExportSnapshotRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
 type Chunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -1473,7 +1645,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1657,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1670,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1518,7 +1690,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1702,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1715,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -1574,7 +1746,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1758,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1771,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -1652,7 +1824,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1836,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1849,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
 }
 
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
@@ -1687,7 +1859,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\"internal/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v1\"\x12\n" +
 	"\x10ListNodesRequest\"E\n" +
 	"\x11ListNodesResponse\x120\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\xf6\x01\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\x90\x02\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1696,7 +1868,14 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x126\n" +
 	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x120\n" +
-	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\"W\n" +
+	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\x12\x18\n" +
+	"\amissing\x18\t \x01(\bR\amissing\"%\n" +
+	"\x11ForgetNodeRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\"V\n" +
+	"\x12ForgetNodeResponse\x12\x14\n" +
+	"\x05known\x18\x01 \x01(\bR\x05known\x12\x12\n" +
+	"\x04told\x18\x02 \x03(\tR\x04told\x12\x16\n" +
+	"\x06untold\x18\x03 \x03(\tR\x06untold\"W\n" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
@@ -1744,7 +1923,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"mountsOnly\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xcf\x04\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xe5\x04\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -1767,7 +1946,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\acreated\x18\x0e \x01(\x03R\acreated\x121\n" +
 	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v1.UsageR\x05usage\x129\n" +
 	"\bproblems\x18\x10 \x03(\v2\x1d.hostpathcsi.admin.v1.ProblemR\bproblems\x12\x16\n" +
-	"\x06mounts\x18\x11 \x03(\tR\x06mounts\x1a=\n" +
+	"\x06mounts\x18\x11 \x03(\tR\x06mounts\x12\x14\n" +
+	"\x05claim\x18\x12 \x01(\tR\x05claim\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -1779,7 +1959,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xb2\x01\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xd5\x01\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -1788,7 +1968,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\acreated\x18\x05 \x01(\x03R\acreated\x12\x1f\n" +
 	"\vvolume_name\x18\x06 \x01(\tR\n" +
 	"volumeName\x12\x14\n" +
-	"\x05block\x18\a \x01(\bR\x05block\"B\n" +
+	"\x05block\x18\a \x01(\bR\x05block\x12!\n" +
+	"\fvolume_claim\x18\b \x01(\tR\vvolumeClaim\"B\n" +
 	"\rAcceptRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\bR\x05block\"\x10\n" +
@@ -1802,7 +1983,10 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fUnmountResponse\"B\n" +
 	"\rExportRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
-	"\x05fuzzy\x18\x02 \x01(\bR\x05fuzzy\"\x1b\n" +
+	"\x05fuzzy\x18\x02 \x01(\bR\x05fuzzy\"8\n" +
+	"\x15ExportSnapshotRequest\x12\x1f\n" +
+	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
+	"snapshotId\"\x1b\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"Y\n" +
 	"\rImportRequest\x124\n" +
@@ -1823,16 +2007,19 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\xec\x06\n" +
+	"\rBackupRequest2\xab\b\n" +
 	"\x05Admin\x12\\\n" +
-	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12Z\n" +
+	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
+	"\n" +
+	"ForgetNode\x12'.hostpathcsi.admin.v1.ForgetNodeRequest\x1a(.hostpathcsi.admin.v1.ForgetNodeResponse\x12Z\n" +
 	"\fGetInventory\x12).hostpathcsi.admin.v1.GetInventoryRequest\x1a\x1f.hostpathcsi.admin.v1.Inventory\x12[\n" +
 	"\vListVolumes\x12!.hostpathcsi.admin.v1.ListRequest\x1a).hostpathcsi.admin.v1.ListVolumesResponse\x12_\n" +
 	"\rListSnapshots\x12!.hostpathcsi.admin.v1.ListRequest\x1a+.hostpathcsi.admin.v1.ListSnapshotsResponse\x12S\n" +
 	"\x06Accept\x12#.hostpathcsi.admin.v1.AcceptRequest\x1a$.hostpathcsi.admin.v1.AcceptResponse\x12S\n" +
 	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12V\n" +
 	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12L\n" +
-	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01\x12M\n" +
+	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01\x12\\\n" +
+	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01\x12M\n" +
 	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12L\n" +
 	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01B=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
 
@@ -1848,73 +2035,80 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 	return file_internal_admin_adminpb_admin_proto_rawDescData
 }
 
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: hostpathcsi.admin.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: hostpathcsi.admin.v1.ListNodesResponse
 	(*Node)(nil),                  // 2: hostpathcsi.admin.v1.Node
-	(*GetInventoryRequest)(nil),   // 3: hostpathcsi.admin.v1.GetInventoryRequest
-	(*Inventory)(nil),             // 4: hostpathcsi.admin.v1.Inventory
-	(*Leftover)(nil),              // 5: hostpathcsi.admin.v1.Leftover
-	(*Plugin)(nil),                // 6: hostpathcsi.admin.v1.Plugin
-	(*Disk)(nil),                  // 7: hostpathcsi.admin.v1.Disk
-	(*Problem)(nil),               // 8: hostpathcsi.admin.v1.Problem
-	(*ListRequest)(nil),           // 9: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),   // 10: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                // 11: hostpathcsi.admin.v1.Volume
-	(*Usage)(nil),                 // 12: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil), // 13: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),              // 14: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),         // 15: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),        // 16: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),         // 17: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 18: hostpathcsi.admin.v1.ForgetResponse
-	(*UnmountRequest)(nil),        // 19: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),       // 20: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),         // 21: hostpathcsi.admin.v1.ExportRequest
-	(*Chunk)(nil),                 // 22: hostpathcsi.admin.v1.Chunk
-	(*ImportRequest)(nil),         // 23: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),            // 24: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),         // 25: hostpathcsi.admin.v1.BackupRequest
-	nil,                           // 26: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                           // 27: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*ForgetNodeRequest)(nil),     // 3: hostpathcsi.admin.v1.ForgetNodeRequest
+	(*ForgetNodeResponse)(nil),    // 4: hostpathcsi.admin.v1.ForgetNodeResponse
+	(*GetInventoryRequest)(nil),   // 5: hostpathcsi.admin.v1.GetInventoryRequest
+	(*Inventory)(nil),             // 6: hostpathcsi.admin.v1.Inventory
+	(*Leftover)(nil),              // 7: hostpathcsi.admin.v1.Leftover
+	(*Plugin)(nil),                // 8: hostpathcsi.admin.v1.Plugin
+	(*Disk)(nil),                  // 9: hostpathcsi.admin.v1.Disk
+	(*Problem)(nil),               // 10: hostpathcsi.admin.v1.Problem
+	(*ListRequest)(nil),           // 11: hostpathcsi.admin.v1.ListRequest
+	(*ListVolumesResponse)(nil),   // 12: hostpathcsi.admin.v1.ListVolumesResponse
+	(*Volume)(nil),                // 13: hostpathcsi.admin.v1.Volume
+	(*Usage)(nil),                 // 14: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil), // 15: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),              // 16: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),         // 17: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),        // 18: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),         // 19: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),        // 20: hostpathcsi.admin.v1.ForgetResponse
+	(*UnmountRequest)(nil),        // 21: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),       // 22: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),         // 23: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil), // 24: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*Chunk)(nil),                 // 25: hostpathcsi.admin.v1.Chunk
+	(*ImportRequest)(nil),         // 26: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),            // 27: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),         // 28: hostpathcsi.admin.v1.BackupRequest
+	nil,                           // 29: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                           // 30: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
-	6,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	7,  // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.admin.v1.Disk
-	5,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	8,  // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.admin.v1.Problem
-	8,  // 5: hostpathcsi.admin.v1.Disk.problems:type_name -> hostpathcsi.admin.v1.Problem
-	11, // 6: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	26, // 7: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	12, // 8: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	8,  // 9: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.admin.v1.Problem
-	14, // 10: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	24, // 11: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	27, // 12: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	8,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
+	9,  // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.admin.v1.Disk
+	7,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
+	10, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.admin.v1.Problem
+	10, // 5: hostpathcsi.admin.v1.Disk.problems:type_name -> hostpathcsi.admin.v1.Problem
+	13, // 6: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	29, // 7: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	14, // 8: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	10, // 9: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.admin.v1.Problem
+	16, // 10: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	27, // 11: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	30, // 12: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
 	0,  // 13: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	3,  // 14: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	9,  // 15: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	9,  // 16: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	15, // 17: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	17, // 18: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	19, // 19: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	21, // 20: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	23, // 21: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	25, // 22: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	1,  // 23: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	4,  // 24: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	10, // 25: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	13, // 26: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	16, // 27: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	18, // 28: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	20, // 29: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	22, // 30: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.admin.v1.Chunk
-	11, // 31: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	22, // 32: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.admin.v1.Chunk
-	23, // [23:33] is the sub-list for method output_type
-	13, // [13:23] is the sub-list for method input_type
+	3,  // 14: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	5,  // 15: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	11, // 16: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	11, // 17: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	17, // 18: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	19, // 19: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	21, // 20: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	23, // 21: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	24, // 22: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	26, // 23: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	28, // 24: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	1,  // 25: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	4,  // 26: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	6,  // 27: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	12, // 28: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	15, // 29: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	18, // 30: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	20, // 31: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	22, // 32: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	25, // 33: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.admin.v1.Chunk
+	25, // 34: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.admin.v1.Chunk
+	13, // 35: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	25, // 36: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.admin.v1.Chunk
+	25, // [25:37] is the sub-list for method output_type
+	13, // [13:25] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
 	13, // [13:13] is the sub-list for extension extendee
 	0,  // [0:13] is the sub-list for field type_name
@@ -1931,7 +2125,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,16 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_ListNodes_FullMethodName     = "/hostpathcsi.admin.v1.Admin/ListNodes"
-	Admin_GetInventory_FullMethodName  = "/hostpathcsi.admin.v1.Admin/GetInventory"
-	Admin_ListVolumes_FullMethodName   = "/hostpathcsi.admin.v1.Admin/ListVolumes"
-	Admin_ListSnapshots_FullMethodName = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
-	Admin_Accept_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Accept"
-	Admin_Forget_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Forget"
-	Admin_Unmount_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Unmount"
-	Admin_Export_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Export"
-	Admin_Import_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Import"
-	Admin_Backup_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Backup"
+	Admin_ListNodes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListNodes"
+	Admin_ForgetNode_FullMethodName     = "/hostpathcsi.admin.v1.Admin/ForgetNode"
+	Admin_GetInventory_FullMethodName   = "/hostpathcsi.admin.v1.Admin/GetInventory"
+	Admin_ListVolumes_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListVolumes"
+	Admin_ListSnapshots_FullMethodName  = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
+	Admin_Accept_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Accept"
+	Admin_Forget_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Forget"
+	Admin_Unmount_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Unmount"
+	Admin_Export_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Export"
+	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
+	Admin_Import_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Import"
+	Admin_Backup_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Backup"
 )
 
 // AdminClient is the client API for Admin service.
@@ -40,6 +42,8 @@ const (
 type AdminClient interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
+	// ForgetNode tells every node that one is gone for good.
+	ForgetNode(ctx context.Context, in *ForgetNodeRequest, opts ...grpc.CallOption) (*ForgetNodeResponse, error)
 	GetInventory(ctx context.Context, in *GetInventoryRequest, opts ...grpc.CallOption) (*Inventory, error)
 	ListVolumes(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListVolumesResponse, error)
 	ListSnapshots(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
@@ -51,6 +55,7 @@ type AdminClient interface {
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// Import takes one spec, then a tar stream.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error)
 	// Backup sends a consistent copy of the state file. It is never forwarded.
@@ -69,6 +74,16 @@ func (c *adminClient) ListNodes(ctx context.Context, in *ListNodesRequest, opts 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListNodesResponse)
 	err := c.cc.Invoke(ctx, Admin_ListNodes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ForgetNode(ctx context.Context, in *ForgetNodeRequest, opts ...grpc.CallOption) (*ForgetNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForgetNodeResponse)
+	err := c.cc.Invoke(ctx, Admin_ForgetNode_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -154,9 +169,28 @@ func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ExportClient = grpc.ServerStreamingClient[Chunk]
 
+func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_ExportSnapshot_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExportSnapshotRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[Chunk]
+
 func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_Import_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Import_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +203,7 @@ type Admin_ImportClient = grpc.ClientStreamingClient[ImportRequest, Volume]
 
 func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[3], Admin_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -195,6 +229,8 @@ type Admin_BackupClient = grpc.ServerStreamingClient[Chunk]
 type AdminServer interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	// ForgetNode tells every node that one is gone for good.
+	ForgetNode(context.Context, *ForgetNodeRequest) (*ForgetNodeResponse, error)
 	GetInventory(context.Context, *GetInventoryRequest) (*Inventory, error)
 	ListVolumes(context.Context, *ListRequest) (*ListVolumesResponse, error)
 	ListSnapshots(context.Context, *ListRequest) (*ListSnapshotsResponse, error)
@@ -206,6 +242,7 @@ type AdminServer interface {
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(*ExportRequest, grpc.ServerStreamingServer[Chunk]) error
+	ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[Chunk]) error
 	// Import takes one spec, then a tar stream.
 	Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error
 	// Backup sends a consistent copy of the state file. It is never forwarded.
@@ -222,6 +259,9 @@ type UnimplementedAdminServer struct{}
 
 func (UnimplementedAdminServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
+}
+func (UnimplementedAdminServer) ForgetNode(context.Context, *ForgetNodeRequest) (*ForgetNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForgetNode not implemented")
 }
 func (UnimplementedAdminServer) GetInventory(context.Context, *GetInventoryRequest) (*Inventory, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetInventory not implemented")
@@ -243,6 +283,9 @@ func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*Unmo
 }
 func (UnimplementedAdminServer) Export(*ExportRequest, grpc.ServerStreamingServer[Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Export not implemented")
+}
+func (UnimplementedAdminServer) ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method ExportSnapshot not implemented")
 }
 func (UnimplementedAdminServer) Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error {
 	return status.Error(codes.Unimplemented, "method Import not implemented")
@@ -285,6 +328,24 @@ func _Admin_ListNodes_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListNodes(ctx, req.(*ListNodesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ForgetNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ForgetNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ForgetNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ForgetNode(ctx, req.(*ForgetNodeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -408,6 +469,17 @@ func _Admin_Export_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ExportServer = grpc.ServerStreamingServer[Chunk]
 
+func _Admin_ExportSnapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExportSnapshotRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).ExportSnapshot(m, &grpc.GenericServerStream[ExportSnapshotRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ExportSnapshotServer = grpc.ServerStreamingServer[Chunk]
+
 func _Admin_Import_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AdminServer).Import(&grpc.GenericServerStream[ImportRequest, Volume]{ServerStream: stream})
 }
@@ -438,6 +510,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Admin_ListNodes_Handler,
 		},
 		{
+			MethodName: "ForgetNode",
+			Handler:    _Admin_ForgetNode_Handler,
+		},
+		{
 			MethodName: "GetInventory",
 			Handler:    _Admin_GetInventory_Handler,
 		},
@@ -466,6 +542,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Export",
 			Handler:       _Admin_Export_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ExportSnapshot",
+			Handler:       _Admin_ExportSnapshot_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -508,7 +508,9 @@ type HoldsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The name is a snapshot's, not a volume's.
-	Snapshot      bool `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Snapshot bool `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// More names of volumes, to be counted.
+	Siblings      []string `protobuf:"bytes,3,rep,name=siblings,proto3" json:"siblings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,9 +559,18 @@ func (x *HoldsRequest) GetSnapshot() bool {
 	return false
 }
 
+func (x *HoldsRequest) GetSiblings() []string {
+	if x != nil {
+		return x.Siblings
+	}
+	return nil
+}
+
 type HoldsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Held          bool                   `protobuf:"varint,1,opt,name=held,proto3" json:"held,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Held  bool                   `protobuf:"varint,1,opt,name=held,proto3" json:"held,omitempty"`
+	// How many of the siblings it holds.
+	Siblings      int32 `protobuf:"varint,2,opt,name=siblings,proto3" json:"siblings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -601,6 +612,145 @@ func (x *HoldsResponse) GetHeld() bool {
 	return false
 }
 
+func (x *HoldsResponse) GetSiblings() int32 {
+	if x != nil {
+		return x.Siblings
+	}
+	return 0
+}
+
+// Roster lists the nodes that have held volumes or snapshots.
+type Roster struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entries []*RosterEntry         `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The key of the calling node, if it has an entry.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// The answering node could not write the result to its disk.
+	Unsaved       bool `protobuf:"varint,3,opt,name=unsaved,proto3" json:"unsaved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Roster) Reset() {
+	*x = Roster{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Roster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Roster) ProtoMessage() {}
+
+func (x *Roster) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Roster.ProtoReflect.Descriptor instead.
+func (*Roster) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Roster) GetEntries() []*RosterEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *Roster) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *Roster) GetUnsaved() bool {
+	if x != nil {
+		return x.Unsaved
+	}
+	return false
+}
+
+type RosterEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// A roster.Standing.
+	Standing      int32  `protobuf:"varint,2,opt,name=standing,proto3" json:"standing,omitempty"`
+	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RosterEntry) Reset() {
+	*x = RosterEntry{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RosterEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RosterEntry) ProtoMessage() {}
+
+func (x *RosterEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RosterEntry.ProtoReflect.Descriptor instead.
+func (*RosterEntry) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RosterEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *RosterEntry) GetStanding() int32 {
+	if x != nil {
+		return x.Standing
+	}
+	return 0
+}
+
+func (x *RosterEntry) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RosterEntry) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 type RoomRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An encoded csi.v1.CreateVolumeRequest.
@@ -611,7 +761,7 @@ type RoomRequest struct {
 
 func (x *RoomRequest) Reset() {
 	*x = RoomRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +773,7 @@ func (x *RoomRequest) String() string {
 func (*RoomRequest) ProtoMessage() {}
 
 func (x *RoomRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +786,7 @@ func (x *RoomRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomRequest.ProtoReflect.Descriptor instead.
 func (*RoomRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RoomRequest) GetCreate() []byte {
@@ -656,7 +806,7 @@ type RoomResponse struct {
 
 func (x *RoomResponse) Reset() {
 	*x = RoomResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +818,7 @@ func (x *RoomResponse) String() string {
 func (*RoomResponse) ProtoMessage() {}
 
 func (x *RoomResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +831,7 @@ func (x *RoomResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomResponse.ProtoReflect.Descriptor instead.
 func (*RoomResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RoomResponse) GetRefusal() *Failure {
@@ -702,7 +852,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +864,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +877,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Source) GetSnapshot() string {
@@ -755,7 +905,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +917,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +930,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DescribeResponse) GetContent() []byte {
@@ -811,7 +961,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +973,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +986,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Frame) GetKind() isFrame_Kind {
@@ -906,7 +1056,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1068,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1081,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -958,7 +1108,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1120,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1133,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *End) GetBytes() int64 {
@@ -1031,12 +1181,23 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\bunusable\x18\x03 \x01(\bR\bunusable\"7\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\">\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"Z\n" +
 	"\fHoldsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
-	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\"#\n" +
+	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x12\x1a\n" +
+	"\bsiblings\x18\x03 \x03(\tR\bsiblings\"?\n" +
 	"\rHoldsResponse\x12\x12\n" +
-	"\x04held\x18\x01 \x01(\bR\x04held\"%\n" +
+	"\x04held\x18\x01 \x01(\bR\x04held\x12\x1a\n" +
+	"\bsiblings\x18\x02 \x01(\x05R\bsiblings\"r\n" +
+	"\x06Roster\x12:\n" +
+	"\aentries\x18\x01 \x03(\v2 .hostpathcsi.peer.v1.RosterEntryR\aentries\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\tR\x04from\x12\x18\n" +
+	"\aunsaved\x18\x03 \x01(\bR\aunsaved\"q\n" +
+	"\vRosterEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
+	"\bstanding\x18\x02 \x01(\x05R\bstanding\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\"%\n" +
 	"\vRoomRequest\x12\x16\n" +
 	"\x06create\x18\x01 \x01(\fR\x06create\"F\n" +
 	"\fRoomResponse\x126\n" +
@@ -1056,14 +1217,15 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
 	"\bchecksum\x18\x02 \x01(\aR\bchecksum\"\x1b\n" +
 	"\x03End\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes2\xda\x03\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes2\xa7\x04\n" +
 	"\x04Peer\x12O\n" +
 	"\bIdentify\x12$.hostpathcsi.peer.v1.IdentifyRequest\x1a\x1d.hostpathcsi.peer.v1.Identity\x12Q\n" +
 	"\x06Status\x12\".hostpathcsi.peer.v1.StatusRequest\x1a#.hostpathcsi.peer.v1.StatusResponse\x12N\n" +
 	"\x05Holds\x12!.hostpathcsi.peer.v1.HoldsRequest\x1a\".hostpathcsi.peer.v1.HoldsResponse\x12K\n" +
 	"\x04Room\x12 .hostpathcsi.peer.v1.RoomRequest\x1a!.hostpathcsi.peer.v1.RoomResponse\x12N\n" +
 	"\bDescribe\x12\x1b.hostpathcsi.peer.v1.Source\x1a%.hostpathcsi.peer.v1.DescribeResponse\x12A\n" +
-	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.peer.v1.Frame0\x01B>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
+	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.peer.v1.Frame0\x01\x12K\n" +
+	"\x0fExchangeRosters\x12\x1b.hostpathcsi.peer.v1.Roster\x1a\x1b.hostpathcsi.peer.v1.RosterB>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
 
 var (
 	file_internal_cluster_peerpb_peer_proto_rawDescOnce sync.Once
@@ -1077,7 +1239,7 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
@@ -1089,41 +1251,46 @@ var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*Failure)(nil),          // 7: hostpathcsi.peer.v1.Failure
 	(*HoldsRequest)(nil),     // 8: hostpathcsi.peer.v1.HoldsRequest
 	(*HoldsResponse)(nil),    // 9: hostpathcsi.peer.v1.HoldsResponse
-	(*RoomRequest)(nil),      // 10: hostpathcsi.peer.v1.RoomRequest
-	(*RoomResponse)(nil),     // 11: hostpathcsi.peer.v1.RoomResponse
-	(*Source)(nil),           // 12: hostpathcsi.peer.v1.Source
-	(*DescribeResponse)(nil), // 13: hostpathcsi.peer.v1.DescribeResponse
-	(*Frame)(nil),            // 14: hostpathcsi.peer.v1.Frame
-	(*Chunk)(nil),            // 15: hostpathcsi.peer.v1.Chunk
-	(*End)(nil),              // 16: hostpathcsi.peer.v1.End
+	(*Roster)(nil),           // 10: hostpathcsi.peer.v1.Roster
+	(*RosterEntry)(nil),      // 11: hostpathcsi.peer.v1.RosterEntry
+	(*RoomRequest)(nil),      // 12: hostpathcsi.peer.v1.RoomRequest
+	(*RoomResponse)(nil),     // 13: hostpathcsi.peer.v1.RoomResponse
+	(*Source)(nil),           // 14: hostpathcsi.peer.v1.Source
+	(*DescribeResponse)(nil), // 15: hostpathcsi.peer.v1.DescribeResponse
+	(*Frame)(nil),            // 16: hostpathcsi.peer.v1.Frame
+	(*Chunk)(nil),            // 17: hostpathcsi.peer.v1.Chunk
+	(*End)(nil),              // 18: hostpathcsi.peer.v1.End
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
 	4,  // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.peer.v1.Plugin
 	5,  // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.peer.v1.Disk
 	7,  // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.peer.v1.Failure
 	6,  // 3: hostpathcsi.peer.v1.Disk.problems:type_name -> hostpathcsi.peer.v1.Problem
-	7,  // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
-	7,  // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
-	15, // 6: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.peer.v1.Chunk
-	16, // 7: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
-	7,  // 8: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
-	0,  // 9: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 10: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	8,  // 11: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	10, // 12: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	12, // 13: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	12, // 14: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	1,  // 15: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 16: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	9,  // 17: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	11, // 18: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	13, // 19: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	14, // 20: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	11, // 4: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
+	7,  // 5: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
+	7,  // 6: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
+	17, // 7: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.peer.v1.Chunk
+	18, // 8: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
+	7,  // 9: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
+	0,  // 10: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 11: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	8,  // 12: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	12, // 13: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	14, // 14: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	14, // 15: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	10, // 16: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	1,  // 17: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 18: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	9,  // 19: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	13, // 20: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	15, // 21: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	16, // 22: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
+	10, // 23: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	17, // [17:24] is the sub-list for method output_type
+	10, // [10:17] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1131,7 +1298,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 	if File_internal_cluster_peerpb_peer_proto != nil {
 		return
 	}
-	file_internal_cluster_peerpb_peer_proto_msgTypes[14].OneofWrappers = []any{
+	file_internal_cluster_peerpb_peer_proto_msgTypes[16].OneofWrappers = []any{
 		(*Frame_Chunk)(nil),
 		(*Frame_End)(nil),
 		(*Frame_Failure)(nil),
@@ -1142,7 +1309,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

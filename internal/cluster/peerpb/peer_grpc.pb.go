@@ -19,12 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Peer_Identify_FullMethodName = "/hostpathcsi.peer.v1.Peer/Identify"
-	Peer_Status_FullMethodName   = "/hostpathcsi.peer.v1.Peer/Status"
-	Peer_Holds_FullMethodName    = "/hostpathcsi.peer.v1.Peer/Holds"
-	Peer_Room_FullMethodName     = "/hostpathcsi.peer.v1.Peer/Room"
-	Peer_Describe_FullMethodName = "/hostpathcsi.peer.v1.Peer/Describe"
-	Peer_Send_FullMethodName     = "/hostpathcsi.peer.v1.Peer/Send"
+	Peer_Identify_FullMethodName        = "/hostpathcsi.peer.v1.Peer/Identify"
+	Peer_Status_FullMethodName          = "/hostpathcsi.peer.v1.Peer/Status"
+	Peer_Holds_FullMethodName           = "/hostpathcsi.peer.v1.Peer/Holds"
+	Peer_Room_FullMethodName            = "/hostpathcsi.peer.v1.Peer/Room"
+	Peer_Describe_FullMethodName        = "/hostpathcsi.peer.v1.Peer/Describe"
+	Peer_Send_FullMethodName            = "/hostpathcsi.peer.v1.Peer/Send"
+	Peer_ExchangeRosters_FullMethodName = "/hostpathcsi.peer.v1.Peer/ExchangeRosters"
 )
 
 // PeerClient is the client API for Peer service.
@@ -48,6 +49,8 @@ type PeerClient interface {
 	Describe(ctx context.Context, in *Source, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// Send streams a volume or snapshot: any number of chunks, then one end or one failure.
 	Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
+	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
+	ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error)
 }
 
 type peerClient struct {
@@ -127,6 +130,16 @@ func (c *peerClient) Send(ctx context.Context, in *Source, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_SendClient = grpc.ServerStreamingClient[Frame]
 
+func (c *peerClient) ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Roster)
+	err := c.cc.Invoke(ctx, Peer_ExchangeRosters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -148,6 +161,8 @@ type PeerServer interface {
 	Describe(context.Context, *Source) (*DescribeResponse, error)
 	// Send streams a volume or snapshot: any number of chunks, then one end or one failure.
 	Send(*Source, grpc.ServerStreamingServer[Frame]) error
+	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
+	ExchangeRosters(context.Context, *Roster) (*Roster, error)
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -175,6 +190,9 @@ func (UnimplementedPeerServer) Describe(context.Context, *Source) (*DescribeResp
 }
 func (UnimplementedPeerServer) Send(*Source, grpc.ServerStreamingServer[Frame]) error {
 	return status.Error(codes.Unimplemented, "method Send not implemented")
+}
+func (UnimplementedPeerServer) ExchangeRosters(context.Context, *Roster) (*Roster, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExchangeRosters not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -298,6 +316,24 @@ func _Peer_Send_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Peer_SendServer = grpc.ServerStreamingServer[Frame]
 
+func _Peer_ExchangeRosters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Roster)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).ExchangeRosters(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_ExchangeRosters_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).ExchangeRosters(ctx, req.(*Roster))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -324,6 +360,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Describe",
 			Handler:    _Peer_Describe_Handler,
+		},
+		{
+			MethodName: "ExchangeRosters",
+			Handler:    _Peer_ExchangeRosters_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
