@@ -3,8 +3,9 @@ ARCHES ?= amd64 arm64
 
 # The binary for the machine that builds it also writes the completion scripts.
 .PHONY: install
-install: $(BIN) ## Install the binary and shell completion under PREFIX (/usr/local), inside DESTDIR
+install: $(BIN) ## Install the binary, the operator's scripts and shell completion under PREFIX (/usr/local), inside DESTDIR
 	install -D -m 755 $(BIN) '$(DESTDIR)$(PREFIX)/bin/hostpath-csi'
+	install -m 755 deploy/operator/* '$(DESTDIR)$(PREFIX)/bin'
 	$(BIN) completion bash | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/bash-completion/completions/hostpath-csi'
 	$(BIN) completion zsh | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/zsh/site-functions/_hostpath-csi'
 	$(BIN) completion fish | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/fish/vendor_completions.d/hostpath-csi.fish'

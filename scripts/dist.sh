@@ -20,7 +20,7 @@ for arch; do
 	echo "Building $out/$name.tar.gz"
 	mkdir "$stage/$name"
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w $ldflags" -o "$stage/$name/hostpath-csi" ./cmd/hostpath-csi
-	cp -R "${shipped[@]}" "$stage/$name"
+	cp -RL "${shipped[@]}" "$stage/$name"
 	tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mode=go=u-w --mtime="@$epoch" -cf - "$name" |
 		gzip -n >"$stage/$name.tar.gz"
 	archives+=("$name.tar.gz")

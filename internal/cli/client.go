@@ -3,9 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"os/signal"
@@ -23,12 +20,9 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/server"
 )
 
 const retryPause = 500 * time.Millisecond
-
-var errNoDriver = errors.New("no driver is listening")
 
 // client is a connection to a driver.
 type client struct {
@@ -37,28 +31,17 @@ type client struct {
 	controller csi.ControllerClient
 	node       csi.NodeClient
 	scope      string // the key of the one node to look at, if --node was given
+	found      bool   // nobody named the socket: it is that of a process on this machine
+	warn       func(text string)
 }
 
-func dial(ctx context.Context, endpoint string) (*client, error) {
-	socket, err := server.SocketPath(endpoint)
+// dial connects to the driver at an endpoint, or if none is named, to the one on this machine.
+func dial(ctx context.Context, want wantedDriver) (*client, error) {
+	socket, err := want.await(ctx)
 	if err != nil {
 		return nil, err
 	}
-	connect := func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	// gRPC connects later, and would bury the cause.
-	probe, err := connect(ctx, "")
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w at %s: start `hostpath-csi serve`, run this as its user (sudo), or give its socket with --endpoint",
-			errNoDriver, socket)
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("no permission to use %s: run this as the driver's user, usually root", socket)
-	case err != nil:
-		return nil, fmt.Errorf("cannot reach the driver: %w", err)
-	}
-	_ = probe.Close()
+	connect := func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx) }
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(connect), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
@@ -69,6 +52,8 @@ func dial(ctx context.Context, endpoint string) (*client, error) {
 		admin:      adminpb.NewAdminClient(conn),
 		controller: csi.NewControllerClient(conn),
 		node:       csi.NewNodeClient(conn),
+		found:      socket.PID != 0,
+		warn:       func(string) {},
 	}, nil
 }
 
@@ -88,11 +73,12 @@ func withDriver(cmd *cobra.Command, run clientRun) *cobra.Command {
 		ctx, stop := interruptible(cmd.Context())
 		defer stop()
 		cmd.SetContext(ctx)
-		c, err := connect(cmd)
+		c, err := connect(cmd, wanted(cmd))
 		if err != nil {
-			return failf(exitUnavailable, "%v", err)
+			return cmp.Or(ctx.Err(), failf(exitUnavailable, "%v", err))
 		}
 		defer c.close()
+		c.warn = func(text string) { cmd.PrintErrln("Warning:", display.Text(text)) }
 		return run(cmd, c, args)
 	}
 	return cmd
@@ -108,7 +94,7 @@ func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 func bindEndpoint(cmd *cobra.Command) {
-	cmd.Flags().String("endpoint", "", "the driver's `SOCKET` (default: as for serve)")
+	cmd.Flags().String("endpoint", "", "the driver's `SOCKET` (default: that of the driver on this machine)")
 }
 
 // bindNode gives a command --node, which narrows its client's scope.
@@ -117,18 +103,13 @@ func bindNode(cmd *cobra.Command, usage string) {
 	_ = cmd.RegisterFlagCompletionFunc("node", complete(nodeKeys))
 }
 
-// connect dials the driver that a command's flags name.
-func connect(cmd *cobra.Command) (*client, error) {
-	c, err := dial(cmd.Context(), endpointOf(cmd))
+// connect dials a driver, with the scope that a command's flags give.
+func connect(cmd *cobra.Command, want wantedDriver) (*client, error) {
+	c, err := dial(cmd.Context(), want)
 	if node, _ := cmd.Flags().GetString("node"); err == nil && node != "" {
 		c.scope = ident.NodeKey(node)
 	}
 	return c, err
-}
-
-func endpointOf(cmd *cobra.Command) string {
-	given, _ := cmd.Flags().GetString("endpoint")
-	return cmp.Or(given, os.Getenv("HOSTPATH_CSI_ENDPOINT"), server.DefaultEndpoint())
 }
 
 // patiently shows progress during a call, and repeats it for as long as the driver says that it is still at work.

@@ -43,7 +43,9 @@ type words func(ctx context.Context, c *client) []string
 
 func complete(sources ...words) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		c, err := connect(cmd)
+		want := wanted(cmd)
+		want.atOnce = true
+		c, err := connect(cmd, want)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
@@ -98,7 +100,13 @@ func references[T named](items []T) []string {
 
 func volumeNames(ctx context.Context, c *client) []string {
 	volumes, _ := gather(ctx, c, c.volumesOn, query{})
-	return references(volumes)
+	names := references(volumes)
+	for _, volume := range volumes {
+		if isPlain(volume.GetClaim()) {
+			names = append(names, volume.GetClaim())
+		}
+	}
+	return names
 }
 
 func snapshotNames(ctx context.Context, c *client) []string {

@@ -33,11 +33,14 @@ their twins in the environment.`,
 		Args:    operands,
 		PreRunE: applyEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			settings.Endpoint = endpointOf(cmd)
+			want := wanted(cmd)
+			// A data directory names a driver too, and another one's health would be the wrong answer.
+			want.named = want.named || cmd.Flags().Changed("data-dir")
+			settings.Endpoint = want.endpoint
 			if settings.PluginDir, err = filepath.Abs(settings.PluginDir); err != nil {
 				return err
 			}
-			report, err := examine(cmd.Context(), settings)
+			report, err := examine(cmd.Context(), want, settings)
 			if err != nil {
 				return err
 			}
@@ -54,8 +57,8 @@ their twins in the environment.`,
 	return cmd
 }
 
-func examine(ctx context.Context, settings doctor.Settings) (doctor.Report, error) {
-	c, err := dial(ctx, settings.Endpoint)
+func examine(ctx context.Context, want wantedDriver, settings doctor.Settings) (doctor.Report, error) {
+	c, err := dial(ctx, want)
 	if errors.Is(err, errNoDriver) {
 		return doctor.Stopped(ctx, settings), nil
 	} else if err != nil {
@@ -79,6 +82,9 @@ func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error
 	d.Nodes = cluster.GetNodes()
 	if d.Inventory, err = c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
 		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
+	}
+	if len(d.Nodes) > 1 {
+		d.Everywhere, _ = gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
 	}
 	return d, err
 }

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 )
 
 const (
@@ -56,7 +58,7 @@ func exitCode(err error) int {
 	if errors.Is(err, context.Canceled) {
 		return exitInterrupted
 	}
-	switch status.Code(err) {
+	switch rpcerror.Cause(err) {
 	case codes.InvalidArgument, codes.OutOfRange:
 		return exitInvalid
 	case codes.NotFound:
@@ -72,4 +74,12 @@ func exitCode(err error) int {
 	default:
 		return exitFailed
 	}
+}
+
+// needsUpgrade explains a call that an older driver does not know.
+func needsUpgrade(err error, task string) error {
+	if status.Code(err) == codes.Unimplemented {
+		return failf(exitFailed, "the driver on that node is too old to %s: upgrade it", task)
+	}
+	return err
 }

@@ -16,7 +16,8 @@ const nodesAtOnce = 16
 
 // query selects volumes or snapshots.
 type query struct {
-	match      string // a name or an ID; empty for all
+	match      string // a name, an ID or a claim; empty for all
+	certain    bool   // a name is refused unless every node answers
 	status     bool
 	mountsOnly bool // narrows status, which an older driver gives whole
 }
@@ -55,7 +56,10 @@ func gather[T any](ctx context.Context, c *client, list lister[T], q query) ([]T
 	if err != nil {
 		return nil, err
 	}
-	nodes := cluster.GetNodes()
+	return gatherFrom(ctx, cluster.GetNodes(), list, q)
+}
+
+func gatherFrom[T any](ctx context.Context, nodes []*adminpb.Node, list lister[T], q query) ([]T, error) {
 	found, errs := make([][]T, len(nodes)), make([]error, len(nodes))
 	eachNode(nodes, func(i int, node *adminpb.Node) {
 		trouble := node.GetError()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // nodeView is a node as --json gives it. Of one that did not answer, little but the error is known.
@@ -17,6 +18,7 @@ type nodeView struct {
 	Node      string     `json:"node"`
 	Address   string     `json:"address"`
 	Error     string     `json:"error"`
+	Missing   bool       `json:"missing"` // it holds something, and is no longer discovered
 	Local     bool       `json:"local"`
 	Pool      string     `json:"pool"`
 	Version   string     `json:"version"`
@@ -37,7 +39,7 @@ type diskView struct {
 
 func viewNode(node *adminpb.Node, inventory *adminpb.Inventory) nodeView {
 	view := nodeView{
-		Node: node.GetKey(), Address: node.GetAddress(), Error: node.GetError(), Local: node.GetLocal(), Pool: node.GetPool(),
+		Node: node.GetKey(), Address: node.GetAddress(), Error: node.GetError(), Missing: node.GetMissing(), Local: node.GetLocal(), Pool: node.GetPool(),
 		Version: node.GetVersion(), Volumes: inventory.GetVolumes(), Replaying: inventory.GetReplaying(), Disks: []diskView{},
 	}
 	for _, d := range node.GetDisks() {
@@ -51,6 +53,9 @@ func viewNode(node *adminpb.Node, inventory *adminpb.Inventory) nodeView {
 }
 
 func (n nodeView) row() []string {
+	if n.Missing {
+		return []string{n.Node, n.Address, "", "", "", "", "missing"}
+	}
 	if n.Error != "" {
 		return []string{n.Node, n.Address, "", "", "", "", "unavailable"}
 	}
@@ -81,16 +86,46 @@ func remarkSilent(cmd *cobra.Command, nodes []*adminpb.Node) {
 }
 
 func nodeCommand() *cobra.Command {
+	return group("node", "List the cluster's nodes, and forget lost ones", nodeListCommand(), nodeForgetCommand())
+}
+
+func nodeForgetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "forget NODE",
+		Short: "Say that a node is gone for good",
+		Long: `Tell every node that one is gone for good. It is then no longer reported as missing, and deletes of its
+volumes and snapshots succeed, so that Nomad and Kubernetes can let go of them. A node that answers is refused.
+Nothing on the node is touched: if it returns, all its volumes are listed again, the deleted ones too.`,
+		Example:           "  hostpath-csi node forget db3",
+		ValidArgsFunction: completeInOrder(complete(nodeKeys)),
+	}
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		key := ident.NodeKey(args[0])
+		outcome, err := c.admin.ForgetNode(cmd.Context(), &adminpb.ForgetNodeRequest{Key: key})
+		if err != nil {
+			return needsUpgrade(err, "forget a node")
+		}
+		if !outcome.GetKnown() {
+			c.warn(fmt.Sprintf("no node had heard of %q: check that it is spelt as after the @ in its volumes' IDs", key))
+		}
+		if untold := outcome.GetUntold(); len(untold) > 0 {
+			c.warn("these have not been told, and will hear it from the others once they answer and are upgraded: " + strings.Join(untold, ", "))
+		}
+		return say(cmd, "Forgot node %s, and told %s.", key, strings.Join(outcome.GetTold(), ", "))
+	})
+}
+
+func nodeListCommand() *cobra.Command {
 	var json jsonFlag
 	list := &cobra.Command{
 		Use:   "list",
 		Short: "List the nodes, with their capacity and health",
-		Long: `List the nodes that the driver has discovered, and its own. AVAILABLE is what can still be promised
-to volumes with an enforced size. --json also gives each disk.`,
+		Long: `List the nodes that the driver has discovered, its own, and those that hold something and are missing.
+AVAILABLE is what can still be promised to volumes with an enforced size. --json also gives each disk.`,
 		Example: "  hostpath-csi node list",
 	}
 	json.bind(list)
-	return group("node", "List the cluster's nodes", withDriver(list, func(cmd *cobra.Command, c *client, _ []string) error {
+	return withDriver(list, func(cmd *cobra.Command, c *client, _ []string) error {
 		cluster, err := c.admin.ListNodes(cmd.Context(), &adminpb.ListNodesRequest{})
 		if err != nil {
 			return err
@@ -112,5 +147,5 @@ to volumes with an enforced size. --json also gives each disk.`,
 		}
 		defer remarkSilent(cmd, cluster.GetNodes())
 		return json.table(cmd, views, rows)
-	}))
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mholt/archives"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
@@ -19,46 +20,71 @@ const standardStream = "-"
 
 // outFile is where a command saves a stream. A file appears only once it is whole and synced.
 type outFile struct {
-	path  string
-	force bool
+	path       string
+	force      bool
+	compressor archives.Compressor // nil for none
 }
+
+// opener starts the call that sends a stream.
+type opener func() (grpc.ServerStreamingClient[adminpb.Chunk], error)
 
 func (o *outFile) bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.force, "force", false, "replace FILE if it exists")
 }
 
-// download saves the stream that open starts, and returns its length.
-func (o *outFile) download(cmd *cobra.Command, doing string, open func() (grpc.ServerStreamingClient[adminpb.Chunk], error)) (display.Size, error) {
-	var size display.Size
-	receive := func(w io.Writer) error {
-		stream, err := open()
+// download saves the stream that open starts. Unless that goes to standard output, it then tells what is done.
+func (o *outFile) download(cmd *cobra.Command, doing, done string, open opener) error {
+	var saved byteCounter
+	write := func(w io.Writer) error { return o.receive(cmd, doing, open, io.MultiWriter(w, &saved)) }
+	if o.path != standardStream && !isRemote(cmd) {
+		if err := o.save(write); err != nil {
+			return err
+		}
+		return say(cmd, "%s to %s (%s).", done, o.path, display.Size(saved))
+	}
+	if display.IsTerminal(cmd.OutOrStdout()) {
+		return failf(exitInvalid, "this would put binary data on the terminal: give a FILE, or redirect the output")
+	}
+	err := write(cmd.OutOrStdout())
+	if err == nil && isRemote(cmd) {
+		remark(cmd, "%s%d", sentPrefix, saved)
+	}
+	return err
+}
+
+type byteCounter int64
+
+func (c *byteCounter) Write(data []byte) (int, error) {
+	*c += byteCounter(len(data))
+	return len(data), nil
+}
+
+func (o *outFile) receive(cmd *cobra.Command, doing string, open opener, w io.Writer) error {
+	stream, err := open()
+	if err != nil {
+		return err
+	}
+	finish := func() error { return nil }
+	if o.compressor != nil {
+		compressed, err := o.compressor.OpenWriter(w)
 		if err != nil {
 			return err
 		}
-		progress := display.StartProgress(cmd.ErrOrStderr(), doing, 0)
-		defer progress.Stop()
-		for w := io.MultiWriter(w, progress); ; {
-			chunk, err := stream.Recv()
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			if _, err := w.Write(chunk.GetData()); err != nil {
-				return err
-			}
-			size += display.Size(len(chunk.GetData()))
+		w, finish = compressed, compressed.Close
+	}
+	progress := display.StartProgress(cmd.ErrOrStderr(), doing, 0)
+	defer progress.Stop()
+	for w := io.MultiWriter(w, progress); ; {
+		chunk, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return finish()
+		} else if err != nil {
+			return err
+		}
+		if _, err := w.Write(chunk.GetData()); err != nil {
+			return err
 		}
 	}
-	if o.path != standardStream {
-		err := o.save(receive)
-		return size, err
-	}
-	if display.IsTerminal(cmd.OutOrStdout()) {
-		return 0, failf(exitInvalid, "this would put binary data on the terminal: give a FILE, or redirect the output")
-	}
-	err := receive(cmd.OutOrStdout())
-	return size, err
 }
 
 func (o *outFile) save(write func(io.Writer) error) error {

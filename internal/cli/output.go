@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,4 +56,15 @@ func fromUnix(seconds int64) time.Time {
 		return time.Time{}
 	}
 	return time.Unix(seconds, 0).UTC()
+}
+
+// withoutEmptyColumn leaves the column under a heading out of a table, if no row has anything in it.
+func withoutEmptyColumn(rows [][]string, heading string) [][]string {
+	column := slices.Index(rows[0], heading)
+	if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, column, column+1)
+		}
+	}
+	return rows
 }

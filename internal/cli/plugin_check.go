@@ -38,7 +38,7 @@ The plugin really runs, with your privileges. One that mounts needs root, or for
 		RunE: func(cmd *cobra.Command, args []string) error { return f.check(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
-	flags.Var(&f.size, "size", "the size of the test volumes")
+	flags.Var(volumeSize{&f.size}, "size", "the size of the test volumes")
 	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the plugin, as `KEY=VALUE`; repeatable")
 	flags.StringVar(&f.dir, "dir", "", "make the scratch directory in `DIR` (default: $TMPDIR, else /tmp)")
 	flags.DurationVar(&f.timeout, "plugin-timeout", time.Minute, "how long a create or delete may take")

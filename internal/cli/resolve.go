@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -14,8 +15,9 @@ import (
 const (
 	lookOnNode = "look for the name only on this `NODE`"
 
-	referenceHelp = `Give a whole name or a whole ID. A name is refused if several nodes hold it, or if some node
-cannot be asked: then give the ID, or --node.`
+	referenceHelp = `Give a whole name, a whole ID, or for a volume its Kubernetes claim as NAMESPACE/CLAIM. A name is refused if
+several nodes hold it: then give the ID, or --node. While a node cannot be asked, a name works with a warning,
+except to delete, forget or accept.`
 )
 
 // named is a volume or a snapshot.
@@ -44,12 +46,26 @@ func matches[T named](ctx context.Context, c *client, list lister[T], q query) (
 		found, err := list(ctx, node, q)
 		return slices.DeleteFunc(found, func(item T) bool { return item.GetId() != q.match }), err
 	}
-	found, err := gather(ctx, c, list, q)
-	if err != nil && c.scope == "" && exitCode(err) == exitUnavailable {
+	found, silence := gather(ctx, c, list, q)
+	if c.isSilence(silence) && (q.certain || len(found) == 0) {
 		return nil, failf(exitUnavailable, "cannot tell what %q means while a node is silent: give an ID, or --node\n%s",
-			q.match, message(err))
+			q.match, message(silence))
 	}
-	return found, err
+	return found, c.tolerate(silence, q.match)
+}
+
+// isSilence reports whether an error of gather says only that some nodes did not answer.
+func (c *client) isSilence(err error) bool {
+	return err != nil && c.scope == "" && exitCode(err) == exitUnavailable
+}
+
+// tolerate turns the silence of some nodes into a warning that they may have the name too.
+func (c *client) tolerate(err error, name string) error {
+	if !c.isSilence(err) {
+		return err
+	}
+	c.warn(fmt.Sprintf("a node that cannot be asked may have the name %q too\n%s", name, message(err)))
+	return nil
 }
 
 // only returns the one match.
@@ -86,12 +102,12 @@ func (c *client) findSnapshot(ctx context.Context, q query) (*adminpb.Snapshot, 
 	return only(c, "snapshot", q.match, found)
 }
 
-// findEach resolves every reference before the caller acts on any.
+// findEach resolves every reference, with certainty, before the caller acts on any.
 func findEach[T named](ctx context.Context, find func(context.Context, query) (T, error), refs []string) ([]T, error) {
 	found := make([]T, len(refs))
 	for i, ref := range refs {
 		var err error
-		if found[i], err = find(ctx, query{match: ref}); err != nil {
+		if found[i], err = find(ctx, query{match: ref, certain: true}); err != nil {
 			return nil, err
 		}
 	}
@@ -100,8 +116,8 @@ func findEach[T named](ctx context.Context, find func(context.Context, query) (T
 
 // findSource resolves a snapshot or a volume on any node, whatever the client's scope.
 func (c *client) findSource(ctx context.Context, ref string) (named, error) {
-	anywhere := *c
-	anywhere.scope = ""
+	everywhere := *c
+	everywhere.scope = ""
 	both := func(ctx context.Context, node string, q query) (found []named, err error) {
 		snapshots, err := c.snapshotsOn(ctx, node, q)
 		if err != nil {
@@ -116,11 +132,11 @@ func (c *client) findSource(ctx context.Context, ref string) (named, error) {
 		}
 		return found, err
 	}
-	found, err := matches(ctx, &anywhere, both, query{match: ref})
+	found, err := matches(ctx, &everywhere, both, query{match: ref})
 	if err != nil {
 		return nil, err
 	}
-	return only(&anywhere, "snapshot or volume", ref, found)
+	return only(&everywhere, "snapshot or volume", ref, found)
 }
 
 // localKey is the key of the driver's own node. A gateway has none.
@@ -150,10 +166,10 @@ func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volu
 	return nil, failf(exitInvalid, "volume %q is on node %s: run this command there", ref, ident.Node(elsewhere.GetId()))
 }
 
-// checkName refuses a name for something new that could never be looked up.
+// checkName refuses a name for something new that is invalid, or could never be looked up.
 func checkName(name string) error {
-	if !utf8.ValidString(name) {
-		return failf(exitInvalid, "the name %q is not UTF-8: choose another", name)
+	if err := ident.CheckName(name); err != nil {
+		return failf(exitInvalid, "%v", err)
 	}
 	if _, isID := ownerOf(name); isID {
 		return failf(exitInvalid, "the name %q has the form of an ID: choose another", name)

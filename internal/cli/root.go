@@ -2,9 +2,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,10 +17,18 @@ import (
 
 // Main runs the command line and returns its exit code.
 func Main() int {
+	ctx, args := context.Background(), os.Args[1:]
 	root := rootCommand()
+	if len(args) > 0 && (args[0] == remoteRun || args[0] == remotePlan) {
+		if ctx = prepareRemote(ctx, root); args[0] == remotePlan {
+			return printPlan(planRemote(ctx, root, args[1:]))
+		}
+		args = args[1:]
+	}
+	root.SetArgs(args)
 	ran := false
 	noteRun(root, &ran)
-	cmd, err := root.ExecuteContextC(context.Background())
+	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
@@ -36,7 +46,7 @@ func rootCommand() *cobra.Command {
 		Short: "Local volumes for Nomad and Kubernetes",
 		Long: `hostpath-csi turns a node's own disks into CSI volumes. "serve" runs the driver, and most other
 commands talk to it over its socket: that of --endpoint, $HOSTPATH_CSI_ENDPOINT or $CSI_ENDPOINT, else
-the default of "serve". With --json, sizes are in bytes and times in UTC.
+that of the driver on this machine, also under Nomad or Kubernetes. With --json, sizes are in bytes and times in UTC.
 
 ` + exitHelp,
 		Example: `  hostpath-csi serve &
@@ -81,19 +91,44 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		Short:                      short,
 		SuggestionsMinimumDistance: 2,
 		DisableFlagsInUseLine:      true,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return nil
-			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return fmt.Errorf("%s has no command %q: did you mean %s?", name, args[0], strings.Join(near, " or "))
-			}
-			return fmt.Errorf("%s has no command %q", name, args[0])
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Args:                       noSuchCommand,
+		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	// The flags of a mistyped command are unknown too, but are not the mistake.
+	cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
+		if failed != cmd {
+			return err
+		}
+		return cmp.Or(noSuchCommand(cmd, cmd.Flags().Args()), err)
+	})
+	for _, command := range commands {
+		command.SuggestFor = append(command.SuggestFor, otherWords[command.Name()]...)
+		cmd.SuggestFor = append(cmd.SuggestFor, command.Name())
 	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+// otherWords are what other tools call each command.
+var otherWords = map[string][]string{
+	"create":  {"add", "new", "make", "clone", "take", "restore"},
+	"list":    {"ls", "get", "status"},
+	"inspect": {"show", "describe", "info", "get", "status"},
+	"expand":  {"resize", "grow", "extend", "enlarge"},
+	"delete":  {"rm", "remove", "destroy"},
+	"forget":  {"deregister"},
+	"export":  {"backup", "save", "dump"},
+	"import":  {"restore", "load"},
+}
+
+func noSuchCommand(group *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := group.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("%s has no command %q: did you mean %s?", group.Name(), args[0], strings.Join(slices.Compact(near), " or "))
+	}
+	return fmt.Errorf("%s has no command %q", group.Name(), args[0])
 }
 
 // operands checks the number of arguments against the command's usage line, and names what is missing.

@@ -16,24 +16,26 @@ import (
 
 // snapshotView is a snapshot as --json gives it.
 type snapshotView struct {
-	ID         string       `json:"id"`
-	Name       string       `json:"name"`
-	Node       string       `json:"node"`
-	VolumeID   string       `json:"volume_id"`
-	VolumeName string       `json:"volume_name"` // empty once the volume is deleted
-	Bytes      display.Size `json:"bytes"`
-	Created    time.Time    `json:"created"`
+	ID          string       `json:"id"`
+	Name        string       `json:"name"`
+	Node        string       `json:"node"`
+	VolumeID    string       `json:"volume_id"`
+	VolumeName  string       `json:"volume_name"` // empty once the volume is deleted
+	VolumeClaim string       `json:"volume_claim"`
+	Bytes       display.Size `json:"bytes"`
+	Created     time.Time    `json:"created"`
 }
 
 func viewSnapshot(s *adminpb.Snapshot) snapshotView {
 	return snapshotView{
 		ID: s.GetId(), Name: s.GetName(), Node: ident.Node(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
-		Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
+		VolumeClaim: s.GetVolumeClaim(), Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
 	}
 }
 
 func snapshotCommand() *cobra.Command {
-	return group("snapshot", "Create, list and delete snapshots", snapshotCreateCommand(), snapshotListCommand(), snapshotDeleteCommand())
+	return group("snapshot", "Create, list, export and delete snapshots",
+		snapshotCreateCommand(), snapshotListCommand(), snapshotExportCommand(), snapshotDeleteCommand())
 }
 
 func snapshotCreateCommand() *cobra.Command {
@@ -92,7 +94,7 @@ func snapshotListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "list [VOLUME]",
 		Short:             "List the snapshots of all nodes, or of one volume",
-		Long:              "List snapshots, oldest first. SIZE is the least size of a volume restored from one.",
+		Long:              "List snapshots, oldest first. SIZE is the least size to ask for in a restore.",
 		Example:           "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
@@ -120,14 +122,14 @@ func snapshotListCommand() *cobra.Command {
 			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), byName(a, b))
 		})
 		views := []snapshotView{}
-		rows := [][]string{{"NAME", "VOLUME", "SIZE", "CREATED", "ID"}}
+		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "SIZE", "CREATED", "ID"}}
 		for _, snapshot := range snapshots {
 			if s := viewSnapshot(snapshot); volumeID == "" || s.VolumeID == volumeID {
 				views = append(views, s)
-				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.Bytes.String(), localTime(s.Created), s.ID})
+				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Bytes.String(), localTime(s.Created), s.ID})
 			}
 		}
-		return cmp.Or(json.table(cmd, views, rows), silence)
+		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(rows, "CLAIM")), silence)
 	})
 }
 

@@ -78,13 +78,9 @@ FILE appears only when it is whole; - is standard output. A stopped driver's sta
 	out.bind(cmd)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		out.path = args[0]
-		size, err := out.download(cmd, "Copying", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+		return out.download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
 			return c.admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
 		})
-		if err != nil || out.path == standardStream {
-			return err
-		}
-		return say(cmd, "Backed up the state to %s (%s).", out.path, size)
 	})
 }
 

@@ -27,7 +27,7 @@ func volumeExpandCommand() *cobra.Command {
 		Example:           "  hostpath-csi volume expand notes --size 2GiB",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
-	cmd.Flags().Var(&size, "size", "the new size (required)")
+	cmd.Flags().Var(volumeSize{&size}, "size", "the new size (required)")
 	_ = cmd.MarkFlagRequired("size")
 	bindNode(cmd, lookOnNode)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -12,6 +14,17 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
+
+// volumeSize is the flag --size.
+type volumeSize struct{ *display.Size }
+
+// Set asks for the unit of a number that is too small to be meant as bytes.
+func (s volumeSize) Set(text string) error {
+	if number, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && number > 0 && number < 1<<20 {
+		return fmt.Errorf("which unit do you mean? Write %[1]vMiB or %[1]vGiB, or %[1]vB for bytes", number)
+	}
+	return s.Size.Set(text)
+}
 
 // volumeFlags describe a new volume.
 type volumeFlags struct {
@@ -25,7 +38,7 @@ type volumeFlags struct {
 
 func (f *volumeFlags) bind(cmd *cobra.Command, sizeUsage string) {
 	flags := cmd.Flags()
-	flags.Var(&f.size, "size", sizeUsage)
+	flags.Var(volumeSize{&f.size}, "size", sizeUsage)
 	flags.StringVar(&f.plugin, "plugin", "", "the `PLUGIN` that makes the storage (default mkdir; image with --block or --fs)")
 	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the driver or the plugin, as `KEY=VALUE`; repeatable")
 	flags.BoolVar(&f.block, "block", false, "a raw block device, without a filesystem")
@@ -82,8 +95,8 @@ func volumeCreateCommand() *cobra.Command {
 		Use:   "create NAME",
 		Short: "Create a volume, empty or from a snapshot or another volume",
 		Long: `Create a volume. Repeating the command changes nothing. It goes to the node of --node, else to the
-source's or to the driver's own if there is room, else to any node with room.
-
+source's or to the driver's own if there is room, else to any node with room. Names that differ only in
+an index, as db[0] and db[1] do, go to different nodes. 
 The plugin mkdir does not enforce the size; quota and image do.
 
 ` + display.SizeHelp,
@@ -106,9 +119,13 @@ The plugin mkdir does not enforce the size; quota and image do.
 		if from != "" {
 			before, _ = gather(cmd.Context(), c, c.volumesOn, query{match: args[0]})
 		}
-		created, err := patiently(cmd, "Creating", func(ctx context.Context) (*csi.CreateVolumeResponse, error) {
+		create := func(ctx context.Context) (*csi.CreateVolumeResponse, error) {
 			return c.controller.CreateVolume(ctx, req)
-		})
+		}
+		created, err := patiently(cmd, "Creating", create)
+		if c.isSilence(err) && c.avoidSilentNodes(cmd.Context(), req) {
+			created, err = patiently(cmd, "Creating", create)
+		}
 		if err != nil {
 			return err
 		}
@@ -121,6 +138,19 @@ The plugin mkdir does not enforce the size; quota and image do.
 		}
 		return announce(cmd, flags.json, volume)
 	})
+}
+
+// avoidSilentNodes confines a create to the nodes that answer, and reports whether that leaves any out.
+func (c *client) avoidSilentNodes(ctx context.Context, req *csi.CreateVolumeRequest) bool {
+	cluster, _ := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	answering, silence := gatherFrom(ctx, cluster.GetNodes(), func(_ context.Context, key string, _ query) ([]*csi.Topology, error) {
+		return topology(key), nil
+	}, query{})
+	if len(answering) == 0 || silence == nil {
+		return false
+	}
+	req.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: answering, Preferred: req.GetAccessibilityRequirements().GetPreferred()}
+	return c.tolerate(silence, req.GetName()) == nil
 }
 
 func announce(cmd *cobra.Command, json jsonFlag, volume *adminpb.Volume) error {
@@ -150,7 +180,8 @@ func createRequest(ctx context.Context, c *client, name, from string, flags *vol
 		block = block || source.GetBlock() && flags.filesystem == ""
 	}
 	req.VolumeCapabilities = []*csi.VolumeCapability{capability(block, flags.filesystem)}
-	req.AccessibilityRequirements, err = placement(ctx, c, from != "")
+	_, isMember := ident.ParseMember(name)
+	req.AccessibilityRequirements, err = placement(ctx, c, from == "" && !isMember && ctx.Value(remoteKey{}) == nil)
 	return req, err
 }
 
@@ -165,19 +196,20 @@ func contentSource(source named) *csi.VolumeContentSource {
 	}}
 }
 
-// placement prefers the driver's own node, so that "volume mount" can follow.
-func placement(ctx context.Context, c *client, hasSource bool) (*csi.TopologyRequirement, error) {
-	on := func(key string) []*csi.Topology {
-		return []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: key}}}
-	}
+func topology(key string) []*csi.Topology {
+	return []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: key}}}
+}
+
+// placement may prefer the driver's own node, so that "volume mount" can follow.
+func placement(ctx context.Context, c *client, preferOwn bool) (*csi.TopologyRequirement, error) {
 	if c.scope != "" {
 		// A mistyped node deserves a better answer than that there is no room.
 		_, err := c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Node: c.scope})
-		return &csi.TopologyRequirement{Requisite: on(c.scope)}, err
+		return &csi.TopologyRequirement{Requisite: topology(c.scope)}, err
 	}
 	key, err := c.localKey(ctx)
-	if key == "" || hasSource {
+	if key == "" || !preferOwn {
 		return nil, err
 	}
-	return &csi.TopologyRequirement{Preferred: on(key)}, nil
+	return &csi.TopologyRequirement{Preferred: topology(key)}, nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
@@ -51,6 +53,11 @@ The mount outlives the driver, but not a reboot.`,
 			})
 		}); err != nil {
 			return err
+		}
+		// Whoever has not named the socket may not know of the driver's container, and would write beside the volume.
+		if mounted, _ := mountinfo.Mounted(target); c.found && !mounted {
+			_, err := c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
+			return cmp.Or(err, failf(exitInvalid, "the driver runs in a container, and its mount at %s cannot be seen from here: choose a path on one of its disks", target))
 		}
 		return say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
 	})

@@ -21,7 +21,7 @@ want, as after restoring it from a backup, accept it.`,
 	cmd.Flags().BoolVar(&block, "block", false, "an Unconfirmed image is raw block, though a workload has made a filesystem in it")
 	bindNode(cmd, lookOnNode)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
-		volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		volume, err := c.findVolume(cmd.Context(), query{match: args[0], certain: true})
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ also be the ID of a failed create that "doctor" lists as a leftover.`,
 		id := args[0]
 		// A leftover is in no list, so an ID is not looked up.
 		if _, isID := ownerOf(id); !isID {
-			volume, err := c.findVolume(cmd.Context(), query{match: id})
+			volume, err := c.findVolume(cmd.Context(), query{match: id, certain: true})
 			if err != nil {
 				return err
 			}

@@ -22,6 +22,7 @@ type volumeView struct {
 	Name       string            `json:"name"`
 	Node       string            `json:"node"`
 	Namespace  string            `json:"namespace"`
+	Claim      string            `json:"claim"` // NAMESPACE/NAME, if Kubernetes made it
 	Plugin     string            `json:"plugin"`
 	Parameters map[string]string `json:"parameters"`
 	Disk       string            `json:"disk"`
@@ -52,7 +53,7 @@ type problemView struct {
 
 func viewVolume(v *adminpb.Volume) volumeView {
 	view := volumeView{
-		ID: v.GetId(), Name: v.GetName(), Node: ident.Node(v.GetId()), Namespace: v.GetNamespace(), Plugin: v.GetPlugin(),
+		ID: v.GetId(), Name: v.GetName(), Node: ident.Node(v.GetId()), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Plugin: v.GetPlugin(),
 		Parameters: map[string]string{}, Disk: v.GetDisk(), Path: v.GetPath(), Bytes: display.Size(v.GetBytes()),
 		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
@@ -109,7 +110,7 @@ func volumeListCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List the volumes of all nodes, with usage and health",
 		Long: `List the volumes of all nodes, with usage and health. The usage of a plain directory is counted in
-the background, so it may lag. If a node does not answer, the rest is listed and the exit code is 5.`,
+the background, so it may lag. If a node is silent or missing, the rest is listed and the exit code is 5.`,
 		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json",
 	}
 	json.bind(cmd)
@@ -121,13 +122,13 @@ the background, so it may lag. If a node does not answer, the rest is listed and
 		}
 		slices.SortFunc(volumes, byName)
 		views := make([]volumeView, len(volumes))
-		rows := [][]string{{"NAME", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "ID"}}
+		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "ID"}}
 		for i, volume := range volumes {
 			v := viewVolume(volume)
 			views[i] = v
-			rows = append(rows, []string{v.Name, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID})
+			rows = append(rows, []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID})
 		}
-		return cmp.Or(json.table(cmd, views, rows), silence)
+		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(rows, "CLAIM")), silence)
 	})
 }
 
@@ -171,7 +172,7 @@ func (v volumeView) details() [][]string {
 		holds = v.Filesystem
 	}
 	rows := [][]string{
-		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Plugin", v.Plugin},
+		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Claim", v.Claim}, {"Plugin", v.Plugin},
 		{"Kind", holds}, {"Size", size}, {"Used", v.used()}, {"Disk", v.Disk}, {"Path", v.Path},
 		{"Shared", strconv.FormatBool(v.Shared)}, {"Source", v.Source}, {"Created", localTime(v.Created)},
 	}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/executable"
 )
 
@@ -39,6 +41,10 @@ func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.
 	catalog := executable.NewCatalog(executable.Config{Dir: dir})
 	for _, entry := range entries {
 		name, check := entry.Name(), "plugin "+entry.Name()
+		if err := ident.CheckPluginName(name); err != nil && !entry.IsDir() {
+			r.addf(Fail, check, "%s is never run: %v", filepath.Join(dir, name), err)
+			continue
+		}
 		if entry.IsDir() || strings.HasPrefix(name, ".") || slices.ContainsFunc(listed, func(p *adminpb.Plugin) bool { return p.GetName() == name }) {
 			continue
 		}

@@ -19,6 +19,8 @@ type Driver struct {
 	Nodes     []*adminpb.Node
 	Inventory *adminpb.Inventory
 	Volumes   []*adminpb.Volume // its own, with their status
+	// Everywhere holds the volumes of all nodes that answer, if there are several.
+	Everywhere []*adminpb.Volume
 }
 
 // Running examines a node whose driver runs.
@@ -29,6 +31,7 @@ func Running(ctx context.Context, d Driver) (r Report) {
 		r.node(ctx, d.Nodes[i], d)
 	}
 	r.peers(d.Nodes, Fail)
+	r.sharedNames(d.Everywhere)
 	return r
 }
 
@@ -57,6 +60,7 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
 	}
 	r.volumes(d.Volumes)
+	r.directIO(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
 	r.leftovers(d.Inventory.GetLeftovers())
 }
@@ -69,21 +73,6 @@ func (r *Report) disk(disk *adminpb.Disk) {
 	if len(disk.GetProblems()) == 0 {
 		r.addf(OK, check, "%s, %s free of %s", disk.GetDir(), humanize.IBytes(uint64(disk.GetFreeBytes())), humanize.IBytes(uint64(disk.GetTotalBytes())))
 		r.features(disk.GetName(), disk.GetDir())
-	}
-}
-
-func (r *Report) volumes(volumes []*adminpb.Volume) {
-	troubled := slices.DeleteFunc(slices.Clone(volumes), func(v *adminpb.Volume) bool { return len(v.GetProblems()) == 0 })
-	if len(troubled) == 0 {
-		r.addf(OK, "volumes", "none has a problem")
-	}
-	for _, volume := range troubled[:min(len(troubled), mostListed)] {
-		for _, problem := range volume.GetProblems() {
-			r.addf(Fail, "volumes", "%s: %s: %s", volume.GetName(), problem.GetReason(), problem.GetMessage())
-		}
-	}
-	if more := len(troubled) - mostListed; more > 0 {
-		r.addf(Fail, "volumes", "%d more have problems: see `hostpath-csi volume list`", more)
 	}
 }
 
@@ -112,8 +101,10 @@ func (r *Report) leftovers(leftovers []*adminpb.Leftover) {
 func (r *Report) peers(nodes []*adminpb.Node, ifSilent Level) {
 	answering := 0
 	for _, node := range nodes {
-		if node.GetError() != "" {
-			r.addf(ifSilent, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or take it out of --peers",
+		if node.GetMissing() {
+			r.addf(Fail, "peers", "%s: %s", node.GetKey(), node.GetError())
+		} else if node.GetError() != "" {
+			r.addf(ifSilent, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or if it is gone for good, run `hostpath-csi node forget`",
 				cmp.Or(node.GetKey(), node.GetAddress()), node.GetError())
 		} else if !node.GetLocal() {
 			answering++

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -37,6 +39,9 @@ func (c *checker) steps() []step {
 func human(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func (c *checker) fingerprint(ctx context.Context) (string, error) {
+	if err := ident.CheckPluginName(filepath.Base(c.cfg.File)); err != nil {
+		return "", err
+	}
 	version, err := c.plugin.Fingerprint(ctx)
 	return "version " + version, err
 }

@@ -1,22 +1,19 @@
 package cli
 
 import (
-	"archive/tar"
-	"bufio"
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
 const uploadChunk = 64 << 10
@@ -29,47 +26,14 @@ func fileArgument(args []string) string {
 	return standardStream
 }
 
-func volumeExportCommand() *cobra.Command {
-	var out outFile
-	var fuzzy bool
-	cmd := &cobra.Command{
-		Use:   "export VOLUME [FILE]",
-		Short: "Write a volume's files as a tar archive",
-		Long: `Write a volume's files as a tar archive, with owners, modes, times, links, holes and extended
-attributes. A raw block volume gives an archive of one image. The export fails if the data changes
-meanwhile, so stop the workload, or export a volume restored from a snapshot.
-
-FILE appears only when it is whole, readable by its owner alone. Without FILE, or with -, the archive
-goes to standard output, which may not be a terminal; then check the exit code.`,
-		Example:           "  hostpath-csi volume export notes notes.tar\n  hostpath-csi volume export notes | gzip >notes.tar.gz",
-		ValidArgsFunction: completeInOrder(complete(volumeNames), completeFiles),
-	}
-	out.bind(cmd)
-	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the archive may then be inconsistent")
-	bindNode(cmd, lookOnNode)
-	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
-		volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
-		if err != nil {
-			return err
-		}
-		out.path = fileArgument(args)
-		size, err := out.download(cmd, "Exporting", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
-			return c.admin.Export(cmd.Context(), &adminpb.ExportRequest{VolumeId: volume.GetId(), Fuzzy: fuzzy})
-		})
-		if err != nil || out.path == standardStream {
-			return err
-		}
-		return say(cmd, "Exported volume %q to %s (%s).", volume.GetName(), out.path, size)
-	})
-}
-
 func volumeImportCommand() *cobra.Command {
 	var flags volumeFlags
 	cmd := &cobra.Command{
 		Use:   "import NAME [FILE]",
 		Short: "Create a volume from a tar archive",
-		Long: `Create a volume from a tar archive, plain or gzipped, made by "volume export" or by tar. Without FILE,
-or with -, it is read from standard input. With --block the archive holds the one file volume.img.
+		Long: `Create a volume from a tar archive, made by "volume export" or by tar, and plain or compressed by gzip,
+zstd, xz or bzip2. Without FILE, or with -, it is read from standard input. With --block the archive
+holds the one file volume.img.
 An archive that is cut off, too large or reaches outside the volume leaves no volume,
 and a name in use is refused.
 
@@ -87,7 +51,7 @@ and a name in use is refused.
 			return err
 		}
 		file := os.Stdin
-		if path := fileArgument(args); path != standardStream {
+		if path := fileArgument(args); path != standardStream && !isRemote(cmd) {
 			if file, err = os.Open(path); err != nil {
 				return err
 			}
@@ -118,12 +82,12 @@ func importSpec(ctx context.Context, c *client, name string, flags *volumeFlags)
 	if err != nil {
 		return nil, err
 	}
-	holders, err := matches(ctx, c, c.volumesOn, query{match: name})
-	if err != nil {
-		return nil, err
+	holders, silence := gather(ctx, c, c.volumesOn, query{match: name})
+	if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == name }); i >= 0 {
+		return nil, failf(exitConflict, "volume %q exists (%s), and an import never writes into one: choose another name", name, holders[i].GetId())
 	}
-	if len(holders) > 0 {
-		return nil, failf(exitConflict, "volume %q exists (%s), and an import never writes into one: choose another name", name, holders[0].GetId())
+	if err := c.tolerate(silence, name); err != nil {
+		return nil, err
 	}
 	return &adminpb.ImportSpec{
 		Node: c.scope, Name: name, Bytes: int64(flags.size), Block: flags.block, Filesystem: flags.filesystem, Parameters: parameters,
@@ -153,7 +117,7 @@ func (c *client) upload(ctx context.Context, spec *adminpb.ImportSpec, archive i
 // sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes
 // no volume before that. It leaves errors of the stream to the receiver, who is told their cause.
 func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader) error {
-	archive, err := decompress(archive)
+	archive, err := decompress(stream.Context(), archive)
 	if err != nil {
 		return err
 	}
@@ -173,27 +137,10 @@ func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, ar
 	return nil
 }
 
-// imageSize reads ahead for the size of the first entry, and returns the archive as it was. It leaves
-// judging a bad one to the driver.
+// imageSize reads ahead for the size of the image, and returns the archive as it was. It leaves judging a bad one
+// to the driver.
 func imageSize(archive io.Reader) (int64, io.Reader) {
 	var head bytes.Buffer
-	var size int64
-	if header, err := tar.NewReader(io.TeeReader(archive, &head)).Next(); err == nil {
-		size = header.Size
-	}
+	size := tree.ImageSize(io.TeeReader(archive, &head))
 	return size, io.MultiReader(&head, archive)
-}
-
-func decompress(archive io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(archive)
-	head, _ := buffered.Peek(10)
-	if bytes.HasPrefix(head, []byte("\x1f\x8b")) {
-		return gzip.NewReader(buffered)
-	}
-	for magic, tool := range map[string]string{"\x28\xb5\x2f\xfd": "unzstd", "\xfd7zXZ\x00": "unxz", "BZh91AY&SY": "bunzip2"} {
-		if bytes.HasPrefix(head, []byte(magic)) {
-			return nil, fmt.Errorf("it is compressed, but not by gzip: pipe it through %s", tool)
-		}
-	}
-	return buffered, nil
 }
