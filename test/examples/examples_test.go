@@ -70,7 +70,7 @@ func TestTheSizeIsRealAndGrowsUnderAnOpenFile(t *testing.T) {
 
 func TestARestartKeepsTheDataAndTheWorkloadsMode(t *testing.T) {
 	eachExample(t, func(t *testing.T, d *rig.Driver, spec rig.Spec) {
-		spec.Params["mode"] = "1777"
+		spec.Params["mode"], spec.Params["uid"], spec.Params["gid"] = "1777", "-1", "-1"
 		v := d.Create(spec)
 		rig.Write(t, v.Mount()+"/f", "kept")
 		asked := sandbox.Run(t, "stat", "-c%a", v.Target())
@@ -103,6 +103,7 @@ func TestBadParametersAreNamedAndLeaveNothing(t *testing.T) {
 	eachExample(t, func(t *testing.T, d *rig.Driver, spec rig.Spec) {
 		for _, c := range [][3]string{
 			{"colour", "red", "unknown parameter 'colour'"}, {"mode", "0700,size=0", "mode must be octal"},
+			{"mode", "511", "what 0777 becomes without quotes"}, {"mode", "493", "in quotes"},
 			{"uid", "$(id)", "must be numbers"}, {"gid", `0","gid":"0`, "must be numbers"}, {`a"b`, "1", "JSON object"},
 		} {
 			spec.Params = rig.Params{"plugin": spec.Params["plugin"], c[0]: c[1]}

@@ -18,6 +18,9 @@ func TestLoopfsSurvivesAReboot(t *testing.T) {
 		rig.Write(t, v.Mount()+"/f", "kept")
 		d.Reboot()
 		rig.WantFile(t, v.Mount()+"/f", "kept")
+		if entries := sandbox.Run(t, "ls", "-A", v.Target()); entries != "f" {
+			t.Errorf("the volume holds %q", entries)
+		}
 		if got := sandbox.Run(t, "findmnt", "-noFSTYPE", v.Target()) + sandbox.Run(t, "stat", "-c-%u:%g", v.Target()); got != filesystem+"-7:8" {
 			t.Errorf("got %s", got)
 		}
