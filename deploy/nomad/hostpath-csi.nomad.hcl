@@ -91,6 +91,12 @@ variable "peer_port" {
   default     = 7420
 }
 
+variable "metrics" {
+  description = "Serve /metrics on a port that Nomad picks, as the service hostpath-csi-metrics."
+  type        = bool
+  default     = true
+}
+
 variable "datacenters" {
   type    = list(string)
   default = ["*"]
@@ -111,11 +117,12 @@ locals {
   plugin_id = "hostpath"
   docker    = var.driver == "docker"
 
+  # An address among extra_args takes the place of the job's own.
+  metrics = var.metrics && length([for arg in var.extra_args : arg if trimprefix(arg, "--http-listen") != arg]) == 0
+
   args = concat(
     [
       "serve",
-      # Volume IDs hold this. Unlike the client's ID, its name survives a wipe of Nomad's data.
-      "--node-id=$${node.unique.name}",
       "--node-pool=$${node.pool}",
       "--data-dir=${var.data_dir}",
       "--plugin-dir=${var.plugin_dir}",
@@ -164,6 +171,8 @@ job "hostpath-csi" {
       port "peer" {
         static = var.peer_port
       }
+
+      port "metrics" {}
     }
 
     # No check: an instance that is down must stay listed, or a name that it holds could be given out again.
@@ -171,6 +180,15 @@ job "hostpath-csi" {
       name     = "hostpath-csi"
       provider = "nomad"
       port     = "peer"
+    }
+
+    dynamic "service" {
+      for_each = local.metrics ? [1] : []
+      content {
+        name     = "hostpath-csi-metrics"
+        provider = "nomad"
+        port     = "metrics"
+      }
     }
 
     restart {
@@ -224,9 +242,22 @@ job "hostpath-csi" {
         }
       }
 
-      # The twin of --identity-file, which stops the start if the data directory's disk is not mounted.
       env {
+        # The twin of --identity-file, which stops the start if the data directory's disk is not mounted.
         HOSTPATH_CSI_IDENTITY_FILE = local.has_identity ? local.identity_file : ""
+        HOSTPATH_CSI_HTTP_LISTEN   = local.metrics ? "$${NOMAD_ADDR_metrics}" : ""
+        # Where nomad-hostpath finds the command.
+        HOSTPATH_CSI_BINARY = local.docker ? "hostpath-csi" : var.binary
+      }
+
+      # Volume IDs hold the node ID. Unlike the client's ID, its name survives a wipe of Nomad's data.
+      # A client that is renamed keeps its old name in the meta hostpath_csi_node_id.
+      template {
+        destination = "local/node.env"
+        env         = true
+        data        = <<-EOT
+          HOSTPATH_CSI_NODE_ID={{ or (env "meta.hostpath_csi_node_id") (env "node.unique.name") | toJSON }}
+        EOT
       }
 
       csi_plugin {
@@ -240,7 +271,7 @@ job "hostpath-csi" {
         nomad_client_dir = var.nomad_client_dir
       }
 
-      # Without a secret, the instance stands alone and opens no port.
+      # Without a secret, the instance stands alone and opens no port for peers.
       template {
         destination = "local/cluster.env"
         env         = true

@@ -2,6 +2,10 @@
 groups:
   - name: hostpath-csi
     rules:
+      # One series for each volume of Kubernetes, to join to any other by its ID.
+      - record: hostpath_csi:volume_claim
+        expr: max by (id, claim_namespace, claim) (hostpath_csi_volume_claim_info)
+
       # Any job name works: a target counts once it has shown the driver's build_info.
       - alert: HostpathCSIDown
         expr: up == 0 and on (job, instance) max_over_time(hostpath_csi_build_info[1d])
@@ -12,31 +16,40 @@ groups:
           description: Mounted volumes keep working, but none can be mounted. Read its log, and run "hostpath-csi doctor" there.
 
       - alert: HostpathCSIVolumeUnusable
-        expr: hostpath_csi_volume_problem{unusable="true"} == 1
+        expr: |
+          (hostpath_csi_volume_problem{unusable="true"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id, reason) (hostpath_csi_volume_problem{unusable="true"} == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Volume {{ $labels.name }} cannot be used ({{ $labels.reason }}).
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} cannot be used ({{ $labels.reason }}).
           description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
 
       # A full disk has its own alert, which need not be repeated for each volume.
       - alert: HostpathCSIVolumeImpaired
-        expr: hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1
+        expr: |
+          (hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Volume {{ $labels.name }} is impaired ({{ $labels.reason }}).
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} is impaired ({{ $labels.reason }}).
           description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
 
-      - alert: HostpathCSIVolumeNearlyFull
+      - record: hostpath_csi:volume_nearly_full
         expr: |
           hostpath_csi_volume_available_bytes / (hostpath_csi_volume_available_bytes + hostpath_csi_volume_used_bytes) < 0.1
           or
           hostpath_csi_volume_available_inodes / (hostpath_csi_volume_available_inodes + hostpath_csi_volume_used_inodes) < 0.1
+
+      - alert: HostpathCSIVolumeNearlyFull
+        expr: |
+          hostpath_csi:volume_nearly_full * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_nearly_full
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Volume {{ $labels.name }} has under 10% of its bytes or inodes left.
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has under 10% of its bytes or inodes left.
           description: Expand it before writes fail.
 
       - alert: HostpathCSIDiskProblem
@@ -93,8 +106,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The driver on {{ $labels.instance }} cannot reach all its peers.
-          description: Creates without a topology fail meanwhile. Run "hostpath-csi node list" there.
+          summary: The driver on {{ $labels.instance }} cannot reach all its peers, or misses one.
+          description: Run "hostpath-csi node list" there. For a node that is gone for good, run "hostpath-csi node forget".
 
       - alert: HostpathCSIReadingsStale
         expr: time() - hostpath_csi_reading_timestamp_seconds > 600

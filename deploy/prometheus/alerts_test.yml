@@ -35,6 +35,31 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIVolumeUnusable", alertstate="firing", id="u@n", name="db", plugin="image", reason="DataGone", unusable="true", severity="critical"}', value: 1}
 
+  - name: a volume of Kubernetes is named with its claim, once
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_problem{id="u@n", name="pvc-1", reason="DataGone", unusable="true"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_problem{id="u@n", name="pvc-1", reason="OverSize", unusable="false"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_used_bytes{id="u@n", name="pvc-1"}', values: '95x40'}
+      - {series: 'hostpath_csi_volume_available_bytes{id="u@n", name="pvc-1"}', values: '5x40'}
+      - {series: 'hostpath_csi_volume_claim_info{id="u@n", name="pvc-1", claim_namespace="shop", claim="db", pod="old"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_claim_info{id="u@n", name="pvc-1", claim_namespace="shop", claim="db", pod="new"}', values: '1x40'}
+    promql_expr_test:
+      - expr: count by (alertname, claim_namespace, claim) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIVolumeUnusable", claim_namespace="shop", claim="db"}', value: 1}
+          - {labels: '{alertname="HostpathCSIVolumeImpaired", claim_namespace="shop", claim="db"}', value: 1}
+          - {labels: '{alertname="HostpathCSIVolumeNearlyFull", claim_namespace="shop", claim="db"}', value: 1}
+    alert_rule_test:
+      - alertname: HostpathCSIVolumeNearlyFull
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {id: u@n, name: pvc-1, claim_namespace: shop, claim: db, severity: warning}
+            exp_annotations:
+              summary: Volume pvc-1 of claim shop/db has under 10% of its bytes or inodes left.
+              description: Expand it before writes fail.
+
   - name: a volume over its size, but not one on a full disk
     interval: 1m
     input_series:

@@ -42,6 +42,16 @@ peers:
 # /metrics and /healthz.
 httpPort: 9808
 
+# For the Prometheus Operator, whose CRDs it needs.
+podMonitor:
+  enabled: false
+  # What your Prometheus selects monitors by, such as release: kube-prometheus-stack.
+  labels: {}
+  interval: 30s
+
+# A quota that admits pods of the two system priority classes to the namespace. GKE refuses them without one.
+priorityQuota: true
+
 node:
   nodeSelector:
     kubernetes.io/os: linux
@@ -57,10 +67,18 @@ node:
       memory: 64Mi
 
 controller:
+  # One is at work at a time. A second takes over from one on a dead node as soon as its lease ends.
   replicas: 1
+  # Replicas avoid each other's nodes: preferred, required or none.
+  spread: preferred
+  # With several replicas, how many a drain may evict at once. 0 leaves the disruption budget out.
+  maxUnavailable: 1
   nodeSelector:
     kubernetes.io/os: linux
-  tolerations: []
+  # Kubernetes would otherwise wait five minutes before it replaces a pod on a dead node.
+  tolerations:
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   priorityClassName: system-cluster-critical
   podAnnotations: {}
   # For each of its containers.
@@ -75,7 +93,7 @@ sidecars:
   registry: registry.k8s.io/sig-storage
   provisioner: csi-provisioner:v6.4.1
   resizer: csi-resizer:v2.3.1
-  snapshotter: csi-snapshotter:v8.7.1
+  snapshotter: csi-snapshotter:v8.7.0
 
 snapshots:
   # true, false, or auto: on if the cluster has the snapshot CRDs at install or upgrade.

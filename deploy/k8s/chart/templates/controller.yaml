@@ -1,9 +1,15 @@
+{{- $several := gt (int .Values.controller.replicas) 1 -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "hostpath-csi.metadata" (list . "controller") | nindent 2 }}
 spec:
   replicas: {{ .Values.controller.replicas }}
+  {{- if $several }}
+  # An old replica goes first, since its node may be the only one that is free for the new.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "hostpath-csi.labels" . | nindent 6 }}
@@ -29,6 +35,15 @@ spec:
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       {{- include "hostpath-csi.placement" .Values.controller | nindent 6 }}
+      {{- $spread := .Values.controller.spread | default "none" }}
+      {{- if and $several (ne $spread "none") }}
+      {{- $labels := include "hostpath-csi.labels" . | fromYaml | merge (dict "app.kubernetes.io/component" "controller") }}
+      {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) }}
+      affinity:
+        podAntiAffinity:
+          {{ $spread }}DuringSchedulingIgnoredDuringExecution:
+            - {{ eq $spread "required" | ternary $term (dict "weight" 100 "podAffinityTerm" $term) | toJson }}
+      {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -82,3 +97,17 @@ spec:
                   items: [{key: ca.crt, path: ca.crt}]
               - downwardAPI:
                   items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+{{- if and $several .Values.controller.maxUnavailable }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "hostpath-csi.metadata" (list . "controller") | nindent 2 }}
+spec:
+  maxUnavailable: {{ .Values.controller.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "hostpath-csi.labels" . | nindent 6 }}
+      app.kubernetes.io/component: controller
+{{- end }}

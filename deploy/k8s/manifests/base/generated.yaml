@@ -27,6 +27,21 @@ spec:
         - port: 9808
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: hostpath-csi-priority
+  namespace: hostpath-csi
+  labels:
+    app.kubernetes.io/name: hostpath-csi
+    app.kubernetes.io/instance: hostpath-csi
+spec:
+  # It must exist, and is not meant to limit anything.
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-cluster-critical","system-node-critical"]}
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: hostpath-csi-controller
@@ -357,6 +372,15 @@ spec:
       priorityClassName: "system-cluster-critical"
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        - effect: NoExecute
+          key: node.kubernetes.io/not-ready
+          operator: Exists
+          tolerationSeconds: 30
+        - effect: NoExecute
+          key: node.kubernetes.io/unreachable
+          operator: Exists
+          tolerationSeconds: 30
       containers:
         - name: gateway
           image: "localhost/hostpath-csi:dev"

@@ -35,6 +35,15 @@ spec:
       priorityClassName: "system-cluster-critical"
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        - effect: NoExecute
+          key: node.kubernetes.io/not-ready
+          operator: Exists
+          tolerationSeconds: 30
+        - effect: NoExecute
+          key: node.kubernetes.io/unreachable
+          operator: Exists
+          tolerationSeconds: 30
       containers:
         - name: gateway
           image: "localhost/hostpath-csi:dev"
@@ -150,7 +159,7 @@ spec:
             - --kube-api-burst=40
             - --handle-volume-inuse-error=false
         - name: snapshotter
-          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1"
+          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.0"
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
