@@ -32,7 +32,7 @@ build: $(BIN) ## Build bin/hostpath-csi, statically linked
 $(BIN):
 	go build -ldflags '$(STAMP)' -o $@ ./cmd/hostpath-csi
 
-TEST_PACKAGES := acl attr bindfs btrfs-progs e2fsprogs iproute2 jq libarchive-tools xfsprogs
+TEST_PACKAGES := acl attr bindfs btrfs-progs bzip2 e2fsprogs iproute2 jq libarchive-tools xfsprogs xz-utils zstd
 RACE = $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 
 .PHONY: test
@@ -54,9 +54,9 @@ lint-go: ## Check Go code with gofmt, go vet and golangci-lint
 	@unformatted=$$($(SOURCES) -name '*.go' -exec gofmt -l {} +); \
 		[ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
 	go vet ./...
-	go vet -tags e2e,faults ./...
+	go vet -tags e2e,faults,conformance ./...
 	golangci-lint run ./...
-	golangci-lint run --build-tags e2e,faults ./...
+	golangci-lint run --build-tags e2e,faults,conformance ./...
 
 lint-shell: ## Check every shell script with shellcheck
 	@command -v shellcheck >/dev/null || scripts/need.sh apt shellcheck

@@ -1,9 +1,12 @@
 CHART := deploy/k8s/chart
 MANIFESTS := deploy/k8s/manifests
 SIDECARS := .cache/sidecars
+CONFORMANCE := .cache/conformance
+# For programs that only tests run, which then compile much sooner.
+UNOPTIMISED := -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w'
 NEED_HELM = scripts/need.sh conda kubernetes-helm=$(HELM_VERSION)
 
-.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s
+.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s conformance-k8s
 
 manifests: ## Generate the plain Kubernetes manifests from the chart
 	@$(NEED_HELM)
@@ -18,9 +21,8 @@ lint-manifests: ## Check the chart, and that the plain manifests match it
 
 sidecars: $(SIDECARS)/built
 
-# Only tests run these, and they compile much sooner without optimisation.
 $(SIDECARS)/built: tools/go.mod tools/go.sum
-	go build -C tools -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o $(CURDIR)/$(SIDECARS)/ tool
+	go build -C tools $(UNOPTIMISED) -o $(CURDIR)/$(SIDECARS)/ tool
 	touch $@
 
 k8s-tools:
@@ -30,3 +32,13 @@ k8s-tools:
 
 e2e-k8s: k8s-tools sidecars image-archive ## Test the chart on a real two-node Kubernetes cluster (root)
 	go test -tags e2e -count 1 -parallel 6 -timeout 40m -v ./test/k8s
+
+$(CONFORMANCE)/built: test/conformance/go.mod test/conformance/go.sum
+	go test -C test/conformance -c -vet=off $(UNOPTIMISED) -o $(CURDIR)/$(CONFORMANCE)/e2e.test k8s.io/kubernetes/test/e2e
+	go build -C test/conformance $(UNOPTIMISED) -o $(CURDIR)/$(CONFORMANCE)/ tool
+	touch $@
+
+CLASSES ?= mkdir,image,xfs
+
+conformance-k8s: k8s-tools sidecars image-archive $(CONFORMANCE)/built ## Run Kubernetes' own storage suite for CLASSES, or the tests that match FOCUS (root)
+	go test -tags e2e,conformance -count 1 -timeout 3h -v -run Conformance ./test/k8s -args -classes '$(CLASSES)' -focus '$(FOCUS)'

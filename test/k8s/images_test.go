@@ -37,12 +37,12 @@ func (c *cluster) loadImages(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: run this test by `make e2e-k8s`", err)
 	}
-	busybox, err := exec.LookPath("busybox")
-	must(t, err)
-	applets := strings.Fields(run(t, busybox, "--list"))
-	archives := [][]byte{imageOf(t, busyboxImage, busybox, applets, `"Cmd": ["sleep", "1000000"]`), driver}
-	archives = append(archives, sidecarImages(t)...)
+	archives := append(sidecarImages(t), shellImage(t, busyboxImage, `"Cmd": ["sleep", "1000000"]`), driver)
+	c.load(t, archives, map[string][]string{builtImage: guideImages})
+}
 
+// load puts images on every node, and gives some of them more names.
+func (c *cluster) load(t *testing.T, archives [][]byte, aliases map[string][]string) {
 	var loading errgroup.Group
 	for _, n := range c.nodes {
 		images := func(args ...string) []string {
@@ -54,8 +54,12 @@ func (c *cluster) loadImages(t *testing.T) {
 					return err
 				}
 			}
-			_, err := try(nil, images(append([]string{"tag", builtImage}, guideImages...)...)...)
-			return err
+			for image, names := range aliases {
+				if _, err := try(nil, images(append([]string{"tag", image}, names...)...)...); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	}
 	must(t, loading.Wait())
@@ -73,21 +77,27 @@ func sidecarImages(t *testing.T) [][]byte {
 		if info.Main.Version != version {
 			t.Fatalf("the chart has %s %s, but tools/go.mod has %s", name, version, info.Main.Version)
 		}
-		archives = append(archives, imageOf(t, image, program, nil, fmt.Sprintf(`"Entrypoint": [%q]`, name)))
+		archives = append(archives, imageOf(t, image, []string{program}, nil, fmt.Sprintf(`"Entrypoint": [%q]`, name)))
 	}
 	return archives
 }
 
-// imageOf returns the archive of an image that holds one static program, and links to it.
-func imageOf(t *testing.T, image, program string, links []string, config string) []byte {
-	binary, err := os.ReadFile(program)
-	must(t, err)
-	name := filepath.Base(program)
-	entries := []tarEntry{{name: "bin/" + name, content: binary}}
+// imageOf returns the archive of an image that holds static programs, and links to the first.
+func imageOf(t *testing.T, image string, programs, links []string, config string) []byte {
+	entries := []tarEntry{{name: "tmp/"}, {name: "etc/passwd", content: []byte("root:x:0:0::/:/bin/sh\n")}, {name: "etc/group", content: []byte("root:x:0:\n")}}
+	for _, program := range programs {
+		binary, err := os.ReadFile(program)
+		must(t, err)
+		entries = append(entries, tarEntry{name: "bin/" + filepath.Base(program), content: binary})
+	}
+	first := filepath.Base(programs[0])
 	for _, link := range links {
-		if link != name {
-			entries = append(entries, tarEntry{name: path.Join("bin", link), target: name})
+		if link != first {
+			entries = append(entries, tarEntry{name: path.Join("bin", link), target: "/bin/" + first})
 		}
+	}
+	for _, program := range programs[1:] {
+		entries = append(entries, tarEntry{name: filepath.Base(program), target: "/bin/" + filepath.Base(program)})
 	}
 	layer := archive(t, entries...)
 	return archive(t,
@@ -97,6 +107,13 @@ func imageOf(t *testing.T, image, program string, links []string, config string)
 			runtime.GOARCH, config, sha256.Sum256(layer))},
 		tarEntry{name: "manifest.json", content: fmt.Appendf(nil,
 			`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)})
+}
+
+// shellImage returns the archive of an image with busybox, and with more programs that are also in its root.
+func shellImage(t *testing.T, image, config string, more ...string) []byte {
+	busybox, err := exec.LookPath("busybox")
+	must(t, err)
+	return imageOf(t, image, append([]string{busybox}, more...), strings.Fields(run(t, busybox, "--list")), config)
 }
 
 type tarEntry struct {
@@ -112,6 +129,9 @@ func archive(t *testing.T, entries ...tarEntry) []byte {
 		header := &tar.Header{Name: entry.name, Mode: 0o755, Size: int64(len(entry.content))}
 		if entry.target != "" {
 			header.Typeflag, header.Linkname = tar.TypeSymlink, entry.target
+		}
+		if strings.HasSuffix(entry.name, "/") {
+			header.Mode = 0o1777
 		}
 		must(t, writer.WriteHeader(header))
 		_, err := writer.Write(entry.content)

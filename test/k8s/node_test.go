@@ -38,7 +38,7 @@ func newNode(t *testing.T, c *cluster, name string, number int) *node {
 	n := &node{cluster: c, name: name, number: number, dir: filepath.Join(c.dir, name), cgroups: newCgroups(t)}
 	must(t, os.Mkdir(n.dir, 0o755))
 	n.disks = map[string]string{
-		dataDir:        sandbox.Disk(t, "xfs", 16*gib),
+		dataDir:        sandbox.Disk(t, "xfs", 64*gib),
 		"/srv/fast":    sandbox.Disk(t, "btrfs", gib),
 		"/srv/scratch": sandbox.Disk(t, "xfs", 512*mib),
 	}

@@ -1,0 +1,106 @@
+//go:build e2e && conformance
+
+package k8s
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	classes = flag.String("classes", "mkdir,image,xfs", "the files of test/conformance/drivers to run the suite for")
+	focus   = flag.String("focus", "", "run only the tests that match this `regexp`")
+)
+
+// suiteDir holds what "make conformance-k8s" builds, and the reports.
+const suiteDir = ".cache/conformance"
+
+// skip is a part of the suite that is left out.
+type skip struct{ pattern, reason string }
+
+func skips(t *testing.T, class string) []skip {
+	list := []skip{
+		{`\[Disruptive\]`, "they restart the kubelet over SSH; make e2e-k8s restarts it and reboots a node"},
+		{`any volume data source`, "it needs the images of a volume populator, which cannot be pulled here"},
+	}
+	growsExt4, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	must(t, err)
+	if class == "image" && growsExt4 == 0 {
+		list = append(list, skip{
+			`\(default fs\).*(should resize volume when PVC is edited while pod is using it|should resize volume when PVC is edited and the pod is re-created on the same node)`,
+			"this machine lacks CAP_SYS_RESOURCE, which the growth of a mounted ext4 takes; the class xfs runs them",
+		})
+	}
+	return list
+}
+
+// TestConformance runs Kubernetes' own External.Storage suite against the chart.
+func TestConformance(t *testing.T) {
+	t.Chdir("../..")
+	c := startCluster(t)
+	c.loadSuiteImages(t)
+	c.addSnapshotAPI(t)
+	follow(t, "namespace")
+	follow(t, "install")
+	for class := range strings.SplitSeq(*classes, ",") {
+		t.Run(class, func(t *testing.T) { c.runSuite(t, class) })
+	}
+}
+
+// loadSuiteImages makes stand-ins for the images that the suite would pull.
+func (c *cluster) loadSuiteImages(t *testing.T) {
+	const repository = "registry.k8s.io/e2e-test-images/"
+	agnhost := shellImage(t, repository+"agnhost:2.56", `"Entrypoint": ["/agnhost"], "Cmd": ["pause"]`, filepath.Join(suiteDir, "agnhost"))
+	c.load(t, [][]byte{agnhost}, map[string][]string{
+		busyboxImage: {repository + "busybox:1.37.0-1", repository + "nginx:1.14-4", "registry.k8s.io/pause:3.10.1"},
+		builtImage:   {repository + "jessie-dnsutils:1.7"}, // The suite wants only its GNU dd.
+	})
+}
+
+func (c *cluster) runSuite(t *testing.T, class string) {
+	driver, err := filepath.Abs("test/conformance/drivers/" + class + ".yaml")
+	must(t, err)
+	args := []string{"--procs=8", "--no-color", "--timeout=1h", "--focus=External.Storage.*" + *focus, "--output-dir=" + suiteDir, "--json-report=" + class + ".json"}
+	for _, s := range skips(t, class) {
+		t.Logf("skipping %s: %s", s.pattern, s.reason)
+		args = append(args, "--skip="+s.pattern)
+	}
+	report := filepath.Join(suiteDir, class+".json")
+	must(t, os.RemoveAll(report))
+	suite := exec.Command(filepath.Join(suiteDir, "ginkgo"), append(args, filepath.Join(suiteDir, "e2e.test"), "--",
+		"-kubeconfig="+os.Getenv("KUBECONFIG"), "-provider=skeleton", "-storage.testdriver="+driver)...)
+	c.start(t, "conformance-"+class, suite)
+	if err := suite.Wait(); err != nil {
+		t.Errorf("the suite ended with %v; its log is in %s", err, c.logs)
+	}
+
+	text, err := os.ReadFile(report)
+	must(t, err)
+	var suites []struct {
+		SpecReports []struct {
+			ContainerHierarchyTexts           []string
+			LeafNodeType, LeafNodeText, State string
+			Failure                           struct{ Message string }
+		}
+	}
+	must(t, json.Unmarshal(text, &suites))
+	passed := 0
+	for _, spec := range suites[0].SpecReports {
+		switch {
+		case spec.State == "passed" && spec.LeafNodeType == "It":
+			passed++
+		case spec.State != "passed" && spec.State != "skipped":
+			t.Errorf("%s %s: %s: %s", strings.Join(spec.ContainerHierarchyTexts, " "), spec.LeafNodeText, spec.State, spec.Failure.Message)
+		}
+	}
+	if t.Logf("%d tests passed", passed); passed == 0 {
+		t.Error("no test has run")
+	}
+}
