@@ -93,3 +93,21 @@ func TestCountsFollowPluginsAndNodes(t *testing.T) {
 	gateway.get("/healthz", http.StatusOK)
 	contains(t, gateway.run("doctor").stdout, "FAIL", "--peer-listen")
 }
+
+func TestNamesWorkWithAWarningWhileANodeIsDown(t *testing.T) {
+	a, b, _ := startCluster(t)
+	a.fill("notes", "hello")
+	b.create("far")
+	b.Stop()
+	for _, args := range [][]string{
+		{"volume", "export", "notes", "notes.tar"}, {"volume", "import", "imported", "notes.tar"}, {"volume", "inspect", "notes"},
+		{"snapshot", "create", "notes", "first"}, {"snapshot", "export", "first", "first.tar"}, {"volume", "create", "new"},
+	} {
+		if r := a.run(args...); r.code != 0 || !strings.Contains(r.stderr, "may have the name") {
+			t.Errorf("%q: %+v", args, r)
+		}
+	}
+	a.holds("imported", "hello")
+	a.fails(exitUnavailable, "silent", "volume", "inspect", "far")
+	a.fails(exitUnavailable, "silent", "snapshot", "delete", "first")
+}

@@ -74,7 +74,7 @@ func TestMetricsShowCallsVolumesDisksAndPlugins(t *testing.T) {
 	n.Start()
 	n.get("/healthz", http.StatusOK)
 	made := n.fill("notes", strings.Repeat("x", rig.MiB), "--plugin", "tmpfs", "--size", "8MiB", "--param", "disk=default")
-	lost := n.create("lost", "--param", "disk=default")
+	lost := n.create("lost", "--param", "disk=default", "--param", "csi.storage.k8s.io/pvc/name=lost")
 	n.run("volume", "delete", "notes")
 	rig.Check(t, os.Remove(lost.Path))
 	rig.Check(t, os.Rename(n.path("second"), n.path("unplugged")))

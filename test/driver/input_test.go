@@ -31,7 +31,7 @@ func TestBadCreatesAreRefusedWithTheCauseAndMakeNothing(t *testing.T) {
 		"plugin as a path":     {rig.Spec{Name: "v", Params: rig.Params{"plugin": "../plugins/script"}}, codes.InvalidArgument, "not a path"},
 		"unknown parameter":    {rig.Spec{Name: "v", Params: rig.Params{"mdoe": "0700"}}, codes.InvalidArgument, "mode, uid, gid"},
 		"bad mode":             {rig.Spec{Name: "v", Params: rig.Params{"mode": "0999"}}, codes.InvalidArgument, "octal"},
-		"bad owner":            {rig.Spec{Name: "v", Params: rig.Params{"uid": "-1"}}, codes.InvalidArgument, "uid"},
+		"bad owner":            {rig.Spec{Name: "v", Params: rig.Params{"uid": "-2"}}, codes.InvalidArgument, "uid"},
 		"bad switch":           {rig.Spec{Name: "v", Params: rig.Params{"shared": "maybe"}}, codes.InvalidArgument, "true or false"},
 		"unknown disk":         {rig.Spec{Name: "v", Params: rig.Params{"disk": "fast"}}, codes.InvalidArgument, "default"},
 		"negative size":        {rig.Spec{Name: "v", Bytes: -1}, codes.InvalidArgument, "negative"},

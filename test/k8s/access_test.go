@@ -4,6 +4,8 @@ package k8s
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -84,4 +86,24 @@ func executablePlugin(t *testing.T, c *cluster) {
 	s := c.space(t, "team-a")
 	s.start(claim{Name: "made", Class: "labelled"}, pod{Name: "made", User: 1000})
 	s.expect("made", "touch /data/mine; cat /data/NAMESPACE", "team-a")
+}
+
+func pluginMounts(t *testing.T, c *cluster) {
+	s := c.space(t, "plugin-mounts")
+	for _, plugin := range []string{"loopfs", "tmpfs"} {
+		s.start(class{Name: plugin, Parameters: "plugin: " + plugin}, claim{Name: plugin, Class: plugin}, pod{Name: plugin, Node: "n1"})
+		s.sh(plugin, fill)
+		volume := s.kubectl("get", "pvc/"+plugin, "--output=jsonpath={.spec.volumeName}")
+		uuid, _, _ := strings.Cut(kubectl(t, "get", "pv/"+volume, "--output=jsonpath={.spec.csi.volumeHandle}"), "@")
+		traces := func() []string {
+			all := slices.Concat(c.nodes[0].stored(t), c.nodes[0].mounts(t, "/"), strings.Fields(run(t, "losetup", "--list", "--output=BACK-FILE")))
+			return slices.DeleteFunc(all, func(path string) bool { return !strings.Contains(path, uuid) && !strings.Contains(path, volume) })
+		}
+		if len(traces()) == 0 {
+			t.Fatalf("the test does not see the %s volume", plugin)
+		}
+		s.kubectl("delete", "pod/"+plugin, "pvc/"+plugin)
+		s.kubectl("wait", "--for=delete", "pv/"+volume, timeoutFlag)
+		eventually(t, func() error { return none("the "+plugin+" volume has left", traces()) })
+	}
 }

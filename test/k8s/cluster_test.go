@@ -49,6 +49,9 @@ func startCluster(t *testing.T) *cluster {
 	for _, name := range []string{"KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"} {
 		t.Setenv(name, filepath.Join(c.dir, name))
 	}
+	scripts, err := filepath.Abs("deploy/operator")
+	must(t, err)
+	t.Setenv("PATH", scripts+":"+os.Getenv("PATH"))
 	for _, name := range []string{"http_proxy", "https_proxy", "all_proxy"} {
 		t.Setenv(name, "")
 		t.Setenv(strings.ToUpper(name), "")

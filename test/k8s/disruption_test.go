@@ -146,8 +146,7 @@ func lostState(t *testing.T, c *cluster) {
 		}
 		return nil
 	})
-	t.Setenv("node", n.name)
-	follow(t, "rescue")
+	followWith(t, "rescue", "node="+n.name)
 	awaitRollout(t, c)
 	if after := volumes(); before == "" || after != before {
 		t.Errorf("the volumes were\n%s\nand are\n%s", before, after)

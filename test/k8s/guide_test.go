@@ -5,6 +5,7 @@ package k8s
 import (
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 )
 
@@ -15,11 +16,17 @@ var guideBlock = regexp.MustCompile("(?s)<!-- e2e: ([a-z-]+) -->\n```sh\n(.*?)``
 // follow runs the guide's block of commands that has the comment <!-- e2e: NAME --> above it.
 func follow(t *testing.T, name string) string {
 	t.Helper()
+	return followWith(t, name)
+}
+
+// followWith is follow with arguments for env: variables, and perhaps first another directory.
+func followWith(t *testing.T, name string, environment ...string) string {
+	t.Helper()
 	guide, err := os.ReadFile(guidePath)
 	must(t, err)
 	for _, block := range guideBlock.FindAllStringSubmatch(string(guide), -1) {
 		if block[1] == name {
-			return run(t, "bash", "-euo", "pipefail", "-c", block[2])
+			return run(t, slices.Concat([]string{"env"}, environment, []string{"bash", "-euo", "pipefail", "-c", block[2]})...)
 		}
 	}
 	t.Fatalf("%s has no block named %q", guidePath, name)

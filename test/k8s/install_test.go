@@ -47,6 +47,9 @@ func configure(t *testing.T, c *cluster) {
 	before := secret()
 	c.addSnapshotAPI(t)
 	follow(t, "configure")
+	// Beside the guide's plugin go those of the examples, whose volumes are mounts of their own.
+	run(t, "bash", "-euo", "pipefail", "-c", `kubectl create configmap hostpath-csi-plugins --dry-run=client --output=yaml \
+		--from-file deploy/k8s/examples/labelled --from-file examples/plugins | kubectl replace --namespace hostpath-csi --filename=-`)
 	if after := secret(); before == "" || after != before {
 		t.Error("the peer secret is empty, or changed in the upgrade")
 	}

@@ -24,7 +24,11 @@ var scenarios = []step{
 	{"snapshots and clones reach the other node", copies},
 	{"a volume grows online on each node and stops at its size", expansion},
 	{"ext4 has grown by the next start of its pod", ext4Expansion},
-	{"a refused expansion leaves the volume usable", refusedExpansion},
+	{"a refused expansion leaves the volume usable, and can be corrected", refusedExpansion},
+	{"a snapshot of 100M is restored as 100M", decimalSize},
+	{"a plugin's own mount is used and deleted", pluginMounts},
+	{"a refused snapshot is cleared as the guide says", refusedSnapshot},
+	{"the operator's script exports and imports by claim", operatorScript},
 	{"raw block", rawBlock},
 	{"ReadWriteOncePod admits one pod at a time", readWriteOncePod},
 	{"read-only and subPath mounts", partialMounts},
@@ -52,6 +56,7 @@ func TestKubernetes(t *testing.T) {
 		{"deleting every claim leaves nothing", deleteEverything},
 		{"the plain manifests install with snapshots", installSnapshotManifests},
 		{"the chart takes another kubelet directory and plugins from the host", installElsewhere},
+		{"a node is lost for good, and forgetting it lets its claims and snapshots go", lostNode},
 	} {
 		if !t.Run(s.name, func(t *testing.T) { s.run(t, c) }) {
 			return

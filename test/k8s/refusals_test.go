@@ -2,7 +2,11 @@
 
 package k8s
 
-import "testing"
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
 
 func badClaims(t *testing.T, c *cluster) {
 	const kind = "PersistentVolumeClaim"
@@ -33,4 +37,21 @@ func badClaims(t *testing.T, c *cluster) {
 	s.start(claim{Name: "one", Class: "shared", Access: "ReadWriteMany"}, pod{Name: "one"})
 	s.start(pod{Name: "two", Claim: "one"})
 	s.expect("two", checksum, s.sh("one", fill))
+}
+
+// No other scenario uses the disk "fast" of this node.
+func refusedSnapshot(t *testing.T, c *cluster) {
+	s, n := c.space(t, "refused-snapshot"), c.nodes[1]
+	s.start(class{Name: "tight", Parameters: "plugin: mkdir, disk: fast"}, claim{Name: "data", Class: "tight"}, pod{Name: "data", Node: n.name})
+	n.sh(t, `fallocate --length "$(($(df --output=avail /srv/fast | tail -n 1) - 20000))K" /srv/fast/hog; sync -f /srv/fast`)
+	defer n.sh(t, "rm /srv/fast/hog")
+	s.create(snapshot{Name: "refused", Claim: "data"})
+	eventually(t, func() error {
+		if message := s.kubectl("get", "volumesnapshot/refused", "--output=jsonpath={.status.error.message}"); !strings.Contains(message, "no room") {
+			return fmt.Errorf("the snapshot's error is %q", message)
+		}
+		return nil
+	})
+	followWith(t, "refused-snapshot", "namespace="+s.namespace, "snapshot=refused")
+	s.kubectl("delete", "pod/data", "pvc/data", timeoutFlag)
 }

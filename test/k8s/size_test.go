@@ -59,14 +59,28 @@ func ext4Expansion(t *testing.T, c *cluster) {
 
 func refusedExpansion(t *testing.T, c *cluster) {
 	s := c.space(t, "refused")
-	s.start(claim{Name: "data", Class: "hostpath-ext4"}, pod{Name: "data"})
-	s.resize("data", "1Ti")
-	s.awaitEvent("PersistentVolumeClaim", "data", "ResourceExhausted", "has room for")
+	s.start(claim{Name: "data", Class: "hostpath-xfs", Size: "320Mi"}, pod{Name: "data"})
+	s.resize("data", "10Ti")
+	s.awaitEvent("PersistentVolumeClaim", "data", "OutOfRange", "has room for")
 	sum := s.sh("data", fill)
 	s.kubectl("delete", "pod/data")
 	s.start(pod{Name: "again", Claim: "data"})
 	s.expect("again", checksum, sum)
-	s.sh("again", fill)
+	s.resize("data", "480Mi")
+	s.awaitSize("data", "480Mi")
+	if size := s.mebibytes("again"); size <= 320 {
+		t.Errorf("a volume corrected to 480 MiB has %d", size)
+	}
+}
+
+// A snapshot's size is held against the claim by the provisioner, which rounds nothing.
+func decimalSize(t *testing.T, c *cluster) {
+	s := c.space(t, "decimal")
+	s.start(claim{Name: "source", Class: "hostpath-ext4", Size: "100M"}, pod{Name: "source"})
+	sum := s.sh("source", fill)
+	s.start(snapshot{Name: "taken", Claim: "source"})
+	s.start(claim{Name: "restored", Class: "hostpath-ext4", Size: "100M", Snapshot: "taken"}, pod{Name: "restored"})
+	s.expect("restored", checksum, sum)
 }
 
 type storageCapacity struct {

@@ -42,3 +42,23 @@ func TestBidirectionalMountsAreNeverNested(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestOptionalObjectsFollowTheirValues(t *testing.T) {
+	kinds := regexp.MustCompile(`(?m)^kind: (PodDisruptionBudget|PodMonitor|ResourceQuota)$|\w+DuringScheduling`)
+	for values, want := range map[string]string{
+		"logLevel=info":       "kind: ResourceQuota",
+		"priorityQuota=false": "",
+		"node.priorityClassName=,controller.priorityClassName=high":                                        "",
+		"priorityQuota=false,podMonitor.enabled=true,podMonitor.labels.release=x":                          "kind: PodMonitor",
+		"priorityQuota=false,controller.replicas=2":                                                        "kind: PodDisruptionBudget preferredDuringScheduling",
+		"priorityQuota=false,controller.replicas=2,controller.spread=required,controller.maxUnavailable=0": "requiredDuringScheduling",
+		// An upgrade with --reuse-values lacks the values that the release did not have.
+		"priorityQuota=null,podMonitor=null,controller.spread=null,controller.maxUnavailable=null,controller.replicas=2": "",
+	} {
+		rendered, err := render(values)
+		must(t, err)
+		if got := strings.Join(kinds.FindAllString(rendered, -1), " "); got != want {
+			t.Errorf("%s gave %q, want %q", values, got, want)
+		}
+	}
+}

@@ -4,6 +4,7 @@ package nomad
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -41,6 +42,11 @@ func TestDocker(t *testing.T) {
 		c.runDriver(t, settings...)
 		c.awaitPeers(t)
 		far := c.machines[1]
+		expectMetrics(t, c)
+		// On the client, the command finds the driver in its container.
+		if out := far.shell(t, "bin/hostpath-csi node list; deploy/operator/nomad-hostpath node list"); strings.Count(out, "client-1") != 2 {
+			t.Errorf("the nodes are:\n%s", out)
+		}
 		held := map[string]contents{}
 		for _, plugin := range plugins {
 			c.create(t, shipped(t, plugin, plugin).on(t, far))

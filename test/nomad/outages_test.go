@@ -132,6 +132,11 @@ func drain(t *testing.T, c *cluster) {
 		return err
 	})
 	c.delete(t, "later")
+	for _, command := range []string{"volume list", "doctor"} {
+		if _, err := c.operate(t, t.TempDir(), "nomad-hostpath "+command); err == nil || !strings.Contains(err.Error(), drained.name+": it is missing") {
+			t.Errorf("%s does not name the drained client: %v", command, err)
+		}
+	}
 
 	// Applying a specification again must not swap its volume for an empty one elsewhere.
 	c.create(t, shipped(t, "mkdir", id))

@@ -25,17 +25,19 @@ func TestOneClient(t *testing.T) {
 		c.runDriver(t, "nomad_client_dir=/var/lib/nomad/client")
 		c.expectRefusal(t, "-var nomad_client_dir=/opt/nomad/data/client")
 	})
-	step(t, "the job needs no secret and opens no port", func(t *testing.T) {
+	step(t, "the job needs no secret, and opens only the port of its metrics", func(t *testing.T) {
 		m.follow(t, "Start the driver")
 		c.awaitPlugin(t, 1)
-		if ports := m.shell(t, "ss --listening --tcp --processes"); strings.Contains(ports, "hostpath-csi") {
+		if ports := m.shell(t, "ss --listening --tcp --processes"); strings.Count(ports, "hostpath-csi") != 1 {
 			t.Errorf("the driver listens:\n%s", ports)
 		}
+		expectMetrics(t, c)
 	})
 	step(t, "the manual works from top to bottom", func(t *testing.T) { followTheManual(t, m) })
 	step(t, "executable plugins serve, grow and outlive the driver", func(t *testing.T) { useExecutables(t, c) })
 	step(t, "a shared volume outlives a restart of the agent", func(t *testing.T) { restartAgent(t, m) })
 	step(t, "a lost state is rebuilt", func(t *testing.T) { loseState(t, c, "Recover the state") })
+	step(t, "a renamed client keeps its volumes", func(t *testing.T) { rename(t, m) })
 	c.expectNothingLeft(t)
 }
 

@@ -32,13 +32,15 @@ func TestThreeClients(t *testing.T) {
 	step(t, "the secret is rotated", func(t *testing.T) { rotateSecret(t, c) })
 	step(t, "volumes", func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *cluster){
-			"a job follows its pinned volume":       pinVolumes,
-			"unpinned ones spread":                  spreadVolumes,
-			"an image is managed from afar":         manageImage,
-			"a quota is managed from afar":          manageQuota,
-			"existing directories are registered":   registerDirectories,
-			"deleting one in use loses nothing":     deleteInUse,
-			"two allocations share a shared volume": shareVolume,
+			"a job follows its pinned volume":                   pinVolumes,
+			"unpinned ones spread":                              spreadVolumes,
+			"those of per_alloc spread":                         perAlloc,
+			"the operator's script keeps files on its own side": operatorScript,
+			"an image is managed from afar":                     manageImage,
+			"a quota is managed from afar":                      manageQuota,
+			"existing directories are registered":               registerDirectories,
+			"deleting one in use loses nothing":                 deleteInUse,
+			"two allocations share a shared volume":             shareVolume,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -37,7 +37,7 @@ func TestReleaseArchivesServe(t *testing.T) {
 		name := "hostpath-csi_" + version + "_linux_" + arch
 		shell(t, dir, `tar -xzf "$1.tar.gz"; cd "$1"
 			ls deploy/nomad/*.hcl deploy/k8s/chart/Chart.yaml deploy/prometheus/alerts.yml docs/cli.md
-			test -x examples/plugins/tmpfs`, name)
+			test -x examples/plugins/tmpfs -a -x deploy/operator/kubectl-hostpath -a -x deploy/operator/nomad-hostpath`, name)
 		binary := filepath.Join(dir, name, "hostpath-csi")
 		checkStatic(t, binary, machine)
 		if arch != runtime.GOARCH {
@@ -74,7 +74,8 @@ func TestInstallFromACloneServes(t *testing.T) {
 	if demo := shell(t, dir, "make -C clone demo"); !strings.Contains(demo, "cat again/note\nstill here") {
 		t.Errorf("the demo did not read its data back:\n%s", demo)
 	}
-	shell(t, dir, `rm -rf clone; . "my prefix/share/bash-completion/completions/hostpath-csi"; complete -p hostpath-csi`)
+	shell(t, dir, `rm -rf clone; . "my prefix/share/bash-completion/completions/hostpath-csi"; complete -p hostpath-csi
+		test -x "my prefix/bin/kubectl-hostpath" -a -x "my prefix/bin/nomad-hostpath"`)
 	use(t, filepath.Join(dir, "my prefix/bin/hostpath-csi"))
 }
 
@@ -104,7 +105,7 @@ func use(t *testing.T, binary string) {
 			t.Errorf("the driver ended with %v", err)
 		}
 	}()
-	sandbox.Await(t, "the driver answers", func() bool { return command(binary, "volume", "list").Run() == nil })
+	// As in the README, nothing waits for the driver.
 	if out, err := command("bash", "-euxc", `
 		hostpath-csi volume create notes --size 1GiB
 		hostpath-csi volume mount notes one

@@ -193,7 +193,9 @@ func (m *machine) auditMounts() {
 	}
 	for _, c := range m.clients {
 		for _, v := range c.volumes {
-			expect(v, v.stagedAt(), v.staged, c.doubts(v.Name, "stage", "unstage"))
+			if v.Block || v.Filesystem != "" { // The stage of a directory mounts nothing.
+				expect(v, v.stagedAt(), v.staged, c.doubts(v.Name, "stage", "unstage"))
+			}
 			expect(v, v.Target(), v.published, c.doubts(v.Name, "publish", "unpublish"))
 		}
 	}

@@ -38,7 +38,7 @@ func interrupt(m *machine, tool, damage string) {
 	m.Plugin(tool, fmt.Sprintf(`#!/bin/sh
 for device; do :; done
 dd if="$device" of="$0.old" bs=1024 skip=1 count=1
-%s "$@" || exit
+%s "$@" || [ $? = 1 ] || exit
 rm "$0"
 %s
 kill -9 $PPID
@@ -100,7 +100,7 @@ func TestInterruptedGrowthIsNotUndoneOnceSomeoneHasMountedIt(t *testing.T) {
 func TestOfflineGrowthThatWouldMoveFilesIsRefused(t *testing.T) {
 	t.Parallel()
 	c, v := growingOffline(t)
-	rig.WantError(t, v.NodeExpand(20*rig.GiB), codes.Internal, "CAP_SYS_RESOURCE")
+	rig.WantError(t, v.NodeExpand(20*rig.GiB), codes.FailedPrecondition, "CAP_SYS_RESOURCE")
 	c.do(v.publish())
 }
 

@@ -155,7 +155,8 @@ func (s scenario) trace(c *client) []string {
 	if err := c.try(call); (err != nil) != (s.failsAt != "") {
 		t.Fatalf("undisturbed, it gave %v", err)
 	}
-	points := passed()
+	// The trash is purged in the background, so its points fall into any operation by chance.
+	points := slices.DeleteFunc(passed(), func(point string) bool { return point == "trash.purge" || point == "holders.scan" })
 	if len(points) == 0 {
 		t.Fatal("it passes no fault point")
 	}

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -63,7 +64,7 @@ func TestRacingCreatesNeverOverpromiseADisk(t *testing.T) {
 }
 
 func TestLargestVolumeOnOfferCanBeMadeAndNoLarger(t *testing.T) {
-	each(t, withQuotas(imageExt4), func(t *testing.T, k kind) {
+	each(t, withQuotas(imageExt4, imageExt4.on("btrfs")), func(t *testing.T, k kind) {
 		d := k.prepare(t, rig.GiB).Start()
 		spec := k.named("largest")
 		d.AwaitReplay()
@@ -71,19 +72,21 @@ func TestLargestVolumeOnOfferCanBeMadeAndNoLarger(t *testing.T) {
 		spec.Bytes = largest + 8*mib
 		_, err := d.TryCreate(spec)
 		rig.WantError(t, err, codes.ResourceExhausted, `"default"`)
-		spec.Bytes = largest - mib // the state file may just have grown
+		spec.Bytes = largest
 		d.Create(spec)
 	})
 }
 
-func TestOvercommitAndSnapshotsAreCounted(t *testing.T) {
+func TestOvercommitAndCopiedSnapshotsAreCounted(t *testing.T) {
 	d := imageRaw.prepare(t, rig.GiB, "--overcommit", "2", "--reserve", "0").Start()
-	v := d.Create(thin("first", 700*mib))
+	v := d.Create(thin("first", 1200*mib))
+	v.Mount()
+	device := open(t, v)
+	rig.Check(t, errors.Join(sandbox.Append(device, 200*mib), device.Close()))
 	id := snapshot(t, v, "snapshot")
 	_, err := d.TryCreate(thin("second", 700*mib))
 	rig.WantError(t, err, codes.ResourceExhausted)
-	_, err = v.Snapshot("another", nil)
-	rig.WantError(t, err, codes.ResourceExhausted)
+
 	d.Create(rig.Spec{Name: "advisory", Bytes: roomy})
 	rig.Check(t, d.DeleteSnapshot(id))
 	d.Create(thin("second", 700*mib))

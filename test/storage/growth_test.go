@@ -136,7 +136,7 @@ func TestExpansionPastTheDiskIsRefusedAndChangesNothing(t *testing.T) {
 		v := k.create(t)
 		before := capacity(t, v.Driver, v.Params).GetAvailableCapacity()
 		_, err := v.Expand(2 * roomy)
-		rig.WantError(t, err, codes.ResourceExhausted, "room")
+		rig.WantError(t, err, codes.OutOfRange, "room")
 		if v.Size() != v.Capacity || capacity(t, v.Driver, v.Params).GetAvailableCapacity() < before-mib {
 			t.Errorf("it now has %d bytes, or holds more room", v.Size())
 		}

@@ -1,0 +1,93 @@
+package cluster_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestWhatOneNodeCannotDoIsTriedOnAnother(t *testing.T) {
+	plugin := rig.Params{"plugin": "lvm"}
+	for name, c := range map[string]struct {
+		script string // of the plugin on n1
+		params rig.Params
+	}{
+		"no space":      {rig.Script(`echo 'Volume group "vg" has insufficient free space' >&2; exit 5`, ""), plugin},
+		"other failure": {rig.Script(`echo 'Volume group "vg" not found' >&2; exit 5`, ""), plugin},
+		"unhealthy":     {"#!/bin/sh\nexit 1\n", plugin},
+		"no plugin":     {"", plugin},
+		"no such disk":  {"", rig.Params{"disk": "fast"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			unable, able := f.prepare("n1"), f.prepare("n2", "--disk", "fast="+sandbox.Dir(t))
+			if able.Plugin("lvm", rig.Script("", "")); c.script != "" {
+				unable.Plugin("lvm", c.script)
+			}
+			f.list(addresses(unable.start(), able.start())...)
+			for _, front := range []*instance{unable, f.prepareGateway().start()} {
+				spec := rig.Spec{Name: "via-" + front.NodeID, Params: c.params}
+				rig.WantError(t, second(front.tryCreateOn(spec, "n1")), codes.ResourceExhausted)
+				v, err := front.tryPlace(spec, &csi.TopologyRequirement{Preferred: on("n1")})
+				rig.Check(t, err)
+				wantOn(t, v, "n2")
+			}
+			// What no node can do is the request's fault.
+			rig.WantError(t, second(unable.tryCreateOn(rig.Spec{Name: "typo", Params: rig.Params{"plugin": "lmv"}}, "n1")), codes.InvalidArgument, "lmv")
+		})
+	}
+}
+
+func TestARestoreHasOneResultOnEveryNode(t *testing.T) {
+	nodes := newFleet(t).nodes(2)
+	for name, script := range map[string]string{"many": "seq 6000 | xargs mkdir", "overfull": "head -c 20M /dev/urandom >big"} {
+		source := nodes[0].createOn("n1", rig.Spec{Name: name, Bytes: 16 * rig.MiB})
+		sandbox.Run(t, "sh", "-ec", `cd "$0"; `+script, source.Path())
+		taken, err := nodes[0].Controller.CreateSnapshot(nodes[0].Context(), &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source.ID})
+		rig.Check(t, err)
+		for _, node := range nodes {
+			for _, spec := range []rig.Spec{
+				{Name: name + "-restored-" + node.NodeID, Bytes: taken.GetSnapshot().GetSizeBytes(), FromSnapshot: taken.GetSnapshot().GetSnapshotId()},
+				{Name: name + "-cloned-" + node.NodeID, Bytes: source.Bytes, FromVolume: source.ID},
+			} {
+				sandbox.Run(t, "diff", "-r", source.Path(), node.createOn(node.NodeID, spec).Path())
+			}
+		}
+	}
+}
+
+func TestMembersOfASetGoToDifferentNodes(t *testing.T) {
+	nodes := newFleet(t).nodes(3)
+	for set := range 21 {
+		homes := make([]string, 3)
+		var creates errgroup.Group
+		for i := range homes {
+			creates.Go(func() error {
+				v, err := nodes[(set+i)%2].TryCreate(named(fmt.Sprintf("db%d[%d]", set, i)))
+				homes[i] = nodeOf(v)
+				return err
+			})
+		}
+		rig.Check(t, creates.Wait())
+		if slices.Sort(homes); !slices.Equal(homes, []string{"n1", "n2", "n3"}) {
+			t.Errorf("set %d is on %q", set, homes)
+		}
+	}
+	// A member that was put somewhere by hand is avoided.
+	for _, pinned := range nodes {
+		nodes[0].createOn(pinned.NodeID, named(pinned.NodeID+"[0]"))
+		for _, index := range []string{"[1]", "[2]"} {
+			if made := nodes[0].Run("volume", "create", pinned.NodeID+index); strings.Contains(made, "@"+pinned.NodeID) {
+				t.Error(made)
+			}
+		}
+	}
+}
