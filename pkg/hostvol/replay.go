@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -200,12 +201,21 @@ func (m *Manager) adoptInUse(v *volume) bool {
 		return false // The recorded name may be another device's by now.
 	}
 	l, err := m.locate(v, &rec, Answer{Path: rec.Path})
-	if err != nil || l.replaces(&rec) || rec.InMemory && l.root.birth != rec.Birth {
+	if err != nil || l.replaces(&rec) || rec.Kind == state.Directory && !m.someTargetShows(rec.ID, l.root) {
 		return false
 	}
 	v.root = l.root.id
 	v.replayed.Store(true)
 	return true
+}
+
+// someTargetShows reports whether a workload is using just this directory. It is not if the volume is only staged,
+// which mounts nothing, or if the plugin's mount has come off and left the bare directory at the volume's path.
+func (m *Manager) someTargetShows(id string, want root) bool {
+	return slices.ContainsFunc(m.cfg.Attacher.Mounts(id), func(target string) bool {
+		seen, err := statRoot(target)
+		return err == nil && seen.id == want.id
+	})
 }
 
 // replay runs the plugin's create for an existing volume. With accept, another directory will do.

@@ -125,6 +125,22 @@ func TestTmpfsComesBackEmptyAfterAReboot(t *testing.T) {
 	}
 }
 
+// A stage mounts nothing, so it is no sign that the plugin's own mount is still in place.
+func TestAStagedVolumeIsReplayedIfThePluginsMountHasGone(t *testing.T) {
+	eachExample(t, func(t *testing.T, d *rig.Driver, spec rig.Spec) {
+		spec.Params["volatile"] = "true" // No birth time then tells the bare directory from the volume.
+		v := d.Create(spec)
+		want := sandbox.Run(t, "stat", "-fc%T %b", v.Path())
+		rig.Check(t, v.Stage())
+		d.Kill()
+		sandbox.Run(t, "umount", v.Path())
+		d.Start()
+		if got := sandbox.Run(t, "stat", "-fc%T %b", v.Mount()); got != want {
+			t.Errorf("the workload got the filesystem %q, want %q", got, want)
+		}
+	})
+}
+
 func TestPluginCheckReportsForPeopleAndScripts(t *testing.T) {
 	needs(t, "tmpfs")
 	d, plugin := rig.New(t), rig.Source("examples/plugins/tmpfs")
