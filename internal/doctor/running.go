@@ -101,12 +101,13 @@ func (r *Report) leftovers(leftovers []*adminpb.Leftover) {
 func (r *Report) peers(nodes []*adminpb.Node, ifSilent Level) {
 	answering := 0
 	for _, node := range nodes {
-		if node.GetMissing() {
+		switch {
+		case node.GetMissing():
 			r.addf(Fail, "peers", "%s: %s", node.GetKey(), node.GetError())
-		} else if node.GetError() != "" {
+		case node.GetError() != "":
 			r.addf(ifSilent, "peers", "%s: %s\ncheck that its driver runs with --peer-listen and the same secret, or if it is gone for good, run `hostpath-csi node forget`",
 				cmp.Or(node.GetKey(), node.GetAddress()), node.GetError())
-		} else if !node.GetLocal() {
+		case !node.GetLocal():
 			answering++
 		}
 	}

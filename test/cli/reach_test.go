@@ -71,8 +71,7 @@ exec)
 	export HOSTPATH_CSI_ENDPOINT=$7/csi.sock
 	shift 8
 	cd /
-	[ -n "${CUT:-}" ]
-		[ "$2" = remote-run ] || exec "$@"
+	if [ -z "${CUT:-}" ] || [ "$2" != remote-run ]; then exec "$@"; fi
 	"$@" | { head -c "$CUT"; cat >/dev/null; } ;;
 esac
 `

@@ -18,7 +18,7 @@ func onOwnDisk(t *testing.T, env ...string) (v rig.Volume, disk string) {
 	d.DataDir, d.Env = disk+"/data", env
 	v = withData(t, d.Start(), plainDir.named("volume"))
 	d.Stop()
-	d.Env = append(env, "HOSTPATH_CSI_IDENTITY_FILE="+d.Dir+"/etc/identity")
+	d.Env = append(d.Env, "HOSTPATH_CSI_IDENTITY_FILE="+d.Dir+"/etc/identity")
 	wantListed(t, d.Start(), v)
 	d.Stop()
 	return v, disk
