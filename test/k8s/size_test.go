@@ -3,6 +3,7 @@
 package k8s
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -46,9 +47,16 @@ func ext4Expansion(t *testing.T, c *cluster) {
 	s.start(claim{Name: "data", Class: "hostpath-ext4"}, pod{Name: "data"})
 	sum := s.sh("data", fill)
 	s.resize("data", "128Mi")
-	s.awaitEvent("Pod", "data", "NodeExpandVolume")
-	s.expect("data", checksum, sum)
-	s.kubectl("delete", "pod/data")
+	eventually(t, func() error {
+		size := s.kubectl("get", "pvc/data", "--output=jsonpath={.status.capacity.storage}")
+		if size != "128Mi" && !strings.Contains(kubectl(t, "hostpath", "volume", "inspect", s.namespace+"/data"), "GrowthFailed") {
+			return errors.New("the node has not tried to grow it")
+		}
+		return nil
+	})
+	s.start(pod{Name: "beside", Claim: "data"})
+	s.expect("beside", checksum, sum)
+	s.kubectl("delete", "pod/data", "pod/beside")
 	s.start(pod{Name: "again", Claim: "data"})
 	s.awaitSize("data", "128Mi")
 	s.expect("again", checksum, sum)
