@@ -130,10 +130,10 @@ func TestAStagedVolumeIsReplayedIfThePluginsMountHasGone(t *testing.T) {
 	eachExample(t, func(t *testing.T, d *rig.Driver, spec rig.Spec) {
 		spec.Params["volatile"] = "true" // No birth time then tells the bare directory from the volume.
 		v := d.Create(spec)
-		want := sandbox.Run(t, "stat", "-fc%T %b", v.Path())
-		rig.Check(t, v.Stage())
+		want := sandbox.Run(t, "stat", "-fc%T %b", v.Mount())
+		rig.Check(t, v.Unpublish(v.Target()))
 		d.Kill()
-		sandbox.Run(t, "umount", v.Path())
+		sandbox.Release(filepath.Join(d.DataDir, "volumes"))
 		d.Start()
 		if got := sandbox.Run(t, "stat", "-fc%T %b", v.Mount()); got != want {
 			t.Errorf("the workload got the filesystem %q, want %q", got, want)
