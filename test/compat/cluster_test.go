@@ -4,6 +4,7 @@ package compat
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -78,4 +79,16 @@ func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
 		asked.Run("volume", "delete", source.Name, "imported")
 		asked.Run("doctor")
 	}
+
+	// The release doesn't say whether it holds anything, so it is missed in any case.
+	v := createOn(t, current, old, kinds[0])
+	old.Stop()
+	current.Stop()
+	current.Args = append(current.Args, "--peers", "127.0.0.1:7002")
+	current.Start()
+	if out, err := current.TryRun("volume", "list"); err == nil || !strings.Contains(out, "old: it is missing") {
+		t.Errorf("without the old node: %v\n%s", err, out)
+	}
+	current.Run("node", "forget", "old")
+	rig.Check(t, v.Delete())
 }

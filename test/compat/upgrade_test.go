@@ -11,6 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -42,7 +43,12 @@ func TestWhatTheReleaseStoredOpensWhole(t *testing.T) {
 			if got := d.List(); !slices.Equal(got, listed) {
 				t.Fatalf("the volumes are %q, and were %q", got, listed)
 			}
+			d.AwaitReplay()
 			for _, v := range volumes {
+				// The release staged directories by a mount, which the kubelet would never take off some of them.
+				if isDirectory := !v.Block && v.Filesystem == ""; isDirectory != (len(sandbox.Mounts(v.Staging())) == 0) {
+					t.Errorf("the stage of %s has the mounts %q", v.Name, sandbox.Mounts(v.Staging()))
+				}
 				rig.WantError(t, v.Delete(), codes.FailedPrecondition)
 				wantData(t, v, v.Name)
 				v.Unmount()
