@@ -34,7 +34,7 @@ func skips(t *testing.T, class string) []skip {
 	must(t, err)
 	if class == "image" && growsExt4 == 0 {
 		list = append(list, skip{
-			`\(default fs\).*(should resize volume when PVC is edited while pod is using it|should resize volume when PVC is edited and the pod is re-created on the same node)`,
+			`\(default fs\).*(should resize volume when PVC is edited while pod is using it|should support expansion of pvcs created for ephemeral pvcs)`,
 			"this machine lacks CAP_SYS_RESOURCE, which the growth of a mounted ext4 takes; the class xfs runs them",
 		})
 	}
