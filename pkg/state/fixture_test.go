@@ -1,6 +1,7 @@
 package state
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,16 +45,47 @@ func everyKindOfRecord() Contents {
 	return Contents{Header{Format: 1, ID: "22222222-0000-4000-8000-000000000000", NodeID: "n1", Disks: []string{"default", "fast"}}, volumes, snapshots}
 }
 
-func TestAFileOfFormat1OpensWhole(t *testing.T) {
-	data, err := os.ReadFile(fixture)
-	check(t, err)
-	path := filepath.Join(t.TempDir(), "state.db")
-	check(t, os.WriteFile(path, data, 0o600))
-	s, got := opened(t, path)
-	want := everyKindOfRecord()
-	want.Header.Format = Format()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("it holds\n%+v, want\n%+v", got, want)
+// migrated is everyKindOfRecord in format 2.
+func migrated() Contents {
+	c, meta := everyKindOfRecord(), Meta{Format: 2, BornOn: "n1", Revision: 1}
+	c.Header.Format = 2
+	for _, v := range c.Volumes {
+		v.Meta, v.Borrowed = meta, v.Name == "registered"
+		if v.Name == "growing" {
+			v.Intent = Intent{Kind: Expand, Size: v.Growing}
+		}
 	}
-	check(t, s.PutVolume(&Volume{ID: "new", Name: "new"}))
+	for _, s := range c.Snapshots {
+		if s.Meta = meta; s.Name == "" {
+			s.Maker = Driver
+		}
+	}
+	return c
+}
+
+// everyFieldOfFormat2 is what testdata/format2.db holds, which is never written again either.
+func everyFieldOfFormat2() Contents {
+	c := migrated()
+	moved, scheduled := c.Volumes[2], c.Snapshots[2]
+	moved.BornOn, moved.Revision, moved.Epoch, moved.Homes = "n2", 9, 3, []string{"n1", "n2"}
+	moved.Mutable, moved.Claim, moved.Requested, moved.SectorBytes = map[string]string{"sync-interval": "1m"}, "team/db", 1, 4096
+	scheduled.Maker, scheduled.VolumeBornOn, scheduled.LeastBytes = Schedule, "n2", 1
+	c.Header.Leftovers = []*Volume{{Meta: c.Volumes[0].Meta, ID: "33333333-0000-4000-8000-000000000000", Name: "left", Phase: Abandoned, Failure: "why"}}
+	return c
+}
+
+func TestAFileOfEveryFormatOpensWhole(t *testing.T) {
+	for file, want := range map[string]Contents{fixture: migrated(), "testdata/format2.db": everyFieldOfFormat2()} {
+		data, err := os.ReadFile(file)
+		check(t, err)
+		path := filepath.Join(t.TempDir(), "state.db")
+		check(t, os.WriteFile(path, data, 0o600))
+		s, got := opened(t, path)
+		if !reflect.DeepEqual(got, want) {
+			gotText, _ := json.Marshal(got)
+			wantText, _ := json.Marshal(want)
+			t.Errorf("%s holds\n%s, want\n%s", file, gotText, wantText)
+		}
+		check(t, s.PutVolume(&Volume{ID: "new", Name: "new"}))
+	}
 }

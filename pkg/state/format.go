@@ -1,18 +1,23 @@
 package state
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
-// migrations[i] turns contents of format i+1 into the next format. Append only.
-var migrations []func(*Contents) error
+// migrations[i] turns the records of format i+1 into the next format, and leaves later ones alone. Append only.
+var migrations = []func(*Contents) error{toFormat2}
 
 // Format returns the version of the state files that this release writes.
 func Format() int { return 1 + len(migrations) }
@@ -28,12 +33,55 @@ var (
 
 func serialKey(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
-// migrate rewrites an older file in the current format, and keeps the old one for going back.
+// toFormat2 gives each record its Meta, and says in fields what format 1 left to be inferred.
+func toFormat2(c *Contents) error {
+	meta := Meta{Format: 2, BornOn: ident.NodeKey(c.Header.NodeID), Revision: 1}
+	for _, v := range slices.Concat(c.Volumes, c.Header.Leftovers) {
+		if v.Format != 0 {
+			continue
+		}
+		// Format 1 knew a registered directory only by what stands in for its plugin's name.
+		v.Meta, v.Borrowed = meta, v.Plugin == "path"
+		if v.Growing != (Bounds{}) {
+			v.SetIntent(Intent{Kind: Expand, Size: v.Growing})
+		}
+	}
+	for _, s := range c.Snapshots {
+		if s.Format != 0 {
+			continue
+		}
+		if s.Meta = meta; s.Name == "" {
+			s.Maker = Driver
+		}
+	}
+	return nil
+}
+
+// Upgrade brings each record to the current format, whatever the header says. Records that were read from a disk's
+// record log, or written by a program of an earlier release, can be of any format up to this one.
+func (c *Contents) Upgrade() error {
+	for _, step := range migrations {
+		if err := step(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// migrate rewrites an older file in the current format, and keeps the old one for going back. The old file stays in
+// place until one rename replaces it, so a kill at any step leaves a whole file of the one format or the other.
 func migrate(path string, contents Contents) error {
-	from := contents.Header.Format
-	if err := os.Link(path, fmt.Sprintf("%s.format%d", path, from)); err != nil && !errors.Is(err, os.ErrExist) {
+	// A copy from an earlier upgrade is outdated, since the older release has run again.
+	kept := fmt.Sprintf("%s.format%d", path, contents.Header.Format)
+	if err := os.Remove(kept); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
+	fault.Point("migrate.keep.before")
+	if err := cmp.Or(os.Link(path, kept), durable.Sync(filepath.Dir(path))); err != nil {
+		return err
+	}
+	fault.Point("migrate.keep.after")
+	defer fault.Point("migrate.write.after")
 	return Write(path, contents)
 }
 

@@ -138,7 +138,7 @@ func readBucket[R Record](tx *bolt.Tx, name []byte, identify func(*R) (id, name 
 	for i, record := range records {
 		id, name := identify(record)
 		index.next = binary.BigEndian.Uint64(keys[i])
-		if _, fresh, err := index.claim(id, name); err != nil || !fresh {
+		if _, fresh, err := index.assign(id, name); err != nil || !fresh {
 			return nil, nil, fmt.Errorf("it holds the ID %s or the name %q twice", id, name)
 		}
 	}

@@ -37,8 +37,43 @@ type Bounds struct {
 	Limit int64 `json:"limit,omitempty"`
 }
 
+// Maker is who made a volume or a snapshot. The driver removes by itself only what no user has made.
+type Maker string
+
+// The makers.
+const (
+	User     Maker = ""
+	Schedule Maker = "schedule"
+	Driver   Maker = "driver" // a temporary snapshot
+)
+
+// Meta is what the records of volumes and snapshots have in common since format 2.
+type Meta struct {
+	// Format is that of this record, which is also kept outside the state file. It is 0 for format 1.
+	Format int `json:"format,omitempty"`
+	// BornOn is the key of the node that made the record. The whole ID is the record's ID, "@" and this key,
+	// on whichever node the record is now.
+	BornOn string `json:"born_on,omitempty"`
+	// Revision counts the writes of the record, so that of two copies the later is known.
+	Revision uint64 `json:"revision,omitempty"`
+	Maker    Maker  `json:"maker,omitempty"`
+}
+
+// IntentKind names a change to a ready volume.
+type IntentKind string
+
+// Expand is the intent to make a volume larger.
+const Expand IntentKind = "expand"
+
+// Intent is a change to a ready volume that is under way. It is recorded before the work, for the next start to finish.
+type Intent struct {
+	Kind IntentKind `json:"kind"`
+	Size Bounds     `json:"size,omitzero"` // of Expand
+}
+
 // Volume is the record of a volume.
 type Volume struct {
+	Meta
 	ID         string            `json:"id"` // the UUID alone
 	Name       string            `json:"name"`
 	Phase      Phase             `json:"phase"`
@@ -50,6 +85,14 @@ type Volume struct {
 	Shared     bool              `json:"shared,omitempty"`
 	Volatile   bool              `json:"volatile,omitempty"`
 	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of the Kubernetes claim that it was made for
+
+	// Mutable holds the parameters that have been changed since the creation. Parameters stays as it was asked for.
+	Mutable map[string]string `json:"mutable,omitempty"`
+	// Homes are the keys of the nodes that keep the volume, if that is more than this one.
+	Homes []string `json:"homes,omitempty"`
+	// Epoch counts how often the right to mount the volume has gone to another node.
+	Epoch  uint64 `json:"epoch,omitempty"`
+	Intent Intent `json:"intent,omitzero"` // see SetIntent
 
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	FromVolume   string `json:"from_volume,omitempty"`
@@ -63,6 +106,7 @@ type Volume struct {
 
 	// Managed volumes store no path: theirs follows from their disk, which may thus be moved.
 	Managed  bool   `json:"managed,omitempty"`
+	Borrowed bool   `json:"borrowed,omitempty"`  // a registered or static directory, which is never filled or removed
 	Path     string `json:"path,omitempty"`      // as the plugin answered
 	RealPath string `json:"real_path,omitempty"` // with links resolved
 	Birth    int64  `json:"birth,omitempty"`     // of the root directory; 0 if it has none
@@ -78,20 +122,26 @@ type Volume struct {
 	Requested       int64  `json:"requested,omitempty"` // the size that was last asked for, before any rounding; 0 if unknown
 	Enforced        bool   `json:"enforced,omitempty"`
 	Asked           Bounds `json:"asked"`
-	Growing         Bounds `json:"growing,omitzero"`           // an expansion under way
+	Growing         Bounds `json:"growing,omitzero"`           // the size of an Expand intent, as format 1 has it
 	Answered        int64  `json:"answered,omitempty"`         // the plugin's own last figure
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"` // the Bytes that the filesystem last grew to
 }
 
-// Snapshot is the record of a snapshot. One with no name is a passing copy, never Ready.
+// SetIntent records a change that is under way, or with the zero Intent that none is.
+func (v *Volume) SetIntent(intent Intent) { v.Intent, v.Growing = intent, intent.Size }
+
+// Snapshot is the record of a snapshot. One with no name is temporary, and never Ready.
 type Snapshot struct {
+	Meta
 	ID       string `json:"id"`
 	Name     string `json:"name"`
 	Phase    Phase  `json:"phase"`
 	Created  int64  `json:"created"`
 	VolumeID string `json:"volume_id"`
-	Plugin   string `json:"plugin"`
-	Disk     string `json:"disk"`
+	// VolumeBornOn ends the volume's whole ID, if that is another key than the snapshot's own.
+	VolumeBornOn string `json:"volume_born_on,omitempty"`
+	Plugin       string `json:"plugin"`
+	Disk         string `json:"disk"`
 
 	Kind        Kind   `json:"kind"`             // Directory or Image
 	Native      bool   `json:"native,omitempty"` // the plugin's to clone and discard
@@ -112,7 +162,7 @@ type Header struct {
 	NodeID string   `json:"node_id"`
 	Disks  []string `json:"disks,omitempty"` // those that have been given a marker
 	// Leftovers are the few failed creations whose storage was not known to be the driver's, and so was not deleted.
-	// They are no volumes and hold no names, and here the first release passes over them.
+	// They are no volumes and hold no names.
 	Leftovers []*Volume `json:"leftovers,omitempty"`
 }
 

@@ -11,7 +11,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
-	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
 )
 
@@ -19,31 +18,32 @@ import (
 // share a commit. Callers make one change at a time for a record.
 type Store struct {
 	db                 *bolt.DB
-	commits            *group.Group[change]
+	commits            *group.Group[[]write]
 	volumes, snapshots *table
 
 	// A failed commit may still have reached the disk. The keys that it would have added are deleted by
 	// the next commit, so that their names can be given out again.
-	mu      sync.Mutex
-	doubted []change
-	failure error // of the last commit
-}
-
-// change puts a value, or deletes the key if the value is nil. The zero change does nothing.
-type change struct {
-	bucket, key, value []byte
+	mu        sync.Mutex
+	uncertain []write
+	failure   error // of the last commit
 }
 
 // Open checks a state file read-only, lets vet refuse it, migrates it if it is older, and opens it.
 func Open(path string, vet func(Header) error) (*Store, Contents, error) {
+	return OpenIf(path, func(c Contents) error { return vet(c.Header) })
+}
+
+// OpenIf is Open with a vet that sees all the records, before the file is migrated.
+func OpenIf(path string, vet func(Contents) error) (*Store, Contents, error) {
 	l, err := load(path)
 	if err == nil {
-		err = vet(l.Header)
+		err = vet(l.Contents)
 	}
 	if err == nil && l.Header.Format < Format() {
-		if err = migrate(path, l.Contents); err == nil {
-			l, err = load(path)
+		if err := migrate(path, l.Contents); err != nil {
+			return nil, Contents{}, fmt.Errorf("state file %s could not be rewritten in format %d (%w): make room for a copy of it, and start again", path, Format(), err)
 		}
+		l, err = load(path)
 	}
 	if err != nil {
 		return nil, Contents{}, err
@@ -57,7 +57,7 @@ func Open(path string, vet func(Header) error) (*Store, Contents, error) {
 		return nil, Contents{}, errors.Join(fmt.Errorf("sync state file %s: %w", path, err), db.Close())
 	}
 	s := &Store{db: db, volumes: l.volumes, snapshots: l.snapshots}
-	s.commits = group.New(s.commit)
+	s.commits = group.New(s.flush)
 	return s, l.Contents, nil
 }
 
@@ -65,25 +65,19 @@ func Open(path string, vet func(Header) error) (*Store, Contents, error) {
 func (s *Store) Close() error { return s.db.Close() }
 
 // PutHeader replaces the header.
-func (s *Store) PutHeader(header Header) error {
-	value, err := Encode(&header)
-	if err != nil {
-		return err
-	}
-	return s.commits.Do(change{headerBucket, headerKey, value})
-}
+func (s *Store) PutHeader(header Header) error { return s.Commit(Change{Header: &header}) }
 
 // PutVolume adds or replaces a volume's record.
-func (s *Store) PutVolume(v *Volume) error { return put(s, s.volumes, v.ID, v.Name, v) }
+func (s *Store) PutVolume(v *Volume) error { return s.Commit(Change{Volume: v}) }
 
 // DeleteVolume removes a volume's record, if there is one, and frees its name.
-func (s *Store) DeleteVolume(id string) error { return s.remove(s.volumes, id) }
+func (s *Store) DeleteVolume(id string) error { return s.Commit(Change{DeleteVolume: id}) }
 
 // PutSnapshot adds or replaces a snapshot's record.
-func (s *Store) PutSnapshot(r *Snapshot) error { return put(s, s.snapshots, r.ID, r.Name, r) }
+func (s *Store) PutSnapshot(r *Snapshot) error { return s.Commit(Change{Snapshot: r}) }
 
 // DeleteSnapshot removes a snapshot's record, if there is one, and frees its name.
-func (s *Store) DeleteSnapshot(id string) error { return s.remove(s.snapshots, id) }
+func (s *Store) DeleteSnapshot(id string) error { return s.Commit(Change{DeleteSnapshot: id}) }
 
 // LastFailure returns the error of the latest commit, or nil if that succeeded.
 func (s *Store) LastFailure() error {
@@ -93,76 +87,7 @@ func (s *Store) LastFailure() error {
 }
 
 // TryWriting makes a commit that changes nothing, and so brings LastFailure up to date.
-func (s *Store) TryWriting() error { return s.commits.Do(change{}) }
-
-func put[R Record](s *Store, t *table, id, name string, record *R) error {
-	value, err := Encode(record)
-	if err != nil {
-		return err
-	}
-	serial, fresh, err := t.claim(id, name)
-	if err != nil {
-		return err
-	}
-	err = s.commits.Do(change{t.bucket, serialKey(serial), value})
-	if err != nil && fresh {
-		s.mu.Lock()
-		s.doubted = append(s.doubted, change{bucket: t.bucket, key: serialKey(serial)})
-		s.mu.Unlock()
-		t.release(id)
-	}
-	return err
-}
-
-func (s *Store) remove(t *table, id string) error {
-	serial, known := t.find(id)
-	if !known {
-		return nil
-	}
-	if err := s.commits.Do(change{bucket: t.bucket, key: serialKey(serial)}); err != nil {
-		return err
-	}
-	t.release(id)
-	return nil
-}
-
-func (s *Store) commit(changes []change) error {
-	s.mu.Lock()
-	doubted := s.doubted
-	s.mu.Unlock()
-	err := s.db.Update(func(tx *bolt.Tx) error {
-		for _, c := range append(changes, doubted...) {
-			if err := c.apply(tx); err != nil {
-				return err
-			}
-		}
-		return fault.Error("state.commit")
-	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.failure = nil; err != nil {
-		s.failure = fmt.Errorf("write state file %s: %w", s.db.Path(), err)
-		return s.failure
-	}
-	s.doubted = s.doubted[len(doubted):]
-	return nil
-}
-
-func (c change) apply(tx *bolt.Tx) error {
-	if c.bucket == nil {
-		return nil
-	}
-	bucket := tx.Bucket(c.bucket)
-	bucket.FillPercent = 0.9 // Keys are appended in order.
-	others := bucket.Sequence()
-	if bucket.Get(c.key) != nil {
-		others--
-	}
-	if c.value == nil {
-		return errors.Join(bucket.Delete(c.key), bucket.SetSequence(others))
-	}
-	return errors.Join(bucket.Put(c.key, c.value), bucket.SetSequence(others+1))
-}
+func (s *Store) TryWriting() error { return s.commits.Do(nil) }
 
 // Backup writes a consistent copy of the file.
 func (s *Store) Backup(w io.Writer) error {

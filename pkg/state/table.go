@@ -27,8 +27,8 @@ func newTable(bucket []byte, size int) *table {
 	return &table{bucket: bucket, rows: make(map[string]row, size), names: make(map[string]struct{}, size)}
 }
 
-// claim returns a record's key, giving it one and its name if it is fresh.
-func (t *table) claim(id, name string) (serial uint64, fresh bool, err error) {
+// assign returns a record's key, giving it one and its name if it is fresh.
+func (t *table) assign(id, name string) (serial uint64, fresh bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r, known := t.rows[id]; known {
