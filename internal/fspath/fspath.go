@@ -1,4 +1,4 @@
-// Package fspath compares paths by where they lead.
+// Package fspath compares paths by where they lead, and tells what is there.
 package fspath
 
 import (
@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
 
 // Within reports whether path is dir or lies inside it. Both are clean.
@@ -57,4 +59,15 @@ func Resolve(path string) string {
 func exists(path string) bool {
 	_, err := os.Readlink(path)
 	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// ResolvePromptly is Resolve for a path of the configuration, which may lie inside a filesystem that hangs.
+// It then returns the absolute path with its links.
+func ResolvePromptly(path string) string {
+	path, _ = filepath.Abs(path)
+	resolved, err := watchdog.Ask(watchdog.For(path), watchdog.ShortWait, func() string { return Resolve(path) })
+	if err != nil {
+		return path
+	}
+	return resolved
 }

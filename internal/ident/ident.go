@@ -55,3 +55,9 @@ func IsUUID(s string) bool {
 
 // IsStaticName reports whether s can name a static volume.
 func IsStaticName(s string) bool { return localPart.MatchString(s) && uuid.Validate(s) != nil }
+
+// LeadingUUID returns the part of a file's name that would be a UUID. Plugins name their files after a volume's:
+// <uuid>.img, for one.
+func LeadingUUID(name string) string {
+	return name[:min(len(name), len("00000000-0000-0000-0000-000000000000"))]
+}

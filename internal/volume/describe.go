@@ -1,0 +1,46 @@
+package volume
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Describe returns what callers are told of a record whose storage is at path.
+func Describe(rec *state.Volume, path string) Volume {
+	return Volume{
+		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim,
+		Plugin: rec.Plugin, Parameters: maps.Clone(rec.Parameters), Disk: rec.Disk, Path: path,
+		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
+		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec),
+	}
+}
+
+// DescribeSnapshot returns what callers are told of a snapshot's record.
+func DescribeSnapshot(rec *state.Snapshot) Snapshot {
+	return Snapshot{
+		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
+		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created),
+	}
+}
+
+// DescribeLeftover returns what callers are told of a leftover's record.
+func DescribeLeftover(rec *state.Volume) Leftover {
+	return Leftover{ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Plugin: rec.Plugin, Path: rec.Path, Failure: rec.Failure}
+}
+
+// SourceOf returns what a volume was filled from.
+func SourceOf(rec *state.Volume) Source {
+	return Source{Snapshot: rec.FromSnapshot, Volume: rec.FromVolume}
+}
+
+// IsUngrown reports whether a volume's filesystem, or a loop device in use, may be smaller than its storage.
+func IsUngrown(rec *state.Volume) bool {
+	return rec.Kind != state.Directory && rec.FilesystemBytes < rec.Bytes
+}
+
+// IsExternal reports whether a volume's plugin decides where its storage is, and removes it.
+func IsExternal(rec *state.Volume) bool { return !rec.Managed && !rec.Borrowed }

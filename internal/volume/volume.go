@@ -1,0 +1,153 @@
+package volume
+
+import (
+	"context"
+	"io"
+	"iter"
+	"time"
+)
+
+// Range is a requested size. Zero means no bound.
+type Range struct {
+	Min int64
+	Max int64
+}
+
+// Access is the way in which a volume is to be used.
+type Access struct {
+	Block      bool
+	Filesystem string // empty for the plugin's default
+	MultiNode  bool   // needs the parameter shared=true
+}
+
+// Source names the snapshot or the volume that a new volume is filled from, by ID. At most one is set.
+type Source struct {
+	Snapshot string `json:"snapshot,omitempty"`
+	Volume   string `json:"volume,omitempty"`
+}
+
+// Spec asks for a volume.
+type Spec struct {
+	Name       string
+	Size       Range
+	Access     Access
+	Parameters map[string]string // the driver's and the plugin's together
+	Source     Source
+	MountFlags []string // are only checked, so that no volume is made that could not be mounted as asked
+	Claim      string   // NAMESPACE/NAME of the Kubernetes claim that it is for, if any
+	// Archive, if set, is a tar stream to fill the volume from: of files, or for block access of one image.
+	// Create does not read from it after returning.
+	Archive io.Reader
+}
+
+// Volume describes a volume.
+type Volume struct {
+	ID         string
+	Name       string
+	Namespace  string
+	Claim      string // as in its Spec
+	Plugin     string // "path" for a registered directory, "static" for a static volume
+	Parameters map[string]string
+	Disk       string
+	Path       string
+	Bytes      int64
+	Enforced   bool
+	Block      bool
+	Filesystem string // empty for directories and raw block
+	Shared     bool
+	Source     Source
+	Created    time.Time
+	// Ungrown is set while the filesystem, or a loop device in use, may be smaller than Bytes.
+	Ungrown bool
+}
+
+// Snapshot describes a snapshot.
+type Snapshot struct {
+	ID       string
+	Name     string
+	VolumeID string
+	Bytes    int64 // the least size to ask for in a restore, which may make the volume larger
+	Created  time.Time
+}
+
+// Content describes what a Source holds, which is what a node needs to know to restore it.
+type Content struct {
+	Plugin          string `json:"plugin"`
+	Image           bool   `json:"image,omitempty"` // the bytes of a device, not a tree of files
+	Filesystem      string `json:"filesystem,omitempty"`
+	Bytes           int64  `json:"bytes"`
+	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"`
+	DataBytes       int64  `json:"data_bytes,omitempty"`   // what a copy would write; 0 if that is not known
+	LeastBytes      int64  `json:"least_bytes,omitempty"`  // a request that is enough for a copy; 0 for Bytes
+	SectorBytes     int    `json:"sector_bytes,omitempty"` // of an image; 0 for 512
+	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
+}
+
+// Remote reaches sources on other nodes, whose managers answer with Describe and Send.
+type Remote interface {
+	Describe(ctx context.Context, source Source) (Content, error)
+	// Open returns what Send writes. The stream ends in io.EOF only if it was whole and undamaged.
+	Open(ctx context.Context, source Source) (io.ReadCloser, error)
+}
+
+// Usage is how much of a volume is taken. The inode figures are zero where they are unknown.
+type Usage struct {
+	TotalBytes      int64
+	UsedBytes       int64
+	AvailableBytes  int64
+	TotalInodes     int64
+	UsedInodes      int64
+	AvailableInodes int64
+}
+
+// PluginStatus describes a plugin of this node.
+type PluginStatus struct {
+	Name    string
+	Version string
+	Builtin bool
+	Err     error // nil while it is healthy
+}
+
+// DiskStatus describes a disk of this node.
+type DiskStatus struct {
+	Name           string
+	Dir            string
+	TotalBytes     int64
+	FreeBytes      int64
+	ReservedBytes  int64 // promised to enforced volumes and snapshots
+	AvailableBytes int64 // what can still be promised
+	Problems       []Problem
+}
+
+// Capacity is the room for new volumes of one kind.
+type Capacity struct {
+	AvailableBytes int64 // on all disks that qualify
+	LargestBytes   int64 // for one volume
+}
+
+// Leftover is a failed creation whose storage was not deleted, because it may hold someone's data.
+// The same request is given the same ID again, so retries leave no more of it.
+type Leftover struct {
+	ID      string
+	Name    string
+	Plugin  string
+	Path    string // empty if the plugin gave no usable answer
+	Failure string
+}
+
+// Paged yields all of a list that is sorted by ID, from after an ID on. It holds one page in memory at a time.
+func Paged[T any](afterID string, list func(afterID string, limit int) []T, id func(T) string) iter.Seq[T] {
+	const pageSize = 256
+	return func(yield func(T) bool) {
+		for page := list(afterID, pageSize); len(page) > 0; page = list(id(page[len(page)-1]), pageSize) {
+			for _, item := range page {
+				if !yield(item) {
+					return
+				}
+			}
+			if len(page) < pageSize {
+				return
+			}
+		}
+	}
+}
