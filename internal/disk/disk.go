@@ -1,0 +1,99 @@
+package disk
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/group"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+)
+
+// Disk is a directory that holds volumes and snapshots, usually the root of a filesystem of its own.
+type Disk struct {
+	Name string
+	Dir  string // free of links
+	Log  *Log
+
+	set    *Set
+	marker Marker // what its marker file must say
+
+	probes probes
+	writes writes
+	syncs  *group.Group[struct{}] // of the volumes directory
+
+	allocating sync.Mutex // held while a thick image takes its room
+	reserved   int64      // guarded by Set.mu
+
+	reflinks atomic.Pointer[bool] // nil until it is known
+	sector   atomic.Int64         // 0 until it is known
+
+	trashFilled chan struct{}
+}
+
+func newDisk(set *Set, named NamedDir) *Disk {
+	d := &Disk{Name: named.Name, Dir: named.Dir, set: set, trashFilled: make(chan struct{}, 1)}
+	d.Log = &Log{disk: d, path: d.path(logFile)}
+	d.probes.guard = watchdog.For(d.Dir)
+	d.writes.slots = make(chan struct{}, mostWrites)
+	d.syncs = group.New(func([]struct{}) error {
+		return d.writes.track(func() error { return durable.Sync(d.VolumesDir()) })
+	})
+	return d
+}
+
+func (d *Disk) path(name string) string { return d.Dir + "/" + name }
+
+// VolumesDir returns the directory of the built-in volumes, which executables may use too.
+func (d *Disk) VolumesDir() string { return d.path(volumesDir) }
+
+// SnapshotsDir returns the directory of the snapshots.
+func (d *Disk) SnapshotsDir() string { return d.path(snapshotsDir) }
+
+// TrashDir returns the directory whose contents are purged.
+func (d *Disk) TrashDir() string { return d.path(trashDir) }
+
+// VolumePath returns where a built-in volume is.
+func (d *Disk) VolumePath(id string) string { return d.Dir + "/" + volumesDir + "/" + id }
+
+// SnapshotPath returns where a snapshot is.
+func (d *Disk) SnapshotPath(id string) string { return d.Dir + "/" + snapshotsDir + "/" + id }
+
+// SyncVolumes makes the entries of the volumes directory durable. Callers who wait share one sync.
+func (d *Disk) SyncVolumes() error { return d.syncs.Do(struct{}{}) }
+
+// Holds reports whether a path is on this disk's filesystem. It makes no call on the disk itself.
+func (d *Disk) Holds(path string) bool {
+	id, known := filesystemAt(path), d.probes.lastFilesystem()
+	return id != filesystemID{} && id == known
+}
+
+// CanShare reports whether a copy of path on this disk would share its blocks, and so take neither time nor room.
+func (d *Disk) CanShare(path string) bool {
+	if !d.Holds(path) {
+		return false
+	}
+	if known := d.reflinks.Load(); known != nil {
+		return *known
+	}
+	err := filesystem.TryReflink(d.Dir)
+	if err == nil || errors.Is(err, unix.EOPNOTSUPP) {
+		d.reflinks.Store(new(err == nil))
+	}
+	return err == nil
+}
+
+// SectorBytes returns the sector size for a new filesystem in an image on this disk, or 0 for the usual one.
+func (d *Disk) SectorBytes() int {
+	if d.sector.Load() == 0 {
+		d.sector.Store(int64(filesystem.DirectSector(d.Dir)))
+	}
+	if sector := int(d.sector.Load()); sector != filesystem.SmallSector {
+		return sector
+	}
+	return 0
+}

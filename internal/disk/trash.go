@@ -1,0 +1,61 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/trash"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+)
+
+const (
+	// purgePause lets one look at the trash serve a burst of deletes.
+	purgePause = 20 * time.Millisecond
+	// purgeRest is how many times as long as its search for holders the purge pauses, which bounds the load.
+	purgeRest = 20
+	// heldRetry is how soon the purge looks again at a tree that was still held.
+	heldRetry = 3 * time.Second
+)
+
+// WakePurge tells KeepPurging that there may be something new in the trash.
+func (d *Disk) WakePurge() {
+	select {
+	case d.trashFilled <- struct{}{}:
+	default:
+	}
+}
+
+// KeepPurging empties the trash whenever it is woken, until ctx ends. The ballast then takes back what it had given up.
+func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logger) {
+	var reported string
+	for {
+		var searched time.Duration
+		var err error
+		if d.Usable(watchdog.ShortWait) == nil {
+			searched, err = trash.Purge(ctx, d.TrashDir())
+		}
+		if err != nil && ctx.Err() == nil && reported != err.Error() {
+			reported = err.Error()
+			log.Warn("the trash could not be emptied, which will be retried", "disk", d.Name, "error", err)
+		}
+		var retry <-chan time.Time
+		if errors.Is(err, trash.ErrHeld) {
+			retry = time.After(heldRetry)
+		}
+		ballast.Refill()
+		select {
+		case <-time.After(purgePause + purgeRest*searched):
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-d.trashFilled:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
