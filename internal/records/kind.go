@@ -1,0 +1,61 @@
+package records
+
+import (
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Record is what a Table holds.
+type Record interface{ state.Volume | state.Snapshot }
+
+// summary is what this package needs to know of a record.
+type summary struct {
+	id, name, disk string
+	phase          state.Phase
+	meta           *state.Meta // the record's own
+	reserves       int64       // the room that it holds on its disk
+	// outlivesDelete says that its storage may still be there after its deletion, so that only a tombstone tells.
+	outlivesDelete bool
+}
+
+// Kind tells a Table how to treat the records of one type.
+type Kind[R Record] struct {
+	noun      string
+	line      disk.LineKind
+	summarise func(*R) summary
+	put       func(*R) state.Change
+	remove    func(id string) state.Change
+}
+
+// Volumes is the kind of volumes' records.
+var Volumes = &Kind[state.Volume]{
+	noun: "volume", line: disk.VolumeLine,
+	summarise: func(v *state.Volume) summary {
+		return summary{v.ID, v.Name, v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed}
+	},
+	put:    func(v *state.Volume) state.Change { return state.Change{Volume: v} },
+	remove: func(id string) state.Change { return state.Change{DeleteVolume: id} },
+}
+
+// Snapshots is the kind of snapshots' records.
+var Snapshots = &Kind[state.Snapshot]{
+	noun: "snapshot", line: disk.SnapshotLine,
+	summarise: func(s *state.Snapshot) summary {
+		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false}
+	},
+	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },
+	remove: func(id string) state.Change { return state.Change{DeleteSnapshot: id} },
+}
+
+// Reservation returns the room that a volume holds on its disk. An executable's storage is its own affair.
+func Reservation(v *state.Volume) int64 {
+	if v.Managed && v.Enforced {
+		return max(v.Bytes, v.Intent.Size.Min)
+	}
+	return 0
+}
+
+func (k *Kind[R]) logLine(rec *R) disk.Line {
+	data, _ := state.Encode(rec) // Records always encode.
+	return disk.Line{ID: k.summarise(rec).id, Kind: k.line, Data: data}
+}

@@ -1,0 +1,61 @@
+package records
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Leftovers are the records of failed creations whose storage was not deleted, because it may hold someone's data.
+// They are few, hold no names, and are kept in the state's header.
+type Leftovers struct {
+	store   *Store
+	writing sync.Mutex
+	header  atomic.Pointer[state.Header] // replaced, never changed
+}
+
+// All returns the records, which the caller must not change.
+func (l *Leftovers) All() []*state.Volume { return l.header.Load().Leftovers }
+
+// ByID returns the leftover with a UUID, or nil.
+func (l *Leftovers) ByID(id string) *state.Volume {
+	all := l.All()
+	if i := slices.IndexFunc(all, func(rec *state.Volume) bool { return rec.ID == id }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// Put commits the record of a leftover, together with other changes.
+func (l *Leftovers) Put(step string, rec state.Volume, with ...Change) error {
+	return l.replace(step, rec.ID, &rec, with)
+}
+
+// Drop commits the removal of a leftover's record, if there is one, together with other changes.
+func (l *Leftovers) Drop(step, id string, with ...Change) error {
+	if l.ByID(id) == nil {
+		return l.store.Commit(step, with...)
+	}
+	return l.replace(step, id, nil, with)
+}
+
+func (l *Leftovers) replace(step, id string, rec *state.Volume, with []Change) error {
+	// The lock is let go as soon as the header is written. What ends the other changes may wait for a disk.
+	l.writing.Lock()
+	unlock := sync.OnceFunc(l.writing.Unlock)
+	defer unlock()
+	header := *l.header.Load()
+	header.Leftovers = slices.DeleteFunc(slices.Clone(header.Leftovers), func(old *state.Volume) bool { return old.ID == id })
+	if rec != nil {
+		header.Leftovers = append(header.Leftovers, rec)
+	}
+	own := Change{write: state.Change{Header: &header}, ended: func(failure error) {
+		if failure == nil {
+			l.header.Store(&header)
+		}
+		unlock()
+	}}
+	return l.store.Commit(step, append([]Change{own}, with...)...)
+}

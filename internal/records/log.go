@@ -1,0 +1,110 @@
+package records
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Logged is what a disk's record log says, in the current format.
+type Logged struct {
+	Volumes   map[string]*state.Volume
+	Snapshots map[string]*state.Snapshot
+	Deleted   map[string]bool
+
+	// Whole says that the log is there and could be read to its end.
+	Whole bool
+	// Newer says that a later release has written some of it, which this one may misread.
+	Newer bool
+}
+
+// ReadLog returns what a disk's log says of the wanted IDs.
+func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
+	lines, err := d.Log.Read(wanted)
+	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Whole: err == nil}
+	contents := state.Contents{Header: state.Header{NodeID: d.Expected().Node}}
+	for id, line := range lines {
+		switch line.Kind {
+		case disk.Tombstone:
+			l.Deleted[id] = true
+		case disk.VolumeLine:
+			if rec, err := state.Decode[state.Volume](line.Data); err == nil {
+				l.Volumes[id], contents.Volumes, l.Newer = rec, append(contents.Volumes, rec), l.Newer || rec.Format > state.Format()
+			}
+		case disk.SnapshotLine:
+			if rec, err := state.Decode[state.Snapshot](line.Data); err == nil {
+				l.Snapshots[id], contents.Snapshots, l.Newer = rec, append(contents.Snapshots, rec), l.Newer || rec.Format > state.Format()
+			}
+		}
+	}
+	l.Whole = contents.Upgrade() == nil && l.Whole
+	return l
+}
+
+// SaysDeleted reports whether a volume was deleted after its record was written. Built-in volumes are judged by their
+// data instead: format 1 also has a tombstone for a creation that was begun anew.
+func (l Logged) SaysDeleted(rec *state.Volume) bool {
+	return rec.Phase == state.Ready && !rec.Managed && l.Deleted[rec.ID]
+}
+
+// writeTombstone says on a record's disk that it is deleted. Where its missing data does not say so too, the
+// tombstone is made to survive a full disk and a power cut.
+func (s *Store) writeTombstone(of summary) {
+	d, line := s.disks.Named(of.disk), disk.NewTombstone(of.id, time.Now())
+	switch {
+	case d == nil:
+	case !of.outlivesDelete:
+		_ = d.Log.Append(line)
+	default:
+		if err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) }); err != nil {
+			s.log.Warn("the delete could not be noted on its disk, so a recovery may bring the volume back", "name", of.name, "error", err)
+		}
+	}
+}
+
+// readyRecords is a Table, of whatever kind.
+type readyRecords interface {
+	readyOn(diskName string) map[string]func() disk.Line
+}
+
+// CompactLog brings a disk's record log up to date with the state, and drops its outdated lines.
+func (s *Store) CompactLog(d *disk.Disk) {
+	err := d.Log.Compact(time.Now(), func() disk.Current {
+		ready := map[string]func() disk.Line{}
+		for _, table := range s.tables {
+			maps.Copy(ready, table.readyOn(d.Name))
+		}
+		ids := slices.Sorted(maps.Keys(ready))
+		return disk.Current{
+			Has: func(id string) bool { return ready[id] != nil },
+			Lines: func(yield func(disk.Line) bool) {
+				for _, id := range ids {
+					if !yield(ready[id]()) {
+						return
+					}
+				}
+			},
+			Keeps: func(line disk.Line) bool { return hasData(d, line) },
+		}
+	})
+	if err != nil {
+		s.log.Warn("the record log could not be brought up to date", "disk", d.Name, "error", err)
+	}
+}
+
+// hasData reports whether the storage that a line of the log describes may still be there.
+func hasData(d *disk.Disk, line disk.Line) bool {
+	path := d.SnapshotPath(line.ID)
+	if line.Kind == disk.VolumeLine {
+		path = d.VolumePath(line.ID)
+		if rec, err := state.Decode[state.Volume](line.Data); err == nil && !rec.Managed {
+			path = rec.RealPath
+		}
+	}
+	return !fspath.IsAbsent(path)
+}

@@ -1,0 +1,184 @@
+package records
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/tidwall/btree"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Row is what a Table holds for each record: a pointer to its user's own type, which embeds an Entry.
+type Row[R Record] interface {
+	comparable
+	entry() *Entry[R]
+}
+
+// Table finds the records of one kind by ID and by name, and lists them in order. No two have the same name.
+type Table[R Record, T Row[R]] struct {
+	shared[R]
+	nameLocks keylock.Set
+
+	mu       sync.RWMutex
+	byID     map[string]T // by the UUID or static name alone
+	byName   map[string]T
+	ordered  *btree.Map[string, T] // by whole ID; nil until the first list
+	sortOnce sync.Once
+}
+
+// shared is what the entries of a table need of it.
+type shared[R Record] struct {
+	kind    *Kind[R]
+	store   *Store
+	idLocks keylock.Set
+	unlist  func(id string)
+}
+
+// NewTable returns a table of the records that a store was opened with. newRow returns the row for one, with a zero Entry.
+func NewTable[R Record, T Row[R]](store *Store, kind *Kind[R], stored []*R, newRow func(*R) T) *Table[R, T] {
+	t := &Table[R, T]{byID: make(map[string]T, len(stored)), byName: make(map[string]T, len(stored))}
+	t.kind, t.store, t.unlist = kind, store, t.remove
+	for _, rec := range stored {
+		t.Add(newRow(rec), rec)
+	}
+	store.tables = append(store.tables, t)
+	return t
+}
+
+// Add lists a record without writing it: one that is stored already, or a static volume's, which never is.
+func (t *Table[R, T]) Add(row T, rec *R) {
+	t.attach(row, rec).set(rec)
+	t.list(row)
+}
+
+// Insert lists a new record, only in memory so far, if its disk can promise it the room. The caller holds the lock of
+// its name, and is given that of the entry.
+func (t *Table[R, T]) Insert(row T, rec R, space disk.Space, thick bool) (unlock func(), err error) {
+	e := t.attach(row, &rec)
+	if err := e.Reserve(rec, space, thick); err != nil {
+		return nil, err
+	}
+	// Only a call that still waits for an earlier holder of a leftover's ID can have the lock, and only for an instant.
+	if unlock, err = e.Lock(context.Background()); err == nil {
+		t.list(row)
+	}
+	return unlock, err
+}
+
+func (t *Table[R, T]) attach(row T, rec *R) *Entry[R] {
+	e, s := row.entry(), t.kind.summarise(rec)
+	e.table, e.wholeID = &t.shared, ident.Join(s.id, s.meta.BornOn)
+	e.record.Store(rec)
+	return e
+}
+
+func (t *Table[R, T]) list(row T) {
+	s := row.entry().summary()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID[s.id] = row; s.name != "" {
+		t.byName[s.name] = row
+	}
+	if t.ordered != nil {
+		t.ordered.Set(row.entry().wholeID, row)
+	}
+}
+
+func (t *Table[R, T]) remove(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.byID[id].entry()
+	delete(t.byID, id)
+	delete(t.byName, e.summary().name)
+	if t.ordered != nil {
+		t.ordered.Delete(e.wholeID)
+	}
+}
+
+// LockName waits for the lock of a name. It lets one creation of that name run at a time.
+func (t *Table[R, T]) LockName(ctx context.Context, name string) (unlock func(), err error) {
+	return t.nameLocks.Lock(ctx, name)
+}
+
+// Find returns the record that a caller names by its whole ID, if it is listed.
+func (t *Table[R, T]) Find(wholeID string) (none T, err error) {
+	id, bornOn, ok := ident.Split(wholeID)
+	if row := t.ByID(id); row != none && row.entry().wholeID == wholeID && IsListed(row.entry().summary().phase) {
+		return row, nil
+	}
+	if here := t.store.nodeKey; ok && bornOn != here {
+		return none, volume.ErrUnavailable.Errorf("%s %s is on node %q, and this is node %q: call that node, or connect the two with --peers", t.kind.noun, wholeID, bornOn, here)
+	}
+	return none, volume.NotFound(t.kind.noun, wholeID)
+}
+
+// ByID returns the record with a UUID or a static name, in whatever phase, or nil.
+func (t *Table[R, T]) ByID(id string) T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byID[id]
+}
+
+// ByName returns the record with a name, in whatever phase, or nil.
+func (t *Table[R, T]) ByName(name string) T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byName[name]
+}
+
+// Len returns the number of records, in whatever phase.
+func (t *Table[R, T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.byID)
+}
+
+// All returns the records in whatever phase, and in no order.
+func (t *Table[R, T]) All() []T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.AppendSeq(make([]T, 0, len(t.byID)), maps.Values(t.byID))
+}
+
+// Page returns the listed records after a whole ID that wanted accepts, in order. A limit of 0 means all.
+func (t *Table[R, T]) Page(afterID string, limit int, wanted func(*R) bool) (page []*R) {
+	t.sortOnce.Do(t.sort)
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	t.ordered.Ascend(afterID, func(id string, row T) bool {
+		if rec := row.entry().Record(); id != afterID && IsListed(t.kind.summarise(rec).phase) && wanted(rec) {
+			page = append(page, rec)
+		}
+		return limit <= 0 || len(page) < limit
+	})
+	return page
+}
+
+// sort is put off until the first list, which keeps it out of the time that a start takes.
+func (t *Table[R, T]) sort() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ordered = new(btree.Map[string, T])
+	for _, row := range t.byID {
+		t.ordered.Set(row.entry().wholeID, row)
+	}
+}
+
+// readyOn returns the log lines of a disk's ready records by ID. Each is encoded only when it is asked for.
+func (t *Table[R, T]) readyOn(diskName string) map[string]func() disk.Line {
+	lines := map[string]func() disk.Line{}
+	for _, row := range t.All() {
+		rec := row.entry().Record()
+		if s := t.kind.summarise(rec); s.disk == diskName && s.phase == state.Ready {
+			lines[s.id] = func() disk.Line { return t.kind.logLine(rec) }
+		}
+	}
+	return lines
+}
