@@ -1,0 +1,107 @@
+package backing
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// A bare volume, which is an empty directory, is made without a recorded intent: that halves the commits of the
+// commonest create. A crash before its one commit leaves the directory behind. Its ID is the evidence that it is
+// ours: it ends in a mark that is derived from the state's ID.
+
+// NewBareID returns the ID for a volume that is made on a disk before it has a record.
+func NewBareID(d *disk.Disk) string {
+	id, mark := uuid.NewString(), bareMark(d)
+	return id[:len(id)-len(mark)] + mark
+}
+
+func bareMark(d *disk.Disk) string {
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(d.Expected().State)))
+}
+
+// Unrecorded is what lies among a disk's volumes and snapshots without a record.
+type Unrecorded struct {
+	// Strays may be anyone's data. The driver never removes them.
+	Strays []string
+	// Unfinished are the empty directories of bare volumes whose creation was interrupted.
+	Unfinished []string
+}
+
+// FindUnrecorded searches a disk. known reports whether there is a record, of any kind, with an ID.
+func (n *Node) FindUnrecorded(d *disk.Disk, known func(id string) bool) (found Unrecorded) {
+	if errors.Is(d.Usable(watchdog.ShortWait), watchdog.ErrHung) {
+		return found
+	}
+	bare := map[string]bool{}
+	for _, dir := range []string{d.VolumesDir(), d.SnapshotsDir()} {
+		names, _ := firstNames(dir, -1)
+		slices.Sort(names)
+		for _, name := range names {
+			// The last check is for an entry that has been deleted since the directory was read.
+			switch path := dir + "/" + name; {
+			case known(ident.LeadingUUID(name)), n.paths.check("", path) != nil, fspath.IsAbsent(path):
+			case dir == d.VolumesDir() && ident.IsUUID(name) && strings.HasSuffix(name, bareMark(d)) && findEmpty(path) == empty:
+				bare[name] = true
+			default:
+				found.Strays = append(found.Strays, path)
+			}
+		}
+	}
+	if len(bare) == 0 {
+		return found
+	}
+	// A volume in the record log was once ready, so the state is older than the disk.
+	logged := records.ReadLog(d, func(id string) bool { return bare[id] })
+	for _, id := range slices.Sorted(maps.Keys(bare)) {
+		if logged.Whole && logged.Volumes[id] == nil {
+			found.Unfinished = append(found.Unfinished, d.VolumePath(id))
+		} else {
+			found.Strays = append(found.Strays, d.VolumePath(id))
+		}
+	}
+	return found
+}
+
+// RemoveUnfinished removes the unfinished directories. The kernel refuses one that is no longer empty.
+func (u Unrecorded) RemoveUnfinished() {
+	for _, path := range u.Unfinished {
+		_ = unix.Rmdir(path)
+	}
+}
+
+// Leftovers describes the leftovers that are still of interest, in the order of their IDs. One is not if its directory
+// has been removed, or its storage has become a volume's.
+func (n *Node) Leftovers(recs []*state.Volume) (list []volume.Leftover) {
+	isReady := func(id string) bool {
+		rec := n.cfg.Record(id)
+		return rec != nil && rec.Phase == state.Ready
+	}
+	for _, rec := range recs {
+		// A device's name proves nothing, since it may be given out again.
+		if !isReady(rec.ID) && (rec.Kind != state.Directory || !isReady(n.paths.ownerOf(rec.RealPath)) && !isGone(rec.RealPath)) {
+			list = append(list, volume.DescribeLeftover(rec))
+		}
+	}
+	slices.SortFunc(list, func(a, b volume.Leftover) int { return strings.Compare(a.ID, b.ID) })
+	return list
+}
+
+func isGone(path string) bool {
+	gone, _ := watchdog.Ask(watchdog.For(path), watchdog.ShortWait, func() bool { return fspath.IsAbsent(path) })
+	return gone
+}

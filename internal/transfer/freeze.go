@@ -1,0 +1,78 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// longestForecast is the longest copy that a workload is frozen for. The rest of MostFrozen is for a forecast's error.
+const longestForecast = volume.MostFrozen * 3 / 4
+
+// ExcludeFreeze keeps the driver from freezing a volume until unlock is called. A tool that writes to a frozen
+// filesystem cannot be killed, so it would outlive the driver and keep its container from ending.
+func (c *Copier) ExcludeFreeze(ctx context.Context, id string) (unlock func(), err error) {
+	fault.Point("freeze.exclude")
+	return c.freezeLocks.Lock(ctx, id)
+}
+
+// copyImage copies a local image or device as it was at one instant.
+func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor *tree.Floor) error {
+	return Explain(withFile(src.Storage.Path, os.O_RDONLY, func(from *os.File) error {
+		opts := tree.Options{Fuzzy: src.Fuzzy, Floor: floor}
+		run := func(ctx context.Context) error { return tree.CopyImage(ctx, from, to, opts) }
+		if !src.Live {
+			return run(ctx)
+		}
+		began := time.Now()
+		quick, err := c.isWorthFreezing(ctx, src, from, to, opts)
+		if err != nil {
+			return err
+		}
+		if quick {
+			if err = c.frozen(ctx, src, run); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+				c.histories.copyEnded(src, Explain(err), time.Since(began) >= costlyCopy)
+				return err
+			}
+			c.histories.freezeOverran(src.Storage.ID)
+		}
+		// Without a freeze, the copy still succeeds if nothing writes meanwhile, and ends early if anything does.
+		if err = run(ctx); errors.Is(err, tree.ErrChanged) {
+			err = Explain(fmt.Errorf("it is too large to copy within the %s that its workload may be frozen for, and %w", volume.MostFrozen, tree.ErrChanged))
+		}
+		c.histories.copyEnded(src, Explain(err), true)
+		return err
+	}))
+}
+
+func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Context) error) error {
+	unlock, err := c.ExcludeFreeze(ctx, src.Storage.ID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return c.attacher.Freeze(ctx, src.Storage, run)
+}
+
+// isWorthFreezing reports whether a copy is expected to end before its freeze must.
+func (c *Copier) isWorthFreezing(ctx context.Context, src *Source, from, to *os.File, opts tree.Options) (bool, error) {
+	if src.Storage.Raw() || !c.IsInUse(src) {
+		return true, nil // No workload is frozen.
+	}
+	if d := c.disks.Named(src.Disk); d != nil && d.CanShare(src.Storage.Path) && d.Holds(to.Name()) {
+		return true, nil
+	}
+	// What is still in memory counts for the forecast, and is better written out before the freeze than during it.
+	if err := c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem); err != nil || time.Now().Before(c.histories.of(src.Storage.ID).freeze.until) {
+		return false, err
+	}
+	forecast, err := tree.Forecast(ctx, from, to, opts)
+	return forecast <= longestForecast, err
+}
