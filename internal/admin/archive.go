@@ -10,19 +10,20 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 const chunkSize = 256 << 10
 
-type chunkStream = grpc.ServerStreamingServer[adminpb.Chunk]
+type chunkStream = grpc.ServerStreamingServer[wire.Chunk]
 
 type chunkWriter struct{ stream chunkStream }
 
 func (w chunkWriter) Write(data []byte) (n int, err error) {
 	for chunk := range slices.Chunk(data, chunkSize) {
 		// gRPC may hold a message after Send returns.
-		if err := w.stream.Send(&adminpb.Chunk{Data: bytes.Clone(chunk)}); err != nil {
+		if err := w.stream.Send(&wire.Chunk{Data: bytes.Clone(chunk)}); err != nil {
 			return n, err
 		}
 		n += len(chunk)
@@ -40,14 +41,16 @@ func sendChunks(stream chunkStream, write func(io.Writer) error) error {
 
 func (l *local) Export(req *adminpb.ExportRequest, stream chunkStream) error {
 	err := sendChunks(stream, func(w io.Writer) error {
-		return l.volumes.Export(stream.Context(), req.GetVolumeId(), req.GetFuzzy(), w)
+		return l.engine.Exports().Export(stream.Context(), hostvol.Source{Volume: req.GetVolumeId()}, req.GetFuzzy(), w)
 	})
 	l.logChange("Export", req.GetVolumeId(), err)
 	return err
 }
 
 func (l *local) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
-	err := sendChunks(stream, func(w io.Writer) error { return l.volumes.ExportSnapshot(stream.Context(), req.GetSnapshotId(), w) })
+	err := sendChunks(stream, func(w io.Writer) error {
+		return l.engine.Exports().Export(stream.Context(), hostvol.Source{Snapshot: req.GetSnapshotId()}, false, w)
+	})
 	l.logChange("ExportSnapshot", "", err, "id", req.GetSnapshotId())
 	return err
 }
@@ -64,7 +67,7 @@ func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportSe
 	if err := l.checkNode(spec.GetNode()); err != nil {
 		return err
 	}
-	volume, err := l.volumes.Create(stream.Context(), hostvol.Spec{
+	volume, err := l.engine.Volumes().Create(stream.Context(), hostvol.Spec{
 		Name:       spec.GetName(),
 		Size:       hostvol.Range{Min: spec.GetBytes()},
 		Access:     hostvol.Access{Block: spec.GetBlock(), Filesystem: strings.ToLower(spec.GetFilesystem())},

@@ -6,16 +6,9 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
-
-// limit is how many entries to look at for one page. A search must see them all.
-func limit(req *adminpb.ListRequest) int {
-	if req.GetMatch() != "" {
-		return 0
-	}
-	return pageSize
-}
 
 func wanted(req *adminpb.ListRequest, references ...string) bool {
 	return req.GetMatch() == "" || slices.Contains(references, req.GetMatch())
@@ -26,14 +19,14 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 		return nil, err
 	}
 	page := &adminpb.ListVolumesResponse{}
-	for _, volume := range l.volumes.List(req.GetAfter(), limit(req)) {
+	for volume := range l.engine.Volumes().After(req.GetAfter()) {
 		if !wanted(req, volume.ID, volume.Name, volume.Claim) {
 			continue
 		}
 		described := describeVolume(volume)
 		if req.GetMountsOnly() {
-			mounts, _ := l.volumes.Mounts(volume.ID) // It may have been deleted meanwhile.
-			described.Mounts = wireTexts(mounts)
+			mounts, _ := l.engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
+			described.Mounts = wire.Texts(mounts)
 		} else if req.GetStatus() {
 			l.addStatus(described)
 		}
@@ -48,7 +41,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 func describeVolume(v hostvol.Volume) *adminpb.Volume {
 	return &adminpb.Volume{
 		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Claim: v.Claim, Plugin: v.Plugin, Parameters: v.Parameters,
-		Disk: wireText(v.Disk), Path: wireText(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
+		Disk: wire.Text(v.Disk), Path: wire.Text(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
 		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
 	}
 }
@@ -56,28 +49,21 @@ func describeVolume(v hostvol.Volume) *adminpb.Volume {
 // addStatus tells what it can, since a broken volume is the one that most needs to be listed.
 func (l *local) addStatus(v *adminpb.Volume) {
 	// An image that is not mounted tells only its size.
-	if usage, err := l.volumes.Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
+	if usage, err := l.engine.Health().Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
 		v.Usage = &adminpb.Usage{UsedBytes: usage.UsedBytes, AvailableBytes: usage.AvailableBytes, UsedInodes: usage.UsedInodes}
 	}
-	problems, healthErr := l.volumes.Health(v.GetId())
-	mounts, mountsErr := l.volumes.Mounts(v.GetId())
+	problems, healthErr := l.engine.Health().OfVolume(v.GetId())
+	mounts, mountsErr := l.engine.Mounts().Targets(v.GetId())
 	if err := cmp.Or(healthErr, mountsErr); err != nil {
 		problems = append(problems, hostvol.Problem{Reason: "Unknown", Message: err.Error()})
 	}
-	v.Problems, v.Mounts = describeProblems(problems), wireTexts(mounts)
-}
-
-func describeProblems(problems []hostvol.Problem) (described []*adminpb.Problem) {
-	for _, p := range problems {
-		described = append(described, &adminpb.Problem{Reason: string(p.Reason), Message: wireText(p.Message), Unusable: p.Unusable})
-	}
-	return described
+	v.Problems, v.Mounts = wire.EncodeProblems(problems), wire.Texts(mounts)
 }
 
 // DescribeLeftovers puts leftovers into the protocol's terms.
 func DescribeLeftovers(leftovers []hostvol.Leftover) (described []*adminpb.Leftover) {
 	for _, l := range leftovers {
-		described = append(described, &adminpb.Leftover{Id: l.ID, Name: l.Name, Plugin: l.Plugin, Path: wireText(l.Path), Failure: wireText(l.Failure)})
+		described = append(described, &adminpb.Leftover{Id: l.ID, Name: l.Name, Plugin: l.Plugin, Path: wire.Text(l.Path), Failure: wire.Text(l.Failure)})
 	}
 	return described
 }
@@ -87,14 +73,14 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 		return nil, err
 	}
 	page := &adminpb.ListSnapshotsResponse{}
-	for _, s := range l.volumes.ListSnapshots("", req.GetAfter(), limit(req)) {
+	for s := range l.engine.Snapshots().After(req.GetAfter()) {
 		if !wanted(req, s.ID, s.Name) {
 			continue
 		}
-		source, _ := l.volumes.Get(s.VolumeID) // It may have been deleted.
+		source, _ := l.engine.Volumes().Get(s.VolumeID) // It may have been deleted.
 		var content hostvol.Content
 		if req.GetMatch() != "" { // Describing pins the snapshot, which a mere list should not.
-			content, _ = l.volumes.Describe(hostvol.Source{Snapshot: s.ID})
+			content, _ = l.engine.Exports().Describe(hostvol.Source{Snapshot: s.ID})
 		}
 		page.Snapshots = append(page.Snapshots, &adminpb.Snapshot{
 			Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, Bytes: s.Bytes, Created: s.Created.Unix(),

@@ -10,7 +10,9 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -24,8 +26,8 @@ type socket struct {
 }
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
-func ForSocket(volumes *hostvol.Manager, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
-	return &socket{local: local{volumes: volumes, log: log}, cluster: peers, pluginDir: pluginDir}
+func ForSocket(e *engine.Engine, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
+	return &socket{local: local{engine: e, log: log}, cluster: peers, pluginDir: pluginDir}
 }
 
 // peer returns a client for another node, or nil if this one is to answer.
@@ -33,20 +35,18 @@ func (s *socket) peer(ctx context.Context, key string) (adminpb.AdminClient, err
 	if key == "" {
 		return nil, s.needStorage()
 	}
-	// The cluster finds a node by any ID of its own.
-	id := ident.Join("any", key)
-	if ident.Node(id) == "" {
+	if ident.NodeKey(key) != key {
 		return nil, hostvol.ErrInvalid.Errorf("%.80q is not the key of a node", key)
 	}
-	conn, isLocal, err := s.cluster.Conn(ctx, id)
-	if err != nil || isLocal {
+	conn, err := s.cluster.Reach(ctx, key)
+	if err != nil || conn == nil {
 		return nil, err
 	}
 	return adminpb.NewAdminClient(conn), nil
 }
 
 func (s *socket) needStorage() error {
-	if s.volumes == nil {
+	if s.engine == nil {
 		return errGateway
 	}
 	return nil
@@ -71,7 +71,7 @@ func (s *socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequ
 	if req.GetNode() == "" {
 		inventory, err := s.local.GetInventory(ctx, req)
 		if err == nil {
-			inventory.PluginDir = wireText(s.pluginDir)
+			inventory.PluginDir = wire.Text(s.pluginDir)
 		}
 		return inventory, err
 	}
@@ -105,7 +105,7 @@ func (s *socket) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunk
 // relay is route for a call that answers with a stream of chunks.
 func relay[Req any](s *socket, key string, req Req, stream chunkStream,
 	here func(Req, chunkStream) error,
-	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[adminpb.Chunk], error),
+	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error),
 ) error {
 	peer, err := s.peer(stream.Context(), key)
 	if err != nil {
@@ -166,7 +166,7 @@ func (s *socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adm
 	if err := s.needStorage(); err != nil {
 		return nil, err
 	}
-	err := s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTarget(), Keep: true})
+	err := s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTarget(), Keep: true})
 	s.logChange("Unmount", req.GetVolumeId(), err, "target", req.GetTarget())
 	return &adminpb.UnmountResponse{}, err
 }
@@ -175,5 +175,5 @@ func (s *socket) Backup(_ *adminpb.BackupRequest, stream chunkStream) error {
 	if err := s.needStorage(); err != nil {
 		return err
 	}
-	return sendChunks(stream, s.volumes.Backup)
+	return sendChunks(stream, s.engine.Backup)
 }

@@ -2,8 +2,8 @@
 // also knows who uses a volume.
 //
 // Staging and publishing are the same act here: a bind of the volume's root, which holds the filesystem
-// by itself. So neither depends on the other, in whatever order an orchestrator sends them. Only a directory's
-// stage mounts nothing.
+// by itself. So neither depends on the other, in whatever order an orchestrator sends them. Only the stage of
+// a directory that is a mount itself is different; see placeholder.go.
 package attach
 
 import (
@@ -16,17 +16,17 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Attacher implements hostvol.Attacher.
+// Attacher implements volume.Attacher.
 type Attacher struct {
 	log        hclog.Logger
-	notes      *notes
+	table      *mountTable
 	privateDir string // holds the driver's own temporary mounts
 	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
 
-	// atStart holds the mounts that were there at the start and had no note.
+	// atStart holds the mounts that were there at the start and were not in the mount table.
 	atStart *holders.Scan
 
 	// A volume's lock is taken before a target's. It may be held during a call that hangs, and a target's may not.
@@ -34,34 +34,34 @@ type Attacher struct {
 }
 
 var _ interface {
-	hostvol.Attacher
-	hostvol.Examiner
-	hostvol.Tidier
+	volume.Attacher
+	volume.Examiner
+	volume.Tidier
 } = (*Attacher)(nil)
 
-// New returns an Attacher that keeps its notes under runDir. It touches nothing before Recover.
+// New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
 func New(runDir string, log hclog.Logger) *Attacher {
 	return &Attacher{
-		log: log, notes: newNotes(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
+		log: log, table: newMountTable(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
 		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"),
 	}
 }
 
-// Recover loads the notes, thaws what was left frozen and takes off the driver's own mounts.
+// Recover loads the mount table, thaws what was left frozen and takes off the driver's own mounts.
 func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
-	for _, dir := range []string{a.notes.dir, a.notes.unaccounted.dir, a.privateDir, a.frozenDir} {
+	for _, dir := range []string{a.table.dir, a.table.unaccounted.dir, a.privateDir, a.frozenDir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return fmt.Errorf("make the directory for notes: %w", err)
+			return fmt.Errorf("make the run directory: %w", err)
 		}
 	}
-	useless, err := a.notes.load(known)
+	useless, err := a.table.load(known)
 	if err != nil {
 		return err
 	}
 	for _, path := range useless {
 		_ = os.Remove(path)
 	}
-	a.notes.unaccounted.load(known)
+	a.table.unaccounted.load(known)
 	a.thawLeftovers()
 	entries, err := os.ReadDir(a.privateDir)
 	if err != nil {
@@ -70,29 +70,29 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 	for _, entry := range entries {
 		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
 	}
-	a.atStart, err = holders.Own(a.notes.covers)
+	a.atStart, err = holders.Own(a.table.covers)
 	return err
 }
 
 // Mounts returns the targets that hold a volume now.
 func (a *Attacher) Mounts(id string) []string {
 	var targets []string
-	for _, n := range a.notes.live(id) {
+	for _, n := range a.table.live(id) {
 		targets = append(targets, n.Target)
 	}
 	return targets
 }
 
 // Usage returns the figures of a volume's filesystem, if it is mounted.
-func (a *Attacher) Usage(s hostvol.Storage) (hostvol.Usage, bool) {
+func (a *Attacher) Usage(s volume.Storage) (volume.Usage, bool) {
 	if s.Raw() {
-		return hostvol.Usage{}, false
+		return volume.Usage{}, false
 	}
-	for _, n := range a.notes.live(s.ID) {
+	for _, n := range a.table.live(s.ID) {
 		// The second look rules out the figures of the directory under a mount that has just gone.
-		if u, err := hostvol.StatFilesystem(n.mountPoint()); err == nil && n.onTop() {
+		if u, err := volume.StatFilesystem(n.mountPoint()); err == nil && n.onTop() {
 			return u, true
 		}
 	}
-	return hostvol.Usage{}, false
+	return volume.Usage{}, false
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // eachLoop calls fn for each of the driver's loop devices on a volume.
-func eachLoop(s hostvol.Storage, fn func(*loop.Device) error) error {
+func eachLoop(s volume.Storage, fn func(*loop.Device) error) error {
 	if !s.Image && !s.Raw() {
 		return nil
 	}
@@ -33,7 +33,7 @@ func eachLoop(s hostvol.Storage, fn func(*loop.Device) error) error {
 }
 
 // shows reports whether what is seen at a target is the volume, by asking the kernel alone.
-func shows(seen sight, s hostvol.Storage) (bool, error) {
+func shows(seen sight, s volume.Storage) (bool, error) {
 	own, err := look(unix.AT_FDCWD, s.Path)
 	if isAbsent(err) {
 		return false, nil
@@ -56,7 +56,7 @@ func shows(seen sight, s hostvol.Storage) (bool, error) {
 }
 
 // compare is shows for a caller that holds a target's lock, and so cannot wait for storage that hangs.
-func compare(seen sight, s hostvol.Storage) (same, sure bool) {
+func compare(seen sight, s volume.Storage) (same, sure bool) {
 	var shown bool
 	var err error
 	if !finishes(func() { shown, err = shows(seen, s) }) {
@@ -65,25 +65,25 @@ func compare(seen sight, s hostvol.Storage) (same, sure bool) {
 	return shown, shown || err == nil
 }
 
-func surelyShows(seen sight, s hostvol.Storage) bool {
+func surelyShows(seen sight, s volume.Storage) bool {
 	same, _ := compare(seen, s)
 	return same
 }
 
-func surelyShowsOther(seen sight, s hostvol.Storage) bool {
+func surelyShowsOther(seen sight, s volume.Storage) bool {
 	same, sure := compare(seen, s)
 	return sure && !same
 }
 
 // detachIfUnused frees a raw volume's loop devices once its last target is gone. Those under a filesystem
 // clear themselves. The volume's lock is held.
-func (a *Attacher) detachIfUnused(s hostvol.Storage) error {
-	if !s.Raw() || len(a.notes.live(s.ID)) > 0 {
+func (a *Attacher) detachIfUnused(s volume.Storage) error {
+	if !s.Raw() || len(a.table.live(s.ID)) > 0 {
 		return nil
 	}
 	found := false
 	err := eachLoop(s, func(d *loop.Device) error {
-		if a.notes.unaccounted.has(s.ID) || a.atStart.OfDevice(d.Path) != nil {
+		if a.table.unaccounted.has(s.ID) || a.atStart.OfDevice(d.Path) != nil {
 			if scan, err := holders.All(); err != nil || scan.OfDevice(d.Path) != nil {
 				return err
 			}
@@ -98,24 +98,24 @@ func (a *Attacher) detachIfUnused(s hostvol.Storage) error {
 }
 
 // Inspect tells what a plugin's device holds.
-func (a *Attacher) Inspect(s hostvol.Storage) (blank bool, found string, err error) {
+func (a *Attacher) Inspect(s volume.Storage) (blank bool, found string, err error) {
 	return filesystem.Inspect(s.Path)
 }
 
 // Format makes a volume's filesystem.
-func (a *Attacher) Format(ctx context.Context, s hostvol.Storage) error {
+func (a *Attacher) Format(ctx context.Context, s volume.Storage) error {
 	kind, err := filesystem.Lookup(s.Filesystem)
 	if err != nil {
-		return hostvol.ErrInvalid.Errorf("%w", err)
+		return volume.ErrInvalid.Errorf("%w", err)
 	}
 	if err := kind.CanMake(); err != nil {
-		return hostvol.ErrPrecondition.Errorf("%w", err)
+		return volume.ErrPrecondition.Errorf("%w", err)
 	}
 	return kind.Make(ctx, s.Path, s.Thin, s.SectorBytes)
 }
 
 // Grow makes a volume's loop devices and filesystem as large as its storage.
-func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
+func (a *Attacher) Grow(ctx context.Context, s volume.Storage) error {
 	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
 		return err
@@ -142,7 +142,7 @@ func (a *Attacher) Grow(ctx context.Context, s hostvol.Storage) error {
 		if mountedErr == nil {
 			return nil
 		}
-		if len(a.notes.live(s.ID)) > 0 {
+		if len(a.table.live(s.ID)) > 0 {
 			return fmt.Errorf("grow its filesystem while in use (ext4 needs CAP_SYS_RESOURCE for that; it will grow at its next mount): %w", mountedErr)
 		}
 		if err := kind.GrowUnmounted(device); errors.Is(err, errors.ErrUnsupported) {

@@ -10,27 +10,27 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // failure is why a mount does not serve its volume.
 type failure struct {
-	hostvol.Problem
+	volume.Problem
 	readable bool
 }
 
-// refusal returns the error for a mount that would not do what its note promises. Files that can still be read
+// refusal returns the error for a mount that would not do what its entry promises. Files that can still be read
 // may be staged, and published read-only, so that they can be rescued.
-func refusal(f *failure, n *note) error {
+func refusal(f *failure, n *mountEntry) error {
 	if f == nil || f.readable && (n.Staging || n.Attributes.ReadOnly()) {
 		return nil
 	}
-	return hostvol.ErrPrecondition.Errorf("%s", f.Message)
+	return volume.ErrPrecondition.Errorf("%s", f.Message)
 }
 
 // Examine tells whether a volume's filesystem has failed, or a target of its raw device has come to show another.
-func (a *Attacher) Examine(s hostvol.Storage) *hostvol.Problem {
-	for _, n := range a.notes.live(s.ID) {
+func (a *Attacher) Examine(s volume.Storage) *volume.Problem {
+	for _, n := range a.table.live(s.ID) {
 		if f := a.examineTarget(s, n); f != nil {
 			return &f.Problem
 		}
@@ -41,14 +41,14 @@ func (a *Attacher) Examine(s hostvol.Storage) *hostvol.Problem {
 	return nil
 }
 
-func (a *Attacher) examineTarget(s hostvol.Storage, n *note) *failure {
+func (a *Attacher) examineTarget(s volume.Storage, n *mountEntry) *failure {
 	seen, err := look(unix.AT_FDCWD, n.mountPoint())
 	switch {
 	case s.Raw() && err == nil && seen.special != 0 && deviceChanged(s, n, seen):
-		return &failure{Problem: hostvol.Problem{Reason: hostvol.DeviceChanged, Unusable: true, Message: fmt.Sprintf(
+		return &failure{Problem: volume.Problem{Reason: volume.DeviceChanged, Unusable: true, Message: fmt.Sprintf(
 			"the device at %q was detached and is no longer this volume's, so it may show other data: stop the workload, and start it again once it is unpublished", n.Target)}}
 	case s.Filesystem == "":
-		return nil // The manager checks a directory at its own path.
+		return nil // The engine checks a directory at its own path.
 	case mount.IsCorruptedMnt(err):
 		return filesystemFailure(fmt.Errorf("%w (%w)", filesystem.ErrDead, errors.Unwrap(err)))
 	}
@@ -69,7 +69,7 @@ func sequenceOf(seen sight) string {
 }
 
 // deviceChanged reports whether the number in a target's device node has passed to other storage, or to none.
-func deviceChanged(s hostvol.Storage, n *note, seen sight) bool {
+func deviceChanged(s volume.Storage, n *mountEntry, seen sight) bool {
 	if n.Sequence != "" {
 		return n.Sequence != sequenceOf(seen)
 	}
@@ -78,7 +78,7 @@ func deviceChanged(s hostvol.Storage, n *note, seen sight) bool {
 }
 
 // examineTree checks the filesystem of an image or device, through a writable mount of it.
-func examineTree(s hostvol.Storage, tree *os.File) *failure {
+func examineTree(s volume.Storage, tree *os.File) *failure {
 	if s.Filesystem == "" {
 		return nil
 	}
@@ -89,8 +89,8 @@ func filesystemFailure(err error) *failure {
 	if err == nil {
 		return nil
 	}
-	return &failure{readable: !errors.Is(err, filesystem.ErrDead), Problem: hostvol.Problem{
-		Reason: hostvol.FilesystemFailed, Unusable: true,
+	return &failure{readable: !errors.Is(err, filesystem.ErrDead), Problem: volume.Problem{
+		Reason: volume.FilesystemFailed, Unusable: true,
 		Message: fmt.Sprintf("its filesystem %v: look for the cause in the kernel's log, then stop every workload that uses the volume, so that the next mount can recover it", err),
 	}}
 }

@@ -9,14 +9,14 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // parseFlags returns a target's flags together with the driver's own.
-func parseFlags(s hostvol.Storage, target hostvol.Target) (mountflags.Flags, error) {
+func parseFlags(s volume.Storage, target volume.Target) (mountflags.Flags, error) {
 	flags, err := mountflags.Parse(target.Flags, s.Filesystem)
 	if err != nil {
-		return flags, hostvol.ErrInvalid.Errorf("%w", err)
+		return flags, volume.ErrInvalid.Errorf("%w", err)
 	}
 	defaults := mountflags.NoDevices
 	if s.Raw() {
@@ -40,7 +40,7 @@ var fresh = mountflags.Attributes{Clear: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATT
 
 // applyOptions sees to it that a filesystem which is mounted already has the options, since the kernel ignores
 // those of any mount but the first. The volume's lock is held.
-func (a *Attacher) applyOptions(s hostvol.Storage, options []string) error {
+func (a *Attacher) applyOptions(s volume.Storage, options []string) error {
 	if s.Image && !s.Thin {
 		// A thick image's device takes no discards, so the kernel drops this option.
 		options = slices.DeleteFunc(slices.Clone(options), func(option string) bool { return option == "discard" })
@@ -48,8 +48,8 @@ func (a *Attacher) applyOptions(s hostvol.Storage, options []string) error {
 	if len(options) == 0 {
 		return nil
 	}
-	targets := a.notes.live(s.ID)
-	if slices.ContainsFunc(targets, func(n *note) bool { return n.hasOptions(options) }) {
+	targets := a.table.live(s.ID)
+	if slices.ContainsFunc(targets, func(n *mountEntry) bool { return n.hasOptions(options) }) {
 		return nil
 	}
 	// A mount that the driver has just taken off may linger for a moment.
@@ -80,6 +80,6 @@ func (a *Attacher) applyOptions(s hostvol.Storage, options []string) error {
 		if len(targets) > 0 {
 			user = "at " + targets[0].Target + ": give every mount the same flags, or unmount that first"
 		}
-		return hostvol.ErrPrecondition.Errorf("the mount flags %s cannot be applied, since its filesystem is mounted without them %s", strings.Join(missing, ", "), user)
+		return volume.ErrPrecondition.Errorf("the mount flags %s cannot be applied, since its filesystem is mounted without them %s", strings.Join(missing, ", "), user)
 	})
 }

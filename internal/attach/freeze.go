@@ -17,7 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // _IOWR('X', 119, int) and _IOWR('X', 120, int), from linux/fs.h.
@@ -26,8 +26,8 @@ const (
 	ioctlThaw   = 0xc0045878
 )
 
-// Freeze runs fn on a volume that holds still. The manager runs no Grow and no other Freeze of it meanwhile.
-func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(context.Context) error) error {
+// Freeze runs fn on a volume that holds still. The engine runs no Grow and no other Freeze of it meanwhile.
+func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context.Context) error) error {
 	if s.Raw() {
 		if err := errors.Join(eachLoop(s, (*loop.Device).Sync), durable.Sync(s.Path)); err != nil {
 			return err
@@ -50,7 +50,7 @@ func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(contex
 	}
 	fault.Point("freeze.frozen")
 
-	frozen, cancel := context.WithTimeout(ctx, hostvol.MostFrozen)
+	frozen, cancel := context.WithTimeout(ctx, volume.MostFrozen)
 	defer cancel()
 	defer context.AfterFunc(frozen, func() { _ = f.thaw() })()
 	if err = fn(frozen); err != nil && frozen.Err() != nil {
@@ -61,8 +61,8 @@ func (a *Attacher) Freeze(ctx context.Context, s hostvol.Storage, fn func(contex
 }
 
 // rootIfMounted returns a mount of a volume's filesystem, or nil if it is mounted nowhere. The kernel is asked
-// too, since the filesystem may be mounted where no note says.
-func (a *Attacher) rootIfMounted(ctx context.Context, s hostvol.Storage) (*os.File, error) {
+// too, since the filesystem may be mounted where the mount table does not say.
+func (a *Attacher) rootIfMounted(ctx context.Context, s volume.Storage) (*os.File, error) {
 	if tree := a.cloneLive(s); tree != nil || !isMounted(s) {
 		return tree, nil
 	}
@@ -105,7 +105,7 @@ func ThawAll() {
 	}
 }
 
-func (f *freeze) begin(markerPath string, s hostvol.Storage) error {
+func (f *freeze) begin(markerPath string, s volume.Storage) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	underWay.Lock()
@@ -113,7 +113,7 @@ func (f *freeze) begin(markerPath string, s hostvol.Storage) error {
 	exiting := underWay.exiting
 	underWay.Unlock()
 	if exiting {
-		return hostvol.ErrUnavailable.Errorf("the driver is stopping: try again when it is back")
+		return volume.ErrUnavailable.Errorf("the driver is stopping: try again when it is back")
 	}
 	marker, err := os.OpenFile(markerPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {

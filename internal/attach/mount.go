@@ -12,11 +12,11 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Mount puts a volume at a target, once however often it is asked.
-func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
+func (a *Attacher) Mount(ctx context.Context, s volume.Storage, target volume.Target) error {
 	flags, err := parseFlags(s, target)
 	if err != nil {
 		return err
@@ -27,7 +27,7 @@ func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.
 	}
 	defer unlock()
 
-	n := &note{
+	n := &mountEntry{
 		Volume: s.ID, Target: target.Path, Staging: target.Staging, Raw: s.Raw(), Exclusive: target.Exclusive,
 		Attributes: flags.Attributes, Options: strings.Join(flags.Options, "\n"), Boot: bootID(),
 	}
@@ -36,12 +36,9 @@ func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.
 	} else if done {
 		return refusal(a.examineTarget(s, n), n)
 	}
-	if n.Staging && isDirectory(s) {
-		return a.stageDirectory(ctx, n)
-	}
-	for _, other := range a.notes.of(s.ID) {
+	for _, other := range a.table.of(s.ID) {
 		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.holds() {
-			return hostvol.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
+			return volume.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
 		}
 	}
 	if err := a.applyOptions(s, flags.Options); err != nil {
@@ -54,7 +51,7 @@ func (a *Attacher) Mount(ctx context.Context, s hostvol.Storage, target hostvol.
 }
 
 // alreadyMounted reports whether the target has just what n asks for, and refuses one that has anything else.
-func (a *Attacher) alreadyMounted(ctx context.Context, s hostvol.Storage, n *note) (bool, error) {
+func (a *Attacher) alreadyMounted(ctx context.Context, s volume.Storage, n *mountEntry) (bool, error) {
 	unlock, err := a.targetLocks.Lock(ctx, n.Target)
 	if err != nil {
 		return false, err
@@ -63,7 +60,7 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s hostvol.Storage, n *not
 	seen, err := look(unix.AT_FDCWD, n.mountPoint())
 	if mount.IsCorruptedMnt(err) {
 		if err = unmountAll(n.mountPoint()); err == nil {
-			a.notes.drop(n.Target)
+			a.table.drop(n.Target)
 		}
 		return false, err
 	}
@@ -74,26 +71,29 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s hostvol.Storage, n *not
 		return false, nil
 	}
 	n.Root = seen.identity
-	old := a.notes.at(n.Target)
+	old := a.table.at(n.Target)
 	switch {
 	case old != nil && n.repeats(*old):
 		n.Sequence = old.Sequence
 		return true, nil
 	case old != nil && old.Root == n.Root && old.Volume == s.ID:
 		return false, errOtherFlags(n.Target)
+	case old == nil && n.Staging && isPlaceholder(n.Target):
+		n.Placeholder = true
+		return true, a.table.put(n)
 	case old == nil && surelyShows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.ReadOnly():
 		n.Sequence = sequenceOf(seen)
-		return true, a.notes.put(n) // The note was lost, with the data directory.
+		return true, a.table.put(n) // The entry was lost, with the data directory.
 	}
 	return false, errTaken(n.Target)
 }
 
 func errOtherFlags(target string) error {
-	return hostvol.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", target)
+	return volume.ErrExists.Errorf("it is already at %q with other flags or another access mode: unmount it first", target)
 }
 
 func errTaken(target string) error {
-	return hostvol.ErrExists.Errorf("something else is mounted at %q: unmount it, or use another target", target)
+	return volume.ErrExists.Errorf("something else is mounted at %q: unmount it, or use another target", target)
 }
 
 func isReadOnly(path string) bool {
@@ -101,8 +101,13 @@ func isReadOnly(path string) bool {
 	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_RDONLY != 0
 }
 
-func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options []string) error {
-	tree, err := a.openRoot(s, n.Attributes.ReadOnly(), options)
+func (a *Attacher) bind(ctx context.Context, s volume.Storage, n *mountEntry, options []string) (err error) {
+	var tree *os.File
+	if n.Placeholder = n.Staging && a.needsPlaceholder(s); n.Placeholder {
+		tree, err = newPlaceholder()
+	} else {
+		tree, err = a.openRoot(s, n.Attributes.ReadOnly(), options)
+	}
 	if err != nil {
 		return err
 	}
@@ -114,32 +119,36 @@ func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options
 	if err := setAttributes(tree, n.Attributes); err != nil {
 		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
 	}
-	root, err := look(int(tree.Fd()), "")
-	if err != nil {
-		return err
-	}
-	n.Root, n.Sequence = root.identity, sequenceOf(root)
-
 	unlock, err := a.targetLocks.Lock(ctx, n.Target)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	return a.attachAt(tree, n)
+}
+
+// attachAt puts a mount at its target, and into the mount table first. The target's lock is held.
+func (a *Attacher) attachAt(tree *os.File, n *mountEntry) error {
+	root, err := look(int(tree.Fd()), "")
+	if err != nil {
+		return err
+	}
+	n.Root, n.Sequence = root.identity, sequenceOf(root)
 	if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); seen.mounted {
 		return errTaken(n.Target) // Another volume has got there meanwhile.
 	}
-	if stale := a.notes.at(n.Target); stale != nil {
-		a.notes.unaccounted.add(stale)
+	if stale := a.table.at(n.Target); stale != nil {
+		a.table.unaccounted.add(stale)
 	}
 	if err := makeTarget(n.mountPoint(), root.isDir); err != nil {
 		return err
 	}
-	if err := a.notes.put(n); err != nil {
+	if err := a.table.put(n); err != nil {
 		return err
 	}
-	fault.Point("mount.noted")
+	fault.Point("mount.listed")
 	if err := attachTree(tree, n.mountPoint()); err != nil {
-		a.notes.drop(n.Target)
+		a.table.drop(n.Target)
 		return err
 	}
 	fault.Point("mount.attached")
@@ -149,7 +158,7 @@ func (a *Attacher) bind(ctx context.Context, s hostvol.Storage, n *note, options
 func makeTarget(path string, dir bool) error {
 	if seen, err := look(unix.AT_FDCWD, path); err == nil {
 		if seen.isDir != dir {
-			return hostvol.ErrInvalid.Errorf("target %q is of the wrong type: a filesystem needs a directory, and raw block a file", path)
+			return volume.ErrInvalid.Errorf("target %q is of the wrong type: a filesystem needs a directory, and raw block a file", path)
 		}
 		return nil
 	}

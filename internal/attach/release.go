@@ -6,56 +6,56 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Release lets go of a volume that is about to be deleted.
-func (a *Attacher) Release(ctx context.Context, s hostvol.Storage) error {
+func (a *Attacher) Release(ctx context.Context, s volume.Storage) error {
 	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if live := a.notes.live(s.ID); len(live) > 0 {
-		return hostvol.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then delete again", live[0].Target)
+	if live := a.table.live(s.ID); len(live) > 0 {
+		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then delete again", live[0].Target)
 	}
-	for _, n := range a.notes.of(s.ID) {
+	for _, n := range a.table.of(s.ID) {
 		a.dropStale(ctx, n)
 	}
 	if holder, err := a.findHolder(s); err != nil {
 		return err
 	} else if holder != nil {
-		return hostvol.ErrPrecondition.Errorf("it is still %s: stop the workload or unmount that, then delete again", holder)
+		return volume.ErrPrecondition.Errorf("it is still %s: stop the workload or unmount that, then delete again", holder)
 	}
 	if err := freeDevices(s); err != nil {
 		return err
 	}
-	a.notes.unaccounted.remove(s.ID)
+	a.table.unaccounted.remove(s.ID)
 	return nil
 }
 
-func (a *Attacher) dropStale(ctx context.Context, n *note) {
-	a.notes.unaccounted.add(n)
+func (a *Attacher) dropStale(ctx context.Context, n *mountEntry) {
+	a.table.unaccounted.add(n)
 	unlock, err := a.targetLocks.Lock(ctx, n.Target)
 	if err != nil {
 		return
 	}
 	defer unlock()
-	if a.notes.at(n.Target) == n {
-		a.notes.drop(n.Target)
+	if a.table.at(n.Target) == n {
+		a.table.drop(n.Target)
 	}
 }
 
-// findHolder looks for a user that the notes don't know of. That takes a scan of the whole machine, which an
+// findHolder looks for a user that the mount table lacks. That takes a scan of the whole machine, which an
 // ordinary delete is spared: a filesystem's device shows by itself that it is mounted, and a built-in directory
 // goes to the trash, whose purge makes the scan.
-func (a *Attacher) findHolder(s hostvol.Storage) (*holders.Holder, error) {
+func (a *Attacher) findHolder(s volume.Storage) (*holders.Holder, error) {
 	if s.Path == "" || s.Filesystem != "" {
 		return nil, nil
 	}
 	if !s.Raw() {
 		// Users may have mounts of their own of a directory that they have lent to the driver.
-		if !s.External && !a.notes.unaccounted.has(s.ID) && (s.Borrowed || a.atStart.OfDirectory(s.Path) == nil) {
+		if !s.External && !a.table.unaccounted.has(s.ID) && (s.Borrowed || a.atStart.OfDirectory(s.Path) == nil) {
 			return nil, nil
 		}
 		scan, err := holders.All()
@@ -89,7 +89,7 @@ func (a *Attacher) findHolder(s hostvol.Storage) (*holders.Holder, error) {
 }
 
 // freeDevices detaches a volume's loop devices, and fails if the kernel says that a device is still in use.
-func freeDevices(s hostvol.Storage) (err error) {
+func freeDevices(s volume.Storage) (err error) {
 	detach := (*loop.Device).Detach
 	if s.Raw() {
 		detach = (*loop.Device).Retire
@@ -108,7 +108,7 @@ func freeDevices(s hostvol.Storage) (err error) {
 		return held == "" || err != nil
 	})
 	if err == nil && held != "" {
-		return hostvol.ErrPrecondition.Errorf("its device %s is still open, or mounted in another namespace: stop what uses it, then delete again", held)
+		return volume.ErrPrecondition.Errorf("its device %s is still open, or mounted in another namespace: stop what uses it, then delete again", held)
 	}
 	return err
 }

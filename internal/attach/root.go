@@ -11,7 +11,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // cloneTree returns a bind mount of a real path that is not attached anywhere yet. A link that has been
@@ -24,7 +24,7 @@ func cloneTree(path string) (*os.File, error) {
 	defer func() { _ = unix.Close(fd) }()
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
-		return nil, hostvol.ErrPrecondition.Errorf("bind %q: %w: the driver needs Linux 5.12 and CAP_SYS_ADMIN; without root, run it under \"unshare -rm\"", path, err)
+		return nil, volume.ErrPrecondition.Errorf("bind %q: %w: the driver needs Linux 5.12 and CAP_SYS_ADMIN; without root, run it under \"unshare -rm\"", path, err)
 	}
 	if err != nil {
 		return nil, &os.PathError{Op: "bind", Path: path, Err: err}
@@ -41,7 +41,7 @@ func attachTree(tree *os.File, at string) error {
 
 // openRoot returns an unattached mount of a volume's directory, filesystem or device node. The volume's
 // lock is held.
-func (a *Attacher) openRoot(s hostvol.Storage, readOnly bool, options []string) (*os.File, error) {
+func (a *Attacher) openRoot(s volume.Storage, readOnly bool, options []string) (*os.File, error) {
 	switch {
 	case s.Filesystem != "":
 		if tree := a.cloneLive(s); tree != nil {
@@ -62,8 +62,8 @@ func (a *Attacher) openRoot(s hostvol.Storage, readOnly bool, options []string) 
 }
 
 // cloneLive returns nil if the volume's filesystem is not mounted at any target.
-func (a *Attacher) cloneLive(s hostvol.Storage) *os.File {
-	for _, n := range a.notes.of(s.ID) {
+func (a *Attacher) cloneLive(s volume.Storage) *os.File {
+	for _, n := range a.table.of(s.ID) {
 		if !n.onTop() {
 			continue
 		}
@@ -82,7 +82,7 @@ func (a *Attacher) cloneLive(s hostvol.Storage) *os.File {
 
 // withDevice runs fn on the block device of a volume with a filesystem. A loop device then lasts for as
 // long as that is mounted.
-func withDevice(s hostvol.Storage, fn func(kind filesystem.Type, device string) error) error {
+func withDevice(s volume.Storage, fn func(kind filesystem.Type, device string) error) error {
 	kind, err := filesystem.Lookup(s.Filesystem)
 	if err != nil {
 		return err
@@ -98,11 +98,11 @@ func withDevice(s hostvol.Storage, fn func(kind filesystem.Type, device string) 
 	return fn(kind, device.Path)
 }
 
-func (a *Attacher) mountFilesystem(s hostvol.Storage, options []string) (tree *os.File, err error) {
+func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os.File, err error) {
 	err = withDevice(s, func(kind filesystem.Type, device string) error {
 		return a.withPrivateDir(func(dir string) error {
 			if err := kind.Mount(device, dir, options); err != nil {
-				return fmt.Errorf("%w (%w), and %q was left as it is: check the mount flags and the kernel's log, and repair a copy with fsck", hostvol.ErrUnmountable, err, s.Path)
+				return fmt.Errorf("%w (%w), and %q was left as it is: check the mount flags and the kernel's log, and repair a copy with fsck", volume.ErrUnmountable, err, s.Path)
 			}
 			tree, err = cloneTree(dir)
 			return err
@@ -131,7 +131,7 @@ func (a *Attacher) dropPrivate(dir string) {
 }
 
 // lockedRoot is openRoot for callers that don't hold the volume's lock.
-func (a *Attacher) lockedRoot(ctx context.Context, s hostvol.Storage) (*os.File, error) {
+func (a *Attacher) lockedRoot(ctx context.Context, s volume.Storage) (*os.File, error) {
 	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func (a *Attacher) lockedRoot(ctx context.Context, s hostvol.Storage) (*os.File,
 }
 
 // Visit runs fn on a mount of the driver's own.
-func (a *Attacher) Visit(ctx context.Context, s hostvol.Storage, fn func(root string) error) error {
+func (a *Attacher) Visit(ctx context.Context, s volume.Storage, fn func(root string) error) error {
 	tree, err := a.lockedRoot(ctx, s)
 	if err != nil {
 		return err

@@ -12,17 +12,17 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // freezeMarker says that a filesystem was about to be frozen.
 type freezeMarker struct {
-	Storage    hostvol.Storage `json:"storage"`
-	Attachment string          `json:"attachment"`
+	Storage    volume.Storage `json:"storage"`
+	Attachment string         `json:"attachment"`
 }
 
 // attachment tells a plugin's device from another that is given its name later, as after a reboot.
-func attachment(s hostvol.Storage) string {
+func attachment(s volume.Storage) string {
 	seen, err := look(unix.AT_FDCWD, s.Path)
 	if !s.Device || err != nil {
 		return ""
@@ -35,7 +35,7 @@ func attachment(s hostvol.Storage) string {
 func ThawLeftovers(runDir string, log hclog.Logger) {
 	a := New(runDir, log)
 	if markers, _ := os.ReadDir(a.frozenDir); len(markers) > 0 {
-		_, _ = a.notes.load(func(string) bool { return true }) // Without notes, the filesystem is mounted anew.
+		_, _ = a.table.load(func(string) bool { return true }) // Without the mount table, the filesystem is mounted anew.
 		a.thawLeftovers()
 	}
 }
@@ -79,7 +79,7 @@ func (a *Attacher) thawLeftover(markerPath string) error {
 }
 
 // isMounted reports whether the kernel holds a volume's filesystem. A frozen one outlives its last mount.
-func isMounted(s hostvol.Storage) bool {
+func isMounted(s volume.Storage) bool {
 	mounted := s.Device && filesystem.IsClaimed(s.Path)
 	_ = eachLoop(s, func(d *loop.Device) error {
 		mounted = mounted || filesystem.IsClaimed(d.Path)

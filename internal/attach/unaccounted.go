@@ -26,9 +26,9 @@ func (u *unaccounted) load(known func(id string) bool) {
 	}
 }
 
-// add takes a note whose target no longer holds its volume. A reboot explains that.
-func (u *unaccounted) add(stale *note) {
-	if stale.Unmounted || stale.Boot != "" && stale.Boot != bootID() {
+// add takes an entry whose target no longer holds its volume. A reboot explains that.
+func (u *unaccounted) add(stale *mountEntry) {
+	if stale.Placeholder || stale.Boot != "" && stale.Boot != bootID() {
 		return
 	}
 	u.mu.Lock()

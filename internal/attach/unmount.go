@@ -10,16 +10,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// settleTime outlasts the passing holders of a mount or a device: a stats call, udev, a child between
+// busyTime outlasts the brief holders of a mount or a device: a stats call, udev, a child between
 // its fork and its exec.
-const settleTime = 2 * time.Second
+const busyTime = 2 * time.Second
 
-// retry calls try until it reports that it is done, or settleTime has passed.
+// retry calls try until it reports that it is done, or busyTime has passed.
 func retry(try func() (done bool)) {
-	deadline := time.Now().Add(settleTime)
+	deadline := time.Now().Add(busyTime)
 	for pause := time.Millisecond; !try() && time.Now().Before(deadline); pause = min(2*pause, 100*time.Millisecond) {
 		time.Sleep(pause)
 	}
@@ -27,7 +27,7 @@ func retry(try func() (done bool)) {
 
 // Unmount takes every layer off a target, and removes it if it is then empty. A staging directory is
 // the orchestrator's to remove. It gets through even if the volume's storage hangs or gives errors.
-func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
+func (a *Attacher) Unmount(ctx context.Context, s volume.Storage, target volume.Target) error {
 	if err := a.unbind(ctx, s, target); err != nil || !s.Raw() {
 		return err
 	}
@@ -42,29 +42,29 @@ func (a *Attacher) Unmount(ctx context.Context, s hostvol.Storage, target hostvo
 	return nil
 }
 
-func (a *Attacher) unbind(ctx context.Context, s hostvol.Storage, target hostvol.Target) error {
+func (a *Attacher) unbind(ctx context.Context, s volume.Storage, target volume.Target) error {
 	unlock, err := a.targetLocks.Lock(ctx, target.Path)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 
-	n := a.notes.at(target.Path)
+	n := a.table.at(target.Path)
 	held := n != nil && n.holds()
 	if held && n.Volume != s.ID {
 		return nil // The target has gone on to another volume.
 	}
 	if n != nil && !held {
-		a.notes.unaccounted.add(n)
+		a.table.unaccounted.add(n)
 	}
 	if n == nil || n.Volume != s.ID {
-		n = &note{Target: target.Path, Staging: target.Staging, Raw: s.Raw()}
+		n = &mountEntry{Target: target.Path, Staging: target.Staging, Raw: s.Raw()}
 		if s.Path == "" && target.Staging {
 			device, _ := look(unix.AT_FDCWD, filepath.Join(target.Path, stagedDevice))
 			n.Raw = device.mounted && device.special != 0
 		}
-		// With no note, what is seen to be something else than a known volume stays.
-		if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && surelyShowsOther(seen, s) {
+		// With no entry, what is seen to be something else than a known volume stays.
+		if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && surelyShowsOther(seen, s) && !isPlaceholder(n.Target) {
 			return nil
 		}
 	}
@@ -75,7 +75,7 @@ func (a *Attacher) unbind(ctx context.Context, s hostvol.Storage, target hostvol
 	if !target.Staging && !target.Keep || n.Raw {
 		a.removeEmpty(n.mountPoint())
 	}
-	a.notes.drop(target.Path)
+	a.table.drop(target.Path)
 	return nil
 }
 
@@ -91,7 +91,7 @@ func unmountAll(path string) error {
 		})
 		// A lazy unmount would let the volume be deleted under whoever is using it.
 		if errors.Is(err, unix.EBUSY) {
-			return hostvol.ErrPrecondition.Errorf("%q is busy: stop what has files open or mounts under it (see \"fuser -vm\"), then try again", path)
+			return volume.ErrPrecondition.Errorf("%q is busy: stop what has files open or mounts under it (see \"fuser -vm\"), then try again", path)
 		}
 		if err != nil {
 			return &os.PathError{Op: "unmount", Path: path, Err: err}

@@ -22,7 +22,7 @@ func doctorCommand() *cobra.Command {
 	var json jsonFlag
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this node, and give the cure for what is wrong",
+		Short: "Check this node, and give the fix for what is wrong",
 		Long: `Check the kernel, mount propagation, loop devices, tools, each disk's quotas and reflinks, plugins, peers,
 the state, volumes, and data without a record. Nothing is changed. Run it as the driver's user, and
 in its container if it has one. A note marks a feature that you may not need; a FAIL gives exit code 1.

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 const exportHelp = `FILE appears only when it is whole, readable by its owner alone. It is compressed if its name ends in .gz,
@@ -55,7 +56,7 @@ in use, the export fails if the data changes meanwhile: then stop the workload.
 		if err != nil {
 			return err
 		}
-		return out.download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+		return out.download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (grpc.ServerStreamingClient[wire.Chunk], error) {
 			return c.admin.Export(cmd.Context(), &adminpb.ExportRequest{VolumeId: volume.GetId(), Fuzzy: fuzzy})
 		})
 	})
@@ -79,7 +80,7 @@ func snapshotExportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = out.download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+		err = out.download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[wire.Chunk], error) {
 			return c.admin.ExportSnapshot(cmd.Context(), &adminpb.ExportSnapshotRequest{SnapshotId: snapshot.GetId()})
 		})
 		return needsUpgrade(err, "export a snapshot")

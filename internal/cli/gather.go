@@ -62,15 +62,15 @@ func gather[T any](ctx context.Context, c *client, list lister[T], q query) ([]T
 func gatherFrom[T any](ctx context.Context, nodes []*adminpb.Node, list lister[T], q query) ([]T, error) {
 	found, errs := make([][]T, len(nodes)), make([]error, len(nodes))
 	eachNode(nodes, func(i int, node *adminpb.Node) {
-		trouble := node.GetError()
-		if trouble == "" {
+		problem := node.GetError()
+		if problem == "" {
 			var err error
 			if found[i], err = list(ctx, node.GetKey(), q); err == nil {
 				return
 			}
-			trouble = message(err)
+			problem = message(err)
 		}
-		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), trouble)
+		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), problem)
 	})
 	if err := errors.Join(errs...); err != nil {
 		return slices.Concat(found...), cmp.Or(ctx.Err(), failf(exitUnavailable, "%v", err))

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 // standardStream is the file name that means standard input or output.
@@ -26,7 +26,7 @@ type outFile struct {
 }
 
 // opener starts the call that sends a stream.
-type opener func() (grpc.ServerStreamingClient[adminpb.Chunk], error)
+type opener func() (grpc.ServerStreamingClient[wire.Chunk], error)
 
 func (o *outFile) bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.force, "force", false, "replace FILE if it exists")

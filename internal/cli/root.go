@@ -27,7 +27,7 @@ func Main() int {
 	}
 	root.SetArgs(args)
 	ran := false
-	noteRun(root, &ran)
+	flagRun(root, &ran)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
@@ -71,8 +71,8 @@ that of the driver on this machine, also under Nomad or Kubernetes. With --json,
 	return root
 }
 
-// noteRun tells cobra's own errors, which are all about usage, from those of a command.
-func noteRun(cmd *cobra.Command, ran *bool) {
+// flagRun tells cobra's own errors, which are all about usage, from those of a command.
+func flagRun(cmd *cobra.Command, ran *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*ran = true
@@ -80,7 +80,7 @@ func noteRun(cmd *cobra.Command, ran *bool) {
 		}
 	}
 	for _, sub := range cmd.Commands() {
-		noteRun(sub, ran)
+		flagRun(sub, ran)
 	}
 }
 

@@ -10,7 +10,9 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/recovery"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -78,7 +80,7 @@ FILE appears only when it is whole; - is standard output. A stopped driver's sta
 	out.bind(cmd)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		out.path = args[0]
-		return out.download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[adminpb.Chunk], error) {
+		return out.download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Chunk], error) {
 			return c.admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
 		})
 	})
@@ -119,7 +121,7 @@ state, with the volumes that the other disks still hold, and deletes nothing. It
 state is there. ` + offlineHelp,
 		Example: "  hostpath-csi state start-over --identity-file /etc/hostpath-csi/identity",
 	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
-		return recoveryReport(hostvol.StartOver(cfg))
+		return recoveryReport(recovery.StartOver(cfg))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // volumeSize is the flag --size.
@@ -57,7 +58,7 @@ func (f *volumeFlags) parameters(hasSource bool) (map[string]string, error) {
 	parameters, err := parseParameters(pairs)
 	// The driver's default is a directory, which would ignore the filesystem that was asked for.
 	if err == nil && f.filesystem != "" && !hasSource && parameters["plugin"] == "" && parameters["path"] == "" {
-		parameters["plugin"] = "image"
+		parameters["plugin"] = volume.DefaultImagePlugin
 	}
 	return parameters, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 // volumeView is a volume as --json gives it.
@@ -66,7 +67,7 @@ func viewVolume(v *adminpb.Volume) volumeView {
 	return view
 }
 
-func viewProblems(problems []*adminpb.Problem) []problemView {
+func viewProblems(problems []*wire.Problem) []problemView {
 	views := make([]problemView, len(problems))
 	for i, p := range problems {
 		views[i] = problemView{p.GetReason(), p.GetMessage(), p.GetUnusable()}

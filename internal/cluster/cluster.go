@@ -1,6 +1,10 @@
-// Package cluster lets any instance answer any controller call, by sending it to the node that owns the
-// volume. Discovery gives addresses, and a node tells its key when called. All that instances share is a
-// roster of the nodes that hold anything.
+// Package cluster lets any instance answer any controller call, by sending it to the node that owns the volume.
+// It wires these parts together, and serves the peer protocol:
+//
+//	transport   calls and streams to an address
+//	membership  which nodes there are, and where
+//	placement   which node gets a new volume
+//	routing     which node gets any other call
 package cluster
 
 import (
@@ -8,17 +12,20 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/discovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Config describes this instance. A single node leaves Peers and SecretFile empty.
@@ -31,38 +38,17 @@ type Config struct {
 	Log        hclog.Logger
 }
 
-// Volumes is what the cluster needs of this node's volume manager.
-type Volumes interface {
-	Holds(name string) bool
-	HoldsSnapshot(name string) bool
-	Room(hostvol.Spec) error
-	Describe(hostvol.Source) (hostvol.Content, error)
-	Send(context.Context, hostvol.Source, io.Writer) error
-	Plugins() []hostvol.PluginStatus
-	Disks() []hostvol.DiskStatus
-}
-
-// Local is this instance's own part of the controller service. A gateway has no Volumes or Controller.
-type Local struct {
-	Volumes    Volumes
-	Controller csi.ControllerServer
-	// HoldsAny reports whether there is a volume or a snapshot.
-	HoldsAny func() bool
-	// Spec validates and translates a create.
-	Spec func(*csi.CreateVolumeRequest) (hostvol.Spec, error)
-	// Capabilities are those of the controller service.
-	Capabilities []*csi.ControllerServiceCapability
-}
-
 // Cluster is one instance's view of all of them.
 type Cluster struct {
-	self      *peerpb.Identity
-	peers     string
-	log       hclog.Logger
-	secrets   *secret.Ring // nil without a secret file
-	links     *links
-	directory *directory // nil without peers
-	local     Local
+	self    *peerpb.Identity
+	peers   string
+	secrets *secret.Ring // nil without a secret file
+	local   routing.Local
+
+	// These are nil without peers.
+	links     *transport.Links
+	directory *membership.Directory
+	nodes     *routing.Nodes
 }
 
 // New checks the settings and reads the secrets. It calls no peer and waits for none.
@@ -73,7 +59,7 @@ func New(cfg Config) (*Cluster, error) {
 	if cfg.Peers != "" && cfg.SecretFile == "" {
 		return nil, errors.New("--peers needs --peer-secret-file: make a secret with `hostpath-csi secret`")
 	}
-	c := &Cluster{peers: cfg.Peers, log: cfg.Log, self: &peerpb.Identity{
+	c := &Cluster{peers: cfg.Peers, self: &peerpb.Identity{
 		NodeId:   cfg.NodeID,
 		NodeKey:  ident.NodeKey(cfg.NodeID),
 		NodePool: cfg.NodePool,
@@ -81,58 +67,112 @@ func New(cfg Config) (*Cluster, error) {
 		Instance: rand.Text(),
 		Gateway:  cfg.Gateway,
 	}}
-	if c.log == nil {
-		c.log = hclog.NewNullLogger()
+	if cfg.Log == nil {
+		cfg.Log = hclog.NewNullLogger()
 	}
 	if cfg.SecretFile != "" {
 		var err error
-		if c.secrets, err = secret.Load(cfg.SecretFile, c.log); err != nil {
+		if c.secrets, err = secret.Load(cfg.SecretFile, cfg.Log); err != nil {
 			return nil, err
 		}
 	}
 	if cfg.Peers != "" {
-		source, err := discovery.Parse(cfg.Peers, c.log)
+		source, err := discovery.Parse(cfg.Peers, cfg.Log)
 		if err != nil {
 			return nil, fmt.Errorf("--peers: %w", err)
 		}
-		c.links = newLinks(c.secrets)
-		c.directory = &directory{self: c.self, source: source, links: c.links, log: c.log}
-		c.directory.members = &members{directory: c.directory}
+		var holdsAny func() bool
+		if !cfg.Gateway {
+			holdsAny = func() bool { return c.local.HoldsAny != nil && c.local.HoldsAny() }
+		}
+		c.links = transport.NewLinks(c.secrets)
+		c.directory = membership.New(c.self, source, c.links, holdsAny, cfg.Log)
+		c.nodes = routing.NewNodes(c.directory, &c.local)
 		// A mistake in a peers file should show in the log now, not at the first call.
 		go source.Current(context.Background())
 	}
 	return c, nil
 }
 
-// Bind gives the cluster its local part, and must precede every use but Remote. It is apart from New
-// because the volume manager needs Remote in order to open.
-func (c *Cluster) Bind(local Local) {
-	if c.local = local; c.directory != nil {
-		c.directory.members.holdsAny = local.HoldsAny
-	}
-}
+// Bind gives the cluster its local part, and must precede every use but Remote. It is apart from New because the
+// engine needs Remote in order to open.
+func (c *Cluster) Bind(local routing.Local) { c.local = local }
 
 // Controller returns the controller service for the CSI socket.
 func (c *Cluster) Controller() csi.ControllerServer {
-	if c.directory == nil {
+	if c.nodes == nil {
 		return c.local.Controller
 	}
-	return &router{Cluster: c}
+	return routing.NewRouter(c.nodes)
 }
 
-// Remote returns the volume manager's way to sources on other nodes, or nil if there are no peers.
-func (c *Cluster) Remote() hostvol.Remote {
-	if c.directory == nil {
+// Remote returns the engine's way to sources on other nodes, or nil if there are no peers.
+func (c *Cluster) Remote() volume.Remote {
+	if c.nodes == nil {
 		return nil
 	}
-	return remote{c}
+	return c.nodes
+}
+
+// Reach returns a connection to a node's peer port, or nil if this instance is to answer: it is that node, or has no peers.
+func (c *Cluster) Reach(ctx context.Context, key string) (grpc.ClientConnInterface, error) {
+	if c.directory == nil {
+		return nil, nil
+	}
+	return c.directory.Reach(ctx, key)
+}
+
+func (c *Cluster) announces() bool { return c.directory != nil && !c.self.GetGateway() }
+
+// Start keeps the peers told of whether this node holds anything; see membership.Directory.Start.
+func (c *Cluster) Start(ctx context.Context, rosterFile string) (wait func()) {
+	if !c.announces() {
+		return func() {}
+	}
+	return c.directory.Start(ctx, rosterFile)
+}
+
+// AfterCreate tells the peers of this node's first volume before its creator hears of it.
+func (c *Cluster) AfterCreate(ctx context.Context) {
+	if c.announces() {
+		c.directory.AfterCreate(ctx)
+	}
+}
+
+// Nodes returns the status of every storage node, sorted by key.
+func (c *Cluster) Nodes(ctx context.Context) []membership.NodeStatus {
+	var local *membership.NodeStatus
+	if !c.self.GetGateway() {
+		local = new(membership.LocalStatus(c.self, c.status()))
+	}
+	if c.directory == nil {
+		return []membership.NodeStatus{*local}
+	}
+	return c.directory.Nodes(ctx, local, c.peers)
+}
+
+// Peers counts the other nodes that answered when last called, and the nodes that are silent or missing.
+func (c *Cluster) Peers(ctx context.Context) (answering, silent int) {
+	if c.directory == nil {
+		return 0, 0
+	}
+	return c.directory.Peers(ctx)
+}
+
+// Forget tells every node that one is gone for good.
+func (c *Cluster) Forget(ctx context.Context, key string) (membership.Forgetting, error) {
+	switch {
+	case ident.NodeKey(key) != key:
+		return membership.Forgetting{}, volume.ErrInvalid.Errorf("%.80q is not the key of a node: see \"hostpath-csi node list\"", key)
+	case c.directory == nil:
+		return membership.Forgetting{}, volume.ErrPrecondition.Errorf("this node has no --peers, so it knows of no other node to forget")
+	}
+	return c.directory.Forget(ctx, key)
 }
 
 // Close ends the connections to peers.
 func (c *Cluster) Close() {
 	if c.links != nil {
-		c.links.close()
+		c.links.Close()
 	}
 }
-
-func (c *Cluster) isLocal(key string) bool { return !c.self.GetGateway() && key == c.self.GetNodeKey() }

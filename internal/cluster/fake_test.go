@@ -15,10 +15,11 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/google/uuid"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
@@ -26,7 +27,7 @@ func TestMain(m *testing.M) { sandbox.Main(m) }
 // fakeNode is a node whose refusals and timing a test sets. test/cluster has the real ones.
 type fakeNode struct {
 	csi.UnimplementedControllerServer
-	Volumes
+	routing.Volumes
 	key string
 
 	mu          sync.Mutex
@@ -49,7 +50,7 @@ func (n *fakeNode) Holds(name string) (held bool) {
 	return held
 }
 
-func (n *fakeNode) Room(hostvol.Spec) (err error) {
+func (n *fakeNode) Room(volume.Spec) (err error) {
 	n.set(func() { err = n.refusal })
 	return err
 }
@@ -109,8 +110,8 @@ func fakeCluster(t *testing.T, keys ...string) (csi.ControllerServer, map[string
 		must(t, err)
 		t.Cleanup(c.Close)
 		nodes[key] = &fakeNode{key: key, ids: map[string]string{}}
-		c.Bind(Local{Volumes: nodes[key], Controller: nodes[key], Spec: func(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
-			return hostvol.Spec{Name: req.GetName()}, nil
+		c.Bind(routing.Local{Volumes: nodes[key], Controller: nodes[key], Spec: func(req *csi.CreateVolumeRequest) (volume.Spec, error) {
+			return volume.Spec{Name: req.GetName()}, nil
 		}})
 		server, err := c.NewServer()
 		must(t, err)

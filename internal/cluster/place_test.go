@@ -11,8 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 func preferring(name string, keys ...string) *csi.CreateVolumeRequest {
@@ -24,39 +25,16 @@ func preferring(name string, keys ...string) *csi.CreateVolumeRequest {
 	return req
 }
 
-func TestRankIsPreferredThenSourceThenHash(t *testing.T) {
-	spec := hostvol.Spec{Name: "v", Source: hostvol.Source{Volume: "x@b"}}
-	if got := rank([]string{"a", "b", "c", "d", "e"}, spec, []string{"gone", "e", "c"}); !slices.Equal(got[:3], []string{"e", "c", "b"}) {
-		t.Fatal(got)
-	}
-}
-
-func TestHashSpreadsNamesAndANewNodeTakesOnlyItsShare(t *testing.T) {
-	counts := map[string]int{}
-	for i := range 4000 {
-		spec := hostvol.Spec{Name: fmt.Sprint("pvc-", i)}
-		before, after := rank([]string{"a", "b", "c"}, spec, nil)[0], rank([]string{"d", "c", "b", "a"}, spec, nil)[0]
-		if counts[after]++; after != before && after != "d" {
-			t.Fatalf("%s moved from %s to %s", spec.Name, before, after)
-		}
-	}
-	for _, key := range []string{"a", "b", "c", "d"} {
-		if counts[key] < 900 {
-			t.Fatal(counts)
-		}
-	}
-}
-
 func TestPlacementGoesOnOnlyWhenANodeSurelyLacksTheVolume(t *testing.T) {
 	for name, test := range map[string]struct {
 		refusal, failure, lateRefusal error
 		next, stuck                   bool
 	}{
-		"full":                 {refusal: hostvol.ErrNoRoom.Errorf("full"), next: true},
-		"plugin unhealthy":     {refusal: hostvol.ErrPrecondition.Errorf("unhealthy"), next: true},
+		"full":                 {refusal: volume.ErrNoRoom.Errorf("full"), next: true},
+		"plugin unhealthy":     {refusal: volume.ErrPrecondition.Errorf("unhealthy"), next: true},
 		"filled up meanwhile":  {failure: status.Error(codes.ResourceExhausted, "full"), next: true},
 		"full, and not undone": {failure: status.Error(codes.ResourceExhausted, "full"), stuck: true},
-		"unhealthy meanwhile":  {failure: status.Error(codes.FailedPrecondition, "unhealthy"), lateRefusal: hostvol.ErrPrecondition, next: true},
+		"unhealthy meanwhile":  {failure: status.Error(codes.FailedPrecondition, "unhealthy"), lateRefusal: volume.ErrPrecondition, next: true},
 		"source changed":       {failure: status.Error(codes.FailedPrecondition, "changed")},
 		"plugin failed":        {failure: status.Error(codes.Internal, "exit 1")},
 		"its own UNAVAILABLE":  {failure: status.Error(codes.Unavailable, "disk absent")},
@@ -82,13 +60,13 @@ func TestWhenNoNodeTakesAVolumeEachReasonIsTold(t *testing.T) {
 	controller, nodes := fakeCluster(t, "a", "b", "c")
 	for key, node := range nodes {
 		node.set(func() {
-			if node.refusal = hostvol.ErrInvalid.Errorf("no such plugin"); key == "c" {
-				node.refusal = hostvol.ErrNoRoom.Errorf("only 1 MiB left")
+			if node.refusal = volume.ErrInvalid.Errorf("no such plugin"); key == "c" {
+				node.refusal = volume.ErrNoRoom.Errorf("only 1 MiB left")
 			}
 		})
 	}
 	_, err := controller.CreateVolume(t.Context(), preferring("v", "a", "b"))
-	if !errors.Is(err, hostvol.ErrNoRoom) || !strings.Contains(err.Error(), "on a, b: no such plugin; on c: only 1 MiB left") {
+	if !errors.Is(err, volume.ErrNoRoom) || !strings.Contains(err.Error(), "on a, b: no such plugin; on c: only 1 MiB left") {
 		t.Fatal(err)
 	}
 }
@@ -96,7 +74,7 @@ func TestWhenNoNodeTakesAVolumeEachReasonIsTold(t *testing.T) {
 func TestConcurrentCreatesOfOneNameMakeOneVolumeWhateverTheyPrefer(t *testing.T) {
 	controller, _ := fakeCluster(t, "a", "b", "c")
 	for i := range 20 {
-		ids, errs := each([]string{"a", "b", "c", "a", "b", "c"}, func(key string) (string, error) {
+		ids, errs := transport.Each([]string{"a", "b", "c", "a", "b", "c"}, func(key string) (string, error) {
 			resp, err := controller.CreateVolume(t.Context(), preferring(fmt.Sprint("v", i), key))
 			return resp.GetVolume().GetVolumeId(), err
 		})
@@ -136,13 +114,4 @@ func TestPagesMissNothingWhenANodeCutsItsOwnShort(t *testing.T) {
 			t.Fatalf("pages of %d gave %q, want %q", size, got, want)
 		}
 	}
-}
-
-func TestAPanicWhileAskingNodesReachesTheCallersGoroutine(t *testing.T) {
-	defer func() {
-		if cause := fmt.Sprint(recover()); !strings.Contains(cause, "bug on b") {
-			t.Fatal(cause)
-		}
-	}()
-	each([]string{"b"}, func(key string) (int, error) { panic("bug on " + key) })
 }

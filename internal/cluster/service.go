@@ -3,13 +3,34 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"io"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
+
+// NewServer returns the server for the peer port, on which more services may be registered. It has the local
+// controller and not the router, so a forwarded call is never forwarded again.
+func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
+	if c.secrets == nil {
+		return nil, errors.New("--peer-listen needs --peer-secret-file: make a secret with `hostpath-csi secret`")
+	}
+	server := transport.NewServer(c.self, c.secrets, opts...)
+	peerpb.RegisterPeerServer(server, service{Cluster: c})
+	if !c.self.GetGateway() {
+		csi.RegisterControllerServer(server, c.local.Controller)
+	}
+	return server, nil
+}
 
 // service answers the peer protocol from this node's own volumes.
 type service struct {
@@ -22,24 +43,24 @@ func (s service) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb.Ide
 }
 
 func (s service) Status(context.Context, *peerpb.StatusRequest) (*peerpb.StatusResponse, error) {
-	return encodeStatus(s.local.Volumes.Plugins(), s.local.Volumes.Disks()), nil
+	return s.status(), nil
 }
 
 func (s service) Holds(_ context.Context, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {
-	return s.holdsHere(req), nil
+	return s.local.Holds(req), nil
 }
 
 func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomResponse, error) {
 	create := &csi.CreateVolumeRequest{}
 	if err := proto.Unmarshal(req.GetCreate(), create); err != nil {
-		return nil, hostvol.ErrInvalid.Errorf("decode the create request: %w", err)
+		return nil, volume.ErrInvalid.Errorf("decode the create request: %w", err)
 	}
-	return &peerpb.RoomResponse{Refusal: encodeError(s.roomHere(create))}, nil
+	return &peerpb.RoomResponse{Refusal: transport.EncodeError(s.local.Room(create))}, nil
 }
 
 func (s service) Describe(_ context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
 	content, err := s.local.Volumes.Describe(decodeSource(source))
-	if failure := encodeError(err); failure != nil {
+	if failure := transport.EncodeError(err); failure != nil {
 		return &peerpb.DescribeResponse{Failure: failure}, nil
 	}
 	text, err := json.Marshal(content)
@@ -47,31 +68,24 @@ func (s service) Describe(_ context.Context, source *peerpb.Source) (*peerpb.Des
 }
 
 func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) error {
-	w := &frameWriter{send: stream.Send}
-	return w.finish(s.local.Volumes.Send(stream.Context(), decodeSource(source), w))
+	return transport.SendFrames(stream.Send, func(w io.Writer) error { return s.local.Volumes.Send(stream.Context(), decodeSource(source), w) })
 }
 
-func (c *Cluster) holdsHere(req *peerpb.HoldsRequest) *peerpb.HoldsResponse {
-	if req.GetSnapshot() {
-		return &peerpb.HoldsResponse{Held: c.local.Volumes.HoldsSnapshot(req.GetName())}
+func (s service) ExchangeRosters(_ context.Context, theirs *peerpb.Roster) (*peerpb.Roster, error) {
+	if s.directory == nil {
+		return nil, status.Error(codes.Unimplemented, "this node has no --peers")
 	}
-	resp := &peerpb.HoldsResponse{Held: c.local.Volumes.Holds(req.GetName())}
-	for _, name := range req.GetSiblings() {
-		if c.local.Volumes.Holds(name) {
-			resp.Siblings++
-		}
+	return s.directory.ExchangeRosters(theirs), nil
+}
+
+func decodeSource(source *peerpb.Source) volume.Source {
+	return volume.Source{Snapshot: source.GetSnapshot(), Volume: source.GetVolume()}
+}
+
+func (c *Cluster) status() *peerpb.StatusResponse {
+	resp := &peerpb.StatusResponse{Disks: wire.EncodeDisks(c.local.Volumes.Disks())}
+	for _, p := range c.local.Volumes.Plugins() {
+		resp.Plugins = append(resp.Plugins, &peerpb.Plugin{Name: wire.Text(p.Name), Version: wire.Text(p.Version), Builtin: p.Builtin, Failure: transport.EncodeError(p.Err)})
 	}
 	return resp
-}
-
-func (c *Cluster) roomHere(req *csi.CreateVolumeRequest) error {
-	spec, err := c.local.Spec(req)
-	if err != nil {
-		return err
-	}
-	// The room may just have gone to this very volume, by way of another instance.
-	if err = c.local.Volumes.Room(spec); err != nil && c.local.Volumes.Holds(spec.Name) {
-		return nil
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-// Package doctor looks for what would keep a node from serving volumes, and gives the cure. It changes nothing.
+// Package doctor looks for what would keep a node from serving volumes, and gives the fix. It changes nothing.
 package doctor
 
 import "fmt"
@@ -13,7 +13,7 @@ const (
 	Fail Level = "FAIL"
 )
 
-// Finding is the result of one check. Unless it is OK, its text ends with the cure.
+// Finding is the result of one check. Unless it is OK, its text ends with the fix.
 type Finding struct {
 	Level Level  `json:"level"`
 	Check string `json:"check"`
@@ -27,7 +27,7 @@ func (r *Report) addf(level Level, check, format string, args ...any) {
 	*r = append(*r, Finding{Level: level, Check: check, Text: fmt.Sprintf(format, args...)})
 }
 
-// judge adds an error, which holds its own cure, or else the good news.
+// judge adds an error, which holds its own fix, or else the good news.
 func (r *Report) judge(err error, level Level, check, good string) {
 	if err != nil {
 		r.addf(level, check, "%v", err)
@@ -36,7 +36,7 @@ func (r *Report) judge(err error, level Level, check, good string) {
 	}
 }
 
-// Failures counts the findings that need a cure.
+// Failures counts the findings that need a fix.
 func (r *Report) Failures() (n int) {
 	for _, finding := range *r {
 		if finding.Level == Fail {

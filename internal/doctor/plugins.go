@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/builtins"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/executable"
 )
 
@@ -41,7 +41,7 @@ func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.
 	catalog := executable.NewCatalog(executable.Config{Dir: dir})
 	for _, entry := range entries {
 		name, check := entry.Name(), "plugin "+entry.Name()
-		if err := ident.CheckPluginName(name); err != nil && !entry.IsDir() {
+		if err := builtins.CheckExecutableName(name); err != nil && !entry.IsDir() {
 			r.addf(Fail, check, "%s is never run: %v", filepath.Join(dir, name), err)
 			continue
 		}

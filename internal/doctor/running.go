@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 // mostListed keeps a report readable when one cause hits thousands of volumes.
@@ -65,7 +66,7 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	r.leftovers(d.Inventory.GetLeftovers())
 }
 
-func (r *Report) disk(disk *adminpb.Disk) {
+func (r *Report) disk(disk *wire.Disk) {
 	check := "disk " + disk.GetName()
 	for _, problem := range disk.GetProblems() {
 		r.addf(Fail, check, "%s", problem.GetMessage())

@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin"
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -38,9 +40,13 @@ func Stopped(ctx context.Context, s Settings) (r Report) {
 	for _, disk := range s.Disks {
 		dirs = append(dirs, disk.Dir)
 	}
-	r.machine(dirs)
+	r.machine(slices.DeleteFunc(dirs, hangs))
 	for _, disk := range s.AllDisks() {
-		r.idleDisk(disk, found.Volumes)
+		if hangs(disk.Dir) {
+			r.addf(Fail, "disk "+disk.Name, "%s %v: look for the cause in the kernel's log, or at its server", disk.Dir, watchdog.ErrHung)
+		} else {
+			r.idleDisk(disk, found.Volumes)
+		}
 	}
 	r.executables(ctx, s.PluginDir, nil)
 
@@ -75,9 +81,11 @@ func Contents(found hostvol.Recovered) (r Report) {
 	return r
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
+func exists(path string) bool { return hangs(filepath.Dir(path)) || !fspath.IsAbsent(path) }
+
+func hangs(dir string) bool {
+	_, err := watchdog.Ask(watchdog.For(dir), watchdog.ShortWait, func() error { return unix.Statfs(dir, new(unix.Statfs_t)) })
+	return err != nil
 }
 
 func (r *Report) idleDisk(disk hostvol.NamedDir, volumes []hostvol.Volume) {
@@ -91,7 +99,7 @@ func (r *Report) idleDisk(disk hostvol.NamedDir, volumes []hostvol.Volume) {
 	case errors.Is(err, fs.ErrNotExist):
 		r.addf(Note, check, "%s is not there yet: if it is a disk of its own, mount it before the first start", disk.Dir)
 	case err != nil:
-		r.addf(Fail, check, "%v: mend or remount the disk", err)
+		r.addf(Fail, check, "%v: repair or remount the disk", err)
 		return
 	case usage.AvailableBytes == 0:
 		r.addf(Fail, check, "%s is full: free some space, or start the driver and delete volumes or snapshots", disk.Dir)

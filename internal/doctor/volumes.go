@@ -6,7 +6,10 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // title names a volume, with its claim if it has one.
@@ -18,16 +21,16 @@ func title(v *adminpb.Volume) string {
 }
 
 func (r *Report) volumes(volumes []*adminpb.Volume) {
-	troubled := slices.DeleteFunc(slices.Clone(volumes), func(v *adminpb.Volume) bool { return len(v.GetProblems()) == 0 })
-	if len(troubled) == 0 {
+	unhealthy := slices.DeleteFunc(slices.Clone(volumes), func(v *adminpb.Volume) bool { return len(v.GetProblems()) == 0 })
+	if len(unhealthy) == 0 {
 		r.addf(OK, "volumes", "none has a problem")
 	}
-	for _, volume := range troubled[:min(len(troubled), mostListed)] {
+	for _, volume := range unhealthy[:min(len(unhealthy), mostListed)] {
 		for _, problem := range volume.GetProblems() {
 			r.addf(Fail, "volumes", "%s: %s: %s", title(volume), problem.GetReason(), problem.GetMessage())
 		}
 	}
-	if more := len(troubled) - mostListed; more > 0 {
+	if more := len(unhealthy) - mostListed; more > 0 {
 		r.addf(Fail, "volumes", "%d more have problems: see `hostpath-csi volume list`", more)
 	}
 }
@@ -36,7 +39,7 @@ func (r *Report) volumes(volumes []*adminpb.Volume) {
 func (r *Report) sharedNames(volumes []*adminpb.Volume) {
 	ids := map[string][]string{}
 	for _, v := range volumes {
-		if v.GetPlugin() != "static" {
+		if local, _, _ := ident.Split(v.GetId()); ident.IsUUID(local) {
 			ids[v.GetName()] = append(ids[v.GetName()], v.GetId())
 		}
 	}
@@ -55,7 +58,10 @@ func (r *Report) sharedNames(volumes []*adminpb.Volume) {
 func (r *Report) directIO(volumes []*adminpb.Volume) {
 	var cached []string
 	for _, v := range volumes {
-		if v.GetPlugin() != "image" || len(v.GetMounts()) == 0 {
+		if len(v.GetMounts()) == 0 || len(v.GetProblems()) > 0 {
+			continue
+		}
+		if kind, _ := volume.KindAt(v.GetPath()); kind != state.Image {
 			continue
 		}
 		devices, _ := loop.Find(v.GetPath()) // An image that cannot be looked at has a problem of its own.

@@ -16,7 +16,7 @@ import (
 // Mount mounts a device's filesystem. It never formats one.
 func (t Type) Mount(device, dir string, options []string) error {
 	if t.Name == "ext4" {
-		if err := mend(device); err != nil {
+		if err := undoGrowth(device); err != nil {
 			return err
 		}
 	}

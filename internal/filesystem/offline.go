@@ -16,7 +16,7 @@ import (
 
 // e2fsck and resize2fs use no journal, and write even the superblock a few bytes at a time. Cut short, they
 // leave a filesystem that doesn't mount. So while one runs, a copy of the superblock lies in the unused
-// first KiB of the device, and a mount that finds it there mends the filesystem first. The copy thus goes
+// first KiB of the device, and a mount that finds it there repairs the filesystem first. The copy thus goes
 // along with a snapshot, and depends on no other disk.
 
 const (
@@ -119,13 +119,13 @@ func (t Type) GrowUnmounted(device string) error {
 		return err
 	}
 	if err := check(device, "-p"); err != nil {
-		return errors.Join(err, mend(device))
+		return errors.Join(err, undoGrowth(device))
 	}
 	if err := withUnmounted(device, saveSuperblock); err != nil {
 		return err
 	}
 	if err := run(context.Background(), "resize2fs", device); err != nil {
-		return errors.Join(err, mend(device))
+		return errors.Join(err, undoGrowth(device))
 	}
 	return withUnmounted(device, dropSuperblock)
 }
@@ -139,8 +139,8 @@ func check(device, mode string) error {
 	return err
 }
 
-// mend takes an ext4 whose growth was cut short back to its old size. It leaves any other alone.
-func mend(device string) error {
+// undoGrowth takes an ext4 whose growth was cut short back to its old size. It leaves any other alone.
+func undoGrowth(device string) error {
 	file, err := os.Open(device)
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -49,11 +48,3 @@ func ParseMember(name string) (Member, bool) {
 
 // Sibling returns the name of another member of the set.
 func (m Member) Sibling(index int) string { return fmt.Sprintf("%s[%d]%s", m.Before, index, m.After) }
-
-// CheckPluginName refuses a name under which an executable would never be run.
-func CheckPluginName(name string) error {
-	if slices.Contains([]string{"mkdir", "image", "quota", "path", "static"}, name) {
-		return fmt.Errorf("the name %q is that of a built-in plugin, which is used instead: rename the file", name)
-	}
-	return nil
-}

@@ -44,5 +44,5 @@ func labels(pairs ...string) []*dto.LabelPair {
 	return all
 }
 
-// labelValue mends what would make Prometheus drop the whole scrape.
+// labelValue repairs what would make Prometheus drop the whole scrape.
 func labelValue(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

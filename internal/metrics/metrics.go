@@ -2,16 +2,19 @@
 package metrics
 
 import (
+	"bufio"
 	"context"
 	"net/http"
 	"path"
+	"slices"
 	"time"
 
+	"github.com/klauspost/compress/gzhttp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
@@ -103,16 +106,32 @@ type Peers func(context.Context) (answering, silent int)
 // Handler serves the metrics. A gateway has no volumes.
 func (m *Metrics) Handler(volumes Volumes, peers Peers) http.Handler {
 	node := &readings{volumes: volumes}
-	// What is added here skips the registry's checks and sorting, which at 10,000 volumes cost more than all else.
-	gather := func() ([]*dto.MetricFamily, error) {
-		families, err := m.registry.Gather()
-		families = append(families, readPeers(peers))
-		if volumes != nil {
-			families = append(families, node.current()...)
+	scrapes := make(chan struct{}, scrapesAtOnce)
+	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case scrapes <- struct{}{}:
+			defer func() { <-scrapes }()
+		default:
+			http.Error(w, "too many scrapes are under way: try again", http.StatusServiceUnavailable)
+			return
 		}
-		return families, err
-	}
-	return promhttp.HandlerFor(prometheus.GathererFunc(gather), promhttp.HandlerOpts{MaxRequestsInFlight: scrapesAtOnce})
+		families, err := m.registry.Gather()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		now := new(reading)
+		if volumes != nil {
+			now = node.current()
+		}
+		w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
+		text := bufio.NewWriterSize(w, 32<<10)
+		for _, family := range slices.Concat(families, gauges{readPeers(peers)}, now.node) {
+			_, _ = expfmt.MetricFamilyToText(text, family) // It fails only if the scraper has gone.
+		}
+		writeVolumes(text, now.volumes)
+		_ = text.Flush()
+	}))
 }
 
 func readPeers(peers Peers) *dto.MetricFamily {

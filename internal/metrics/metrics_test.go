@@ -13,40 +13,40 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // slowNode has volumes whose usage takes as long as a test wants.
 type slowNode struct {
-	volumes []hostvol.Volume
+	volumes []volume.Volume
 	measure func()
 }
 
 func newSlowNode(count int, measure func()) *slowNode {
 	node := &slowNode{measure: measure}
 	for i := range count {
-		node.volumes = append(node.volumes, hostvol.Volume{ID: fmt.Sprintf("%05d@n", i), Name: "a\"\n\xff", Plugin: "image", Bytes: 9, Enforced: true})
+		node.volumes = append(node.volumes, volume.Volume{ID: fmt.Sprintf("%05d@n", i), Name: "a\"\n\xff", Plugin: "image", Bytes: 9, Enforced: true})
 	}
 	return node
 }
 
-func (n *slowNode) List(string, int) []hostvol.Volume { return n.volumes }
+func (n *slowNode) List(string, int) []volume.Volume { return n.volumes }
 
-func (n *slowNode) Usage(string) (hostvol.Usage, error) {
+func (n *slowNode) Usage(string) (volume.Usage, error) {
 	n.measure()
-	return hostvol.Usage{UsedBytes: 4, AvailableBytes: 5, TotalInodes: 3, UsedInodes: 1, AvailableInodes: 2}, nil
+	return volume.Usage{UsedBytes: 4, AvailableBytes: 5, TotalInodes: 3, UsedInodes: 1, AvailableInodes: 2}, nil
 }
 
-func (*slowNode) Health(string) ([]hostvol.Problem, error) {
-	return []hostvol.Problem{{Reason: hostvol.OverSize}, {Reason: hostvol.OverSize}}, nil
+func (*slowNode) Health(string) ([]volume.Problem, error) {
+	return []volume.Problem{{Reason: volume.OverSize}, {Reason: volume.OverSize}}, nil
 }
 
-func (*slowNode) Disks() []hostvol.DiskStatus {
-	return []hostvol.DiskStatus{{Name: "default", Problems: []hostvol.Problem{{Reason: hostvol.DiskFull}}}}
+func (*slowNode) Disks() []volume.DiskStatus {
+	return []volume.DiskStatus{{Name: "default", Problems: []volume.Problem{{Reason: volume.DiskFull}}}}
 }
 
-func (*slowNode) Plugins() []hostvol.PluginStatus { return []hostvol.PluginStatus{{Name: "image"}} }
-func (*slowNode) Replaying() int                  { return 0 }
+func (*slowNode) Plugins() []volume.PluginStatus { return []volume.PluginStatus{{Name: "image"}} }
+func (*slowNode) Replaying() int                 { return 0 }
 
 func noPeers(context.Context) (answering, silent int) { return 0, 0 }
 

@@ -2,12 +2,10 @@ package metrics
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 const (
@@ -18,44 +16,48 @@ const (
 	readingPatience = 2 * time.Second
 )
 
-// Volumes is what the metrics need of the volume manager.
+// Volumes is what the metrics need of the engine.
 type Volumes interface {
-	List(afterID string, limit int) []hostvol.Volume
-	Usage(id string) (hostvol.Usage, error)
-	Health(id string) ([]hostvol.Problem, error)
-	Disks() []hostvol.DiskStatus
-	Plugins() []hostvol.PluginStatus
+	List(afterID string, limit int) []volume.Volume
+	Usage(id string) (volume.Usage, error)
+	Health(id string) ([]volume.Problem, error)
+	Disks() []volume.DiskStatus
+	Plugins() []volume.PluginStatus
 	Replaying() int
 }
 
 // stateKeeper is a Volumes that has a state file to tell of.
 type stateKeeper interface {
-	StateProblem() *hostvol.Problem
+	StateProblem() *volume.Problem
 }
 
-var _ stateKeeper = (*hostvol.Manager)(nil)
+// reading is how the node was at one time.
+type reading struct {
+	node    gauges
+	volumes []volumeReading
+}
 
 // readings keeps the last reading of the node's volumes, disks and plugins. Nothing is read unless scraped.
 type readings struct {
 	volumes Volumes
 
 	mu      sync.Mutex
-	last    gauges
+	last    *reading
 	expires time.Time
-	reading chan struct{} // closed when the running reading ends
+	running chan struct{} // closed when the running reading ends
 }
 
-func (r *readings) current() gauges {
+func (r *readings) current() *reading {
 	r.mu.Lock()
-	if r.reading == nil && !time.Now().Before(r.expires) {
-		r.reading = make(chan struct{})
+	if r.running == nil && !time.Now().Before(r.expires) {
+		r.running = make(chan struct{})
 		go r.renew()
 	}
-	reading := r.reading
+	running := r.running
 	r.mu.Unlock()
-	if reading != nil {
+	if running != nil {
 		select {
-		case <-reading:
+		case <-running:
 		case <-time.After(readingPatience):
 		}
 	}
@@ -64,7 +66,7 @@ func (r *readings) current() gauges {
 	if r.last == nil {
 		var none gauges
 		none.addTimestamp().set(0, nil)
-		return none
+		return &reading{node: none}
 	}
 	return r.last
 }
@@ -82,79 +84,33 @@ func (r *readings) renew() {
 		all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(keeper.StateProblem() == nil, nil)
 	}
 	all.readDisks(r.volumes.Disks())
-	all.readPlugins(r.volumes.Plugins(), all.readVolumes(r.volumes))
+	volumes := readVolumes(r.volumes)
+	all.readPlugins(r.volumes.Plugins(), volumes)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.last, r.expires = all.filled(), time.Now().Add(min(reuseFactor*time.Since(began), oldest))
-	close(r.reading)
-	r.reading = nil
-}
-
-// readVolumes also returns how many volumes each plugin has.
-func (g *gauges) readVolumes(volumes Volumes) map[string]int64 {
-	var (
-		size       = g.add("volume_size_bytes", "A volume's size, enforced or not.")
-		used       = g.add("volume_used_bytes", "Bytes taken in a volume.")
-		available  = g.add("volume_available_bytes", "Bytes left in a volume whose size is enforced.")
-		usedInodes = g.add("volume_used_inodes", "Inodes taken in a volume.")
-		freeInodes = g.add("volume_available_inodes", "Inodes left in a volume whose size is enforced.")
-		healthy    = g.add("volume_healthy", "1 if a volume has no problem.")
-		claim      = g.add("volume_claim_info", "1 for a volume that was made for a Kubernetes claim.")
-		trouble    = g.add("volume_problem", "1 for each problem that a volume has.")
-	)
-	byPlugin := map[string]int64{}
-	for _, volume := range volumes.List("", 0) {
-		problems, err := volumes.Health(volume.ID)
-		if err != nil {
-			continue // deleted meanwhile
-		}
-		byPlugin[volume.Plugin]++
-		which := labels("id", volume.ID, "name", volume.Name, "plugin", volume.Plugin)
-		size.set(volume.Bytes, which)
-		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
-		if namespace, name, isClaimed := strings.Cut(volume.Claim, "/"); isClaimed {
-			claim.set(1, slices.Concat(which, labels("claim_namespace", namespace, "claim", name)))
-		}
-		healthy.setBool(len(problems) == 0, which)
-		for _, p := range distinct(problems) {
-			trouble.set(1, slices.Concat(which, labels("reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))))
-		}
-		usage, err := volumes.Usage(volume.ID)
-		if err != nil || usage.UsedBytes+usage.AvailableBytes == 0 {
-			continue // Raw block, and an image that is not mounted, tell only their size.
-		}
-		used.set(usage.UsedBytes, which)
-		if usage.UsedInodes > 0 {
-			usedInodes.set(usage.UsedInodes, which)
-		}
-		if volume.Enforced {
-			available.set(usage.AvailableBytes, which)
-		}
-		if volume.Enforced && usage.TotalInodes > 0 {
-			freeInodes.set(usage.AvailableInodes, which)
-		}
-	}
-	return byPlugin
+	r.last, r.expires = &reading{all.filled(), volumes}, time.Now().Add(min(reuseFactor*time.Since(began), oldest))
+	close(r.running)
+	r.running = nil
 }
 
 // distinct keeps one problem for each reason, since a series may appear only once.
-func distinct(problems []hostvol.Problem) (kept []hostvol.Problem) {
+func distinct(problems []volume.Problem) (kept []volume.Problem) {
 	for _, problem := range problems {
-		if !slices.ContainsFunc(kept, func(p hostvol.Problem) bool { return p.Reason == problem.Reason }) {
+		if !slices.ContainsFunc(kept, func(p volume.Problem) bool { return p.Reason == problem.Reason }) {
 			kept = append(kept, problem)
 		}
 	}
 	return kept
 }
 
-func (g *gauges) readDisks(disks []hostvol.DiskStatus) {
+func (g *gauges) readDisks(disks []volume.DiskStatus) {
 	var (
 		size      = g.add("disk_size_bytes", "The size of a disk's filesystem.")
 		free      = g.add("disk_free_bytes", "Bytes free on a disk.")
 		reserved  = g.add("disk_reserved_bytes", "Bytes promised to enforced volumes and snapshots.")
 		available = g.add("disk_available_bytes", "Bytes that can still be promised.")
-		trouble   = g.add("disk_problem", "1 for each problem that a disk has.")
+		problem   = g.add("disk_problem", "1 for each problem that a disk has.")
 	)
 	for _, disk := range disks {
 		which := labels("disk", disk.Name)
@@ -163,17 +119,21 @@ func (g *gauges) readDisks(disks []hostvol.DiskStatus) {
 		reserved.set(disk.ReservedBytes, which)
 		available.set(disk.AvailableBytes, which)
 		for _, p := range distinct(disk.Problems) {
-			trouble.set(1, labels("disk", disk.Name, "reason", string(p.Reason)))
+			problem.set(1, labels("disk", disk.Name, "reason", string(p.Reason)))
 		}
 	}
 }
 
-func (g *gauges) readPlugins(plugins []hostvol.PluginStatus, volumes map[string]int64) {
+func (g *gauges) readPlugins(plugins []volume.PluginStatus, volumes []volumeReading) {
+	byPlugin := map[string]int64{}
+	for _, v := range volumes {
+		byPlugin[v.plugin]++
+	}
 	healthy := g.add("plugin_healthy", "1 if a plugin's last fingerprint succeeded.")
 	count := g.add("plugin_volumes", "How many volumes a plugin has.")
 	for _, plugin := range plugins {
 		which := labels("plugin", plugin.Name)
 		healthy.setBool(plugin.Err == nil, which)
-		count.set(volumes[plugin.Name], which)
+		count.set(byPlugin[plugin.Name], which)
 	}
 }

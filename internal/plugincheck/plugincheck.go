@@ -66,9 +66,9 @@ type checker struct {
 	scratch   scratch
 	began     time.Time
 	// main is the volume that most checks are about.
-	main *volume
+	main *testVolume
 	// made lists the volumes that may exist.
-	made []*volume
+	made []*testVolume
 }
 
 // Run checks a plugin, and then removes what it made. An error is the checker's own, never the plugin's.

@@ -8,9 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/builtins"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -36,10 +35,8 @@ func (c *checker) steps() []step {
 	}
 }
 
-func human(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
-
 func (c *checker) fingerprint(ctx context.Context) (string, error) {
-	if err := ident.CheckPluginName(filepath.Base(c.cfg.File)); err != nil {
+	if err := builtins.CheckExecutableName(filepath.Base(c.cfg.File)); err != nil {
 		return "", err
 	}
 	version, err := c.plugin.Fingerprint(ctx)
@@ -76,10 +73,10 @@ func (c *checker) recreate(ctx context.Context) error {
 		}
 		return errors.New("the data is gone: create must keep what a volume holds")
 	}
-	if now := c.main.found; now.born != before.born && !now.inMemory {
+	if now := c.main.found; now.Replaces(before.record()) {
 		return errors.New("the volume is a new directory, which the driver takes for an empty stand-in: keep the directory itself")
 	}
-	if count := layers(c.main.found.path); count > 1 {
+	if count := layers(c.main.found.RealPath); count > 1 {
 		return fmt.Errorf("%d mounts are stacked on the volume: mount only if it is not mounted", count)
 	}
 	return refusal
@@ -101,9 +98,9 @@ func (c *checker) createAgain(ctx context.Context) (string, error) {
 
 func (c *checker) reboot(ctx context.Context) (string, error) {
 	switch found := c.main.found; {
-	case !slices.Contains(c.scratch.attachments(), found.path) && (!c.scratch.holds(found.path) || len(c.scratch.attachments()) == 0):
+	case !slices.Contains(c.scratch.attachments(), found.RealPath) && (!c.scratch.holds(found.RealPath) || len(c.scratch.attachments()) == 0):
 		return "", verdictError{Skip, "the volume has no mount or loop device in the scratch directory"}
-	case found.inMemory:
+	case found.Info.InMemory && !found.isDevice():
 		return "", verdictError{Skip, "the volume is in memory"}
 	}
 	if err := c.scratch.release(); err != nil {
@@ -141,10 +138,10 @@ func (c *checker) grow(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", err
 	case v.answer.Bytes > 0 && v.answer.Bytes <= answered && v.answer.Bytes < v.request.MinBytes:
-		return "", fmt.Errorf("it reported success but did not grow from %s to %s: grow, or fail", human(answered), human(v.request.MinBytes))
+		return "", fmt.Errorf("it reported success but did not grow from %s to %s: grow, or fail", volume.Human(answered), volume.Human(v.request.MinBytes))
 	case v.answer.Bytes > answered && capacity > 0 && capacity <= answered && v.found.capacity <= capacity:
 		return "", fmt.Errorf("it reported %s, but the volume still holds %s: grow the filesystem or device too",
-			human(v.answer.Bytes), human(v.found.capacity))
+			volume.Human(v.answer.Bytes), volume.Human(v.found.capacity))
 	}
 	return v.String() + ", and the data kept", v.checkSize()
 }
@@ -157,7 +154,7 @@ func (c *checker) deleteMain(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("it left %q mounted or attached: release what create set up", left[0])
 	}
 	// A device's node may well outlast the device.
-	if _, err := os.Lstat(c.main.request.Path); err == nil && !c.main.found.device {
+	if _, err := os.Lstat(c.main.request.Path); err == nil && !c.main.found.isDevice() {
 		return "", fmt.Errorf("it left %q: remove what create made", c.main.request.Path)
 	}
 	if left := c.scratch.files(); len(left) > 0 {

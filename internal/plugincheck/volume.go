@@ -11,21 +11,19 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-const (
-	mebibyte   = 1 << 20
-	markerName = "plugin-check"
-)
+const markerName = "plugin-check"
 
-type volume struct {
+type testVolume struct {
 	// request has the last accepted answer as its Path. A rejected one must never reach a delete.
 	request hostvol.Request
 	answer  hostvol.Answer
@@ -36,23 +34,29 @@ type volume struct {
 
 // storage is what is at the path of an answer.
 type storage struct {
-	path     string // free of links
-	device   bool
-	inMemory bool
-	born     unix.StatxTimestamp // of a directory, if its filesystem keeps that
-	capacity int64               // of a device or a whole filesystem; else 0
+	volume.Location
+	capacity int64 // of a device or a whole filesystem; else 0
 }
 
-func (c *checker) newVolume() *volume {
+// record returns what the driver would have recorded of the storage.
+func (s storage) record() *state.Volume {
+	rec := new(state.Volume)
+	s.Apply(rec)
+	return rec
+}
+
+func (s storage) isDevice() bool { return s.Kind == state.Device }
+
+func (c *checker) newVolume() *testVolume {
 	id := uuid.NewString()
-	size := (c.cfg.Bytes + mebibyte - 1) / mebibyte * mebibyte
-	return &volume{request: hostvol.Request{
-		ID: id, Name: "check-" + id[:8], Namespace: "default", Parameters: maps.Clone(c.cfg.Parameters),
+	size := volume.Bounds(hostvol.Range{Min: c.cfg.Bytes}, volume.DefaultBytes).Min
+	return &testVolume{request: hostvol.Request{
+		ID: id, Name: "check-" + id[:8], Namespace: volume.DefaultNamespace, Parameters: maps.Clone(c.cfg.Parameters),
 		MinBytes: size, MaxBytes: size, VolumesDir: c.scratch.volumes(), Path: filepath.Join(c.scratch.volumes(), id),
 	}}
 }
 
-func (c *checker) create(ctx context.Context, v *volume) error {
+func (c *checker) create(ctx context.Context, v *testVolume) error {
 	answer, err := c.plugin.Create(ctx, v.request)
 	if !errors.Is(err, hostvol.ErrDeclined) && !slices.Contains(c.made, v) {
 		c.made = append(c.made, v)
@@ -60,7 +64,7 @@ func (c *checker) create(ctx context.Context, v *volume) error {
 	if err != nil {
 		return err
 	}
-	found, err := examine(answer.Path)
+	found, err := examine(answer)
 	if err == nil {
 		err = c.checkPlace(v, found)
 	}
@@ -71,98 +75,72 @@ func (c *checker) create(ctx context.Context, v *volume) error {
 	return nil
 }
 
-func (c *checker) delete(ctx context.Context, v *volume) error {
+func (c *checker) delete(ctx context.Context, v *testVolume) error {
 	err := c.plugin.Delete(ctx, v.request)
 	if err == nil {
-		c.made = slices.DeleteFunc(c.made, func(other *volume) bool { return other == v })
+		c.made = slices.DeleteFunc(c.made, func(other *testVolume) bool { return other == v })
 	}
 	return err
 }
 
-func examine(path string) (s storage, err error) {
-	if !filepath.IsAbs(path) {
-		return s, fmt.Errorf("%q is not absolute", path)
+func examine(answer hostvol.Answer) (s storage, err error) {
+	switch s.Location, err = volume.Locate(answer); {
+	case err != nil:
+	case s.isDevice():
+		s.capacity, err = fspath.Size(s.RealPath)
+	case s.Info.MountRoot:
+		var u hostvol.Usage
+		u, err = volume.StatFilesystem(s.RealPath)
+		s.capacity = u.TotalBytes
 	}
-	if s.path, err = filepath.EvalSymlinks(path); err != nil {
-		return s, err
-	}
-	var st unix.Statx_t
-	var fs unix.Statfs_t
-	if err := errors.Join(unix.Statx(unix.AT_FDCWD, s.path, 0, unix.STATX_TYPE|unix.STATX_BTIME, &st), unix.Statfs(s.path, &fs)); err != nil {
-		return s, fmt.Errorf("look at %q: %w", path, err)
-	}
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFDIR:
-		s.born, s.inMemory = st.Btime, fs.Type == unix.TMPFS_MAGIC || fs.Type == unix.RAMFS_MAGIC
-		if st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
-			s.capacity = int64(fs.Blocks) * fs.Bsize
-		}
-		return s, nil
-	case unix.S_IFBLK:
-		device, err := os.Open(s.path)
-		if err != nil {
-			return s, err
-		}
-		s.device = true
-		s.capacity, err = device.Seek(0, io.SeekEnd)
-		return s, errors.Join(err, device.Close())
-	}
-	return s, fmt.Errorf("%q is neither a directory nor a block device", path)
+	return s, err
 }
 
-func (c *checker) checkPlace(v *volume, found storage) error {
+func (c *checker) checkPlace(v *testVolume, found storage) error {
 	for _, dir := range []string{c.scratch.volumes(), c.scratch.runs(), c.pluginDir} {
-		if fspath.Within(dir, found.path) {
-			return fmt.Errorf("%q is or holds the driver's directory %s: give each volume a directory of its own", found.path, dir)
+		if fspath.Within(dir, found.RealPath) {
+			return fmt.Errorf("%q is or holds the driver's directory %s: give each volume a directory of its own", found.RealPath, dir)
 		}
 	}
 	for _, other := range c.made {
-		if path := other.found.path; other != v && path != "" && (fspath.Overlap(path, found.path)) {
-			return fmt.Errorf("%q overlaps another volume: build the path from DHV_VOLUME_ID", found.path)
+		if path := other.found.RealPath; other != v && path != "" && (fspath.Overlap(path, found.RealPath)) {
+			return fmt.Errorf("%q overlaps another volume: build the path from DHV_VOLUME_ID", found.RealPath)
 		}
 	}
 	// The check writes to the volume and has it deleted, which it must not do to someone's files.
-	isOld := time.Unix(found.born.Sec, int64(found.born.Nsec)).Before(c.began)
-	if isOld && !found.device && !c.scratch.holds(found.path) && found.path != v.found.path {
-		entries, err := os.ReadDir(found.path)
-		if err != nil || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }) {
-			return fmt.Errorf("%q held files before the check began, so it is left alone: point the plugin at a new place", found.path)
-		}
+	if path := found.RealPath; !found.isDevice() && !c.scratch.holds(path) && path != v.found.RealPath && !backing.IsNewOrEmpty(path, c.began) {
+		return fmt.Errorf("%q held files before the check began, so it is left alone: point the plugin at a new place", path)
 	}
 	return nil
 }
 
-func (v *volume) String() string {
+func (v *testVolume) String() string {
 	kind := "a directory"
-	if v.found.device {
+	if v.found.isDevice() {
 		kind = "a block device"
 	}
 	if v.answer.Bytes == 0 {
 		return kind + " with no size reported"
 	}
-	return kind + " of " + human(v.answer.Bytes)
+	return kind + " of " + volume.Human(v.answer.Bytes)
 }
 
-// checkSize allows a tenth for a filesystem's overhead, as the driver does.
-func (v *volume) checkSize() error {
-	size, asked := v.answer.Bytes, v.request.MinBytes
-	if v.found.device && (size == 0 || v.found.capacity < size) {
-		size = max(v.found.capacity, 1)
-	}
-	switch {
-	case size > 0 && size < asked-asked/10:
-		return fmt.Errorf("it made %s where %s was asked for: make at least DHV_CAPACITY_MIN_BYTES", human(size), human(asked))
+func (v *testVolume) checkSize() error {
+	size, asked := v.found.Bytes, v.request.MinBytes
+	switch _, err := volume.Granted(size, 0, state.Bounds{Min: asked}); {
+	case err != nil:
+		return fmt.Errorf("it made %s where %s was asked for: make at least DHV_CAPACITY_MIN_BYTES", volume.Human(size), volume.Human(asked))
 	case v.found.capacity > 0 && v.found.capacity < size/4:
-		return fmt.Errorf("it reported %s, but the volume holds only %s: report the real size", human(size), human(v.found.capacity))
+		return fmt.Errorf("it reported %s, but the volume holds only %s: report the real size", volume.Human(size), volume.Human(v.found.capacity))
 	}
 	return nil
 }
 
 // mark puts data in the volume. A device that holds something already is only read.
-func (v *volume) mark() error {
-	path, flags := filepath.Join(v.found.path, markerName), os.O_CREATE|os.O_EXCL
-	if v.found.device {
-		path, flags = v.found.path, 0
+func (v *testVolume) mark() error {
+	path, flags := filepath.Join(v.found.RealPath, markerName), os.O_CREATE|os.O_EXCL
+	if v.found.isDevice() {
+		path, flags = v.found.RealPath, 0
 		var err error
 		if v.marker, err = v.read(); err != nil || len(bytes.Trim(v.marker, "\x00")) > 0 {
 			return err
@@ -182,20 +160,20 @@ func (v *volume) mark() error {
 	return nil
 }
 
-func (v *volume) read() ([]byte, error) {
-	path := v.found.path
-	if !v.found.device {
+func (v *testVolume) read() ([]byte, error) {
+	path := v.found.RealPath
+	if !v.found.isDevice() {
 		path = filepath.Join(path, markerName)
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, mebibyte))
+	data, err := io.ReadAll(io.LimitReader(file, volume.MiB))
 	return data, errors.Join(err, file.Close())
 }
 
-func (v *volume) intact() bool {
+func (v *testVolume) intact() bool {
 	data, err := v.read()
 	return err == nil && bytes.Equal(data, v.marker)
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-var nomadCures = cures{
+var nomadFixes = fixes{
 	mount: `add a mount block of type "bind" for it to the task's config`,
 	share: `set bind_options { propagation = "rshared" } in its mount block`,
 }
@@ -48,7 +48,7 @@ func (task nomadTask) check(needs Needs) error {
 	if strings.HasSuffix(root.Root, "/"+task.allocID+"/"+task.name) {
 		return errExecDriver
 	}
-	return checkContainer(needs, nomadCures)
+	return checkContainer(needs, nomadFixes)
 }
 
 // checkClientDir covers raw_exec. Nomad builds the paths that it sends from stage_publish_base_dir, and

@@ -10,6 +10,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
 
 // Needs names the directories that the driver works in.
@@ -22,7 +26,7 @@ type Needs struct {
 	Borrowed []string
 }
 
-// Check returns an error that gives the cure, if this process can't serve volumes from where it runs.
+// Check returns an error that gives the fix, if this process can't serve volumes from where it runs.
 // It changes nothing. It reads the environment that the orchestrator gave the driver, so another command
 // gets the same answer only if it is run in the same task or container.
 func Check(needs Needs) error {
@@ -34,35 +38,43 @@ func Check(needs Needs) error {
 			filepath.Join(needs.KubeletDir, "pods"),
 			filepath.Join(needs.KubeletDir, "plugins"),
 		}, needs.Disks...)
-		return checkContainer(needs, podCures)
+		return checkContainer(needs, podFixes)
 	}
 	return nil
 }
 
-// cures say, in one orchestrator's words, how to bring a directory into the container.
-type cures struct{ mount, share string }
+// fixes say, in one orchestrator's words, how to bring a directory into the container.
+type fixes struct{ mount, share string }
 
-var podCures = cures{
+var podFixes = fixes{
 	mount: "mount a hostPath volume there",
 	share: "set mountPropagation: Bidirectional on its volumeMount",
 }
 
-func checkContainer(needs Needs, cure cures) error {
+func checkContainer(needs Needs, fix fixes) error {
 	var errs []error
 	inspect := func(dir string, mustShare bool) {
-		mount, err := mountHolding(dir)
+		type result struct {
+			*mountinfo.Info
+			err error
+		}
+		mount, hung := watchdog.Ask(watchdog.For(dir), watchdog.ShortWait, func() (r result) {
+			r.Info, r.err = mountHolding(dir)
+			return r
+		})
 		switch {
-		case err != nil:
-			errs = append(errs, err)
+		case hung != nil: // It is a mount, then. Only its own volumes are to suffer from it.
+		case mount.err != nil:
+			errs = append(errs, mount.err)
 		case mount.Mountpoint == "/":
-			advice := cure.mount
+			advice := fix.mount
 			if mustShare {
-				advice += ", and " + cure.share
+				advice += ", and " + fix.share
 			}
 			errs = append(errs, fmt.Errorf(
 				"%q is not mounted from the host, so what it holds would vanish with this container: %s", dir, advice))
-		case mustShare && !isShared(mount):
-			errs = append(errs, fmt.Errorf("mounts made under %q would not reach the host: %s", dir, cure.share))
+		case mustShare && !isShared(mount.Info):
+			errs = append(errs, fmt.Errorf("mounts made under %q would not reach the host: %s", dir, fix.share))
 		}
 	}
 	for _, dir := range needs.Disks {

@@ -14,18 +14,18 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-var codeOfKind = map[hostvol.ErrorKind]codes.Code{
-	hostvol.ErrInvalid:      codes.InvalidArgument,
-	hostvol.ErrNotFound:     codes.NotFound,
-	hostvol.ErrExists:       codes.AlreadyExists,
-	hostvol.ErrOutOfRange:   codes.OutOfRange,
-	hostvol.ErrNoRoom:       codes.ResourceExhausted,
-	hostvol.ErrPrecondition: codes.FailedPrecondition,
-	hostvol.ErrPending:      codes.Aborted,
-	hostvol.ErrUnavailable:  codes.Unavailable,
+var codeOfKind = map[volume.ErrorKind]codes.Code{
+	volume.ErrInvalid:      codes.InvalidArgument,
+	volume.ErrNotFound:     codes.NotFound,
+	volume.ErrExists:       codes.AlreadyExists,
+	volume.ErrOutOfRange:   codes.OutOfRange,
+	volume.ErrNoRoom:       codes.ResourceExhausted,
+	volume.ErrPrecondition: codes.FailedPrecondition,
+	volume.ErrPending:      codes.Aborted,
+	volume.ErrUnavailable:  codes.Unavailable,
 }
 
 // codeFor returns the code for one request, given the one that the error has by its kind.
@@ -65,12 +65,12 @@ func Status(req any, err error) error {
 		return nil
 	}
 	cause, notHere, message := Cause(err), IsNotHere(err), err.Error()
-	if _, hasKind := errors.AsType[hostvol.ErrorKind](err); !hasKind {
+	if _, hasKind := errors.AsType[volume.ErrorKind](err); !hasKind {
 		message = status.Convert(err).Message()
 	}
 	answer := status.New(codeFor(req, cause, notHere), strings.ReplaceAll(message, "\n", "; "))
 	if !notHere && answer.Code() == cause {
-		return answer.Err()
+		return statusError{answer, err}
 	}
 	info := &errdetails.ErrorInfo{Domain: domain, Reason: recodedReason, Metadata: map[string]string{causeKey: cause.String()}}
 	if notHere {
@@ -79,12 +79,24 @@ func Status(req any, err error) error {
 	if detailed, err := answer.WithDetails(info); err == nil {
 		answer = detailed
 	}
-	return answer.Err()
+	return statusError{answer, err}
 }
+
+// Convert applies Status to the error of a handler that defers it.
+func Convert(req any, err *error) { *err = Status(req, *err) }
+
+// statusError has a code for gRPC, and is still the error that it was for errors.Is and for whoever prints it.
+type statusError struct {
+	status *status.Status
+	error
+}
+
+func (e statusError) GRPCStatus() *status.Status { return e.status }
+func (e statusError) Unwrap() error              { return e.error }
 
 // Cause returns the code that an error has by its kind, whichever code its call gave it. It is OK for nil.
 func Cause(err error) codes.Code {
-	if kind, ok := errors.AsType[hostvol.ErrorKind](err); ok {
+	if kind, ok := errors.AsType[volume.ErrorKind](err); ok {
 		return codeOfKind[kind]
 	}
 	if info := infoOf(err); info != nil {
@@ -105,7 +117,7 @@ func Cause(err error) codes.Code {
 
 // IsNotHere reports whether a create failed on one node in a way that it might not on another.
 func IsNotHere(err error) bool {
-	return errors.Is(err, hostvol.ErrNotHere) || infoOf(err).GetReason() == notHereReason
+	return errors.Is(err, volume.ErrNotHere) || infoOf(err).GetReason() == notHereReason
 }
 
 func infoOf(err error) *errdetails.ErrorInfo {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 func TestEachCallGetsTheCodeThatItsCallerActsOnRightly(t *testing.T) {
@@ -19,9 +19,9 @@ func TestEachCallGetsTheCodeThatItsCallerActsOnRightly(t *testing.T) {
 	pinned := &csi.CreateVolumeRequest{AccessibilityRequirements: &csi.TopologyRequirement{
 		Requisite: []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: "n1"}}},
 	}}
-	full := hostvol.ErrNoRoom.Errorf("full")
-	declined := fmt.Errorf("exit 1: %w", hostvol.ErrNotHere)
-	unhealthy := hostvol.ErrPrecondition.Errorf("%w", declined)
+	full := volume.ErrNoRoom.Errorf("full")
+	declined := fmt.Errorf("exit 1: %w", volume.ErrNotHere)
+	unhealthy := volume.ErrPrecondition.Errorf("%w", declined)
 	for name, c := range map[string]struct {
 		req         proto.Message
 		err         error
@@ -35,11 +35,11 @@ func TestEachCallGetsTheCodeThatItsCallerActsOnRightly(t *testing.T) {
 		"a pinned create, declined":      {pinned, declined, codes.ResourceExhausted, codes.Internal, true},
 		"a pinned create, unhealthy":     {pinned, unhealthy, codes.ResourceExhausted, codes.FailedPrecondition, true},
 		"a free create, declined":        {free, declined, codes.Internal, codes.Internal, true},
-		"a pinned create that is wrong":  {pinned, hostvol.ErrInvalid.Errorf("typo"), codes.InvalidArgument, codes.InvalidArgument, false},
-		"a create that is still at work": {pinned, hostvol.ErrPending.Errorf("copying"), codes.Aborted, codes.Aborted, false},
-		"a delete on a silent node":      {&csi.DeleteVolumeRequest{}, hostvol.ErrUnavailable.Errorf("silent"), codes.Unavailable, codes.Unavailable, false},
+		"a pinned create that is wrong":  {pinned, volume.ErrInvalid.Errorf("typo"), codes.InvalidArgument, codes.InvalidArgument, false},
+		"a create that is still at work": {pinned, volume.ErrPending.Errorf("copying"), codes.Aborted, codes.Aborted, false},
+		"a delete on a silent node":      {&csi.DeleteVolumeRequest{}, volume.ErrUnavailable.Errorf("silent"), codes.Unavailable, codes.Unavailable, false},
 		"a caller that has given up":     {free, context.DeadlineExceeded, codes.DeadlineExceeded, codes.DeadlineExceeded, false},
-		"the outermost kind":             {free, hostvol.ErrOutOfRange.Errorf("%w", full), codes.OutOfRange, codes.OutOfRange, false},
+		"the outermost kind":             {free, volume.ErrOutOfRange.Errorf("%w", full), codes.OutOfRange, codes.OutOfRange, false},
 	} {
 		// An instance that forwards a call gives the answer its code a second time.
 		answer := c.err

@@ -8,11 +8,11 @@ import (
 )
 
 func (in *instance) registerAdmin(socket *grpc.Server) {
-	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.volumes, in.cluster, in.cfg.PluginDir, in.cfg.Log))
+	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.engine, in.cluster, in.cfg.PluginDir, in.cfg.Log))
 }
 
 func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
-	if in.volumes != nil {
-		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.volumes, in.cfg.Log))
+	if in.engine != nil {
+		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.engine, in.cfg.Log))
 	}
 }

@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 const httpTimeout = time.Minute
@@ -25,8 +27,8 @@ func (in *instance) serveHTTP(ctx context.Context) error {
 		return fmt.Errorf("--http-listen: %w", err)
 	}
 	var volumes metrics.Volumes
-	if in.volumes != nil {
-		volumes = in.volumes
+	if in.engine != nil {
+		volumes = metricsSource{in.manager, in.engine}
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", in.metrics.Handler(volumes, in.cluster.Peers))
@@ -41,3 +43,11 @@ func (in *instance) serveHTTP(ctx context.Context) error {
 	})
 	return nil
 }
+
+// metricsSource is the manager, with what the metrics need beyond the released API.
+type metricsSource struct {
+	*hostvol.Manager
+	engine *engine.Engine
+}
+
+func (s metricsSource) StateProblem() *hostvol.Problem { return s.engine.Health().OfState() }

@@ -28,6 +28,7 @@ func (in *instance) serverOptions() []grpc.ServerOption {
 		grpc.ChainUnaryInterceptor(in.metrics.Unary, in.logCall, in.guardCall),
 		grpc.ChainStreamInterceptor(in.metrics.Stream, in.guardStream),
 		grpc.NumStreamWorkers(streamWorkers),
+		grpc.MaxRecvMsgSize(mostRequestBytes),
 	}
 }
 
@@ -124,18 +125,18 @@ func (in *instance) subjectOf(req any) (s subject) {
 		spec, _ := controller.Spec(r) // The call reports a bad request.
 		s.claim = spec.Claim
 	case *csi.CreateSnapshotRequest:
-		if in.volumes != nil {
-			v, _ := in.volumes.Get(r.GetSourceVolumeId())
+		if in.engine != nil {
+			v, _ := in.engine.Volumes().Get(r.GetSourceVolumeId())
 			s.claim = v.Claim
 		}
 	case interface{ GetVolumeId() string }:
-		if s.id = r.GetVolumeId(); in.volumes != nil {
-			v, _ := in.volumes.Get(s.id)
+		if s.id = r.GetVolumeId(); in.engine != nil {
+			v, _ := in.engine.Volumes().Get(s.id)
 			s.name, s.claim = v.Name, v.Claim
 		}
 	case interface{ GetSnapshotId() string }:
-		if s.id = r.GetSnapshotId(); in.volumes != nil {
-			snapshot, _ := in.volumes.GetSnapshot(s.id)
+		if s.id = r.GetSnapshotId(); in.engine != nil {
+			snapshot, _ := in.engine.Snapshots().Get(s.id)
 			s.name = snapshot.Name
 		}
 	}

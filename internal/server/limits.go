@@ -16,6 +16,13 @@ const (
 	mostCollection = 4 << 10 // a map, or a list of strings
 )
 
+// The driver's own limits. Decoding takes up to a hundred times a request's size in memory, so gRPC refuses a larger
+// one unread. They leave room for a topology that names each of 5,000 nodes twice, as requisite and as preferred.
+const (
+	mostRequestBytes = 1 << 20
+	mostEntries      = 5000 // of a list of messages
+)
+
 // checkSizes refuses a CSI message with a field past its limit. It never quotes a value, which may be secret.
 func checkSizes(message protoreflect.Message) (err error) {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
@@ -33,6 +40,8 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 			size += len(key.String()) + len(value.String())
 			return true
 		})
+	case field.IsList() && value.List().Len() > mostEntries:
+		return hostvol.ErrInvalid.Errorf("%s has %d entries, and the driver takes %d: give fewer", name, value.List().Len(), mostEntries)
 	case field.IsList():
 		for i := range value.List().Len() {
 			if item := value.List().Get(i); field.Message() == nil {

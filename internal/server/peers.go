@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
 )
 
@@ -29,9 +30,9 @@ func (in *instance) openCluster() (err error) {
 }
 
 func (in *instance) bindCluster() {
-	local := cluster.Local{Spec: controller.Spec, Capabilities: controller.Capabilities()}
-	if in.volumes != nil {
-		local.Volumes, local.Controller, local.HoldsAny = in.volumes, controller.New(in.volumes), in.volumes.HoldsAny
+	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities()}
+	if in.engine != nil {
+		local.Volumes, local.Controller, local.HoldsAny = in.manager, controller.New(in.manager), in.engine.HoldsAny
 	}
 	in.cluster.Bind(local)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
@@ -27,13 +27,17 @@ import (
 // by the next start.
 const drainTime = 20 * time.Second
 
+// socketWindow is how many bytes a client may send ahead on the socket.
+const socketWindow = 1 << 20
+
 // rosterFile, in the data directory, lists the nodes that hold anything.
 const rosterFile = "nodes.json"
 
 // instance is a running driver.
 type instance struct {
 	cfg     Config
-	volumes *hostvol.Manager // nil on a gateway
+	engine  *engine.Engine   // nil on a gateway
+	manager *hostvol.Manager // the engine's public face
 	cluster *cluster.Cluster
 	metrics *metrics.Metrics
 
@@ -73,24 +77,22 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	if !cfg.Gateway {
-		// Nearly all that loading allocates stays in use, so collecting meanwhile only delays the start.
-		usual := debug.SetGCPercent(-1)
-		err := in.openVolumes()
-		if debug.SetGCPercent(usual); err != nil {
+		if err := pacing(in.openVolumes); err != nil {
 			return err
 		}
 	}
 	in.bindCluster()
 
-	server := grpc.NewServer(in.serverOptions()...)
+	// A socket has no bandwidth to estimate, and for that gRPC would send a ping with nearly every call.
+	server := grpc.NewServer(append(in.serverOptions(), grpc.StaticStreamWindowSize(socketWindow), grpc.StaticConnWindowSize(socketWindow))...)
 	self := identity.New(cfg.DriverName, version.String())
 	csi.RegisterIdentityServer(server, self)
 	csi.RegisterControllerServer(server, in.cluster.Controller())
 	in.registerAdmin(server)
-	if in.volumes != nil {
-		self.ReadyWhen(func() bool { return in.volumes.StateProblem() == nil })
-		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.volumes))
-		in.volumes.Start()
+	if in.engine != nil {
+		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
+		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.manager))
+		in.engine.Start()
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
 	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
@@ -128,7 +130,7 @@ func (in *instance) reloadOnSignal(ctx context.Context) error {
 	for {
 		select {
 		case <-in.cfg.Reload:
-			in.volumes.Fingerprint()
+			in.engine.Fingerprint()
 		case <-ctx.Done():
 			return nil
 		}
@@ -152,8 +154,8 @@ func (in *instance) drain() error {
 	}
 	in.awaitFarewell()
 	var err error
-	if in.volumes != nil {
-		err = in.volumes.Close(ctx)
+	if in.engine != nil {
+		err = in.engine.Close(ctx)
 	}
 	if in.cluster != nil {
 		in.cluster.Close()

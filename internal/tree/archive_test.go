@@ -262,7 +262,7 @@ func FuzzUnpack(f *testing.F) {
 	})
 }
 
-// withChecksums mends the headers of a mutated archive, so that the fuzzer gets past them.
+// withChecksums repairs the headers of a mutated archive, so that the fuzzer gets past them.
 func withChecksums(archive []byte) []byte {
 	archive = bytes.Clone(archive)
 	for rest := archive; len(rest) >= 512; rest = rest[512:] {

@@ -79,7 +79,7 @@ func (c copyInto) directory(e *entry, descend func(visitor) error) error {
 	if err := c.watch.note(e); err != nil {
 		return err
 	}
-	h, err := c.admit(e, e.fd)
+	h, err := c.header(e, e.fd)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (c copyInto) directory(e *entry, descend func(visitor) error) error {
 	return handle{c.dir, unix.S_IFDIR}.apply(h)
 }
 
-func (c copyInto) admit(e *entry, fd int) (*pax.Header, error) {
+func (c copyInto) header(e *entry, fd int) (*pax.Header, error) {
 	h, err := describe(e, fd)
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (c copyInto) copyOrLink(e *entry) error {
 
 func (c copyInto) copyFile(e *entry) error {
 	if e.kind() != unix.S_IFREG {
-		h, err := c.admit(e, e.fd)
+		h, err := c.header(e, e.fd)
 		if err != nil {
 			return err
 		}

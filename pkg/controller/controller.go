@@ -1,5 +1,5 @@
-// Package controller serves the CSI Controller service for one node's volumes. Its errors are the volume
-// manager's, for an interceptor to give their gRPC codes.
+// Package controller serves the CSI Controller service for one node's volumes. Its errors have their gRPC codes,
+// and still match the errors of the package hostvol.
 package controller
 
 import (
@@ -8,6 +8,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
@@ -16,11 +17,11 @@ import (
 // Server implements csi.ControllerServer.
 type Server struct {
 	csi.UnimplementedControllerServer
-	volumes *hostvol.Manager
+	engine *engine.Engine
 }
 
 // New returns the service for a node's volumes.
-func New(volumes *hostvol.Manager) *Server { return &Server{volumes: volumes} }
+func New(volumes *hostvol.Manager) *Server { return &Server{engine: (*engine.Engine)(volumes)} }
 
 // Capabilities returns what the service can do.
 func Capabilities() []*csi.ControllerServiceCapability {
@@ -52,17 +53,17 @@ func (*Server) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 // covers reports whether this node lies in a topology. Segments that others have defined say nothing of it.
 func (s *Server) covers(t *csi.Topology) bool {
 	key, named := t.GetSegments()[ident.TopologyKey]
-	return !named || key == s.volumes.NodeKey()
+	return !named || key == s.engine.NodeKey()
 }
 
 func (s *Server) checkTopology(requirement *csi.TopologyRequirement) error {
 	if requisite := requirement.GetRequisite(); len(requisite) > 0 && !slices.ContainsFunc(requisite, s.covers) {
 		return hostvol.ErrNoRoom.Errorf("this is node %q, which the required topology leaves out: ask for %s=%s, or connect the nodes with --peers",
-			s.volumes.NodeKey(), ident.TopologyKey, s.volumes.NodeKey())
+			s.engine.NodeKey(), ident.TopologyKey, s.engine.NodeKey())
 	}
 	return nil
 }
 
 func (s *Server) topology() []*csi.Topology {
-	return []*csi.Topology{translate.Topology(s.volumes.NodeKey())}
+	return []*csi.Topology{translate.Topology(s.engine.NodeKey())}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
@@ -37,21 +38,28 @@ func page[T any](req pageRequest, list func(afterID string, limit int) []T, id f
 }
 
 // ListVolumes returns this node's volumes.
-func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := page(req, s.volumes.List, func(v hostvol.Volume) string { return v.ID })
-	resp := &csi.ListVolumesResponse{NextToken: next}
-	for _, v := range volumes {
-		resp.Entries = append(resp.Entries, &csi.ListVolumesResponse_Entry{Volume: s.volume(v)})
+func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (_ *csi.ListVolumesResponse, err error) {
+	defer rpcerror.Convert(req, &err)
+	topology := s.topology() // The entries share it, which halves the memory that a long list takes.
+	list := func(afterID string, limit int) (found []*csi.ListVolumesResponse_Entry) {
+		for v := range s.engine.Volumes().After(afterID) {
+			if found = append(found, &csi.ListVolumesResponse_Entry{Volume: describe(v, topology)}); len(found) == limit {
+				break
+			}
+		}
+		return found
 	}
-	return resp, err
+	entries, next, err := page(req, list, func(e *csi.ListVolumesResponse_Entry) string { return e.GetVolume().GetVolumeId() })
+	return &csi.ListVolumesResponse{Entries: entries, NextToken: next}, err
 }
 
 // ControllerListVolumeHealth returns this node's volumes that have a problem.
-func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
-	troubled := func(afterID string, limit int) (found []*csi.VolumeHealth) {
-		for _, v := range s.volumes.List(afterID, 0) {
+func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (_ *csi.ControllerListVolumeHealthResponse, err error) {
+	defer rpcerror.Convert(req, &err)
+	unhealthy := func(afterID string, limit int) (found []*csi.VolumeHealth) {
+		for v := range s.engine.Volumes().After(afterID) {
 			// An error means that it has just been deleted.
-			if problems, _ := s.volumes.Health(v.ID); len(problems) > 0 {
+			if problems, _ := s.engine.Health().OfVolume(v.ID); len(problems) > 0 {
 				if found = append(found, translate.Health(v.ID, problems)); len(found) == limit {
 					break
 				}
@@ -59,18 +67,19 @@ func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.Controll
 		}
 		return found
 	}
-	entries, next, err := page(req, troubled, (*csi.VolumeHealth).GetVolumeId)
+	entries, next, err := page(req, unhealthy, (*csi.VolumeHealth).GetVolumeId)
 	return &csi.ControllerListVolumeHealthResponse{Entries: entries, NextToken: next}, err
 }
 
 // ListSnapshots returns this node's snapshots.
-func (s *Server) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (s *Server) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (_ *csi.ListSnapshotsResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	list := func(afterID string, limit int) []hostvol.Snapshot {
 		source := req.GetSourceVolumeId()
 		if req.GetSnapshotId() == "" {
-			return s.volumes.ListSnapshots(source, afterID, limit)
+			return s.engine.Snapshots().List(source, afterID, limit)
 		}
-		if one, err := s.volumes.GetSnapshot(req.GetSnapshotId()); err == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
+		if one, err := s.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
 			return []hostvol.Snapshot{one}
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
@@ -15,27 +16,30 @@ func snapshot(s hostvol.Snapshot) *csi.Snapshot {
 }
 
 // CreateSnapshot snapshots a volume.
-func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (_ *csi.CreateSnapshotResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetSourceVolumeId() == "" {
 		return nil, translate.Missing("source_volume_id")
 	}
-	made, err := s.volumes.CreateSnapshot(ctx, req.GetName(), req.GetSourceVolumeId(), ownParameters(req.GetParameters()))
+	made, err := s.engine.Snapshots().Create(ctx, req.GetName(), req.GetSourceVolumeId(), ownParameters(req.GetParameters()))
 	return &csi.CreateSnapshotResponse{Snapshot: snapshot(made)}, err
 }
 
 // DeleteSnapshot removes a snapshot.
-func (s *Server) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (s *Server) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (_ *csi.DeleteSnapshotResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetSnapshotId() == "" {
 		return nil, translate.Missing("snapshot_id")
 	}
-	return &csi.DeleteSnapshotResponse{}, s.volumes.DeleteSnapshot(ctx, req.GetSnapshotId())
+	return &csi.DeleteSnapshotResponse{}, s.engine.Snapshots().Delete(ctx, req.GetSnapshotId())
 }
 
 // GetSnapshot returns a snapshot.
-func (s *Server) GetSnapshot(_ context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
+func (s *Server) GetSnapshot(_ context.Context, req *csi.GetSnapshotRequest) (_ *csi.GetSnapshotResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetSnapshotId() == "" {
 		return nil, translate.Missing("snapshot_id")
 	}
-	found, err := s.volumes.GetSnapshot(req.GetSnapshotId())
+	found, err := s.engine.Snapshots().Get(req.GetSnapshotId())
 	return &csi.GetSnapshotResponse{Snapshot: snapshot(found)}, err
 }

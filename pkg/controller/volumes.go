@@ -9,31 +9,33 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
 // CreateVolume makes a volume on this node.
-func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (_ *csi.CreateVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	spec, err := Spec(req)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.checkTopology(req.GetAccessibilityRequirements()); err != nil {
-		if s.volumes.Holds(spec.Name) {
-			return nil, hostvol.ErrExists.Errorf("volume %q already exists on node %q, outside the required topology: choose another name", spec.Name, s.volumes.NodeKey())
+		if s.engine.Volumes().Holds(spec.Name) {
+			return nil, hostvol.ErrExists.Errorf("volume %q already exists on node %q, outside the required topology: choose another name", spec.Name, s.engine.NodeKey())
 		}
 		return nil, err
 	}
-	v, err := s.volumes.Create(ctx, spec)
+	v, err := s.engine.Volumes().Create(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return &csi.CreateVolumeResponse{Volume: s.volume(v)}, nil
+	return &csi.CreateVolumeResponse{Volume: describe(v, s.topology())}, nil
 }
 
-func (s *Server) volume(v hostvol.Volume) *csi.Volume {
-	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, AccessibleTopology: s.topology()}
+func describe(v hostvol.Volume, topology []*csi.Topology) *csi.Volume {
+	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, AccessibleTopology: topology}
 	switch {
 	case v.Source.Snapshot != "":
 		out.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: v.Source.Snapshot}}}
@@ -44,32 +46,35 @@ func (s *Server) volume(v hostvol.Volume) *csi.Volume {
 }
 
 // DeleteVolume removes a volume that is not in use.
-func (s *Server) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+func (s *Server) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (_ *csi.DeleteVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetVolumeId() == "" {
 		return nil, translate.Missing("volume_id")
 	}
-	return &csi.DeleteVolumeResponse{}, s.volumes.Delete(ctx, req.GetVolumeId())
+	return &csi.DeleteVolumeResponse{}, s.engine.Volumes().Delete(ctx, req.GetVolumeId())
 }
 
 func (s *Server) get(id string) (hostvol.Volume, error) {
 	if id == "" {
 		return hostvol.Volume{}, translate.Missing("volume_id")
 	}
-	return s.volumes.Get(id)
+	return s.engine.Volumes().Get(id)
 }
 
 // ControllerGetVolume returns a volume.
-func (s *Server) ControllerGetVolume(_ context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (s *Server) ControllerGetVolume(_ context.Context, req *csi.ControllerGetVolumeRequest) (_ *csi.ControllerGetVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	v, err := s.get(req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	return &csi.ControllerGetVolumeResponse{Volume: s.volume(v), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+	return &csi.ControllerGetVolumeResponse{Volume: describe(v, s.topology()), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
 }
 
 // ValidateVolumeCapabilities confirms the capabilities and the parameters if the volume has them all. The driver
 // gives its volumes no context, so it confirms none.
-func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (_ *csi.ValidateVolumeCapabilitiesResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return nil, translate.Missing("volume_capabilities")
 	}
@@ -82,7 +87,7 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 			return nil, err
 		}
 		spec := hostvol.Spec{Access: access, MountFlags: capability.GetMount().GetMountFlags(), Parameters: ownParameters(req.GetParameters())}
-		if err := s.volumes.Validate(req.GetVolumeId(), spec); errors.Is(err, hostvol.ErrInvalid) {
+		if err := s.engine.Volumes().Validate(req.GetVolumeId(), spec); errors.Is(err, hostvol.ErrInvalid) {
 			return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil // CSI's way to say no.
 		} else if err != nil {
 			return nil, err
@@ -97,7 +102,8 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 }
 
 // ControllerExpandVolume enlarges a volume's storage.
-func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (_ *csi.ControllerExpandVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	size := translate.Range(req.GetCapacityRange())
 	switch {
 	case req.GetVolumeId() == "":
@@ -105,7 +111,7 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.Controller
 	case size == hostvol.Range{}:
 		return nil, translate.Missing("capacity_range")
 	}
-	v, err := s.volumes.Expand(ctx, req.GetVolumeId(), size)
+	v, err := s.engine.Volumes().Expand(ctx, req.GetVolumeId(), size)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +119,8 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.Controller
 }
 
 // GetCapacity returns the room for new volumes on this node.
-func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (_ *csi.GetCapacityResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	// Kubernetes asks with a capability that has no access mode, so these are not validated.
 	var access hostvol.Access
 	for _, capability := range req.GetVolumeCapabilities() {
@@ -122,18 +129,18 @@ func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*c
 	}
 	access.Filesystem = strings.ToLower(cmp.Or(access.Filesystem, req.GetParameters()[kubernetesPrefix+"fstype"]))
 	var room hostvol.Capacity
-	var err error
 	if s.covers(req.GetAccessibleTopology()) {
-		room, err = s.volumes.Capacity(ownParameters(req.GetParameters()), access)
+		room, err = s.engine.Volumes().Capacity(ownParameters(req.GetParameters()), access)
 	}
 	return &csi.GetCapacityResponse{AvailableCapacity: room.AvailableBytes, MaximumVolumeSize: wrapperspb.Int64(room.LargestBytes)}, err
 }
 
 // ControllerGetVolumeHealth returns what is wrong with a volume.
-func (s *Server) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *Server) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (_ *csi.ControllerGetVolumeHealthResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetVolumeId() == "" {
 		return nil, translate.Missing("volume_id")
 	}
-	problems, err := s.volumes.Health(req.GetVolumeId())
+	problems, err := s.engine.Health().OfVolume(req.GetVolumeId())
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: translate.Health(req.GetVolumeId(), problems)}, err
 }

@@ -1,104 +1,48 @@
 package hostvol
 
-import (
-	"context"
-	"errors"
+import "github.com/hostpath-csi/hostpath-csi/internal/volume"
+
+// What a plugin's author implements, and is given.
+type (
+	// Plugin makes and removes the storage behind volumes, by its methods Fingerprint, Create and Delete.
+	Plugin = volume.Plugin
+	// Request describes a volume to a plugin.
+	Request = volume.Request
+	// Answer is where a plugin put a volume.
+	Answer = volume.Answer
+	// Planner is a Plugin that can judge a request without making anything.
+	Planner = volume.Planner
+	// Plan is what a plugin will do for a request.
+	Plan = volume.Plan
+	// Root is the mode and owner asked for a volume's root directory.
+	Root = volume.Root
+	// Meter is a Plugin that knows a volume's usage without walking it.
+	Meter = volume.Meter
+	// Cloner is a Plugin that can copy its own volumes in an instant.
+	Cloner = volume.Cloner
+	// Refiller is a Plugin whose thick images can be allocated again.
+	Refiller = volume.Refiller
+	// Catalog offers plugins that come and go while the driver runs.
+	Catalog = volume.Catalog
 )
 
-// Plugin makes and removes the storage behind volumes. The manager runs one call at a time for a volume.
-type Plugin interface {
-	// Fingerprint returns the plugin's version, or why it cannot serve and how to cure that.
-	Fingerprint(ctx context.Context) (version string, err error)
-	// Create makes, grows or restores a volume. It is idempotent and never shrinks one.
-	Create(ctx context.Context, req Request) (Answer, error)
-	// Delete removes a volume. It succeeds if the volume is already gone.
-	Delete(ctx context.Context, req Request) error
-}
+// ErrDeclined marks an error of a Plugin's Create after which it has cleaned up for itself, so that Delete is not run.
+var ErrDeclined = volume.ErrDeclined
 
-// ErrDeclined marks an error of Create after which the plugin has cleaned up for itself. Delete is not
-// run then, because what the plugin found in its way may be someone else's.
-var ErrDeclined = errors.New("the plugin declined")
+// What a program implements that brings its own way to mount, or to reach other nodes.
+type (
+	// Attacher brings storage to workloads, and does what takes a mount or a loop device.
+	Attacher = volume.Attacher
+	// Storage is what an Attacher needs to know of a volume.
+	Storage = volume.Storage
+	// Target is a place where a volume is staged or published.
+	Target = volume.Target
+	// Remote reaches sources on other nodes.
+	Remote = volume.Remote
+)
 
-// Request describes a volume to a plugin.
-type Request struct {
-	ID         string // the UUID alone
-	Name       string
-	Namespace  string
-	Parameters map[string]string // the plugin's own, without the driver's
-	MinBytes   int64
-	MaxBytes   int64
-	HadBytes   int64  // the recorded size; 0 during the first creation
-	Block      bool   // raw block access was asked for
-	Filesystem string // the type that was asked for, if any
+// MostFrozen is the longest that an Attacher's Freeze holds up a workload's writes.
+const MostFrozen = volume.MostFrozen
 
-	VolumesDir string
-	TrashDir   string // on the same disk; whatever is moved here is purged in the background
-	Path       string // the last accepted answer, else VolumesDir/ID
-
-	// First is set during the recorded first creation. At any other time, missing data has been lost and
-	// must not be replaced by an empty volume.
-	First bool
-	// TrashIsPurged says that the purge of TrashDir also frees btrfs subvolumes. It waits for a tree's last
-	// holder, so a plugin should prefer it to removing anything itself.
-	TrashIsPurged bool
-}
-
-// Answer is where a plugin put a volume: a directory, an image file or a block device.
-type Answer struct {
-	Path  string
-	Bytes int64 // 0 if the size is only advisory
-}
-
-// Plan is what a plugin will do for a request, told before anything is made.
-type Plan struct {
-	Bytes      int64  // the size that it will have, within the request's range
-	Enforced   bool   // the size is a real limit, and is reserved on the disk
-	Managed    bool   // the volume is the entry VolumesDir/ID, and nothing else can be there
-	Borrowed   bool   // the storage was there before and is not the driver's to fill or remove
-	Image      bool   // the answer will be an image file
-	Filesystem string // what the manager is to make in that image
-	Thin       bool   // the image may have holes
-	Root       Root
-}
-
-// Root is the mode and owner asked for a volume's root directory. Nil means not given.
-type Root struct {
-	Mode *uint32
-	UID  *uint32
-	GID  *uint32
-}
-
-// Planner is a Plugin that can judge a request without making anything. The manager asks before a first
-// creation, once for each disk that it considers, and before an expansion.
-type Planner interface {
-	Plan(req Request) (Plan, error)
-}
-
-// Meter is a Plugin that knows a volume's usage without walking it.
-type Meter interface {
-	Usage(req Request) (Usage, error)
-}
-
-// Refiller is a Plugin whose thick images can be allocated again after they have got holes.
-type Refiller interface {
-	// Refill changes neither the image's data nor its size.
-	Refill(ctx context.Context, req Request) error
-}
-
-// Cloner is a Plugin that can copy its own volumes in an instant.
-type Cloner interface {
-	// Clone makes the absent path to an independent, writable copy of from, which is one of the plugin's
-	// volumes or clones. It returns errors.ErrUnsupported, having made nothing, where it cannot.
-	// If the clone is to be a volume, Create follows with First set.
-	Clone(ctx context.Context, from, to string) error
-	// Discard removes a clone. It succeeds if the clone is already gone.
-	Discard(ctx context.Context, path string) error
-}
-
-// Catalog offers plugins that come and go while the driver runs.
-type Catalog interface {
-	// Names lists the plugins that are there now.
-	Names() ([]string, error)
-	// Lookup returns the named plugin, or an error if it is not there.
-	Lookup(name string) (Plugin, error)
-}
+// ErrUnmountable marks an error of an Attacher's Mount that is the fault of the volume's filesystem.
+var ErrUnmountable = volume.ErrUnmountable

@@ -6,18 +6,20 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
 // NodeGetVolumeStats returns a volume's own usage.
-func (s *Server) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (s *Server) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (_ *csi.NodeGetVolumeStatsResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	if err := s.volumes.CheckMounted(req.GetVolumeId(), req.GetVolumePath()); err != nil {
+	if err := s.engine.Mounts().Check(req.GetVolumeId(), req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	u, err := s.volumes.Usage(req.GetVolumeId())
+	u, err := s.engine.Health().Usage(req.GetVolumeId())
 	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.AvailableBytes}}
 	if u.TotalInodes > 0 || u.UsedInodes > 0 {
 		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.UsedInodes, Available: u.AvailableInodes})
@@ -26,11 +28,12 @@ func (s *Server) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeSta
 }
 
 // NodeGetVolumeHealth returns what is wrong with a volume.
-func (s *Server) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+func (s *Server) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (_ *csi.NodeGetVolumeHealthResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if req.GetVolumeId() == "" {
 		return nil, translate.Missing("volume_id")
 	}
-	problems, err := s.volumes.Health(req.GetVolumeId())
+	problems, err := s.engine.Health().OfVolume(req.GetVolumeId())
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: translate.Health(req.GetVolumeId(), problems)}, err
 }
 
@@ -39,7 +42,7 @@ type backendHealth = csi.NodeGetStorageHealthResponse_StorageBackendHealth
 // NodeGetStorageHealth returns what is wrong with the node's disks and its state.
 func (s *Server) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthRequest) (*csi.NodeGetStorageHealthResponse, error) {
 	var entries []*backendHealth
-	for _, disk := range s.volumes.Disks() {
+	for _, disk := range s.engine.Health().Disks() {
 		for _, p := range disk.Problems {
 			// CSI allows one entry for a reason.
 			if i := slices.IndexFunc(entries, func(e *backendHealth) bool { return e.GetReason() == string(p.Reason) }); i >= 0 {
@@ -53,7 +56,7 @@ func (s *Server) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealth
 			entries = append(entries, entry)
 		}
 	}
-	if p := s.volumes.StateProblem(); p != nil {
+	if p := s.engine.Health().OfState(); p != nil {
 		entries = append(entries, &backendHealth{Status: csi.StorageHealthErrorType_STORAGE_UNREACHABLE, Reason: string(p.Reason), Message: p.Message})
 	}
 	return &csi.NodeGetStorageHealthResponse{BackendHealth: entries}, nil

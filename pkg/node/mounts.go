@@ -5,12 +5,14 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
 // NodeStageVolume mounts a volume at its staging path.
-func (s *Server) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (s *Server) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (_ *csi.NodeStageVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
@@ -19,19 +21,21 @@ func (s *Server) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 		return nil, err
 	}
 	target := hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true, Flags: req.GetVolumeCapability().GetMount().GetMountFlags()}
-	return &csi.NodeStageVolumeResponse{}, s.volumes.Mount(ctx, req.GetVolumeId(), access, target)
+	return &csi.NodeStageVolumeResponse{}, s.engine.Mounts().Mount(ctx, req.GetVolumeId(), access, target)
 }
 
 // NodeUnstageVolume undoes NodeStageVolume.
-func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (_ *csi.NodeUnstageVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnstageVolumeResponse{}, s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true})
+	return &csi.NodeUnstageVolumeResponse{}, s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true})
 }
 
 // NodePublishVolume mounts a volume for a workload.
-func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (_ *csi.NodePublishVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
@@ -50,13 +54,14 @@ func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 			mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
 		Exclusive: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 	}
-	return &csi.NodePublishVolumeResponse{}, s.volumes.Mount(ctx, req.GetVolumeId(), access, target)
+	return &csi.NodePublishVolumeResponse{}, s.engine.Mounts().Mount(ctx, req.GetVolumeId(), access, target)
 }
 
 // NodeUnpublishVolume undoes NodePublishVolume.
-func (s *Server) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (s *Server) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (_ *csi.NodeUnpublishVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, s.volumes.Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTargetPath()})
+	return &csi.NodeUnpublishVolumeResponse{}, s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTargetPath()})
 }

@@ -1,5 +1,5 @@
-// Package node serves the CSI Node service. Its errors are the volume manager's, for an interceptor to
-// give their gRPC codes.
+// Package node serves the CSI Node service. Its errors have their gRPC codes,
+// and still match the errors of the package hostvol.
 package node
 
 import (
@@ -7,6 +7,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
@@ -14,18 +16,18 @@ import (
 // Server implements csi.NodeServer.
 type Server struct {
 	csi.UnimplementedNodeServer
-	nodeID  string
-	volumes *hostvol.Manager
+	nodeID string
+	engine *engine.Engine
 }
 
 // New returns the service for a node's volumes.
 func New(nodeID string, volumes *hostvol.Manager) *Server {
-	return &Server{nodeID: nodeID, volumes: volumes}
+	return &Server{nodeID: nodeID, engine: (*engine.Engine)(volumes)}
 }
 
 // NodeGetInfo returns the node's ID and topology.
 func (s *Server) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: s.nodeID, AccessibleTopology: translate.Topology(s.volumes.NodeKey())}, nil
+	return &csi.NodeGetInfoResponse{NodeId: s.nodeID, AccessibleTopology: translate.Topology(s.engine.NodeKey())}, nil
 }
 
 // NodeGetCapabilities returns what the service can do.
@@ -55,10 +57,11 @@ func require(volumeID, pathField, path string) error {
 }
 
 // NodeExpandVolume grows a volume, and its filesystem with it.
-func (s *Server) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (s *Server) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (_ *csi.NodeExpandVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
 	if err := require(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	v, err := s.volumes.ExpandFilesystem(ctx, req.GetVolumeId(), translate.Range(req.GetCapacityRange()))
+	v, err := s.engine.Volumes().ExpandFilesystem(ctx, req.GetVolumeId(), translate.Range(req.GetCapacityRange()))
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: v.Bytes}, err
 }

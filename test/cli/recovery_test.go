@@ -75,7 +75,7 @@ func TestRecoveryPageBringsDataBackUnderTheSameID(t *testing.T) {
 	}
 }
 
-func TestRebuildFindsAnImageWithoutItsLabel(t *testing.T) {
+func TestRebuildFindsAnImageThatIsNotInTheLog(t *testing.T) {
 	sandbox.NeedRoot(t)
 	n := startNode(t)
 	made := n.fill("db", "rows", "--plugin", "image", "--size", "32MiB")

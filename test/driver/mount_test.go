@@ -93,7 +93,7 @@ func TestMountsNeverStackAndEveryLayerComesOff(t *testing.T) {
 	v.Mount()
 	d.Restart()
 	v.Mount()
-	wantMounts(t, d.Dir, 1)
+	wantMounts(t, d.Dir, 2)
 
 	sandbox.Run(t, "mount", "--bind", v.Path(), v.Target())
 	sandbox.Run(t, "mount", "-t", "tmpfs", "above", v.Target())

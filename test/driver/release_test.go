@@ -14,11 +14,11 @@ import (
 func TestADataDirectoryOfFormat1OpensWhole(t *testing.T) {
 	sandbox.NeedRoot(t)
 	sandbox.NeedTools(t, "mkfs.ext4", "tar")
-	for _, from := range []string{"its state", "its labels"} {
+	for _, from := range []string{"its state", "its record log"} {
 		t.Run(from, func(t *testing.T) {
 			d := rig.New(t)
 			sandbox.Run(t, "tar", "-C", d.Dir, "-xzf", rig.Source("test/driver/testdata/format1.tar.gz"))
-			if from == "its labels" {
+			if from == "its record log" {
 				rig.Check(t, os.Remove(d.DataDir+"/state.db"))
 				sandbox.Run(t, rig.Binary(), "state", "rebuild", "--data-dir", d.DataDir, "--node-id", d.NodeID)
 			}

@@ -131,7 +131,7 @@ func TestAnUnmountedDiskIsAnErrorAndNotAnEmptyDirectory(t *testing.T) {
 	rig.WantFile(t, v.Mount()+"/f", "data")
 }
 
-func TestAnOldStatePutBackByHandWipesNothingAndKeepsNewerLabels(t *testing.T) {
+func TestAnOldStatePutBackByHandWipesNothingAndKeepsNewerLinesOfTheLog(t *testing.T) {
 	d := rig.Start(t)
 	path := d.DataDir + "/state.db"
 	release := d.Hold("create.filled", func() error { _, err := d.TryCreate(rig.Spec{Name: "begun"}); return err })

@@ -125,7 +125,7 @@ func TestTmpfsComesBackEmptyAfterAReboot(t *testing.T) {
 	}
 }
 
-// A stage mounts nothing, so it is no sign that the plugin's own mount is still in place.
+// A stage is no sign that the plugin's own mount is still in place.
 func TestAStagedVolumeIsReplayedIfThePluginsMountHasGone(t *testing.T) {
 	eachExample(t, func(t *testing.T, d *rig.Driver, spec rig.Spec) {
 		spec.Params["volatile"] = "true" // No birth time then tells the bare directory from the volume.

@@ -25,7 +25,7 @@ func (m *machine) audit() {
 	volumes, snapshots := m.auditVolumes(records.Volumes), m.auditSnapshots(records.Snapshots)
 	m.wantEntries(filepath.Join(m.diskDir, "volumes"), volumes)
 	m.wantEntries(filepath.Join(m.diskDir, "snapshots"), snapshots)
-	m.wantLabels(slices.Concat(volumes, snapshots))
+	m.wantLogged(slices.Concat(volumes, snapshots))
 	for _, dir := range []string{"mounts", "frozen", "plugins"} {
 		m.wantEntries(filepath.Join(m.DataDir, "run", dir), nil)
 	}
@@ -34,20 +34,20 @@ func (m *machine) audit() {
 	m.auditLoops(records.Volumes)
 }
 
-func (m *machine) wantLabels(ids []string) {
+func (m *machine) wantLogged(ids []string) {
 	m.t.Helper()
 	text, err := os.ReadFile(filepath.Join(m.diskDir, "labels"))
 	rig.Check(m.t, err)
-	labelled := map[string]bool{}
+	logged := map[string]bool{}
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) > 2 {
-			labelled[fields[0]] = true
+			logged[fields[0]] = true
 		} else if len(fields) == 2 {
-			delete(labelled, fields[0])
+			delete(logged, fields[0])
 		}
 	}
-	if got, want := slices.Sorted(maps.Keys(labelled)), slices.Sorted(slices.Values(ids)); !slices.Equal(got, want) {
-		m.t.Fatalf("there are labels for %q, want %q", got, want)
+	if got, want := slices.Sorted(maps.Keys(logged)), slices.Sorted(slices.Values(ids)); !slices.Equal(got, want) {
+		m.t.Fatalf("the record log has %q, want %q", got, want)
 	}
 }
 
@@ -193,9 +193,7 @@ func (m *machine) auditMounts() {
 	}
 	for _, c := range m.clients {
 		for _, v := range c.volumes {
-			if v.Block || v.Filesystem != "" { // The stage of a directory mounts nothing.
-				expect(v, v.stagedAt(), v.staged, c.doubts(v.Name, "stage", "unstage"))
-			}
+			expect(v, v.stagedAt(), v.staged, c.doubts(v.Name, "stage", "unstage"))
 			expect(v, v.Target(), v.published, c.doubts(v.Name, "publish", "unpublish"))
 		}
 	}

@@ -38,7 +38,7 @@ func interrupt(m *machine, tool, damage string) {
 	m.Plugin(tool, fmt.Sprintf(`#!/bin/sh
 for device; do :; done
 dd if="$device" of="$0.old" bs=1024 skip=1 count=1
-%s "$@" || [ $? = 1 ] || exit
+%s "$@" || [ "$?${0##*/}" = 1e2fsck ] || exit # e2fsck says with 1 that it has repaired something.
 rm "$0"
 %s
 kill -9 $PPID
@@ -52,7 +52,7 @@ const (
 	oldChecksum   = `dd if="$0.old" of="$device" bs=4 skip=255 seek=511 conv=fsync`
 )
 
-func TestInterruptedOfflineGrowthIsMended(t *testing.T) {
+func TestInterruptedOfflineGrowthIsRepaired(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ tool, damage string }{
 		"check with a torn superblock":  {"e2fsck", oldChecksum},

@@ -7,6 +7,7 @@
 package adminpb
 
 import (
+	wire "github.com/hostpath-csi/hostpath-csi/internal/wire"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -111,7 +112,7 @@ type Node struct {
 	Pool          string                 `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
 	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	Plugins       []*Plugin              `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
-	Disks         []*Disk                `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
+	Disks         []*wire.Disk           `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
 	Missing       bool                   `protobuf:"varint,9,opt,name=missing,proto3" json:"missing,omitempty"` // it holds something, and is no longer discovered
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -196,7 +197,7 @@ func (x *Node) GetPlugins() []*Plugin {
 	return nil
 }
 
-func (x *Node) GetDisks() []*Disk {
+func (x *Node) GetDisks() []*wire.Disk {
 	if x != nil {
 		return x.Disks
 	}
@@ -383,7 +384,7 @@ type Inventory struct {
 	Strays        []string               `protobuf:"bytes,4,rep,name=strays,proto3" json:"strays,omitempty"`
 	PluginDir     string                 `protobuf:"bytes,5,opt,name=plugin_dir,json=pluginDir,proto3" json:"plugin_dir,omitempty"`          // only the called instance's
 	Leftovers     []*Leftover            `protobuf:"bytes,6,rep,name=leftovers,proto3" json:"leftovers,omitempty"`                           // told with the strays
-	StateProblem  *Problem               `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // told with the strays; absent while changes can be recorded
+	StateProblem  *wire.Problem          `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // told with the strays; absent while changes can be recorded
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,7 +461,7 @@ func (x *Inventory) GetLeftovers() []*Leftover {
 	return nil
 }
 
-func (x *Inventory) GetStateProblem() *Problem {
+func (x *Inventory) GetStateProblem() *wire.Problem {
 	if x != nil {
 		return x.StateProblem
 	}
@@ -612,158 +613,6 @@ func (x *Plugin) GetError() string {
 	return ""
 }
 
-type Disk struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Dir            string                 `protobuf:"bytes,2,opt,name=dir,proto3" json:"dir,omitempty"`
-	TotalBytes     int64                  `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
-	FreeBytes      int64                  `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	ReservedBytes  int64                  `protobuf:"varint,5,opt,name=reserved_bytes,json=reservedBytes,proto3" json:"reserved_bytes,omitempty"`
-	AvailableBytes int64                  `protobuf:"varint,6,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
-	Problems       []*Problem             `protobuf:"bytes,7,rep,name=problems,proto3" json:"problems,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
-}
-
-func (x *Disk) Reset() {
-	*x = Disk{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Disk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Disk) ProtoMessage() {}
-
-func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Disk.ProtoReflect.Descriptor instead.
-func (*Disk) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Disk) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Disk) GetDir() string {
-	if x != nil {
-		return x.Dir
-	}
-	return ""
-}
-
-func (x *Disk) GetTotalBytes() int64 {
-	if x != nil {
-		return x.TotalBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetFreeBytes() int64 {
-	if x != nil {
-		return x.FreeBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetReservedBytes() int64 {
-	if x != nil {
-		return x.ReservedBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetAvailableBytes() int64 {
-	if x != nil {
-		return x.AvailableBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetProblems() []*Problem {
-	if x != nil {
-		return x.Problems
-	}
-	return nil
-}
-
-type Problem struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Unusable      bool                   `protobuf:"varint,3,opt,name=unusable,proto3" json:"unusable,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Problem) Reset() {
-	*x = Problem{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Problem) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Problem) ProtoMessage() {}
-
-func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Problem.ProtoReflect.Descriptor instead.
-func (*Problem) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Problem) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-func (x *Problem) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
-func (x *Problem) GetUnusable() bool {
-	if x != nil {
-		return x.Unusable
-	}
-	return false
-}
-
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -777,7 +626,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +638,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +651,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListRequest) GetNode() string {
@@ -850,7 +699,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +711,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +724,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*Volume {
@@ -909,7 +758,7 @@ type Volume struct {
 	Source        string                 `protobuf:"bytes,13,opt,name=source,proto3" json:"source,omitempty"`    // the ID of a snapshot or a volume
 	Created       int64                  `protobuf:"varint,14,opt,name=created,proto3" json:"created,omitempty"` // in Unix seconds
 	Usage         *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
-	Problems      []*Problem             `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems      []*wire.Problem        `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
 	Mounts        []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	Claim         string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"` // NAMESPACE/NAME, if Kubernetes made it
 	unknownFields protoimpl.UnknownFields
@@ -918,7 +767,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +779,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +792,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Volume) GetId() string {
@@ -1051,7 +900,7 @@ func (x *Volume) GetUsage() *Usage {
 	return nil
 }
 
-func (x *Volume) GetProblems() []*Problem {
+func (x *Volume) GetProblems() []*wire.Problem {
 	if x != nil {
 		return x.Problems
 	}
@@ -1083,7 +932,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +944,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +957,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1142,7 +991,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1003,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1016,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1200,7 +1049,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1061,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1074,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1294,7 +1143,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1155,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1168,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1344,7 +1193,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1205,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1218,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 type ForgetRequest struct {
@@ -1381,7 +1230,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1242,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1255,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -1424,7 +1273,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1285,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1298,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 type UnmountRequest struct {
@@ -1462,7 +1311,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1323,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1336,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -1512,7 +1361,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1373,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1386,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type ExportRequest struct {
@@ -1550,7 +1399,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1411,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1424,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -1601,7 +1450,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1462,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1475,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -1634,50 +1483,6 @@ func (x *ExportSnapshotRequest) GetSnapshotId() string {
 		return x.SnapshotId
 	}
 	return ""
-}
-
-type Chunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Chunk) Reset() {
-	*x = Chunk{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Chunk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Chunk) ProtoMessage() {}
-
-func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
-func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
-}
-
-func (x *Chunk) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
 }
 
 type ImportRequest struct {
@@ -1690,7 +1495,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1507,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1520,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -1746,7 +1551,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1563,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1576,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -1824,7 +1629,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +1641,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,17 +1654,17 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
 
 const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v1\"\x12\n" +
+	"\"internal/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v1\x1a\x18internal/wire/wire.proto\"\x12\n" +
 	"\x10ListNodesRequest\"E\n" +
 	"\x11ListNodesResponse\x120\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\x90\x02\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\x8f\x02\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1867,8 +1672,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05local\x18\x04 \x01(\bR\x05local\x12\x12\n" +
 	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x126\n" +
-	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x120\n" +
-	"\x05disks\x18\b \x03(\v2\x1a.hostpathcsi.admin.v1.DiskR\x05disks\x12\x18\n" +
+	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x12/\n" +
+	"\x05disks\x18\b \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\x12\x18\n" +
 	"\amissing\x18\t \x01(\bR\amissing\"%\n" +
 	"\x11ForgetNodeRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"V\n" +
@@ -1879,7 +1684,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\bR\x05count\"\x8e\x02\n" +
+	"\x05count\x18\x03 \x01(\bR\x05count\"\x8d\x02\n" +
 	"\tInventory\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +
@@ -1887,8 +1692,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06strays\x18\x04 \x03(\tR\x06strays\x12\x1d\n" +
 	"\n" +
 	"plugin_dir\x18\x05 \x01(\tR\tpluginDir\x12<\n" +
-	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v1.LeftoverR\tleftovers\x12B\n" +
-	"\rstate_problem\x18\a \x01(\v2\x1d.hostpathcsi.admin.v1.ProblemR\fstateProblem\"t\n" +
+	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v1.LeftoverR\tleftovers\x12A\n" +
+	"\rstate_problem\x18\a \x01(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fstateProblem\"t\n" +
 	"\bLeftover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -1899,21 +1704,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\xf7\x01\n" +
-	"\x04Disk\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
-	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x1f\n" +
-	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\x12\x1d\n" +
-	"\n" +
-	"free_bytes\x18\x04 \x01(\x03R\tfreeBytes\x12%\n" +
-	"\x0ereserved_bytes\x18\x05 \x01(\x03R\rreservedBytes\x12'\n" +
-	"\x0favailable_bytes\x18\x06 \x01(\x03R\x0eavailableBytes\x129\n" +
-	"\bproblems\x18\a \x03(\v2\x1d.hostpathcsi.admin.v1.ProblemR\bproblems\"W\n" +
-	"\aProblem\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
-	"\bunusable\x18\x03 \x01(\bR\bunusable\"\x86\x01\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\x86\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05match\x18\x02 \x01(\tR\x05match\x12\x14\n" +
@@ -1923,7 +1714,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"mountsOnly\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xe5\x04\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xe4\x04\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -1944,8 +1735,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06shared\x18\f \x01(\bR\x06shared\x12\x16\n" +
 	"\x06source\x18\r \x01(\tR\x06source\x12\x18\n" +
 	"\acreated\x18\x0e \x01(\x03R\acreated\x121\n" +
-	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v1.UsageR\x05usage\x129\n" +
-	"\bproblems\x18\x10 \x03(\v2\x1d.hostpathcsi.admin.v1.ProblemR\bproblems\x12\x16\n" +
+	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v1.UsageR\x05usage\x128\n" +
+	"\bproblems\x18\x10 \x03(\v2\x1c.hostpathcsi.wire.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06mounts\x18\x11 \x03(\tR\x06mounts\x12\x14\n" +
 	"\x05claim\x18\x12 \x01(\tR\x05claim\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
@@ -1986,9 +1777,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05fuzzy\x18\x02 \x01(\bR\x05fuzzy\"8\n" +
 	"\x15ExportSnapshotRequest\x12\x1f\n" +
 	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
-	"snapshotId\"\x1b\n" +
-	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"Y\n" +
+	"snapshotId\"Y\n" +
 	"\rImportRequest\x124\n" +
 	"\x04spec\x18\x01 \x01(\v2 .hostpathcsi.admin.v1.ImportSpecR\x04spec\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\x91\x02\n" +
@@ -2007,7 +1796,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\xab\b\n" +
+	"\rBackupRequest2\xa8\b\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -2017,11 +1806,11 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\rListSnapshots\x12!.hostpathcsi.admin.v1.ListRequest\x1a+.hostpathcsi.admin.v1.ListSnapshotsResponse\x12S\n" +
 	"\x06Accept\x12#.hostpathcsi.admin.v1.AcceptRequest\x1a$.hostpathcsi.admin.v1.AcceptResponse\x12S\n" +
 	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12V\n" +
-	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12L\n" +
-	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01\x12\\\n" +
-	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01\x12M\n" +
-	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12L\n" +
-	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1b.hostpathcsi.admin.v1.Chunk0\x01B=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
+	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
+	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
+	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
+	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12K\n" +
+	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01B=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
 
 var (
 	file_internal_admin_adminpb_admin_proto_rawDescOnce sync.Once
@@ -2035,7 +1824,7 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 	return file_internal_admin_adminpb_admin_proto_rawDescData
 }
 
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: hostpathcsi.admin.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: hostpathcsi.admin.v1.ListNodesResponse
@@ -2046,72 +1835,71 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*Inventory)(nil),             // 6: hostpathcsi.admin.v1.Inventory
 	(*Leftover)(nil),              // 7: hostpathcsi.admin.v1.Leftover
 	(*Plugin)(nil),                // 8: hostpathcsi.admin.v1.Plugin
-	(*Disk)(nil),                  // 9: hostpathcsi.admin.v1.Disk
-	(*Problem)(nil),               // 10: hostpathcsi.admin.v1.Problem
-	(*ListRequest)(nil),           // 11: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),   // 12: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                // 13: hostpathcsi.admin.v1.Volume
-	(*Usage)(nil),                 // 14: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil), // 15: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),              // 16: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),         // 17: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),        // 18: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),         // 19: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 20: hostpathcsi.admin.v1.ForgetResponse
-	(*UnmountRequest)(nil),        // 21: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),       // 22: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),         // 23: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil), // 24: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*Chunk)(nil),                 // 25: hostpathcsi.admin.v1.Chunk
-	(*ImportRequest)(nil),         // 26: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),            // 27: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),         // 28: hostpathcsi.admin.v1.BackupRequest
-	nil,                           // 29: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                           // 30: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*ListRequest)(nil),           // 9: hostpathcsi.admin.v1.ListRequest
+	(*ListVolumesResponse)(nil),   // 10: hostpathcsi.admin.v1.ListVolumesResponse
+	(*Volume)(nil),                // 11: hostpathcsi.admin.v1.Volume
+	(*Usage)(nil),                 // 12: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil), // 13: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),              // 14: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),         // 15: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),        // 16: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),         // 17: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),        // 18: hostpathcsi.admin.v1.ForgetResponse
+	(*UnmountRequest)(nil),        // 19: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),       // 20: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),         // 21: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil), // 22: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),         // 23: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),            // 24: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),         // 25: hostpathcsi.admin.v1.BackupRequest
+	nil,                           // 26: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                           // 27: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),             // 28: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),          // 29: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),            // 30: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
 	8,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	9,  // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.admin.v1.Disk
+	28, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
 	7,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	10, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.admin.v1.Problem
-	10, // 5: hostpathcsi.admin.v1.Disk.problems:type_name -> hostpathcsi.admin.v1.Problem
-	13, // 6: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	29, // 7: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	14, // 8: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	10, // 9: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.admin.v1.Problem
-	16, // 10: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	27, // 11: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	30, // 12: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	0,  // 13: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	3,  // 14: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	5,  // 15: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	11, // 16: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	11, // 17: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	17, // 18: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	19, // 19: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	21, // 20: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	23, // 21: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	24, // 22: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	26, // 23: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	28, // 24: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	1,  // 25: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	4,  // 26: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	6,  // 27: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	12, // 28: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	15, // 29: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	18, // 30: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	20, // 31: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	22, // 32: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	25, // 33: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.admin.v1.Chunk
-	25, // 34: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.admin.v1.Chunk
-	13, // 35: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	25, // 36: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.admin.v1.Chunk
-	25, // [25:37] is the sub-list for method output_type
-	13, // [13:25] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	29, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	11, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	26, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	12, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	29, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	14, // 9: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	24, // 10: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	27, // 11: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	0,  // 12: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	3,  // 13: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	5,  // 14: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	9,  // 15: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	9,  // 16: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	15, // 17: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	17, // 18: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	19, // 19: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	21, // 20: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	22, // 21: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	23, // 22: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	25, // 23: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	1,  // 24: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	4,  // 25: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	6,  // 26: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	10, // 27: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	13, // 28: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	16, // 29: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	18, // 30: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	20, // 31: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	30, // 32: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	30, // 33: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	11, // 34: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	30, // 35: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	24, // [24:36] is the sub-list for method output_type
+	12, // [12:24] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -2125,7 +1913,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -8,6 +8,7 @@ package adminpb
 
 import (
 	context "context"
+	wire "github.com/hostpath-csi/hostpath-csi/internal/wire"
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -54,12 +55,12 @@ type AdminClient interface {
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
-	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
-	ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
+	ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
 	// Import takes one spec, then a tar stream.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error)
 	// Backup sends a consistent copy of the state file. It is never forwarded.
-	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
 }
 
 type adminClient struct {
@@ -150,13 +151,13 @@ func (c *adminClient) Unmount(ctx context.Context, in *UnmountRequest, opts ...g
 	return out, nil
 }
 
-func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[0], Admin_Export_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[ExportRequest, Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[ExportRequest, wire.Chunk]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -167,15 +168,15 @@ func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grp
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportClient = grpc.ServerStreamingClient[Chunk]
+type Admin_ExportClient = grpc.ServerStreamingClient[wire.Chunk]
 
-func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_ExportSnapshot_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[ExportSnapshotRequest, Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[ExportSnapshotRequest, wire.Chunk]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -186,7 +187,7 @@ func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequ
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[Chunk]
+type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[wire.Chunk]
 
 func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -201,13 +202,13 @@ func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ImportClient = grpc.ClientStreamingClient[ImportRequest, Volume]
 
-func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[3], Admin_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[BackupRequest, Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[BackupRequest, wire.Chunk]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -218,7 +219,7 @@ func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grp
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_BackupClient = grpc.ServerStreamingClient[Chunk]
+type Admin_BackupClient = grpc.ServerStreamingClient[wire.Chunk]
 
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
@@ -241,12 +242,12 @@ type AdminServer interface {
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
-	Export(*ExportRequest, grpc.ServerStreamingServer[Chunk]) error
-	ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[Chunk]) error
+	Export(*ExportRequest, grpc.ServerStreamingServer[wire.Chunk]) error
+	ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Chunk]) error
 	// Import takes one spec, then a tar stream.
 	Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error
 	// Backup sends a consistent copy of the state file. It is never forwarded.
-	Backup(*BackupRequest, grpc.ServerStreamingServer[Chunk]) error
+	Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -281,16 +282,16 @@ func (UnimplementedAdminServer) Forget(context.Context, *ForgetRequest) (*Forget
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
 }
-func (UnimplementedAdminServer) Export(*ExportRequest, grpc.ServerStreamingServer[Chunk]) error {
+func (UnimplementedAdminServer) Export(*ExportRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Export not implemented")
 }
-func (UnimplementedAdminServer) ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[Chunk]) error {
+func (UnimplementedAdminServer) ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
 	return status.Error(codes.Unimplemented, "method ExportSnapshot not implemented")
 }
 func (UnimplementedAdminServer) Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error {
 	return status.Error(codes.Unimplemented, "method Import not implemented")
 }
-func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[Chunk]) error {
+func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
@@ -463,22 +464,22 @@ func _Admin_Export_Handler(srv interface{}, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).Export(m, &grpc.GenericServerStream[ExportRequest, Chunk]{ServerStream: stream})
+	return srv.(AdminServer).Export(m, &grpc.GenericServerStream[ExportRequest, wire.Chunk]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportServer = grpc.ServerStreamingServer[Chunk]
+type Admin_ExportServer = grpc.ServerStreamingServer[wire.Chunk]
 
 func _Admin_ExportSnapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ExportSnapshotRequest)
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).ExportSnapshot(m, &grpc.GenericServerStream[ExportSnapshotRequest, Chunk]{ServerStream: stream})
+	return srv.(AdminServer).ExportSnapshot(m, &grpc.GenericServerStream[ExportSnapshotRequest, wire.Chunk]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportSnapshotServer = grpc.ServerStreamingServer[Chunk]
+type Admin_ExportSnapshotServer = grpc.ServerStreamingServer[wire.Chunk]
 
 func _Admin_Import_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AdminServer).Import(&grpc.GenericServerStream[ImportRequest, Volume]{ServerStream: stream})
@@ -492,11 +493,11 @@ func _Admin_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).Backup(m, &grpc.GenericServerStream[BackupRequest, Chunk]{ServerStream: stream})
+	return srv.(AdminServer).Backup(m, &grpc.GenericServerStream[BackupRequest, wire.Chunk]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_BackupServer = grpc.ServerStreamingServer[Chunk]
+type Admin_BackupServer = grpc.ServerStreamingServer[wire.Chunk]
 
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,

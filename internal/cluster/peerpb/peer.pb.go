@@ -7,6 +7,7 @@
 package peerpb
 
 import (
+	wire "github.com/hostpath-csi/hostpath-csi/internal/wire"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -181,7 +182,7 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 type StatusResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Plugins       []*Plugin              `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
-	Disks         []*Disk                `protobuf:"bytes,2,rep,name=disks,proto3" json:"disks,omitempty"`
+	Disks         []*wire.Disk           `protobuf:"bytes,2,rep,name=disks,proto3" json:"disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,7 +224,7 @@ func (x *StatusResponse) GetPlugins() []*Plugin {
 	return nil
 }
 
-func (x *StatusResponse) GetDisks() []*Disk {
+func (x *StatusResponse) GetDisks() []*wire.Disk {
 	if x != nil {
 		return x.Disks
 	}
@@ -298,159 +299,7 @@ func (x *Plugin) GetFailure() *Failure {
 	return nil
 }
 
-type Disk struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Dir            string                 `protobuf:"bytes,2,opt,name=dir,proto3" json:"dir,omitempty"`
-	TotalBytes     int64                  `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
-	FreeBytes      int64                  `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	ReservedBytes  int64                  `protobuf:"varint,5,opt,name=reserved_bytes,json=reservedBytes,proto3" json:"reserved_bytes,omitempty"`
-	AvailableBytes int64                  `protobuf:"varint,6,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
-	Problems       []*Problem             `protobuf:"bytes,7,rep,name=problems,proto3" json:"problems,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
-}
-
-func (x *Disk) Reset() {
-	*x = Disk{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Disk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Disk) ProtoMessage() {}
-
-func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Disk.ProtoReflect.Descriptor instead.
-func (*Disk) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Disk) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Disk) GetDir() string {
-	if x != nil {
-		return x.Dir
-	}
-	return ""
-}
-
-func (x *Disk) GetTotalBytes() int64 {
-	if x != nil {
-		return x.TotalBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetFreeBytes() int64 {
-	if x != nil {
-		return x.FreeBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetReservedBytes() int64 {
-	if x != nil {
-		return x.ReservedBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetAvailableBytes() int64 {
-	if x != nil {
-		return x.AvailableBytes
-	}
-	return 0
-}
-
-func (x *Disk) GetProblems() []*Problem {
-	if x != nil {
-		return x.Problems
-	}
-	return nil
-}
-
-type Problem struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Unusable      bool                   `protobuf:"varint,3,opt,name=unusable,proto3" json:"unusable,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Problem) Reset() {
-	*x = Problem{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Problem) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Problem) ProtoMessage() {}
-
-func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Problem.ProtoReflect.Descriptor instead.
-func (*Problem) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Problem) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-func (x *Problem) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
-func (x *Problem) GetUnusable() bool {
-	if x != nil {
-		return x.Unusable
-	}
-	return false
-}
-
-// Failure is an error of the volume manager.
+// Failure is an error of the engine.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The text of a hostvol.ErrorKind, or empty for an error of no kind.
@@ -462,7 +311,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +323,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +336,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Failure) GetKind() string {
@@ -517,7 +366,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +378,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +391,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HoldsRequest) GetName() string {
@@ -577,7 +426,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +438,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +451,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HoldsResponse) GetHeld() bool {
@@ -633,7 +482,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +494,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +507,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Roster) GetEntries() []*RosterEntry {
@@ -695,7 +544,7 @@ type RosterEntry struct {
 
 func (x *RosterEntry) Reset() {
 	*x = RosterEntry{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +556,7 @@ func (x *RosterEntry) String() string {
 func (*RosterEntry) ProtoMessage() {}
 
 func (x *RosterEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +569,7 @@ func (x *RosterEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterEntry.ProtoReflect.Descriptor instead.
 func (*RosterEntry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RosterEntry) GetKey() string {
@@ -761,7 +610,7 @@ type RoomRequest struct {
 
 func (x *RoomRequest) Reset() {
 	*x = RoomRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +622,7 @@ func (x *RoomRequest) String() string {
 func (*RoomRequest) ProtoMessage() {}
 
 func (x *RoomRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +635,7 @@ func (x *RoomRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomRequest.ProtoReflect.Descriptor instead.
 func (*RoomRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RoomRequest) GetCreate() []byte {
@@ -806,7 +655,7 @@ type RoomResponse struct {
 
 func (x *RoomResponse) Reset() {
 	*x = RoomResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +667,7 @@ func (x *RoomResponse) String() string {
 func (*RoomResponse) ProtoMessage() {}
 
 func (x *RoomResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +680,7 @@ func (x *RoomResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomResponse.ProtoReflect.Descriptor instead.
 func (*RoomResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RoomResponse) GetRefusal() *Failure {
@@ -852,7 +701,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +713,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +726,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Source) GetSnapshot() string {
@@ -905,7 +754,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +766,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +779,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DescribeResponse) GetContent() []byte {
@@ -961,7 +810,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +822,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +835,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Frame) GetKind() isFrame_Kind {
@@ -996,7 +845,7 @@ func (x *Frame) GetKind() isFrame_Kind {
 	return nil
 }
 
-func (x *Frame) GetChunk() *Chunk {
+func (x *Frame) GetChunk() *wire.Chunk {
 	if x != nil {
 		if x, ok := x.Kind.(*Frame_Chunk); ok {
 			return x.Chunk
@@ -1028,7 +877,7 @@ type isFrame_Kind interface {
 }
 
 type Frame_Chunk struct {
-	Chunk *Chunk `protobuf:"bytes,1,opt,name=chunk,proto3,oneof"`
+	Chunk *wire.Chunk `protobuf:"bytes,1,opt,name=chunk,proto3,oneof"`
 }
 
 type Frame_End struct {
@@ -1045,59 +894,6 @@ func (*Frame_End) isFrame_Kind() {}
 
 func (*Frame_Failure) isFrame_Kind() {}
 
-type Chunk struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// CRC-32C of the stream from its start to the end of this chunk.
-	Checksum      uint32 `protobuf:"fixed32,2,opt,name=checksum,proto3" json:"checksum,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Chunk) Reset() {
-	*x = Chunk{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Chunk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Chunk) ProtoMessage() {}
-
-func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
-func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *Chunk) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
-func (x *Chunk) GetChecksum() uint32 {
-	if x != nil {
-		return x.Checksum
-	}
-	return 0
-}
-
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The length of the whole stream.
@@ -1108,7 +904,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +916,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +929,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *End) GetBytes() int64 {
@@ -1147,7 +943,7 @@ var File_internal_cluster_peerpb_peer_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/cluster/peerpb/peer.proto\x12\x13hostpathcsi.peer.v1\"\x11\n" +
+	"\"internal/cluster/peerpb/peer.proto\x12\x13hostpathcsi.peer.v1\x1a\x18internal/wire/wire.proto\"\x11\n" +
 	"\x0fIdentifyRequest\"\xab\x01\n" +
 	"\bIdentity\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x19\n" +
@@ -1159,26 +955,12 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\rStatusRequest\"x\n" +
 	"\x0eStatusResponse\x125\n" +
 	"\aplugins\x18\x01 \x03(\v2\x1b.hostpathcsi.peer.v1.PluginR\aplugins\x12/\n" +
-	"\x05disks\x18\x02 \x03(\v2\x19.hostpathcsi.peer.v1.DiskR\x05disks\"\x88\x01\n" +
+	"\x05disks\x18\x02 \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\"\x88\x01\n" +
 	"\x06Plugin\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x126\n" +
-	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"\xf6\x01\n" +
-	"\x04Disk\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
-	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x1f\n" +
-	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes\x12\x1d\n" +
-	"\n" +
-	"free_bytes\x18\x04 \x01(\x03R\tfreeBytes\x12%\n" +
-	"\x0ereserved_bytes\x18\x05 \x01(\x03R\rreservedBytes\x12'\n" +
-	"\x0favailable_bytes\x18\x06 \x01(\x03R\x0eavailableBytes\x128\n" +
-	"\bproblems\x18\a \x03(\v2\x1c.hostpathcsi.peer.v1.ProblemR\bproblems\"W\n" +
-	"\aProblem\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
-	"\bunusable\x18\x03 \x01(\bR\bunusable\"7\n" +
+	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"7\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"Z\n" +
@@ -1209,13 +991,10 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x126\n" +
 	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"\xab\x01\n" +
 	"\x05Frame\x122\n" +
-	"\x05chunk\x18\x01 \x01(\v2\x1a.hostpathcsi.peer.v1.ChunkH\x00R\x05chunk\x12,\n" +
+	"\x05chunk\x18\x01 \x01(\v2\x1a.hostpathcsi.wire.v1.ChunkH\x00R\x05chunk\x12,\n" +
 	"\x03end\x18\x02 \x01(\v2\x18.hostpathcsi.peer.v1.EndH\x00R\x03end\x128\n" +
 	"\afailure\x18\x03 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureH\x00R\afailureB\x06\n" +
-	"\x04kind\"7\n" +
-	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
-	"\bchecksum\x18\x02 \x01(\aR\bchecksum\"\x1b\n" +
+	"\x04kind\"\x1b\n" +
 	"\x03End\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes2\xa7\x04\n" +
 	"\x04Peer\x12O\n" +
@@ -1239,58 +1018,56 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
 	(*StatusRequest)(nil),    // 2: hostpathcsi.peer.v1.StatusRequest
 	(*StatusResponse)(nil),   // 3: hostpathcsi.peer.v1.StatusResponse
 	(*Plugin)(nil),           // 4: hostpathcsi.peer.v1.Plugin
-	(*Disk)(nil),             // 5: hostpathcsi.peer.v1.Disk
-	(*Problem)(nil),          // 6: hostpathcsi.peer.v1.Problem
-	(*Failure)(nil),          // 7: hostpathcsi.peer.v1.Failure
-	(*HoldsRequest)(nil),     // 8: hostpathcsi.peer.v1.HoldsRequest
-	(*HoldsResponse)(nil),    // 9: hostpathcsi.peer.v1.HoldsResponse
-	(*Roster)(nil),           // 10: hostpathcsi.peer.v1.Roster
-	(*RosterEntry)(nil),      // 11: hostpathcsi.peer.v1.RosterEntry
-	(*RoomRequest)(nil),      // 12: hostpathcsi.peer.v1.RoomRequest
-	(*RoomResponse)(nil),     // 13: hostpathcsi.peer.v1.RoomResponse
-	(*Source)(nil),           // 14: hostpathcsi.peer.v1.Source
-	(*DescribeResponse)(nil), // 15: hostpathcsi.peer.v1.DescribeResponse
-	(*Frame)(nil),            // 16: hostpathcsi.peer.v1.Frame
-	(*Chunk)(nil),            // 17: hostpathcsi.peer.v1.Chunk
-	(*End)(nil),              // 18: hostpathcsi.peer.v1.End
+	(*Failure)(nil),          // 5: hostpathcsi.peer.v1.Failure
+	(*HoldsRequest)(nil),     // 6: hostpathcsi.peer.v1.HoldsRequest
+	(*HoldsResponse)(nil),    // 7: hostpathcsi.peer.v1.HoldsResponse
+	(*Roster)(nil),           // 8: hostpathcsi.peer.v1.Roster
+	(*RosterEntry)(nil),      // 9: hostpathcsi.peer.v1.RosterEntry
+	(*RoomRequest)(nil),      // 10: hostpathcsi.peer.v1.RoomRequest
+	(*RoomResponse)(nil),     // 11: hostpathcsi.peer.v1.RoomResponse
+	(*Source)(nil),           // 12: hostpathcsi.peer.v1.Source
+	(*DescribeResponse)(nil), // 13: hostpathcsi.peer.v1.DescribeResponse
+	(*Frame)(nil),            // 14: hostpathcsi.peer.v1.Frame
+	(*End)(nil),              // 15: hostpathcsi.peer.v1.End
+	(*wire.Disk)(nil),        // 16: hostpathcsi.wire.v1.Disk
+	(*wire.Chunk)(nil),       // 17: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
 	4,  // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.peer.v1.Plugin
-	5,  // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.peer.v1.Disk
-	7,  // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.peer.v1.Failure
-	6,  // 3: hostpathcsi.peer.v1.Disk.problems:type_name -> hostpathcsi.peer.v1.Problem
-	11, // 4: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
-	7,  // 5: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
-	7,  // 6: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
-	17, // 7: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.peer.v1.Chunk
-	18, // 8: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
-	7,  // 9: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
-	0,  // 10: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 11: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	8,  // 12: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	12, // 13: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	14, // 14: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	14, // 15: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	10, // 16: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
-	1,  // 17: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 18: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	9,  // 19: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	13, // 20: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	15, // 21: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	16, // 22: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
-	10, // 23: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
-	17, // [17:24] is the sub-list for method output_type
-	10, // [10:17] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	16, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
+	5,  // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.peer.v1.Failure
+	9,  // 3: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
+	5,  // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
+	5,  // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
+	17, // 6: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
+	15, // 7: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
+	5,  // 8: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
+	0,  // 9: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 10: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	6,  // 11: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	10, // 12: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	12, // 13: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	12, // 14: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	8,  // 15: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	1,  // 16: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 17: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	7,  // 18: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	11, // 19: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	13, // 20: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	14, // 21: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
+	8,  // 22: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	16, // [16:23] is the sub-list for method output_type
+	9,  // [9:16] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1298,7 +1075,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 	if File_internal_cluster_peerpb_peer_proto != nil {
 		return
 	}
-	file_internal_cluster_peerpb_peer_proto_msgTypes[16].OneofWrappers = []any{
+	file_internal_cluster_peerpb_peer_proto_msgTypes[14].OneofWrappers = []any{
 		(*Frame_Chunk)(nil),
 		(*Frame_End)(nil),
 		(*Frame_Failure)(nil),
@@ -1309,7 +1086,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

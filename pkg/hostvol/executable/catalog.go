@@ -2,12 +2,14 @@
 package executable
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -16,7 +18,7 @@ import (
 // Config configures a Catalog.
 type Config struct {
 	Dir      string // absolute; may be absent
-	RunDir   string // for notes of the runs under way; made when needed
+	RunDir   string // for the PID files of the runs under way; made when needed
 	NodeID   string
 	NodePool string
 	Timeout  time.Duration // of create and delete
@@ -30,10 +32,29 @@ type Config struct {
 type Catalog struct {
 	cfg    Config
 	bootID string
+	slots  *sync.Map // for each plugin's name, a channel that holds a value for each run under way
 }
 
 // NewCatalog returns a Catalog. It changes nothing until a plugin is used.
-func NewCatalog(cfg Config) *Catalog { return &Catalog{cfg: cfg, bootID: readBootID()} }
+func NewCatalog(cfg Config) *Catalog {
+	return &Catalog{cfg: cfg, bootID: readBootID(), slots: new(sync.Map)}
+}
+
+// mostRuns bounds the creates and deletes of one plugin that run at once. Many plugins take a lock, and in a burst
+// their runs would spend their time limit waiting for it.
+const mostRuns = 8
+
+// awaitSlot returns once a plugin may begin another run.
+func (c *Catalog) awaitSlot(ctx context.Context, plugin string) (release func(), err error) {
+	stored, _ := c.slots.LoadOrStore(plugin, make(chan struct{}, mostRuns))
+	slots := stored.(chan struct{})
+	select {
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("wait for the other runs of plugin %q: %w", plugin, context.Cause(ctx))
+	}
+}
 
 // Names lists the executables in the directory.
 func (c *Catalog) Names() ([]string, error) {

@@ -14,14 +14,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// runNote is a file, named after a volume, that exists while a plugin runs for it. It lets the next driver
+// pidFile is a file, named after a volume, that exists while a plugin runs for it. It lets the next driver
 // end a run that has outlived this one. It holds the boot ID, the time of the start in clock ticks, and,
-// once known, the process ID. Its methods take nil as no note.
-type runNote struct{ file *os.File }
+// once known, the process ID. Its methods take nil as no file.
+type pidFile struct{ file *os.File }
 
 const ticksPerSecond = 100 // USER_HZ, the unit of times in /proc
 
-func (c *Catalog) noteRun(r run) (*runNote, error) {
+func (c *Catalog) writePIDFile(r run) (*pidFile, error) {
 	if r.volume == "" {
 		return nil, nil
 	}
@@ -40,23 +40,23 @@ func (c *Catalog) noteRun(r run) (*runNote, error) {
 		var now unix.Timespec
 		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
 		if _, err = fmt.Fprintf(file, "%s %d", c.bootID, now.Nano()/(1e9/ticksPerSecond)); err == nil {
-			return &runNote{file}, nil
+			return &pidFile{file}, nil
 		}
-		(&runNote{file}).end()
+		(&pidFile{file}).end()
 	}
 	if r.operation == "delete" {
-		return nil, nil // On a full disk, a delete matters more than its note.
+		return nil, nil // On a full disk, a delete matters more than its PID file.
 	}
-	return nil, declined{fmt.Errorf("note the run: %w", err)}
+	return nil, declined{fmt.Errorf("write the PID file: %w", err)}
 }
 
-func (n *runNote) started(pid int) {
+func (n *pidFile) started(pid int) {
 	if n != nil {
 		_, _ = fmt.Fprintf(n.file, " %d", pid)
 	}
 }
 
-func (n *runNote) end() {
+func (n *pidFile) end() {
 	if n != nil {
 		_ = os.Remove(n.file.Name())
 		_ = n.file.Close()
@@ -79,7 +79,7 @@ func (c *Catalog) EndOrphans() error {
 	return errors.Join(errs...)
 }
 
-// endOrphan removes a note, once no process of its run is left.
+// endOrphan removes a PID file, once no process of its run is left.
 func (c *Catalog) endOrphan(path, volume string) error {
 	var bootID string
 	var began int64

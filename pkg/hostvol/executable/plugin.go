@@ -87,11 +87,17 @@ func (p *plugin) environment(req hostvol.Request) []string {
 // call runs one operation, and gives its output to parse unless that is nil.
 func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) error {
 	cfg := p.catalog.cfg
-	limit, cure := cfg.Timeout, "mend the plugin, or raise --plugin-timeout"
+	limit, fix := cfg.Timeout, "fix the plugin, or raise --plugin-timeout"
 	if r.volume == "" {
-		limit, cure = fingerprintTimeout, "a fingerprint should do no real work"
+		limit, fix = fingerprintTimeout, "a fingerprint should do no real work"
+	} else {
+		release, err := p.catalog.awaitSlot(ctx, p.name)
+		if err != nil {
+			return err
+		}
+		defer release()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s: %s", limit, cure))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s: %s", limit, fix))
 	defer cancel()
 	r.path, r.wantsOutput = filepath.Join(cfg.Dir, p.name), parse != nil
 	began := time.Now()

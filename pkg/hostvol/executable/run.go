@@ -48,11 +48,11 @@ var errFlood = fmt.Errorf("it printed more than %d bytes: standard output must b
 func (c *Catalog) execute(ctx context.Context, r run) ([]byte, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	note, err := c.noteRun(r)
+	pid, err := c.writePIDFile(r)
 	if err != nil {
 		return nil, err
 	}
-	defer note.end()
+	defer pid.end()
 
 	overflowed := func() {
 		if r.wantsOutput {
@@ -78,7 +78,7 @@ func (c *Catalog) execute(ctx context.Context, r run) ([]byte, error) {
 	if err = c.start(cmd); err != nil {
 		err = declined{fmt.Errorf("it could not be started (check its #! line): %w", err)}
 	} else {
-		note.started(cmd.Process.Pid)
+		pid.started(cmd.Process.Pid)
 		err = cmd.Wait()
 	}
 	out, log := stdout.finish(), stderr.finish()

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +15,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )
 
@@ -30,8 +29,8 @@ type Plugin struct{}
 func (Plugin) Fingerprint(context.Context) (string, error) { return version.String(), loop.Available() }
 
 // Plan checks the parameters, and rounds the size up to what the filesystem needs.
-func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
-	plan := hostvol.Plan{Enforced: true, Managed: true, Image: true, Bytes: (req.MinBytes + sectorBytes - 1) / sectorBytes * sectorBytes}
+func (Plugin) Plan(req volume.Request) (volume.Plan, error) {
+	plan := volume.Plan{Enforced: true, Managed: true, Image: true, Bytes: (req.MinBytes + sectorBytes - 1) / sectorBytes * sectorBytes}
 	var err error
 	if plan.Root, err = builtin.RootOf("image", req, "thin"); err != nil {
 		return plan, err
@@ -42,21 +41,21 @@ func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
 	if !req.Block {
 		kind, err := filesystemOf(req)
 		if err != nil {
-			return plan, hostvol.ErrInvalid.Errorf("%w", err)
+			return plan, volume.ErrInvalid.Errorf("%w", err)
 		}
 		if err := kind.CanMake(); err != nil && req.First {
-			return plan, hostvol.ErrPrecondition.Errorf("%w", err)
+			return plan, volume.ErrPrecondition.Errorf("%w", err)
 		}
 		plan.Filesystem, plan.Bytes = kind.Name, max(plan.Bytes, kind.MinBytes)
 	}
 	if plan.Bytes > req.MaxBytes {
-		return plan, hostvol.ErrOutOfRange.Errorf("the least that fits %s is %d bytes, above the limit of %d: raise the limit",
+		return plan, volume.ErrOutOfRange.Errorf("the least that fits %s is %d bytes, above the limit of %d: raise the limit",
 			cmp.Or(plan.Filesystem, "whole sectors"), plan.Bytes, req.MaxBytes)
 	}
 	return plan, nil
 }
 
-func filesystemOf(req hostvol.Request) (filesystem.Type, error) {
+func filesystemOf(req volume.Request) (filesystem.Type, error) {
 	name := req.Filesystem
 	for key, value := range req.Parameters {
 		if value = strings.ToLower(value); builtin.IsFilesystemKey(key) && value != "" {
@@ -65,23 +64,22 @@ func filesystemOf(req hostvol.Request) (filesystem.Type, error) {
 			}
 		}
 	}
-	return filesystem.Lookup(cmp.Or(name, "ext4"))
+	return filesystem.Lookup(cmp.Or(name, volume.DefaultFilesystem))
 }
 
-func isThin(req hostvol.Request) (bool, error) {
+func isThin(req volume.Request) (bool, error) {
 	text, given := req.Parameters["thin"]
-	thin, err := strconv.ParseBool(text)
-	if given && err != nil {
-		return false, hostvol.ErrInvalid.Errorf("parameter thin is %q: give true or false", text)
+	if !given {
+		return false, nil
 	}
-	return thin, nil
+	return volume.ParseBool("thin", text)
 }
 
 // Create makes or lengthens the file, and allocates all of it unless it is thin.
-func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
+func (Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, error) {
 	thin, err := isThin(req)
 	if err != nil {
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	}
 	flags := os.O_RDWR | unix.O_NOFOLLOW
 	if req.First {
@@ -89,18 +87,18 @@ func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, er
 	}
 	file, err := os.OpenFile(req.Path, flags, 0o600)
 	if err != nil {
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	}
 	defer func() { _ = file.Close() }()
 	info, err := file.Stat()
 	if err != nil {
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	}
 	size := info.Size()
 	if size < req.HadBytes {
-		return hostvol.Answer{}, fmt.Errorf("image %q is cut short, to %d of its %d bytes, and was left as it is: bring back a whole copy", req.Path, size, req.HadBytes)
+		return volume.Answer{}, fmt.Errorf("image %q is cut short, to %d of its %d bytes, and was left as it is: bring back a whole copy", req.Path, size, req.HadBytes)
 	}
-	answer := hostvol.Answer{Path: req.Path, Bytes: max(size, req.MinBytes)}
+	answer := volume.Answer{Path: req.Path, Bytes: max(size, req.MinBytes)}
 	switch {
 	case size >= req.MinBytes && (thin || !req.First):
 		return answer, nil
@@ -111,7 +109,7 @@ func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, er
 }
 
 // Refill allocates the file's holes.
-func (Plugin) Refill(_ context.Context, req hostvol.Request) error {
+func (Plugin) Refill(_ context.Context, req volume.Request) error {
 	file, err := os.OpenFile(req.Path, os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
@@ -129,7 +127,7 @@ func (Plugin) Refill(_ context.Context, req hostvol.Request) error {
 func allocate(file *os.File, from, to int64) error {
 	err := fillHoles(file, to)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return hostvol.ErrPrecondition.Errorf("the filesystem of %q cannot allocate space ahead: use the parameter thin=true, or another disk", file.Name())
+		return volume.ErrPrecondition.Errorf("the filesystem of %q cannot allocate space ahead: use the parameter thin=true, or another disk", file.Name())
 	}
 	if err != nil {
 		_ = file.Truncate(from) // Frees what was allocated past the end.
@@ -156,4 +154,4 @@ func fillHoles(file *os.File, bytes int64) error {
 }
 
 // Delete removes the file.
-func (Plugin) Delete(_ context.Context, req hostvol.Request) error { return builtin.Trash(req) }
+func (Plugin) Delete(_ context.Context, req volume.Request) error { return builtin.Trash(req) }

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )
 
@@ -19,17 +19,17 @@ type Plugin struct{}
 func (Plugin) Fingerprint(context.Context) (string, error) { return version.String(), nil }
 
 // Plan checks the parameters.
-func (Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+func (Plugin) Plan(req volume.Request) (volume.Plan, error) {
 	if req.Block {
-		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("plugin mkdir makes directories, which cannot be used as raw block: use the plugin image")
+		return volume.Plan{}, volume.ErrInvalid.Errorf("plugin mkdir makes directories, which cannot be used as raw block: use the plugin image")
 	}
 	root, err := builtin.RootOf("mkdir", req)
-	return hostvol.Plan{Bytes: req.MinBytes, Managed: true, Root: root}, err
+	return volume.Plan{Bytes: req.MinBytes, Managed: true, Bare: true, Root: root}, err
 }
 
 // Create makes the directory the first time, and later only looks for it.
-func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
-	answer := hostvol.Answer{Path: req.Path}
+func (Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, error) {
+	answer := volume.Answer{Path: req.Path}
 	if !req.First {
 		_, err := os.Lstat(req.Path)
 		return answer, err
@@ -41,4 +41,4 @@ func (Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, er
 }
 
 // Delete removes the directory.
-func (Plugin) Delete(_ context.Context, req hostvol.Request) error { return builtin.Trash(req) }
+func (Plugin) Delete(_ context.Context, req volume.Request) error { return builtin.Trash(req) }

@@ -6,30 +6,29 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )
 
-const (
-	// leastBytes leaves room for a directory's own metadata, which counts against its limit.
-	leastBytes   = 1 << 20
-	defaultBytes = 1 << 30
-)
+// leastBytes leaves room for a directory's own metadata, which counts against its limit.
+const leastBytes = volume.MiB
 
 // Plugin makes quota volumes.
 type Plugin struct{ volumeDirs []string }
 
 var _ interface {
-	hostvol.Plugin
-	hostvol.Planner
-	hostvol.Meter
-	hostvol.Cloner
+	volume.Plugin
+	volume.Planner
+	volume.Meter
+	volume.Cloner
 } = (*Plugin)(nil)
 
 // New returns the plugin for a node whose disks keep their volumes in these directories.
@@ -40,9 +39,15 @@ func New(volumeDirs []string) *Plugin { return &Plugin{volumeDirs: slices.Clone(
 func (p *Plugin) Fingerprint(context.Context) (string, error) {
 	var errs []error
 	for _, dir := range p.volumeDirs {
-		_, err := fsquota.Probe(dir)
-		if err == nil {
-			err = fsquota.Recount(dir)
+		// A disk that hangs must not make the plugin unusable on the others.
+		err, hung := watchdog.Ask(watchdog.For(dir), watchdog.ShortWait, func() error {
+			if _, err := fsquota.Probe(dir); err != nil {
+				return err
+			}
+			return fsquota.Recount(dir)
+		})
+		if hung != nil {
+			err = fmt.Errorf("%s %w", dir, hung)
 		}
 		errs = append(errs, err)
 	}
@@ -53,38 +58,38 @@ func (p *Plugin) Fingerprint(context.Context) (string, error) {
 }
 
 // Plan refuses a request that the disk could not hold to its size.
-func (*Plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+func (*Plugin) Plan(req volume.Request) (volume.Plan, error) {
 	root, err := builtin.RootOf("quota", req)
 	if err != nil {
-		return hostvol.Plan{}, err
+		return volume.Plan{}, err
 	}
 	if req.Block {
-		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("plugin quota makes directories: use plugin=image for block access")
+		return volume.Plan{}, volume.ErrInvalid.Errorf("plugin quota makes directories: use plugin=image for block access")
 	}
 	bytes, err := size(req)
 	if err != nil {
-		return hostvol.Plan{}, err
+		return volume.Plan{}, err
 	}
 	// A volume that exists can grow under simple quotas too.
 	if _, err := fsquota.Probe(req.VolumesDir); err != nil && (req.First || !errors.Is(err, fsquota.ErrSimple)) {
-		return hostvol.Plan{}, hostvol.ErrPrecondition.Errorf("%w", err)
+		return volume.Plan{}, volume.ErrPrecondition.Errorf("%w", err)
 	}
-	return hostvol.Plan{Bytes: bytes, Enforced: true, Managed: true, Root: root}, nil
+	return volume.Plan{Bytes: bytes, Enforced: true, Managed: true, Root: root}, nil
 }
 
-func size(req hostvol.Request) (int64, error) {
-	bytes := max(cmp.Or(req.MinBytes, min(defaultBytes, cmp.Or(req.MaxBytes, defaultBytes))), leastBytes)
+func size(req volume.Request) (int64, error) {
+	bytes := max(cmp.Or(req.MinBytes, min(volume.DefaultBytes, cmp.Or(req.MaxBytes, volume.DefaultBytes))), leastBytes)
 	if req.MaxBytes != 0 && bytes > req.MaxBytes {
-		return 0, hostvol.ErrOutOfRange.Errorf("this quota volume needs %d bytes, but at most %d are allowed: raise the limit", bytes, req.MaxBytes)
+		return 0, volume.ErrOutOfRange.Errorf("this quota volume needs %d bytes, but at most %d are allowed: raise the limit", bytes, req.MaxBytes)
 	}
 	return bytes, nil
 }
 
 // Create makes the directory during the first creation. Later it only raises or restores the limit.
-func (*Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, error) {
+func (*Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, error) {
 	bytes, err := size(req)
 	if err != nil {
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	}
 	if req.First {
 		err = fsquota.Make(req.Path, bytes)
@@ -92,13 +97,13 @@ func (*Plugin) Create(_ context.Context, req hostvol.Request) (hostvol.Answer, e
 		err = fsquota.Raise(req.Path, bytes)
 	}
 	if err != nil {
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	}
-	return hostvol.Answer{Path: req.Path, Bytes: bytes}, nil
+	return volume.Answer{Path: req.Path, Bytes: bytes}, nil
 }
 
 // Delete takes the same time whatever the volume holds: btrfs or the trash frees the space afterwards.
-func (*Plugin) Delete(_ context.Context, req hostvol.Request) error {
+func (*Plugin) Delete(_ context.Context, req volume.Request) error {
 	if req.TrashIsPurged && fsquota.IsSubvolume(req.Path) {
 		return builtin.Trash(req)
 	}
@@ -118,9 +123,9 @@ func release(path string) error {
 }
 
 // Usage returns the filesystem's own count.
-func (*Plugin) Usage(req hostvol.Request) (hostvol.Usage, error) {
+func (*Plugin) Usage(req volume.Request) (volume.Usage, error) {
 	usage, err := fsquota.Measure(req.Path)
-	return hostvol.Usage{
+	return volume.Usage{
 		TotalBytes:      usage.LimitBytes,
 		UsedBytes:       usage.UsedBytes,
 		AvailableBytes:  usage.AvailableBytes,

@@ -155,7 +155,7 @@ func TestDeleteStopsAtAMountOnTheVolume(t *testing.T) {
 }
 
 func TestDiskWithoutQuotasIsRefusedWithTheCure(t *testing.T) {
-	for kind, cure := range map[string]string{"btrfs": "btrfs quota enable", "xfs": "-o prjquota", "ext4": "tune2fs -O project,quota /dev/loop"} {
+	for kind, fix := range map[string]string{"btrfs": "btrfs quota enable", "xfs": "-o prjquota", "ext4": "tune2fs -O project,quota /dev/loop"} {
 		if kind == "btrfs" && sandbox.InVM() {
 			continue
 		}
@@ -165,7 +165,7 @@ func TestDiskWithoutQuotasIsRefusedWithTheCure(t *testing.T) {
 		_, createErr := plugin.Create(t.Context(), req)
 		_, healthErr := quota.New([]string{req.VolumesDir}).Fingerprint(t.Context())
 		for _, err := range []error{planErr, createErr, healthErr} {
-			if err == nil || !strings.Contains(err.Error(), cure) {
+			if err == nil || !strings.Contains(err.Error(), fix) {
 				t.Errorf("on %s got %v", kind, err)
 			}
 		}

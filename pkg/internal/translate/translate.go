@@ -8,17 +8,17 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Missing is the error for a required field that was not given.
 func Missing(field string) error {
-	return hostvol.ErrInvalid.Errorf("the request has no %s: that field is required", field)
+	return volume.ErrInvalid.Errorf("the request has no %s: that field is required", field)
 }
 
 // Access validates a capability, and returns the use that it describes.
-func Access(capability *csi.VolumeCapability) (hostvol.Access, error) {
-	access := hostvol.Access{Block: capability.GetBlock() != nil, Filesystem: strings.ToLower(capability.GetMount().GetFsType())}
+func Access(capability *csi.VolumeCapability) (volume.Access, error) {
+	access := volume.Access{Block: capability.GetBlock() != nil, Filesystem: strings.ToLower(capability.GetMount().GetFsType())}
 	switch {
 	case capability == nil:
 		return access, Missing("volume_capability")
@@ -32,14 +32,14 @@ func Access(capability *csi.VolumeCapability) (hostvol.Access, error) {
 		csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 		access.MultiNode = true
 	default:
-		return access, hostvol.ErrInvalid.Errorf("access mode %s is not supported: give one such as SINGLE_NODE_WRITER", mode)
+		return access, volume.ErrInvalid.Errorf("access mode %s is not supported: give one such as SINGLE_NODE_WRITER", mode)
 	}
 	return access, nil
 }
 
 // Range returns the size that a capacity range, which may be nil, asks for.
-func Range(r *csi.CapacityRange) hostvol.Range {
-	return hostvol.Range{Min: r.GetRequiredBytes(), Max: r.GetLimitBytes()}
+func Range(r *csi.CapacityRange) volume.Range {
+	return volume.Range{Min: r.GetRequiredBytes(), Max: r.GetLimitBytes()}
 }
 
 // Topology returns the topology of a node.
@@ -48,12 +48,12 @@ func Topology(nodeKey string) *csi.Topology {
 }
 
 // Health returns a volume's problems as CSI reports them.
-func Health(id string, problems []hostvol.Problem) *csi.VolumeHealth {
+func Health(id string, problems []volume.Problem) *csi.VolumeHealth {
 	health := &csi.VolumeHealth{VolumeId: id}
 	for _, p := range problems {
 		entry := &csi.VolumeHealth_VolumeHealthEntry{Status: csi.VolumeHealthErrorType_DEGRADED, Reason: string(p.Reason), Message: p.Message}
 		switch {
-		case p.Reason == hostvol.DataGone || p.Reason == hostvol.DataReplaced:
+		case p.Reason == volume.DataGone || p.Reason == volume.DataReplaced:
 			entry.Status = csi.VolumeHealthErrorType_DATA_LOSS
 		case p.Unusable:
 			entry.Status = csi.VolumeHealthErrorType_INACCESSIBLE

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/trash"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // IsFilesystemKey reports whether a parameter is fsType, the older spelling of a StorageClass's filesystem.
@@ -25,21 +25,21 @@ var usualModes = []uint64{
 
 // RootOf is Root for a request. For a new volume, it also refuses a mode that HCL or YAML has turned into
 // a decimal number, as they do with 0777 without quotes.
-func RootOf(plugin string, req hostvol.Request, extra ...string) (hostvol.Root, error) {
+func RootOf(plugin string, req volume.Request, extra ...string) (volume.Root, error) {
 	text := req.Parameters["mode"]
 	if meant, err := strconv.ParseUint(text, 10, 32); req.First && err == nil && text[0] != '0' && slices.Contains(usualModes, meant) {
-		return hostvol.Root{}, hostvol.ErrInvalid.Errorf(
+		return volume.Root{}, volume.ErrInvalid.Errorf(
 			`parameter mode is %q, which is what %#o becomes without quotes: quote it, as in mode = "%#o", or write a leading 0 if you mean %s in octal`, text, meant, meant, text)
 	}
 	return Root(plugin, req.Parameters, extra...)
 }
 
 // Root reads the parameters mode, uid and gid, and refuses any other that is not among extra.
-func Root(plugin string, parameters map[string]string, extra ...string) (hostvol.Root, error) {
+func Root(plugin string, parameters map[string]string, extra ...string) (volume.Root, error) {
 	known := append([]string{"mode", "uid", "gid"}, extra...)
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
 		if !slices.Contains(known, key) && !IsFilesystemKey(key) {
-			return hostvol.Root{}, hostvol.ErrInvalid.Errorf(
+			return volume.Root{}, volume.ErrInvalid.Errorf(
 				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared and volatile",
 				plugin, key, strings.Join(known, ", "))
 		}
@@ -47,7 +47,7 @@ func Root(plugin string, parameters map[string]string, extra ...string) (hostvol
 	mode, modeErr := number(parameters, "mode", 8, 0o7777, "an octal mode such as 0750")
 	uid, uidErr := number(parameters, "uid", 10, math.MaxUint32-1, "a numeric user ID such as 1000")
 	gid, gidErr := number(parameters, "gid", 10, math.MaxUint32-1, "a numeric group ID such as 1000")
-	return hostvol.Root{Mode: mode, UID: uid, GID: gid}, errors.Join(modeErr, uidErr, gidErr)
+	return volume.Root{Mode: mode, UID: uid, GID: gid}, errors.Join(modeErr, uidErr, gidErr)
 }
 
 func number(parameters map[string]string, key string, base int, most uint64, want string) (*uint32, error) {
@@ -58,10 +58,10 @@ func number(parameters map[string]string, key string, base int, most uint64, wan
 	}
 	n, err := strconv.ParseUint(text, base, 32)
 	if err != nil || n > most {
-		return nil, hostvol.ErrInvalid.Errorf("parameter %s is %q: give %s", key, text, want)
+		return nil, volume.ErrInvalid.Errorf("parameter %s is %q: give %s", key, text, want)
 	}
 	return new(uint32(n)), nil
 }
 
 // Trash gets rid of a volume's entry, in the same time whatever it holds.
-func Trash(req hostvol.Request) error { return trash.Move(req.Path, req.TrashDir) }
+func Trash(req volume.Request) error { return trash.Move(req.Path, req.TrashDir) }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 func FuzzAModeIsRefusedOrReadAsOctal(f *testing.F) {
@@ -16,7 +16,7 @@ func FuzzAModeIsRefusedOrReadAsOctal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		root, err := Root("mkdir", map[string]string{"mode": text})
 		if err != nil {
-			if !errors.Is(err, hostvol.ErrInvalid) {
+			if !errors.Is(err, volume.ErrInvalid) {
 				t.Errorf("%q gave %v, which is not ErrInvalid", text, err)
 			}
 		} else if got := fmt.Sprintf("%o", *root.Mode); len(got) > 4 || strings.TrimLeft(got, "0") != strings.TrimLeft(text, "0") {

@@ -1,0 +1,78 @@
+package membership
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+// Owner is Reach for the node that a volume's or snapshot's ID names. Any node can answer for text that is no ID.
+func (d *Directory) Owner(ctx context.Context, id string) (grpc.ClientConnInterface, error) {
+	if key := ident.Node(id); key != "" {
+		return d.Reach(ctx, key)
+	}
+	if !d.self.GetGateway() {
+		return nil, nil
+	}
+	// Every node gives the same answer, which a gateway thus need not know.
+	keys, err := d.AnsweringNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return d.Reach(ctx, keys[0])
+}
+
+// Reach returns a connection to the peer port of a node, or nil if that is this one. Calls on the connection must be
+// safe to repeat, and fail with UNAVAILABLE if the node cannot be reached. It needs no closing.
+func (d *Directory) Reach(ctx context.Context, key string) (grpc.ClientConnInterface, error) {
+	if !d.IsLocal(key) {
+		return nodeConn{d, key}, nil
+	}
+	_, err := d.locate(ctx, key) // Another node may have this one's ID.
+	return nil, err
+}
+
+// nodeConn carries calls to another node, at whichever address it has.
+type nodeConn struct {
+	directory *Directory
+	key       string
+}
+
+func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
+	return transport.Retry(ctx, func() error {
+		address, err := n.locate(ctx)
+		if err != nil {
+			return err
+		}
+		return n.blame(address, n.directory.links.Invoke(transport.AddressTo(ctx, n.key), address, method, req, reply, opts...))
+	})
+}
+
+func (n nodeConn) locate(ctx context.Context) (string, error) {
+	address, err := n.directory.locate(ctx, n.key)
+	return address, n.directory.unlessForgotten(ctx, n.key, err)
+}
+
+// NewStream retries only the opening of a stream.
+func (n nodeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (stream grpc.ClientStream, err error) {
+	err = transport.Retry(ctx, func() error {
+		address, err := n.locate(ctx)
+		if err == nil {
+			stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.blame(address, err) }, opts...)
+		}
+		return err
+	})
+	return stream, err
+}
+
+// blame puts the node's name on a failure to reach it, and has its address checked before the next call.
+func (n nodeConn) blame(address string, err error) error {
+	if !transport.IsUnanswered(err) {
+		return err
+	}
+	n.directory.markSilent(address, err)
+	return unreachable(n.key, address, err)
+}

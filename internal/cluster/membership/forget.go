@@ -1,0 +1,77 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/roster"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Forgetting is the outcome of Forget.
+type Forgetting struct {
+	Known  bool     // the node was known to hold something, or was forgotten already
+	Told   []string // the nodes that have stored the news
+	Untold []string // nodes and addresses that have not, and will hear it from the others
+}
+
+// Forget tells every node that one is gone for good. Its volumes and snapshots then count as deleted for as long as
+// it does not answer. Nothing on it is touched, so all is back if it returns.
+func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err error) {
+	m := d.members
+	r := d.probeAll(ctx, func(entry) bool { return true }, fullWait)
+	if slices.Contains(r.keys, key) {
+		return f, volume.ErrPrecondition.Errorf("node %q answers, so it is not gone: delete its volumes and snapshots instead, or stop its driver first", key)
+	}
+	m.refresh(ctx, r, time.Now())
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f.Known = m.Get(key).Revision > 0
+	m.Set(key, roster.Forgotten)
+	for _, e := range r.entries {
+		if e.err != nil && m.keyOf(e) == key {
+			f.Known = true
+			m.SeenAt(key, e.address)
+		} else if e.err != nil && !d.excuses(r, e) {
+			f.Untold = append(f.Untold, e.String())
+		}
+	}
+	stored, failed := m.exchangeWith(ctx, r, func(entry) bool { return true })
+	f.Told, f.Untold = stored, append(f.Untold, failed...)
+	if !d.self.GetGateway() && m.save() == nil {
+		f.Told = append(f.Told, d.self.GetNodeKey())
+	}
+	if slices.Sort(f.Told); len(f.Told) == 0 {
+		return f, volume.ErrUnavailable.Errorf("no node could store that %q is gone: try again when one of this release answers, and has room on its disk", key)
+	}
+	d.log.Warn("forgot a node", "node", key, "told", f.Told, "untold", f.Untold)
+	return f, nil
+}
+
+// ErrForgotten is part of the error of a call for a node that has been forgotten, and does not answer.
+var ErrForgotten = errors.New("has been forgotten")
+
+// unlessForgotten turns the failure to reach a forgotten node into the news that what it held is gone. It asks the
+// other nodes first, which may have heard of the forgetting, or of the node's return.
+func (d *Directory) unlessForgotten(ctx context.Context, key string, err error) error {
+	if !transport.MayAnswerSoon(err) {
+		return err
+	}
+	d.members.refresh(ctx, d.probeAll(ctx, stale, shortWait), time.Now().Add(-recent))
+	if d.members.Get(key).Standing != roster.Forgotten {
+		return err
+	}
+	return volume.ErrNotFound.Errorf("node %q %w, and so have its volumes and snapshots: they are back if it answers again", key, ErrForgotten)
+}
+
+// GoneIsDone is for a call that has nothing left to do on a forgotten node.
+func GoneIsDone[Resp any](resp *Resp, err error) (*Resp, error) {
+	if errors.Is(err, ErrForgotten) {
+		return new(Resp), nil
+	}
+	return resp, err
+}

@@ -1,0 +1,119 @@
+package membership
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/discovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/roster"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+)
+
+// round is the outcome of asking every address.
+type round struct {
+	keys    []string // of the nodes that answered, this one included; sorted
+	missing []string // each address that did not, with the reason
+	entries []entry
+	found   discovery.Result
+}
+
+// probeAll finds all the nodes, waiting for each as long as patience says.
+func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience func(entry) time.Time) round {
+	r := round{found: d.source.Current(ctx)}
+	r.entries = d.probe(ctx, r.found.Addresses, due, patience)
+	if !d.self.GetGateway() {
+		r.keys = append(r.keys, d.self.GetNodeKey())
+	}
+	for _, e := range r.entries {
+		if e.err == nil && !e.node.GetGateway() {
+			r.keys = append(r.keys, e.node.GetNodeKey())
+		}
+	}
+	slices.Sort(r.keys)
+	r.keys = slices.Compact(r.keys)
+	for _, e := range r.entries {
+		if e.err != nil && !d.excuses(r, e) {
+			r.missing = append(r.missing, fmt.Sprintf("%s: %v", e.String(), e.err))
+		}
+	}
+	if r.found.Blind {
+		r.missing = append(r.missing, r.found.Err.Error())
+	}
+	return r
+}
+
+// excuses reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
+func (d *Directory) excuses(r round, e entry) bool {
+	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.members.Get(d.members.keyOf(e)).Standing == roster.Forgotten
+}
+
+// EveryNode returns the keys of all discovered nodes, or an error if an address does not answer.
+func (d *Directory) EveryNode(ctx context.Context) ([]string, error) {
+	r, err := d.probeUntilAllAnswer(ctx)
+	return r.keys, err
+}
+
+// EveryHolder is EveryNode, but also fails while a node that holds anything is missing from discovery.
+func (d *Directory) EveryHolder(ctx context.Context) ([]string, error) {
+	r, err := d.probeUntilAllAnswer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// What a node says of itself is asked for anew only where the list would fail without it.
+	since := time.Now().Add(-recent)
+	if len(d.members.missing(r)) > 0 {
+		since = time.Now()
+	}
+	d.members.refresh(ctx, r, since)
+	if missing := d.members.missing(r); len(missing) > 0 {
+		return nil, transport.NoAnswer("not every peer answers (node %s: %v)", missing[0].Key, errMissing)
+	}
+	return r.keys, nil
+}
+
+func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error) {
+	err = transport.Retry(ctx, func() error {
+		r = d.probeAll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, func(e entry) time.Time {
+			if e.err == nil {
+				return fullWait(e)
+			}
+			return shortWait(e) // the retry does the waiting, and only if the address is not excused
+		})
+		if len(r.missing) == 0 && len(r.keys) > 0 {
+			return nil
+		}
+		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a silent node is forgotten.
+		return r.shortfall()
+	})
+	return r, err
+}
+
+// AnsweringNodes returns the keys of the nodes that answer promptly, and an error only if none does.
+func (d *Directory) AnsweringNodes(ctx context.Context) (keys []string, err error) {
+	err = transport.Retry(ctx, func() error {
+		r := d.probeAll(ctx, stale, shortWait)
+		if keys = r.keys; len(keys) == 0 {
+			return r.shortfall()
+		}
+		return nil
+	})
+	return keys, err
+}
+
+func (r round) shortfall() error {
+	switch {
+	case len(r.missing) > 0:
+		return transport.NoAnswer("not every peer answers (%s)", transport.Some(r.missing, "; "))
+	case r.found.Err != nil:
+		return transport.NoAnswer("no storage node has been discovered yet (%v)", r.found.Err)
+	default:
+		return transport.NoAnswer("no storage node has been discovered yet: check that --peers lists them")
+	}
+}
+
+// PromptNodes returns the keys of the nodes that answer within a short wait, which may be none.
+func (d *Directory) PromptNodes(ctx context.Context) []string {
+	return d.probeAll(ctx, stale, shortWait).keys
+}

@@ -1,0 +1,69 @@
+package placement
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// lockName lets one create of a name through this instance at a time, so that the next finds it held.
+func lockName(ctx context.Context, locks *keylock.Set, name string) (unlock func(), err error) {
+	if unlock, err = locks.Lock(ctx, name); err != nil {
+		return nil, volume.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
+	}
+	return unlock, nil
+}
+
+// census is what nodes have said of a name.
+type census struct {
+	holders  []string
+	siblings map[string]int32 // by node
+	errs     []error          // in the order of the nodes; a forgotten one holds nothing
+}
+
+func (p *Placer) takeCensus(ctx context.Context, keys []string, req *peerpb.HoldsRequest) census {
+	answers, errs := transport.Each(keys, func(key string) (*peerpb.HoldsResponse, error) {
+		return membership.GoneIsDone(p.nodes.Holds(ctx, key, req))
+	})
+	c := census{siblings: map[string]int32{}, errs: errs}
+	for i, key := range keys {
+		if c.siblings[key] = answers[i].GetSiblings(); answers[i].GetHeld() {
+			c.holders = append(c.holders, key)
+		}
+	}
+	return c
+}
+
+// LockSnapshotName comes before a snapshot is made on its volume's node. CSI wants a name refused that a snapshot of
+// another volume has, so the other nodes are asked; but none of them can stop a backup by being down.
+func (p *Placer) LockSnapshotName(ctx context.Context, name, owner string) (unlock func(), err error) {
+	if unlock, err = lockName(ctx, &p.snapshotNames, name); err != nil {
+		return nil, err
+	}
+	if other := p.otherSnapshotHolder(ctx, name, owner); other != "" {
+		unlock()
+		return nil, volume.ErrExists.Errorf("node %q has a snapshot named %q, of another volume: choose another name", other, name)
+	}
+	return unlock, nil
+}
+
+// otherSnapshotHolder returns a node that has the name, if the owner is known not to have it too.
+func (p *Placer) otherSnapshotHolder(ctx context.Context, name, owner string) string {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	keys := p.nodes.Prompt(ctx)
+	at := slices.Index(keys, owner)
+	if at < 0 || len(keys) == 1 {
+		return ""
+	}
+	c := p.takeCensus(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
+	if len(c.holders) == 0 || c.errs[at] != nil || slices.Contains(c.holders, owner) {
+		return ""
+	}
+	return c.holders[0]
+}

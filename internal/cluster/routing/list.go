@@ -1,0 +1,82 @@
+package routing
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+// pageRequest and page are what CSI's list calls have in common.
+type (
+	pageRequest interface{ GetMaxEntries() int32 }
+	page[E any] interface {
+		GetEntries() []E
+		GetNextToken() string
+	}
+)
+
+// list asks every node for the same page and merges the answers. All must answer, because a caller would
+// take what is missing for deleted.
+func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, m method[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
+	keys, err := r.nodes.directory.EveryHolder(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	pages, errs := transport.Each(keys, func(key string) (Resp, error) { return m.onNode(ctx, r.nodes, key, req) })
+	if err := cmp.Or(errs...); err != nil {
+		return nil, "", err
+	}
+	var entries []E
+	var last string // where the earliest unfinished page ends; beyond it, entries may be missing
+	for i, p := range pages {
+		entries = append(entries, p.GetEntries()...)
+		end, ok := ident.ParseToken(p.GetNextToken())
+		if !ok {
+			return nil, "", fmt.Errorf("node %q gave the page token %q, which this release cannot read", keys[i], p.GetNextToken())
+		}
+		if end != "" && (last == "" || end < last) {
+			last = end
+		}
+	}
+	slices.SortFunc(entries, func(a, b E) int { return cmp.Compare(id(a), id(b)) })
+	if last != "" {
+		entries = slices.DeleteFunc(entries, func(e E) bool { return id(e) > last })
+	}
+	if limit := int(req.GetMaxEntries()); limit > 0 && len(entries) > limit {
+		entries, last = entries[:limit], id(entries[limit-1])
+	}
+	if last == "" {
+		return entries, "", nil
+	}
+	return entries, ident.Token(last), nil
+}
+
+func (r *Router) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	entries, next, err := list(ctx, r, call(here.ListVolumes, there.ListVolumes), req,
+		func(e *csi.ListVolumesResponse_Entry) string { return e.GetVolume().GetVolumeId() })
+	return &csi.ListVolumesResponse{Entries: entries, NextToken: next}, err
+}
+
+func (r *Router) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	entries, next, err := list(ctx, r, call(here.ControllerListVolumeHealth, there.ControllerListVolumeHealth), req,
+		(*csi.VolumeHealth).GetVolumeId)
+	return &csi.ControllerListVolumeHealthResponse{Entries: entries, NextToken: next}, err
+}
+
+func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	m := call(here.ListSnapshots, there.ListSnapshots)
+	// A snapshot is on its volume's node.
+	if id := cmp.Or(req.GetSnapshotId(), req.GetSourceVolumeId()); id != "" {
+		return membership.GoneIsDone(m.onOwner(ctx, r.nodes, id, req))
+	}
+	entries, next, err := list(ctx, r, m, req,
+		func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() })
+	return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
+}

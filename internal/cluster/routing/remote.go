@@ -1,0 +1,63 @@
+package routing
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+func sourceID(source volume.Source) string { return cmp.Or(source.Snapshot, source.Volume) }
+
+func encodeSource(source volume.Source) *peerpb.Source {
+	return &peerpb.Source{Snapshot: source.Snapshot, Volume: source.Volume}
+}
+
+func errNoSource(source volume.Source) error {
+	return volume.ErrNotFound.Errorf("the source %q does not exist: give the ID of a volume or snapshot, not its name", sourceID(source))
+}
+
+// Describe tells what a source on any node holds.
+func (n *Nodes) Describe(ctx context.Context, source volume.Source) (content volume.Content, err error) {
+	key := ident.Node(sourceID(source))
+	switch {
+	case key == "":
+		return content, errNoSource(source)
+	case n.directory.IsLocal(key):
+		return n.local.Volumes.Describe(source)
+	}
+	resp, err := n.peer(ctx, key).Describe(ctx, encodeSource(source))
+	if err := cmp.Or(err, transport.DecodeError(resp.GetFailure())); err != nil {
+		return content, err
+	}
+	if err := json.Unmarshal(resp.GetContent(), &content); err != nil {
+		return content, fmt.Errorf("read node %q's description of %s: %w", key, sourceID(source), err)
+	}
+	if content.Bytes < 0 || content.FilesystemBytes < 0 {
+		return content, fmt.Errorf("node %q gives %s a negative size", key, sourceID(source))
+	}
+	return content, nil
+}
+
+// Open streams a source from another node.
+func (n *Nodes) Open(ctx context.Context, source volume.Source) (io.ReadCloser, error) {
+	key := ident.Node(sourceID(source))
+	if key == "" || n.directory.IsLocal(key) {
+		return nil, errNoSource(source)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stream, err := n.peer(ctx, key).Send(ctx, encodeSource(source), grpc.MaxCallRecvMsgSize(transport.MaxFrameBytes))
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return transport.ReceiveFrames(key, stream.Recv, cancel), nil
+}

@@ -1,0 +1,70 @@
+// Package transport carries calls and streams between instances, over TLS with a shared secret. It goes by address,
+// and tells a node's own answer from the failure to get one.
+package transport
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+)
+
+const (
+	// retryFor rides out a peer's restart, since Nomad retries nothing. It is short because Nomad holds
+	// one lock for the whole plugin meanwhile.
+	retryFor   = 4 * time.Second
+	retryEvery = 100 * time.Millisecond
+)
+
+// Grace is how long a call waits for addresses that it may not need.
+const Grace = 500 * time.Millisecond
+
+// AddressTo marks the calls of a context as meant for a node. Any other refuses them.
+func AddressTo(ctx context.Context, key string) context.Context {
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key))
+}
+
+// Retry repeats an attempt for a short while, for as long as it gets no answer.
+func Retry(ctx context.Context, attempt func() error) error {
+	end := time.Now().Add(retryFor)
+	if deadline, ok := ctx.Deadline(); ok && deadline.Add(-Grace).Before(end) {
+		end = deadline.Add(-Grace) // in time for the caller to hear which node it is
+	}
+	for {
+		err := attempt()
+		if !MayAnswerSoon(err) || time.Now().After(end) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+// Each calls ask for all the nodes at once, and returns the answers and errors in the order of the keys.
+func Each[T any](keys []string, ask func(key string) (T, error)) ([]T, []error) {
+	answers, errs := make([]T, len(keys)), make([]error, len(keys))
+	var group sync.WaitGroup
+	var panicked atomic.Pointer[string]
+	for i, key := range keys {
+		group.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panicked.Store(new(fmt.Sprintf("%v\n%s", cause, debug.Stack())))
+				}
+			}()
+			answers[i], errs[i] = ask(key)
+		})
+	}
+	group.Wait()
+	if cause := panicked.Load(); cause != nil {
+		panic(*cause) // the server contains only those on a call's own goroutine
+	}
+	return answers, errs
+}

@@ -1,0 +1,93 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
+)
+
+const (
+	// nodeHeader carries the key of the node that a call is meant for.
+	nodeHeader = "hostpath-csi-node"
+	// answeredTrailer marks an error as that node's own answer. Any other error means that the call may
+	// not have reached it.
+	answeredTrailer = "hostpath-csi-answered"
+
+	handshakeTimeout = 10 * time.Second
+)
+
+// gate lets in only the calls that are meant for this node.
+type gate struct {
+	self    *peerpb.Identity
+	secrets *secret.Ring
+}
+
+// NewServer returns a server for the peer port. The interceptors among the options must be chained ones; they see
+// only calls that were authorized.
+func NewServer(self *peerpb.Identity, secrets *secret.Ring, opts ...grpc.ServerOption) *grpc.Server {
+	g := gate{self, secrets}
+	return grpc.NewServer(append([]grpc.ServerOption{
+		grpc.Creds(credentials.NewTLS(g.secrets.ServerConfig())),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		// A receiver that vanishes must not pin the source of its copy for ever.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second}),
+		grpc.ChainUnaryInterceptor(g.guardCall),
+		grpc.ChainStreamInterceptor(g.guardStream),
+		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
+			return status.Errorf(codes.Unimplemented, "node %q (%s) has no such call on its peer port", g.self.GetNodeKey(), g.self.GetVersion())
+		}),
+	}, opts...)...)
+}
+
+var answered = metadata.Pairs(answeredTrailer, "1")
+
+func (g gate) guardCall(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	if err := g.authorize(ctx, info.FullMethod); err != nil {
+		return nil, err
+	}
+	reply, err := next(ctx, req)
+	if err != nil {
+		_ = grpc.SetTrailer(ctx, answered) // fails only if the caller has gone
+	}
+	return reply, err
+}
+
+func (g gate) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	if err := g.authorize(stream.Context(), info.FullMethod); err != nil {
+		return err
+	}
+	stream.SetTrailer(answered)
+	return next(server, stream)
+}
+
+// authorize refuses a call whose secret has been withdrawn since the handshake, or that is meant for a node
+// that used to have this address.
+func (g gate) authorize(ctx context.Context, method string) error {
+	var secured credentials.TLSInfo
+	if caller, ok := peer.FromContext(ctx); ok {
+		secured, _ = caller.AuthInfo.(credentials.TLSInfo)
+	}
+	if !g.secrets.Trusts(secured.State) {
+		return status.Error(codes.Unauthenticated, "the secret of this connection has been withdrawn")
+	}
+	if method == peerpb.Peer_Identify_FullMethodName {
+		return nil
+	}
+	if g.self.GetGateway() {
+		return status.Error(codes.Unavailable, "the address belongs to a gateway")
+	}
+	if meant := metadata.ValueFromIncomingContext(ctx, nodeHeader); len(meant) != 1 || meant[0] != g.self.GetNodeKey() {
+		return status.Errorf(codes.Unavailable, "the address belongs to node %q", g.self.GetNodeKey())
+	}
+	return nil
+}

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// capture is one copy of a source into a snapshot.
+type capture struct {
+	*Snapshots
+	source *transfer.Source
+	// nativeOnly has the capture of a directory fail with errors.ErrUnsupported, unless its plugin can clone it.
+	nativeOnly bool
+
+	disk *disk.Disk
+	s    *liveSnapshot
+	rec  state.Snapshot // the record as far as the capture has got
+}
+
+// run records an intent, makes the copy durable, and calls then with the snapshot's lock held. Unless that has made
+// the snapshot Ready, it is removed again.
+func (c *capture) run(ctx context.Context, name string, maker state.Maker, then func() error) error {
+	if err := c.copier.RecentFailure(c.source); err != nil {
+		return err
+	}
+	unlock, err := c.reserve(ctx, name, maker)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err = c.s.Save("snapshot.intent", c.rec); err == nil {
+		err = c.copy(ctx)
+	}
+	if err = transfer.Explain(err); err == nil {
+		c.s.Remember(c.rec)
+		err = then()
+	}
+	if c.s.Record().Phase != state.Ready {
+		c.abandon(c.s)
+	}
+	return err
+}
+
+// reserve gives the snapshot its ID, its name and its room, in memory. It returns with the snapshot's lock held.
+func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (unlock func(), err error) {
+	src, content := c.source, c.source.Content
+	c.rec = state.Snapshot{
+		Meta: c.store.NewMeta(maker), ID: uuid.NewString(), Name: name, Phase: state.Creating, Created: time.Now().UnixNano(),
+		VolumeID: src.Storage.ID, Plugin: content.Plugin, Native: c.plugins.Cloner(content.Plugin) != nil,
+		Disk: cmp.Or(src.Disk, disk.Default), Kind: state.Directory, Filesystem: content.Filesystem, SectorBytes: content.SectorBytes,
+		Fuzzy: src.Fuzzy, Bytes: content.Bytes, FilesystemBytes: content.FilesystemBytes, LeastBytes: content.LeastBytes,
+	}
+	if content.Image {
+		c.rec.Kind = state.Image
+	}
+	if c.disk, err = c.disks.Usable(c.rec.Disk); err != nil {
+		return nil, err
+	}
+	if err := c.estimate(ctx); err != nil {
+		return nil, err
+	}
+	space, err := c.disk.Measure(watchdog.LongWait)
+	if err != nil {
+		return nil, err
+	}
+	if space.AboveReserve() == 0 {
+		return nil, volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
+	}
+	if err := src.CheckRoom(ctx, space); err != nil {
+		return nil, err
+	}
+	c.s = new(liveSnapshot)
+	return c.snapshots.Insert(c.s, c.rec, space, false)
+}
+
+// estimate finds the room that the snapshot takes, which is none if it shares its blocks with its volume.
+func (c *capture) estimate(ctx context.Context) error {
+	if c.source.Storage.Device {
+		c.rec.Reserved = c.rec.Bytes // Its holes show only when it is read.
+		return nil
+	}
+	shares := c.disk.CanShare(c.source.Storage.Path)
+	if shares && c.source.Enforced {
+		return nil
+	}
+	used, err := c.source.Measure(ctx)
+	if !shares {
+		c.rec.Reserved = used
+	}
+	c.cover(used)
+	return err
+}
+
+// cover makes the snapshot of an advisory volume as large as what that holds.
+func (c *capture) cover(used int64) {
+	if !c.source.Enforced && used > c.rec.Bytes {
+		c.rec.Bytes, c.rec.LeastBytes = volume.Bounds(volume.Range{Min: used}, volume.MiB).Min, 0
+	}
+}
+
+func (c *capture) copy(ctx context.Context) error {
+	path := c.disk.SnapshotPath(c.rec.ID)
+	fault.Point("snapshot.copy.before")
+	err := errors.ErrUnsupported
+	if c.rec.Kind == state.Image {
+		err = c.copyImage(ctx, path)
+	} else if cloner := c.plugins.Cloner(c.rec.Plugin); cloner != nil {
+		err = cloner.Clone(ctx, c.source.Storage.Path, path)
+	}
+	if errors.Is(err, errors.ErrUnsupported) && c.rec.Kind == state.Directory && !c.nativeOnly {
+		c.rec.Native = false
+		err = c.copyTree(ctx, path)
+	}
+	if err != nil {
+		return err
+	}
+	fault.Point("snapshot.copy.after")
+	return durable.Sync(c.disk.SnapshotsDir())
+}
+
+func (c *capture) copyImage(ctx context.Context, path string) (err error) {
+	if err := c.copier.CopyImage(ctx, c.source, path, c.disk.Floor()); err != nil {
+		return err
+	}
+	// The volume may have been expanded since it was described.
+	if c.rec.Bytes, err = fspath.Size(path); c.rec.Bytes != c.source.Content.Bytes {
+		c.rec.LeastBytes = 0
+	}
+	if c.rec.Reserved > 0 {
+		c.rec.Reserved = c.rec.Bytes - fspath.Holes(path)
+	}
+	return err
+}
+
+func (c *capture) copyTree(ctx context.Context, path string) error {
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return err
+	}
+	if err := c.copier.CopyTree(ctx, c.source, path, tree.Options{Floor: c.disk.Floor()}); err != nil {
+		return err
+	}
+	if err := durable.SyncFilesystem(path); err != nil || c.source.Enforced && c.rec.Reserved == 0 {
+		return err
+	}
+	used, err := tree.Measure(ctx, path)
+	if c.rec.Reserved > 0 {
+		c.rec.Reserved = used.Bytes
+	}
+	c.cover(used.Bytes)
+	return err
+}

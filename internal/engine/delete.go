@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Delete removes a volume that is not in use. It succeeds if there is none.
+func (vs *Volumes) Delete(ctx context.Context, id string) error {
+	v, err := vs.volumes.Find(id)
+	if err == nil {
+		err = vs.change(ctx, v, func(ctx context.Context) error { return vs.delete(ctx, v) })
+	}
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// delete begins a delete, or takes up one that was interrupted or has failed.
+func (vs *Volumes) delete(ctx context.Context, v *liveVolume) (err error) {
+	defer func() {
+		if err != nil && v.Record().Phase == state.Deleting {
+			v.lastProblem.Store(volume.NewProblem(volume.DeleteFailed, "it is being deleted, and that failed: %v", err))
+		}
+	}()
+	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Delete), v.CheckUnpinned()); err != nil {
+		return err
+	}
+	if _, err := pluginOf(v); err != nil {
+		return err
+	}
+	if rec := v.Record(); volume.IsExternal(rec) && rec.Phase == state.Ready && !vs.isMounted(rec) && (!v.replayed.Load() || !v.backing.Undisturbed(rec)) {
+		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
+		// a device's name may be another's. What it finds is judged below.
+		_ = vs.replayer.ready(ctx, v)
+	}
+	rec := *v.Record()
+	verdict, err := v.backing.JudgeDelete(&rec)
+	if err != nil {
+		return err
+	}
+	if err := vs.attacher.Release(ctx, vs.backings.StorageToDelete(&rec, verdict)); err != nil {
+		return err
+	}
+	if rec.Phase == state.Ready {
+		rec.Phase = state.Deleting
+		if err := v.Save("delete.intent", rec); err != nil {
+			return err
+		}
+	}
+	return vs.destroy(ctx, "delete", v, verdict)
+}
+
+// destroy removes a volume's storage, and then its record and that of any leftover with its ID.
+func (vs *Volumes) destroy(ctx context.Context, step string, v *liveVolume, verdict backing.Verdict) error {
+	if err := vs.removeStorage(ctx, step, v, verdict); err != nil {
+		return err
+	}
+	defer vs.releaseIfRemoved(v)
+	return vs.store.Leftovers.Drop(step+".record", v.Record().ID, v.Remove())
+}
+
+func (vs *Volumes) removeStorage(ctx context.Context, step string, v *liveVolume, verdict backing.Verdict) error {
+	if err := v.PrepareRemoval(); err != nil {
+		return err
+	}
+	rec := v.Record()
+	if verdict.NothingLeft() {
+		vs.log.Warn("its path now leads to another volume, so the plugin's delete was not run", "name", rec.Name, "id", rec.ID, "path", rec.Path)
+		return nil
+	}
+	return vs.backings.Delete(ctx, step, v.backing, rec, verdict)
+}
+
+// removeRecord removes a volume's record alone.
+func (vs *Volumes) removeRecord(step string, v *liveVolume) error {
+	defer vs.releaseIfRemoved(v)
+	return vs.store.Commit(step, v.Remove())
+}
+
+// releaseIfRemoved has the other parts drop what they know of a volume whose record is gone.
+func (vs *Volumes) releaseIfRemoved(v *liveVolume) {
+	if id := v.Record().ID; v.IsRemoved() {
+		vs.backings.Release(id)
+		vs.copier.Forget(id)
+	}
+}

@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/plugins"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Config configures an Engine. Only Catalog and Remote may be nil.
+type Config struct {
+	disk.Layout
+	Policy        disk.Policy
+	Static        []disk.NamedDir
+	PluginDir     string // kept clear of volumes
+	StrictRestore bool
+
+	Builtins   map[string]volume.Plugin
+	Registered volume.Plugin
+	Catalog    volume.Catalog
+	Attacher   volume.Attacher
+	Remote     volume.Remote
+	Log        hclog.Logger
+}
+
+// Engine is one node's volumes and snapshots. It and its groups of operations are safe for concurrent use.
+type Engine struct {
+	parts       *parts
+	volumes     *Volumes
+	mounts      *Mounts
+	snapshots   *Snapshots
+	exports     *Exports
+	health      *Health
+	maintenance *maintenance
+
+	closing  sync.Once
+	closeErr error
+}
+
+// parts are what the operations work on. Each guards its own state.
+type parts struct {
+	nodeKey   string
+	log       hclog.Logger
+	work      *worker
+	disks     *disk.Set
+	ballast   *disk.Ballast
+	store     *records.Store
+	volumes   *records.Table[state.Volume, *liveVolume]
+	snapshots *records.Table[state.Snapshot, *liveSnapshot]
+	plugins   *plugins.Registry
+	backings  *backing.Node
+	copier    *transfer.Copier
+	attacher  volume.Attacher
+
+	// interrupted gives, for each disk, what its record log says of the creations that the last run had begun.
+	interrupted map[*disk.Disk]func() records.Logged
+}
+
+// Open checks and loads a node's state.
+func Open(cfg Config) (*Engine, error) {
+	p, err := openParts(cfg)
+	if err != nil {
+		return nil, err
+	}
+	replay := &replayer{p}
+	sources := &sources{p, replay, cfg.Remote}
+	e := &Engine{parts: p, volumes: &Volumes{p, replay, sources}, snapshots: &Snapshots{p, sources}, health: newHealth(p)}
+	e.mounts, e.exports = &Mounts{p, replay}, &Exports{p, sources, e.snapshots}
+	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots}
+
+	known := func(id string) bool { return p.volumes.ByID(id) != nil }
+	if err := p.ballast.Spend(func() error { return p.attacher.Recover(p.work.ctx, known) }); err != nil {
+		return nil, errors.Join(err, e.Close(context.Background()))
+	}
+	p.ballast.Refill()
+	return e, nil
+}
+
+func openParts(cfg Config) (_ *parts, err error) {
+	dataDir := disk.NewDataDir(cfg.Layout)
+	p := &parts{ballast: dataDir.Ballast, nodeKey: ident.NodeKey(cfg.NodeID), log: cfg.Log, attacher: cfg.Attacher, plugins: plugins.New(cfg.Builtins, cfg.Catalog, cfg.Log)}
+	if p.disks, err = disk.NewSet(cfg.Layout, cfg.Policy); err != nil {
+		return nil, err
+	}
+	p.copier = transfer.NewCopier(p.disks, cfg.Attacher)
+	p.backings = backing.NewNode(backing.Config{
+		Disks: p.disks, Ballast: p.ballast, Plugins: p.plugins, Registered: cfg.Registered, Inspect: cfg.Attacher.Inspect,
+		Record: p.volumeRecord, RunDir: cfg.RunDir(), PluginDir: cfg.PluginDir,
+	})
+	if err := p.backings.CheckStatics(cfg.Static); err != nil {
+		return nil, err
+	}
+	var stored state.Contents
+	if p.store, stored, err = records.Open(dataDir, p.disks, p.log, func(c state.Contents) error { return p.checkPlugins(c, cfg.StrictRestore) }); err != nil {
+		return nil, err
+	}
+	p.volumes = records.NewTable(p.store, records.Volumes, stored.Volumes, p.newVolume)
+	p.snapshots = records.NewTable(p.store, records.Snapshots, stored.Snapshots, func(*state.Snapshot) *liveSnapshot { return new(liveSnapshot) })
+	p.addStatics(cfg.Static)
+
+	p.interrupted = map[*disk.Disk]func() records.Logged{}
+	for _, d := range p.disks.All() {
+		p.interrupted[d] = sync.OnceValue(func() records.Logged { return records.ReadLog(d, p.isBeingCreated) })
+	}
+	p.work = newWorker(p.log)
+	return p, nil
+}
+
+func (p *parts) checkPlugins(stored state.Contents, strict bool) error {
+	if !strict {
+		return nil
+	}
+	for _, rec := range stored.Volumes {
+		if _, err := p.plugins.Find(rec.Plugin); err != nil && !rec.Borrowed {
+			return fmt.Errorf("volume %q cannot be restored, and --strict-restore is set: %w", rec.Name, err)
+		}
+	}
+	return nil
+}
+
+// addStatics lists the volumes that the configuration declares.
+func (p *parts) addStatics(statics []disk.NamedDir) {
+	for _, declared := range statics {
+		if p.volumes.ByName(declared.Name) != nil {
+			p.log.Warn("ignoring a static volume, because another volume has its name", "name", declared.Name)
+			continue
+		}
+		rec, b, err := p.backings.NewStatic(declared, p.store.NewMeta(state.User))
+		if err != nil {
+			p.log.Warn("ignoring a static volume", "name", declared.Name, "error", err)
+			continue
+		}
+		v := &liveVolume{backing: b}
+		v.replayed.Store(true)
+		p.volumes.Add(v, rec)
+	}
+}
+
+// Start begins replay and the maintenance. Call it once, when Config.Remote can be used, and before any change.
+func (e *Engine) Start() { e.maintenance.start() }
+
+// Close waits for work under way until ctx ends, interrupts what is left, and releases the state. It unmounts
+// nothing. Later calls return what the first did.
+func (e *Engine) Close(ctx context.Context) error {
+	e.closing.Do(func() {
+		e.parts.work.stop(ctx)
+		var hung error
+		if e.closeErr, hung = watchdog.Ask(new(watchdog.Guard), watchdog.ShortWait, e.parts.store.Close); hung != nil {
+			e.closeErr = fmt.Errorf("the state file was left open, since its disk %w", hung)
+		}
+	})
+	return e.closeErr
+}
+
+// NodeKey returns the node's topology value, which ends the ID of all that it makes.
+func (e *Engine) NodeKey() string { return e.parts.nodeKey }
+
+// Volumes returns the operations that make, find, change and remove volumes.
+func (e *Engine) Volumes() *Volumes { return e.volumes }
+
+// Mounts returns the operations that bring volumes to workloads.
+func (e *Engine) Mounts() *Mounts { return e.mounts }
+
+// Snapshots returns the operations on snapshots.
+func (e *Engine) Snapshots() *Snapshots { return e.snapshots }
+
+// Exports returns the operations that stream volumes and snapshots.
+func (e *Engine) Exports() *Exports { return e.exports }
+
+// Health returns the operations that tell how volumes, disks, plugins and the state are.
+func (e *Engine) Health() *Health { return e.health }
+
+// HoldsAny reports whether there is a volume or a snapshot.
+func (e *Engine) HoldsAny() bool { return e.parts.volumes.Len()+e.parts.snapshots.Len() > 0 }
+
+// Replaying returns how many volumes still await their replay since the start.
+func (e *Engine) Replaying() int { return int(e.maintenance.replaying.Load()) }
+
+// Fingerprint checks every plugin now.
+func (e *Engine) Fingerprint() { e.maintenance.fingerprint() }
+
+// Backup writes a consistent copy of the state file.
+func (e *Engine) Backup(w io.Writer) error { return e.parts.store.Backup(w) }

@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// liveVolume is a volume's record, with what this run has learnt of it. Health reads the problems without the lock.
+type liveVolume struct {
+	records.Entry[state.Volume]
+	backing backing.Backing
+
+	// replayed says that the data has been found at its path since the start.
+	replayed atomic.Bool
+	// lastProblem is why the last replay, mount or delete failed.
+	lastProblem atomic.Pointer[volume.Problem]
+	// replayProblem is why the last replay failed, if the volume is used nonetheless because its directory is in place.
+	replayProblem atomic.Pointer[volume.Problem]
+	// growthProblem is why the filesystem last failed to grow.
+	growthProblem atomic.Pointer[volume.Problem]
+
+	looks watchdog.Guard // for looks at the storage, which may hang
+	usage atomic.Pointer[directoryUsage]
+}
+
+// liveSnapshot is a snapshot's record.
+type liveSnapshot struct {
+	records.Entry[state.Snapshot]
+}
+
+func (p *parts) newVolume(rec *state.Volume) *liveVolume {
+	return &liveVolume{backing: p.backings.New(rec)}
+}
+
+// volumeRecord returns the record with a UUID or a static name, in whatever phase, or nil.
+func (p *parts) volumeRecord(id string) *state.Volume {
+	if v := p.volumes.ByID(id); v != nil {
+		return v.Record()
+	}
+	return nil
+}
+
+// hasRecord reports whether a volume, a snapshot or a leftover has a UUID.
+func (p *parts) hasRecord(id string) bool {
+	return p.volumes.ByID(id) != nil || p.snapshots.ByID(id) != nil || p.store.Leftovers.ByID(id) != nil
+}
+
+func (p *parts) isBeingCreated(id string) bool {
+	v, s := p.volumes.ByID(id), p.snapshots.ByID(id)
+	return v != nil && v.Record().Phase == state.Creating || s != nil && s.Record().Phase == state.Creating
+}
+
+func (p *parts) isMounted(rec *state.Volume) bool { return len(p.attacher.Mounts(rec.ID)) > 0 }
+
+// pluginOf returns a volume's plugin, if that and the volume's disk are there.
+func pluginOf(v *liveVolume) (volume.Plugin, error) {
+	plugin, lack := v.backing.Plugin(v.Record())
+	return plugin, volume.AsError(lack)
+}
+
+// runCreate runs a volume's plugin between the fault points of a step.
+func runCreate(ctx context.Context, step string, v *liveVolume, plugin volume.Plugin, req volume.Request) (volume.Answer, error) {
+	fault.Point(step + ".before")
+	answer, err := v.backing.Create(ctx, plugin, v.Record(), req)
+	fault.Point(step + ".after")
+	return answer, volume.AsNoRoom(err)
+}
+
+// change runs fn on an existing volume, under its lock.
+func (p *parts) change(ctx context.Context, v *liveVolume, fn func(context.Context) error) error {
+	return volume.About("volume", v.Record().Name, p.work.do(ctx, v.Lock, fn))
+}

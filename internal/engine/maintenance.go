@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+)
+
+const (
+	// replayWorkers bounds the replays that run at once for one plugin on one disk. Each such pair has its own
+	// workers, so a plugin or a disk that hangs delays no other.
+	replayWorkers       = 4
+	maintenanceInterval = 30 * time.Second
+)
+
+// maintenance is what the engine does unasked: at the start, and then at intervals. Each disk has its own goroutines.
+type maintenance struct {
+	*parts
+	volumeOps   *Volumes
+	snapshotOps *Snapshots
+	replaying   atomic.Int64
+}
+
+func (m *maintenance) start() {
+	volumes, snapshots := m.volumes.All(), m.snapshots.All()
+	m.replaying.Store(int64(len(volumes)))
+	m.work.inBackground(func() { m.afterStart(volumes, snapshots) })
+	m.work.inBackground(func() {
+		m.fingerprint()
+		m.repeat(m.fingerprint)
+	})
+	for _, d := range m.disks.All() {
+		m.work.inBackground(func() { d.KeepPurging(m.work.ctx, m.ballast, m.log) })
+		m.work.inBackground(func() { m.repeat(func() { m.maintain(d) }) })
+	}
+}
+
+func (m *maintenance) repeat(task func()) {
+	for {
+		select {
+		case <-m.work.ctx.Done():
+			return
+		case <-time.After(maintenanceInterval):
+			task()
+		}
+	}
+}
+
+// afterStart reconciles the records that the start has loaded, and then looks over each disk.
+func (m *maintenance) afterStart(volumes []*liveVolume, snapshots []*liveSnapshot) {
+	type lane struct{ disk, plugin string }
+	lanes := map[lane][]func(){}
+	for _, v := range volumes {
+		l := lane{v.Record().Disk, v.Record().Plugin}
+		lanes[l] = append(lanes[l], func() {
+			m.reconcileVolume(v)
+			m.replaying.Add(-1)
+		})
+	}
+	for _, s := range snapshots {
+		l := lane{disk: s.Record().Disk}
+		lanes[l] = append(lanes[l], func() { m.reconcileSnapshot(s) })
+	}
+	var all sync.WaitGroup
+	for _, tasks := range lanes {
+		var next atomic.Int64
+		for range replayWorkers {
+			all.Go(func() {
+				for i := next.Add(1) - 1; i < int64(len(tasks)); i = next.Add(1) - 1 {
+					tasks[i]()
+				}
+			})
+		}
+	}
+	all.Wait()
+	for _, d := range m.disks.All() {
+		all.Go(func() { m.inspect(d) })
+	}
+	all.Wait()
+	m.log.Info("replay has ended", "volumes", len(volumes))
+}
+
+// inspect clears up after the last run on one disk, and reports what has no record.
+func (m *maintenance) inspect(d *disk.Disk) {
+	unrecorded := m.backings.FindUnrecorded(d, m.hasRecord)
+	for _, path := range unrecorded.Strays {
+		m.log.Warn("found data without a record, and left it alone", "path", path)
+	}
+	if d.Usable(watchdog.ShortWait) == nil {
+		unrecorded.RemoveUnfinished()
+		m.store.CompactLog(d)
+	}
+}
+
+// maintain retries the rollbacks and deletes that have failed on one disk, and keeps the disk in order.
+func (m *maintenance) maintain(d *disk.Disk) {
+	if d.Usable(watchdog.LongWait) != nil {
+		return
+	}
+	for _, v := range m.volumes.All() {
+		switch rec := v.Record(); {
+		case rec.Disk != d.Name:
+		case records.IsLeaving(rec.Phase):
+			m.reconcileVolume(v)
+		case m.unallocated(rec) > 0:
+			_ = m.change(m.work.ctx, v, func(ctx context.Context) error {
+				m.volumeOps.reallocate(ctx, v)
+				return nil
+			})
+		}
+	}
+	for _, s := range m.snapshots.All() {
+		if rec := s.Record(); rec.Disk == d.Name && records.IsLeaving(rec.Phase) {
+			m.reconcileSnapshot(s)
+		}
+	}
+	if d.Log.IsBloated() {
+		m.store.CompactLog(d)
+	}
+	d.WakePurge()
+}
+
+func (m *maintenance) reconcileVolume(v *liveVolume) {
+	err := m.change(m.work.ctx, v, func(ctx context.Context) error { return m.volumeOps.reconcile(ctx, v) })
+	if m.isWorthLogging(err) {
+		m.log.Error("replay failed", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+	}
+}
+
+func (m *maintenance) reconcileSnapshot(s *liveSnapshot) {
+	err := m.work.do(m.work.ctx, s.Lock, func(ctx context.Context) error { return m.snapshotOps.reconcile(ctx, s) })
+	if m.isWorthLogging(err) {
+		m.snapshotOps.logUnremoved(s, err)
+	}
+}
+
+func (m *maintenance) isWorthLogging(err error) bool {
+	return err != nil && !errors.Is(err, records.ErrRemoved) && !m.work.isStop(err)
+}
+
+func (m *maintenance) fingerprint() {
+	used := map[string]bool{}
+	for _, v := range m.volumes.All() {
+		if rec := v.Record(); !rec.Borrowed {
+			used[rec.Plugin] = true
+		}
+	}
+	m.plugins.Refresh(m.work.ctx, used)
+}

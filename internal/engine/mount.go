@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+)
+
+// Mounts are the operations that bring volumes to workloads. They change no record, since the kernel keeps mounts.
+type Mounts struct {
+	*parts
+	replayer *replayer
+}
+
+// Mount stages or publishes a volume. Neither depends on the other having been done.
+func (m *Mounts) Mount(ctx context.Context, id string, access volume.Access, target volume.Target) error {
+	v, err := m.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	if err := volume.Describe(v.Record(), "").Supports(access); err != nil {
+		return volume.ErrPrecondition.Errorf("volume %q: %s", v.Record().Name, err.Error()) // CSI gives this another code here.
+	}
+	if target.Path, err = m.backings.ResolveTarget(target.Path); err != nil {
+		return err
+	}
+	return m.change(ctx, v, func(ctx context.Context) error { return m.mount(ctx, v, target) })
+}
+
+func (m *Mounts) mount(ctx context.Context, v *liveVolume, target volume.Target) error {
+	// A replay may bring a plugin's filesystem back. If not, the failure says more than the replay's error.
+	err := m.replayer.ready(ctx, v)
+	if errors.Is(err, watchdog.ErrHung) {
+		return err
+	}
+	onlyReads := target.Staging || target.ReadOnly || slices.Contains(target.Flags, "ro")
+	if failure, readable := v.backing.Failure(v.Record()); failure != nil && (!readable || !onlyReads) {
+		return volume.AsError(failure)
+	}
+	if err != nil {
+		return err
+	}
+	// After one failure, only a stage or an expansion tries again, or the first use: it can be slow.
+	if v.growthProblem.Load() == nil || target.Staging || !m.isMounted(v.Record()) {
+		if err := m.growFilesystem(ctx, v); err != nil {
+			m.log.Error("mounting a volume whose filesystem could not be grown", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+		}
+	}
+	err = m.ballast.Spend(func() error { return m.attacher.Mount(ctx, m.backings.Storage(v.Record()), target) })
+	if errors.Is(err, volume.ErrUnmountable) {
+		v.lastProblem.Store(volume.NewProblem(volume.MountFailed, "%v", err))
+	} else if err == nil {
+		v.lastProblem.Store(nil)
+	}
+	return err
+}
+
+// Unmount undoes Mount. It takes no lock of the engine's, and works for a volume that the engine doesn't know.
+func (m *Mounts) Unmount(ctx context.Context, id string, target volume.Target) (err error) {
+	if target.Path, err = m.backings.ResolveTarget(target.Path); err != nil {
+		// Nothing was ever mounted there, and it is not the caller's to remove.
+		m.log.Warn("left a target alone", "id", id, "error", err)
+		return nil
+	}
+	local, _, _ := ident.Split(id)
+	s := volume.Storage{ID: local, Name: id}
+	if v, err := m.volumes.Find(id); err == nil {
+		s = m.backings.StorageToUnmount(v.Record())
+	}
+	return volume.About("volume", s.Name, m.attacher.Unmount(ctx, s, target))
+}
+
+// Targets returns the targets at which a volume is staged or published.
+func (m *Mounts) Targets(id string) ([]string, error) {
+	v, err := m.volumes.Find(id)
+	if err != nil {
+		return nil, err
+	}
+	return m.attacher.Mounts(v.Record().ID), nil
+}
+
+// Check returns ErrNotFound unless the volume is at path.
+func (m *Mounts) Check(id, path string) error {
+	v, err := m.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	rec := v.Record()
+	// For raw block, the kubelet names a link of its own making.
+	if rec.Block {
+		if _, err := os.Lstat(path); err == nil {
+			return nil
+		}
+	}
+	// A look at a filesystem that hangs would keep the target busy, and so keep it from being unmounted.
+	if slices.Contains(m.attacher.Mounts(rec.ID), fspath.Resolve(path)) {
+		return nil
+	}
+	return volume.ErrNotFound.Errorf("volume %q is not mounted at %q: give a path where it is staged or published", rec.Name, path)
+}

@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// A thick image gets holes if the data directory is copied sparsely, and from fstrim before Linux 5.19.
+
+// unallocated returns how much of a thick image has no blocks on its disk.
+func (p *parts) unallocated(rec *state.Volume) int64 {
+	if !rec.Managed || rec.Kind != state.Image || rec.Thin || rec.Phase != state.Ready || rec.Unconfirmed {
+		return 0
+	}
+	return fspath.Holes(p.backings.Path(rec))
+}
+
+// reallocate fills the holes of a thick image if its disk has the room. That changes no data, so the volume may be
+// in use; but a copy would take it for a write. The volume's lock is held.
+func (vs *Volumes) reallocate(ctx context.Context, v *liveVolume) {
+	rec := v.Record()
+	holes := vs.unallocated(rec)
+	if holes == 0 || v.CheckUnpinned() != nil {
+		return
+	}
+	plugin, _ := pluginOf(v)
+	refiller, refills := plugin.(volume.Refiller)
+	if !refills {
+		return
+	}
+	// If there is no room, the volume's health says so.
+	_ = vs.disks.Named(rec.Disk).Allocate(holes, func() error {
+		if err := refiller.Refill(ctx, vs.backings.Request(rec, rec.Asked)); err != nil {
+			vs.log.Warn("a thick image has holes, which could not be allocated", "name", rec.Name, "id", rec.ID, "error", err)
+		} else {
+			vs.log.Info("allocated the holes of a thick image", "name", rec.Name, "id", rec.ID, "bytes", holes)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Room returns nil if Create would take on the spec now, and otherwise the reason.
+func (vs *Volumes) Room(spec volume.Spec) error {
+	return volume.About("volume", spec.Name, vs.room(vs.work.ctx, spec))
+}
+
+func (vs *Volumes) room(ctx context.Context, spec volume.Spec) error {
+	o, err := volume.CheckSpec(spec)
+	if err != nil {
+		return err
+	}
+	c := &creation{parts: vs.parts, flags: spec.MountFlags}
+	if c.source, err = vs.sources.open(ctx, spec.Source, spec.Archive); err != nil {
+		return err
+	}
+	defer c.source.Close()
+	return c.chooseDisk(ctx, spec, o, func(space disk.Space) error {
+		return space.Fits(records.Reservation(&c.rec), volume.IsThick(c.plan))
+	})
+}
+
+// reserve gives a new volume its ID, its name and its room, in memory. It returns with the volume's lock held.
+func (c *creation) reserve(ctx context.Context, spec volume.Spec, o volume.Options) (unlock func(), err error) {
+	err = c.chooseDisk(ctx, spec, o, func(space disk.Space) (err error) {
+		if c.isBare() {
+			c.rec.ID = backing.NewBareID(space.Disk)
+		} else {
+			c.rec.ID = cmp.Or(c.leftoverID(), c.rec.ID)
+		}
+		c.v = c.newVolume(&c.rec)
+		unlock, err = c.volumes.Insert(c.v, c.rec, space, volume.IsThick(c.plan))
+		return err
+	})
+	return unlock, err
+}
+
+// leftoverID returns the ID that an earlier try of the same request left storage under, if any.
+func (c *creation) leftoverID() string {
+	for _, old := range c.store.Leftovers.All() {
+		if old.Name == c.rec.Name && old.Namespace == c.rec.Namespace && old.Plugin == c.rec.Plugin && old.Disk == c.rec.Disk &&
+			maps.Equal(old.Parameters, c.rec.Parameters) && c.volumes.ByID(old.ID) == nil {
+			return old.ID
+		}
+	}
+	return ""
+}
+
+// chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one.
+func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Options, take func(disk.Space) error) error {
+	asked, err := newRecord(spec, o, c.content(), c.store.NewMeta(state.User))
+	if err != nil {
+		return err
+	}
+	if c.plugin, err = c.backings.PluginForNew(ctx, o, asked.Plugin); err != nil {
+		return ofThisNode(err)
+	}
+	var sourcesDisk string // A copy there can share its blocks.
+	if c.source != nil {
+		sourcesDisk = c.source.Disk
+	}
+	candidates, err := c.disks.Candidates(o.Disk, sourcesDisk)
+	if err != nil {
+		return err
+	}
+	wait := watchdog.ShortWait
+	if len(candidates) == 1 {
+		wait = watchdog.LongWait
+	}
+	var refusal error
+	for _, d := range candidates {
+		c.rec = asked
+		space, err := d.Measure(wait)
+		if err == nil {
+			err = c.planOn(ctx, space)
+		}
+		if err == nil {
+			err = take(space)
+		}
+		if err == nil {
+			return nil
+		}
+		// A disk that is merely full says more than one that could never serve.
+		if refusal == nil || errors.Is(refusal, volume.ErrPrecondition) && !errors.Is(err, volume.ErrPrecondition) {
+			refusal = err
+		}
+	}
+	return ofThisNode(refusal)
+}
+
+// newRecord returns what a request says of a volume, whichever disk it goes to.
+func newRecord(spec volume.Spec, o volume.Options, source *volume.Content, meta state.Meta) (state.Volume, error) {
+	rec := state.Volume{
+		Meta: meta, ID: uuid.NewString(), Name: spec.Name, Phase: state.Creating, Created: time.Now().UnixNano(),
+		Namespace: o.Namespace, Plugin: o.PluginFor(spec.Access, source), Borrowed: o.Registers, Parameters: o.Rest,
+		Shared: o.Shared, Volatile: o.Volatile, Claim: spec.Claim,
+		FromSnapshot: spec.Source.Snapshot, FromVolume: spec.Source.Volume, FromArchive: spec.Archive != nil,
+		Block: spec.Access.Block, Filesystem: spec.Access.Filesystem,
+		Requested: spec.Size.Min, Asked: volume.Bounds(spec.Size, volume.DefaultBytes),
+	}
+	if source == nil {
+		return rec, nil
+	}
+	err := volume.ShapeLike(&rec, *source, spec.Size)
+	return rec, err
+}
+
+// planOn completes the record for one disk, or returns why that cannot serve.
+func (c *creation) planOn(ctx context.Context, space disk.Space) (err error) {
+	rec := &c.rec
+	rec.Disk = space.Disk.Name
+	if c.plan, err = c.backings.Plan(c.plugin, rec, rec.Asked); err != nil {
+		return err
+	}
+	rec.Asked = volume.Widen(rec.Asked, c.plan)
+	rec.Bytes, rec.Enforced, rec.Managed, rec.Thin = rec.Asked.Min, c.plan.Enforced, c.plan.Managed, c.plan.Thin
+	rec.Requested = cmp.Or(rec.Requested, rec.Bytes)
+	if rec.Managed {
+		rec.Filesystem = c.plan.Filesystem
+	}
+	// A workload sees the sectors of raw block, and a copy keeps those that its filesystem was made for.
+	if c.plan.Image && !rec.Block && c.content() == nil {
+		rec.SectorBytes = space.Disk.SectorBytes()
+	}
+	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource()); err != nil || !rec.Managed {
+		return err
+	}
+	// An advisory volume needs no room by the count, but is of no use on a full disk.
+	if full := space.Problem(); full != nil {
+		return volume.ErrNoRoom.Errorf("%s", full.Message)
+	}
+	if c.source != nil && !volume.IsThick(c.plan) {
+		return c.source.CheckRoom(ctx, space)
+	}
+	return nil
+}
+
+// ofThisNode marks a refusal that comes from the state of this node's plugins and disks.
+func ofThisNode(err error) error {
+	if errors.Is(err, volume.ErrPrecondition) {
+		return volume.NotHere(err)
+	}
+	return err
+}

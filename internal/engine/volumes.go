@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"iter"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Volumes are the operations that make, find, change and remove volumes.
+type Volumes struct {
+	*parts
+	replayer *replayer
+	sources  *sources
+}
+
+// Get returns a volume.
+func (vs *Volumes) Get(id string) (volume.Volume, error) {
+	v, err := vs.volumes.Find(id)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return vs.backings.Describe(v.Record()), nil
+}
+
+// Holds reports whether a volume has the name, even one that is still being made or removed.
+func (vs *Volumes) Holds(name string) bool { return vs.volumes.ByName(name) != nil }
+
+// List returns the volumes after an ID, in the order of their IDs. A limit of 0 means all.
+func (vs *Volumes) List(afterID string, limit int) []volume.Volume {
+	page := vs.volumes.Page(afterID, limit, func(*state.Volume) bool { return true })
+	list := make([]volume.Volume, len(page))
+	for i, rec := range page {
+		list[i] = vs.backings.Describe(rec)
+	}
+	return list
+}
+
+// After yields what List returns, without holding it all in memory.
+func (vs *Volumes) After(afterID string) iter.Seq[volume.Volume] {
+	return volume.Paged(afterID, vs.List, func(v volume.Volume) string { return v.ID })
+}
+
+// Validate returns ErrInvalid with the reason unless a volume can be used as spec says, and has each of the spec's
+// parameters.
+func (vs *Volumes) Validate(id string, spec volume.Spec) error {
+	v, err := vs.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	return volume.CheckUse(v.Record(), spec)
+}
+
+// reconcile finishes whatever a record says was under way, and replays the volume if it stays. Its lock is held.
+func (vs *Volumes) reconcile(ctx context.Context, v *liveVolume) error {
+	switch v.Record().Phase {
+	case state.Creating:
+		if err := vs.resumeCreate(ctx, v); err != nil {
+			return err
+		}
+	case state.Deleting:
+		return vs.delete(ctx, v)
+	case state.Abandoned:
+		return vs.resumeRollback(ctx, v)
+	}
+	if err := vs.replayer.ready(ctx, v); err != nil {
+		return err
+	}
+	if tidier, ok := vs.attacher.(volume.Tidier); ok {
+		if err := tidier.Tidy(ctx, vs.backings.Storage(v.Record())); err != nil {
+			vs.log.Warn("left a staging mount of an earlier release in place", "name", v.Record().Name, "error", err)
+		}
+	}
+	vs.reallocate(ctx, v)
+	if intent := v.Record().Intent; intent.Kind == state.Expand {
+		return vs.grow(ctx, v, intent.Size, 0)
+	}
+	return nil
+}

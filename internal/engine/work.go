@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+var errClosing = volume.ErrUnavailable.Errorf("the driver is stopping: try again when it is back")
+
+// worker runs changes apart from their callers, and stops them when the engine closes.
+type worker struct {
+	log hclog.Logger
+	// ctx is that of all work, which outlives its callers.
+	ctx       context.Context
+	interrupt context.CancelFunc
+
+	mu         sync.Mutex
+	stopping   bool
+	changes    sync.WaitGroup
+	background sync.WaitGroup
+
+	failures failureCache
+}
+
+func newWorker(log hclog.Logger) *worker {
+	w := &worker{log: log}
+	w.ctx, w.interrupt = context.WithCancel(context.Background())
+	return w
+}
+
+// lockFunc waits for a lock of the package records.
+type lockFunc func(context.Context) (unlock func(), err error)
+
+// run runs fn under a lock. The caller waits only until its context ends, but fn, once begun, runs to its end:
+// a retry queues behind it and finds the work done.
+func run[T any](caller context.Context, w *worker, lock lockFunc, fn func(context.Context) (T, error)) (none T, _ error) {
+	unlock, err := lock(caller)
+	if errors.Is(err, records.ErrRemoved) {
+		return none, err
+	} else if err != nil {
+		return none, fmt.Errorf("an earlier call is still at work, try again: %w", err)
+	}
+	var value T
+	done := make(chan error, 1)
+	if !w.spawn(&w.changes, func() {
+		var err error
+		defer func() { done <- err }()
+		defer unlock()
+		defer w.containPanic(&err)
+		value, err = fn(w.ctx)
+	}) {
+		unlock()
+		return none, errClosing
+	}
+	select {
+	case err := <-done:
+		return value, err
+	case <-caller.Done():
+		return none, fmt.Errorf("the work goes on, ask again: %w", caller.Err())
+	}
+}
+
+// do is run for work without a result.
+func (w *worker) do(caller context.Context, lock lockFunc, fn func(context.Context) error) error {
+	_, err := run(caller, w, lock, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
+	return err
+}
+
+// inBackground starts a task that ends with the worker's context, unless the worker is stopping.
+func (w *worker) inBackground(task func()) { w.spawn(&w.background, task) }
+
+func (w *worker) spawn(group *sync.WaitGroup, fn func()) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.stopping {
+		group.Go(fn)
+	}
+	return !w.stopping
+}
+
+// containPanic, when deferred, turns a panic into an error.
+func (w *worker) containPanic(err *error) {
+	if r := recover(); r != nil {
+		w.log.Error("panic", "cause", r, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("the driver panicked (%v): please report this with its log", r)
+	}
+}
+
+// interruptTime is how long work may take to end once it has been interrupted. What is still running then is stuck
+// in a system call. It is left behind as a kill would leave it, and the next start finishes it.
+const interruptTime = 4 * time.Second
+
+// stop lets changes run until ctx ends, and then interrupts them.
+func (w *worker) stop(ctx context.Context) {
+	w.mu.Lock()
+	w.stopping = true
+	w.mu.Unlock()
+	defer context.AfterFunc(ctx, w.interrupt)()
+	ended := make(chan struct{})
+	go func() {
+		w.changes.Wait()
+		w.interrupt()
+		w.background.Wait()
+		close(ended)
+	}()
+	<-w.ctx.Done()
+	select {
+	case <-ended:
+	case <-time.After(interruptTime):
+		w.log.Warn("stopping without the work that waits for storage that does not answer")
+	}
+}
+
+// isStop reports whether an error only comes from the engine's closing, and so is not worth a line of the log.
+func (w *worker) isStop(err error) bool { return errors.Is(err, errClosing) || w.ctx.Err() != nil }

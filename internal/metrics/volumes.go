@@ -1,0 +1,111 @@
+package metrics
+
+import (
+	"bufio"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// volumeReading is how one volume was. A node may have tens of thousands, so they are kept as plain values and written
+// straight to the scraper: as Prometheus' own types they would take more memory than the rest of the driver.
+type volumeReading struct {
+	id, name, plugin, claim string
+	bytes                   int64
+	enforced                bool
+	problems                []volume.Problem
+	usage                   volume.Usage // zero if it is not known
+}
+
+func readVolumes(volumes Volumes) (all []volumeReading) {
+	for v := range volume.Paged("", volumes.List, func(v volume.Volume) string { return v.ID }) {
+		problems, err := volumes.Health(v.ID)
+		if err != nil {
+			continue // It has been deleted meanwhile.
+		}
+		r := volumeReading{id: v.ID, name: v.Name, plugin: v.Plugin, claim: v.Claim, bytes: v.Bytes, enforced: v.Enforced, problems: distinct(problems)}
+		if usage, err := volumes.Usage(v.ID); err == nil {
+			r.usage = usage
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+// hasUsage is false for raw block and for an image that is not mounted, which tell only their size.
+func (v *volumeReading) hasUsage() bool { return v.usage.UsedBytes+v.usage.AvailableBytes > 0 }
+
+// emit adds a series of a volume, with more labels as names and values in turn.
+type emit func(value int64, labels ...string)
+
+var volumeGauges = []struct {
+	name, help string
+	series     func(*volumeReading, emit)
+}{
+	{"volume_size_bytes", "A volume's size, enforced or not.", func(v *volumeReading, emit emit) { emit(v.bytes) }},
+	{"volume_used_bytes", "Bytes taken in a volume.", func(v *volumeReading, emit emit) {
+		if v.hasUsage() {
+			emit(v.usage.UsedBytes)
+		}
+	}},
+	{"volume_available_bytes", "Bytes left in a volume whose size is enforced.", func(v *volumeReading, emit emit) {
+		if v.hasUsage() && v.enforced {
+			emit(v.usage.AvailableBytes)
+		}
+	}},
+	{"volume_used_inodes", "Inodes taken in a volume.", func(v *volumeReading, emit emit) {
+		if v.hasUsage() && v.usage.UsedInodes > 0 {
+			emit(v.usage.UsedInodes)
+		}
+	}},
+	{"volume_available_inodes", "Inodes left in a volume whose size is enforced.", func(v *volumeReading, emit emit) {
+		if v.hasUsage() && v.enforced && v.usage.TotalInodes > 0 {
+			emit(v.usage.AvailableInodes)
+		}
+	}},
+	{"volume_healthy", "1 if a volume has no problem.", func(v *volumeReading, emit emit) { emit(int64(1 - min(len(v.problems), 1))) }},
+	{"volume_claim_info", "1 for a volume that was made for a Kubernetes claim.", func(v *volumeReading, emit emit) {
+		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
+		if namespace, name, isClaimed := strings.Cut(v.claim, "/"); isClaimed {
+			emit(1, "claim_namespace", namespace, "claim", name)
+		}
+	}},
+	{"volume_problem", "1 for each problem that a volume has.", func(v *volumeReading, emit emit) {
+		for _, p := range v.problems {
+			emit(1, "reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))
+		}
+	}},
+}
+
+// labelEscaper quotes as Prometheus' text format asks.
+var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// writeVolumes writes the volumes' series in Prometheus' text format. The writer keeps its first error for Flush.
+func writeVolumes(w *bufio.Writer, volumes []volumeReading) {
+	var line []byte
+	for _, gauge := range volumeGauges {
+		header := fmt.Sprintf("# HELP %[1]s %[2]s\n# TYPE %[1]s gauge\n", prefix+gauge.name, gauge.help)
+		var v *volumeReading
+		write := func(value int64, labels ...string) {
+			line, header = append(append(append(line[:0], header...), prefix...), gauge.name...), ""
+			line = appendLabel(appendLabel(appendLabel(line, '{', "id", v.id), ',', "name", v.name), ',', "plugin", v.plugin)
+			for pair := range slices.Chunk(labels, 2) {
+				line = appendLabel(line, ',', pair[0], pair[1])
+			}
+			line = append(strconv.AppendFloat(append(line, "} "...), float64(value), 'g', -1, 64), '\n')
+			_, _ = w.Write(line)
+		}
+		for i := range volumes {
+			v = &volumes[i]
+			gauge.series(v, write)
+		}
+	}
+}
+
+func appendLabel(line []byte, before byte, name, value string) []byte {
+	line = append(append(append(line, before), name...), `="`...)
+	return append(append(line, labelEscaper.Replace(labelValue(value))...), '"')
+}

@@ -1,0 +1,60 @@
+package recovery
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Recovered tells what a state holds.
+type Recovered struct {
+	Format    int
+	Volumes   []volume.Volume
+	Snapshots []volume.Snapshot
+	Missing   []string // the names of volumes whose data is not there
+	Strays    []string // data without a record
+	Leftovers []volume.Leftover
+	Notes     []string // what the operator should know
+	SetAside  string   // where the file that was replaced has been kept
+}
+
+// report describes a state as a running driver would.
+func (n *node) report(contents state.Contents) Recovered {
+	result := Recovered{Format: contents.Header.Format, Volumes: []volume.Volume{}, Snapshots: []volume.Snapshot{}}
+	volumes, known := map[string]*state.Volume{}, map[string]bool{}
+	backings := backing.NewNode(backing.Config{Disks: n.disks, Record: func(id string) *state.Volume { return volumes[id] }})
+	for _, rec := range contents.Volumes {
+		volumes[rec.ID], known[rec.ID] = rec, true
+		backings.New(rec) // It holds the volume's path, which is then no stray.
+		if records.IsListed(rec.Phase) {
+			result.Volumes = append(result.Volumes, backings.Describe(rec))
+		}
+		if rec.Phase == state.Ready && rec.Managed && (n.hangs(rec.Disk) || backings.Missing(rec) != nil) {
+			result.Missing = append(result.Missing, rec.Name)
+		}
+	}
+	for _, rec := range contents.Snapshots {
+		if known[rec.ID] = true; records.IsListed(rec.Phase) {
+			result.Snapshots = append(result.Snapshots, volume.DescribeSnapshot(rec))
+		}
+	}
+	for _, rec := range contents.Header.Leftovers {
+		known[rec.ID] = true
+	}
+	for _, d := range n.disks.All() {
+		result.Strays = append(result.Strays, backings.FindUnrecorded(d, func(id string) bool { return known[id] }).Strays...)
+	}
+	result.Leftovers = backings.Leftovers(contents.Header.Leftovers)
+	slices.SortFunc(result.Volumes, func(a, b volume.Volume) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(result.Snapshots, func(a, b volume.Snapshot) int { return strings.Compare(a.ID, b.ID) })
+	return result
+}
+
+func (n *node) hangs(diskName string) bool {
+	problem := n.disks.Problem(diskName)
+	return problem != nil && problem.Reason == volume.DiskHung
+}
