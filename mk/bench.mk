@@ -6,3 +6,7 @@ bench: $(BIN) ## Measure speed and memory as ratios, on the disk of TMPDIR (root
 	$(if $(ENDPOINT),,@scripts/need.sh apt btrfs-progs e2fsprogs fio xfsprogs)
 	RIG_BINARY=$(CURDIR)/$(BIN) RIG_ROOT=$(CURDIR) go test -tags e2e ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m \
 		-args -endpoint '$(ENDPOINT)' | grep --line-buffered -vE '^(Benchmark.*ns/op|pkg:|goos:|goarch:)'
+
+.PHONY: e2e-scale
+e2e-scale: $(BIN) ## Test the memory and the limits of a node with 50,000 volumes
+	RIG_BINARY=$(CURDIR)/$(BIN) RIG_ROOT=$(CURDIR) go test -tags e2e -count 1 -timeout 10m -v ./test/scale

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
@@ -65,7 +66,7 @@ func framed(data []byte, chunkBytes int) (frames []*peerpb.Frame) {
 	var sum uint32
 	for chunk := range slices.Chunk(data, chunkBytes) {
 		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), chunk)
-		frames = append(frames, &peerpb.Frame{Kind: &peerpb.Frame_Chunk{Chunk: &peerpb.Chunk{Data: chunk, Checksum: sum}}})
+		frames = append(frames, &peerpb.Frame{Kind: &peerpb.Frame_Chunk{Chunk: &wire.Chunk{Data: chunk, Checksum: sum}}})
 	}
 	return append(frames, &peerpb.Frame{Kind: &peerpb.Frame_End{End: &peerpb.End{Bytes: int64(len(data))}}})
 }

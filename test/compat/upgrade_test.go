@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -45,9 +46,11 @@ func TestWhatTheReleaseStoredOpensWhole(t *testing.T) {
 			}
 			d.AwaitReplay()
 			for _, v := range volumes {
-				// The release staged directories by a mount, which the kubelet would never take off some of them.
-				if isDirectory := !v.Block && v.Filesystem == ""; isDirectory != (len(sandbox.Mounts(v.Staging())) == 0) {
-					t.Errorf("the stage of %s has the mounts %q", v.Name, sandbox.Mounts(v.Staging()))
+				// The release bound a plugin's own mount at the staging path, which the kubelet would never unstage.
+				if v.Name == "tmpfs" || v.Name == "loopfs" {
+					if shown := sandbox.Run(t, "ls", "-A", v.Staging()); shown != "" {
+						t.Errorf("the stage of %s still shows %q", v.Name, shown)
+					}
 				}
 				rig.WantError(t, v.Delete(), codes.FailedPrecondition)
 				wantData(t, v, v.Name)
@@ -91,4 +94,55 @@ func useEveryKind(t *testing.T, d *rig.Driver) (volumes []rig.Volume, snapshots 
 	static := rig.Volume{ID: "static@" + d.NodeID, Driver: d, Spec: rig.Spec{Name: "static", Mode: csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER}}
 	registered := d.Create(rig.Spec{Name: "registered", Params: rig.Params{"path": borrowed + "/registered"}})
 	return append(volumes, fill(t, static), fill(t, registered)), snapshots
+}
+
+func TestAnUpgradeSurvivesAKillAtEveryStepOfItsMigration(t *testing.T) {
+	for _, point := range []string{"migrate.keep.before", "migrate.keep.after", "durable.replace", "migrate.write.after"} {
+		t.Run(point, func(t *testing.T) {
+			t.Parallel()
+			d := newNode(t, releasedBinary(t)).Start()
+			volumes := []rig.Volume{fill(t, d.Create(kinds[0])), fill(t, d.Create(kinds[2]))}
+			d.Stop()
+			d.Binary = rig.Binary()
+			if d.Arm(point, "kill"); d.TryStart() {
+				t.Fatal("the driver was not killed")
+			}
+			d.Start()
+			for _, v := range volumes {
+				wantData(t, v, v.Name)
+				remove(t, v)
+			}
+			if kept, err := state.Read(d.DataDir + "/state.db.format1"); err != nil || kept.Header.Format != 1 || len(kept.Volumes) != len(volumes) {
+				t.Errorf("the file for going back holds %+v, %v", kept, err)
+			}
+		})
+	}
+}
+
+// This is the way back that docs/operations.md gives.
+func TestGoingBackToTheReleaseKeepsWhatWasDoneSince(t *testing.T) {
+	t.Parallel()
+	d := newNode(t, releasedBinary(t)).Start()
+	kept, deleted := fill(t, d.Create(kinds[0])), fill(t, d.Create(kinds[2]))
+	d.Stop()
+	d.Binary = rig.Binary()
+	d.Start()
+	remove(t, deleted)
+	added := fill(t, d.Create(rig.Spec{Name: "added"}))
+	listed := d.List()
+	d.Stop()
+
+	if d.Binary = releasedBinary(t); d.TryStart() {
+		t.Fatal("the release has opened a state of a newer format")
+	}
+	d.Run("state", "restore", d.DataDir+"/state.db.format1")
+	for _, binary := range []string{releasedBinary(t), rig.Binary()} {
+		d.Binary = binary
+		if got := d.Start().List(); !slices.Equal(got, listed) {
+			t.Fatalf("the volumes are %q, and were %q", got, listed)
+		}
+		wantData(t, kept, kept.Name)
+		wantData(t, added, added.Name)
+		d.Stop()
+	}
 }

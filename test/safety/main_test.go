@@ -4,10 +4,12 @@ package safety
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -188,4 +190,12 @@ func newFuseDisk(t *testing.T, options ...string) fuseDisk {
 func (f fuseDisk) hang(t *testing.T) {
 	rig.Check(t, f.server.Signal(syscall.SIGSTOP))
 	t.Cleanup(func() { _ = f.server.Signal(syscall.SIGCONT) })
+	// A request that one of its threads had read meanwhile would keep the kernel from ever ending the caller.
+	sandbox.Await(t, "the FUSE server has stopped", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", f.server.Pid))
+		return !slices.ContainsFunc(threads, func(stat string) bool {
+			text, _ := os.ReadFile(stat)
+			return !strings.Contains(string(text), ") T ")
+		})
+	})
 }

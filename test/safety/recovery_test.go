@@ -25,7 +25,7 @@ func wantListed(t *testing.T, d *rig.Driver, volumes ...rig.Volume) {
 	}
 }
 
-// dropTombstones does to the labels what the first release did at each start.
+// dropTombstones does to the record log what the first release did at each start.
 func dropTombstones(t *testing.T, d *rig.Driver, id string) {
 	sandbox.Run(t, "sed", "-i", "/^"+id+"/d", d.DataDir+"/labels")
 }
@@ -64,7 +64,7 @@ func TestADeletedVolumeStaysDeletedWhenAnOldStateComesBack(t *testing.T) {
 				if c.createAgain {
 					live = append(live, withData(t, d, k.named("pg")))
 				}
-				d.Restart() // This rewrites the labels.
+				d.Restart() // This compacts the record log.
 				d.AwaitReplay()
 				d.Stop()
 				c.bringBack(t, d, deleted)
