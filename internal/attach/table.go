@@ -77,14 +77,13 @@ func (n *mountEntry) holds() bool {
 	if !seen.mounted || seen.identity == n.Root {
 		return seen.mounted
 	}
-	// Something else is there, perhaps on top of the volume. That is rare enough to read the table for.
+	// Something else is there, perhaps on top of the volume. That is rare enough to read the kernel's list for.
 	layers, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != n.mountPoint(), false })
 	return err != nil || len(layers) > 1
 }
 
-// mountTable is the driver's own list of its mounts. It keeps one entry for each target,
-// in memory and as the first line of a file. The files are used
-// again and again: making one costs as much as the mount itself, and needs room on the disk.
+// mountTable is the driver's own list of its mounts. It keeps one entry for each target, in memory and as the first
+// line of a file. The files are used again and again: making one costs as much as the mount itself, and needs room.
 type mountTable struct {
 	dir      string
 	mu       sync.Mutex

@@ -43,17 +43,19 @@ func (c *capture) run(ctx context.Context, name string, maker state.Maker, then 
 		return err
 	}
 	defer unlock()
-	if err = c.s.Save("snapshot.intent", c.rec); err == nil {
-		err = c.copy(ctx)
+	defer func() {
+		if c.s.Record().Phase != state.Ready {
+			c.abandon(c.s)
+		}
+	}()
+	if err := c.s.Save("snapshot.intent", c.rec); err != nil {
+		return err
 	}
-	if err = transfer.Explain(err); err == nil {
-		c.s.Remember(c.rec)
-		err = then()
+	if err := c.copy(ctx); err != nil {
+		return transfer.Explain(err)
 	}
-	if c.s.Record().Phase != state.Ready {
-		c.abandon(c.s)
-	}
-	return err
+	c.s.Remember(c.rec)
+	return then()
 }
 
 // reserve gives the snapshot its ID, its name and its room, in memory. It returns with the snapshot's lock held.

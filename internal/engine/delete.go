@@ -35,6 +35,9 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume) (err error) {
 	if _, err := pluginOf(v); err != nil {
 		return err
 	}
+	if err := vs.replayer.checkAnswers(v); err != nil {
+		return err
+	}
 	if rec := v.Record(); volume.IsExternal(rec) && rec.Phase == state.Ready && !vs.isMounted(rec) && (!v.replayed.Load() || !v.backing.Undisturbed(rec)) {
 		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
 		// a device's name may be another's. What it finds is judged below.

@@ -16,7 +16,7 @@ const (
 	mostCollection = 4 << 10 // a map, or a list of strings
 )
 
-// The driver's own limits. Decoding takes up to a hundred times a request's size in memory, so gRPC refuses a larger
+// The driver's own limits. Decoding takes many times a request's size in memory, so gRPC refuses a larger
 // one unread. They leave room for a topology that names each of 5,000 nodes twice, as requisite and as preferred.
 const (
 	mostRequestBytes = 1 << 20

@@ -11,7 +11,7 @@ import (
 // crowded one, whose records stay live, takes twice the memory that it needs.
 const (
 	leastGarbage   = 8 << 20  // bytes
-	garbageOfLoad  = 40 << 20 // before the first collection, enough to load 10,000 volumes
+	garbageOfLoad  = 40 << 20 // before the first collection
 	goLeastHeap    = 4 << 20  // which Go scales by the percentage too
 	garbagePercent = 30       // of what is live, where that is more than leastGarbage
 )

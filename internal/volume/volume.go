@@ -83,7 +83,7 @@ type Content struct {
 	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
 }
 
-// Remote reaches sources on other nodes, whose managers answer with Describe and Send.
+// Remote reaches sources on other nodes, whose engines answer with Describe and Send.
 type Remote interface {
 	Describe(ctx context.Context, source Source) (Content, error)
 	// Open returns what Send writes. The stream ends in io.EOF only if it was whole and undamaged.

@@ -40,7 +40,7 @@ func page[T any](req pageRequest, list func(afterID string, limit int) []T, id f
 // ListVolumes returns this node's volumes.
 func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (_ *csi.ListVolumesResponse, err error) {
 	defer rpcerror.Convert(req, &err)
-	topology := s.topology() // The entries share it, which halves the memory that a long list takes.
+	topology := s.topology() // The entries share it, since a list may be long.
 	list := func(afterID string, limit int) (found []*csi.ListVolumesResponse_Entry) {
 		for v := range s.engine.Volumes().After(afterID) {
 			if found = append(found, &csi.ListVolumesResponse_Entry{Volume: describe(v, topology)}); len(found) == limit {

@@ -124,6 +124,7 @@ func TestABorrowedDirectoryThatHangsHarmsOnlyItsOwnVolume(t *testing.T) {
 	disk.hang(t)
 	wantOthersWork(t, d, address, "FilesystemFailed")
 	rig.WantError(t, soon(t, "the publish", func() error { return v.Publish(v.Target(), false) }), codes.FailedPrecondition, "does not answer")
+	rig.WantError(t, soon(t, "the delete", v.Delete), codes.FailedPrecondition, "does not answer")
 	rig.Check(t, soon(t, "the stop", func() error { d.Stop(); return nil }))
 	rig.Check(t, soon(t, "the start", func() error { d.Start(); return nil }))
 	wantOthersWork(t, d, address, "FilesystemFailed")

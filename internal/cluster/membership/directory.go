@@ -163,7 +163,7 @@ func (d *Directory) markSilent(address string, err error) {
 
 func (d *Directory) fail(e *entry, err error) {
 	if e.err == nil || e.checked.IsZero() {
-		d.log.Warn("peer does not answer", "peer", e.String(), "error", transport.Plain(err))
+		d.log.Warn("peer does not answer", "peer", e.String(), "error", transport.Message(err))
 	}
-	e.err = errors.New(transport.Plain(err))
+	e.err = errors.New(transport.Message(err))
 }

@@ -36,7 +36,7 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 		if e.err != nil && m.keyOf(e) == key {
 			f.Known = true
 			m.SeenAt(key, e.address)
-		} else if e.err != nil && !d.excuses(r, e) {
+		} else if e.err != nil && !d.isHarmless(r, e) {
 			f.Untold = append(f.Untold, e.String())
 		}
 	}
@@ -68,8 +68,8 @@ func (d *Directory) unlessForgotten(ctx context.Context, key string, err error) 
 	return volume.ErrNotFound.Errorf("node %q %w, and so have its volumes and snapshots: they are back if it answers again", key, ErrForgotten)
 }
 
-// GoneIsDone is for a call that has nothing left to do on a forgotten node.
-func GoneIsDone[Resp any](resp *Resp, err error) (*Resp, error) {
+// IgnoreForgotten is for a call that has nothing left to do on a forgotten node.
+func IgnoreForgotten[Resp any](resp *Resp, err error) (*Resp, error) {
 	if errors.Is(err, ErrForgotten) {
 		return new(Resp), nil
 	}

@@ -78,7 +78,7 @@ func (d *Directory) duplicate(key string, addresses []string) error {
 	d.log.Error("several nodes have one node ID", "node", key, "addresses", addresses)
 	return transport.NoAnswerForLong(
 		"%d nodes have the node ID %q (%s), so none of them is used: give each its own --node-id",
-		len(addresses), key, transport.Some(addresses, " and "))
+		len(addresses), key, transport.JoinFew(addresses, " and "))
 }
 
 func notFound(key string, entries []entry, found discovery.Result) error {
@@ -98,11 +98,11 @@ func notFound(key string, entries []entry, found discovery.Result) error {
 	}
 	message := fmt.Sprintf("node %q cannot be reached: no peer answers by that name", key)
 	if slices.Sort(others); len(others) > 0 {
-		message += " (found " + transport.Some(slices.Compact(others), ", ") + ")"
+		message += " (found " + transport.JoinFew(slices.Compact(others), ", ") + ")"
 	}
 	message += "; check that its driver runs and that --peers lists it, or if it is gone for good, run \"hostpath-csi node forget\""
 	if len(failures) > 0 {
-		message += ": " + transport.Some(failures, "; ")
+		message += ": " + transport.JoinFew(failures, "; ")
 	}
 	return transport.NoAnswer("%s", message)
 }

@@ -54,7 +54,7 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 	var group sync.WaitGroup
 	for _, e := range r.entries {
 		switch same := byInstance[e.node.GetInstance()]; {
-		case e.node.GetGateway(), e.err != nil && d.excuses(r, e):
+		case e.node.GetGateway(), e.err != nil && d.isHarmless(r, e):
 		case e.err != nil:
 			node := describe(e)
 			node.Key, nodes = d.members.keyOf(e), append(nodes, node)
@@ -102,7 +102,7 @@ func (d *Directory) status(ctx context.Context, e entry) ([]*peerpb.Plugin, []*w
 	defer cancel()
 	resp := &peerpb.StatusResponse{}
 	if err := d.links.Invoke(ctx, e.address, peerpb.Peer_Status_FullMethodName, &peerpb.StatusRequest{}, resp); err != nil {
-		return nil, nil, errors.New(transport.Plain(err))
+		return nil, nil, errors.New(transport.Message(err))
 	}
 	return resp.GetPlugins(), resp.GetDisks(), nil
 }

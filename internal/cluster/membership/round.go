@@ -34,7 +34,7 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience
 	slices.Sort(r.keys)
 	r.keys = slices.Compact(r.keys)
 	for _, e := range r.entries {
-		if e.err != nil && !d.excuses(r, e) {
+		if e.err != nil && !d.isHarmless(r, e) {
 			r.missing = append(r.missing, fmt.Sprintf("%s: %v", e.String(), e.err))
 		}
 	}
@@ -44,8 +44,8 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience
 	return r
 }
 
-// excuses reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
-func (d *Directory) excuses(r round, e entry) bool {
+// isHarmless reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
+func (d *Directory) isHarmless(r round, e entry) bool {
 	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.members.Get(d.members.keyOf(e)).Standing == roster.Forgotten
 }
 
@@ -79,7 +79,7 @@ func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error
 			if e.err == nil {
 				return fullWait(e)
 			}
-			return shortWait(e) // the retry does the waiting, and only if the address is not excused
+			return shortWait(e) // the retry does the waiting, and only if the address may hide a node
 		})
 		if len(r.missing) == 0 && len(r.keys) > 0 {
 			return nil
@@ -105,7 +105,7 @@ func (d *Directory) AnsweringNodes(ctx context.Context) (keys []string, err erro
 func (r round) shortfall() error {
 	switch {
 	case len(r.missing) > 0:
-		return transport.NoAnswer("not every peer answers (%s)", transport.Some(r.missing, "; "))
+		return transport.NoAnswer("not every peer answers (%s)", transport.JoinFew(r.missing, "; "))
 	case r.found.Err != nil:
 		return transport.NoAnswer("no storage node has been discovered yet (%v)", r.found.Err)
 	default:

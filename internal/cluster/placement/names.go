@@ -19,18 +19,18 @@ func lockName(ctx context.Context, locks *keylock.Set, name string) (unlock func
 	return unlock, nil
 }
 
-// census is what nodes have said of a name.
-type census struct {
+// nameAnswers are what nodes have said of a name.
+type nameAnswers struct {
 	holders  []string
 	siblings map[string]int32 // by node
 	errs     []error          // in the order of the nodes; a forgotten one holds nothing
 }
 
-func (p *Placer) takeCensus(ctx context.Context, keys []string, req *peerpb.HoldsRequest) census {
+func (p *Placer) askForName(ctx context.Context, keys []string, req *peerpb.HoldsRequest) nameAnswers {
 	answers, errs := transport.Each(keys, func(key string) (*peerpb.HoldsResponse, error) {
-		return membership.GoneIsDone(p.nodes.Holds(ctx, key, req))
+		return membership.IgnoreForgotten(p.nodes.Holds(ctx, key, req))
 	})
-	c := census{siblings: map[string]int32{}, errs: errs}
+	c := nameAnswers{siblings: map[string]int32{}, errs: errs}
 	for i, key := range keys {
 		if c.siblings[key] = answers[i].GetSiblings(); answers[i].GetHeld() {
 			c.holders = append(c.holders, key)
@@ -61,7 +61,7 @@ func (p *Placer) otherSnapshotHolder(ctx context.Context, name, owner string) st
 	if at < 0 || len(keys) == 1 {
 		return ""
 	}
-	c := p.takeCensus(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
+	c := p.askForName(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
 	if len(c.holders) == 0 || c.errs[at] != nil || slices.Contains(c.holders, owner) {
 		return ""
 	}

@@ -64,7 +64,7 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 	}
 	preferred := topologyKeys(req.GetAccessibilityRequirements().GetPreferred())
 	keys = rank(keys, spec, preferred)
-	found := p.takeCensus(ctx, keys, &peerpb.HoldsRequest{Name: spec.Name, Siblings: siblings(spec.Name, len(keys))})
+	found := p.askForName(ctx, keys, &peerpb.HoldsRequest{Name: spec.Name, Siblings: siblings(spec.Name, len(keys))})
 	if len(found.holders) > 0 {
 		return p.nodes.Create(ctx, found.holders[0], req)
 	}
@@ -85,7 +85,7 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 // cannot tell by itself whether a plugin or a disk that it lacks is misspelt.
 func (p *Placer) judgePinned(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) error {
 	if errors.Is(outcome, membership.ErrForgotten) {
-		return volume.ErrNoRoom.Errorf("%s", transport.Plain(outcome))
+		return volume.ErrNoRoom.Errorf("%s", transport.Message(outcome))
 	}
 	if outcome == nil || rpcerror.Cause(outcome) != codes.InvalidArgument {
 		return outcome
@@ -100,7 +100,7 @@ func (p *Placer) judgePinned(ctx context.Context, key string, req *csi.CreateVol
 	if at := slices.Index(keys, key); at < 0 || mayServe(refusals[at]) || !slices.ContainsFunc(refusals, mayServe) {
 		return outcome
 	}
-	return volume.ErrInvalid.Errorf("%s (%w, unlike on another)", transport.Plain(outcome), volume.ErrNotHere)
+	return volume.ErrInvalid.Errorf("%s (%w, unlike on another)", transport.Message(outcome), volume.ErrNotHere)
 }
 
 // candidates returns the nodes that a volume may be on.
@@ -159,19 +159,19 @@ func (p *Placer) place(ctx context.Context, keys []string, req *csi.CreateVolume
 func (p *Placer) lateRefusal(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) (refusal error) {
 	switch code := rpcerror.Cause(outcome); {
 	case code == codes.ResourceExhausted:
-		refusal = volume.ErrNoRoom.Errorf("%s", transport.Plain(outcome))
+		refusal = volume.ErrNoRoom.Errorf("%s", transport.Message(outcome))
 	case code == codes.FailedPrecondition && rpcerror.IsNotHere(outcome):
-		refusal = volume.ErrPrecondition.Errorf("%s", transport.Plain(outcome))
+		refusal = volume.ErrPrecondition.Errorf("%s", transport.Message(outcome))
 	case code == codes.FailedPrecondition:
 		refusal = p.nodes.Room(ctx, key, req)
 	case rpcerror.IsNotHere(outcome):
-		refusal = declinedError{transport.Plain(outcome)}
+		refusal = declinedError{transport.Message(outcome)}
 	}
 	if refusal == nil {
 		return nil
 	}
 	// A rollback that failed keeps the name, and would draw a later retry to a second volume.
-	if c := p.takeCensus(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(c.holders) > 0 || c.errs[0] != nil {
+	if c := p.askForName(ctx, []string{key}, &peerpb.HoldsRequest{Name: req.GetName()}); len(c.holders) > 0 || c.errs[0] != nil {
 		return nil
 	}
 	return refusal
@@ -182,16 +182,16 @@ func refused(name string, keys []string, refusals []error) error {
 	var reasons []string
 	nodes := map[string][]string{}
 	for i, err := range refusals {
-		reason := transport.Plain(err)
+		reason := transport.Message(err)
 		if nodes[reason] == nil {
 			reasons = append(reasons, reason)
 		}
 		nodes[reason] = append(nodes[reason], keys[i])
 	}
 	for i, reason := range reasons {
-		reasons[i] = fmt.Sprintf("on %s: %s", transport.Some(nodes[reason], ", "), reason)
+		reasons[i] = fmt.Sprintf("on %s: %s", transport.JoinFew(nodes[reason], ", "), reason)
 	}
-	message := fmt.Sprintf("no node can take volume %q: %s", name, transport.Some(reasons, "; "))
+	message := fmt.Sprintf("no node can take volume %q: %s", name, transport.JoinFew(reasons, "; "))
 	all := errors.Join(refusals...)
 	switch {
 	case errors.Is(all, volume.ErrNoRoom):

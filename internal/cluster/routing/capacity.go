@@ -24,7 +24,7 @@ import (
 func (r *Router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	m := call(here.GetCapacity, there.GetCapacity)
 	if key := req.GetAccessibleTopology().GetSegments()[ident.TopologyKey]; ident.NodeKey(key) == key {
-		answer, err := membership.GoneIsDone(m.onNode(ctx, r.nodes, key, req))
+		answer, err := membership.IgnoreForgotten(m.onNode(ctx, r.nodes, key, req))
 		noRoom := err == nil && answer.GetAvailableCapacity() == 0 || status.Code(err) == codes.InvalidArgument
 		if isGateway := r.nodes.local.Controller == nil; isGateway && noRoom && r.invalidEverywhere(ctx, req.GetParameters()) {
 			// Given no room, Kubernetes would blame free storage. Given room, it sends the create,

@@ -74,7 +74,7 @@ func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReques
 	m := call(here.ListSnapshots, there.ListSnapshots)
 	// A snapshot is on its volume's node.
 	if id := cmp.Or(req.GetSnapshotId(), req.GetSourceVolumeId()); id != "" {
-		return membership.GoneIsDone(m.onOwner(ctx, r.nodes, id, req))
+		return membership.IgnoreForgotten(m.onOwner(ctx, r.nodes, id, req))
 	}
 	entries, next, err := list(ctx, r, m, req,
 		func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() })

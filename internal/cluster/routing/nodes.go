@@ -60,9 +60,9 @@ func (n *Nodes) Room(ctx context.Context, key string, req *csi.CreateVolumeReque
 	defer cancel()
 	resp, err := n.peer(ctx, key).Room(ctx, &peerpb.RoomRequest{Create: encoded})
 	if errors.Is(err, membership.ErrForgotten) {
-		return volume.ErrPrecondition.Errorf("%s", transport.Plain(err))
+		return volume.ErrPrecondition.Errorf("%s", transport.Message(err))
 	} else if err != nil {
-		return transport.NoAnswer("%s", transport.Plain(err))
+		return transport.NoAnswer("%s", transport.Message(err))
 	}
 	return transport.DecodeError(resp.GetRefusal())
 }

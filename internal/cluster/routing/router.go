@@ -45,7 +45,7 @@ func (r *Router) ControllerGetCapabilities(context.Context, *csi.ControllerGetCa
 }
 
 func (r *Router) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	return membership.GoneIsDone(call(here.DeleteVolume, there.DeleteVolume).onOwner(ctx, r.nodes, req.GetVolumeId(), req))
+	return membership.IgnoreForgotten(call(here.DeleteVolume, there.DeleteVolume).onOwner(ctx, r.nodes, req.GetVolumeId(), req))
 }
 
 func (r *Router) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -65,7 +65,7 @@ func (r *Router) ControllerGetVolumeHealth(ctx context.Context, req *csi.Control
 }
 
 func (r *Router) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
-	return membership.GoneIsDone(call(here.DeleteSnapshot, there.DeleteSnapshot).onOwner(ctx, r.nodes, req.GetSnapshotId(), req))
+	return membership.IgnoreForgotten(call(here.DeleteSnapshot, there.DeleteSnapshot).onOwner(ctx, r.nodes, req.GetSnapshotId(), req))
 }
 
 func (r *Router) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {

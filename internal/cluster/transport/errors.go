@@ -76,11 +76,11 @@ func DecodeError(failure *peerpb.Failure) error {
 	return errors.New(failure.GetMessage())
 }
 
-// Plain returns an error's text without gRPC's framing.
-func Plain(err error) string { return status.Convert(err).Message() }
+// Message returns an error's text without gRPC's framing.
+func Message(err error) string { return status.Convert(err).Message() }
 
-// Some joins the first few items, so that a message stays readable in a large cluster.
-func Some(items []string, separator string) string {
+// JoinFew joins the first few items, so that a message stays readable in a large cluster.
+func JoinFew(items []string, separator string) string {
 	const most = 5
 	if len(items) <= most {
 		return strings.Join(items, separator)

@@ -115,7 +115,7 @@ func (p *Links) judge(ctx context.Context, l *link, err error, trailer metadata.
 	if refusal := l.refusal.Load(); refusal != nil {
 		return NoAnswer("%s", *refusal)
 	}
-	return NoAnswer("%s", Plain(err))
+	return NoAnswer("%s", Message(err))
 }
 
 func (p *Links) acquire(address string) (*link, error) {

@@ -1,4 +1,4 @@
-// Package translate converts between CSI's messages and the volume manager's types, for the Controller
+// Package translate converts between CSI's messages and the engine's types, for the Controller
 // and Node services alike.
 package translate
 
