@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/holders"
@@ -53,7 +52,7 @@ func newPlaceholder() (*os.File, error) {
 
 // isPlaceholder is for a staging path that the mount table has lost. That is rare enough to read the kernel's list for.
 func isPlaceholder(path string) bool {
-	layers, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
+	layers, err := layersAt(path)
 	return err == nil && len(layers) == 1 && layers[0].Source == placeholderSource
 }
 

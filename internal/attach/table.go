@@ -78,8 +78,13 @@ func (n *mountEntry) holds() bool {
 		return seen.mounted
 	}
 	// Something else is there, perhaps on top of the volume. That is rare enough to read the kernel's list for.
-	layers, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != n.mountPoint(), false })
+	layers, err := layersAt(n.mountPoint())
 	return err != nil || len(layers) > 1
+}
+
+// layersAt returns the mounts that are stacked at a path. It reads the kernel's whole list.
+func layersAt(path string) ([]*mountinfo.Info, error) {
+	return mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
 }
 
 // mountTable is the driver's own list of its mounts. It keeps one entry for each target, in memory and as the first

@@ -22,8 +22,7 @@ func (vs *Volumes) Create(caller context.Context, spec volume.Spec) (volume.Volu
 		// The archive is the caller's to close, so the caller must outwait the reading of it.
 		caller = context.WithoutCancel(caller)
 	}
-	lockName := func(ctx context.Context) (func(), error) { return vs.volumes.LockName(ctx, spec.Name) }
-	made, err := run(caller, vs.work, lockName, func(ctx context.Context) (volume.Volume, error) {
+	made, err := run(caller, vs.work, vs.volumes.NameLock(spec.Name), func(ctx context.Context) (volume.Volume, error) {
 		create := func() (volume.Volume, error) { return vs.create(ctx, spec, o) }
 		if spec.Source == (volume.Source{}) {
 			return create()

@@ -44,6 +44,5 @@ func (vs *Volumes) forgetLeftover(ctx context.Context, id string, notFound error
 		return notFound
 	}
 	// A retry of the create that left it holds the name while it uses the leftover's ID.
-	lockName := func(ctx context.Context) (func(), error) { return vs.volumes.LockName(ctx, leftover.Name) }
-	return vs.work.do(ctx, lockName, func(context.Context) error { return vs.store.Leftovers.Drop("forget.record", local) })
+	return vs.work.do(ctx, vs.volumes.NameLock(leftover.Name), func(context.Context) error { return vs.store.Leftovers.Drop("forget.record", local) })
 }

@@ -39,8 +39,7 @@ func (ss *Snapshots) Create(ctx context.Context, name, volumeID string, paramete
 	}
 	caller, cancel := context.WithTimeout(ctx, snapshotPatience)
 	defer cancel()
-	lockName := func(ctx context.Context) (func(), error) { return ss.snapshots.LockName(ctx, name) }
-	made, err := run(caller, ss.work, lockName, func(ctx context.Context) (volume.Snapshot, error) {
+	made, err := run(caller, ss.work, ss.snapshots.NameLock(name), func(ctx context.Context) (volume.Snapshot, error) {
 		return withCachedFailure(caller, ss.work, attempt{"snapshot", name, fmt.Sprint(volumeID, fuzzy)}, func() (volume.Snapshot, error) {
 			return ss.create(ctx, name, volumeID, fuzzy)
 		})

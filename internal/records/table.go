@@ -102,9 +102,9 @@ func (t *Table[R, T]) remove(id string) {
 	}
 }
 
-// LockName waits for the lock of a name. It lets one creation of that name run at a time.
-func (t *Table[R, T]) LockName(ctx context.Context, name string) (unlock func(), err error) {
-	return t.nameLocks.Lock(ctx, name)
+// NameLock returns a function that waits for the lock of a name. It lets one creation of that name run at a time.
+func (t *Table[R, T]) NameLock(name string) func(context.Context) (unlock func(), err error) {
+	return func(ctx context.Context) (func(), error) { return t.nameLocks.Lock(ctx, name) }
 }
 
 // Find returns the record that a caller names by its whole ID, if it is listed.

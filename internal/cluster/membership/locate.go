@@ -63,7 +63,7 @@ func shortWait(e entry) time.Time {
 // addressesOf returns one address for each process that answers as the node.
 func (d *Directory) addressesOf(entries []entry, key string) (addresses []string) {
 	var instances []string
-	if (entry{node: d.self}).holds(key) {
+	if d.IsLocal(key) {
 		addresses, instances = []string{thisInstance}, []string{d.self.GetInstance()}
 	}
 	for _, e := range entries {
