@@ -31,6 +31,11 @@ func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor 
 		if !src.Live {
 			return run(ctx)
 		}
+		if finish, err := c.prepareClone(ctx, src, from, to); err == nil {
+			return c.frozen(ctx, src, finish)
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
 		began := time.Now()
 		quick, err := c.isWorthFreezing(ctx, src, from, to, opts)
 		if err != nil {
@@ -52,6 +57,23 @@ func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor 
 	}))
 }
 
+// prepareClone does, without a freeze, all that can be done ahead for a copy of a live image that shares its blocks.
+// It returns errors.ErrUnsupported, and has changed nothing, if the files cannot share. While the volume is frozen or
+// otherwise holds still, finish makes to equal to from.
+func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.File) (finish func(context.Context) error, err error) {
+	clone, err := tree.NewClone(from, to)
+	if err != nil {
+		return nil, err
+	}
+	if !src.Storage.Raw() && c.IsInUse(src) {
+		// What is still in memory is better written out before the freeze than during it.
+		if err := c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem); err != nil {
+			return nil, err
+		}
+	}
+	return clone.Finish, nil
+}
+
 func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Context) error) error {
 	unlock, err := c.ExcludeFreeze(ctx, src.Storage.ID)
 	if err != nil {
@@ -65,9 +87,6 @@ func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Conte
 func (c *Copier) isWorthFreezing(ctx context.Context, src *Source, from, to *os.File, opts tree.Options) (bool, error) {
 	if src.Storage.Raw() || !c.IsInUse(src) {
 		return true, nil // No workload is frozen.
-	}
-	if d := c.disks.Named(src.Disk); d != nil && d.CanShare(src.Storage.Path) && d.Holds(to.Name()) {
-		return true, nil
 	}
 	// What is still in memory counts for the forecast, and is better written out before the freeze than during it.
 	if err := c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem); err != nil || time.Now().Before(c.histories.of(src.Storage.ID).freeze.until) {
