@@ -15,7 +15,7 @@ func volumeCommand() *cobra.Command {
 	return group("volume", "Create, inspect, mount, back up and delete volumes",
 		volumeCreateCommand(), volumeListCommand(), volumeInspectCommand(), volumeExpandCommand(),
 		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(), volumeAcceptCommand(), volumeForgetCommand(),
-		volumeExportCommand(), volumeImportCommand())
+		volumeExportCommand(), volumeImportCommand(), volumeManifestCommand())
 }
 
 func volumeExpandCommand() *cobra.Command {

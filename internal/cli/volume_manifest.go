@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"io"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/manifest"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+const (
+	forKubernetes = "kubernetes"
+	forNomad      = "nomad"
+)
+
+// manifestFlags say what a manifest is for, and override what it would take from the volume.
+type manifestFlags struct {
+	orchestrator, namespace, name string
+	storageClass, reclaimPolicy   string
+	pluginID                      string
+}
+
+func (f *manifestFlags) bind(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.orchestrator, "for", "", "the `ORCHESTRATOR`: kubernetes or nomad (required)")
+	flags.StringVar(&f.name, "name", "", "the `NAME` of the claim, or the volume's ID in Nomad (default: its old claim's name, else its own)")
+	flags.StringVar(&f.namespace, "namespace", "", "the `NAMESPACE` to put it in (default: the one that it was made for)")
+	flags.StringVar(&f.storageClass, "storage-class", "", "Kubernetes: the claim's `CLASS`, without which it cannot be expanded")
+	flags.StringVar(&f.reclaimPolicy, "reclaim-policy", manifest.Retain, "Kubernetes: the `POLICY` Retain, or Delete to delete the volume with its claim")
+	flags.StringVar(&f.pluginID, "plugin-id", manifest.DefaultPluginID, "Nomad: the `ID` in the csi_plugin block of the driver's job")
+	_ = cmd.MarkFlagRequired("for")
+	_ = cmd.RegisterFlagCompletionFunc("for", cobra.FixedCompletions([]string{forKubernetes, forNomad}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("reclaim-policy", cobra.FixedCompletions([]string{manifest.Retain, manifest.Delete}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *manifestFlags) check(cmd *cobra.Command) error {
+	var foreign []string
+	switch f.orchestrator {
+	case forKubernetes:
+		foreign = []string{"plugin-id"}
+	case forNomad:
+		foreign = []string{"storage-class", "reclaim-policy"}
+	default:
+		return failf(exitInvalid, "--for is %q: give %s or %s", f.orchestrator, forKubernetes, forNomad)
+	}
+	for _, flag := range foreign {
+		if cmd.Flags().Changed(flag) {
+			return failf(exitInvalid, "--%s means nothing with --for %s: leave it out", flag, f.orchestrator)
+		}
+	}
+	return nil
+}
+
+type renderer func(manifest.Volume) (string, error)
+
+func (f *manifestFlags) renderer(ctx context.Context, c *client) (renderer, error) {
+	if f.orchestrator == forNomad {
+		return manifest.Nomad{PluginID: f.pluginID, Namespace: f.namespace, ID: f.name}.Render, nil
+	}
+	info, err := csi.NewIdentityClient(c.conn).GetPluginInfo(ctx, &csi.GetPluginInfoRequest{})
+	return manifest.Kubernetes{
+		Driver: info.GetName(), Namespace: f.namespace, Name: f.name, StorageClass: f.storageClass, ReclaimPolicy: f.reclaimPolicy,
+	}.Render, err
+}
+
+func volumeManifestCommand() *cobra.Command {
+	var flags manifestFlags
+	cmd := &cobra.Command{
+		Use:   "manifest VOLUME",
+		Short: "Print what makes Kubernetes or Nomad use a volume that it does not know",
+		Long: `Print what makes Kubernetes or Nomad use a volume that it does not know, as after an undelete, an import
+or a restore: a PersistentVolume and its claim, or a specification to register. Nothing is changed.
+
+A name that the orchestrator would refuse is cut down to its letters and digits, so db[0] gives the claim db-0.
+If a workload has made itself a new claim or volume of that name meanwhile, remove that first, or give --name.
+The driver does not record mount options: add any that the volume had.
+
+` + referenceHelp,
+		Example: `  hostpath-csi volume manifest shop/data --for kubernetes --storage-class hostpath-ext4 | kubectl apply -f -
+  hostpath-csi volume manifest notes --for nomad | nomad volume register -`,
+		ValidArgsFunction: completeInOrder(complete(volumeNames)),
+	}
+	flags.bind(cmd)
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		if err := flags.check(cmd); err != nil {
+			return err
+		}
+		found, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		if err != nil {
+			return err
+		}
+		render, err := flags.renderer(cmd.Context(), c)
+		if err != nil {
+			return err
+		}
+		text, err := render(forManifest(found))
+		if err != nil {
+			return failf(exitInvalid, "%v", err)
+		}
+		if flags.orchestrator == forKubernetes && flags.storageClass == "" && found.GetPlugin() != volume.StaticName {
+			remark(cmd, "This claim has no storage class, so it can never be expanded. --storage-class gives it one.")
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), text)
+		return err
+	})
+}
+
+func forManifest(v *adminpb.Volume) manifest.Volume {
+	return manifest.Volume{
+		ID: v.GetId(), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Bytes: v.GetBytes(),
+		Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(), Static: v.GetPlugin() == volume.StaticName,
+	}
+}
