@@ -74,3 +74,9 @@ func ext4Options(device uint64) []string {
 	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
 	return strings.Fields(string(options))
 }
+
+// Propagates reports whether a mount made under path would appear in other namespaces too.
+func Propagates(path string) bool {
+	m := mountOf(path)
+	return m != nil && strings.Contains(m.Optional, "shared:")
+}

@@ -119,13 +119,13 @@ func (Plugin) Refill(_ context.Context, req volume.Request) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(fillHoles(file, info.Size()), file.Sync())
+	return cmp.Or(filesystem.FillHoles(file, info.Size()), file.Sync())
 }
 
 // allocate fills a file's holes and lengthens it. The length changes last, so that a loop device never
 // sees a part that a failure would take away again.
 func allocate(file *os.File, from, to int64) error {
-	err := fillHoles(file, to)
+	err := filesystem.FillHoles(file, to)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return volume.ErrPrecondition.Errorf("the filesystem of %q cannot allocate space ahead: use the parameter thin=true, or another disk", file.Name())
 	}
@@ -134,23 +134,6 @@ func allocate(file *os.File, from, to int64) error {
 		return &os.PathError{Op: "allocate", Path: file.Name(), Err: err}
 	}
 	return file.Truncate(to)
-}
-
-// fillHoles allocates a file's first bytes, leaving its length alone. XFS wants free space for all of a range,
-// even if the file has it already, so a refused range is tried in smaller steps.
-func fillHoles(file *os.File, bytes int64) error {
-	const leastStep = 256 << 10
-	for offset, step := int64(0), bytes; offset < bytes; {
-		switch err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(step, bytes-offset)); {
-		case err == nil:
-			offset += step
-		case errors.Is(err, unix.ENOSPC) && step > leastStep:
-			step /= 2
-		default:
-			return err
-		}
-	}
-	return nil
 }
 
 // Delete removes the file.
