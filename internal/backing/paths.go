@@ -3,6 +3,7 @@ package backing
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -160,6 +161,12 @@ func (n *Node) checkOutsideDriver(path string, madeByPlugin bool) error {
 			if fspath.Overlap(dir, path) {
 				return refuse(dir)
 			}
+		}
+	}
+	inPool := slices.ContainsFunc(n.cfg.Disks.All(), func(d *disk.Disk) bool { return d.IsPool() && fspath.Within(path, d.VolumesDir()) })
+	for _, d := range n.cfg.Disks.All() {
+		if dir := d.PoolsDir(); dir != "" && fspath.Overlap(dir, path) && !inPool {
+			return refuse(dir)
 		}
 	}
 	return nil

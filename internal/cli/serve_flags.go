@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -23,6 +24,7 @@ func bindLayout(f *pflag.FlagSet, layout *hostvol.Layout) {
 	f.Lookup("node-id").DefValue = "the host's name"
 	f.StringVar(&layout.DataDir, "data-dir", server.DefaultDataDir(), "the `DIR` of the state, and the disk named default")
 	f.Var((*namedDirs)(&layout.Disks), "disk", "one more disk, as `NAME=DIR`; repeatable")
+	f.Var((*pools)(&layout.Pools), "pool", "a disk with instant snapshots, made in a file on another, as `NAME=SIZE[:DISK]`; it can grow but never shrink; repeatable")
 	f.StringVar(&layout.IdentityFile, "identity-file", "", "a `FILE` off the data directory's disk that names the state, so that a disk which failed to mount is not taken for a new install")
 }
 
@@ -63,6 +65,25 @@ func (n *namedDirs) Set(text string) error {
 
 func (*namedDirs) String() string { return "" }
 func (*namedDirs) Type() string   { return repeatable }
+
+type pools []disk.Pool
+
+func (p *pools) Set(text string) error {
+	name, rest, _ := strings.Cut(text, "=")
+	sizeText, host, hasHost := strings.Cut(rest, ":")
+	if sizeText == "" || !ident.IsStaticName(name) || hasHost && host == "" {
+		return errors.New("give NAME=SIZE or NAME=SIZE:DISK, with a name of 1 to 63 of a-z, 0-9 and -, that is not a UUID")
+	}
+	var size display.Size
+	if err := size.Set(sizeText); err != nil {
+		return err
+	}
+	*p = append(*p, disk.Pool{Name: name, Bytes: int64(size), Disk: host})
+	return nil
+}
+
+func (*pools) String() string { return "" }
+func (*pools) Type() string   { return repeatable }
 
 type reserveFlag hostvol.Reserve
 

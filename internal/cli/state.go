@@ -17,8 +17,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id, --identity-file and every --disk that it runs
-with, or their twins in the environment.`
+const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id, --identity-file and every --disk and --pool
+that it runs with, or their twins in the environment.`
 
 func stateCommand() *cobra.Command {
 	return group("state", "Check, back up and recover the node's records",

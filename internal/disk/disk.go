@@ -22,6 +22,9 @@ type Disk struct {
 	set    *Set
 	marker Marker // what its marker file must say
 
+	pool       *pooled // nil unless the disk is a pool
+	hostsPools bool    // it has or has had one; set before any use
+
 	probes probes
 	writes writes
 	syncs  *group.Group[struct{}] // of the volumes directory

@@ -6,9 +6,12 @@
 package disk
 
 import (
+	"cmp"
 	"path/filepath"
+	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/pool"
 )
 
 // Default is the name of the disk that every node has.
@@ -29,11 +32,21 @@ type NamedDir struct {
 	Dir  string
 }
 
+// Pool declares a disk that the driver makes in a file on another disk.
+type Pool struct {
+	Name  string
+	Bytes int64
+	Disk  string // the one that holds the file; empty for the default
+}
+
+func (p Pool) host() string { return cmp.Or(p.Disk, Default) }
+
 // Layout says where a node keeps its state and its volumes.
 type Layout struct {
 	NodeID  string
 	DataDir string
 	Disks   []NamedDir // beside "default", which is DataDir unless it is named here
+	Pools   []Pool
 
 	// IdentityFile, if set, keeps the state's ID on another disk than the state. A data directory whose disk has
 	// failed to mount is then not taken for a new install.
@@ -43,16 +56,22 @@ type Layout struct {
 // RunDir returns where files are kept that must survive a kill of the driver, but not a reboot.
 func (l Layout) RunDir() string { return filepath.Join(fspath.Resolve(l.DataDir), "run") }
 
-// VolumeDirs returns each disk's directory of volumes.
+// VolumeDirs returns the directory of volumes of each disk and each pool.
 func (l Layout) VolumeDirs() []string {
 	var dirs []string
-	for _, d := range l.AllDisks() {
+	disks := l.AllDisks()
+	for _, d := range disks {
 		dirs = append(dirs, filepath.Join(d.Dir, volumesDir))
+	}
+	for _, p := range l.Pools {
+		if i := slices.IndexFunc(disks, func(d NamedDir) bool { return d.Name == p.host() }); i >= 0 {
+			dirs = append(dirs, filepath.Join(pool.Pool{Name: p.Name, HostDir: disks[i].Dir}.Dir(), volumesDir))
+		}
 	}
 	return dirs
 }
 
-// AllDisks returns the disks with their real paths, the default first.
+// AllDisks returns the disks with their real paths, the default first. Pools are not among them.
 func (l Layout) AllDisks() []NamedDir {
 	all := []NamedDir{{Default, fspath.Resolve(l.DataDir)}}
 	for _, d := range l.Disks {

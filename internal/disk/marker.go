@@ -32,7 +32,11 @@ func (d *Disk) ReadMarker() (*Marker, error) {
 		err   error
 	}
 	r, err := watchdog.Ask(d.probes.guard, watchdog.ShortWait, func() (r result) {
-		r.found, r.err = d.readMarker()
+		if d.IsPool() {
+			r.found, r.err = d.pool.owner(d.set.nodeID)
+		} else {
+			r.found, r.err = d.readMarker()
+		}
 		return r
 	})
 	if err != nil {
@@ -63,6 +67,9 @@ func (d *Disk) checkMarker() error {
 		return volume.ErrPrecondition.Errorf("disk %q cannot be used: %w", d.Name, err)
 	}
 	if found == nil || *found != d.marker {
+		if d.IsPool() {
+			return d.pool.unusable(d.pool.wrongMarker(found))
+		}
 		want, _ := json.Marshal(d.marker)
 		return volume.ErrPrecondition.Errorf("disk %q is not at %s: mount it; or, if it was replaced by an empty one, write %s to %s and restart the driver",
 			d.Name, d.Dir, want, d.path(markerFile))

@@ -62,6 +62,13 @@ func (d *Disk) probe(wait time.Duration) (*reading, error) {
 
 func (d *Disk) look() *reading {
 	p, r := &d.probes, new(reading)
+	if d.IsPool() {
+		if r.absent = d.pool.check(); r.absent != nil {
+			r.ended = time.Now()
+			p.last.Store(r)
+			return r
+		}
+	}
 	// Every call asks, so the marker is read only when it has changed.
 	var st unix.Stat_t
 	err := unix.Stat(d.path(markerFile), &st)
@@ -133,8 +140,18 @@ func (d *Disk) Problem() *volume.Problem {
 
 var errFailed = errors.New("repair or replace it and mount it again")
 
+// poolFailedError is errFailed with the fix for a pool.
+type poolFailedError struct{}
+
+func (poolFailedError) Error() string        { return "unmount it and restart the driver" }
+func (poolFailedError) Is(target error) bool { return target == errFailed }
+
 func (d *Disk) failed(cause error) error {
-	return volume.ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, stop its workloads, then %w", d.Name, d.Dir, cause, errFailed)
+	fix := errFailed
+	if d.IsPool() {
+		fix = poolFailedError{}
+	}
+	return volume.ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, stop its workloads, then %w", d.Name, d.Dir, cause, fix)
 }
 
 func (d *Disk) hung() error {

@@ -20,6 +20,7 @@ import (
 type Set struct {
 	disks   []*Disk
 	policy  Policy
+	nodeID  string
 	nodeKey string
 
 	// mu guards what each disk has promised. Disks on one filesystem draw on the same room, so they share it.
@@ -28,7 +29,7 @@ type Set struct {
 
 // NewSet checks a layout's disks. It changes nothing.
 func NewSet(layout Layout, policy Policy) (*Set, error) {
-	s := &Set{policy: policy, nodeKey: ident.NodeKey(layout.NodeID)}
+	s := &Set{policy: policy, nodeID: layout.NodeID, nodeKey: ident.NodeKey(layout.NodeID)}
 	for _, named := range layout.AllDisks() {
 		d := newDisk(s, named)
 		for _, other := range s.disks {
@@ -38,10 +39,13 @@ func NewSet(layout Layout, policy Policy) (*Set, error) {
 		}
 		s.disks = append(s.disks, d)
 	}
+	if err := s.addPools(layout); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
-// All returns the disks, the default first.
+// All returns the disks, the default first and the pools last.
 func (s *Set) All() []*Disk { return s.disks }
 
 // Named returns a disk, or nil if it is not configured.
@@ -78,7 +82,7 @@ func (s *Set) Problem(name string) *volume.Problem {
 }
 
 func errNotConfigured(name string) error {
-	return volume.ErrPrecondition.Errorf("its disk %q is not configured: start the driver with --disk %s=DIR", name, name)
+	return volume.ErrPrecondition.Errorf("its disk %q is not configured: start the driver with --disk %s=DIR, or with its --pool", name, name)
 }
 
 // Holding returns a disk on whose filesystem a path is, or nil.
@@ -109,7 +113,7 @@ func (s *Set) Candidates(named, preferred string) ([]*Disk, error) {
 }
 
 // Account adds to what a disk has promised, or with a negative number gives room back. It checks nothing.
-// Only the package records calls it.
+// Beyond the pools' own sizes, only the package records calls it.
 func (s *Set) Account(name string, bytes int64) {
 	if d := s.Named(name); d != nil && bytes != 0 {
 		s.mu.Lock()
@@ -122,6 +126,8 @@ func (s *Set) Account(name string, bytes int64) {
 func (s *Set) Vet(header state.Header) error {
 	for _, d := range s.disks {
 		d.marker = Marker{State: header.ID, Node: header.NodeID, Disk: d.Name}
+	}
+	for _, d := range s.plain() {
 		// A marker that cannot be read makes only its own disk unusable.
 		if found, _ := d.ReadMarker(); found != nil && found.State != header.ID {
 			return fmt.Errorf("does not belong to disk %q at %s, which was marked by node %q with another state: bring back that state, or take the disk away",
@@ -132,9 +138,10 @@ func (s *Set) Vet(header state.Header) error {
 }
 
 // Prepare marks the disks that are not among those known, and returns the names of all that are known afterwards.
-// A known disk is never marked again: without its marker it is absent.
+// A known disk is never marked again: without its marker it is absent. The pools follow, as VetPools and GrantPools
+// have planned.
 func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
-	for _, d := range s.disks {
+	for _, d := range s.plain() {
 		if !slices.Contains(known, d.Name) {
 			found, err := d.ReadMarker()
 			if errors.Is(err, watchdog.ErrHung) {
@@ -156,7 +163,7 @@ func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
 			log.Error("a disk is unavailable, and so are its volumes", "disk", d.Name, "error", err)
 		}
 	}
-	return known, nil
+	return s.preparePools(known, log), nil
 }
 
 // makeDirsPromptly leaves a disk that takes no writes to finish in its own time.

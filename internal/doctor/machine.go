@@ -75,7 +75,7 @@ func (r *Report) features(name, dir string) {
 	case err == nil:
 		r.addf(OK, check, "snapshots of images are instant")
 	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.EINVAL), errors.Is(err, unix.EXDEV):
-		r.addf(Note, check, "none, so snapshots are copies: for instant ones, keep images on XFS or btrfs")
+		r.addf(Note, check, "none, so snapshots are copies: for instant ones, keep images in a --pool, or on XFS or btrfs")
 	default:
 		r.addf(Note, check, "cannot tell (%v): run this as the driver's user, on a disk with room", err)
 	}

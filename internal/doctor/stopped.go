@@ -48,6 +48,9 @@ func Stopped(ctx context.Context, s Settings) (r Report) {
 			r.idleDisk(disk, found.Volumes)
 		}
 	}
+	if len(s.Pools) > 0 {
+		r.poolNeeds()
+	}
 	r.executables(ctx, s.PluginDir, nil)
 
 	switch unused := !slices.ContainsFunc(s.VolumeDirs(), exists); {
@@ -67,11 +70,12 @@ func Stopped(ctx context.Context, s Settings) (r Report) {
 // Contents judges a state that could be read, against the disks.
 func Contents(found hostvol.Recovered) (r Report) {
 	r.addf(OK, "state", "format %d; volumes: %d, snapshots: %d", found.Format, len(found.Volumes), len(found.Snapshots))
+	r.idlePools(found.Pools)
 	for _, note := range found.Notes {
 		r.addf(Note, "state", "%s", note)
 	}
 	for _, name := range found.Missing[:min(len(found.Missing), mostListed)] {
-		r.addf(Fail, "volumes", "the data of %q is not there: mount its disk and give it with --disk, or delete the volume", name)
+		r.addf(Fail, "volumes", "the data of %q is not there: mount its disk and give it with --disk or --pool, or delete the volume", name)
 	}
 	if more := len(found.Missing) - mostListed; more > 0 {
 		r.addf(Fail, "volumes", "the data of %d more is not there", more)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,7 +105,10 @@ func openParts(cfg Config) (_ *parts, err error) {
 		return nil, err
 	}
 	var stored state.Contents
-	if p.store, stored, err = records.Open(dataDir, p.disks, p.log, func(c state.Contents) error { return p.checkPlugins(c, cfg.StrictRestore) }); err != nil {
+	vet := func(c state.Contents) error {
+		return cmp.Or(p.checkPlugins(c, cfg.StrictRestore), records.VetPools(p.disks, c))
+	}
+	if p.store, stored, err = records.Open(dataDir, p.disks, p.log, vet); err != nil {
 		return nil, err
 	}
 	p.volumes = records.NewTable(p.store, records.Volumes, stored.Volumes, p.newVolume)

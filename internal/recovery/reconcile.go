@@ -21,6 +21,13 @@ import (
 func (n *node) reconcile(from origin, contents *state.Contents) (notes []string, err error) {
 	logs := map[*disk.Disk]records.Logged{}
 	for _, d := range n.disks.All() {
+		if d.IsPool() {
+			if exists, err := d.MountPool(); err != nil {
+				return nil, fmt.Errorf("%w; to recover the other disks without it, leave out its --pool", err)
+			} else if !exists {
+				continue
+			}
+		}
 		// The data directory may have been lost whole, with its marker and its log, while other disks remain.
 		found, err := d.ReadMarker()
 		if errors.Is(err, watchdog.ErrHung) {

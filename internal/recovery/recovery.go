@@ -38,7 +38,7 @@ func newNode(cfg RecoveryConfig) (*node, error) {
 	return &node{cfg, disk.NewDataDir(cfg.Layout), disks}, err
 }
 
-// Check reads the state as a start of the driver would, and changes nothing.
+// Check reads the state as a start of the driver would, and changes nothing. So it mounts no pool.
 func Check(cfg RecoveryConfig) (Recovered, error) {
 	n, err := newNode(cfg)
 	if err != nil {
@@ -52,6 +52,9 @@ func Check(cfg RecoveryConfig) (Recovered, error) {
 		return Recovered{}, err
 	}
 	if err := cmp.Or(n.dataDir.Vet(contents.Header, n.disks), contents.Upgrade()); err != nil {
+		return Recovered{}, err
+	}
+	if err := n.disks.VetPools(contents); err != nil {
 		return Recovered{}, err
 	}
 	return n.report(contents), nil
@@ -133,6 +136,9 @@ func replaceState(cfg RecoveryConfig, from origin, base func(*node) (state.Conte
 	if err := cmp.Or(disk.NewDataDir(vetted).Vet(contents.Header, n.disks), contents.Upgrade()); err != nil {
 		return none, err
 	}
+	if err := n.disks.VetPools(contents); err != nil {
+		return none, err
+	}
 	notes, err := n.reconcile(from, &contents)
 	if err != nil {
 		return none, err
@@ -142,7 +148,7 @@ func replaceState(cfg RecoveryConfig, from origin, base func(*node) (state.Conte
 		return Recovered{SetAside: setAside}, err
 	}
 	result := n.report(contents)
-	result.Format, result.Notes, result.SetAside = state.Format(), notes, setAside
+	result.Format, result.Notes, result.SetAside = state.Format(), append(notes, result.Notes...), setAside
 	return result, nil
 }
 
@@ -168,6 +174,7 @@ func (n *node) headerFromMarkers(from origin) (state.Header, error) {
 		switch found, err := d.ReadMarker(); {
 		case errors.Is(err, watchdog.ErrHung):
 			return state.Header{}, err
+		case err != nil && d.IsPool(): // It tells nothing here, and is refused later with its own fix.
 		case err != nil:
 			return state.Header{}, fmt.Errorf("%w: remove it if it is damaged", err)
 		case found != nil:

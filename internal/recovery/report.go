@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -18,6 +19,7 @@ type Recovered struct {
 	Missing   []string // the names of volumes whose data is not there
 	Strays    []string // data without a record
 	Leftovers []volume.Leftover
+	Pools     []Pool
 	Notes     []string // what the operator should know
 	SetAside  string   // where the file that was replaced has been kept
 }
@@ -25,6 +27,10 @@ type Recovered struct {
 // report describes a state as a running driver would.
 func (n *node) report(contents state.Contents) Recovered {
 	result := Recovered{Format: contents.Header.Format, Volumes: []volume.Volume{}, Snapshots: []volume.Snapshot{}}
+	result.Pools, result.Notes = n.pools(), n.unnamedPools()
+	isUnseen := func(diskName string) bool {
+		return slices.ContainsFunc(result.Pools, func(p Pool) bool { return p.Name == diskName && p.State == disk.PoolUnmounted })
+	}
 	volumes, known := map[string]*state.Volume{}, map[string]bool{}
 	backings := backing.NewNode(backing.Config{Disks: n.disks, Record: func(id string) *state.Volume { return volumes[id] }})
 	for _, rec := range contents.Volumes {
@@ -33,7 +39,7 @@ func (n *node) report(contents state.Contents) Recovered {
 		if records.IsListed(rec.Phase) {
 			result.Volumes = append(result.Volumes, backings.Describe(rec))
 		}
-		if rec.Phase == state.Ready && rec.Managed && (n.hangs(rec.Disk) || backings.Missing(rec) != nil) {
+		if rec.Phase == state.Ready && rec.Managed && !isUnseen(rec.Disk) && (n.hangs(rec.Disk) || backings.Missing(rec) != nil) {
 			result.Missing = append(result.Missing, rec.Name)
 		}
 	}
