@@ -115,7 +115,8 @@ func TestKindsOfVolumeAndOptions(t *testing.T) {
 		has, hasNone []string
 	}{
 		"raw block in Kubernetes": {k8s, Volume{ID: id, Name: "v", Block: true}, []string{"volumeMode: Block"}, []string{"Filesystem", "fsType"}},
-		"raw block in Nomad":      {nomad, Volume{ID: id, Name: "v", Block: true}, []string{"block-device", "mount_options {}"}, []string{"file-system"}},
+		"raw block in Nomad":      {nomad, Volume{ID: id, Name: "v", Block: true}, []string{"block-device", "mount_options {}"}, []string{"file-system", "reader"}},
+		"shared raw block":        {nomad, Volume{ID: id, Name: "v", Block: true, Shared: true}, []string{"multi-node-multi-writer"}, []string{"single"}},
 		"static in Kubernetes":    {k8s, static, []string{"ReadWriteMany", "storage: 1Gi"}, []string{"ReadWriteOnce", "provisioned-by"}},
 		"static in Nomad":         {nomad, static, []string{"multi-node-multi-writer", "single-node-writer"}, []string{"capacity"}},
 		"odd size in Kubernetes":  {k8s, Volume{ID: id, Name: "v", Bytes: 1000001}, []string{`storage: "1000001"`}, nil},

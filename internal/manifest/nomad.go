@@ -80,14 +80,11 @@ func (n Nomad) Render(v Volume) (string, error) {
 	}
 	spec := specification{
 		Nomad: n, Name: v.Name, ExternalID: v.ID, Filesystem: v.Filesystem, TopologyKey: ident.TopologyKey, Node: ident.Node(v.ID),
-		// The driver does not record which modes were asked for, so all that the volume supports are given.
-		AccessModes: []string{"single-node-writer", "single-node-reader-only"}, AttachmentMode: "file-system",
-	}
-	if v.Shared {
-		spec.AccessModes = append(spec.AccessModes, "multi-node-multi-writer", "multi-node-single-writer", "multi-node-reader-only")
+		AccessModes: accessModes(v), AttachmentMode: "file-system",
 	}
 	if v.Block {
-		spec.AttachmentMode = "block-device"
+		// Nomad refuses to register raw block with more than one capability, even if the driver confirms them all.
+		spec.AccessModes, spec.AttachmentMode = spec.AccessModes[:1], "block-device"
 	}
 	if v.Bytes > 0 && !v.Static {
 		spec.Capacity = exactSize(v.Bytes) + "B"
@@ -99,6 +96,15 @@ func (n Nomad) Render(v Volume) (string, error) {
 	var text strings.Builder
 	err = layout.Execute(&text, spec)
 	return text.String(), err
+}
+
+// accessModes returns all that the volume supports, the likeliest first, since the driver does not record which were asked for.
+func accessModes(v Volume) []string {
+	single := []string{"single-node-writer", "single-node-reader-only"}
+	if v.Shared {
+		return append([]string{"multi-node-multi-writer", "multi-node-single-writer", "multi-node-reader-only"}, single...)
+	}
+	return single
 }
 
 func (n Nomad) check() error {

@@ -14,9 +14,9 @@ import (
 )
 
 // operate runs a script in a directory of the operator's own machine, which is none of the clients.
-func (c *cluster) operate(t testing.TB, dir, script string) (string, error) {
+func (c *cluster) operate(t testing.TB, dir, script string, args ...string) (string, error) {
 	t.Helper()
-	cmd := exec.Command("bash", "-euo", "pipefail", "-c", `PATH=$0:$PATH; `+script, inRepo(t, "deploy/operator"))
+	cmd := exec.Command("bash", append([]string{"-euo", "pipefail", "-c", `PATH=$0:$PATH; ` + script, inRepo(t, "deploy/operator")}, args...)...)
 	cmd.Dir = dir
 	return c.output(cmd)
 }

@@ -39,6 +39,7 @@ func TestThreeClients(t *testing.T) {
 			"an image is managed from afar":                     manageImage,
 			"a quota is managed from afar":                      manageQuota,
 			"existing directories are registered":               registerDirectories,
+			"manifests are registered as they are":              registerManifests,
 			"deleting one in use loses nothing":                 deleteInUse,
 			"two allocations share a shared volume":             shareVolume,
 		} {

@@ -49,6 +49,7 @@ func (c *cluster) register(t testing.TB, s spec) {
 }
 
 type volume struct {
+	Name       string
 	ExternalID string
 	Capacity   int64
 	Topologies []*struct{ Segments map[string]string }
