@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
 )
 
 const longestName = 128
@@ -26,6 +28,13 @@ func CheckName(name string) error {
 		return fmt.Errorf("the name %q holds a control character: leave it out", name)
 	}
 	return nil
+}
+
+// Derive returns a name for a snapshot that the driver takes: as much of stem as fits, and then suffix. Its end is
+// random, so nobody else can be asking for it.
+func Derive(stem, suffix string) string {
+	suffix += "-" + uuid.NewString()[:6]
+	return strings.ToValidUTF8(stem[:min(len(stem), longestName-len(suffix))], "") + suffix
 }
 
 // Member is a name with an index, such as db[2], which Nomad's per_alloc gives to each volume of a set.

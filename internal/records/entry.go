@@ -12,6 +12,9 @@ import (
 // ErrRemoved is what a caller gets who has waited for the lock of a record that is now gone.
 var ErrRemoved = volume.ErrNotFound.Errorf("it has been deleted")
 
+// ErrKept is what a caller gets who asks for a volume that is deleted, but not yet purged.
+var ErrKept = volume.ErrNotFound.Errorf("it has been deleted, and \"hostpath-csi volume undelete\" brings it back")
+
 // Entry is one record in a Table. Anyone may read it at any time. All else needs its lock.
 type Entry[R Record] struct {
 	table   *shared[R]
@@ -22,7 +25,7 @@ type Entry[R Record] struct {
 	pins    atomic.Int32
 
 	reserved  int64
-	uncertain bool // the state file may differ from record on whether it is ready
+	uncertain bool // the state file may differ from record on what the next start may do to its storage
 }
 
 func (e *Entry[R]) entry() *Entry[R] { return e } //nolint:unused // Table calls it through Row, which the linter cannot follow.
@@ -79,7 +82,7 @@ func (e *Entry[R]) Remember(rec R) {
 
 func (e *Entry[R]) set(rec *R) {
 	s := e.table.kind.summarise(rec)
-	e.record.Store(rec)
+	e.table.replace(e, rec)
 	e.account(s.disk, s.reserves)
 }
 
@@ -93,15 +96,20 @@ func (e *Entry[R]) Put(rec R) Change {
 	old, s := e.summary(), e.table.kind.summarise(&rec)
 	s.meta.Revision = max(s.meta.Revision, old.meta.Revision) + 1
 	t := transition{old.phase, s.phase}
+	wasAtRisk, isAtRisk := old.atRisk, s.atRisk
 	return Change{transition: t, write: e.table.kind.put(&rec), ended: func(failure error) {
 		if failure != nil {
-			e.uncertain = e.uncertain || t.leavesUncertain(failure)
+			e.uncertain = e.uncertain || t.leavesUncertain(failure) || !volume.IsFull(failure) && wasAtRisk != isAtRisk
 			e.account(old.disk, old.reserves)
 			return
 		}
 		e.uncertain = false
 		e.set(&rec)
-		if d := e.table.store.disks.Named(s.disk); d != nil && s.phase == state.Ready {
+		switch d := e.table.store.disks.Named(s.disk); {
+		case d == nil || s.phase != state.Ready:
+		case wasAtRisk != isAtRisk:
+			e.table.store.appendDurably(d, e.table.kind.logLine(&rec))
+		default:
 			_ = d.Log.Append(e.table.kind.logLine(&rec)) // The next start makes up for a line that is missing.
 		}
 	}}

@@ -16,13 +16,18 @@ type summary struct {
 	reserves       int64       // the room that it holds on its disk
 	// outlivesDelete says that its storage may still be there after its deletion, so that only a tombstone tells.
 	outlivesDelete bool
+	deleted        bool // it is kept only for an undelete, and its name is empty
+	atRisk         bool // see IsAtRisk
 }
+
+func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted }
 
 // Kind tells a Table how to treat the records of one type.
 type Kind[R Record] struct {
 	noun      string
 	line      disk.LineKind
 	summarise func(*R) summary
+	keys      func(*R) []Key
 	put       func(*R) state.Change
 	remove    func(id string) state.Change
 }
@@ -31,8 +36,9 @@ type Kind[R Record] struct {
 var Volumes = &Kind[state.Volume]{
 	noun: "volume", line: disk.VolumeLine,
 	summarise: func(v *state.Volume) summary {
-		return summary{v.ID, v.Name, v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed}
+		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed, v.Deleted != 0, IsAtRisk(v)}
 	},
+	keys:   volumeKeys,
 	put:    func(v *state.Volume) state.Change { return state.Change{Volume: v} },
 	remove: func(id string) state.Change { return state.Change{DeleteVolume: id} },
 }
@@ -41,11 +47,16 @@ var Volumes = &Kind[state.Volume]{
 var Snapshots = &Kind[state.Snapshot]{
 	noun: "snapshot", line: disk.SnapshotLine,
 	summarise: func(s *state.Snapshot) summary {
-		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false}
+		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false}
 	},
+	keys:   snapshotKeys,
 	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },
 	remove: func(id string) state.Change { return state.Change{DeleteSnapshot: id} },
 }
+
+// IsAtRisk reports whether a ready volume's record lets the driver remove or overwrite its data unasked. An outdated
+// copy of such a record must never be acted on.
+func IsAtRisk(v *state.Volume) bool { return v.Deleted != 0 || v.Intent.Kind == state.Revert }
 
 // Reservation returns the room that a volume holds on its disk. An executable's storage is its own affair.
 func Reservation(v *state.Volume) int64 {

@@ -61,9 +61,14 @@ func (s *Store) writeTombstone(of summary) {
 	case !of.outlivesDelete:
 		_ = d.Log.Append(line)
 	default:
-		if err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) }); err != nil {
-			s.log.Warn("the delete could not be noted on its disk, so a recovery may bring the volume back", "name", of.name, "error", err)
-		}
+		s.appendDurably(d, line)
+	}
+}
+
+// appendDurably adds a line to a disk's log so that it survives a full disk and a power cut.
+func (s *Store) appendDurably(d *disk.Disk, line disk.Line) {
+	if err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) }); err != nil {
+		s.log.Warn("a change could not be noted on its disk, so a recovery before the next start would miss it", "id", line.ID, "error", err)
 	}
 }
 

@@ -81,6 +81,9 @@ func (s *Store) prepare(contents *state.Contents) error {
 	}
 	s.Leftovers = &Leftovers{store: s}
 	s.Leftovers.header.Store(new(contents.Header))
+	if err := s.catchUp(contents); err != nil {
+		return err
+	}
 	return s.dropDeleted(contents)
 }
 

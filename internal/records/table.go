@@ -2,6 +2,7 @@ package records
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -29,6 +30,7 @@ type Table[R Record, T Row[R]] struct {
 	mu       sync.RWMutex
 	byID     map[string]T // by the UUID or static name alone
 	byName   map[string]T
+	byKey    map[Key]map[T]struct{}
 	ordered  *btree.Map[string, T] // by whole ID; nil until the first list
 	sortOnce sync.Once
 }
@@ -39,12 +41,14 @@ type shared[R Record] struct {
 	store   *Store
 	idLocks keylock.Set
 	unlist  func(id string)
+	// replace makes rec an entry's record, and has the table find it by its new name and keys.
+	replace func(e *Entry[R], rec *R)
 }
 
 // NewTable returns a table of the records that a store was opened with. newRow returns the row for one, with a zero Entry.
 func NewTable[R Record, T Row[R]](store *Store, kind *Kind[R], stored []*R, newRow func(*R) T) *Table[R, T] {
-	t := &Table[R, T]{byID: make(map[string]T, len(stored)), byName: make(map[string]T, len(stored))}
-	t.kind, t.store, t.unlist = kind, store, t.remove
+	t := &Table[R, T]{byID: make(map[string]T, len(stored)), byName: make(map[string]T, len(stored)), byKey: map[Key]map[T]struct{}{}}
+	t.kind, t.store, t.unlist, t.replace = kind, store, t.remove, t.reindex
 	for _, rec := range stored {
 		t.Add(newRow(rec), rec)
 	}
@@ -54,7 +58,8 @@ func NewTable[R Record, T Row[R]](store *Store, kind *Kind[R], stored []*R, newR
 
 // Add lists a record without writing it: one that is stored already, or a static volume's, which never is.
 func (t *Table[R, T]) Add(row T, rec *R) {
-	t.attach(row, rec).set(rec)
+	s := t.kind.summarise(rec)
+	t.attach(row, rec).account(s.disk, s.reserves)
 	t.list(row)
 }
 
@@ -80,23 +85,57 @@ func (t *Table[R, T]) attach(row T, rec *R) *Entry[R] {
 }
 
 func (t *Table[R, T]) list(row T) {
-	s := row.entry().summary()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byID[s.id] = row; s.name != "" {
-		t.byName[s.name] = row
-	}
+	t.byID[row.entry().summary().id] = row
+	t.index(row)
 	if t.ordered != nil {
 		t.ordered.Set(row.entry().wholeID, row)
 	}
+}
+
+// index and unindex go by the row's record as it is now. mu is held.
+func (t *Table[R, T]) index(row T) {
+	if name := row.entry().summary().name; name != "" {
+		t.byName[name] = row
+	}
+	for _, key := range t.kind.keys(row.entry().Record()) {
+		if t.byKey[key] == nil {
+			t.byKey[key] = map[T]struct{}{}
+		}
+		t.byKey[key][row] = struct{}{}
+	}
+}
+
+func (t *Table[R, T]) unindex(row T) {
+	delete(t.byName, row.entry().summary().name)
+	for _, key := range t.kind.keys(row.entry().Record()) {
+		if delete(t.byKey[key], row); len(t.byKey[key]) == 0 {
+			delete(t.byKey, key)
+		}
+	}
+}
+
+func (t *Table[R, T]) reindex(e *Entry[R], rec *R) {
+	old, s := e.summary(), t.kind.summarise(rec)
+	if old.name == s.name && slices.Equal(t.kind.keys(e.Record()), t.kind.keys(rec)) {
+		e.record.Store(rec)
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	row := t.byID[s.id]
+	t.unindex(row)
+	e.record.Store(rec)
+	t.index(row)
 }
 
 func (t *Table[R, T]) remove(id string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.byID[id].entry()
+	t.unindex(t.byID[id])
 	delete(t.byID, id)
-	delete(t.byName, e.summary().name)
 	if t.ordered != nil {
 		t.ordered.Delete(e.wholeID)
 	}
@@ -110,8 +149,12 @@ func (t *Table[R, T]) NameLock(name string) func(context.Context) (unlock func()
 // Find returns the record that a caller names by its whole ID, if it is listed.
 func (t *Table[R, T]) Find(wholeID string) (none T, err error) {
 	id, bornOn, ok := ident.Split(wholeID)
-	if row := t.ByID(id); row != none && row.entry().wholeID == wholeID && IsListed(row.entry().summary().phase) {
-		return row, nil
+	if row := t.ByID(id); row != none && row.entry().wholeID == wholeID {
+		if s := row.entry().summary(); s.isListed() {
+			return row, nil
+		} else if s.deleted && s.phase == state.Ready {
+			return none, fmt.Errorf("%s %s: %w", t.kind.noun, wholeID, ErrKept)
+		}
 	}
 	if here := t.store.nodeKey; ok && bornOn != here {
 		return none, volume.ErrUnavailable.Errorf("%s %s is on node %q, and this is node %q: call that node, or connect the two with --peers", t.kind.noun, wholeID, bornOn, here)
@@ -131,6 +174,20 @@ func (t *Table[R, T]) ByName(name string) T {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.byName[name]
+}
+
+// Under returns the records that a key selects, in whatever phase, and in no order.
+func (t *Table[R, T]) Under(key Key) []T {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Keys(t.byKey[key]))
+}
+
+// HasAny reports whether a key selects any record.
+func (t *Table[R, T]) HasAny(key Key) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.byKey[key]) > 0
 }
 
 // Len returns the number of records, in whatever phase.
@@ -153,7 +210,7 @@ func (t *Table[R, T]) Page(afterID string, limit int, wanted func(*R) bool) (pag
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	t.ordered.Ascend(afterID, func(id string, row T) bool {
-		if rec := row.entry().Record(); id != afterID && IsListed(t.kind.summarise(rec).phase) && wanted(rec) {
+		if rec := row.entry().Record(); id != afterID && t.kind.summarise(rec).isListed() && wanted(rec) {
 			page = append(page, rec)
 		}
 		return limit <= 0 || len(page) < limit

@@ -31,7 +31,7 @@ var transitions = map[transition]rule{
 	{state.Creating, state.Abandoned}: {usesBallast: true}, // the creation has failed, and what it made is to be removed
 	{state.Creating, removed}:         {usesBallast: true}, // it has made nothing, or what it made is gone or stays as a leftover
 
-	{state.Ready, state.Ready}:    {usesBallast: true}, // an intent begins or ends, or a replay has found the storage elsewhere
+	{state.Ready, state.Ready}:    {usesBallast: true}, // an intent begins or ends, the volume is modified, kept as deleted or undeleted, or its storage has moved
 	{state.Ready, state.Deleting}: {usesBallast: true}, // a delete has found it unused and ours
 	{state.Ready, removed}:        {usesBallast: true}, // it is forgotten, and its storage stays
 
@@ -50,7 +50,7 @@ func ruleFor(t transition) (rule, error) {
 	return r, nil
 }
 
-// IsListed reports whether callers can know of a record. One whose delete has failed stays listed.
+// IsListed reports whether callers can know of a record in a phase. One whose delete has failed stays listed.
 func IsListed(phase state.Phase) bool { return phase == state.Ready || phase == state.Deleting }
 
 // IsLeaving reports whether a record's storage is to be removed.

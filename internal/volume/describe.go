@@ -2,7 +2,6 @@ package volume
 
 import (
 	"cmp"
-	"maps"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -13,19 +12,26 @@ import (
 func Describe(rec *state.Volume, path string) Volume {
 	return Volume{
 		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim,
-		Plugin: rec.Plugin, Parameters: maps.Clone(rec.Parameters), Disk: rec.Disk, Path: path,
+		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
-		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec),
+		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
 	}
 }
 
 // DescribeSnapshot returns what callers are told of a snapshot's record.
 func DescribeSnapshot(rec *state.Snapshot) Snapshot {
-	return Snapshot{
+	s := Snapshot{
 		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
-		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created),
+		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker,
 	}
+	if rec.Group.ID != "" {
+		s.GroupID, s.GroupName = ident.Join(rec.Group.ID, rec.BornOn), rec.Group.Name
+	}
+	return s
 }
+
+// NameForPlugin returns the name by which a volume's plugin knows it, which never changes.
+func NameForPlugin(rec *state.Volume) string { return cmp.Or(rec.MadeAs, rec.Name) }
 
 // DescribeLeftover returns what callers are told of a leftover's record.
 func DescribeLeftover(rec *state.Volume) Leftover {

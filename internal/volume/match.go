@@ -26,7 +26,8 @@ func (v Volume) Supports(access Access) error {
 	return nil
 }
 
-// CheckRepeat returns ErrExists unless an existing volume is what a create asks for.
+// CheckRepeat returns ErrExists unless an existing volume is what a create asks for. Mutable parameters do not count,
+// since they may have been changed since.
 func CheckRepeat(rec *state.Volume, spec Spec, o Options) error {
 	// A source's plugin is not looked up again: the source may be gone by now.
 	inherited := o.Plugin == "" && spec.Source != Source{}
@@ -67,10 +68,15 @@ func CheckUse(rec *state.Volume, spec Spec) error {
 	for _, key := range slices.Sorted(maps.Keys(spec.Parameters)) {
 		same, isDrivers := drivers[key]
 		if value, has := rec.Parameters[key]; !isDrivers {
-			same = has && value == spec.Parameters[key]
+			same = has && value == spec.Parameters[key] || hasMutable(rec, key, spec.Parameters[key])
 		}
 		if !same {
 			return ErrInvalid.Errorf("it was not made with this value of the parameter %q: see \"hostpath-csi volume inspect\"", key)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(spec.Mutable)) {
+		if !hasMutable(rec, key, spec.Mutable[key]) {
+			return ErrInvalid.Errorf("it does not have this value of the mutable parameter %q: see \"hostpath-csi volume inspect\"", key)
 		}
 	}
 	return nil

@@ -104,13 +104,25 @@ func CheckSpec(spec Spec) (Options, error) {
 	if err == nil && spec.Access.MultiNode && !o.Shared {
 		err = errNotShared
 	}
-	return o, cmp.Or(err, CheckRange(spec.Size))
+	return o, cmp.Or(err, CheckRange(spec.Size), CheckMutable(spec.Mutable))
 }
 
 // CheckName refuses the name of a new volume or snapshot with ErrInvalid.
 func CheckName(name string) error {
 	if err := ident.CheckName(name); err != nil {
 		return ErrInvalid.Errorf("%w", err)
+	}
+	return nil
+}
+
+// CheckOneNode refuses a group snapshot of volumes that are on several nodes.
+func CheckOneNode(volumeIDs []string) error {
+	var first string
+	for _, id := range volumeIDs {
+		node := ident.Node(id)
+		if first = cmp.Or(first, node); node != "" && node != first {
+			return ErrPrecondition.Errorf("its volumes are on the nodes %q and %q, which cannot be held still together: take a group for each node, or keep the volumes on one", first, node)
+		}
 	}
 	return nil
 }

@@ -25,6 +25,10 @@ const (
 	StateFailed      Reason = "StateFailed"
 	Unconfirmed      Reason = "Unconfirmed"
 	Unallocated      Reason = "Unallocated"
+
+	RevertFailed     Reason = "RevertFailed"
+	ScheduleFailing  Reason = "ScheduleFailing"
+	SnapshotsGivenUp Reason = "SnapshotsGivenUp"
 )
 
 // Problem is one thing wrong with a volume or a disk.

@@ -1,7 +1,10 @@
 package volume
 
 import (
+	"errors"
 	"fmt"
+	"math"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -18,6 +21,19 @@ const (
 
 // Human returns a size as people read it.
 func Human(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// ParseSize reads a size as people type it.
+func ParseSize(text string) (int64, error) {
+	// The parser drops commas, which would turn 1,5G into 15G.
+	if strings.Contains(text, ",") {
+		return 0, errors.New("write it without commas, as in 1.5GiB")
+	}
+	bytes, err := humanize.ParseBytes(strings.TrimSpace(text))
+	if err != nil || bytes == 0 || bytes > math.MaxInt64 {
+		return 0, errors.New("give a size above 0 and below 8EiB, as in 500MB or 10GiB")
+	}
+	return int64(bytes), nil
+}
 
 // CheckRange refuses a size that no volume can have.
 func CheckRange(r Range) error {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"iter"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // Range is a requested size. Zero means no bound.
@@ -32,6 +34,8 @@ type Spec struct {
 	Size       Range
 	Access     Access
 	Parameters map[string]string // the driver's and the plugin's together
+	// Mutable are parameters that can be changed later. They take precedence over Parameters.
+	Mutable    map[string]string
 	Source     Source
 	MountFlags []string // are only checked, so that no volume is made that could not be mounted as asked
 	Claim      string   // NAMESPACE/NAME of the Kubernetes claim that it is for, if any
@@ -59,6 +63,7 @@ type Volume struct {
 	Created    time.Time
 	// Ungrown is set while the filesystem, or a loop device in use, may be smaller than Bytes.
 	Ungrown bool
+	Inline  bool // it lasts only for as long as its pod
 }
 
 // Snapshot describes a snapshot.
@@ -68,6 +73,39 @@ type Snapshot struct {
 	VolumeID string
 	Bytes    int64 // the least size to ask for in a restore, which may make the volume larger
 	Created  time.Time
+	Maker    state.Maker
+	// GroupID and GroupName are set for a member of a group snapshot.
+	GroupID, GroupName string
+}
+
+// Group describes snapshots that show one moment across their volumes.
+type Group struct {
+	ID        string
+	Name      string
+	Created   time.Time
+	Snapshots []Snapshot // in the order of their volumes' IDs
+}
+
+// Deleted describes a volume that can still be undeleted, unless its purge has begun.
+type Deleted struct {
+	Volume
+	At, KeptUntil time.Time
+	Problem       *Problem // why its purge has failed, if it has
+}
+
+// Protection tells how far a volume can be undone.
+type Protection struct {
+	LastSnapshot time.Time     // zero if it has none
+	Period       time.Duration // the shortest of its schedule, or 0
+	Failures     int           // of its scheduled snapshots, in a row
+}
+
+// RoomStatus tells what a disk keeps that could be given up for room, and what it has given up since the start.
+type RoomStatus struct {
+	Disk             string
+	DeletedVolumes   int
+	VolumesGivenUp   int64
+	SnapshotsGivenUp int64
 }
 
 // Content describes what a Source holds, which is what a node needs to know to restore it.

@@ -55,6 +55,9 @@ const (
 	StateFailed      = volume.StateFailed
 	Unconfirmed      = volume.Unconfirmed
 	Unallocated      = volume.Unallocated
+	RevertFailed     = volume.RevertFailed
+	ScheduleFailing  = volume.ScheduleFailing
+	SnapshotsGivenUp = volume.SnapshotsGivenUp
 )
 
 // The kinds of error. An error of no kind is a fault of the driver, a plugin or the machine.

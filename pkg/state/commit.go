@@ -24,6 +24,7 @@ type write struct {
 
 	table *table // nil for the header
 	id    string
+	name  string
 	adds  bool // the record is new
 }
 
@@ -51,6 +52,8 @@ func (s *Store) Commit(changes ...Change) (err error) {
 			w.table.release(w.id)
 		case err == nil && w.table != nil && w.value == nil:
 			w.table.release(w.id)
+		case err == nil && w.table != nil:
+			w.table.confirm(w.id, w.name)
 		}
 	}
 	return err
@@ -62,7 +65,7 @@ func (s *Store) prepare(c Change) (write, error) {
 		value, err := Encode(c.Header)
 		return write{bucket: headerBucket, key: headerKey, value: value}, err
 	case c.Volume != nil:
-		return preparePut(s.volumes, c.Volume.ID, c.Volume.Name, c.Volume)
+		return preparePut(s.volumes, c.Volume.ID, c.Volume.HeldName(), c.Volume)
 	case c.Snapshot != nil:
 		return preparePut(s.snapshots, c.Snapshot.ID, c.Snapshot.Name, c.Snapshot)
 	case c.DeleteSnapshot != "":
@@ -77,7 +80,7 @@ func preparePut[R Record](t *table, id, name string, record *R) (write, error) {
 		return write{}, err
 	}
 	serial, fresh, err := t.assign(id, name)
-	return write{bucket: t.bucket, key: serialKey(serial), value: value, table: t, id: id, adds: fresh}, err
+	return write{bucket: t.bucket, key: serialKey(serial), value: value, table: t, id: id, name: name, adds: fresh}, err
 }
 
 func prepareDelete(t *table, id string) write {

@@ -109,7 +109,7 @@ func (l *loaded) readRecords(tx *bolt.Tx) error {
 	if header.Format < 1 {
 		return errors.New("it has no format version")
 	}
-	l.Volumes, l.volumes, err = readBucket(tx, volumeBucket, func(v *Volume) (string, string) { return v.ID, v.Name })
+	l.Volumes, l.volumes, err = readBucket(tx, volumeBucket, func(v *Volume) (string, string) { return v.ID, v.HeldName() })
 	if err != nil {
 		return err
 	}

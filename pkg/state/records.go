@@ -45,6 +45,9 @@ const (
 	User     Maker = ""
 	Schedule Maker = "schedule"
 	Driver   Maker = "driver" // a temporary snapshot
+	// Reversion is the maker of the snapshot that holds what a revert has replaced. Only a user deletes it.
+	Reversion Maker = "revert"
+	Pod       Maker = "pod" // an inline volume, which lasts for as long as it is published
 )
 
 // Meta is what the records of volumes and snapshots have in common since format 2.
@@ -62,13 +65,19 @@ type Meta struct {
 // IntentKind names a change to a ready volume.
 type IntentKind string
 
-// Expand is the intent to make a volume larger.
-const Expand IntentKind = "expand"
+// The intents.
+const (
+	Expand IntentKind = "expand" // make a volume larger
+	Revert IntentKind = "revert" // put a snapshot's content back
+)
 
 // Intent is a change to a ready volume that is under way. It is recorded before the work, for the next start to finish.
 type Intent struct {
 	Kind IntentKind `json:"kind"`
 	Size Bounds     `json:"size,omitzero"` // of Expand
+	// Snapshot and Replaced are the UUIDs of the snapshots with the new content of a Revert, and with the old.
+	Snapshot string `json:"snapshot,omitempty"`
+	Replaced string `json:"replaced,omitempty"`
 }
 
 // Volume is the record of a volume.
@@ -93,6 +102,13 @@ type Volume struct {
 	// Epoch counts how often the right to mount the volume has gone to another node.
 	Epoch  uint64 `json:"epoch,omitempty"`
 	Intent Intent `json:"intent,omitzero"` // see SetIntent
+
+	// Deleted is when a volume was deleted whose storage is kept for an undelete, and KeepUntil is for how long that
+	// was promised, both in Unix nanoseconds. Such a volume holds no name.
+	Deleted   int64 `json:"deleted,omitempty"`
+	KeepUntil int64 `json:"keep_until,omitempty"`
+	// MadeAs is the name by which its plugin knows it, if an undelete has given it another.
+	MadeAs string `json:"made_as,omitempty"`
 
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	FromVolume   string `json:"from_volume,omitempty"`
@@ -127,6 +143,14 @@ type Volume struct {
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"` // the Bytes that the filesystem last grew to
 }
 
+// HeldName returns the name that no other volume can have because of this one, if any.
+func (v *Volume) HeldName() string {
+	if v.Deleted != 0 {
+		return ""
+	}
+	return v.Name
+}
+
 // SetIntent records a change that is under way, or with the zero Intent that none is.
 func (v *Volume) SetIntent(intent Intent) { v.Intent, v.Growing = intent, intent.Size }
 
@@ -142,6 +166,9 @@ type Snapshot struct {
 	VolumeBornOn string `json:"volume_born_on,omitempty"`
 	Plugin       string `json:"plugin"`
 	Disk         string `json:"disk"`
+	// Serial orders the scheduled snapshots of one volume, whatever the clock has done.
+	Serial uint64 `json:"serial,omitempty"`
+	Group  Group  `json:"group,omitzero"`
 
 	Kind        Kind   `json:"kind"`             // Directory or Image
 	Native      bool   `json:"native,omitempty"` // the plugin's to clone and discard
@@ -153,6 +180,14 @@ type Snapshot struct {
 	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes
 	Reserved        int64 `json:"reserved,omitempty"`
 	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
+}
+
+// Group is what the snapshots that show one moment across volumes have in common. It has no record of its own: its
+// members become Ready in one commit, and begin to leave in one.
+type Group struct {
+	ID   string `json:"id"` // the UUID alone
+	Name string `json:"name"`
+	Size int    `json:"size"` // how many members it was made with
 }
 
 // Header says whose a state file is.

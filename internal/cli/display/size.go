@@ -1,11 +1,9 @@
 package display
 
 import (
-	"errors"
-	"math"
-	"strings"
-
 	"github.com/dustin/go-humanize"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // SizeHelp states what the units of a Size mean.
@@ -18,16 +16,11 @@ type Size int64
 
 // Set parses a size.
 func (s *Size) Set(text string) error {
-	// The parser drops commas, which would turn 1,5G into 15G.
-	if strings.Contains(text, ",") {
-		return errors.New("write it without commas, as in 1.5GiB")
+	bytes, err := volume.ParseSize(text)
+	if err == nil {
+		*s = Size(bytes)
 	}
-	bytes, err := humanize.ParseBytes(strings.TrimSpace(text))
-	if err != nil || bytes == 0 || bytes > math.MaxInt64 {
-		return errors.New("give a size above 0 and below 8EiB, as in 500MB or 10GiB")
-	}
-	*s = Size(bytes)
-	return nil
+	return err
 }
 
 // String rounds the size to a binary unit.

@@ -1,0 +1,55 @@
+package records
+
+import (
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Key selects some of a table's records, for Table.Under to find without looking at the others.
+type Key struct{ index, value string }
+
+// The keys of volumes, and of snapshots, that take no value.
+var (
+	DeletedVolumes     = Key{index: "deleted"}
+	InlineVolumes      = Key{index: "inline"}
+	ScheduledVolumes   = Key{index: "scheduled"}
+	ScheduledSnapshots = Key{index: "scheduled"}
+)
+
+// FormerlyNamed selects the volumes that their plugins know by a name which they no longer hold.
+func FormerlyNamed(name string) Key { return Key{"former name", name} }
+
+// SnapshotsOf selects the snapshots of the volume with a UUID or a static name.
+func SnapshotsOf(volumeID string) Key { return Key{"volume", volumeID} }
+
+// GroupWithID selects the members of a group snapshot by its UUID.
+func GroupWithID(id string) Key { return Key{"group", id} }
+
+// GroupNamed selects the members of a group snapshot by its name.
+func GroupNamed(name string) Key { return Key{"group name", name} }
+
+func volumeKeys(v *state.Volume) (keys []Key) {
+	if v.Deleted != 0 {
+		keys = append(keys, DeletedVolumes)
+	} else if volume.ScheduleText(v) != "" {
+		keys = append(keys, ScheduledVolumes)
+	}
+	if known := volume.NameForPlugin(v); known != v.HeldName() {
+		keys = append(keys, FormerlyNamed(known))
+	}
+	if v.Maker == state.Pod {
+		keys = append(keys, InlineVolumes)
+	}
+	return keys
+}
+
+func snapshotKeys(s *state.Snapshot) []Key {
+	keys := []Key{SnapshotsOf(s.VolumeID)}
+	if s.Maker == state.Schedule {
+		keys = append(keys, ScheduledSnapshots)
+	}
+	if s.Group.ID != "" {
+		keys = append(keys, GroupWithID(s.Group.ID), GroupNamed(s.Group.Name))
+	}
+	return keys
+}
