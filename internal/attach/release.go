@@ -9,7 +9,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Release lets go of a volume that is about to be deleted.
+// Release lets go of a volume that is about to be deleted or reverted.
 func (a *Attacher) Release(ctx context.Context, s volume.Storage) error {
 	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
@@ -17,7 +17,7 @@ func (a *Attacher) Release(ctx context.Context, s volume.Storage) error {
 	}
 	defer unlock()
 	if live := a.table.live(s.ID); len(live) > 0 {
-		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then delete again", live[0].Target)
+		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then try again", live[0].Target)
 	}
 	for _, n := range a.table.of(s.ID) {
 		a.dropStale(ctx, n)
@@ -25,7 +25,7 @@ func (a *Attacher) Release(ctx context.Context, s volume.Storage) error {
 	if holder, err := a.findHolder(s); err != nil {
 		return err
 	} else if holder != nil {
-		return volume.ErrPrecondition.Errorf("it is still %s: stop the workload or unmount that, then delete again", holder)
+		return volume.ErrPrecondition.Errorf("it is still %s: stop the workload or unmount that, then try again", holder)
 	}
 	if err := freeDevices(s); err != nil {
 		return err
@@ -108,7 +108,7 @@ func freeDevices(s volume.Storage) (err error) {
 		return held == "" || err != nil
 	})
 	if err == nil && held != "" {
-		return volume.ErrPrecondition.Errorf("its device %s is still open, or mounted in another namespace: stop what uses it, then delete again", held)
+		return volume.ErrPrecondition.Errorf("its device %s is still open, or mounted in another namespace: stop what uses it, then try again", held)
 	}
 	return err
 }

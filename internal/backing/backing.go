@@ -58,6 +58,8 @@ const (
 	Delete Operation = iota
 	Expand
 	Forget // drop the record, and keep the storage
+	Modify
+	Revert
 )
 
 var errCannotForget = volume.ErrPrecondition.Errorf("only the volumes of executable plugins can be forgotten: delete it instead")

@@ -13,6 +13,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
+const restoreInstead = "restore the snapshot with \"hostpath-csi volume create --from\", and copy the files back yourself"
+
 // registered is a directory that was there before. Its plugin neither makes nor removes anything.
 type registered struct{ placed }
 
@@ -21,8 +23,11 @@ func (r *registered) Plugin(rec *state.Volume) (volume.Plugin, *volume.Problem) 
 }
 
 func (r *registered) Refusal(_ *state.Volume, op Operation) error {
-	if op == Forget {
+	switch op {
+	case Forget:
 		return errCannotForget
+	case Revert:
+		return volume.ErrPrecondition.Errorf("its directory is only registered, and the driver never overwrites one: %s", restoreInstead)
 	}
 	return nil
 }
@@ -63,7 +68,7 @@ type static struct{ registered }
 func (s *static) Plugin(*state.Volume) (volume.Plugin, *volume.Problem) { return nil, nil }
 
 func (s *static) Refusal(_ *state.Volume, op Operation) error {
-	verb := map[Operation]string{Delete: "deleted", Expand: "expanded", Forget: "forgotten"}[op]
+	verb := map[Operation]string{Delete: "deleted", Expand: "expanded", Forget: "forgotten", Modify: "modified", Revert: "reverted"}[op]
 	return volume.ErrPrecondition.Errorf("it is static and cannot be %s: it is declared by the driver's --static flag", verb)
 }
 

@@ -182,7 +182,7 @@ func (n *Node) DiskTakenBy(rec *state.Volume) *disk.Disk {
 func (n *Node) Request(rec *state.Volume, asked state.Bounds) volume.Request {
 	d := n.cfg.Disks.Named(rec.Disk)
 	req := volume.Request{
-		ID: rec.ID, Name: rec.Name, Namespace: rec.Namespace, Parameters: rec.Parameters,
+		ID: rec.ID, Name: volume.NameForPlugin(rec), Namespace: rec.Namespace, Parameters: rec.Parameters,
 		MinBytes: asked.Min, MaxBytes: asked.Max, Block: rec.Block, Filesystem: rec.Filesystem,
 		VolumesDir: d.VolumesDir(), TrashDir: d.TrashDir(), TrashIsPurged: true, Path: cmp.Or(rec.Path, d.VolumePath(rec.ID)),
 		First: rec.Phase == state.Creating,

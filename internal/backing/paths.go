@@ -32,9 +32,15 @@ func newPaths(disks *disk.Set, record func(id string) *state.Volume) *paths {
 }
 
 // overlapError says that a path is, holds or lies inside another volume's.
-type overlapError struct{ path, otherName string }
+type overlapError struct {
+	path, otherName string
+	otherIsDeleted  bool
+}
 
 func (e overlapError) Error() string {
+	if e.otherIsDeleted {
+		return fmt.Sprintf("path %q still holds the data of the deleted volume %q: run \"hostpath-csi volume purge\" or \"hostpath-csi volume undelete\" for that one, or choose another name", e.path, e.otherName)
+	}
 	return fmt.Sprintf("path %q overlaps that of volume %q: each volume needs a path of its own", e.path, e.otherName)
 }
 
@@ -111,10 +117,11 @@ func (p *paths) overlap(self, path string) error {
 	if other == "" {
 		return nil
 	}
+	found := overlapError{path: path, otherName: other}
 	if rec := p.record(other); rec != nil {
-		other = rec.Name
+		found.otherName, found.otherIsDeleted = rec.Name, rec.Deleted != 0
 	}
-	return volume.ErrExists.Errorf("%w", overlapError{path, other})
+	return volume.ErrExists.Errorf("%w", found)
 }
 
 // overlapping returns the ID of a volume other than self whose storage is, holds or lies inside path.

@@ -28,6 +28,7 @@ type Policy struct {
 type Space struct {
 	Disk        *Disk
 	total, free int64
+	released    int64 // of what has been promised; see Freeing
 	noInodes    bool
 	filesystem  filesystemID
 }
@@ -47,7 +48,7 @@ func (d *Disk) Measure(wait time.Duration) (Space, error) {
 		return Space{}, volume.ErrPrecondition.Errorf("disk %q at %s %w to writes: thaw it if it is frozen, or look for the cause in the kernel's log", d.Name, d.Dir, watchdog.ErrHung)
 	}
 	u := r.usage
-	return Space{d, u.TotalBytes, u.AvailableBytes, u.TotalInodes > 0 && u.AvailableInodes == 0, r.filesystem}, r.usageErr
+	return Space{d, u.TotalBytes, u.AvailableBytes, 0, u.TotalInodes > 0 && u.AvailableInodes == 0, r.filesystem}, r.usageErr
 }
 
 // Problem returns DiskFull or nil.
@@ -66,19 +67,34 @@ func (s Space) String() string {
 // SameFilesystem reports whether two disks draw on the same room.
 func (s Space) SameFilesystem(other Space) bool { return s.filesystem == other.filesystem }
 
+// Includes reports whether what lies on a disk takes of this room.
+func (s Space) Includes(d *Disk) bool {
+	return d == s.Disk || d.probes.lastFilesystem() == s.filesystem
+}
+
 func (s Space) reserve() int64 { return s.Disk.set.policy.Reserve.of(s.total) }
 
 // AboveReserve returns the free space beyond the reserve.
 func (s Space) AboveReserve() int64 { return max(s.free-s.reserve(), 0) }
+
+// IsShort reports whether the disk is down to its reserve, or is full.
+func (s Space) IsShort() bool { return s.AboveReserve() == 0 || s.Problem() != nil }
+
+// Freeing returns the room that there would be without storage that has been promised some bytes, and takes some.
+// It is only for asking whether something would fit.
+func (s Space) Freeing(promised, taken int64) Space {
+	s.released, s.free, s.noInodes = s.released+promised, min(s.free+taken, s.total), false
+	return s
+}
 
 // promisable returns the largest size that can still be promised, in whole MiB. Space that others have
 // filled is not promised, and a thick image must fit in what is free now. Set.mu is held.
 func (s Space) promisable(thick bool) int64 {
 	set := s.Disk.set
 	scale := func(bytes int64) int64 { return int64(math.Min(float64(bytes)*set.policy.Overcommit, volume.MaxBytes)) }
-	room := scale(s.total - s.reserve())
+	room := scale(s.total-s.reserve()) + s.released
 	for _, d := range set.disks {
-		if d == s.Disk || d.probes.lastFilesystem() == s.filesystem {
+		if s.Includes(d) {
 			room -= d.reserved
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -26,10 +25,20 @@ type capture struct {
 	source *transfer.Source
 	// nativeOnly has the capture of a directory fail with errors.ErrUnsupported, unless its plugin can clone it.
 	nativeOnly bool
+	serial     uint64      // of a scheduled snapshot
+	group      state.Group // of a member
 
 	disk *disk.Disk
 	s    *liveSnapshot
 	rec  state.Snapshot // the record as far as the capture has got
+}
+
+// keep makes a snapshot that stays.
+func (c *capture) keep(ctx context.Context, name string, maker state.Maker) error {
+	return c.run(ctx, name, maker, func() error {
+		c.rec.Phase = state.Ready
+		return c.s.Save("snapshot.ready", c.rec)
+	})
 }
 
 // run records an intent, makes the copy durable, and calls then with the snapshot's lock held. Unless that has made
@@ -43,11 +52,7 @@ func (c *capture) run(ctx context.Context, name string, maker state.Maker, then 
 		return err
 	}
 	defer unlock()
-	defer func() {
-		if c.s.Record().Phase != state.Ready {
-			c.abandon(c.s)
-		}
-	}()
+	defer c.abandonUnlessReady()
 	if err := c.s.Save("snapshot.intent", c.rec); err != nil {
 		return err
 	}
@@ -58,6 +63,12 @@ func (c *capture) run(ctx context.Context, name string, maker state.Maker, then 
 	return then()
 }
 
+func (c *capture) abandonUnlessReady() {
+	if c.s.Record().Phase != state.Ready {
+		c.abandon(c.s)
+	}
+}
+
 // reserve gives the snapshot its ID, its name and its room, in memory. It returns with the snapshot's lock held.
 func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (unlock func(), err error) {
 	src, content := c.source, c.source.Content
@@ -66,6 +77,7 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 		VolumeID: src.Storage.ID, Plugin: content.Plugin, Native: c.plugins.Cloner(content.Plugin) != nil,
 		Disk: cmp.Or(src.Disk, disk.Default), Kind: state.Directory, Filesystem: content.Filesystem, SectorBytes: content.SectorBytes,
 		Fuzzy: src.Fuzzy, Bytes: content.Bytes, FilesystemBytes: content.FilesystemBytes, LeastBytes: content.LeastBytes,
+		Serial: c.serial, Group: c.group,
 	}
 	if content.Image {
 		c.rec.Kind = state.Image
@@ -76,14 +88,21 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 	if err := c.estimate(ctx); err != nil {
 		return nil, err
 	}
-	space, err := c.disk.Measure(watchdog.LongWait)
+	fits := func(space disk.Space) error {
+		if space.AboveReserve() == 0 {
+			return volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
+		}
+		if err := src.CheckRoom(ctx, space); err != nil {
+			return err
+		}
+		return space.Fits(c.rec.Reserved, false)
+	}
+	find := c.room.find
+	if maker == state.Schedule {
+		find = measureFor // Nobody is asking, so nothing is given up.
+	}
+	space, err := find(ctx, c.disk, fits)
 	if err != nil {
-		return nil, err
-	}
-	if space.AboveReserve() == 0 {
-		return nil, volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
-	}
-	if err := src.CheckRoom(ctx, space); err != nil {
 		return nil, err
 	}
 	c.s = new(liveSnapshot)
@@ -115,18 +134,16 @@ func (c *capture) cover(used int64) {
 	}
 }
 
-func (c *capture) copy(ctx context.Context) error {
-	path := c.disk.SnapshotPath(c.rec.ID)
+func (c *capture) path() string { return c.disk.SnapshotPath(c.rec.ID) }
+
+func (c *capture) copy(ctx context.Context) (err error) {
 	fault.Point("snapshot.copy.before")
-	err := errors.ErrUnsupported
 	if c.rec.Kind == state.Image {
-		err = c.copyImage(ctx, path)
-	} else if cloner := c.plugins.Cloner(c.rec.Plugin); cloner != nil {
-		err = cloner.Clone(ctx, c.source.Storage.Path, path)
-	}
-	if errors.Is(err, errors.ErrUnsupported) && c.rec.Kind == state.Directory && !c.nativeOnly {
-		c.rec.Native = false
-		err = c.copyTree(ctx, path)
+		if err = c.copier.CopyImage(ctx, c.source, c.path(), c.disk.Floor()); err == nil {
+			err = c.measureImage()
+		}
+	} else if err = c.cloneTree(ctx); errors.Is(err, errors.ErrUnsupported) && !c.nativeOnly {
+		err = c.copyTree(ctx)
 	}
 	if err != nil {
 		return err
@@ -135,10 +152,17 @@ func (c *capture) copy(ctx context.Context) error {
 	return durable.Sync(c.disk.SnapshotsDir())
 }
 
-func (c *capture) copyImage(ctx context.Context, path string) (err error) {
-	if err := c.copier.CopyImage(ctx, c.source, path, c.disk.Floor()); err != nil {
-		return err
+// cloneTree has the plugin copy a directory in an instant, or returns errors.ErrUnsupported.
+func (c *capture) cloneTree(ctx context.Context) error {
+	if cloner := c.plugins.Cloner(c.rec.Plugin); cloner != nil {
+		return cloner.Clone(ctx, c.source.Storage.Path, c.path())
 	}
+	return errors.ErrUnsupported
+}
+
+// measureImage brings the record up to date with the copy of an image.
+func (c *capture) measureImage() (err error) {
+	path := c.path()
 	// The volume may have been expanded since it was described.
 	if c.rec.Bytes, err = fspath.Size(path); c.rec.Bytes != c.source.Content.Bytes {
 		c.rec.LeastBytes = 0
@@ -149,7 +173,9 @@ func (c *capture) copyImage(ctx context.Context, path string) (err error) {
 	return err
 }
 
-func (c *capture) copyTree(ctx context.Context, path string) error {
+func (c *capture) copyTree(ctx context.Context) error {
+	path := c.path()
+	c.rec.Native = false
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -23,7 +24,7 @@ func (vs *Volumes) Create(caller context.Context, spec volume.Spec) (volume.Volu
 		caller = context.WithoutCancel(caller)
 	}
 	made, err := run(caller, vs.work, vs.volumes.NameLock(spec.Name), func(ctx context.Context) (volume.Volume, error) {
-		create := func() (volume.Volume, error) { return vs.create(ctx, spec, o) }
+		create := func() (volume.Volume, error) { return vs.create(ctx, spec, o, state.User) }
 		if spec.Source == (volume.Source{}) {
 			return create()
 		}
@@ -32,9 +33,9 @@ func (vs *Volumes) Create(caller context.Context, spec volume.Spec) (volume.Volu
 	return made, volume.About("volume", spec.Name, err)
 }
 
-func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Options) (none volume.Volume, _ error) {
+func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Options, maker state.Maker) (none volume.Volume, _ error) {
 	if v := vs.volumes.ByName(spec.Name); v != nil {
-		if err := vs.repeatCreate(ctx, v, spec, o); !v.IsRemoved() {
+		if err := vs.repeatCreate(ctx, v, spec, o, maker); holdsName(v) {
 			return vs.backings.Describe(v.Record()), err
 		}
 	}
@@ -48,7 +49,10 @@ func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Option
 			return none, err
 		}
 	}
-	c := &creation{parts: vs.parts, source: src, flags: spec.MountFlags}
+	c := &creation{parts: vs.parts, source: src, flags: spec.MountFlags, maker: maker}
+	if err := vs.locateNamesakes(ctx, spec.Name, o.PluginFor(spec.Access, c.content())); err != nil {
+		return none, err
+	}
 	unlock, err := c.reserve(ctx, spec, o)
 	if err != nil {
 		return none, err
@@ -65,20 +69,44 @@ func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Option
 	return vs.backings.Describe(c.v.Record()), nil
 }
 
+func holdsName(v *liveVolume) bool { return !v.IsRemoved() && v.Record().Deleted == 0 }
+
+// locateNamesakes replays the volumes that a plugin knows by the name of a new one: those deleted, or undeleted under
+// another name. If it goes by name, its answer for the new one is then known to be theirs, and is refused.
+func (vs *Volumes) locateNamesakes(ctx context.Context, name, plugin string) error {
+	for _, v := range vs.volumes.Under(records.FormerlyNamed(name)) {
+		if rec := v.Record(); rec.Plugin != plugin || !volume.IsExternal(rec) {
+			continue
+		}
+		unlock, err := v.Lock(ctx)
+		if err == nil {
+			err = vs.replayer.locate(ctx, v)
+			unlock()
+		}
+		if err != nil && !v.IsRemoved() {
+			return volume.ErrPrecondition.Errorf("its plugin knows volume %s by this name too, and might answer with that one's storage: purge or repair that volume, or choose another name: %s", v.WholeID(), err.Error())
+		}
+	}
+	return nil
+}
+
 // repeatCreate answers a create whose name is held. If the holder turns out to be on its way out, it is removed.
-func (vs *Volumes) repeatCreate(ctx context.Context, v *liveVolume, spec volume.Spec, o volume.Options) error {
+func (vs *Volumes) repeatCreate(ctx context.Context, v *liveVolume, spec volume.Spec, o volume.Options, maker state.Maker) error {
 	unlock, err := v.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if v.Record().Phase != state.Ready {
+	if v.Record().Phase != state.Ready && holdsName(v) {
 		if err := vs.reconcile(ctx, v); err != nil {
 			return fmt.Errorf("its name is held by an earlier volume that could not be removed: %w", err)
 		}
 	}
-	if v.IsRemoved() {
+	if !holdsName(v) {
 		return nil
+	}
+	if v.Record().Maker != maker {
+		return volume.ErrExists.Errorf("it already exists, and only one of the two is an inline volume: choose another name")
 	}
 	return cmp.Or(volume.CheckRepeat(v.Record(), spec, o), v.RewriteIfUncertain())
 }
@@ -93,6 +121,7 @@ func (vs *Volumes) resumeCreate(ctx context.Context, v *liveVolume) error {
 	// Only a ready volume is in the record log, so this state is older than the disk: a copy put back by hand.
 	// Starting over would wipe what has been written since.
 	if logged := vs.interrupted[d]().Volumes[rec.ID]; logged != nil {
+		defer vs.announceSchedule(v)
 		return v.Save("create.ready", *logged)
 	}
 	c := &creation{parts: vs.parts, v: v, rec: *rec}
@@ -137,6 +166,7 @@ type creation struct {
 	plan   volume.Plan
 	source *transfer.Source // nil for an empty volume
 	flags  []string         // that it is to be mounted with
+	maker  state.Maker
 }
 
 // content returns what the source is known to hold. It is nil for an archive and for an empty volume.
@@ -177,6 +207,9 @@ func (c *creation) build(ctx context.Context) error {
 	if err := volume.CheckFlags(&c.rec, c.flags); err != nil && c.rec.Kind == state.Directory {
 		return err
 	}
+	if err := c.checkSchedule(&c.rec, c.rec.Kind); err != nil {
+		return err
+	}
 	written, err := c.populate(ctx, cloned)
 	if err := cmp.Or(err, volume.CheckFlags(&c.rec, c.flags)); err != nil {
 		return err
@@ -196,6 +229,7 @@ func (c *creation) build(ctx context.Context) error {
 		return err
 	}
 	c.v.replayed.Store(true)
+	c.announceSchedule(c.v)
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -10,11 +9,27 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Delete removes a volume that is not in use. It succeeds if there is none.
+// disposal says what a delete does with a volume's storage.
+type disposal int
+
+const (
+	forGood disposal = iota
+	keepForUndelete
+)
+
+// Delete removes a volume that is not in use, or keeps it for an undelete. It succeeds if there is none.
 func (vs *Volumes) Delete(ctx context.Context, id string) error {
 	v, err := vs.volumes.Find(id)
 	if err == nil {
-		err = vs.change(ctx, v, func(ctx context.Context) error { return vs.delete(ctx, v) })
+		err = vs.change(ctx, v, func(ctx context.Context) error {
+			switch rec := v.Record(); {
+			case rec.Deleted != 0:
+				return nil // This call has waited behind another.
+			case vs.keepDeleted == 0 || rec.Borrowed || rec.Maker == state.Pod:
+				return vs.delete(ctx, v, forGood)
+			}
+			return vs.delete(ctx, v, keepForUndelete)
+		})
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil
@@ -23,13 +38,16 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 }
 
 // delete begins a delete, or takes up one that was interrupted or has failed.
-func (vs *Volumes) delete(ctx context.Context, v *liveVolume) (err error) {
+func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err error) {
 	defer func() {
 		if err != nil && v.Record().Phase == state.Deleting {
 			v.lastProblem.Store(volume.NewProblem(volume.DeleteFailed, "it is being deleted, and that failed: %v", err))
 		}
 	}()
-	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Delete), v.CheckUnpinned()); err != nil {
+	if err := v.backing.Refusal(v.Record(), backing.Delete); err != nil {
+		return err
+	}
+	if err := vs.awaitUnpinned(ctx, v); err != nil {
 		return err
 	}
 	if _, err := pluginOf(v); err != nil {
@@ -41,7 +59,7 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume) (err error) {
 	if rec := v.Record(); volume.IsExternal(rec) && rec.Phase == state.Ready && !vs.isMounted(rec) && (!v.replayed.Load() || !v.backing.Undisturbed(rec)) {
 		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
 		// a device's name may be another's. What it finds is judged below.
-		_ = vs.replayer.ready(ctx, v)
+		_ = vs.replayer.locate(ctx, v)
 	}
 	rec := *v.Record()
 	verdict, err := v.backing.JudgeDelete(&rec)
@@ -51,13 +69,43 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume) (err error) {
 	if err := vs.attacher.Release(ctx, vs.backings.StorageToDelete(&rec, verdict)); err != nil {
 		return err
 	}
+	if rec.Phase == state.Ready && how == keepForUndelete {
+		return vs.keep(v)
+	}
 	if rec.Phase == state.Ready {
-		rec.Phase = state.Deleting
-		if err := v.Save("delete.intent", rec); err != nil {
+		if err := vs.beginDelete(ctx, v); err != nil {
 			return err
 		}
 	}
+	if err := vs.removeStage(ctx, v); err != nil {
+		return err
+	}
 	return vs.destroy(ctx, "delete", v, verdict)
+}
+
+// beginDelete records the intent for a volume and its scheduled snapshots in one commit, and removes the snapshots.
+func (vs *Volumes) beginDelete(ctx context.Context, v *liveVolume) error {
+	rec := *v.Record()
+	scheduled, unlock, err := lockAll(ctx, vs.scheduledSnapshots(rec.ID))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, s := range scheduled {
+		if err := s.CheckUnpinned(); err != nil {
+			return volume.About("its scheduled snapshot", s.Record().Name, err)
+		}
+	}
+	rec.Phase = state.Deleting
+	if err := vs.store.Commit("delete.intent", append(beginDeleting(scheduled), v.Put(rec))...); err != nil {
+		return err
+	}
+	for _, s := range scheduled {
+		if err := vs.snapshotOps.destroy(ctx, s); err != nil {
+			vs.snapshotOps.logUnremoved(s, err)
+		}
+	}
+	return nil
 }
 
 // destroy removes a volume's storage, and then its record and that of any leftover with its ID.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -28,6 +30,9 @@ type Config struct {
 	Static        []disk.NamedDir
 	PluginDir     string // kept clear of volumes
 	StrictRestore bool
+	// KeepDeleted is how long a deleted volume can be undeleted. InlineMaxBytes is 0 to allow no inline volumes.
+	KeepDeleted    time.Duration
+	InlineMaxBytes int64
 
 	Builtins   map[string]volume.Plugin
 	Registered volume.Plugin
@@ -45,6 +50,11 @@ type Engine struct {
 	snapshots   *Snapshots
 	exports     *Exports
 	health      *Health
+	groups      *Groups
+	deleted     *Deleted
+	inline      *Inline
+	schedules   *Schedules
+	reverts     *Reverts
 	maintenance *maintenance
 
 	closing  sync.Once
@@ -65,6 +75,9 @@ type parts struct {
 	backings  *backing.Node
 	copier    *transfer.Copier
 	attacher  volume.Attacher
+	room      *roomKeeper
+	// onSchedule, if set, is told of each volume whose schedule has begun or changed.
+	onSchedule atomic.Pointer[func(id string)]
 
 	// interrupted gives, for each disk, what its record log says of the creations that the last run had begun.
 	interrupted map[*disk.Disk]func() records.Logged
@@ -76,11 +89,15 @@ func Open(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	replay := &replayer{p}
+	replay := &replayer{parts: p}
 	sources := &sources{p, replay, cfg.Remote}
-	e := &Engine{parts: p, volumes: &Volumes{p, replay, sources}, snapshots: &Snapshots{p, sources}, health: newHealth(p)}
-	e.mounts, e.exports = &Mounts{p, replay}, &Exports{p, sources, e.snapshots}
-	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots}
+	e := &Engine{parts: p, snapshots: &Snapshots{p, sources}, mounts: &Mounts{p, replay}, health: newHealth(p)}
+	e.volumes = &Volumes{p, replay, sources, e.snapshots, cfg.KeepDeleted}
+	e.exports, e.groups = &Exports{p, sources, e.snapshots}, &Groups{parts: p, snapshotOps: e.snapshots}
+	e.deleted, e.schedules = &Deleted{p, e.volumes}, &Schedules{p, e.snapshots}
+	e.inline, e.reverts = &Inline{p, e.volumes, e.mounts, cfg.InlineMaxBytes}, &Reverts{p, e.volumes}
+	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots, deleted: e.deleted, inline: e.inline}
+	p.room, replay.finishRevert = newRoomKeeper(p, e.deleted, e.snapshots), e.reverts.resume
 
 	known := func(id string) bool { return p.volumes.ByID(id) != nil }
 	if err := p.ballast.Spend(func() error { return p.attacher.Recover(p.work.ctx, known) }); err != nil {
@@ -180,6 +197,21 @@ func (e *Engine) Mounts() *Mounts { return e.mounts }
 
 // Snapshots returns the operations on snapshots.
 func (e *Engine) Snapshots() *Snapshots { return e.snapshots }
+
+// Groups returns the operations on group snapshots.
+func (e *Engine) Groups() *Groups { return e.groups }
+
+// Schedules returns what a scheduler of snapshots needs.
+func (e *Engine) Schedules() *Schedules { return e.schedules }
+
+// Reverts returns the operation that puts a snapshot's content back.
+func (e *Engine) Reverts() *Reverts { return e.reverts }
+
+// Deleted returns the operations on volumes that are deleted but not yet purged.
+func (e *Engine) Deleted() *Deleted { return e.deleted }
+
+// Inline returns the operations on volumes that last only for as long as their pods.
+func (e *Engine) Inline() *Inline { return e.inline }
 
 // Exports returns the operations that stream volumes and snapshots.
 func (e *Engine) Exports() *Exports { return e.exports }

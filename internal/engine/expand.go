@@ -6,9 +6,10 @@ import (
 	"errors"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -66,11 +67,12 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 	if err != nil {
 		return err
 	}
-	space, err := vs.disks.Named(rec.Disk).Measure(watchdog.LongWait)
+	rec.SetIntent(state.Intent{Kind: state.Expand, Size: volume.Widen(asked, plan)})
+	more := records.Reservation(&rec) - records.Reservation(v.Record())
+	space, err := vs.room.find(ctx, vs.disks.Named(rec.Disk), func(space disk.Space) error { return space.Fits(more, volume.IsThick(plan)) })
 	if err != nil {
 		return err
 	}
-	rec.SetIntent(state.Intent{Kind: state.Expand, Size: volume.Widen(asked, plan)})
 	if err := v.Reserve(rec, space, volume.IsThick(plan)); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -13,12 +14,15 @@ import (
 // as it is. That is the way out where a delete is refused or cannot succeed.
 func (vs *Volumes) Forget(ctx context.Context, id string) error {
 	v, err := vs.volumes.Find(id)
+	if errors.Is(err, records.ErrKept) {
+		v, err = vs.findDeleted(id)
+	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return vs.forgetLeftover(ctx, id, err)
 	} else if err != nil {
 		return err
 	}
-	return vs.change(ctx, v, func(context.Context) error {
+	return vs.change(ctx, v, func(ctx context.Context) error {
 		rec := v.Record()
 		if err := v.backing.Refusal(rec, backing.Forget); err != nil {
 			return err
@@ -26,7 +30,7 @@ func (vs *Volumes) Forget(ctx context.Context, id string) error {
 		if mounts := vs.attacher.Mounts(rec.ID); len(mounts) > 0 {
 			return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then try again", mounts[0])
 		}
-		if err := v.CheckUnpinned(); err != nil {
+		if err := vs.awaitUnpinned(ctx, v); err != nil {
 			return err
 		}
 		if err := v.PrepareRemoval(); err != nil {

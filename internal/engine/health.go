@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"sync"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -105,7 +108,8 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 	if !rec.Managed {
 		ofDisk = nil
 	}
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v)}
+	failing, givenUp := scheduleProblems(v)
+	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.
@@ -132,6 +136,27 @@ func (h *Health) sizeProblem(v *liveVolume) *volume.Problem {
 	}
 	return nil
 }
+
+// Protection tells how far a volume can be undone. It is zero for one that is gone.
+func (h *Health) Protection(id string) (p volume.Protection) {
+	v, err := h.volumes.Find(id)
+	if err != nil {
+		return p
+	}
+	for _, s := range h.snapshots.Under(records.SnapshotsOf(v.Record().ID)) {
+		if rec := s.Record(); rec.Phase == state.Ready && time.Unix(0, rec.Created).After(p.LastSnapshot) {
+			p.LastSnapshot = time.Unix(0, rec.Created)
+		}
+	}
+	p.Period = volume.ScheduleOf(v.Record()).Shortest()
+	if schedule := v.schedule.Load(); schedule != nil {
+		p.Failures = cmp.Or(schedule.failure.Load(), new(scheduleFailure)).inARow
+	}
+	return p
+}
+
+// Room tells what each disk could give up for room, and what it has given up.
+func (h *Health) Room() []volume.RoomStatus { return h.room.statuses() }
 
 // OfState returns why changes cannot be recorded, or nil if they can.
 func (h *Health) OfState() *volume.Problem { return h.store.Problem() }

@@ -28,11 +28,24 @@ type liveVolume struct {
 
 	looks watchdog.Guard // for looks at the storage, which may hang
 	usage atomic.Pointer[directoryUsage]
+
+	schedule atomic.Pointer[scheduleState] // nil until it has had a scheduled snapshot
+	kept     atomic.Pointer[keptState]     // nil unless it is deleted
 }
 
 // liveSnapshot is a snapshot's record.
 type liveSnapshot struct {
 	records.Entry[state.Snapshot]
+}
+
+// lazily returns what a pointer holds, after giving it a zero value if it has none. Most volumes never need one.
+func lazily[T any](p *atomic.Pointer[T]) *T {
+	for {
+		if value := p.Load(); value != nil {
+			return value
+		}
+		p.CompareAndSwap(nil, new(T))
+	}
 }
 
 func (p *parts) newVolume(rec *state.Volume) *liveVolume {

@@ -17,6 +17,7 @@ const (
 	// workers, so a plugin or a disk that hangs delays no other.
 	replayWorkers       = 4
 	maintenanceInterval = 30 * time.Second
+	expiryInterval      = time.Second
 )
 
 // maintenance is what the engine does unasked: at the start, and then at intervals. Each disk has its own goroutines.
@@ -24,6 +25,8 @@ type maintenance struct {
 	*parts
 	volumeOps   *Volumes
 	snapshotOps *Snapshots
+	deleted     *Deleted
+	inline      *Inline
 	replaying   atomic.Int64
 }
 
@@ -33,20 +36,22 @@ func (m *maintenance) start() {
 	m.work.inBackground(func() { m.afterStart(volumes, snapshots) })
 	m.work.inBackground(func() {
 		m.fingerprint()
-		m.repeat(m.fingerprint)
+		m.repeat(maintenanceInterval, m.fingerprint)
 	})
 	for _, d := range m.disks.All() {
 		m.work.inBackground(func() { d.KeepPurging(m.work.ctx, m.ballast, m.log) })
-		m.work.inBackground(func() { m.repeat(func() { m.maintain(d) }) })
+		m.work.inBackground(func() { m.repeat(maintenanceInterval, func() { m.maintain(d) }) })
+		m.work.inBackground(func() { m.repeat(expiryInterval, func() { m.deleted.expire(d) }) })
+		m.work.inBackground(func() { m.room.watch(d) })
 	}
 }
 
-func (m *maintenance) repeat(task func()) {
+func (m *maintenance) repeat(interval time.Duration, task func()) {
 	for {
 		select {
 		case <-m.work.ctx.Done():
 			return
-		case <-time.After(maintenanceInterval):
+		case <-time.After(interval):
 			task()
 		}
 	}
@@ -94,6 +99,7 @@ func (m *maintenance) inspect(d *disk.Disk) {
 	}
 	if d.Usable(watchdog.ShortWait) == nil {
 		unrecorded.RemoveUnfinished()
+		m.inline.sweep(d)
 		m.store.CompactLog(d)
 	}
 }
@@ -108,6 +114,10 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		case rec.Disk != d.Name:
 		case records.IsLeaving(rec.Phase):
 			m.reconcileVolume(v)
+		case rec.Deleted != 0:
+			if rec.Managed {
+				m.room.measure(m.work.ctx, v)
+			}
 		case m.unallocated(rec) > 0:
 			_ = m.change(m.work.ctx, v, func(ctx context.Context) error {
 				m.volumeOps.reallocate(ctx, v)
@@ -120,6 +130,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 			m.reconcileSnapshot(s)
 		}
 	}
+	m.inline.sweep(d)
 	if d.Log.IsBloated() {
 		m.store.CompactLog(d)
 	}

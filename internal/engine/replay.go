@@ -9,20 +9,37 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
+var errBeingDeleted = volume.ErrPrecondition.Errorf("it is being deleted: repeat the delete to finish that")
+
 // replayer makes sure that a volume's data is at its path. After a start, and whenever the data may have moved, it
 // runs the plugin's create again. That is a replay. The caller holds the volume's lock.
-type replayer struct{ *parts }
+type replayer struct {
+	*parts
+	finishRevert func(context.Context, *liveVolume) error
+}
 
 // ready comes before any use of a volume's data.
 func (r *replayer) ready(ctx context.Context, v *liveVolume) error {
+	if v.Record().Deleted != 0 {
+		return records.ErrKept // The caller has waited for the lock behind the delete.
+	}
+	if err := r.locate(ctx, v); err != nil {
+		return err
+	}
+	return r.finishRevert(ctx, v)
+}
+
+// locate is ready for a caller who needs only to know where the storage is, whatever it holds.
+func (r *replayer) locate(ctx context.Context, v *liveVolume) error {
 	rec := v.Record()
 	if rec.Phase != state.Ready {
-		return volume.ErrPrecondition.Errorf("it is being deleted: repeat the delete to finish that")
+		return errBeingDeleted
 	}
 	if err := r.checkAnswers(v); err != nil {
 		return err

@@ -19,10 +19,10 @@ import (
 
 // Room returns nil if Create would take on the spec now, and otherwise the reason.
 func (vs *Volumes) Room(spec volume.Spec) error {
-	return volume.About("volume", spec.Name, vs.room(vs.work.ctx, spec))
+	return volume.About("volume", spec.Name, vs.checkRoom(vs.work.ctx, spec))
 }
 
-func (vs *Volumes) room(ctx context.Context, spec volume.Spec) error {
+func (vs *Volumes) checkRoom(ctx context.Context, spec volume.Spec) error {
 	o, err := volume.CheckSpec(spec)
 	if err != nil {
 		return err
@@ -32,9 +32,7 @@ func (vs *Volumes) room(ctx context.Context, spec volume.Spec) error {
 		return err
 	}
 	defer c.source.Close()
-	return c.chooseDisk(ctx, spec, o, func(space disk.Space) error {
-		return space.Fits(records.Reservation(&c.rec), volume.IsThick(c.plan))
-	})
+	return c.chooseDisk(ctx, spec, o, nil)
 }
 
 // reserve gives a new volume its ID, its name and its room, in memory. It returns with the volume's lock held.
@@ -63,9 +61,10 @@ func (c *creation) leftoverID() string {
 	return ""
 }
 
-// chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one.
+// chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one. Deleted
+// volumes are given up only if no disk has the room without. With a nil take, it only tells whether it would succeed.
 func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Options, take func(disk.Space) error) error {
-	asked, err := newRecord(spec, o, c.content(), c.store.NewMeta(state.User))
+	asked, err := newRecord(spec, o, c.content(), c.store.NewMeta(c.maker))
 	if err != nil {
 		return err
 	}
@@ -84,22 +83,42 @@ func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Op
 	if len(candidates) == 1 {
 		wait = watchdog.LongWait
 	}
-	var refusal error
-	for _, d := range candidates {
+	fits := func(space disk.Space) error {
 		c.rec = asked
+		if err := c.planOn(ctx, space, spec.Mutable); err != nil {
+			return err
+		}
+		return space.Fits(records.Reservation(&c.rec), volume.IsThick(c.plan))
+	}
+	var refusal error
+	var full []*disk.Disk
+	for _, d := range candidates {
 		space, err := d.Measure(wait)
 		if err == nil {
-			err = c.planOn(ctx, space)
+			err = fits(space)
 		}
-		if err == nil {
+		if err == nil && take != nil {
 			err = take(space)
 		}
 		if err == nil {
 			return nil
 		}
+		if errors.Is(err, volume.ErrNoRoom) {
+			full = append(full, d)
+		}
 		// A disk that is merely full says more than one that could never serve.
-		if refusal == nil || errors.Is(refusal, volume.ErrPrecondition) && !errors.Is(err, volume.ErrPrecondition) {
+		if refusal == nil || len(full) == 1 && full[0] == d || errors.Is(refusal, volume.ErrPrecondition) && !errors.Is(err, volume.ErrPrecondition) {
 			refusal = err
+		}
+	}
+	for _, d := range full {
+		if take == nil && c.room.wouldFit(ctx, d, fits) {
+			return nil
+		}
+		if take != nil && c.maker == state.User {
+			if space, err := c.room.find(ctx, d, fits); err == nil {
+				return take(space)
+			}
 		}
 	}
 	return ofThisNode(refusal)
@@ -123,7 +142,7 @@ func newRecord(spec volume.Spec, o volume.Options, source *volume.Content, meta 
 }
 
 // planOn completes the record for one disk, or returns why that cannot serve.
-func (c *creation) planOn(ctx context.Context, space disk.Space) (err error) {
+func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[string]string) (err error) {
 	rec := &c.rec
 	rec.Disk = space.Disk.Name
 	if c.plan, err = c.backings.Plan(c.plugin, rec, rec.Asked); err != nil {
@@ -139,12 +158,17 @@ func (c *creation) planOn(ctx context.Context, space disk.Space) (err error) {
 	if c.plan.Image && !rec.Block && c.content() == nil {
 		rec.SectorBytes = space.Disk.SectorBytes()
 	}
-	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource()); err != nil || !rec.Managed {
+	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), volume.CheckScheduleParameters(rec), volume.Modify(rec, mutable)); err != nil || !rec.Managed {
 		return err
 	}
 	// An advisory volume needs no room by the count, but is of no use on a full disk.
 	if full := space.Problem(); full != nil {
 		return volume.ErrNoRoom.Errorf("%s", full.Message)
+	}
+	if c.plan.Image {
+		if err := c.checkSchedule(rec, state.Image); err != nil {
+			return err
+		}
 	}
 	if c.source != nil && !volume.IsThick(c.plan) {
 		return c.source.CheckRoom(ctx, space)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
@@ -12,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/trash"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
@@ -37,17 +40,22 @@ func (ss *Snapshots) Create(ctx context.Context, name, volumeID string, paramete
 	if err != nil {
 		return volume.Snapshot{}, volume.About("snapshot", name, err)
 	}
+	return runCopy(ctx, ss.work, ss.snapshots.NameLock(name), attempt{"snapshot", name, fmt.Sprint(volumeID, fuzzy)}, func(ctx context.Context) (volume.Snapshot, error) {
+		return ss.create(ctx, name, volumeID, fuzzy)
+	})
+}
+
+// runCopy is run for the making of snapshots, whose caller is not kept waiting for long.
+func runCopy[T any](ctx context.Context, w *worker, lock lockFunc, key attempt, fn func(context.Context) (T, error)) (T, error) {
 	caller, cancel := context.WithTimeout(ctx, snapshotPatience)
 	defer cancel()
-	made, err := run(caller, ss.work, ss.snapshots.NameLock(name), func(ctx context.Context) (volume.Snapshot, error) {
-		return withCachedFailure(caller, ss.work, attempt{"snapshot", name, fmt.Sprint(volumeID, fuzzy)}, func() (volume.Snapshot, error) {
-			return ss.create(ctx, name, volumeID, fuzzy)
-		})
+	made, err := run(caller, w, lock, func(ctx context.Context) (T, error) {
+		return withCachedFailure(caller, w, key, func() (T, error) { return fn(ctx) })
 	})
 	if errors.Is(err, context.DeadlineExceeded) && caller.Err() != nil && ctx.Err() == nil {
 		err = volume.ErrPending.Errorf("it is still being copied: repeat the request to get the result")
 	}
-	return made, volume.About("snapshot", name, err)
+	return made, volume.About(key.noun, key.name, err)
 }
 
 func (ss *Snapshots) create(ctx context.Context, name, volumeID string, fuzzy bool) (none volume.Snapshot, _ error) {
@@ -63,11 +71,7 @@ func (ss *Snapshots) create(ctx context.Context, name, volumeID string, fuzzy bo
 	defer src.Close()
 	src.Fuzzy = fuzzy
 	c := &capture{Snapshots: ss, source: src}
-	err = c.run(ctx, name, state.User, func() error {
-		c.rec.Phase = state.Ready
-		return c.s.Save("snapshot.ready", c.rec)
-	})
-	if err != nil {
+	if err := c.keep(ctx, name, state.User); err != nil {
 		return none, err
 	}
 	return volume.DescribeSnapshot(&c.rec), nil
@@ -126,6 +130,9 @@ func (ss *Snapshots) releaseSharedRoom(s *liveSnapshot) {
 // Delete removes a snapshot. It succeeds if there is none.
 func (ss *Snapshots) Delete(ctx context.Context, id string) error {
 	s, err := ss.snapshots.Find(id)
+	if err == nil && s.Record().Group.ID != "" {
+		return volume.ErrInvalid.Errorf("snapshot %q is part of the group snapshot %q, and cannot be deleted alone: delete the group, as with \"hostpath-csi snapshot delete --group\"", s.Record().Name, s.Record().Group.Name)
+	}
 	if err == nil {
 		err = volume.About("snapshot", s.Record().Name, ss.work.do(ctx, s.Lock, func(ctx context.Context) error { return ss.delete(ctx, s) }))
 	}
@@ -136,18 +143,57 @@ func (ss *Snapshots) Delete(ctx context.Context, id string) error {
 }
 
 func (ss *Snapshots) delete(ctx context.Context, s *liveSnapshot) error {
-	rec := *s.Record()
-	if _, err := ss.disks.Usable(rec.Disk); err != nil {
+	if err := ss.checkDeletable(s); err != nil {
 		return err
 	}
-	if err := s.CheckUnpinned(); err != nil {
-		return err
-	}
-	rec.Phase = state.Deleting
-	if err := s.Save("snapshot.delete.intent", rec); err != nil {
+	if err := ss.store.Commit("snapshot.delete.intent", beginDeleting([]*liveSnapshot{s})...); err != nil {
 		return err
 	}
 	return ss.destroy(ctx, s)
+}
+
+// checkDeletable refuses the delete of a snapshot whose disk is absent, or that is still to be read.
+func (ss *Snapshots) checkDeletable(s *liveSnapshot) error {
+	rec := s.Record()
+	if _, err := ss.disks.Usable(rec.Disk); err != nil {
+		return err
+	}
+	if v := ss.volumeRecord(rec.VolumeID); v != nil && !v.Managed && v.Deleted == 0 && (v.Intent.Snapshot == rec.ID || v.Intent.Replaced == rec.ID) {
+		return volume.ErrPrecondition.Errorf("the revert of volume %q needs it: delete it again when that has ended", v.Name)
+	}
+	return s.CheckUnpinned()
+}
+
+// lockAll takes the locks of snapshots, in the order of their IDs, and returns those that are still there.
+func lockAll(ctx context.Context, wanted []*liveSnapshot) (locked []*liveSnapshot, unlock func(), err error) {
+	var unlocks []func()
+	unlock = func() {
+		for _, one := range unlocks {
+			one()
+		}
+	}
+	slices.SortFunc(wanted, func(a, b *liveSnapshot) int { return strings.Compare(a.WholeID(), b.WholeID()) })
+	for _, s := range wanted {
+		switch one, err := s.Lock(ctx); {
+		case err == nil:
+			locked, unlocks = append(locked, s), append(unlocks, one)
+		case !errors.Is(err, records.ErrRemoved):
+			unlock()
+			return nil, nil, err
+		}
+	}
+	return locked, unlock, nil
+}
+
+// beginDeleting returns the changes that begin the delete of locked snapshots.
+func beginDeleting(snapshots []*liveSnapshot) (changes []records.Change) {
+	for _, s := range snapshots {
+		if rec := *s.Record(); records.IsListed(rec.Phase) {
+			rec.Phase = state.Deleting
+			changes = append(changes, s.Put(rec))
+		}
+	}
+	return changes
 }
 
 // abandon removes a snapshot that never became Ready, now or else in a later round of the maintenance.

@@ -59,6 +59,11 @@ func (s *sources) pinVolume(ctx context.Context, id string) (*transfer.Source, e
 	if err := s.replayer.ready(s.work.ctx, v); err != nil {
 		return nil, volume.About("source volume", v.Record().Name, err)
 	}
+	return s.pinLocked(v)
+}
+
+// pinLocked opens a volume whose lock is held, and whose storage has been located.
+func (s *sources) pinLocked(v *liveVolume) (_ *transfer.Source, err error) {
 	rec := v.Record()
 	content := &volume.Content{
 		Plugin: rec.Plugin, Image: rec.Kind != state.Directory, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,

@@ -35,12 +35,7 @@ type directoryUsage struct {
 	wholeOf *fspath.ID
 }
 
-func (v *liveVolume) directoryUsage() *directoryUsage {
-	if v.usage.Load() == nil {
-		v.usage.CompareAndSwap(nil, new(directoryUsage))
-	}
-	return v.usage.Load()
-}
+func (v *liveVolume) directoryUsage() *directoryUsage { return lazily(&v.usage) }
 
 // Usage returns a volume's own figures, at once. Where they take a walk, they may lag behind.
 func (h *Health) Usage(id string) (volume.Usage, error) {

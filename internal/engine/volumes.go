@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -11,8 +12,10 @@ import (
 // Volumes are the operations that make, find, change and remove volumes.
 type Volumes struct {
 	*parts
-	replayer *replayer
-	sources  *sources
+	replayer    *replayer
+	sources     *sources
+	snapshotOps *Snapshots
+	keepDeleted time.Duration
 }
 
 // Get returns a volume.
@@ -60,9 +63,12 @@ func (vs *Volumes) reconcile(ctx context.Context, v *liveVolume) error {
 			return err
 		}
 	case state.Deleting:
-		return vs.delete(ctx, v)
+		return vs.delete(ctx, v, forGood)
 	case state.Abandoned:
 		return vs.resumeRollback(ctx, v)
+	}
+	if v.Record().Deleted != 0 {
+		return vs.replayer.locate(ctx, v) // That keeps new volumes from its storage.
 	}
 	if err := vs.replayer.ready(ctx, v); err != nil {
 		return err

@@ -40,6 +40,18 @@ func newWorker(log hclog.Logger) *worker {
 // lockFunc waits for a lock of the package records.
 type lockFunc func(context.Context) (unlock func(), err error)
 
+// lockPatience is how long work that nobody has asked for waits for a lock.
+const lockPatience = 2 * time.Second
+
+// promptly returns a lock that gives up soon. Its holder may itself be waiting for the caller to make room.
+func promptly(lock lockFunc) lockFunc {
+	return func(ctx context.Context) (func(), error) {
+		ctx, cancel := context.WithTimeout(ctx, lockPatience)
+		defer cancel()
+		return lock(ctx)
+	}
+}
+
 // run runs fn under a lock. The caller waits only until its context ends, but fn, once begun, runs to its end:
 // a retry queues behind it and finds the work done.
 func run[T any](caller context.Context, w *worker, lock lockFunc, fn func(context.Context) (T, error)) (none T, _ error) {

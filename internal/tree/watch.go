@@ -2,6 +2,7 @@ package tree
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"os"
@@ -144,4 +145,45 @@ func (img *image) deviceVersion() (string, error) {
 		return "", fmt.Errorf("cannot tell whether the device is being written: its counters are %q", text)
 	}
 	return fields[sectorsWritten] + " " + fields[sectorsDiscarded], nil
+}
+
+// Watch returns a function that gives ErrChanged if the tree, image or device at path has been written since.
+// Its result must be called, and only once.
+func Watch(ctx context.Context, path string) (verify func(context.Context) error, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	check, err := watchFile(ctx, file)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func(ctx context.Context) error { return errors.Join(check(ctx), file.Close()) }, nil
+}
+
+func watchFile(ctx context.Context, file *os.File) (verify func(context.Context) error, err error) {
+	if img, err := imageOf(file); err == nil {
+		check, err := watchImage(ctx, img, Options{})
+		return func(context.Context) error { return check() }, err
+	}
+	root := int(file.Fd())
+	w, err := watchTree(ctx, root, Options{})
+	if err != nil {
+		return nil, err
+	}
+	first := walker{opens: true, parallel: true}.walk(ctx, root, inspector(func(e *entry) error {
+		if e.kind() == unix.S_IFREG && !e.mount {
+			fd, err := reopen(e.fd)
+			if err != nil {
+				return err
+			}
+			defer closeFD(fd)
+			exposeMappedWrites(fd)
+		}
+		return w.note(e)
+	}))
+	if errors.Is(first, ErrChanged) {
+		return func(context.Context) error { return first }, nil
+	}
+	return func(ctx context.Context) error { return w.verify(ctx, root) }, first
 }

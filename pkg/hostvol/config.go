@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -36,6 +37,9 @@ type Config struct {
 	PluginDir     string // kept clear of volumes
 	StrictRestore bool   // refuse to open while a volume's plugin is missing
 
+	KeepDeleted    time.Duration // how long a deleted volume's storage is kept for an undelete
+	InlineMaxBytes int64         // the largest inline volume that a pod may ask for; 0 to allow none
+
 	Builtins   map[string]Plugin // "mkdir" and "image", the defaults, are added unless it has them
 	Registered Plugin            // serves the parameter "path"; nil to allow no directory
 	Catalog    Catalog           // nil for none
@@ -65,7 +69,7 @@ func (c Config) forEngine() (engine.Config, error) {
 	}
 	return engine.Config{
 		Layout: c.Layout, Policy: disk.Policy{Overcommit: cmp.Or(c.Overcommit, 1), Reserve: c.Reserve},
-		Static: c.Static, PluginDir: c.PluginDir, StrictRestore: c.StrictRestore,
+		Static: c.Static, PluginDir: c.PluginDir, StrictRestore: c.StrictRestore, KeepDeleted: max(c.KeepDeleted, 0), InlineMaxBytes: c.InlineMaxBytes,
 		Builtins: builtins, Registered: c.Registered, Catalog: c.Catalog, Attacher: c.Attacher, Remote: c.Remote, Log: c.Log,
 	}, nil
 }

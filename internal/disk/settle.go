@@ -1,0 +1,56 @@
+package disk
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+)
+
+const (
+	// longestSettling bounds the wait for room that may never come, as from a tree that is still held.
+	longestSettling = 30 * time.Second
+	settlingPoll    = 20 * time.Millisecond
+	// btrfsQuiet is how long btrfs must have freed nothing before its cleaner is taken to be done.
+	btrfsQuiet = 2 * time.Second
+)
+
+// AwaitFreed returns once the room of what has been deleted is free, or as soon as enough says so. The trash and
+// most filesystems free it in the background, and a caller who did not wait would delete more than is needed.
+func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
+	ctx, cancel := context.WithTimeout(ctx, longestSettling)
+	defer cancel()
+	var flushed bool
+	var last int64
+	for grown := time.Now(); ; {
+		d.probes.forget()
+		s, err := d.Measure(watchdog.LongWait)
+		if err != nil || enough(s) {
+			return
+		}
+		if s.free > last {
+			grown = time.Now()
+		}
+		last = s.free
+		switch trash, _ := os.ReadDir(d.TrashDir()); {
+		case len(trash) > 0:
+			d.WakePurge()
+		case !flushed:
+			_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) })
+			flushed, grown = true, time.Now()
+			continue
+		case s.filesystem.btrfs == 0 || time.Since(grown) > btrfsQuiet:
+			return
+		case time.Since(grown) > btrfsQuiet/2:
+			// What the cleaner has removed counts as free only after the next commit.
+			_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) })
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(settlingPoll):
+		}
+	}
+}

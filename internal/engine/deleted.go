@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Deleted are the operations on volumes that are deleted, but whose storage is kept for an undelete. Such a volume's
+// record stays Ready and keeps its room, but holds no name and is in no other list. A purge is an ordinary delete.
+type Deleted struct {
+	*parts
+	volumeOps *Volumes
+}
+
+// keptState is what this run has learnt of a deleted volume.
+type keptState struct {
+	// notBefore bars a purge that nobody asks for. It goes by the time that has really passed, so a clock that is set
+	// forward, as on a machine that boots without knowing the date, does not cut a volume's time short.
+	notBefore atomic.Pointer[time.Time]
+	// failed is when such a purge last failed.
+	failed atomic.Pointer[time.Time]
+	taken  atomic.Pointer[int64] // the bytes that it takes on its disk, once they have been measured
+}
+
+// keep is the last step of a delete that can be undone. The volume's lock is held.
+func (vs *Volumes) keep(v *liveVolume) error {
+	rec, now := *v.Record(), time.Now()
+	until := now.Add(vs.keepDeleted)
+	rec.Deleted, rec.KeepUntil = now.UnixNano(), until.UnixNano()
+	kept := new(keptState)
+	kept.notBefore.Store(&until)
+	v.kept.Store(kept)
+	return v.Save("delete.keep", rec)
+}
+
+func (p *parts) findDeleted(id string) (*liveVolume, error) {
+	local, _, _ := ident.Split(id)
+	switch v := p.volumes.ByID(local); {
+	case v == nil || v.WholeID() != id:
+		return nil, volume.ErrNotFound.Errorf("no deleted volume %q is kept: see \"hostpath-csi volume list --deleted\"", id)
+	case v.Record().Deleted == 0:
+		return nil, volume.About("volume", v.Record().Name, errNotDeleted)
+	default:
+		return v, nil
+	}
+}
+
+var errNotDeleted = volume.ErrPrecondition.Errorf("it is not deleted: see \"hostpath-csi volume list\"")
+
+// keptUntil honours the time that was promised at the delete, also if the driver has since been given a shorter one.
+func (ds *Deleted) keptUntil(rec *state.Volume) time.Time {
+	if configured := time.Unix(0, rec.Deleted).Add(ds.volumeOps.keepDeleted); configured.After(time.Unix(0, rec.KeepUntil)) {
+		return configured
+	}
+	return time.Unix(0, rec.KeepUntil)
+}
+
+// List returns the deleted volumes after an ID, in the order of their IDs.
+func (ds *Deleted) List(afterID string) (list []volume.Deleted) {
+	for _, v := range ds.volumes.Under(records.DeletedVolumes) {
+		if rec := v.Record(); rec.Deleted != 0 && v.WholeID() > afterID {
+			list = append(list, volume.Deleted{
+				Volume: ds.backings.Describe(rec), At: time.Unix(0, rec.Deleted), KeptUntil: ds.keptUntil(rec),
+				Problem: cmp.Or(backing.Unconfirmed(rec), v.lastProblem.Load()),
+			})
+		}
+	}
+	slices.SortFunc(list, func(a, b volume.Deleted) int { return strings.Compare(a.ID, b.ID) })
+	return list
+}
+
+// Undelete makes a deleted volume an ordinary one again, under its old ID and under a name, or if that is empty,
+// under its old one. It is one commit.
+func (ds *Deleted) Undelete(ctx context.Context, id, name string) (volume.Volume, error) {
+	if live, err := ds.volumeOps.Get(id); err == nil && live.Name == cmp.Or(name, live.Name) {
+		return live, nil // The answer to an earlier call may have been lost.
+	}
+	v, err := ds.findDeleted(id)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	name = cmp.Or(name, v.Record().Name)
+	if err := volume.CheckName(name); err != nil {
+		return volume.Volume{}, err
+	}
+	err = ds.work.do(ctx, ds.volumes.NameLock(name), func(ctx context.Context) error {
+		unlock, err := v.Lock(ctx)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		return ds.undelete(v, name)
+	})
+	return ds.backings.Describe(v.Record()), volume.About("volume", v.Record().Name, err)
+}
+
+func (ds *Deleted) undelete(v *liveVolume, name string) error {
+	rec := *v.Record()
+	switch holder := ds.volumes.ByName(name); {
+	case rec.Deleted == 0:
+		return errNotDeleted
+	case rec.Phase != state.Ready:
+		return volume.ErrPrecondition.Errorf("its purge has begun, so its data is no longer whole: restore a snapshot or a backup")
+	case holder != nil:
+		return volume.ErrExists.Errorf("volume %s has the name %q now: give another with --as", holder.WholeID(), name)
+	}
+	if rec.MadeAs, rec.Name = volume.NameForPlugin(&rec), name; rec.MadeAs == name {
+		rec.MadeAs = ""
+	}
+	rec.Deleted, rec.KeepUntil = 0, 0
+	if err := v.Save("undelete.record", rec); err != nil {
+		return err
+	}
+	v.kept.Store(nil)
+	if last := v.lastProblem.Load(); last != nil && last.Reason == volume.DeleteFailed {
+		v.lastProblem.Store(nil)
+		v.replayed.Store(false) // Whatever kept it from being purged is found again at its next use.
+	}
+	ds.announceSchedule(v)
+	return nil
+}
+
+// Purge removes a deleted volume for good.
+func (ds *Deleted) Purge(ctx context.Context, id string) error {
+	v, err := ds.findDeleted(id)
+	if err != nil {
+		return err
+	}
+	return ds.change(ctx, v, func(ctx context.Context) error {
+		if v.Record().Deleted == 0 {
+			return errNotDeleted
+		}
+		return ds.volumeOps.delete(ctx, v, forGood)
+	})
+}
+
+// purgeable returns the deleted volumes that the driver may purge unasked, oldest first.
+func (ds *Deleted) purgeable(wanted func(*liveVolume, *state.Volume) bool) (list []*liveVolume) {
+	for _, v := range ds.volumes.Under(records.DeletedVolumes) {
+		rec := v.Record()
+		if rec.Deleted == 0 || rec.Phase != state.Ready || rec.Unconfirmed || !wanted(v, rec) {
+			continue
+		}
+		if failed := lazily(&v.kept).failed.Load(); failed == nil || time.Since(*failed) > maintenanceInterval {
+			list = append(list, v)
+		}
+	}
+	slices.SortFunc(list, func(a, b *liveVolume) int { return cmp.Compare(a.Record().Deleted, b.Record().Deleted) })
+	return list
+}
+
+// purgeUnasked purges a volume if it is still wanted once its lock is held, and reports whether it is gone.
+func (ds *Deleted) purgeUnasked(v *liveVolume, stillWanted func(*liveVolume, *state.Volume) bool) bool {
+	var purged bool
+	err := ds.work.do(context.Background(), promptly(v.Lock), func(ctx context.Context) error {
+		if rec := v.Record(); rec.Deleted == 0 || !stillWanted(v, rec) {
+			return nil
+		}
+		err := ds.volumeOps.delete(ctx, v, forGood)
+		if purged = err == nil; !purged {
+			lazily(&v.kept).failed.Store(new(time.Now()))
+			v.lastProblem.Store(volume.NewProblem(volume.DeleteFailed, "its purge failed, and will be retried: %v", err))
+		}
+		return err
+	})
+	if err != nil && !v.IsRemoved() && !ds.work.isStop(err) {
+		ds.log.Error("a deleted volume could not be purged, which will be retried", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+	}
+	return purged
+}
+
+// expire purges the volumes of one disk whose time is up.
+func (ds *Deleted) expire(d *disk.Disk) {
+	isDue := func(v *liveVolume, rec *state.Volume) bool {
+		now, notBefore := time.Now(), lazily(&v.kept).notBefore.Load()
+		return rec.Disk == d.Name && now.After(ds.keptUntil(rec)) && (notBefore == nil || now.After(*notBefore))
+	}
+	for _, v := range ds.purgeable(isDue) {
+		if d.Usable(watchdog.ShortWait) == nil && ds.purgeUnasked(v, isDue) {
+			ds.log.Info("purged a deleted volume whose time was up", "name", v.Record().Name, "id", v.WholeID())
+		}
+	}
+}

@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Modify changes a volume's mutable parameters, all of them or none. It is one commit, and touches no storage.
+func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]string) error {
+	v, err := vs.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	return vs.change(ctx, v, func(context.Context) error {
+		rec := *v.Record()
+		switch {
+		case rec.Deleted != 0:
+			return records.ErrKept
+		case rec.Phase != state.Ready:
+			return errBeingDeleted
+		}
+		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), volume.Modify(&rec, mutable)); err != nil {
+			return err
+		}
+		if err := vs.checkSchedule(&rec, rec.Kind); err != nil {
+			return err
+		}
+		if err := v.Save("modify.record", rec); err != nil {
+			return err
+		}
+		vs.announceSchedule(v)
+		return nil
+	})
+}

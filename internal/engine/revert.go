@@ -1,0 +1,247 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Reverts put a snapshot's content back into its volume. What is there is snapshotted first, and then the intent is
+// recorded. From there the two kinds of storage differ:
+//
+//   - A built-in volume's new content is made beside it, in a stage, and the two are exchanged in one step. After a
+//     crash it has the old content or the new, and only the stage is left to remove.
+//   - A plugin's storage can only be written over. Until that has ended the volume cannot be used, and after a crash
+//     it is begun again. If the snapshot cannot be put there, the old content is put back.
+type Reverts struct {
+	*parts
+	volumeOps *Volumes
+}
+
+// Revert gives an idle volume the content of one of its snapshots. It returns the snapshot of what that has replaced,
+// which is zero if the volume's data was gone.
+func (r *Reverts) Revert(ctx context.Context, id, snapshotID string) (volume.Snapshot, error) {
+	v, err := r.volumes.Find(id)
+	if err != nil {
+		return volume.Snapshot{}, err
+	}
+	replaced, err := run(ctx, r.work, v.Lock, func(ctx context.Context) (volume.Snapshot, error) { return r.revert(ctx, v, snapshotID) })
+	return replaced, volume.About("volume", v.Record().Name, err)
+}
+
+func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) (replaced volume.Snapshot, _ error) {
+	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), r.checkSnapshot(v, snapshotID)); err != nil {
+		return replaced, err
+	}
+	src, err := r.volumeOps.sources.pinSnapshot(ctx, snapshotID)
+	if err != nil {
+		return replaced, err
+	}
+	defer src.Close()
+	if err := r.checkIdle(ctx, v); err != nil {
+		return replaced, err
+	}
+	old, err := r.keepPresent(ctx, v)
+	if err != nil {
+		return replaced, err
+	}
+	rec := *v.Record()
+	intent := state.Intent{Kind: state.Revert, Snapshot: src.Storage.ID}
+	if old != nil {
+		intent.Replaced, replaced = old.Record().ID, volume.DescribeSnapshot(old.Record())
+	}
+	// The snapshot may be from before an expansion. To grow a filesystem that has its size already changes nothing.
+	if rec.SetIntent(intent); rec.Filesystem != "" {
+		rec.FilesystemBytes = min(rec.FilesystemBytes, src.Content.FilesystemBytes)
+	}
+	if err := v.Save("revert.intent", rec); err != nil {
+		return replaced, err
+	}
+	if !rec.Managed {
+		return replaced, r.overwrite(ctx, v)
+	}
+	if err := r.exchange(ctx, v, src); err != nil {
+		return replaced, errors.Join(fmt.Errorf("it was not reverted: %w", transfer.Explain(err)), r.resume(ctx, v))
+	}
+	if err := r.resume(ctx, v); err != nil {
+		return replaced, fmt.Errorf("it has been reverted, but %w", err)
+	}
+	return replaced, nil
+}
+
+// checkSnapshot refuses a snapshot that is not of the volume as it is now.
+func (r *Reverts) checkSnapshot(v *liveVolume, snapshotID string) error {
+	const fix = "choose one from \"hostpath-csi snapshot list VOLUME\", or make a new volume of it with \"hostpath-csi volume create --from\""
+	s, err := r.snapshots.Find(snapshotID)
+	if errors.Is(err, volume.ErrUnavailable) {
+		return volume.ErrInvalid.Errorf("snapshot %s is of another volume, on another node: %s", snapshotID, fix)
+	} else if err != nil {
+		return err
+	}
+	rec, snapshot := v.Record(), s.Record()
+	switch of := volume.DescribeSnapshot(snapshot).VolumeID; {
+	case of != v.WholeID():
+		return volume.ErrInvalid.Errorf("snapshot %q is of another volume, %s: %s", snapshot.Name, of, fix)
+	case (snapshot.Kind == state.Directory) != (rec.Kind == state.Directory) || snapshot.Filesystem != rec.Filesystem:
+		return volume.ErrInvalid.Errorf("snapshot %q is of another kind of storage than the volume has now: %s", snapshot.Name, fix)
+	}
+	return nil
+}
+
+// checkIdle makes sure that the storage is the volume's own, and that nothing uses it.
+func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
+	rec := v.Record()
+	switch mounts := r.attacher.Mounts(rec.ID); {
+	case rec.Deleted != 0:
+		return records.ErrKept
+	case rec.Phase != state.Ready:
+		return errBeingDeleted
+	case rec.Intent.Kind == state.Expand:
+		return volume.ErrPrecondition.Errorf("its expansion has not ended: expand it again, then revert it")
+	case len(mounts) > 0:
+		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then revert it again", mounts[0])
+	case r.awaitUnpinned(ctx, v) != nil:
+		return volume.ErrPrecondition.Errorf("it is being copied: revert it again when the snapshot, clone or export has ended")
+	}
+	if _, err := pluginOf(v); err != nil {
+		return err
+	}
+	// A built-in volume needs no replay, so a revert also brings back one whose data is gone or damaged.
+	err := cmp.Or(volume.AsError(backing.Unconfirmed(rec)), v.RewriteIfUncertain())
+	if err == nil && rec.Managed {
+		err = r.removeStage(ctx, v)
+	} else if err == nil {
+		err = r.volumeOps.replayer.locate(ctx, v)
+	}
+	if err != nil {
+		return err
+	}
+	return r.release(ctx, v)
+}
+
+// release has the attacher search for users as for storage that no trash protects.
+func (r *Reverts) release(ctx context.Context, v *liveVolume) error {
+	s := r.backings.Storage(v.Record())
+	if s.External = true; fspath.IsAbsent(s.Path) {
+		s.Path = ""
+	}
+	return r.attacher.Release(ctx, s)
+}
+
+// keepPresent returns a snapshot of what a volume holds now, or nil if its data is gone.
+func (r *Reverts) keepPresent(ctx context.Context, v *liveVolume) (*liveSnapshot, error) {
+	switch rec := v.Record(); {
+	case !rec.Managed && rec.Intent.Kind == state.Revert:
+		return r.snapshots.ByID(rec.Intent.Replaced), nil // An earlier revert has failed, and left it half written.
+	case rec.Managed && fspath.IsAbsent(r.backings.Path(rec)):
+		return nil, nil
+	}
+	src, err := r.volumeOps.sources.pinLocked(v)
+	if err != nil {
+		return nil, err
+	}
+	defer src.Close()
+	c := &capture{Snapshots: r.volumeOps.snapshotOps, source: src}
+	if err := c.keep(ctx, timedName(v.Record().Name, "-before-revert"), state.Reversion); err != nil {
+		return nil, fmt.Errorf("it was not reverted, because what it holds now could not be kept as a snapshot: %w", err)
+	}
+	return c.s, nil
+}
+
+// resume ends the revert that a located volume's record tells of, if any. Its lock is held.
+func (r *Reverts) resume(ctx context.Context, v *liveVolume) error {
+	switch rec := v.Record(); {
+	case rec.Intent.Kind != state.Revert:
+		return nil
+	case !rec.Managed:
+		if err := r.overwrite(ctx, v); v.Record().Intent.Kind == state.Revert {
+			return err
+		} else if err != nil {
+			r.log.Error("an interrupted revert was undone", "name", rec.Name, "id", v.WholeID(), "error", err)
+		}
+		return nil
+	}
+	// A killed driver may have made the exchange and not synced it.
+	if err := cmp.Or(r.disks.Named(v.Record().Disk).SyncVolumes(), r.removeStage(ctx, v)); err != nil {
+		return err
+	}
+	if err := r.end(v); err != nil {
+		return err
+	}
+	if d := r.disks.Named(v.Record().Disk); r.unallocated(v.Record()) > 0 {
+		d.AwaitFreed(ctx, func(s disk.Space) bool { return s.AboveReserve() >= r.unallocated(v.Record()) })
+		r.volumeOps.reallocate(ctx, v)
+	}
+	return nil
+}
+
+func (r *Reverts) end(v *liveVolume) error {
+	rec := *v.Record()
+	rec.SetIntent(state.Intent{})
+	if err := v.Save("revert.record", rec); err != nil {
+		return err
+	}
+	// What was wrong may have been the old content's fault.
+	v.lastProblem.Store(nil)
+	v.growthProblem.Store(nil)
+	v.usage.Store(nil)
+	return nil
+}
+
+// overwrite ends the revert of a plugin's storage with the new content, or else with the old and an error.
+func (r *Reverts) overwrite(ctx context.Context, v *liveVolume) error {
+	intent := v.Record().Intent
+	failure := r.writeOver(ctx, v, intent.Snapshot)
+	if ctx.Err() != nil {
+		return errClosing
+	}
+	if failure != nil {
+		if err := r.writeOver(ctx, v, intent.Replaced); err != nil {
+			problem := volume.NewProblem(volume.RevertFailed, "its revert failed (%v), and so did putting the old content back (%v): both are safe in its snapshots; remove the cause, and its next use tries again", failure, err)
+			v.lastProblem.Store(problem)
+			return volume.AsError(problem)
+		}
+		failure = fmt.Errorf("it was not reverted: %w", failure)
+	}
+	return errors.Join(failure, r.end(v))
+}
+
+// writeOver replaces all that a plugin's directory or device holds with a snapshot's content, durably.
+func (r *Reverts) writeOver(ctx context.Context, v *liveVolume, snapshotID string) error {
+	rec := v.Record()
+	s := r.snapshots.ByID(snapshotID)
+	if s == nil {
+		return volume.NotFound("snapshot", snapshotID)
+	}
+	src, err := r.volumeOps.sources.pinSnapshot(ctx, s.WholeID())
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	if err := r.release(ctx, v); err != nil {
+		return err
+	}
+	path := r.backings.Path(rec)
+	fault.Point("revert.overwrite.before")
+	defer fault.Point("revert.overwrite.after")
+	if rec.Kind == state.Device {
+		return cmp.Or(r.copier.Overwrite(ctx, src, path), r.backings.Sync(rec, backing.ItsRoot))
+	}
+	if err := tree.Clear(ctx, path); err != nil {
+		return err
+	}
+	fault.Point("revert.overwrite.cleared")
+	// No limit or reserve may stop this copy, since the volume has nothing else by now.
+	return cmp.Or(r.copier.CopyTree(ctx, src, path, tree.Options{}), r.backings.Sync(rec, backing.ItsTree))
+}

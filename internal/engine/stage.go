@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// The stage of a built-in volume's revert is volumes/ID.revert/ID. It has the volume's own name, from which a project
+// quota's number follows.
+
+func stagePath(d *disk.Disk, id string) string { return d.VolumePath(id) + ".revert/" + id }
+
+// exchange makes a snapshot's content in a built-in volume's stage, and then exchanges the two.
+func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Source) error {
+	rec := v.Record()
+	d := r.disks.Named(rec.Disk)
+	if _, err := r.room.find(ctx, d, func(space disk.Space) error { return src.CheckRoom(ctx, space) }); err != nil {
+		return err
+	}
+	stage, path := stagePath(d, rec.ID), r.backings.Path(rec)
+	fault.Point("revert.stage.before")
+	if err := d.Write(ctx, func() error { return durable.MkdirAll(filepath.Dir(stage)) }); err != nil {
+		return err
+	}
+	if err := r.fillStage(ctx, v, src, stage); err != nil {
+		return err
+	}
+	if err := durable.Sync(filepath.Dir(stage)); err != nil {
+		return err
+	}
+	fault.Point("revert.stage.after")
+	flags := uint(unix.RENAME_EXCHANGE)
+	if fspath.IsAbsent(path) {
+		flags = unix.RENAME_NOREPLACE
+	} else if rec.Kind == state.Directory {
+		tree.Unlock(path) // The kernel moves no directory that a workload has made immutable.
+	}
+	if err := unix.Renameat2(unix.AT_FDCWD, stage, unix.AT_FDCWD, path, flags); err != nil {
+		return &os.PathError{Op: "exchange the new content with", Path: path, Err: err}
+	}
+	fault.Point("revert.exchanged")
+	return nil
+}
+
+// fillStage makes durable storage of the volume's size. A thick image gets its room only once the old one has gone.
+func (r *Reverts) fillStage(ctx context.Context, v *liveVolume, src *transfer.Source, stage string) error {
+	rec := v.Record()
+	floor := r.disks.Named(rec.Disk).Floor()
+	if rec.Kind == state.Image {
+		if err := r.copier.CopyImage(ctx, src, stage, floor); err != nil {
+			return err
+		}
+		return cmp.Or(os.Truncate(stage, max(rec.Bytes, src.Content.Bytes)), durable.Sync(stage))
+	}
+	plugin, err := pluginOf(v)
+	if err != nil {
+		return err
+	}
+	err = errors.ErrUnsupported
+	if cloner, ok := plugin.(volume.Cloner); ok {
+		err = cloner.Clone(ctx, src.Storage.Path, stage)
+	}
+	cloned := err == nil
+	if !cloned && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	req := r.backings.Request(rec, rec.Asked)
+	req.Path, req.First, req.HadBytes = stage, true, 0
+	if _, err := v.backing.Create(ctx, plugin, rec, req); err != nil {
+		return err
+	}
+	if !cloned {
+		if err := r.copier.CopyTree(ctx, src, stage, tree.Options{Floor: floor}); err != nil {
+			return err
+		}
+	}
+	return durable.SyncFilesystem(stage)
+}
+
+// removeStage removes what a revert has left beside a built-in volume: the old content, or a part of the new. Either
+// is in a snapshot too. The volume's lock is held.
+func (p *parts) removeStage(ctx context.Context, v *liveVolume) error {
+	rec := v.Record()
+	if !rec.Managed || rec.Intent.Kind != state.Revert {
+		return nil
+	}
+	plugin, err := pluginOf(v)
+	if err != nil {
+		return err
+	}
+	d := p.disks.Named(rec.Disk)
+	req := p.backings.Request(rec, rec.Asked)
+	if req.Path = stagePath(d, rec.ID); fspath.IsAbsent(filepath.Dir(req.Path)) {
+		return nil
+	}
+	defer d.WakePurge()
+	defer fault.Point("revert.unstaged")
+	// On a filesystem without a journal, the exchange is durable only once both its directories are synced.
+	if err := durable.Sync(filepath.Dir(req.Path)); err != nil {
+		return err
+	}
+	err = p.ballast.Spend(func() error {
+		return d.Write(ctx, func() error { return cmp.Or(plugin.Delete(ctx, req), os.Remove(filepath.Dir(req.Path))) })
+	})
+	if err != nil {
+		return fmt.Errorf("what its revert has left at %q could not be removed, which its next use will try again: %w", req.Path, err)
+	}
+	return d.SyncVolumes()
+}
