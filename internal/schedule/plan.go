@@ -1,0 +1,55 @@
+package schedule
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// longestStagger bounds how far into its period a volume's snapshot is put off.
+const longestStagger = 45 * time.Minute
+
+// stagger returns how long after the start of each period a volume's snapshot is due. It follows from the ID, so it
+// is the same after a restart. The last quarter of the shortest period is left for a snapshot that is late.
+func stagger(id string, s volume.Schedule) time.Duration {
+	sum := sha256.Sum256([]byte(id))
+	return time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(min(s.Shortest()/4*3, longestStagger)))
+}
+
+// due returns when the next snapshot is to be taken, given when the last was, or zero if there is none.
+func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time {
+	var earliest time.Time
+	for _, r := range s {
+		next := r.Period.Next(last)
+		// A whole period has been missed, or the clock has been set back. Either is made up once, and at once.
+		if current := r.Period.Start(now); current.After(next) || current.Before(r.Period.Start(last)) {
+			return now
+		}
+		if next = next.Add(offset); earliest.IsZero() || next.Before(earliest) {
+			earliest = next
+		}
+	}
+	return earliest
+}
+
+// surplus returns the snapshots that no part of a schedule keeps. They are given in the order of their taking, the
+// last first. Each part keeps the first snapshot of each of the last periods that have one, up to its count. Since
+// periods without a snapshot do not count, no outage and no jump of the clock makes more of them go.
+func surplus(s volume.Schedule, snapshots []volume.Snapshot) (unwanted []volume.Snapshot) {
+	periods := make([]int, len(s)) // how many each part has kept
+	for i, snapshot := range snapshots {
+		kept := i == 0
+		for j, r := range s {
+			isFirst := i == len(snapshots)-1 || !r.Period.Start(snapshot.Created).Equal(r.Period.Start(snapshots[i+1].Created))
+			if isFirst && periods[j] < r.Count {
+				kept, periods[j] = true, periods[j]+1
+			}
+		}
+		if !kept {
+			unwanted = append(unwanted, snapshot)
+		}
+	}
+	return unwanted
+}
