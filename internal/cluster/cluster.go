@@ -106,6 +106,14 @@ func (c *Cluster) Controller() csi.ControllerServer {
 	return routing.NewRouter(c.nodes)
 }
 
+// GroupController returns the group controller service for the CSI socket.
+func (c *Cluster) GroupController() csi.GroupControllerServer {
+	if c.nodes == nil {
+		return c.local.Groups
+	}
+	return routing.NewGroupRouter(c.nodes)
+}
+
 // Remote returns the engine's way to sources on other nodes, or nil if there are no peers.
 func (c *Cluster) Remote() volume.Remote {
 	if c.nodes == nil {

@@ -28,6 +28,7 @@ func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
 	peerpb.RegisterPeerServer(server, service{Cluster: c})
 	if !c.self.GetGateway() {
 		csi.RegisterControllerServer(server, c.local.Controller)
+		csi.RegisterGroupControllerServer(server, c.local.Groups)
 	}
 	return server, nil
 }

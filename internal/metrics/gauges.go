@@ -18,6 +18,19 @@ func (g *gauges) add(name, help string) gauge {
 	return gauge{family}
 }
 
+// counter is a reading of something that the engine counts.
+type counter struct{ *dto.MetricFamily }
+
+func (g *gauges) addCounter(name, help string) counter {
+	family := g.add(name, help).MetricFamily
+	family.Type = dto.MetricType_COUNTER.Enum()
+	return counter{family}
+}
+
+func (c counter) set(value int64, labels []*dto.LabelPair) {
+	c.Metric = append(c.Metric, &dto.Metric{Label: labels, Counter: &dto.Counter{Value: new(float64(value))}})
+}
+
 // filled leaves out the families without a series, which cannot be encoded.
 func (g gauges) filled() gauges {
 	return slices.DeleteFunc(g, func(family *dto.MetricFamily) bool { return len(family.GetMetric()) == 0 })

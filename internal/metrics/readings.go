@@ -31,6 +31,12 @@ type stateKeeper interface {
 	StateProblem() *volume.Problem
 }
 
+// undoKeeper is a Volumes that can tell of snapshots, schedules and deleted volumes.
+type undoKeeper interface {
+	Protection(id string) volume.Protection
+	RoomStatuses() []volume.RoomStatus
+}
+
 // reading is how the node was at one time.
 type reading struct {
 	node    gauges
@@ -84,6 +90,9 @@ func (r *readings) renew() {
 		all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(keeper.StateProblem() == nil, nil)
 	}
 	all.readDisks(r.volumes.Disks())
+	if keeper, ok := r.volumes.(undoKeeper); ok {
+		all.readRoom(keeper.RoomStatuses())
+	}
 	volumes := readVolumes(r.volumes)
 	all.readPlugins(r.volumes.Plugins(), volumes)
 
@@ -121,6 +130,16 @@ func (g *gauges) readDisks(disks []volume.DiskStatus) {
 		for _, p := range distinct(disk.Problems) {
 			problem.set(1, labels("disk", disk.Name, "reason", string(p.Reason)))
 		}
+	}
+}
+
+func (g *gauges) readRoom(disks []volume.RoomStatus) {
+	deleted := g.add("deleted_volumes", "Deleted volumes that are kept for an undelete.")
+	givenUp := g.addCounter("given_up_total", "Deleted volumes and scheduled snapshots that were given up for room.")
+	for _, d := range disks {
+		deleted.set(int64(d.DeletedVolumes), labels("disk", d.Disk))
+		givenUp.set(d.VolumesGivenUp, labels("disk", d.Disk, "kind", "deleted_volume"))
+		givenUp.set(d.SnapshotsGivenUp, labels("disk", d.Disk, "kind", "snapshot"))
 	}
 }
 

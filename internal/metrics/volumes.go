@@ -17,7 +17,8 @@ type volumeReading struct {
 	bytes                   int64
 	enforced                bool
 	problems                []volume.Problem
-	usage                   volume.Usage // zero if it is not known
+	usage                   volume.Usage       // zero if it is not known
+	protection              *volume.Protection // nil if it has neither a snapshot nor a schedule
 }
 
 func readVolumes(volumes Volumes) (all []volumeReading) {
@@ -30,6 +31,11 @@ func readVolumes(volumes Volumes) (all []volumeReading) {
 		if usage, err := volumes.Usage(v.ID); err == nil {
 			r.usage = usage
 		}
+		if keeper, ok := volumes.(undoKeeper); ok {
+			if protection := keeper.Protection(v.ID); protection != (volume.Protection{}) {
+				r.protection = new(protection)
+			}
+		}
 		all = append(all, r)
 	}
 	return all
@@ -37,6 +43,8 @@ func readVolumes(volumes Volumes) (all []volumeReading) {
 
 // hasUsage is false for raw block and for an image that is not mounted, which tell only their size.
 func (v *volumeReading) hasUsage() bool { return v.usage.UsedBytes+v.usage.AvailableBytes > 0 }
+
+func (v *volumeReading) isScheduled() bool { return v.protection != nil && v.protection.Period > 0 }
 
 // emit adds a series of a volume, with more labels as names and values in turn.
 type emit func(value int64, labels ...string)
@@ -71,6 +79,21 @@ var volumeGauges = []struct {
 		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
 		if namespace, name, isClaimed := strings.Cut(v.claim, "/"); isClaimed {
 			emit(1, "claim_namespace", namespace, "claim", name)
+		}
+	}},
+	{"volume_last_snapshot_timestamp_seconds", "When a volume's newest snapshot was taken.", func(v *volumeReading, emit emit) {
+		if v.protection != nil && !v.protection.LastSnapshot.IsZero() {
+			emit(v.protection.LastSnapshot.Unix())
+		}
+	}},
+	{"volume_snapshot_period_seconds", "The shortest period of a volume's snapshot schedule.", func(v *volumeReading, emit emit) {
+		if v.isScheduled() {
+			emit(int64(v.protection.Period.Seconds()))
+		}
+	}},
+	{"volume_schedule_failures", "How many scheduled snapshots of a volume have failed in a row.", func(v *volumeReading, emit emit) {
+		if v.isScheduled() {
+			emit(int64(v.protection.Failures))
 		}
 	}},
 	{"volume_problem", "1 for each problem that a volume has.", func(v *volumeReading, emit emit) {

@@ -24,14 +24,16 @@ type Config struct {
 	DriverName string
 	NodePool   string
 
-	PluginDir     string
-	PluginTimeout time.Duration
-	PluginMountNS string
-	AllowPaths    []string
-	Static        []hostvol.NamedDir
-	StrictRestore bool
-	Overcommit    float64
-	Reserve       hostvol.Reserve
+	PluginDir      string
+	PluginTimeout  time.Duration
+	PluginMountNS  string
+	AllowPaths     []string
+	Static         []hostvol.NamedDir
+	StrictRestore  bool
+	Overcommit     float64
+	Reserve        hostvol.Reserve
+	KeepDeleted    time.Duration
+	InlineMaxBytes int64
 
 	PeerListen     string
 	Peers          string
@@ -46,6 +48,9 @@ type Config struct {
 	Reload <-chan os.Signal
 }
 
+// longestKeeping keeps the end of a deleted volume's time within what its record can hold.
+const longestKeeping = 10 * 366 * 24 * time.Hour
+
 var driverName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9.-]{0,61}[A-Za-z0-9])?$`)
 
 func (c *Config) check() (err error) {
@@ -58,6 +63,8 @@ func (c *Config) check() (err error) {
 		return errors.New("--data-dir is empty: give a directory")
 	case c.PluginTimeout <= 0:
 		return fmt.Errorf("--plugin-timeout is %s: give a positive time such as 60s", c.PluginTimeout)
+	case c.KeepDeleted < 0 || c.KeepDeleted > longestKeeping:
+		return fmt.Errorf("--keep-deleted is %s: give a time of up to ten years, such as 72h, or 0 to delete at once", c.KeepDeleted)
 	case !(c.Overcommit > 0) || math.IsInf(c.Overcommit, 0):
 		return fmt.Errorf("--overcommit is %v: give a positive factor such as 1.0", c.Overcommit)
 	}

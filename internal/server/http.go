@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -51,3 +52,9 @@ type metricsSource struct {
 }
 
 func (s metricsSource) StateProblem() *hostvol.Problem { return s.engine.Health().OfState() }
+
+func (s metricsSource) Protection(id string) volume.Protection {
+	return s.engine.Health().Protection(id)
+}
+
+func (s metricsSource) RoomStatuses() []volume.RoomStatus { return s.engine.Health().Room() }

@@ -67,7 +67,7 @@ func (in *instance) conclude(method string, req any, err *error) {
 }
 
 func isChange(method string) bool {
-	for _, verb := range []string{"Create", "Delete", "Expand", "Stage", "Unstage", "Publish", "Unpublish"} {
+	for _, verb := range []string{"Create", "Delete", "Expand", "Modify", "Stage", "Unstage", "Publish", "Unpublish"} {
 		if strings.Contains(method, verb) {
 			return true
 		}
@@ -92,6 +92,8 @@ func (in *instance) logCall(ctx context.Context, req any, info *grpc.UnaryServer
 		about.id = r.GetVolume().GetVolumeId()
 	case *csi.CreateSnapshotResponse:
 		about.id = r.GetSnapshot().GetSnapshotId()
+	case *csi.CreateVolumeGroupSnapshotResponse:
+		about.id = r.GetGroupSnapshot().GetGroupSnapshotId()
 	}
 	fields := []any{"name", about.name, "id", about.id, "took", time.Since(began).Round(time.Microsecond).String()}
 	if about.claim != "" {
@@ -134,6 +136,8 @@ func (in *instance) subjectOf(req any) (s subject) {
 			v, _ := in.engine.Volumes().Get(s.id)
 			s.name, s.claim = v.Name, v.Claim
 		}
+	case *csi.DeleteVolumeGroupSnapshotRequest:
+		s.id = r.GetGroupSnapshotId()
 	case interface{ GetSnapshotId() string }:
 		if s.id = r.GetSnapshotId(); in.engine != nil {
 			snapshot, _ := in.engine.Snapshots().Get(s.id)

@@ -43,6 +43,9 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 	case field.IsList() && value.List().Len() > mostEntries:
 		return hostvol.ErrInvalid.Errorf("%s has %d entries, and the driver takes %d: give fewer", name, value.List().Len(), mostEntries)
 	case field.IsList():
+		if strings.HasSuffix(name, "_ids") {
+			most = mostString * value.List().Len() // CSI limits each ID of a group, and not their sum.
+		}
 		for i := range value.List().Len() {
 			if item := value.List().Get(i); field.Message() == nil {
 				size += len(item.String())

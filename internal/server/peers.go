@@ -30,9 +30,10 @@ func (in *instance) openCluster() (err error) {
 }
 
 func (in *instance) bindCluster() {
-	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities()}
+	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities(), GroupCapabilities: controller.GroupCapabilities()}
 	if in.engine != nil {
 		local.Volumes, local.Controller, local.HoldsAny = in.manager, controller.New(in.manager), in.engine.HoldsAny
+		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager), in.engine.Groups().Holds
 	}
 	in.cluster.Bind(local)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -86,13 +87,16 @@ func (in *instance) start(ctx context.Context) error {
 	// A socket has no bandwidth to estimate, and for that gRPC would send a ping with nearly every call.
 	server := grpc.NewServer(append(in.serverOptions(), grpc.StaticStreamWindowSize(socketWindow), grpc.StaticConnWindowSize(socketWindow))...)
 	self := identity.New(cfg.DriverName, version.String())
+	self.OfferGroups()
 	csi.RegisterIdentityServer(server, self)
 	csi.RegisterControllerServer(server, in.cluster.Controller())
+	csi.RegisterGroupControllerServer(server, in.cluster.GroupController())
 	in.registerAdmin(server)
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
 		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.manager))
 		in.engine.Start()
+		schedule.Start(ctx, in.engine, cfg.Log)
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
 	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))

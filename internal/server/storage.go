@@ -37,7 +37,7 @@ func (in *instance) openVolumes() error {
 	})
 	manager, err := hostvol.Open(hostvol.Config{
 		Layout: cfg.Layout, Overcommit: cfg.Overcommit, Reserve: cfg.Reserve, Static: cfg.Static,
-		PluginDir: cfg.PluginDir, StrictRestore: cfg.StrictRestore,
+		PluginDir: cfg.PluginDir, StrictRestore: cfg.StrictRestore, KeepDeleted: cfg.KeepDeleted, InlineMaxBytes: cfg.InlineMaxBytes,
 		Builtins: builtins.All(cfg.VolumeDirs()), Registered: registered.Plugin{Roots: cfg.AllowPaths},
 		Catalog: catalog, Remote: in.cluster.Remote(), Log: cfg.Log,
 	})

@@ -12,7 +12,10 @@ import (
 )
 
 func snapshot(s hostvol.Snapshot) *csi.Snapshot {
-	return &csi.Snapshot{SnapshotId: s.ID, SourceVolumeId: s.VolumeID, SizeBytes: s.Bytes, CreationTime: timestamppb.New(s.Created), ReadyToUse: true}
+	return &csi.Snapshot{
+		SnapshotId: s.ID, SourceVolumeId: s.VolumeID, SizeBytes: s.Bytes, CreationTime: timestamppb.New(s.Created), ReadyToUse: true,
+		GroupSnapshotId: s.GroupID,
+	}
 }
 
 // CreateSnapshot snapshots a volume.
@@ -21,7 +24,7 @@ func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequ
 	if req.GetSourceVolumeId() == "" {
 		return nil, translate.Missing("source_volume_id")
 	}
-	made, err := s.engine.Snapshots().Create(ctx, req.GetName(), req.GetSourceVolumeId(), ownParameters(req.GetParameters()))
+	made, err := s.engine.Snapshots().Create(ctx, req.GetName(), req.GetSourceVolumeId(), translate.OwnParameters(req.GetParameters()))
 	return &csi.CreateSnapshotResponse{Snapshot: snapshot(made)}, err
 }
 

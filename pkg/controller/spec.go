@@ -2,35 +2,32 @@ package controller
 
 import (
 	"cmp"
-	"maps"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
 const (
-	kubernetesPrefix = "csi.storage.k8s.io/"
-	claimNamespace   = kubernetesPrefix + "pvc/namespace"
-	claimName        = kubernetesPrefix + "pvc/name"
+	claimNamespace = translate.KubernetesPrefix + "pvc/namespace"
+	claimName      = translate.KubernetesPrefix + "pvc/name"
 )
-
-var errMutable = hostvol.ErrInvalid.Errorf("mutable parameters are not supported: leave out the volume attributes class")
 
 // Spec validates a create, and returns the volume that it asks for.
 func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
-	spec := hostvol.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: ownParameters(req.GetParameters())}
+	spec := hostvol.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: translate.OwnParameters(req.GetParameters())}
 	if err := ident.CheckName(spec.Name); err != nil {
 		return spec, hostvol.ErrInvalid.Errorf("%w", err)
 	}
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return spec, translate.Missing("volume_capabilities")
 	}
-	if len(req.GetMutableParameters()) > 0 {
-		return spec, errMutable
+	spec.Mutable = translate.OwnParameters(req.GetMutableParameters())
+	if err := volume.CheckMutable(spec.Mutable); err != nil {
+		return spec, err
 	}
 	if namespace := req.GetParameters()[claimNamespace]; namespace != "" && spec.Parameters["namespace"] == "" {
 		spec.Parameters["namespace"] = namespace
@@ -51,13 +48,6 @@ func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
 	var err error
 	spec.Access, err = mergeAccess(req.GetVolumeCapabilities())
 	return spec, err
-}
-
-// ownParameters returns the parameters less those that Kubernetes adds.
-func ownParameters(parameters map[string]string) map[string]string {
-	own := maps.Clone(parameters)
-	maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, kubernetesPrefix) })
-	return own
 }
 
 // mergeAccess returns the one use that covers all the capabilities.

@@ -86,18 +86,18 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 		if err != nil {
 			return nil, err
 		}
-		spec := hostvol.Spec{Access: access, MountFlags: capability.GetMount().GetMountFlags(), Parameters: ownParameters(req.GetParameters())}
+		spec := hostvol.Spec{
+			Access: access, MountFlags: capability.GetMount().GetMountFlags(),
+			Parameters: translate.OwnParameters(req.GetParameters()), Mutable: translate.OwnParameters(req.GetMutableParameters()),
+		}
 		if err := s.engine.Volumes().Validate(req.GetVolumeId(), spec); errors.Is(err, hostvol.ErrInvalid) {
 			return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil // CSI's way to say no.
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if len(req.GetMutableParameters()) > 0 {
-		return &csi.ValidateVolumeCapabilitiesResponse{Message: errMutable.Error()}, nil
-	}
 	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
-		VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(),
+		VolumeCapabilities: req.GetVolumeCapabilities(), Parameters: req.GetParameters(), MutableParameters: req.GetMutableParameters(),
 	}}, nil
 }
 
@@ -118,6 +118,15 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.Controller
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: v.Bytes, NodeExpansionRequired: v.Ungrown}, nil
 }
 
+// ControllerModifyVolume changes a volume's mutable parameters.
+func (s *Server) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (_ *csi.ControllerModifyVolumeResponse, err error) {
+	defer rpcerror.Convert(req, &err)
+	if req.GetVolumeId() == "" {
+		return nil, translate.Missing("volume_id")
+	}
+	return &csi.ControllerModifyVolumeResponse{}, s.engine.Volumes().Modify(ctx, req.GetVolumeId(), translate.OwnParameters(req.GetMutableParameters()))
+}
+
 // GetCapacity returns the room for new volumes on this node.
 func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (_ *csi.GetCapacityResponse, err error) {
 	defer rpcerror.Convert(req, &err)
@@ -127,10 +136,10 @@ func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (_ 
 		access.Block = access.Block || capability.GetBlock() != nil
 		access.Filesystem = cmp.Or(access.Filesystem, capability.GetMount().GetFsType())
 	}
-	access.Filesystem = strings.ToLower(cmp.Or(access.Filesystem, req.GetParameters()[kubernetesPrefix+"fstype"]))
+	access.Filesystem = strings.ToLower(cmp.Or(access.Filesystem, req.GetParameters()[translate.KubernetesPrefix+"fstype"]))
 	var room hostvol.Capacity
 	if s.covers(req.GetAccessibleTopology()) {
-		room, err = s.engine.Volumes().Capacity(ownParameters(req.GetParameters()), access)
+		room, err = s.engine.Volumes().Capacity(translate.OwnParameters(req.GetParameters()), access)
 	}
 	return &csi.GetCapacityResponse{AvailableCapacity: room.AvailableBytes, MaximumVolumeSize: wrapperspb.Int64(room.LargestBytes)}, err
 }

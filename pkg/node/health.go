@@ -16,10 +16,11 @@ func (s *Server) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeSta
 	if err := require(req.GetVolumeId(), "volume_path", req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	if err := s.engine.Mounts().Check(req.GetVolumeId(), req.GetVolumePath()); err != nil {
+	id := s.engine.Inline().Resolve(req.GetVolumeId())
+	if err := s.engine.Mounts().Check(id, req.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	u, err := s.engine.Health().Usage(req.GetVolumeId())
+	u, err := s.engine.Health().Usage(id)
 	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.AvailableBytes}}
 	if u.TotalInodes > 0 || u.UsedInodes > 0 {
 		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.UsedInodes, Available: u.AvailableInodes})
@@ -33,7 +34,7 @@ func (s *Server) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHe
 	if req.GetVolumeId() == "" {
 		return nil, translate.Missing("volume_id")
 	}
-	problems, err := s.engine.Health().OfVolume(req.GetVolumeId())
+	problems, err := s.engine.Health().OfVolume(s.engine.Inline().Resolve(req.GetVolumeId()))
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: translate.Health(req.GetVolumeId(), problems)}, err
 }
 

@@ -43,7 +43,8 @@ func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 	if err != nil {
 		return nil, err
 	}
-	if req.GetStagingTargetPath() == "" {
+	attributes, isInline := inlineAttributes(req.GetVolumeContext())
+	if req.GetStagingTargetPath() == "" && !isInline {
 		return nil, hostvol.ErrPrecondition.Errorf("the request has no staging_target_path: stage the volume, and give that path")
 	}
 	mode := req.GetVolumeCapability().GetAccessMode().GetMode()
@@ -54,7 +55,18 @@ func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 			mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
 		Exclusive: mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 	}
+	if isInline {
+		return &csi.NodePublishVolumeResponse{}, s.engine.Inline().Publish(ctx, req.GetVolumeId(), attributes, access, target)
+	}
 	return &csi.NodePublishVolumeResponse{}, s.engine.Mounts().Mount(ctx, req.GetVolumeId(), access, target)
+}
+
+// inlineAttributes returns what a pod's author has written, if the kubelet says that the volume is an inline one.
+func inlineAttributes(volumeContext map[string]string) (attributes map[string]string, isInline bool) {
+	if volumeContext[translate.KubernetesPrefix+"ephemeral"] != "true" {
+		return nil, false
+	}
+	return translate.OwnParameters(volumeContext), true
 }
 
 // NodeUnpublishVolume undoes NodePublishVolume.
@@ -63,5 +75,9 @@ func (s *Server) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublish
 	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTargetPath()})
+	if err := s.engine.Mounts().Unmount(ctx, s.engine.Inline().Resolve(req.GetVolumeId()), hostvol.Target{Path: req.GetTargetPath()}); err != nil {
+		return nil, err
+	}
+	s.engine.Inline().Unpublished(ctx, req.GetVolumeId())
+	return &csi.NodeUnpublishVolumeResponse{}, nil
 }

@@ -359,7 +359,9 @@ type HoldsRequest struct {
 	// The name is a snapshot's, not a volume's.
 	Snapshot bool `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// More names of volumes, to be counted.
-	Siblings      []string `protobuf:"bytes,3,rep,name=siblings,proto3" json:"siblings,omitempty"`
+	Siblings []string `protobuf:"bytes,3,rep,name=siblings,proto3" json:"siblings,omitempty"`
+	// The name of a group snapshot, in place of the name above. A release without groups then answers that it has none.
+	GroupName     string `protobuf:"bytes,4,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +415,13 @@ func (x *HoldsRequest) GetSiblings() []string {
 		return x.Siblings
 	}
 	return nil
+}
+
+func (x *HoldsRequest) GetGroupName() string {
+	if x != nil {
+		return x.GroupName
+	}
+	return ""
 }
 
 type HoldsResponse struct {
@@ -963,11 +972,13 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"7\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"Z\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"y\n" +
 	"\fHoldsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x12\x1a\n" +
-	"\bsiblings\x18\x03 \x03(\tR\bsiblings\"?\n" +
+	"\bsiblings\x18\x03 \x03(\tR\bsiblings\x12\x1d\n" +
+	"\n" +
+	"group_name\x18\x04 \x01(\tR\tgroupName\"?\n" +
 	"\rHoldsResponse\x12\x12\n" +
 	"\x04held\x18\x01 \x01(\bR\x04held\x12\x1a\n" +
 	"\bsiblings\x18\x02 \x01(\x05R\bsiblings\"r\n" +

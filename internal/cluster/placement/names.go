@@ -1,7 +1,9 @@
 package placement
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
@@ -42,18 +44,28 @@ func (p *Placer) askForName(ctx context.Context, keys []string, req *peerpb.Hold
 // LockSnapshotName comes before a snapshot is made on its volume's node. CSI wants a name refused that a snapshot of
 // another volume has, so the other nodes are asked; but none of them can stop a backup by being down.
 func (p *Placer) LockSnapshotName(ctx context.Context, name, owner string) (unlock func(), err error) {
+	return p.lockSnapshotName(ctx, &peerpb.HoldsRequest{Name: name, Snapshot: true}, owner, "a snapshot named %q, of another volume")
+}
+
+// LockGroupName is LockSnapshotName for a group snapshot.
+func (p *Placer) LockGroupName(ctx context.Context, name, owner string) (unlock func(), err error) {
+	return p.lockSnapshotName(ctx, &peerpb.HoldsRequest{GroupName: name}, owner, "a group snapshot named %q, of other volumes")
+}
+
+func (p *Placer) lockSnapshotName(ctx context.Context, req *peerpb.HoldsRequest, owner, held string) (unlock func(), err error) {
+	name := cmp.Or(req.GetName(), req.GetGroupName())
 	if unlock, err = lockName(ctx, &p.snapshotNames, name); err != nil {
 		return nil, err
 	}
-	if other := p.otherSnapshotHolder(ctx, name, owner); other != "" {
+	if other := p.otherSnapshotHolder(ctx, req, owner); other != "" {
 		unlock()
-		return nil, volume.ErrExists.Errorf("node %q has a snapshot named %q, of another volume: choose another name", other, name)
+		return nil, volume.ErrExists.Errorf("node %q has %s: choose another name", other, fmt.Sprintf(held, name))
 	}
 	return unlock, nil
 }
 
 // otherSnapshotHolder returns a node that has the name, if the owner is known not to have it too.
-func (p *Placer) otherSnapshotHolder(ctx context.Context, name, owner string) string {
+func (p *Placer) otherSnapshotHolder(ctx context.Context, req *peerpb.HoldsRequest, owner string) string {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	keys := p.nodes.Prompt(ctx)
@@ -61,7 +73,7 @@ func (p *Placer) otherSnapshotHolder(ctx context.Context, name, owner string) st
 	if at < 0 || len(keys) == 1 {
 		return ""
 	}
-	c := p.askForName(ctx, keys, &peerpb.HoldsRequest{Name: name, Snapshot: true})
+	c := p.askForName(ctx, keys, req)
 	if len(c.holders) == 0 || c.errs[at] != nil || slices.Contains(c.holders, owner) {
 		return ""
 	}

@@ -21,20 +21,27 @@ type Volumes interface {
 	Disks() []volume.DiskStatus
 }
 
-// Local is this instance's own part of the controller service. A gateway has no Volumes or Controller.
+// Local is this instance's own part of the controller service. A gateway has no Volumes, Controller or Groups.
 type Local struct {
 	Volumes    Volumes
 	Controller csi.ControllerServer
+	Groups     csi.GroupControllerServer
 	// HoldsAny reports whether there is a volume or a snapshot.
 	HoldsAny func() bool
+	// HoldsGroup reports whether a group snapshot has the name.
+	HoldsGroup func(name string) bool
 	// Spec validates and translates a create.
 	Spec func(*csi.CreateVolumeRequest) (volume.Spec, error)
-	// Capabilities are those of the controller service.
-	Capabilities []*csi.ControllerServiceCapability
+	// Capabilities are those of the controller service, and GroupCapabilities those of the group controller service.
+	Capabilities      []*csi.ControllerServiceCapability
+	GroupCapabilities []*csi.GroupControllerServiceCapability
 }
 
 // Holds answers for this node whether a name is taken.
 func (l *Local) Holds(req *peerpb.HoldsRequest) *peerpb.HoldsResponse {
+	if name := req.GetGroupName(); name != "" {
+		return &peerpb.HoldsResponse{Held: l.HoldsGroup(name)}
+	}
 	if req.GetSnapshot() {
 		return &peerpb.HoldsResponse{Held: l.Volumes.HoldsSnapshot(req.GetName())}
 	}

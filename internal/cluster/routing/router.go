@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/placement"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
@@ -54,6 +55,11 @@ func (r *Router) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valida
 
 func (r *Router) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
 	return call(here.ControllerExpandVolume, there.ControllerExpandVolume).onOwner(ctx, r.nodes, req.GetVolumeId(), req)
+}
+
+func (r *Router) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+	resp, err := call(here.ControllerModifyVolume, there.ControllerModifyVolume).onOwner(ctx, r.nodes, req.GetVolumeId(), req)
+	return resp, transport.ExplainUnimplemented(ident.Node(req.GetVolumeId()), err)
 }
 
 func (r *Router) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {

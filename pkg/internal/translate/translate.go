@@ -3,6 +3,7 @@
 package translate
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -35,6 +36,16 @@ func Access(capability *csi.VolumeCapability) (volume.Access, error) {
 		return access, volume.ErrInvalid.Errorf("access mode %s is not supported: give one such as SINGLE_NODE_WRITER", mode)
 	}
 	return access, nil
+}
+
+// KubernetesPrefix begins the keys that Kubernetes adds to a request's parameters.
+const KubernetesPrefix = "csi.storage.k8s.io/"
+
+// OwnParameters returns the parameters less those that Kubernetes adds.
+func OwnParameters(parameters map[string]string) map[string]string {
+	own := maps.Clone(parameters)
+	maps.DeleteFunc(own, func(key, _ string) bool { return strings.HasPrefix(key, KubernetesPrefix) })
+	return own
 }
 
 // Range returns the size that a capacity range, which may be nil, asks for.

@@ -64,6 +64,8 @@ func (j job) run() bool {
 	config.TestVolumeSize = cmp.Or(j.Bytes, 64*rig.MiB)
 	config.TestVolumeExpandSize = 2 * config.TestVolumeSize
 	config.IdempotentCount = 3
+	// A schedule would take snapshots that csi-sanity does not expect in its lists.
+	config.TestVolumeMutableParameters = rig.Params{"hostpath.csi.local/snapshot-schedule": "none"}
 	if j.Block {
 		config.TestVolumeAccessType = "block"
 	}
