@@ -18,6 +18,9 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 	if err := l.checkNode(req.GetNode()); err != nil {
 		return nil, err
 	}
+	if req.GetDeleted() {
+		return l.listDeleted(req), nil
+	}
 	page := &adminpb.ListVolumesResponse{}
 	for volume := range l.engine.Volumes().After(req.GetAfter()) {
 		if !wanted(req, volume.ID, volume.Name, volume.Claim) {
@@ -43,6 +46,7 @@ func describeVolume(v hostvol.Volume) *adminpb.Volume {
 		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Claim: v.Claim, Plugin: v.Plugin, Parameters: v.Parameters,
 		Disk: wire.Text(v.Disk), Path: wire.Text(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
 		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
+		Inline: v.Inline,
 	}
 }
 
@@ -74,22 +78,27 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 	}
 	page := &adminpb.ListSnapshotsResponse{}
 	for s := range l.engine.Snapshots().After(req.GetAfter()) {
-		if !wanted(req, s.ID, s.Name) {
+		if req.GetGroup() && !wanted(req, s.GroupID, s.GroupName) || !req.GetGroup() && !wanted(req, s.ID, s.Name) {
 			continue
 		}
-		source, _ := l.engine.Volumes().Get(s.VolumeID) // It may have been deleted.
-		var content hostvol.Content
+		described := l.describeSnapshot(s)
 		if req.GetMatch() != "" { // Describing pins the snapshot, which a mere list should not.
-			content, _ = l.engine.Exports().Describe(hostvol.Source{Snapshot: s.ID})
+			content, _ := l.engine.Exports().Describe(hostvol.Source{Snapshot: s.ID})
+			described.Block = content.Image && content.Filesystem == ""
 		}
-		page.Snapshots = append(page.Snapshots, &adminpb.Snapshot{
-			Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, Bytes: s.Bytes, Created: s.Created.Unix(),
-			Block: content.Image && content.Filesystem == "", VolumeClaim: source.Claim,
-		})
+		page.Snapshots = append(page.Snapshots, described)
 		if len(page.Snapshots) == pageSize {
 			page.Next = s.ID
 			break
 		}
 	}
 	return page, nil
+}
+
+func (l *local) describeSnapshot(s hostvol.Snapshot) *adminpb.Snapshot {
+	source, _ := l.engine.Volumes().Get(s.VolumeID) // It may have been deleted.
+	return &adminpb.Snapshot{
+		Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, VolumeClaim: source.Claim, Bytes: s.Bytes, Created: s.Created.Unix(),
+		Maker: string(s.Maker), GroupId: s.GroupID, GroupName: s.GroupName,
+	}
 }

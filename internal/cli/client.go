@@ -29,6 +29,7 @@ type client struct {
 	conn       *grpc.ClientConn
 	admin      adminpb.AdminClient
 	controller csi.ControllerClient
+	groups     csi.GroupControllerClient
 	node       csi.NodeClient
 	scope      string // the key of the one node to look at, if --node was given
 	found      bool   // nobody named the socket: it is that of a process on this machine
@@ -51,6 +52,7 @@ func dial(ctx context.Context, want wantedDriver) (*client, error) {
 		conn:       conn,
 		admin:      adminpb.NewAdminClient(conn),
 		controller: csi.NewControllerClient(conn),
+		groups:     csi.NewGroupControllerClient(conn),
 		node:       csi.NewNodeClient(conn),
 		found:      socket.PID != 0,
 		warn:       func(string) {},

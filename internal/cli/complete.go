@@ -109,6 +109,11 @@ func volumeNames(ctx context.Context, c *client) []string {
 	return names
 }
 
+func deletedVolumeNames(ctx context.Context, c *client) []string {
+	volumes, _ := gather(ctx, c, c.volumesOn, query{deleted: true})
+	return references(volumes)
+}
+
 func snapshotNames(ctx context.Context, c *client) []string {
 	snapshots, _ := gather(ctx, c, c.snapshotsOn, query{})
 	return references(snapshots)

@@ -20,6 +20,8 @@ type query struct {
 	certain    bool   // a name is refused unless every node answers
 	status     bool
 	mountsOnly bool // narrows status, which an older driver gives whole
+	deleted    bool // the volumes that are kept for an undelete, in place of the others
+	group      bool // the match is a group snapshot, whose members are wanted
 }
 
 // lister lists what one node holds.
@@ -27,9 +29,10 @@ type lister[T any] func(ctx context.Context, node string, q query) ([]T, error)
 
 func (c *client) volumesOn(ctx context.Context, node string, q query) ([]*adminpb.Volume, error) {
 	var all []*adminpb.Volume
-	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status, MountsOnly: q.mountsOnly}); ; {
+	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status, MountsOnly: q.mountsOnly, Deleted: q.deleted}); ; {
 		page, err := c.admin.ListVolumes(ctx, req)
-		all = append(all, page.GetVolumes()...)
+		// An older driver answers with its other volumes.
+		all = append(all, slices.DeleteFunc(page.GetVolumes(), func(v *adminpb.Volume) bool { return q.deleted && v.GetDeleted() == 0 })...)
 		if req.After = page.GetNext(); req.After == "" {
 			return all, err
 		}
@@ -38,7 +41,7 @@ func (c *client) volumesOn(ctx context.Context, node string, q query) ([]*adminp
 
 func (c *client) snapshotsOn(ctx context.Context, node string, q query) ([]*adminpb.Snapshot, error) {
 	var all []*adminpb.Snapshot
-	for req := (&adminpb.ListRequest{Node: node, Match: q.match}); ; {
+	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Group: q.group}); ; {
 		page, err := c.admin.ListSnapshots(ctx, req)
 		all = append(all, page.GetSnapshots()...)
 		if req.After = page.GetNext(); req.After == "" {

@@ -91,6 +91,17 @@ func (c *client) findVolume(ctx context.Context, q query) (*adminpb.Volume, erro
 	if err != nil {
 		return nil, err
 	}
+	if q.deleted {
+		return only(c, "deleted volume", q.match, found)
+	}
+	if len(found) == 0 {
+		// It is only for the advice, so a node that is silent does not matter.
+		quiet := *c
+		quiet.warn = func(string) {}
+		if deleted, _ := matches(ctx, &quiet, c.volumesOn, query{match: q.match, deleted: true}); len(deleted) > 0 {
+			return nil, failf(exitNotFound, "volume %q has been deleted: \"hostpath-csi volume undelete\" brings it back, and \"hostpath-csi volume purge\" removes it for good", q.match)
+		}
+	}
 	return only(c, "volume", q.match, found)
 }
 

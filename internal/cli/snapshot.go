@@ -24,18 +24,22 @@ type snapshotView struct {
 	VolumeClaim string       `json:"volume_claim"`
 	Bytes       display.Size `json:"bytes"`
 	Created     time.Time    `json:"created"`
+	MadeBy      string       `json:"made_by"` // user, schedule or revert
+	Group       string       `json:"group"`   // the name of its group snapshot, if it is part of one
+	GroupID     string       `json:"group_id"`
 }
 
 func viewSnapshot(s *adminpb.Snapshot) snapshotView {
 	return snapshotView{
 		ID: s.GetId(), Name: s.GetName(), Node: ident.Node(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
 		VolumeClaim: s.GetVolumeClaim(), Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
+		MadeBy: cmp.Or(s.GetMaker(), "user"), Group: s.GetGroupName(), GroupID: s.GetGroupId(),
 	}
 }
 
 func snapshotCommand() *cobra.Command {
 	return group("snapshot", "Create, list, export and delete snapshots",
-		snapshotCreateCommand(), snapshotListCommand(), snapshotExportCommand(), snapshotDeleteCommand())
+		snapshotCreateCommand(), snapshotGroupCommand(), snapshotListCommand(), snapshotExportCommand(), snapshotDeleteCommand())
 }
 
 func snapshotCreateCommand() *cobra.Command {
@@ -122,27 +126,32 @@ func snapshotListCommand() *cobra.Command {
 			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), byName(a, b))
 		})
 		views := []snapshotView{}
-		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "SIZE", "CREATED", "ID"}}
+		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "ID"}}
 		for _, snapshot := range snapshots {
 			if s := viewSnapshot(snapshot); volumeID == "" || s.VolumeID == volumeID {
 				views = append(views, s)
-				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Bytes.String(), localTime(s.Created), s.ID})
+				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), localTime(s.Created), s.MadeBy, s.ID})
 			}
 		}
-		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(rows, "CLAIM")), silence)
+		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(withoutEmptyColumn(rows, "CLAIM"), "GROUP")), silence)
 	})
 }
 
 func snapshotDeleteCommand() *cobra.Command {
+	var groups bool
 	cmd := &cobra.Command{
 		Use:               "delete SNAPSHOT...",
 		Short:             "Delete snapshots",
 		Long:              "Delete snapshots, for good. Volumes restored from them stay.\n\n" + referenceHelp + " Nothing is deleted unless every SNAPSHOT is found.",
-		Example:           "  hostpath-csi snapshot delete notes-monday",
+		Example:           "  hostpath-csi snapshot delete notes-monday\n  hostpath-csi snapshot delete --group pg-monday",
 		ValidArgsFunction: complete(snapshotNames),
 	}
+	cmd.Flags().BoolVar(&groups, "group", false, "each SNAPSHOT is a group snapshot, whose members can only go together")
 	bindNode(cmd, lookOnNode)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		if groups {
+			return deleteGroups(cmd, c, args)
+		}
 		snapshots, err := findEach(cmd.Context(), c.findSnapshot, args)
 		if err != nil {
 			return err

@@ -14,7 +14,8 @@ import (
 func volumeCommand() *cobra.Command {
 	return group("volume", "Create, inspect, mount, back up and delete volumes",
 		volumeCreateCommand(), volumeListCommand(), volumeInspectCommand(), volumeExpandCommand(),
-		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(), volumeAcceptCommand(), volumeForgetCommand(),
+		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(),
+		volumeModifyCommand(), volumeRevertCommand(), volumeUndeleteCommand(), volumePurgeCommand(), volumeAcceptCommand(), volumeForgetCommand(),
 		volumeExportCommand(), volumeImportCommand(), volumeManifestCommand())
 }
 
@@ -78,8 +79,9 @@ func volumeDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete VOLUME...",
 		Short: "Delete volumes and their data",
-		Long: `Delete volumes and their data, for good. A volume in use is refused, a registered directory is only
-forgotten, and snapshots stay. Delete a volume of Nomad or Kubernetes there, not here.
+		Long: `Delete volumes and their data, for good unless the driver runs with --keep-deleted. A volume in use is
+refused, a registered directory is only forgotten, and snapshots stay, but for scheduled ones.
+Delete a volume of Nomad or Kubernetes there, not here.
 
 ` + referenceHelp + ` Nothing is deleted unless every VOLUME is found.`,
 		Example:           "  hostpath-csi volume delete notes\n  hostpath-csi volume delete notes --node db2",
@@ -99,6 +101,9 @@ forgotten, and snapshots stay. Delete a volume of Nomad or Kubernetes there, not
 			}
 			if err := say(cmd, "Deleted volume %q (%s).", volume.GetName(), volume.GetId()); err != nil {
 				return err
+			}
+			if kept, err := c.findVolume(cmd.Context(), query{match: volume.GetId(), deleted: true}); err == nil {
+				remark(cmd, "It can be undeleted until %s, unless its room is needed.", localTime(fromUnix(kept.GetKeptUntil())))
 			}
 		}
 		return nil

@@ -38,6 +38,9 @@ type volumeView struct {
 	Usage      *usageView        `json:"usage"`
 	Problems   []problemView     `json:"problems"`
 	Mounts     []string          `json:"mounts"`
+	Inline     bool              `json:"inline"`
+	Deleted    time.Time         `json:"deleted,omitzero"`
+	KeptUntil  time.Time         `json:"kept_until,omitzero"`
 }
 
 type usageView struct {
@@ -59,6 +62,7 @@ func viewVolume(v *adminpb.Volume) volumeView {
 		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
 		Problems: viewProblems(v.GetProblems()), Mounts: append([]string{}, v.GetMounts()...),
+		Inline: v.GetInline(), Deleted: fromUnix(v.GetDeleted()), KeptUntil: fromUnix(v.GetKeptUntil()),
 	}
 	maps.Copy(view.Parameters, v.GetParameters())
 	if u := v.GetUsage(); u != nil {
@@ -107,27 +111,36 @@ func (v volumeView) health() string {
 
 func volumeListCommand() *cobra.Command {
 	var json jsonFlag
+	var deleted bool
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the volumes of all nodes, with usage and health",
 		Long: `List the volumes of all nodes, with usage and health. The usage of a plain directory is counted in
 the background, so it may lag. If a node is silent or missing, the rest is listed and the exit code is 5.`,
-		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json",
+		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json\n  hostpath-csi volume list --deleted",
 	}
 	json.bind(cmd)
+	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the volumes that can be undeleted instead")
 	bindNode(cmd, "list only this `NODE`")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
-		volumes, silence := gather(cmd.Context(), c, c.volumesOn, query{status: true})
+		volumes, silence := gather(cmd.Context(), c, c.volumesOn, query{status: !deleted, deleted: deleted})
 		if silence != nil && len(volumes) == 0 {
 			return silence
 		}
 		slices.SortFunc(volumes, byName)
 		views := make([]volumeView, len(volumes))
 		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "ID"}}
+		if deleted {
+			rows[0][4], rows[0][5] = "DELETED", "KEPT UNTIL"
+		}
 		for i, volume := range volumes {
 			v := viewVolume(volume)
 			views[i] = v
-			rows = append(rows, []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID})
+			row := []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID}
+			if deleted {
+				row[4], row[5] = localTime(v.Deleted), localTime(v.KeptUntil)
+			}
+			rows = append(rows, row)
 		}
 		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(rows, "CLAIM")), silence)
 	})
@@ -179,6 +192,9 @@ func (v volumeView) details() [][]string {
 	}
 	for _, key := range slices.Sorted(maps.Keys(v.Parameters)) {
 		rows = append(rows, []string{"Parameter", key + "=" + v.Parameters[key]})
+	}
+	if v.Inline {
+		rows = append(rows, []string{"Inline", "it is deleted when its pod ends"})
 	}
 	for _, target := range v.Mounts {
 		rows = append(rows, []string{"Mounted at", target})

@@ -620,6 +620,8 @@ type ListRequest struct {
 	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`                              // the previous answer's next
 	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`                           // also give volumes' usage, problems and mounts
 	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
+	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes instead; an earlier release ignores this, and lists the others
+	Group         bool                   `protobuf:"varint,7,opt,name=group,proto3" json:"group,omitempty"`                             // the match is the name or the ID of a group snapshot
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +687,20 @@ func (x *ListRequest) GetStatus() bool {
 func (x *ListRequest) GetMountsOnly() bool {
 	if x != nil {
 		return x.MountsOnly
+	}
+	return false
+}
+
+func (x *ListRequest) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
+func (x *ListRequest) GetGroup() bool {
+	if x != nil {
+		return x.Group
 	}
 	return false
 }
@@ -760,7 +776,10 @@ type Volume struct {
 	Usage         *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
 	Problems      []*wire.Problem        `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
 	Mounts        []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
-	Claim         string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"` // NAMESPACE/NAME, if Kubernetes made it
+	Claim         string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"`                           // NAMESPACE/NAME, if Kubernetes made it
+	Deleted       int64                  `protobuf:"varint,19,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
+	KeptUntil     int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
+	Inline        bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -921,6 +940,27 @@ func (x *Volume) GetClaim() string {
 	return ""
 }
 
+func (x *Volume) GetDeleted() int64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *Volume) GetKeptUntil() int64 {
+	if x != nil {
+		return x.KeptUntil
+	}
+	return 0
+}
+
+func (x *Volume) GetInline() bool {
+	if x != nil {
+		return x.Inline
+	}
+	return false
+}
+
 type Usage struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	UsedBytes      int64                  `protobuf:"varint,1,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
@@ -1043,6 +1083,9 @@ type Snapshot struct {
 	VolumeName    string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
 	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // told only for a match
 	VolumeClaim   string                 `protobuf:"bytes,8,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
+	Maker         string                 `protobuf:"bytes,9,opt,name=maker,proto3" json:"maker,omitempty"` // a state.Maker, which is empty for a user
+	GroupId       string                 `protobuf:"bytes,10,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	GroupName     string                 `protobuf:"bytes,11,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1129,6 +1172,27 @@ func (x *Snapshot) GetBlock() bool {
 func (x *Snapshot) GetVolumeClaim() string {
 	if x != nil {
 		return x.VolumeClaim
+	}
+	return ""
+}
+
+func (x *Snapshot) GetMaker() string {
+	if x != nil {
+		return x.Maker
+	}
+	return ""
+}
+
+func (x *Snapshot) GetGroupId() string {
+	if x != nil {
+		return x.GroupId
+	}
+	return ""
+}
+
+func (x *Snapshot) GetGroupName() string {
+	if x != nil {
+		return x.GroupName
 	}
 	return ""
 }
@@ -1301,6 +1365,234 @@ func (*ForgetResponse) Descriptor() ([]byte, []int) {
 	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
+type RevertRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId    string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevertRequest) Reset() {
+	*x = RevertRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevertRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevertRequest) ProtoMessage() {}
+
+func (x *RevertRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevertRequest.ProtoReflect.Descriptor instead.
+func (*RevertRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RevertRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *RevertRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+type RevertResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replaced      *Snapshot              `protobuf:"bytes,1,opt,name=replaced,proto3" json:"replaced,omitempty"` // absent if the volume's data was gone
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevertResponse) Reset() {
+	*x = RevertResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevertResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevertResponse) ProtoMessage() {}
+
+func (x *RevertResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevertResponse.ProtoReflect.Descriptor instead.
+func (*RevertResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RevertResponse) GetReplaced() *Snapshot {
+	if x != nil {
+		return x.Replaced
+	}
+	return nil
+}
+
+type UndeleteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"` // empty for the one that it had
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndeleteRequest) Reset() {
+	*x = UndeleteRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndeleteRequest) ProtoMessage() {}
+
+func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndeleteRequest.ProtoReflect.Descriptor instead.
+func (*UndeleteRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *UndeleteRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *UndeleteRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type PurgeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeRequest) Reset() {
+	*x = PurgeRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeRequest) ProtoMessage() {}
+
+func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
+func (*PurgeRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PurgeRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+type PurgeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeResponse) Reset() {
+	*x = PurgeResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeResponse) ProtoMessage() {}
+
+func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
+func (*PurgeResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+}
+
 type UnmountRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
@@ -1311,7 +1603,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1615,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1628,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -1361,7 +1653,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1665,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1678,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 type ExportRequest struct {
@@ -1399,7 +1691,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1703,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1716,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -1450,7 +1742,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1462,7 +1754,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1475,7 +1767,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -1495,7 +1787,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1507,7 +1799,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1520,7 +1812,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -1551,7 +1843,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1855,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1868,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -1629,7 +1921,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1933,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1946,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
 }
 
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
@@ -1704,17 +1996,19 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\x86\x01\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xb6\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05match\x18\x02 \x01(\tR\x05match\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12\x16\n" +
 	"\x06status\x18\x04 \x01(\bR\x06status\x12\x1f\n" +
 	"\vmounts_only\x18\x05 \x01(\bR\n" +
-	"mountsOnly\"a\n" +
+	"mountsOnly\x12\x18\n" +
+	"\adeleted\x18\x06 \x01(\bR\adeleted\x12\x14\n" +
+	"\x05group\x18\a \x01(\bR\x05group\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xe4\x04\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xb5\x05\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -1738,7 +2032,11 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v1.UsageR\x05usage\x128\n" +
 	"\bproblems\x18\x10 \x03(\v2\x1c.hostpathcsi.wire.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06mounts\x18\x11 \x03(\tR\x06mounts\x12\x14\n" +
-	"\x05claim\x18\x12 \x01(\tR\x05claim\x1a=\n" +
+	"\x05claim\x18\x12 \x01(\tR\x05claim\x12\x18\n" +
+	"\adeleted\x18\x13 \x01(\x03R\adeleted\x12\x1d\n" +
+	"\n" +
+	"kept_until\x18\x14 \x01(\x03R\tkeptUntil\x12\x16\n" +
+	"\x06inline\x18\x15 \x01(\bR\x06inline\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -1750,7 +2048,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xd5\x01\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xa5\x02\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -1760,14 +2058,31 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vvolume_name\x18\x06 \x01(\tR\n" +
 	"volumeName\x12\x14\n" +
 	"\x05block\x18\a \x01(\bR\x05block\x12!\n" +
-	"\fvolume_claim\x18\b \x01(\tR\vvolumeClaim\"B\n" +
+	"\fvolume_claim\x18\b \x01(\tR\vvolumeClaim\x12\x14\n" +
+	"\x05maker\x18\t \x01(\tR\x05maker\x12\x19\n" +
+	"\bgroup_id\x18\n" +
+	" \x01(\tR\agroupId\x12\x1d\n" +
+	"\n" +
+	"group_name\x18\v \x01(\tR\tgroupName\"B\n" +
 	"\rAcceptRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\bR\x05block\"\x10\n" +
 	"\x0eAcceptResponse\",\n" +
 	"\rForgetRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"\x10\n" +
-	"\x0eForgetResponse\"E\n" +
+	"\x0eForgetResponse\"M\n" +
+	"\rRevertRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\"L\n" +
+	"\x0eRevertResponse\x12:\n" +
+	"\breplaced\x18\x01 \x01(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\breplaced\"B\n" +
+	"\x0fUndeleteRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"+\n" +
+	"\fPurgeRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"\x0f\n" +
+	"\rPurgeResponse\"E\n" +
 	"\x0eUnmountRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\"\x11\n" +
@@ -1796,7 +2111,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\xa8\b\n" +
+	"\rBackupRequest2\xa0\n" +
+	"\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -1805,7 +2121,10 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vListVolumes\x12!.hostpathcsi.admin.v1.ListRequest\x1a).hostpathcsi.admin.v1.ListVolumesResponse\x12_\n" +
 	"\rListSnapshots\x12!.hostpathcsi.admin.v1.ListRequest\x1a+.hostpathcsi.admin.v1.ListSnapshotsResponse\x12S\n" +
 	"\x06Accept\x12#.hostpathcsi.admin.v1.AcceptRequest\x1a$.hostpathcsi.admin.v1.AcceptResponse\x12S\n" +
-	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12V\n" +
+	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12S\n" +
+	"\x06Revert\x12#.hostpathcsi.admin.v1.RevertRequest\x1a$.hostpathcsi.admin.v1.RevertResponse\x12O\n" +
+	"\bUndelete\x12%.hostpathcsi.admin.v1.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v1.Volume\x12P\n" +
+	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12V\n" +
 	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
 	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
 	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
@@ -1824,7 +2143,7 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 	return file_internal_admin_adminpb_admin_proto_rawDescData
 }
 
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),      // 0: hostpathcsi.admin.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),     // 1: hostpathcsi.admin.v1.ListNodesResponse
@@ -1845,61 +2164,73 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*AcceptResponse)(nil),        // 16: hostpathcsi.admin.v1.AcceptResponse
 	(*ForgetRequest)(nil),         // 17: hostpathcsi.admin.v1.ForgetRequest
 	(*ForgetResponse)(nil),        // 18: hostpathcsi.admin.v1.ForgetResponse
-	(*UnmountRequest)(nil),        // 19: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),       // 20: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),         // 21: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil), // 22: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),         // 23: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),            // 24: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),         // 25: hostpathcsi.admin.v1.BackupRequest
-	nil,                           // 26: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                           // 27: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),             // 28: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),          // 29: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),            // 30: hostpathcsi.wire.v1.Chunk
+	(*RevertRequest)(nil),         // 19: hostpathcsi.admin.v1.RevertRequest
+	(*RevertResponse)(nil),        // 20: hostpathcsi.admin.v1.RevertResponse
+	(*UndeleteRequest)(nil),       // 21: hostpathcsi.admin.v1.UndeleteRequest
+	(*PurgeRequest)(nil),          // 22: hostpathcsi.admin.v1.PurgeRequest
+	(*PurgeResponse)(nil),         // 23: hostpathcsi.admin.v1.PurgeResponse
+	(*UnmountRequest)(nil),        // 24: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),       // 25: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),         // 26: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil), // 27: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),         // 28: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),            // 29: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),         // 30: hostpathcsi.admin.v1.BackupRequest
+	nil,                           // 31: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                           // 32: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),             // 33: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),          // 34: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),            // 35: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
 	8,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	28, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	33, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
 	7,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	29, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	34, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
 	11, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	26, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	31, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
 	12, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	29, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	34, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
 	14, // 9: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	24, // 10: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	27, // 11: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	0,  // 12: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	3,  // 13: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	5,  // 14: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	9,  // 15: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	9,  // 16: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	15, // 17: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	17, // 18: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	19, // 19: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	21, // 20: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	22, // 21: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	23, // 22: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	25, // 23: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	1,  // 24: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	4,  // 25: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	6,  // 26: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	10, // 27: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	13, // 28: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	16, // 29: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	18, // 30: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	20, // 31: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	30, // 32: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	30, // 33: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	11, // 34: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	30, // 35: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	24, // [24:36] is the sub-list for method output_type
-	12, // [12:24] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 10: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	29, // 11: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	32, // 12: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	0,  // 13: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	3,  // 14: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	5,  // 15: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	9,  // 16: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	9,  // 17: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	15, // 18: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	17, // 19: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	19, // 20: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	21, // 21: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	22, // 22: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	24, // 23: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	26, // 24: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	27, // 25: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	28, // 26: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	30, // 27: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	1,  // 28: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	4,  // 29: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	6,  // 30: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	10, // 31: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	13, // 32: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	16, // 33: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	18, // 34: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	20, // 35: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	11, // 36: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	23, // 37: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	25, // 38: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	35, // 39: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	35, // 40: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	11, // 41: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	35, // 42: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	28, // [28:43] is the sub-list for method output_type
+	13, // [13:28] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -1913,7 +2244,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,9 @@ const (
 	Admin_ListSnapshots_FullMethodName  = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
 	Admin_Accept_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Accept"
 	Admin_Forget_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Forget"
+	Admin_Revert_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Revert"
+	Admin_Undelete_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Undelete"
+	Admin_Purge_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Purge"
 	Admin_Unmount_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Unmount"
 	Admin_Export_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Export"
 	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
@@ -52,6 +55,12 @@ type AdminClient interface {
 	Accept(ctx context.Context, in *AcceptRequest, opts ...grpc.CallOption) (*AcceptResponse, error)
 	// Forget drops the record of a volume or a leftover, and leaves its storage alone.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
+	// Revert puts a snapshot's content back into its volume.
+	Revert(ctx context.Context, in *RevertRequest, opts ...grpc.CallOption) (*RevertResponse, error)
+	// Undelete brings back a volume that is deleted but not yet purged.
+	Undelete(ctx context.Context, in *UndeleteRequest, opts ...grpc.CallOption) (*Volume, error)
+	// Purge removes such a volume for good.
+	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -135,6 +144,36 @@ func (c *adminClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ForgetResponse)
 	err := c.cc.Invoke(ctx, Admin_Forget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Revert(ctx context.Context, in *RevertRequest, opts ...grpc.CallOption) (*RevertResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevertResponse)
+	err := c.cc.Invoke(ctx, Admin_Revert_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Undelete(ctx context.Context, in *UndeleteRequest, opts ...grpc.CallOption) (*Volume, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Volume)
+	err := c.cc.Invoke(ctx, Admin_Undelete_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PurgeResponse)
+	err := c.cc.Invoke(ctx, Admin_Purge_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -239,6 +278,12 @@ type AdminServer interface {
 	Accept(context.Context, *AcceptRequest) (*AcceptResponse, error)
 	// Forget drops the record of a volume or a leftover, and leaves its storage alone.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
+	// Revert puts a snapshot's content back into its volume.
+	Revert(context.Context, *RevertRequest) (*RevertResponse, error)
+	// Undelete brings back a volume that is deleted but not yet purged.
+	Undelete(context.Context, *UndeleteRequest) (*Volume, error)
+	// Purge removes such a volume for good.
+	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -278,6 +323,15 @@ func (UnimplementedAdminServer) Accept(context.Context, *AcceptRequest) (*Accept
 }
 func (UnimplementedAdminServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedAdminServer) Revert(context.Context, *RevertRequest) (*RevertResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revert not implemented")
+}
+func (UnimplementedAdminServer) Undelete(context.Context, *UndeleteRequest) (*Volume, error) {
+	return nil, status.Error(codes.Unimplemented, "method Undelete not implemented")
+}
+func (UnimplementedAdminServer) Purge(context.Context, *PurgeRequest) (*PurgeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Purge not implemented")
 }
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -441,6 +495,60 @@ func _Admin_Forget_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Revert_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevertRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Revert(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Revert_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Revert(ctx, req.(*RevertRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Undelete_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndeleteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Undelete(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Undelete_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Undelete(ctx, req.(*UndeleteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Purge_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PurgeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Purge(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Purge_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Purge(ctx, req.(*PurgeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Unmount_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UnmountRequest)
 	if err := dec(in); err != nil {
@@ -533,6 +641,18 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Forget",
 			Handler:    _Admin_Forget_Handler,
+		},
+		{
+			MethodName: "Revert",
+			Handler:    _Admin_Revert_Handler,
+		},
+		{
+			MethodName: "Undelete",
+			Handler:    _Admin_Undelete_Handler,
+		},
+		{
+			MethodName: "Purge",
+			Handler:    _Admin_Purge_Handler,
 		},
 		{
 			MethodName: "Unmount",
