@@ -16,6 +16,14 @@ import (
 // longestForecast is the longest copy that a workload is frozen for. The rest of MostFrozen is for a forecast's error.
 const longestForecast = volume.MostFrozen * 3 / 4
 
+// A clone catches up with its source in rounds, until another would not be much shorter.
+const (
+	mostRounds = 4
+	fewExtents = 128
+	// Every round looks at all extents, and to clone one takes about as long as to look at so many.
+	looksPerClone = 16
+)
+
 // ExcludeFreeze keeps the driver from freezing a volume until unlock is called. A tool that writes to a frozen
 // filesystem cannot be killed, so it would outlive the driver and keep its container from ending.
 func (c *Copier) ExcludeFreeze(ctx context.Context, id string) (unlock func(), err error) {
@@ -31,9 +39,7 @@ func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor 
 		if !src.Live {
 			return run(ctx)
 		}
-		if finish, err := c.prepareClone(ctx, src, from, to); err == nil {
-			return c.frozen(ctx, src, finish)
-		} else if !errors.Is(err, errors.ErrUnsupported) {
+		if err := c.cloneLive(ctx, src, from, to); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 		began := time.Now()
@@ -57,6 +63,20 @@ func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor 
 	}))
 }
 
+// cloneLive copies a live image by sharing its blocks, or returns errors.ErrUnsupported.
+func (c *Copier) cloneLive(ctx context.Context, src *Source, from, to *os.File) error {
+	finish, err := c.prepareClone(ctx, src, from, to)
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	if err = c.frozen(ctx, src, finish); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = volume.ErrPrecondition.Errorf("its image could not be cloned within the %s that its workload may be frozen for: try again when the disk is less busy, or stop the workload", volume.MostFrozen)
+	}
+	c.histories.copyEnded(src, Explain(err), time.Since(began) >= costlyCopy)
+	return err
+}
+
 // prepareClone does, without a freeze, all that can be done ahead for a copy of a live image that shares its blocks.
 // It returns errors.ErrUnsupported, and has changed nothing, if the files cannot share. While the volume is frozen or
 // otherwise holds still, finish makes to equal to from.
@@ -65,13 +85,32 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 	if err != nil {
 		return nil, err
 	}
-	if !src.Storage.Raw() && c.IsInUse(src) {
-		// What is still in memory is better written out before the freeze than during it.
-		if err := c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem); err != nil {
+	if src.Storage.Raw() {
+		return clone.Finish, nil // Nothing holds a raw volume still, so only a clone of the whole shows one instant.
+	}
+	// Each round has only what was written during the one before it to do, and the freeze what is written during the last.
+	var all int
+	for range mostRounds {
+		if err := c.flush(ctx, src); err != nil {
 			return nil, err
 		}
+		extents, err := clone.CatchUp(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if all = max(all, extents); extents <= max(fewExtents, all/looksPerClone) {
+			break
+		}
 	}
-	return clone.Finish, nil
+	return clone.Finish, c.flush(ctx, src)
+}
+
+// flush writes out what a mounted volume has in memory, which is better done before a freeze than during it.
+func (c *Copier) flush(ctx context.Context, src *Source) error {
+	if !c.IsInUse(src) {
+		return nil
+	}
+	return c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem)
 }
 
 func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Context) error) error {
