@@ -88,6 +88,9 @@ func (d *Device) apply(options Options) error {
 	if err := d.setAutoClear(options.AutoClear); err != nil || !options.thick() {
 		return err
 	}
+	if err := passFlushes(d.name); err != nil {
+		return err
+	}
 	// Last, because older kernels turn discards back on with any change of status.
 	return barDiscards(d.name)
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
 
 // identity names a backing file, or a backing block device by whichever node it is reached.
@@ -58,7 +60,7 @@ func find(path string, backing identity) ([]*Device, error) {
 	var found []*Device
 	for _, entry := range entries {
 		name := entry.Name()
-		if !strings.HasPrefix(name, "loop") || !bound(name) || seenElsewhere(name, backing) {
+		if !strings.HasPrefix(name, "loop") || !bound(name) || seenElsewhere(name, backing) || seemsElsewhere(name, path, backing) {
 			continue
 		}
 		d, its, err := inspect(name)
@@ -83,6 +85,23 @@ func find(path string, backing identity) ([]*Device, error) {
 func namedOtherwise(name, path string) bool {
 	file, err := readAttribute(name, "loop/backing_file")
 	return gone(err) || err == nil && filepath.Base(file) != filepath.Base(path)
+}
+
+// seemsElsewhere looks at a device whose file has another name, and gives up if that file's disk hangs. A pool's
+// device is always attached, so it would otherwise hold up the images of every other disk.
+func seemsElsewhere(name, path string, backing identity) bool {
+	if !namedOtherwise(name, path) {
+		return false
+	}
+	isElsewhere, hung := watchdog.Ask(watchdog.For("/dev/"+name), watchdog.ShortWait, func() bool {
+		d, its, err := inspect(name)
+		if err != nil {
+			return false
+		}
+		_ = d.Close()
+		return its != backing
+	})
+	return isElsewhere || hung != nil
 }
 
 func seenElsewhere(name string, backing identity) bool {

@@ -44,6 +44,18 @@ func barDiscards(name string) error {
 	return nil
 }
 
+// passFlushes undoes a "write through" that the number's last user has left, under which the kernel drops all flushes.
+func passFlushes(name string) error {
+	const attribute = "queue/write_cache"
+	if mode, _ := readAttribute(name, attribute); mode != "write through" {
+		return nil
+	}
+	if err := writeAttribute(name, attribute, "write back"); err != nil {
+		return fmt.Errorf("have %s pass on flushes: %w: give the driver a writable /sys", name, err)
+	}
+	return nil
+}
+
 func writeAttribute(name, attribute, value string) error {
 	const flags = unix.O_WRONLY | unix.O_CLOEXEC
 	fd, err := unix.Open(filepath.Join(sysBlock, name, attribute), flags, 0)
