@@ -60,7 +60,12 @@ func (s *Store) openFile(vet func(state.Contents) error) (contents state.Content
 				path, d.Name, d.Dir)
 		}
 	}
-	if err := state.Write(path, state.Contents{Header: s.dataDir.NewHeader()}); err != nil {
+	first := state.Contents{Header: s.dataDir.NewHeader()}
+	// A first start that is refused, as for a pool that does not fit, leaves no state behind.
+	if err := vet(first); err != nil {
+		return contents, err
+	}
+	if err := state.Write(path, first); err != nil {
 		return contents, fmt.Errorf("make state file %s: %w", path, err)
 	}
 	err = open()
@@ -90,9 +95,7 @@ func (s *Store) prepare(contents *state.Contents) error {
 // prepareDisks marks the disks that are new, and forgets those that are neither configured nor used.
 func (s *Store) prepareDisks(contents *state.Contents) error {
 	known, err := s.disks.Prepare(slices.DeleteFunc(slices.Clone(contents.Header.Disks), func(name string) bool {
-		return s.disks.Named(name) == nil &&
-			!slices.ContainsFunc(contents.Volumes, func(v *state.Volume) bool { return v.Disk == name }) &&
-			!slices.ContainsFunc(contents.Snapshots, func(s *state.Snapshot) bool { return s.Disk == name })
+		return s.disks.Named(name) == nil && !disk.IsUsed(*contents, name)
 	}), s.log)
 	if err != nil || slices.Equal(known, contents.Header.Disks) {
 		return err
