@@ -8,10 +8,8 @@ package disk
 import (
 	"cmp"
 	"path/filepath"
-	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
-	"github.com/hostpath-csi/hostpath-csi/internal/pool"
 )
 
 // Default is the name of the disk that every node has.
@@ -56,17 +54,11 @@ type Layout struct {
 // RunDir returns where files are kept that must survive a kill of the driver, but not a reboot.
 func (l Layout) RunDir() string { return filepath.Join(fspath.Resolve(l.DataDir), "run") }
 
-// VolumeDirs returns the directory of volumes of each disk and each pool.
+// VolumeDirs returns each disk's directory of volumes. Pools, which have no quotas, are not among them.
 func (l Layout) VolumeDirs() []string {
 	var dirs []string
-	disks := l.AllDisks()
-	for _, d := range disks {
+	for _, d := range l.AllDisks() {
 		dirs = append(dirs, filepath.Join(d.Dir, volumesDir))
-	}
-	for _, p := range l.Pools {
-		if i := slices.IndexFunc(disks, func(d NamedDir) bool { return d.Name == p.host() }); i >= 0 {
-			dirs = append(dirs, filepath.Join(pool.Pool{Name: p.Name, HostDir: disks[i].Dir}.Dir(), volumesDir))
-		}
 	}
 	return dirs
 }

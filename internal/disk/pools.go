@@ -90,7 +90,7 @@ func (s *Set) VetPools(contents state.Contents) error {
 	}
 	for _, d := range s.pools() {
 		p := d.pool
-		p.want.State, p.want.Existed = contents.Header.ID, knowsDisk(contents, d.Name)
+		p.granted, p.want.State, p.want.Existed = 0, contents.Header.ID, knowsDisk(contents, d.Name)
 		for _, other := range s.plain() {
 			if other == p.host {
 				continue
@@ -134,7 +134,7 @@ func (p *pooled) vet(contents state.Contents, guard *watchdog.Guard) (err error)
 	}
 	if p.found, err = watchdog.Ask(guard, watchdog.LongWait, p.Look); err != nil {
 		p.plan = pool.Plan{Absent: p.hung()}
-		return nil //nolint:nilerr // A pool that hangs does not stop the start.
+		return nil // A pool that hangs does not stop the start.
 	}
 	p.plan, err = p.Decide(p.found, p.want)
 	return err
@@ -159,9 +159,6 @@ func (p *pooled) hung() error {
 // GrantPools refuses pools that their disks have no room to make or grow. It changes nothing on them. It is called
 // after VetPools, at a time when the disks have been told what the records have reserved.
 func (s *Set) GrantPools() error {
-	for _, d := range s.pools() {
-		d.pool.granted = 0
-	}
 	growing := slices.DeleteFunc(slices.Clone(s.pools()), func(d *Disk) bool { return d.pool.plan.Takes == 0 })
 	if len(growing) == 0 {
 		return nil
@@ -188,7 +185,7 @@ func (p *pooled) grant(taken map[filesystemID]int64) error {
 	}
 	space, err := watchdog.Ask(p.host.probes.guard, watchdog.LongWait, p.host.measureUnmarked)
 	if err != nil || space.total == 0 {
-		return nil //nolint:nilerr // Nothing is granted, and a disk that fails does not stop the start.
+		return nil // Nothing is granted, and a disk that fails does not stop the start.
 	}
 	space.free += p.plan.Holds - taken[space.filesystem]
 	if room := space.Offer(true); room < p.plan.Takes {

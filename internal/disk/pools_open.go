@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
@@ -146,8 +147,20 @@ func (p *pooled) check() error {
 	if absent := p.absent.Load(); absent != nil {
 		return *absent
 	}
-	if err := p.CheckFile(p.length.Load()); err != nil {
-		return p.unusable(err)
+	err := p.CheckFile(p.length.Load())
+	if err == nil {
+		return nil
+	}
+	if hostErr := p.host.checkMarker(); hostErr != nil {
+		err = hostAbsent(hostErr)
+	}
+	return p.unusable(err)
+}
+
+// checkHost is filesystem.Check for the disk under a pool, of whose failure the pool learns only by losing a write.
+func (p *pooled) checkHost() error {
+	if err := filesystem.Check(p.HostDir); err != nil {
+		return fmt.Errorf("lies on disk %q, which %w", p.host.Name, err)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -81,6 +82,9 @@ func (d *Disk) look() *reading {
 	r.usage, r.usageErr = volume.StatFilesystem(d.Dir)
 	if now := time.Now(); now.Sub(p.checked) > checkLifetime {
 		p.checked, p.failure = now, filesystem.Check(d.Dir)
+		if d.IsPool() {
+			p.failure = cmp.Or(d.pool.checkHost(), p.failure)
+		}
 	}
 	// The bare mount point of an absent disk may well be read-only.
 	if r.absent == nil || !errors.Is(p.failure, filesystem.ErrReadOnly) {

@@ -12,6 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/propagation"
 )
 
@@ -68,8 +69,12 @@ func (r *Report) features(name, dir string) {
 	for unix.Access(dir, unix.F_OK) == unix.ENOENT && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
-	kind, err := fsquota.Probe(dir)
-	r.judge(err, Note, "quotas on "+name, string(kind)+" enforces sizes, for the quota plugin")
+	if p, isPool := pool.At(dir); isPool {
+		r.poolDevice(p)
+	} else {
+		kind, err := fsquota.Probe(dir)
+		r.judge(err, Note, "quotas on "+name, string(kind)+" enforces sizes, for the quota plugin")
+	}
 	check := "reflinks on " + name
 	switch err := filesystem.TryReflink(dir); {
 	case err == nil:

@@ -64,12 +64,8 @@ func (r *Report) directIO(volumes []*adminpb.Volume) {
 		if kind, _ := volume.KindAt(v.GetPath()); kind != state.Image {
 			continue
 		}
-		devices, _ := loop.Find(v.GetPath()) // An image that cannot be looked at has a problem of its own.
-		if slices.ContainsFunc(devices, func(d *loop.Device) bool { return !d.Direct() }) {
+		if isCached(v.GetPath()) {
 			cached = append(cached, title(v))
-		}
-		for _, device := range devices {
-			_ = device.Close()
 		}
 	}
 	for _, name := range cached[:min(len(cached), mostListed)] {
@@ -79,4 +75,14 @@ func (r *Report) directIO(volumes []*adminpb.Volume) {
 	if more := len(cached) - mostListed; more > 0 {
 		r.addf(Note, "direct I/O", "%d more volumes have none", more)
 	}
+}
+
+// isCached reports whether a loop device on a file goes through the page cache.
+func isCached(file string) (cached bool) {
+	devices, _ := loop.Find(file) // A file that cannot be looked at has a problem of its own.
+	for _, device := range devices {
+		cached = cached || !device.Direct()
+		_ = device.Close()
+	}
+	return cached
 }

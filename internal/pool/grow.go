@@ -19,8 +19,8 @@ func (f Found) Holes() int64 { return max(f.Length-f.Allocated, 0) }
 // The host counts its own map of the file's extents too, which is far smaller.
 func (f Found) hasSurplus() bool { return f.Allocated-f.Length > volume.MiB+f.Length/256 }
 
-// isBehind reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
-func (f Found) isBehind() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
+// IsBehind reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
+func (f Found) IsBehind() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
 
 // Refill allocates the holes in the file.
 func (p Pool) Refill(f Found) error {
@@ -38,7 +38,7 @@ func (p Pool) changeFile(change func(*os.File) error) error {
 // Grow lengthens the file of a mounted pool by some bytes, which may be none, and has the filesystem fill it. Each step
 // can be told from what is on the disk, so a later call finishes one that was interrupted.
 func (p Pool) Grow(f Found, by int64) error {
-	if by == 0 && !f.hasSurplus() && !f.isBehind() {
+	if by == 0 && !f.hasSurplus() && !f.IsBehind() {
 		return nil
 	}
 	fault.Point("pool.grow.before")
@@ -49,7 +49,7 @@ func (p Pool) Grow(f Found, by int64) error {
 		}
 		return lengthen(file, f.Length, f.Length+by)
 	})
-	if f.Length += by; err != nil || !f.isBehind() {
+	if f.Length += by; err != nil || !f.IsBehind() {
 		return err
 	}
 	fault.Point("pool.grow.synced")

@@ -34,6 +34,12 @@ type Pool struct {
 // Home returns the directory that holds a disk's pools.
 func Home(hostDir string) string { return filepath.Join(hostDir, "pools") }
 
+// At returns the pool whose mount point a directory is, if it is one.
+func At(dir string) (Pool, bool) {
+	p := Pool{filepath.Base(dir), filepath.Dir(filepath.Dir(dir))}
+	return p, p.Dir() == dir && !fspath.IsAbsent(p.trace())
+}
+
 // Dir returns the mount point.
 func (p Pool) Dir() string { return filepath.Join(Home(p.HostDir), p.Name) }
 
