@@ -20,7 +20,7 @@ func TestAPoolIsADiskWithInstantSnapshots(t *testing.T) {
 	if disks := n.disks(); len(disks) != 2 || disks[1].Name != "fast" || disks[0].ReservedBytes != 320*rig.MiB {
 		t.Fatalf("the disks are %+v; want the pool last, and promised on its host", disks)
 	}
-	wantWords(t, n.Run("doctor"), "disk fast", "snapshots of images are instant")
+	wantWords(t, n.Run("doctor"), "disk fast", "320MiB, fully allocated", "snapshots of images are instant")
 
 	v := n.volumeInUse("db")
 	snapshot, err := v.Snapshot("s", nil)
@@ -60,7 +60,7 @@ func TestAPoolOutlivesTheDriverAndGrowsInUse(t *testing.T) {
 	rig.Check(t, n.Create(big).Delete())
 	v.Unmount()
 	n.Stop()
-	sandbox.Run(t, "umount", n.pool)
+	unmount(t, n.pool)
 	sandbox.Await(t, "the device goes with the mount", func() bool { return len(n.devices()) == 0 })
 	n.start().wantWhole(640 * rig.MiB)
 	wantData(t, v)
@@ -134,6 +134,32 @@ func TestDirectoriesAndPluginsWorkInAPool(t *testing.T) {
 		rig.Check(t, v.Delete())
 	}
 	sandbox.Await(t, "the trash is emptied", func() bool { return len(names(n.pool+"/trash"))+len(names(n.pool+"/volumes")) == 0 })
+}
+
+func TestAPoolOnBtrfsIsWrittenInPlace(t *testing.T) {
+	n := newNodeOn(t, "btrfs").start()
+	v := n.volumeInUse("db")
+	if flags := strings.Fields(sandbox.Run(t, "lsattr", n.file()))[0]; !strings.Contains(flags, "C") {
+		t.Errorf("the file has the flags %s, so its blocks are not its own for good", flags)
+	}
+	n.with("fast=400Mi").Restart()
+	n.wantWhole(400 * rig.MiB)
+	wantData(t, v)
+}
+
+func TestADeviceThatWasLeftWithoutFlushesGetsThemBack(t *testing.T) {
+	n := newNode(t).start()
+	mode := filepath.Join("/sys/block", filepath.Base(n.devices()[0]), "queue/write_cache")
+	// Holding the device keeps it the pool's, so no other test meets it like this.
+	device, err := os.Open(n.devices()[0])
+	rig.Check(t, err)
+	defer func() { _ = device.Close() }()
+	n.Stop()
+	unmount(t, n.pool)
+	rig.Check(t, os.WriteFile(mode, []byte("write through"), 0))
+	defer func() { _ = os.WriteFile(mode, []byte("write back"), 0) }()
+	n.start()
+	rig.WantFile(t, mode, "write back\n")
 }
 
 func TestHolesInThePoolsFileAreFilled(t *testing.T) {

@@ -3,6 +3,7 @@ package pools_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-// node is a driver whose data directory is on an ext4 disk of its own, with the pool "fast" on it.
+// node is a driver whose data directory is on a disk of its own, with the pool "fast" on it.
 type node struct {
 	*rig.Driver
 	t    *testing.T
@@ -27,7 +28,12 @@ type node struct {
 
 func newNode(t *testing.T) *node {
 	t.Helper()
-	n := &node{t: t, disk: sandbox.Disk(t, "ext4", 2*rig.GiB)}
+	return newNodeOn(t, "ext4")
+}
+
+func newNodeOn(t *testing.T, filesystem string) *node {
+	t.Helper()
+	n := &node{t: t, disk: sandbox.Disk(t, filesystem, 2*rig.GiB)}
 	n.Driver = rig.New(t)
 	n.DataDir = n.disk + "/data"
 	n.pool = n.DataDir + "/pools/fast"
@@ -52,6 +58,12 @@ func (n *node) file() string { return n.pool + ".img" }
 
 // halt takes away what a reboot would.
 func (n *node) halt() { n.ReleasePools(n.DataDir) }
+
+// unmount waits, since the device of an image that was mounted takes a moment to let go of its file.
+func unmount(t *testing.T, dir string) {
+	t.Helper()
+	sandbox.Await(t, dir+" is unmounted", func() bool { return unix.Unmount(dir, 0) == nil })
+}
 
 func inPool(name string) rig.Spec {
 	return rig.Spec{Name: name, Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image", "disk": "fast"}}
@@ -133,4 +145,44 @@ func (n *node) disks() []diskStatus {
 	}
 	rig.Check(n.t, json.Unmarshal([]byte(n.Run("node", "list", "--json")), &nodes))
 	return nodes[0].Disks
+}
+
+// wantAbsent checks a running driver whose pool cannot be used, for a reason with these words.
+func (n *node) wantAbsent(words ...string) {
+	n.t.Helper()
+	_, err := n.TryCreate(inPool("refused"))
+	wantWords(n.t, fmt.Sprint(err), words...)
+	out, err := n.TryRun("doctor")
+	if wantWords(n.t, out, words...); err == nil {
+		n.t.Fatalf("doctor passes:\n%s", out)
+	}
+	if len(sandbox.Mounts(n.pool)) == 0 && len(names(n.pool)) > 0 {
+		n.t.Fatalf("the bare mount point holds %q", names(n.pool))
+	}
+	rig.Check(n.t, n.Create(rig.Spec{Name: "elsewhere"}).Delete())
+}
+
+// refusal returns the one line with which a start is refused.
+func (n *node) refusal() string {
+	n.t.Helper()
+	before := len(n.Log())
+	if n.TryStart() {
+		n.t.Fatal("the driver has started")
+	}
+	line := strings.TrimSpace(n.Log()[before:])
+	if strings.Contains(line, "\n") {
+		n.t.Fatalf("the refusal is not one line:\n%s", line)
+	}
+	return line
+}
+
+// listing describes all that a directory holds, mounts included, so that any change shows.
+func listing(t *testing.T, dir string) string {
+	t.Helper()
+	args := []string{dir, "-mindepth", "1"}
+	if len(sandbox.Mounts(dir)) > 1 {
+		// A mounted pool writes to its file unasked.
+		args = append(args, "-name", "*.img", "-printf", `%p %i %s\n`, "-o")
+	}
+	return sandbox.Run(t, "find", append(args, "-printf", `%p %D %i %s %T@\n`)...)
 }
