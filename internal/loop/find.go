@@ -66,7 +66,7 @@ func find(path string, backing identity) ([]*Device, error) {
 		d, its, err := inspect(name)
 		switch {
 		case gone(err):
-		case errors.Is(err, errUnanswered) && namedOtherwise(name, path):
+		case errors.Is(err, errUnanswered) && (namedOtherwise(name, path) || failsAlone(name, path)):
 			// Its file is on a failed disk, which must not keep every other image from being used.
 		case err != nil:
 			closeAll(found)
@@ -85,6 +85,23 @@ func find(path string, backing identity) ([]*Device, error) {
 func namedOtherwise(name, path string) bool {
 	file, err := readAttribute(name, "loop/backing_file")
 	return gone(err) || err == nil && filepath.Base(file) != filepath.Base(path)
+}
+
+// failsAlone reports that a device keeps failing to tell its file, which has another path, while the file at path
+// answers the same question. Pools of two drivers may well have the same base name.
+func failsAlone(name, path string) bool {
+	if file, err := readAttribute(name, "loop/backing_file"); err != nil || file == path {
+		return gone(err)
+	}
+	answers := func() bool { return unix.Stat(path, new(unix.Stat_t)) == nil }
+	if !answers() {
+		return false
+	}
+	d, _, err := inspect(name)
+	if err == nil {
+		_ = d.Close()
+	}
+	return gone(err) || errors.Is(err, errUnanswered) && answers()
 }
 
 // seemsElsewhere looks at a device whose file has another name, and gives up if that file's disk hangs. A pool's

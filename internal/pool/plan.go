@@ -72,8 +72,8 @@ func Size(bytes int64) string {
 func (p Pool) missing(mounted bool) error {
 	if mounted {
 		return fmt.Errorf("its file %s is missing, but a filesystem is still mounted at %s: if the file was moved, move it back; "+
-			"if it was removed, stop the pool's workloads and copy the device that is mounted there to that path, before an unmount or a reboot loses it; "+
-			"then unmount the pool and restart the driver", p.File(), p.Dir())
+			"if it was removed, stop the pool's workloads, freeze it with fsfreeze, and copy its device to that path, before an unmount or a reboot loses it; "+
+			"then thaw and unmount the pool, and restart the driver", p.File(), p.Dir())
 	}
 	return fmt.Errorf("its file %s is missing: bring it back and restart the driver; if it is lost for good, %s", p.File(), p.afresh())
 }

@@ -146,6 +146,12 @@ func TestAPoolTellsOfItsDisksFailure(t *testing.T) {
 	n.wantAbsent(`lies on disk "other", which has failed`)
 }
 
+func TestAnotherDriversFailedPoolOfTheSameNameIsNoObstacle(t *testing.T) {
+	theirs := newNodeOn(t, "xfs").start()
+	shutDown(t, theirs.disk)
+	newNode(t).start().wantWhole(320 * rig.MiB)
+}
+
 func TestNoPoolIsMadeOnTheMountPointOfAnAbsentDisk(t *testing.T) {
 	n := newNode(t).with()
 	other := sandbox.Disk(t, "ext4", rig.GiB)
