@@ -84,7 +84,7 @@ Restore or revert each volume from its own snapshot, and delete them all with "s
 			return c.groups.CreateVolumeGroupSnapshot(ctx, req)
 		})
 		if err != nil {
-			return err
+			return needsUpgrade(err, "take a group snapshot")
 		}
 		group, err := c.findGroup(cmd.Context(), query{match: created.GetGroupSnapshot().GetGroupSnapshotId()})
 		if err != nil {

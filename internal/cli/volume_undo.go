@@ -37,7 +37,7 @@ hostpath.csi.local/snapshot-schedule.`,
 			return err
 		}
 		if _, err := c.controller.ControllerModifyVolume(cmd.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: volume.GetId(), MutableParameters: mutable}); err != nil {
-			return err
+			return needsUpgrade(err, "modify a volume")
 		}
 		return say(cmd, "Modified volume %q.", volume.GetName())
 	})
@@ -76,7 +76,7 @@ snapshot when you no longer need it.`,
 			return c.admin.Revert(ctx, &adminpb.RevertRequest{VolumeId: volume.GetId(), SnapshotId: snapshot.GetId()})
 		})
 		if err != nil {
-			return err
+			return needsUpgrade(err, "revert a volume")
 		}
 		view := revertView{VolumeID: volume.GetId(), SnapshotID: snapshot.GetId()}
 		done := fmt.Sprintf("Volume %q is now as it was at %s.", volume.GetName(), localTime(fromUnix(snapshot.GetCreated())))

@@ -17,6 +17,21 @@ const (
 	btrfsQuiet = 2 * time.Second
 )
 
+// Exact measures again, after XFS has given back what it sets aside for writes to come. For an image that shares its
+// blocks, that can be many times what has been written.
+func (s Space) Exact() (Space, error) {
+	d := s.Disk
+	if s.filesystem.btrfs == 0 {
+		d.flushFrees()
+	}
+	return d.Measure(watchdog.LongWait)
+}
+
+func (d *Disk) flushFrees() {
+	_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) }) // Without it, the room only comes later.
+	d.probes.forget()
+}
+
 // AwaitFreed returns once the room of what has been deleted is free, or as soon as enough says so. The trash and
 // most filesystems free it in the background, and a caller who did not wait would delete more than is needed.
 func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
@@ -38,14 +53,14 @@ func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
 		case len(trash) > 0:
 			d.WakePurge()
 		case !flushed:
-			_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) })
+			d.flushFrees()
 			flushed, grown = true, time.Now()
 			continue
 		case s.filesystem.btrfs == 0 || time.Since(grown) > btrfsQuiet:
 			return
 		case time.Since(grown) > btrfsQuiet/2:
 			// What the cleaner has removed counts as free only after the next commit.
-			_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) })
+			d.flushFrees()
 		}
 		select {
 		case <-ctx.Done():

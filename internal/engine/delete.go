@@ -24,7 +24,7 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 		err = vs.change(ctx, v, func(ctx context.Context) error {
 			switch rec := v.Record(); {
 			case rec.Deleted != 0:
-				return nil // This call has waited behind another.
+				return v.RewriteIfUncertain() // This call has waited behind another.
 			case vs.keepDeleted == 0 || rec.Borrowed || rec.Maker == state.Pod:
 				return vs.delete(ctx, v, forGood)
 			}

@@ -45,16 +45,13 @@ func (vs *Volumes) keep(v *liveVolume) error {
 	return v.Save("delete.keep", rec)
 }
 
-func (p *parts) findDeleted(id string) (*liveVolume, error) {
+// findAny finds a volume by its whole ID, deleted or not. Which it is can be told only under its lock.
+func (p *parts) findAny(id string) (*liveVolume, error) {
 	local, _, _ := ident.Split(id)
-	switch v := p.volumes.ByID(local); {
-	case v == nil || v.WholeID() != id:
-		return nil, volume.ErrNotFound.Errorf("no deleted volume %q is kept: see \"hostpath-csi volume list --deleted\"", id)
-	case v.Record().Deleted == 0:
-		return nil, volume.About("volume", v.Record().Name, errNotDeleted)
-	default:
+	if v := p.volumes.ByID(local); v != nil && v.WholeID() == id {
 		return v, nil
 	}
+	return nil, volume.ErrNotFound.Errorf("no deleted volume %q is kept: see \"hostpath-csi volume list --deleted\"", id)
 }
 
 var errNotDeleted = volume.ErrPrecondition.Errorf("it is not deleted: see \"hostpath-csi volume list\"")
@@ -84,10 +81,7 @@ func (ds *Deleted) List(afterID string) (list []volume.Deleted) {
 // Undelete makes a deleted volume an ordinary one again, under its old ID and under a name, or if that is empty,
 // under its old one. It is one commit.
 func (ds *Deleted) Undelete(ctx context.Context, id, name string) (volume.Volume, error) {
-	if live, err := ds.volumeOps.Get(id); err == nil && live.Name == cmp.Or(name, live.Name) {
-		return live, nil // The answer to an earlier call may have been lost.
-	}
-	v, err := ds.findDeleted(id)
+	v, err := ds.findAny(id)
 	if err != nil {
 		return volume.Volume{}, err
 	}
@@ -109,6 +103,8 @@ func (ds *Deleted) Undelete(ctx context.Context, id, name string) (volume.Volume
 func (ds *Deleted) undelete(v *liveVolume, name string) error {
 	rec := *v.Record()
 	switch holder := ds.volumes.ByName(name); {
+	case rec.Deleted == 0 && rec.Phase == state.Ready && rec.Name == name:
+		return v.RewriteIfUncertain() // The answer to an earlier call may have been lost.
 	case rec.Deleted == 0:
 		return errNotDeleted
 	case rec.Phase != state.Ready:
@@ -134,7 +130,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 
 // Purge removes a deleted volume for good.
 func (ds *Deleted) Purge(ctx context.Context, id string) error {
-	v, err := ds.findDeleted(id)
+	v, err := ds.findAny(id)
 	if err != nil {
 		return err
 	}

@@ -26,11 +26,15 @@
 // Volumes.reconcile and Snapshots.reconcile. The one exception is a bare volume, whose Creating stays in memory:
 // see backing/strays.go.
 //
+// A deleted volume that is kept for an undelete stays Ready: see deleted.go.
+//
 // # Lock order
 //
 //  1. The lock of a name, for a create. It lets one creation of that name run at a time.
 //  2. The lock of a record, for any change to it or its storage. A volume that is being made may also take its
 //     source's, just long enough to pin that. This cannot deadlock, since a source is Ready and waits for no other.
+//     A volume's lock comes before those of its snapshots, which lockAll takes in one order. Whoever needs room
+//     then takes a disk's lock in room.go, and under that waits only briefly for a record's.
 //  3. A volume's freeze lock (transfer), or a disk's lock for allocating (disk).
 //  4. The attacher's lock of a volume, and then of a target.
 //  5. The leftovers' lock, or a record log's, and then the short ones that guard maps and counts. Those are never held

@@ -15,7 +15,7 @@ import (
 func (vs *Volumes) Forget(ctx context.Context, id string) error {
 	v, err := vs.volumes.Find(id)
 	if errors.Is(err, records.ErrKept) {
-		v, err = vs.findDeleted(id)
+		v, err = vs.findAny(id)
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return vs.forgetLeftover(ctx, id, err)

@@ -35,6 +35,7 @@ func (in *Inline) Publish(caller context.Context, handle string, attributes map[
 		return err
 	}
 	return in.work.do(caller, in.volumes.NameLock(handle), func(ctx context.Context) error {
+		in.removeIfUnused(ctx, handle) // After a reboot, this call may come before the sweep.
 		made, err := in.volumeOps.create(ctx, spec, o, state.Pod)
 		if err != nil {
 			return volume.About("inline volume", handle, err)

@@ -53,6 +53,12 @@ func measureFor(_ context.Context, d *disk.Disk, fits func(disk.Space) error) (d
 	if err != nil {
 		return space, err
 	}
+	if err := fits(space); !errors.Is(err, volume.ErrNoRoom) {
+		return space, err
+	}
+	if space, err = space.Exact(); err != nil {
+		return space, err
+	}
 	return space, fits(space)
 }
 

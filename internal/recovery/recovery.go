@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -81,6 +82,12 @@ func Restore(cfg RecoveryConfig, backupFile string) (Recovered, error) {
 		// What was under way then has long since ended, one way or the other. Redoing it could destroy data.
 		contents.Volumes = slices.DeleteFunc(contents.Volumes, func(v *state.Volume) bool { return v.Phase != state.Ready })
 		contents.Snapshots = slices.DeleteFunc(contents.Snapshots, func(s *state.Snapshot) bool { return s.Phase != state.Ready })
+		// The record log has the last word on these. Without it, a volume may have been undeleted since.
+		for _, v := range contents.Volumes {
+			if v.Unconfirmed = v.Unconfirmed || records.IsAtRisk(v); v.Intent.Kind == state.Revert {
+				v.SetIntent(state.Intent{})
+			}
+		}
 		return contents, nil
 	})
 }

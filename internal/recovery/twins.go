@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -40,7 +41,11 @@ func renameTwins(contents *state.Contents) (notes []string) {
 		taken[[2]string{noun, *name}] = true
 	}
 	for _, v := range slices.Backward(contents.Volumes) {
-		keepUnique("volume", v.ID, &v.Name)
+		if known := volume.NameForPlugin(v); v.Deleted == 0 {
+			if keepUnique("volume", v.ID, &v.Name); v.Name != known {
+				v.MadeAs = known
+			}
+		}
 	}
 	for _, s := range slices.Backward(contents.Snapshots) {
 		keepUnique("snapshot", s.ID, &s.Name)

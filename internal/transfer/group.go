@@ -41,12 +41,16 @@ type part struct {
 // window: then that clone is the instant.
 func (c *Copier) CopyTogether(ctx context.Context, members []Member) error {
 	parts := make([]*part, len(members))
+	// What is written after a part has been prepared lengthens the freeze, so none waits for another.
+	var preparing errgroup.Group
 	for i, m := range members {
-		parts[i] = &part{Member: m, instant: m.Clone}
-		defer parts[i].close()
-		if err := c.prepare(ctx, parts[i]); err != nil {
-			return parts[i].explain(err)
-		}
+		p := &part{Member: m, instant: m.Clone}
+		defer p.close()
+		parts[i] = p
+		preparing.Go(func() error { return p.explain(c.prepare(ctx, p)) })
+	}
+	if err := preparing.Wait(); err != nil {
+		return err
 	}
 	still := slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return p.frozen })
 	if err := watchAll(ctx, still); err != nil {
