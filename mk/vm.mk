@@ -1,5 +1,5 @@
 VM_DIR := .cache/vm
-VM_PACKAGES := ./internal/loop ./internal/fsquota ./pkg/hostvol/quota ./test/storage
+VM_PACKAGES := ./internal/loop ./internal/fsquota ./pkg/hostvol/quota ./test/storage ./test/undo
 
 .PHONY: e2e-vm
 e2e-vm: ## Test project quotas and online ext4 growth on Debian's kernel, under emulation

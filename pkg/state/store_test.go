@@ -121,3 +121,37 @@ func FuzzDamageIsNeverBelieved(f *testing.F) {
 		}
 	})
 }
+
+func TestADeletedVolumeGivesUpItsNameAndCanTakeAnother(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	if err := Write(path, Contents{Header: Header{ID: "s", NodeID: "n"}}); err != nil {
+		t.Fatal(err)
+	}
+	s, _, err := Open(path, func(Header) error { return nil })
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, step := range []struct {
+		v    Volume
+		want error
+	}{
+		{Volume{ID: "a", Name: "db"}, nil},
+		{Volume{ID: "a", Name: "db", Deleted: 1}, nil},
+		{Volume{ID: "b", Name: "db"}, nil},
+		{Volume{ID: "a", Name: "db"}, ErrNameTaken},
+		{Volume{ID: "b", Name: "db", Deleted: 2}, nil},
+		{Volume{ID: "a", Name: "old"}, nil},
+		{Volume{ID: "c", Name: "old"}, ErrNameTaken},
+		{Volume{ID: "c", Name: "db"}, nil},
+	} {
+		if err := s.PutVolume(&step.v); !errors.Is(err, step.want) {
+			t.Fatalf("step %d: got %v, want %v", i, err, step.want)
+		}
+	}
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if contents, err := Read(path); err != nil || len(contents.Volumes) != 3 {
+		t.Errorf("got %v, %v", contents.Volumes, err)
+	}
+}

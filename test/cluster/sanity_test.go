@@ -12,7 +12,7 @@ func TestSanityThroughAGateway(t *testing.T) {
 		nodes, least int
 		focus        string
 	}{
-		"with the node on another instance": {nodes: 1, least: 77},
+		"with the node on another instance": {nodes: 1, least: 89},
 		// csi-sanity's node specs ignore topology, so they would mount volumes that are elsewhere.
 		"with volumes on three nodes": {nodes: 3, least: 40, focus: `Controller Server`},
 	} {

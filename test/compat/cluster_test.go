@@ -82,6 +82,7 @@ func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
 
 	// The release doesn't say whether it holds anything, so it is missed in any case.
 	v := createOn(t, current, old, kinds[0])
+	wantNoUndoing(t, v)
 	old.Stop()
 	current.Stop()
 	current.Args = append(current.Args, "--peers", "127.0.0.1:7002")
@@ -91,4 +92,21 @@ func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
 	}
 	current.Run("node", "forget", "old")
 	rig.Check(t, v.Delete())
+}
+
+// wantNoUndoing wants each call that an old node lacks to say so, and to leave its volume alone.
+func wantNoUndoing(t *testing.T, v rig.Volume) {
+	t.Helper()
+	d, id := v.Driver, snapshot(t, v)
+	for words, says := range map[string]string{
+		"volume modify " + v.Name + " --param snapshot-schedule=daily=1": "upgrade", "volume revert " + v.Name + " " + id: "upgrade",
+		"snapshot group g " + v.Name: "upgrade", "volume purge " + v.Name: "no deleted volume", "snapshot delete --group " + id: "no group snapshot",
+	} {
+		if out, err := d.TryRun(strings.Fields(words)...); err == nil || !strings.Contains(out, says) {
+			t.Errorf("%s: %v\n%s", words, err, out)
+		}
+	}
+	if out := d.Run("volume", "list", "--deleted"); strings.Contains(out, v.ID) || len(v.Snapshots()) != 1 {
+		t.Errorf("it has the snapshots %q, and the deleted volumes are:\n%s", v.Snapshots(), out)
+	}
 }

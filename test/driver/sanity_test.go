@@ -18,8 +18,8 @@ func TestSanity(t *testing.T) {
 			d := rig.New(t)
 			d.Example("tmpfs")
 			d.Start()
-			if passed := sanity.Run(t, d, sanity.Options{Params: rig.Params{"plugin": plugin}}); passed < 77 {
-				t.Errorf("%d specs passed, want at least 77", passed)
+			if passed := sanity.Run(t, d, sanity.Options{Params: rig.Params{"plugin": plugin}}); passed < 89 {
+				t.Errorf("%d specs passed, want at least 89", passed)
 			}
 			if left := append(d.Entries("volumes"), d.Entries("snapshots")...); len(left) > 0 {
 				t.Errorf("left on disk: %q", left)

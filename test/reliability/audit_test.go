@@ -1,6 +1,7 @@
 package reliability_test
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
@@ -20,9 +21,11 @@ import (
 func (m *machine) audit() {
 	m.t.Helper()
 	m.AwaitReplay()
+	m.awaitSchedules()
+	m.dropReplaced()
 	m.awaitChildren()
 	records := m.records()
-	volumes, snapshots := m.auditVolumes(records.Volumes), m.auditSnapshots(records.Snapshots)
+	volumes, snapshots := m.auditVolumes(records.Volumes), m.auditSnapshots(records)
 	m.wantEntries(filepath.Join(m.diskDir, "volumes"), volumes)
 	m.wantEntries(filepath.Join(m.diskDir, "snapshots"), snapshots)
 	m.wantLogged(slices.Concat(volumes, snapshots))
@@ -75,13 +78,15 @@ func uuidOf(text string) string {
 func (m *machine) auditVolumes(records []*state.Volume) (ids []string) {
 	m.t.Helper()
 	unclaimed := map[string]*state.Volume{}
+	var listed []string
 	for _, rec := range records {
-		if rec.Phase != state.Ready || rec.Growing != (state.Bounds{}) {
+		if rec.Phase != state.Ready || rec.Intent != (state.Intent{}) {
 			m.t.Fatalf("replay has left work undone: %+v", rec)
 		}
-		unclaimed[rec.ID], ids = rec, append(ids, rec.ID)
+		if unclaimed[rec.ID], ids = rec, append(ids, rec.ID); rec.Deleted != 0 {
+			listed = append(listed, rec.ID) // It must not be listed again below.
+		}
 	}
-	var listed []string
 	for _, id := range m.List() {
 		listed = append(listed, uuidOf(id))
 	}
@@ -94,6 +99,9 @@ func (m *machine) auditVolumes(records []*state.Volume) (ids []string) {
 			case rec == nil && c.doubts(v.Name, "delete"):
 			case rec == nil:
 				m.t.Fatalf("volume %s (%s) was acknowledged, and is lost", v.Name, v.kind.name)
+			case rec.Deleted != 0 && c.doubts(v.Name, "delete", "undelete"):
+			case rec.Deleted != 0:
+				m.t.Fatalf("volume %s (%s) is deleted, and will be purged", v.Name, v.kind.name)
 			case rec.Bytes != v.Capacity && (!c.doubts(v.Name, "expand") || rec.Bytes != v.Capacity+v.kind.step):
 				m.t.Fatalf("volume %s (%s) has %d bytes, want %d", v.Name, v.kind.name, rec.Bytes, v.Capacity)
 			case rec.Bytes == v.grown && v.Problems() != "":
@@ -110,14 +118,20 @@ func (m *machine) auditVolumes(records []*state.Volume) (ids []string) {
 }
 
 // auditSnapshots returns the IDs of the records.
-func (m *machine) auditSnapshots(records []*state.Snapshot) (ids []string) {
+func (m *machine) auditSnapshots(records state.Contents) (ids []string) {
 	m.t.Helper()
-	unclaimed := map[string]*state.Snapshot{}
-	for _, rec := range records {
+	unclaimed, members := map[string]*state.Snapshot{}, map[state.Group]int{}
+	for _, rec := range records.Snapshots {
+		members[rec.Group]++
 		if rec.Phase != state.Ready {
 			m.t.Fatalf("replay has left work undone: %+v", rec)
 		}
 		unclaimed[rec.ID], ids = rec, append(ids, rec.ID)
+	}
+	for group, count := range members {
+		if group.ID != "" && count != group.Size {
+			m.t.Fatalf("group %s has %d of its %d snapshots", group.Name, count, group.Size)
+		}
 	}
 	resp, err := m.Controller.ListSnapshots(m.Context(), &csi.ListSnapshotsRequest{})
 	rig.Check(m.t, err)
@@ -135,7 +149,8 @@ func (m *machine) auditSnapshots(records []*state.Snapshot) (ids []string) {
 		}
 	}
 	for _, rec := range unclaimed {
-		if !m.doubts(rec.Name, "snapshot") {
+		hasVolume := slices.ContainsFunc(records.Volumes, func(v *state.Volume) bool { return v.ID == rec.VolumeID })
+		if isScheduled := rec.Maker == state.Schedule && hasVolume; !isScheduled && !m.doubts(cmp.Or(rec.Group.Name, rec.Name), "snapshot") {
 			m.t.Fatalf("stray record: %+v", rec)
 		}
 	}
@@ -178,6 +193,9 @@ func (m *machine) auditMounts() {
 		got = slices.Concat(got, sandbox.Mounts(m.DataDir), sandbox.Mounts(m.diskDir))
 	}
 	var want []string
+	if m.pooled {
+		got, want = append(sandbox.Mounts(m.Dir), sandbox.Mounts(m.DataDir)...), []string{m.diskDir}
+	}
 	expect := func(v *volume, point string, mounted, inDoubt bool) {
 		if inDoubt {
 			mounted = slices.Contains(got, point)

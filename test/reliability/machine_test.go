@@ -18,6 +18,9 @@ import (
 // they lie beside the state, and with neither all is in a temporary directory.
 type layout struct{ state, volumes string }
 
+// inPool, in place of a filesystem for the volumes, puts them in a pool on the state's disk.
+const inPool = "pool"
+
 func (l layout) String() string {
 	switch {
 	case l.state == "":
@@ -39,6 +42,8 @@ type machine struct {
 
 	// neverFrozen is a kind that random calls don't copy while it is mounted.
 	neverFrozen *kind
+	pooled      bool
+	keeps       bool // deleted volumes are kept, so each delete is followed by a purge
 }
 
 func newMachine(t testing.TB, l layout) *machine {
@@ -46,7 +51,7 @@ func newMachine(t testing.TB, l layout) *machine {
 	m := &machine{t: t}
 	var dirs []string
 	for _, filesystem := range []string{l.state, l.volumes} {
-		if filesystem != "" {
+		if filesystem != "" && filesystem != inPool {
 			dirs = append(dirs, m.addDisk(filesystem))
 		}
 	}
@@ -54,7 +59,10 @@ func newMachine(t testing.TB, l layout) *machine {
 	if l.state != "" {
 		m.DataDir = filepath.Join(dirs[0], "data")
 	}
-	if m.diskDir = m.DataDir; l.volumes != "" {
+	if m.diskDir, m.pooled = m.DataDir, l.volumes == inPool; m.pooled {
+		m.CleanUpPools(m.DataDir)
+		m.diskDir, m.Env = filepath.Join(m.DataDir, "pools", inPool), []string{"HOSTPATH_CSI_POOL=" + inPool + "=2Gi"}
+	} else if l.volumes != "" {
 		m.diskDir = filepath.Join(dirs[1], "data")
 		m.Env = []string{"HOSTPATH_CSI_DISK=default=" + m.diskDir}
 	}
@@ -63,6 +71,12 @@ func newMachine(t testing.TB, l layout) *machine {
 	t.Cleanup(m.halt)
 	m.Start()
 	return m
+}
+
+// keepDeleted restarts the driver so that it keeps deleted volumes.
+func (m *machine) keepDeleted() {
+	m.keeps, m.Args = true, append(m.Args, "--keep-deleted", "24h")
+	m.Restart()
 }
 
 // addDisk returns where a new filesystem is mounted. Few kernels can shut a btrfs down, so that one lies in a file
@@ -116,7 +130,7 @@ func (m *machine) cutPower() {
 		rig.Check(m.t, ioctl(disk, ioctlShutdown, shutdownLosesLog))
 	}
 	// An XFS in an image would retry its writes for ever, and hold a driver that is freezing it past any kill.
-	for _, device := range sandbox.Loops(m.diskDir) {
+	for _, device := range append(sandbox.Loops(m.diskDir), sandbox.Loops(m.DataDir)...) {
 		limits, _ := filepath.Glob(filepath.Join("/sys/fs/xfs", filepath.Base(device), "error/metadata/*/max_retries"))
 		for _, limit := range limits {
 			_ = os.WriteFile(limit, []byte("0"), 0) // It may have been unmounted meanwhile.
@@ -137,6 +151,9 @@ func (m *machine) halt() {
 		}
 	}
 	m.awaitChildren()
+	if m.pooled {
+		m.ReleasePools(m.DataDir)
+	}
 	for _, dir := range []string{m.Dir, m.DataDir, m.diskDir} {
 		sandbox.Release(dir)
 	}

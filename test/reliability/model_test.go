@@ -2,6 +2,7 @@ package reliability_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -32,6 +33,8 @@ type snapshot struct {
 	kind     *kind
 	bytes    int64
 	data     contents
+	of       *volume
+	group    string // the ID of its group, if any
 }
 
 // call is a request that may be sent any number of times, and what its success does to the model.
@@ -100,6 +103,10 @@ func (c *client) clone(v *volume) *call {
 
 func (c *client) createFrom(k *kind, spec rig.Spec, data contents) *call {
 	spec.Name = c.newName()
+	if c.m.pooled {
+		spec.Params = maps.Collect(maps.All(spec.Params))
+		spec.Params["disk"] = inPool
+	}
 	return &call{"create", spec.Name, func() (string, error) {
 		made, err := c.m.TryCreate(spec)
 		if err == nil && made.Capacity != spec.Bytes {
@@ -118,19 +125,22 @@ func simple(verb, subject string, send func() error, apply func()) *call {
 }
 
 func (c *client) delete(v *volume) *call {
-	return simple("delete", v.Name, v.Delete, func() {
+	return simple("delete", v.Name, func() error { return c.deleteForGood(v) }, func() {
 		c.volumes = slices.DeleteFunc(c.volumes, func(other *volume) bool { return other == v })
 	})
 }
 
 func (c *client) snapshot(v *volume) *call {
-	s := &snapshot{name: c.newName(), kind: v.kind, bytes: v.Capacity, data: v.data}
+	s := &snapshot{name: c.newName(), kind: v.kind, bytes: v.Capacity, data: v.data, of: v}
 	return &call{"snapshot", s.name, func() (string, error) { return v.Snapshot(s.name, nil) }, func(id string) {
 		s.id, c.snapshots = id, append(c.snapshots, s)
 	}}
 }
 
 func (c *client) deleteSnapshot(s *snapshot) *call {
+	if s.group != "" {
+		return c.deleteGroup(s)
+	}
 	return simple("delete", s.name, func() error { return c.m.DeleteSnapshot(s.id) }, func() {
 		c.snapshots = slices.DeleteFunc(c.snapshots, func(other *snapshot) bool { return other == s })
 	})
@@ -235,10 +245,15 @@ func (c *client) next(kinds []*kind, pick func(int) int) *call {
 		offer(2, canCopy && len(c.snapshots) < mostSnapshots, func() *call { return c.snapshot(v) })
 		offer(1, canCopy && room, func() *call { return c.clone(v) })
 		offer(4, !v.mounted(), func() *call { return c.delete(v) })
+		offer(1, !v.mounted() && c.m.keeps, v.deleteAndUndelete)
+		for _, other := range c.volumes {
+			offer(1, canCopy && other.kind != c.m.neverFrozen && other.Name < v.Name && len(c.snapshots) < mostSnapshots, func() *call { return c.group(v, other) })
+		}
 	}
 	for _, s := range c.snapshots {
 		offer(1, room, func() *call { return c.restore(s) })
 		offer(1, true, func() *call { return c.deleteSnapshot(s) })
+		offer(4, slices.Contains(c.volumes, s.of) && !s.of.mounted(), s.revert)
 	}
 	total := 0
 	for _, choice := range choices {

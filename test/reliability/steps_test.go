@@ -12,6 +12,8 @@ type scenario struct {
 	name    string
 	prepare func(c *client, source *volume) *call
 	failsAt string // a point that is made to fail the first try
+	// afterCrash, if set, checks more than an audit does.
+	afterCrash func(c *client)
 }
 
 func ensurePublished(c *client, v *volume) *volume {
@@ -57,6 +59,53 @@ var scenarios = []scenario{
 	}},
 }
 
+var undoScenarios = []scenario{
+	{name: "revert", prepare: prepareRevert, afterCrash: wantOldOrNew},
+	{name: "group", prepare: func(c *client, source *volume) *call {
+		return c.group(ensurePublished(c, source), ensurePublished(c, used(c)))
+	}},
+	{name: "delete-group", prepare: func(c *client, source *volume) *call {
+		c.do(c.group(source, used(c)))
+		return c.deleteSnapshot(c.snapshots[1])
+	}},
+	{name: "undelete", prepare: func(c *client, _ *volume) *call { return used(c).deleteAndUndelete() }},
+	{name: "schedule", prepare: func(c *client, _ *volume) *call { return ensurePublished(c, used(c)).schedule() }},
+	{name: "purge", prepare: func(c *client, _ *volume) *call {
+		v := used(c)
+		c.do(v.schedule())
+		return c.delete(v)
+	}},
+}
+
+// undoCases are the kinds whose undoing differs, and in which scenarios; nil is all.
+var undoCases = []struct {
+	kind   *kind
+	layout layout
+	only   []string
+}{
+	{plainDir, layout{"ext4", "xfs"}, nil},
+	{ext4Image, layout{"ext4", inPool}, nil},
+	{pluginDir, layout{"ext4", "xfs"}, []string{"revert", "undelete", "purge"}},
+	{pluginDevice, layout{"ext4", "xfs"}, []string{"revert"}},
+	{rawImage, layout{"xfs", "ext4"}, []string{"revert"}},
+	{quotaDir, layout{"ext4", "btrfs"}, []string{"revert", "group"}},
+}
+
+func TestCrashAtEveryStepOfUndoing(t *testing.T) {
+	t.Parallel()
+	for _, test := range undoCases {
+		for name, whileDown := range map[string]func(*machine){"kill": func(*machine) {}, "power-cut": func(m *machine) { m.cutPower(); m.reboot() }} {
+			t.Run(test.kind.name+"-"+name, func(t *testing.T) {
+				t.Parallel()
+				need(t, test.kind)
+				m := newMachine(t, test.layout)
+				m.keepDeleted()
+				m.crashIn(t, undoScenarios, test.only, test.kind, whileDown)
+			})
+		}
+	}
+}
+
 // onlyScenarios narrows the kinds that differ from an ext4 image or a plain directory in no other operation.
 var onlyScenarios = map[*kind][]string{
 	xfsImage: {"snapshot", "expand-on-node"},
@@ -86,12 +135,15 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 	}
 }
 
-// crashAtEveryStep kills the driver at each pass of each fault point that an undisturbed run shows, and
-// calls whileDown before it is started again.
 func crashAtEveryStep(t *testing.T, k *kind, l layout, whileDown func(*machine)) {
 	t.Parallel()
 	need(t, k)
-	m := newMachine(t, l)
+	newMachine(t, l).crashIn(t, scenarios, onlyScenarios[k], k, whileDown)
+}
+
+// crashIn kills the driver at each pass of each fault point that an undisturbed run of a scenario shows, and
+// calls whileDown before it is started again.
+func (m *machine) crashIn(t *testing.T, scenarios []scenario, only []string, k *kind, whileDown func(*machine)) {
 	c := m.newClient()
 	source := ensurePublished(c, c.make(c.create(k)))
 	for slot := range source.data {
@@ -107,7 +159,7 @@ func crashAtEveryStep(t *testing.T, k *kind, l layout, whileDown func(*machine))
 	}()
 	crashes := 0
 	for _, s := range scenarios {
-		if only := onlyScenarios[k]; only != nil && !slices.Contains(only, s.name) {
+		if only != nil && !slices.Contains(only, s.name) {
 			continue
 		}
 		at = s.name
@@ -126,6 +178,9 @@ func crashAtEveryStep(t *testing.T, k *kind, l layout, whileDown func(*machine))
 			m.Wait()
 			whileDown(m)
 			m.Start()
+			if s.afterCrash != nil {
+				s.afterCrash(c)
+			}
 			m.audit() // An orchestrator may never retry.
 			c.do(call)
 			m.audit()

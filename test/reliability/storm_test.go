@@ -21,12 +21,12 @@ const (
 
 func TestKillStorm(t *testing.T) {
 	t.Parallel()
-	storms(t, *kills, false, []layout{{}, {state: "ext4"}, {state: "xfs"}, {state: "btrfs"}})
+	storms(t, *kills, false, []layout{{}, {state: "ext4"}, {state: "xfs"}, {state: "btrfs"}, {"ext4", inPool}})
 }
 
 func TestPowerCutStorm(t *testing.T) {
 	t.Parallel()
-	storms(t, *cuts, true, []layout{{state: "ext4"}, {state: "xfs"}, {"ext4", "xfs"}, {"xfs", "ext4"}, {state: "btrfs"}, {"ext4", "btrfs"}})
+	storms(t, *cuts, true, []layout{{state: "ext4"}, {state: "xfs"}, {"ext4", "xfs"}, {"xfs", "ext4"}, {state: "btrfs"}, {"ext4", "btrfs"}, {"ext4", inPool}})
 }
 
 // storms shares out crashes among storms on each layout.
@@ -44,7 +44,9 @@ func storms(t *testing.T, crashes int, cut bool, layouts []layout) {
 				s.kinds = append([]*kind{quotaDir, quotaDir, quotaDir}, allKinds...) // It is drawn as often as the images.
 			}
 			need(t, s.kinds...)
-			s.machine = newMachine(t, l)
+			if s.machine = newMachine(t, l); i%2 == 0 {
+				s.keepDeleted()
+			}
 			if cut {
 				// An XFS that loses its disk during a freeze can't be opened to be thawed, and stays until a real reboot.
 				s.neverFrozen = xfsImage

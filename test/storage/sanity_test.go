@@ -19,7 +19,7 @@ func runSanity(t *testing.T, k kind, least int, options sanity.Options) {
 
 func TestSanity(t *testing.T) {
 	each(t, withQuotas(imageExt4, imageXFS, imageRaw), func(t *testing.T, k kind) {
-		options, least := sanity.Options{}, 77
+		options, least := sanity.Options{}, 89
 		if k.name == imageExt4.name && !growsExt4Online() {
 			options.Skip, least = "node-expand is called after node-publish", least-1
 		}

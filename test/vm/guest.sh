@@ -18,7 +18,7 @@ storage=(
 )
 
 status=0
-(run loop && run fsquota && run quota -test.skip Btrfs) >packages.log &
+(run loop && run fsquota && run quota -test.skip Btrfs && run undo -test.run RevertPutsTheContentBack) >packages.log &
 run storage -test.run "$(IFS='|' && echo "${storage[*]}")" || status=1
 wait $! || status=1
 cat packages.log

@@ -1,0 +1,60 @@
+package cluster_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
+	f := newFleet(t)
+	nodes, gateway := f.nodes(2, "--keep-deleted", "1h"), f.prepareGateway().start()
+	data, wal, far := gateway.createOn("n2", named("data")), gateway.createOn("n2", named("wal")), gateway.createOn("n1", named("far"))
+	file := nodes[1].via(data).Path() + "/file"
+	rig.Write(t, file, "monday")
+
+	_, err := gateway.Group("split", data, far)
+	rig.WantError(t, err, codes.FailedPrecondition, `"n1"`, `"n2"`, "a group for each node")
+	group, err := gateway.Group("monday", data, wal)
+	rig.Check(t, err)
+	_, err = gateway.Group("monday", far)
+	rig.WantError(t, err, codes.AlreadyExists, `"n2"`)
+	_, err = nodes[0].Groups().GetVolumeGroupSnapshot(t.Context(), &csi.GetVolumeGroupSnapshotRequest{GroupSnapshotId: group.GetGroupSnapshotId()})
+	rig.Check(t, err)
+
+	rig.Write(t, file, "tuesday")
+	_, err = far.Revert(data.MemberOf(group))
+	rig.WantError(t, err, codes.InvalidArgument, "another volume")
+	nodes[0].Run("volume", "revert", "data", data.MemberOf(group))
+	rig.WantFile(t, file, "monday")
+
+	rig.Check(t, far.Schedule("daily=1"))
+	sandbox.Await(t, "the schedule has begun", func() bool { return len(far.Snapshots()) == 1 })
+
+	// Its name has gone to a volume on another node.
+	rig.Check(t, data.Delete())
+	gateway.createOn("n1", named("data"))
+	if out, err := gateway.TryRun("volume", "undelete", "data"); err == nil || !strings.Contains(out, "--as") {
+		t.Errorf("got %v: %s", err, out)
+	}
+	gateway.Run("volume", "undelete", "data", "--as", "data-old")
+	rig.Check(t, gateway.get(data))
+	rig.Check(t, wal.Delete())
+	nodes[0].Run("volume", "purge", "wal")
+	if left := nodes[1].Deleted(); len(left) > 0 {
+		t.Errorf("%q are still kept", left)
+	}
+
+	nodes[1].Kill()
+	rig.WantError(t, gateway.DeleteGroup(group.GetGroupSnapshotId()), codes.Unavailable)
+	nodes[1].start()
+	sandbox.Await(t, "the group is deleted", func() bool { return gateway.DeleteGroup(group.GetGroupSnapshotId()) == nil })
+	if left := wal.Snapshots(); len(left) > 0 {
+		t.Errorf("%q are left", left)
+	}
+}
