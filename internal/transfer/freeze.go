@@ -85,8 +85,9 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 	if err != nil {
 		return nil, err
 	}
-	if src.Storage.Raw() {
-		return clone.Finish, nil // Nothing holds a raw volume still, so only a clone of the whole shows one instant.
+	// Nothing freezes a raw volume, so only a clone of the whole shows one instant. An idle one has no workload to spare.
+	if src.Storage.Raw() || !c.IsInUse(src) {
+		return clone.Finish, nil
 	}
 	// Each round has only what was written during the one before it to do, and the freeze what is written during the last.
 	var all int
