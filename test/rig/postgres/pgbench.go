@@ -11,12 +11,15 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
+// Clients is how many connections pgbench makes.
+const Clients = 4
+
 // Without --no-vacuum pgbench would empty the history, which the balances are checked against.
-var pgbenchArgs = []string{"--no-vacuum", "--client=4", "--jobs=2", "--protocol=prepared"}
+var pgbenchArgs = []string{"--no-vacuum", "--client=" + strconv.Itoa(Clients), "--jobs=2", "--protocol=prepared"}
 
 var speed = regexp.MustCompile(`(?m)^tps = ([0-9.]+)`)
 
-// Bench runs pgbench's own transaction from four clients for whole seconds, and returns the transactions in a second.
+// Bench runs pgbench's own transaction for whole seconds, and returns the transactions in a second.
 func (s *Server) Bench(length time.Duration) float64 {
 	s.t.Helper()
 	out := s.run("pgbench", append([]string{"--time=" + strconv.Itoa(int(length.Seconds()))}, pgbenchArgs...)...)

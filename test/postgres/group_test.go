@@ -1,0 +1,55 @@
+//go:build e2e
+
+package postgres
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
+)
+
+func TestEachGroupSnapshotOfDataAndWALIsConsistent(t *testing.T) {
+	const count = 20
+	type group struct {
+		Snapshots []snapshot `json:"snapshots"`
+		// These are the commits just before the snapshot began, and just after it ended.
+		before, after int
+	}
+	n := startNode(t)
+	db := postgres.New(t, n.create("data", "--size", "256MiB"), n.create("wal", "--size", "256MiB"), settings...).Create(2)
+	stop := db.Load()
+	var groups []group
+	var commits int
+	for i := range count {
+		var before int
+		sandbox.Await(t, "pgbench commits more", func() bool { before = db.Commits(); return before >= commits+100 })
+		g := decode[group](n, "snapshot", "group", fmt.Sprint("group-", i), "data", "wal")
+		commits = db.Commits()
+		g.before, g.after = before, commits
+		groups = append(groups, g)
+	}
+	stop()
+	db.WantBalanced()
+	db.Kill()
+
+	for i, g := range groups {
+		t.Log("restoring group", i)
+		dirs := map[string]string{}
+		for _, s := range g.Snapshots {
+			dirs[s.Volume] = n.create(fmt.Sprint(s.Volume, i), "--from", s.ID)
+		}
+		restored := postgres.New(t, dirs["data"], dirs["wal"], settings...).Start()
+		restored.WantBalanced()
+		// Each client may have had one commit on the disk that could not be seen yet.
+		if got := restored.Commits(); got < g.before || got > g.after+postgres.Clients {
+			t.Errorf("it has %d commits, but was taken between %d and %d", got, g.before, g.after)
+		}
+		restored.Kill()
+		for volume := range dirs {
+			n.unmount(fmt.Sprint(volume, i))
+			n.Run("volume", "delete", fmt.Sprint(volume, i))
+		}
+	}
+}

@@ -1,0 +1,70 @@
+//go:build e2e
+
+// Package postgres tests undoing as a user would: through the command line, with a real database under load, in a pool
+// on an ext4 disk.
+package postgres
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// Little WAL and few buffers bring checkpoints, the reuse of segments and writes of data pages within a test's time.
+var settings = []string{"min_wal_size=32MB", "max_wal_size=48MB", "shared_buffers=8MB"}
+
+type node struct {
+	*rig.Driver
+	t *testing.T
+}
+
+func startNode(t *testing.T) node {
+	d := rig.New(t)
+	d.DataDir = filepath.Join(sandbox.Disk(t, "ext4", 6*rig.GiB), "data")
+	d.AddPool("fast", "4GiB")
+	return node{d.Start(), t}
+}
+
+// create makes an image in the pool, and mounts it.
+func (n node) create(name string, flags ...string) (dir string) {
+	n.t.Helper()
+	n.Run(append([]string{"volume", "create", name, "--plugin", "image", "--param", "disk=fast"}, flags...)...)
+	return n.mount(name)
+}
+
+func (n node) mount(name string) (dir string) {
+	n.t.Helper()
+	dir = filepath.Join(n.Dir, "mnt-"+name)
+	n.Run("volume", "mount", name, dir)
+	return dir
+}
+
+func (n node) unmount(name string) {
+	n.t.Helper()
+	n.Run("volume", "unmount", name, filepath.Join(n.Dir, "mnt-"+name))
+}
+
+type snapshot struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Volume string `json:"volume_name"`
+	MadeBy string `json:"made_by"`
+}
+
+func decode[T any](n node, args ...string) (answer T) {
+	n.t.Helper()
+	out, err := n.Command(append(args, "--json")...).Output()
+	if failed := (*exec.ExitError)(nil); errors.As(err, &failed) {
+		n.t.Fatalf("%q: %v\n%s", args, err, failed.Stderr)
+	}
+	rig.Check(n.t, cmp.Or(err, json.Unmarshal(out, &answer)))
+	return answer
+}
