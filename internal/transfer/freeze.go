@@ -103,6 +103,7 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 			break
 		}
 	}
+	fault.Point("clone.ahead")
 	return clone.Finish, c.flush(ctx, src)
 }
 

@@ -37,6 +37,7 @@ func TestDifferencesTurnTheOlderFileIntoTheNewer(t *testing.T) {
 			change(2000)
 			must(t, unix.IoctlFileClone(int(older.Fd()), int(newer.file.Fd())))
 			change(200)
+			must(t, newer.file.Truncate(int64(len(newer.want)+2*page)))
 			found, want := differencesOf(t, older, newer.file), contents(t, newer.file)
 			patched := make([]byte, len(want))
 			copy(patched, contents(t, older))

@@ -112,7 +112,10 @@ func (l *layout) readBatch() error {
 		case extentUnwritten:
 			m.shift = nowhere
 		}
-		l.pending, l.known = append(l.pending, m), m.end
+		// An inline extent ends within a block, and is given again when the rest of that block is asked for.
+		if m.end > int64(b.start) {
+			l.pending, l.known = append(l.pending, m), m.end
+		}
 	}
 	return nil
 }
