@@ -1,11 +1,12 @@
 # With ENDPOINT=unix:///path, any running CSI driver is measured against the floor.
 BENCH ?= $(if $(ENDPOINT),AgainstTheFloor,.)
+# SCALE=N sets the size of pgbench's tables for BENCH=Undo.
 
 .PHONY: bench
 bench: $(BIN) ## Measure speed and memory as ratios, on the disk of TMPDIR (root); see docs/performance.md
-	$(if $(ENDPOINT),,@scripts/need.sh apt btrfs-progs e2fsprogs fio xfsprogs)
-	RIG_BINARY=$(CURDIR)/$(BIN) RIG_ROOT=$(CURDIR) go test -tags e2e ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m \
-		-args -endpoint '$(ENDPOINT)' | grep --line-buffered -vE '^(Benchmark.*ns/op|pkg:|goos:|goarch:)'
+	$(if $(ENDPOINT),,@scripts/need.sh apt btrfs-progs e2fsprogs fio postgresql xfsprogs)
+	RIG_BINARY=$(CURDIR)/$(BIN) RIG_ROOT=$(CURDIR) go test -tags e2e ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 45m \
+		-args -endpoint '$(ENDPOINT)' $(if $(SCALE),-scale '$(SCALE)') | grep --line-buffered -vE '^(Benchmark.*ns/op|pkg:|goos:|goarch:)'
 
 .PHONY: e2e-scale
 e2e-scale: $(BIN) ## Test the memory and the limits of a node with 50,000 volumes
