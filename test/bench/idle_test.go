@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,6 +29,8 @@ func BenchmarkUndoIdleNode(b *testing.B) {
 	const period = time.Hour * standIns / hourly
 	const length = 4 * period // longer than any timer of an idle driver's
 	p := startPool(b, "12GiB")
+	devicesBefore, err := filepath.Glob("/dev/loop*")
+	rig.Check(b, err)
 	volumes := make([]rig.Volume, hourly+standIns)
 	rate(b, 8, len(volumes), func(i int) (err error) {
 		schedule := "hourly=1"
@@ -42,6 +45,7 @@ func BenchmarkUndoIdleNode(b *testing.B) {
 		}
 		return errors.Join(volumes[i].Stage(), volumes[i].Publish(volumes[i].Target(), false))
 	})
+	defer removeLoops(b, slices.DeleteFunc(sandbox.Loops(p.dir), func(device string) bool { return slices.Contains(devicesBefore, device) }))
 	defer rate(b, 8, len(volumes), func(i int) error { return errors.Join(volumes[i].Unpublish(volumes[i].Target()), volumes[i].Unstage()) })
 	snapshots := filepath.Join(p.dir, "snapshots")
 	sandbox.Await(b, "each volume has its first snapshot", func() bool {
@@ -58,6 +62,20 @@ func BenchmarkUndoIdleNode(b *testing.B) {
 	fmt.Printf("%-58s %6.2f %% of a core, and the whole machine %.2f %%; %d snapshots in %s, for %d at the hourly rate\n",
 		"An idle node with 1,000 hourly schedules", 100*driver.Seconds()/length.Seconds(), 100*machine.Seconds()/length.Seconds(),
 		taken(), length, standIns*int(length/period))
+}
+
+// removeLoops takes away devices that were made for this run, which the kernel would keep. It refuses one that is in use.
+func removeLoops(b *testing.B, devices []string) {
+	control, err := os.Open("/dev/loop-control")
+	rig.Check(b, err)
+	defer func() { _ = control.Close() }()
+	rate(b, 32, len(devices), func(i int) error {
+		index, err := strconv.Atoi(strings.TrimPrefix(devices[i], "/dev/loop"))
+		if err == nil {
+			_ = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, index)
+		}
+		return err
+	})
 }
 
 // driverTime returns the processor time of the driver and of the tools that it has run.
