@@ -48,7 +48,7 @@ func NewClone(from, to *os.File) (*Clone, error) {
 	}
 	c.onXFS = uint32(fs.Type) == unix.XFS_SUPER_MAGIC
 	// A last block that is only partly used cannot go into the middle of a longer file.
-	if source.device || target.device || target.size > source.size && source.size%int64(fs.Bsize) != 0 {
+	if source.device || target.device || target.size > source.size && source.size%fs.Frsize != 0 {
 		return nil, errors.ErrUnsupported
 	}
 	switch err := c.share(0, min(source.size, largestBlock)); {
