@@ -17,7 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Room returns nil if Create would take on the spec now, and otherwise the reason.
+// Room returns nil if Create would take on the spec now, ErrGivesUp if it would at that cost, and otherwise the reason.
 func (vs *Volumes) Room(spec volume.Spec) error {
 	return volume.About("volume", spec.Name, vs.checkRoom(vs.work.ctx, spec))
 }
@@ -62,7 +62,7 @@ func (c *creation) leftoverID() string {
 }
 
 // chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one. Deleted
-// volumes are given up only if no disk has the room without. With a nil take, it only tells whether it would succeed.
+// volumes are given up only if no disk has the room without. With a nil take, it only answers as Room does.
 func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Options, take func(disk.Space) error) error {
 	asked, err := newRecord(spec, o, c.content(), c.store.NewMeta(c.maker))
 	if err != nil {
@@ -113,7 +113,7 @@ func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Op
 	}
 	for _, d := range full {
 		if take == nil && c.room.wouldFit(ctx, d, fits) {
-			return nil
+			return volume.ErrGivesUp
 		}
 		if take != nil && c.maker == state.User {
 			if space, err := c.room.find(ctx, d, fits); err == nil {

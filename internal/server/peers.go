@@ -7,7 +7,9 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
+	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 func (in *instance) openCluster() (err error) {
@@ -32,11 +34,19 @@ func (in *instance) openCluster() (err error) {
 func (in *instance) bindCluster() {
 	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities(), GroupCapabilities: controller.GroupCapabilities()}
 	if in.engine != nil {
-		local.Volumes, local.Controller, local.HoldsAny = in.manager, controller.New(in.manager), in.engine.HoldsAny
+		local.Volumes, local.Controller, local.HoldsAny = clusterVolumes{in.manager, in.engine}, controller.New(in.manager), in.engine.HoldsAny
 		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager), in.engine.Groups().Holds
 	}
 	in.cluster.Bind(local)
 }
+
+// clusterVolumes is the manager, with what placement needs beyond the released API.
+type clusterVolumes struct {
+	*hostvol.Manager
+	engine *engine.Engine
+}
+
+func (v clusterVolumes) Room(spec hostvol.Spec) error { return v.engine.Volumes().Room(spec) }
 
 func (in *instance) servePeers() error {
 	if in.cfg.PeerListen == "" {

@@ -58,3 +58,26 @@ func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 		t.Errorf("%q are left", left)
 	}
 }
+
+func TestANodeWithRoomIsChosenBeforeADeletedVolumeIsGivenUp(t *testing.T) {
+	f := newFleet(t)
+	var nodes []*instance
+	for _, key := range []string{"n1", "n2"} {
+		node := f.prepare(key, "--keep-deleted", "1h")
+		node.DataDir = sandbox.Disk(t, "ext4", 256*rig.MiB) + "/data"
+		nodes = append(nodes, node.start())
+	}
+	f.list(addresses(nodes...)...)
+	large := func(name string) rig.Spec { return rig.Spec{Name: name, Bytes: 150 * rig.MiB, Block: true} }
+	rig.Check(t, nodes[0].createOn("n2", large("deleted")).Delete())
+	for _, want := range []struct {
+		node    string
+		deleted int
+	}{{"n1", 1}, {"n2", 0}} {
+		v, err := nodes[0].tryPlace(large("for-"+want.node), &csi.TopologyRequirement{Preferred: on("n2")})
+		rig.Check(t, err)
+		if wantOn(t, v, want.node); len(nodes[1].Deleted()) != want.deleted {
+			t.Errorf("the deleted volumes are %q, want %d", nodes[1].Deleted(), want.deleted)
+		}
+	}
+}
