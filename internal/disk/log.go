@@ -73,6 +73,12 @@ func NewTombstone(id string, at time.Time) Line {
 	return Line{id, Tombstone, strconv.AppendInt(nil, at.Unix(), 10)}
 }
 
+// NewBriefTombstone returns a tombstone that the next compaction drops. It is for what comes and goes all day, and
+// would crowd out the tombstones that a recovery needs.
+func NewBriefTombstone(id string, at time.Time) Line {
+	return NewTombstone(id, at.Add(-tombstoneLifetime))
+}
+
 // text puts the line break first, so that a torn line cannot spoil the next.
 func (l Line) text() []byte {
 	if l.Kind == Tombstone {

@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// longestSettling bounds the wait for room that may never come, as from a tree that is still held.
 	longestSettling = 30 * time.Second
-	settlingPoll    = 20 * time.Millisecond
+	// trashQuiet is how long the purge of the trash may free nothing, as with a tree that is held, and still be waited for.
+	trashQuiet   = 3 * time.Second
+	settlingPoll = 20 * time.Millisecond
 	// btrfsQuiet is how long btrfs must have freed nothing before its cleaner is taken to be done.
 	btrfsQuiet = 2 * time.Second
 )
@@ -50,7 +51,7 @@ func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
 		}
 		last = s.free
 		switch trash, _ := os.ReadDir(d.TrashDir()); {
-		case len(trash) > 0:
+		case len(trash) > 0 && !flushed && time.Since(grown) < trashQuiet:
 			d.WakePurge()
 		case !flushed:
 			d.flushFrees()

@@ -58,6 +58,8 @@ func (s *Store) writeTombstone(of summary) {
 	d, line := s.disks.Named(of.disk), disk.NewTombstone(of.id, time.Now())
 	switch {
 	case d == nil:
+	case of.meta.Maker == state.Schedule || of.meta.Maker == state.Pod:
+		_ = d.Log.Append(disk.NewBriefTombstone(of.id, time.Now()))
 	case !of.outlivesDelete:
 		_ = d.Log.Append(line)
 	default:
