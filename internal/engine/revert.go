@@ -56,28 +56,52 @@ func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) 
 	if err != nil {
 		return replaced, err
 	}
-	rec := *v.Record()
-	intent := state.Intent{Kind: state.Revert, Snapshot: src.Storage.ID}
+	wasHalfWritten := !v.Record().Managed && v.Record().Intent.Kind == state.Revert
+	if err = r.begin(ctx, v, src, old); err == nil && v.Record().Managed {
+		if err = r.exchange(ctx, v, src); err != nil {
+			err = errors.Join(transfer.Explain(err), r.resume(ctx, v))
+		}
+	}
+	if err != nil {
+		// The volume is as it was. Each further try would add a snapshot of it, on a disk that may be short of room.
+		if old != nil && !wasHalfWritten && v.RewriteIfUncertain() == nil {
+			_ = r.volumeOps.snapshotOps.Delete(ctx, old.WholeID())
+		}
+		return replaced, fmt.Errorf("it was not reverted: %w", err)
+	}
 	if old != nil {
-		intent.Replaced, replaced = old.Record().ID, volume.DescribeSnapshot(old.Record())
+		replaced = volume.DescribeSnapshot(old.Record())
 	}
-	// The snapshot may be from before an expansion. To grow a filesystem that has its size already changes nothing.
-	if rec.SetIntent(intent); rec.Filesystem != "" {
-		rec.FilesystemBytes = min(rec.FilesystemBytes, src.Content.FilesystemBytes)
-	}
-	if err := v.Save("revert.intent", rec); err != nil {
-		return replaced, err
-	}
-	if !rec.Managed {
+	if !v.Record().Managed {
 		return replaced, r.overwrite(ctx, v)
-	}
-	if err := r.exchange(ctx, v, src); err != nil {
-		return replaced, errors.Join(fmt.Errorf("it was not reverted: %w", transfer.Explain(err)), r.resume(ctx, v))
 	}
 	if err := r.resume(ctx, v); err != nil {
 		return replaced, fmt.Errorf("it has been reverted, but %w", err)
 	}
 	return replaced, nil
+}
+
+// begin finds the room for the new content, and records the intent. old is the snapshot of the old content, or nil.
+func (r *Reverts) begin(ctx context.Context, v *liveVolume, src *transfer.Source, old *liveSnapshot) error {
+	rec := *v.Record()
+	d := r.backings.DiskTakenBy(&rec)
+	if rec.Managed {
+		d = r.disks.Named(rec.Disk) // Even a thick image's new content lies beside it at first.
+	}
+	if d != nil {
+		if _, err := r.room.find(ctx, d, func(space disk.Space) error { return src.CheckRoom(ctx, space) }); err != nil {
+			return err
+		}
+	}
+	intent := state.Intent{Kind: state.Revert, Snapshot: src.Storage.ID}
+	if old != nil {
+		intent.Replaced = old.Record().ID
+	}
+	// The snapshot may be from before an expansion. To grow a filesystem that has its size already changes nothing.
+	if rec.SetIntent(intent); rec.Filesystem != "" {
+		rec.FilesystemBytes = min(rec.FilesystemBytes, src.Content.FilesystemBytes)
+	}
+	return v.Save("revert.intent", rec)
 }
 
 // checkSnapshot refuses a snapshot that is not of the volume as it is now.
@@ -172,8 +196,7 @@ func (r *Reverts) resume(ctx context.Context, v *liveVolume) error {
 		}
 		return nil
 	}
-	// A killed driver may have made the exchange and not synced it.
-	if err := cmp.Or(r.disks.Named(v.Record().Disk).SyncVolumes(), r.removeStage(ctx, v)); err != nil {
+	if err := r.removeStage(ctx, v); err != nil {
 		return err
 	}
 	if err := r.end(v); err != nil {

@@ -22,7 +22,7 @@ const (
 	// fastestWrites, in bytes a second, gives the time in which workloads could take a disk down to its reserve.
 	fastestWrites = 2 << 30
 	// A disk's room is looked at again after that time, within these bounds.
-	soonestLook, latestLook = 100 * time.Millisecond, time.Second
+	soonestLook, latestLook = 20 * time.Millisecond, time.Second
 )
 
 // roomKeeper gives up what is kept only for undoing, when its room is needed. For a request that is deleted volumes.

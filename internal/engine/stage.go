@@ -29,9 +29,6 @@ func stagePath(d *disk.Disk, id string) string { return d.VolumePath(id) + ".rev
 func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Source) error {
 	rec := v.Record()
 	d := r.disks.Named(rec.Disk)
-	if _, err := r.room.find(ctx, d, func(space disk.Space) error { return src.CheckRoom(ctx, space) }); err != nil {
-		return err
-	}
 	stage, path := stagePath(d, rec.ID), r.backings.Path(rec)
 	fault.Point("revert.stage.before")
 	if err := d.Write(ctx, func() error { return durable.MkdirAll(filepath.Dir(stage)) }); err != nil {
@@ -110,8 +107,8 @@ func (p *parts) removeStage(ctx context.Context, v *liveVolume) error {
 	}
 	defer d.WakePurge()
 	defer fault.Point("revert.unstaged")
-	// On a filesystem without a journal, the exchange is durable only once both its directories are synced.
-	if err := durable.Sync(filepath.Dir(req.Path)); err != nil {
+	// The exchange must be durable first. Without a journal, that takes a sync of both its directories.
+	if err := cmp.Or(d.SyncVolumes(), durable.Sync(filepath.Dir(req.Path))); err != nil {
 		return err
 	}
 	err = p.ballast.Spend(func() error {

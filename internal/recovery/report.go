@@ -36,7 +36,7 @@ func (n *node) report(contents state.Contents) Recovered {
 	for _, rec := range contents.Volumes {
 		volumes[rec.ID], known[rec.ID] = rec, true
 		backings.New(rec) // It holds the volume's path, which is then no stray.
-		if records.IsListed(rec.Phase) {
+		if records.IsListed(rec.Phase) && rec.Deleted == 0 {
 			result.Volumes = append(result.Volumes, backings.Describe(rec))
 		}
 		if rec.Phase == state.Ready && rec.Managed && !isUnseen(rec.Disk) && (n.hangs(rec.Disk) || backings.Missing(rec) != nil) {

@@ -147,6 +147,7 @@ func TestRevertWithoutRoomLeavesTheVolumeAsItWas(t *testing.T) {
 	rig.WantError(t, err, codes.ResourceExhausted, "not reverted", "free some space")
 	wantText(t, v, "small")
 	wantEqual(t, "entries", d.Entries("volumes"), v.UUID())
+	wantEqual(t, "snapshots", v.Snapshots(), large)
 }
 
 func TestAPluginsVolumeThatCannotTakeTheSnapshotGetsItsOldContentBack(t *testing.T) {
