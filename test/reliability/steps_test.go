@@ -215,6 +215,8 @@ func (s scenario) trace(c *client) []string {
 	if len(points) == 0 {
 		t.Fatal("it passes no fault point")
 	}
+	// How often an operation asks whether it is done is chance too.
+	points = append(points[:1], slices.DeleteFunc(points[1:], func(point string) bool { return point == "call" })...)
 	c.pending = nil
 	c.trim(1, 1)
 	return points
