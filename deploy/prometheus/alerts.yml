@@ -25,11 +25,11 @@ groups:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} cannot be used ({{ $labels.reason }}).
           description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
 
-      # A full disk has its own alert, which need not be repeated for each volume.
+      # A full disk, a failing schedule and snapshots that were given up have alerts of their own.
       - alert: HostpathCSIVolumeImpaired
         expr: |
-          (hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
-          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!="DiskFull"} == 1)
+          (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp"} == 1)
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -51,6 +51,50 @@ groups:
         annotations:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has under 10% of its bytes or inodes left.
           description: Expand it before writes fail.
+
+      # A volume that cannot be used has an alert already, which names the cause.
+      - record: hostpath_csi:volume_schedule_failing
+        expr: hostpath_csi_volume_schedule_failures >= 3 unless on (id) hostpath_csi_volume_problem{unusable="true"}
+
+      - alert: HostpathCSIScheduleFailing
+        expr: |
+          hostpath_csi:volume_schedule_failing * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_schedule_failing
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduled snapshots of volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} keep failing.
+          description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
+
+      # The age is taken at the driver's own reading, so neither a wrong clock nor stale readings make a snapshot look old.
+      - record: hostpath_csi:volume_snapshot_overdue
+        expr: |
+          (
+            hostpath_csi_reading_timestamp_seconds - on (job, instance) group_right () hostpath_csi_volume_last_snapshot_timestamp_seconds
+              > 2 * hostpath_csi_volume_snapshot_period_seconds + 60
+            or hostpath_csi_volume_snapshot_period_seconds unless hostpath_csi_volume_last_snapshot_timestamp_seconds
+          )
+          unless on (id) (hostpath_csi_volume_schedule_failures >= 3 or hostpath_csi_volume_problem{unusable="true"})
+
+      - alert: HostpathCSISnapshotOverdue
+        expr: |
+          hostpath_csi:volume_snapshot_overdue * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_snapshot_overdue
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has no snapshot from the last two periods of its schedule.
+          description: Run "hostpath-csi snapshot list {{ $labels.id }}", and read the driver's log on {{ $labels.instance }}.
+
+      # The second half is for what a new instance gave up before its first scrape, which increase() does not see.
+      - alert: HostpathCSIGivenUpForRoom
+        expr: |
+          increase(hostpath_csi_given_up_total[1h]) > 0
+          or (hostpath_csi_given_up_total > 0 unless max_over_time(hostpath_csi_given_up_total[1d] offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has given up {{ if eq $labels.kind "snapshot" }}scheduled snapshots{{ else }}deleted volumes{{ end }} for room.
+          description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
 
       - alert: HostpathCSIDiskProblem
         expr: hostpath_csi_disk_problem == 1

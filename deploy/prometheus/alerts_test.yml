@@ -95,6 +95,95 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIVolumeNearlyFull", alertstate="firing", id="full", severity="warning"}', value: 1}
 
+  - name: a schedule that keeps failing fires once, and one that failed twice not at all
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_reading_timestamp_seconds{instance="a"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_schedule_failures{instance="a", id="u@n", name="pvc-1"}', values: '0+1x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="u@n", name="pvc-1"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="u@n", name="pvc-1"}', values: '0x40'}
+      - {series: 'hostpath_csi_volume_problem{instance="a", id="u@n", name="pvc-1", reason="ScheduleFailing", unusable="false"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_claim_info{id="u@n", claim_namespace="shop", claim="db"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_schedule_failures{instance="a", id="unclaimed"}', values: '3x40'}
+      - {series: 'hostpath_csi_volume_schedule_failures{instance="a", id="twice"}', values: '2x40'}
+    promql_expr_test:
+      - expr: count by (alertname, id, claim) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIScheduleFailing", id="u@n", claim="db"}', value: 1}
+          - {labels: '{alertname="HostpathCSIScheduleFailing", id="unclaimed"}', value: 1}
+
+  - name: a volume that cannot be used, whose schedule therefore fails or waits
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_problem{id="fails", reason="DataGone", unusable="true"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_schedule_failures{id="fails"}', values: '9x40'}
+      - {series: 'hostpath_csi_volume_problem{id="waits", reason="DiskAbsent", unusable="true"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{id="waits"}', values: '60x40'}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIVolumeUnusable"}', value: 2}
+
+  - name: a snapshot that is too old for its period, or was never taken, on a node whose clock is behind
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_reading_timestamp_seconds{instance="a"}', values: '-500+60x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="late", name="pvc-1"}', values: '300x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="late", name="pvc-1"}', values: '-500x40'}
+      - {series: 'hostpath_csi_volume_claim_info{id="late", claim_namespace="shop", claim="db"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="never", name="notes"}', values: '86400x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="punctual"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="punctual"}', values: '-505+60x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="hourly"}', values: '3600x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="hourly"}', values: '-3600x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="unscheduled"}', values: '-999999x40'}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="HostpathCSISnapshotOverdue"}', value: 2}
+    alert_rule_test:
+      - alertname: HostpathCSISnapshotOverdue
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: a, id: late, name: pvc-1, claim_namespace: shop, claim: db, severity: warning}
+            exp_annotations:
+              summary: Volume pvc-1 of claim shop/db has no snapshot from the last two periods of its schedule.
+              description: Run "hostpath-csi snapshot list late", and read the driver's log on a.
+          - exp_labels: {instance: a, id: never, name: notes, severity: warning}
+            exp_annotations:
+              summary: Volume notes has no snapshot from the last two periods of its schedule.
+              description: Run "hostpath-csi snapshot list never", and read the driver's log on a.
+
+  - name: what was given up for room within the hour fires once, also before a first scrape
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_given_up_total{instance="a", disk="pool", kind="snapshot"}', values: '0x100 2x20'}
+      - {series: 'hostpath_csi_volume_problem{id="u@n", reason="SnapshotsGivenUp", unusable="false"}', values: '_x100 1x20'}
+      - {series: 'hostpath_csi_given_up_total{instance="a", disk="pool", kind="deleted_volume"}', values: '0x120'}
+      - {series: 'hostpath_csi_given_up_total{instance="new", disk="default", kind="deleted_volume"}', values: '_x100 1x20'}
+      - {series: 'hostpath_csi_given_up_total{instance="long-ago", disk="pool", kind="snapshot"}', values: '0x10 5x110'}
+      - {series: 'hostpath_csi_given_up_total{instance="restarted", disk="pool", kind="snapshot"}', values: '5x100 0x20'}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIGivenUpForRoom"}', value: 2}
+    alert_rule_test:
+      - alertname: HostpathCSIGivenUpForRoom
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {instance: a, disk: pool, kind: snapshot, severity: warning}
+            exp_annotations:
+              summary: Disk pool on a has given up scheduled snapshots for room.
+              description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
+          - exp_labels: {instance: new, disk: default, kind: deleted_volume, severity: warning}
+            exp_annotations:
+              summary: Disk default on new has given up deleted volumes for room.
+              description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
+
   - name: an absent disk, which is not also nearly full
     interval: 1m
     input_series:
@@ -165,10 +254,12 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIPeerSilent", alertstate="firing", state="silent", severity="warning"}', value: 1}
 
-  - name: readings that stopped
+  - name: readings that stopped, which make no snapshot overdue
     interval: 1m
     input_series:
       - {series: 'hostpath_csi_reading_timestamp_seconds{instance="a"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_snapshot_period_seconds{instance="a", id="u@n"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_last_snapshot_timestamp_seconds{instance="a", id="u@n"}', values: '30x40'}
       - {series: 'hostpath_csi_reading_timestamp_seconds{instance="b"}', values: '0+60x40'}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
