@@ -67,6 +67,53 @@ variable "disks" {
   default     = {}
 }
 
+variable "pool_size" {
+  description = "Makes the disk \"pool\", which has instant snapshots, in a file that takes this size on each client. It can grow, but not shrink."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = var.pool_size == "" || regex_replace(var.pool_size, "(?i)^[0-9]*[.]?[0-9]+ ?[mgtp]i?b?$", "") == ""
+    error_message = "Give a size with its unit, such as 100GiB."
+  }
+}
+
+variable "pool_disk" {
+  description = "The disk that holds the pool's file: default, which is data_dir, or one of disks."
+  type        = string
+  default     = "default"
+}
+
+variable "extra_pools" {
+  description = "More pools, as name = \"SIZE\" or \"SIZE:DISK\"."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition = length([
+      for name, pool in var.extra_pools : name
+      if regex_replace("${name}=${pool}", "^[a-z0-9-]{1,63}=(?i:[0-9]*[.]?[0-9]+ ?[mgtp]i?b?)(:[a-z0-9-]+)?$", "") != ""
+    ]) == 0
+    error_message = "Give each pool a name of a-z, 0-9 and -, and a size with its unit, as in {logs=\"20GiB\"} or {logs=\"20GiB:ssd\"}."
+  }
+
+  validation {
+    condition     = !contains(keys(var.extra_pools), "pool")
+    error_message = "The name \"pool\" is the first pool's: set pool_size, or choose another name."
+  }
+}
+
+variable "keep_deleted" {
+  description = "How long a deleted volume can be undeleted, such as 24h. It is given up sooner if its room is needed."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = regex_replace(var.keep_deleted, "^(0|([0-9]*[.]?[0-9]+[hms])+)$", "") == ""
+    error_message = "Give a duration in h, m or s, such as 24h, or 168h for a week."
+  }
+}
+
 variable "allow_paths" {
   description = "Roots under which existing directories may be registered as volumes."
   type        = list(string)
@@ -120,6 +167,19 @@ locals {
   # An address among extra_args takes the place of the job's own.
   metrics = var.metrics && length([for arg in var.extra_args : arg if trimprefix(arg, "--http-listen") != arg]) == 0
 
+  pools = merge(var.extra_pools, var.pool_size == "" ? {} : { pool = "${var.pool_size}:${var.pool_disk}" })
+  disks = concat(["default"], keys(var.disks))
+
+  mistakes = flatten([for name, pool in local.pools : [
+    local.docker && !var.privileged ? ["A pool needs loop devices: leave privileged at true."] : [],
+    contains(local.disks, name) ? ["The pool ${name} has the name of a disk: give it another, in extra_pools."] : [],
+    [for disk in slice(split(":", pool), 1, length(split(":", pool))) :
+      "The pool ${name} is on the disk ${disk}, which is unknown: add it to disks." if !contains(local.disks, disk)
+    ],
+  ]])
+  # A validation block sees only its own variable. This stops the job with the text of a mistake that involves several.
+  refusal = [for mistake in local.mistakes : parseint(mistake, 10)]
+
   args = concat(
     [
       "serve",
@@ -128,6 +188,8 @@ locals {
       "--plugin-dir=${var.plugin_dir}",
     ],
     [for name, dir in var.disks : "--disk=${name}=${dir}"],
+    [for name, pool in local.pools : "--pool=${name}=${pool}"],
+    var.keep_deleted == "" ? [] : ["--keep-deleted=${var.keep_deleted}"],
     [for dir in var.allow_paths : "--allow-path=${dir}"],
     [for name, dir in var.static_volumes : "--static=${name}=${dir}"],
     var.extra_args,
@@ -137,7 +199,8 @@ locals {
     for dir in concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes)) : trimsuffix(dir, "/")
   ])
 
-  # A shared mount inside another would multiply on the host each time the container starts.
+  # A shared mount inside another would multiply on the host each time the container starts. So a pool needs none:
+  # it is mounted inside its disk, reaches the host from there, and comes back into the next container with it.
   volume_dirs = [
     for dir in local.all_dirs : dir
     if length([for outer in local.all_dirs : outer if trimprefix(dir, "${outer}/") != dir]) == 0
