@@ -74,7 +74,9 @@ func (c *cluster) awaitPeers(t testing.TB) {
 		}
 		type node struct{ Node, Error string }
 		var got, want []node
-		must(t, json.Unmarshal([]byte(out), &got))
+		if err := json.Unmarshal([]byte(out), &got); err != nil {
+			return err // Under Docker, "alloc exec" now and then loses the output.
+		}
 		for _, m := range c.machines {
 			want = append(want, node{Node: m.name})
 		}
