@@ -94,6 +94,9 @@ The driver does not record mount options: add any that the volume had.
 		if err != nil {
 			return err
 		}
+		if found.GetInline() {
+			return failf(exitConflict, "volume %q is inline, and goes with its pod: to keep its data, copy it with \"hostpath-csi volume create NAME --from %s\"", found.GetName(), found.GetId())
+		}
 		render, err := flags.renderer(cmd.Context(), c)
 		if err != nil {
 			return err

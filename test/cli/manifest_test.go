@@ -5,6 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -53,4 +56,37 @@ func TestManifestRefusals(t *testing.T) {
 	} {
 		n.fails(exitInvalid, says, append([]string{"volume", "manifest", "media"}, flags...)...)
 	}
+}
+
+func TestManifestOfADeletedVolumeWaitsForItsUndelete(t *testing.T) {
+	n := newNode(t)
+	n.Args = append(n.Args, "--keep-deleted", "1h")
+	n.Start()
+	made := n.Create(rig.Spec{Name: "pvc-1", Params: rig.Params{"csi.storage.k8s.io/pvc/namespace": "shop", "csi.storage.k8s.io/pvc/name": "db"}})
+	before := n.ok("volume", "manifest", "shop/db", "--for", "kubernetes")
+	n.ok("volume", "delete", made.ID)
+	for _, ref := range []string{"pvc-1", "shop/db", made.ID} {
+		n.fails(exitNotFound, "volume undelete", "volume", "manifest", ref, "--for", "kubernetes")
+	}
+	n.ok("volume", "undelete", "shop/db")
+	if after := n.ok("volume", "manifest", "shop/db", "--for", "kubernetes"); after != before {
+		t.Errorf("the manifest was\n%s\nand is\n%s", before, after)
+	}
+}
+
+func TestManifestRefusesAnInlineVolume(t *testing.T) {
+	sandbox.NeedRoot(t)
+	n := newNode(t)
+	n.Args = append(n.Args, "--inline-max-size", "16MiB")
+	n.Start()
+	_, err := n.Node.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+		VolumeId: "csi-1", TargetPath: n.path("pod"), VolumeCapability: rig.Spec{}.Capability(),
+		VolumeContext: map[string]string{"csi.storage.k8s.io/ephemeral": "true"},
+	})
+	rig.Check(t, err)
+	n.fails(exitConflict, "--from", "volume", "manifest", "csi-1", "--for", "kubernetes")
+	n.create("kept", "--from", "csi-1")
+	_, err = n.Node.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: "csi-1", TargetPath: n.path("pod")})
+	rig.Check(t, err)
+	contains(t, n.ok("volume", "manifest", "kept", "--for", "kubernetes"), "name: kept\n")
 }
