@@ -66,4 +66,25 @@ func TestDocker(t *testing.T) {
 	step(t, "the host's directories are registered", func(t *testing.T) { registerDirectories(t, c) })
 	step(t, "a lost state is rebuilt", func(t *testing.T) { loseState(t, c, "Recover the state in Docker") })
 	c.expectNothingLeft(t)
+	step(t, "a pool outlives its container", func(t *testing.T) {
+		job := readFile(t, driverFile)
+		if privileged != 1 {
+			job = withLoopDevices(t, c, job)
+		}
+		undoInDocker(t, c, job, []string{"driver=docker", "image=localhost/hostpath-csi:e2e"})
+	})
+}
+
+// withLoopDevices varies the job for a machine on which no container can be privileged: it gets CAP_SYS_ADMIN and the
+// loop devices. Docker admits only devices that it is shown, so a directory has a node for each number that may be used.
+// That includes the numbers that raw images are about to get, since the driver looks at every device that is attached.
+func withLoopDevices(t *testing.T, c *cluster, job string) string {
+	for _, m := range c.machines {
+		m.shell(t, `mkdir /run/loops; cd /run/loops; mknod control c 10 237
+			numbers=$({ ls /sys/block | sed -n 's/^loop//p'; echo 10000; } | sort -n)
+			last=$(tail -n 1 <<<"$numbers")
+			for n in $numbers {0..127} {1000..1127} $(seq "$last" $((last + 255))); do [ -e "$n" ] || mknod "$n" b 7 "$n"; done`)
+	}
+	job = replace(t, job, "privileged   = var.privileged", `devices = [{ host_path = "/run/loops", container_path = "/run/loops" }]`)
+	return replace(t, job, "var.privileged ? [] :", "false ? [] :")
 }

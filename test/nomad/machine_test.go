@@ -162,7 +162,7 @@ func (m *machine) powerOff(t testing.TB) {
 	m.cgroups = nil
 }
 
-// loops finds the devices that are backed by files on the machine's disk. Their paths mean nothing
+// loops finds the devices that are backed by files on the machine's disk, or in a pool on it. Their paths mean nothing
 // outside the machine, so they are known by the disk's device number.
 func (m *machine) loops(t testing.TB) []string {
 	t.Helper()
@@ -171,6 +171,12 @@ func (m *machine) loops(t testing.TB) []string {
 	}
 	var disk unix.Stat_t
 	must(t, unix.Stat(m.disk, &disk))
+	return loopsOn(t, disk.Dev)
+}
+
+// loopsOn lists each device after those that its own filesystem backs, which is the order for detaching them.
+func loopsOn(t testing.TB, disk uint64) []string {
+	t.Helper()
 	attached, err := filepath.Glob("/sys/block/loop*/loop")
 	must(t, err)
 	var found []string
@@ -180,8 +186,9 @@ func (m *machine) loops(t testing.TB) []string {
 		if err != nil {
 			continue
 		}
-		if status, err := unix.IoctlLoopGetStatus64(fd); err == nil && status.Device == disk.Dev {
-			found = append(found, device)
+		var node unix.Stat_t
+		if status, err := unix.IoctlLoopGetStatus64(fd); err == nil && status.Device == disk && unix.Fstat(fd, &node) == nil {
+			found = append(append(found, loopsOn(t, node.Rdev)...), device)
 		}
 		_ = unix.Close(fd)
 	}

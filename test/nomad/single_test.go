@@ -14,6 +14,7 @@ func TestOneClient(t *testing.T) {
 	m := c.machines[0]
 	m.follow(t, "Install")
 
+	step(t, "the job's variables become flags, or are refused", func(t *testing.T) { checkVariables(t, c) })
 	step(t, "the exec driver is refused", func(t *testing.T) {
 		m.shell(t, "cp bin/hostpath-csi /opt/chroot/")
 		defer m.shell(t, "rm /opt/chroot/hostpath-csi")
@@ -39,6 +40,7 @@ func TestOneClient(t *testing.T) {
 	step(t, "a lost state is rebuilt", func(t *testing.T) { loseState(t, c, "Recover the state") })
 	step(t, "a renamed client keeps its volumes", func(t *testing.T) { rename(t, m) })
 	c.expectNothingLeft(t)
+	step(t, "a database in a pool is reverted and undeleted", func(t *testing.T) { undoOnHost(t, m) })
 }
 
 func followTheManual(t *testing.T, m *machine) {
