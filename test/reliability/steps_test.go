@@ -77,32 +77,41 @@ var undoScenarios = []scenario{
 	}},
 }
 
-// undoCases are the kinds whose undoing differs, and in which scenarios; nil is all.
+// undoCases are the kinds whose undoing differs. Each names the scenarios that a short run kills it in, and those that
+// it cuts the power in. With -cut-at-steps, both happen in all of these.
 var undoCases = []struct {
-	kind   *kind
-	layout layout
-	only   []string
+	kind      *kind
+	layout    layout
+	kill, cut []string
 }{
-	{plainDir, layout{"ext4", "xfs"}, nil},
-	{ext4Image, layout{"ext4", inPool}, nil},
-	{pluginDir, layout{"ext4", "xfs"}, []string{"revert", "undelete", "purge"}},
-	{pluginDevice, layout{"ext4", "xfs"}, []string{"revert"}},
-	{rawImage, layout{"xfs", "ext4"}, []string{"revert"}},
-	{quotaDir, layout{"ext4", "btrfs"}, []string{"revert", "group"}},
+	{plainDir, layout{"ext4", "xfs"}, []string{"group", "delete-group", "undelete", "schedule", "purge"}, []string{"revert"}},
+	{ext4Image, layout{"ext4", inPool}, []string{"group"}, []string{"revert", "group", "delete-group", "undelete", "schedule", "purge"}},
+	{pluginDir, layout{"ext4", "xfs"}, []string{"undelete", "purge"}, []string{"revert"}},
+	{pluginDevice, layout{"ext4", "xfs"}, nil, []string{"revert"}},
+	{rawImage, layout{"xfs", "ext4"}, []string{"revert"}, nil},
+	{quotaDir, layout{"ext4", "btrfs"}, []string{"revert", "group"}, nil},
 }
 
 func TestCrashAtEveryStepOfUndoing(t *testing.T) {
 	t.Parallel()
 	for _, test := range undoCases {
-		for name, whileDown := range map[string]func(*machine){"kill": func(*machine) {}, "power-cut": func(m *machine) { m.cutPower(); m.reboot() }} {
+		run := func(name string, only []string, whileDown func(*machine)) {
+			if *cutAtSteps {
+				only = slices.Concat(test.kill, test.cut)
+			}
+			if len(only) == 0 {
+				return
+			}
 			t.Run(test.kind.name+"-"+name, func(t *testing.T) {
 				t.Parallel()
 				need(t, test.kind)
 				m := newMachine(t, test.layout)
 				m.keepDeleted()
-				m.crashIn(t, undoScenarios, test.only, test.kind, whileDown)
+				m.crashIn(t, undoScenarios, only, test.kind, whileDown)
 			})
 		}
+		run("kill", test.kill, func(*machine) {})
+		run("power-cut", test.cut, func(m *machine) { m.cutPower(); m.reboot() })
 	}
 }
 
