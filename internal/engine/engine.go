@@ -186,6 +186,12 @@ func (e *Engine) Close(ctx context.Context) error {
 	return e.closeErr
 }
 
+// Lifetime ends when Close begins. Together with Log, it is for work that is done on top of the engine.
+func (e *Engine) Lifetime() context.Context { return e.parts.work.accepting }
+
+// Log returns the engine's logger.
+func (e *Engine) Log() hclog.Logger { return e.parts.log }
+
 // NodeKey returns the node's topology value, which ends the ID of all that it makes.
 func (e *Engine) NodeKey() string { return e.parts.nodeKey }
 

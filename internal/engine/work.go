@@ -22,9 +22,11 @@ type worker struct {
 	// ctx is that of all work, which outlives its callers.
 	ctx       context.Context
 	interrupt context.CancelFunc
+	// accepting ends earlier, when the stop begins.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
 
 	mu         sync.Mutex
-	stopping   bool
 	changes    sync.WaitGroup
 	background sync.WaitGroup
 
@@ -34,6 +36,7 @@ type worker struct {
 func newWorker(log hclog.Logger) *worker {
 	w := &worker{log: log}
 	w.ctx, w.interrupt = context.WithCancel(context.Background())
+	w.accepting, w.stopAccepting = context.WithCancel(w.ctx)
 	return w
 }
 
@@ -93,10 +96,11 @@ func (w *worker) inBackground(task func()) { w.spawn(&w.background, task) }
 func (w *worker) spawn(group *sync.WaitGroup, fn func()) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.stopping {
-		group.Go(fn)
+	if w.accepting.Err() != nil {
+		return false
 	}
-	return !w.stopping
+	group.Go(fn)
+	return true
 }
 
 // containPanic, when deferred, turns a panic into an error.
@@ -114,7 +118,7 @@ const interruptTime = 4 * time.Second
 // stop lets changes run until ctx ends, and then interrupts them.
 func (w *worker) stop(ctx context.Context) {
 	w.mu.Lock()
-	w.stopping = true
+	w.stopAccepting()
 	w.mu.Unlock()
 	defer context.AfterFunc(ctx, w.interrupt)()
 	ended := make(chan struct{})

@@ -38,11 +38,11 @@ type scheduler struct {
 
 type lane struct{ disk, plugin string }
 
-// Start follows the schedules of an engine that has been started, until ctx ends. A snapshot that is under way then
-// is interrupted, and the engine's closing waits for that.
-func Start(ctx context.Context, e *engine.Engine, log hclog.Logger) {
-	s := &scheduler{engine: e, log: log, wakers: map[string]chan struct{}{}, lanes: map[lane]*semaphore.Weighted{}}
-	e.Schedules().Watch(func(id string) { s.wake(ctx, id) })
+// Start follows the schedules of an engine that has been started, until that closes. A snapshot that is under way
+// then is interrupted.
+func Start(e *engine.Engine) {
+	s := &scheduler{engine: e, log: e.Log(), wakers: map[string]chan struct{}{}, lanes: map[lane]*semaphore.Weighted{}}
+	e.Schedules().Watch(func(id string) { s.wake(e.Lifetime(), id) })
 }
 
 // wake has a volume's schedule read again.

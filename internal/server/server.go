@@ -17,7 +17,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
-	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -95,8 +94,7 @@ func (in *instance) start(ctx context.Context) error {
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
 		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.manager))
-		in.engine.Start()
-		schedule.Start(ctx, in.engine, cfg.Log)
+		in.manager.Start()
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
 	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -24,8 +25,12 @@ func Open(cfg Config) (*Manager, error) {
 
 func (m *Manager) engine() *engine.Engine { return (*engine.Engine)(m) }
 
-// Start begins replay and the maintenance. Call it once, when Remote can be used, and before any change.
-func (m *Manager) Start() { m.engine().Start() }
+// Start begins replay, the maintenance and the volumes' schedules. Call it once, when Remote can be used, and before
+// any change.
+func (m *Manager) Start() {
+	m.engine().Start()
+	schedule.Start(m.engine())
+}
 
 // Close waits for work under way until ctx ends, interrupts what is left, and releases the state. It unmounts
 // nothing, and may be called again.
