@@ -30,8 +30,8 @@ type keptState struct {
 	// forward, as on a machine that boots without knowing the date, does not cut a volume's time short.
 	notBefore atomic.Pointer[time.Time]
 	// failed is when such a purge last failed.
-	failed atomic.Pointer[time.Time]
-	taken  atomic.Pointer[int64] // the bytes that it takes on its disk, once they have been measured
+	failed    atomic.Pointer[time.Time]
+	footprint atomic.Pointer[footprint]
 }
 
 // keep is the last step of a delete that can be undone. The volume's lock is held.

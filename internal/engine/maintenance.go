@@ -115,9 +115,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		case records.IsLeaving(rec.Phase):
 			m.reconcileVolume(v)
 		case rec.Deleted != 0:
-			if rec.Managed {
-				m.room.measure(m.work.ctx, v)
-			}
+			m.room.measure(m.work.ctx, v)
 		case m.unallocated(rec) > 0:
 			_ = m.change(m.work.ctx, v, func(ctx context.Context) error {
 				m.volumeOps.reallocate(ctx, v)

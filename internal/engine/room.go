@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
-	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -94,46 +92,6 @@ func (k *roomKeeper) wouldFit(ctx context.Context, d *disk.Disk, fits func(disk.
 		k.measure(ctx, v)
 	}
 	return len(deleted) > 0 && fits(k.withoutDeleted(space)) == nil
-}
-
-// withoutDeleted returns the room that there would be if the deleted volumes were given up, as far as they have
-// been measured.
-func (k *roomKeeper) withoutDeleted(space disk.Space) disk.Space {
-	for _, v := range k.deleted.purgeable(k.takesRoomIn(space)) {
-		var taken int64
-		if measured := lazily(&v.kept).taken.Load(); measured != nil {
-			taken = *measured
-		} else if rec := v.Record(); rec.Kind == state.Image && !rec.Thin {
-			taken = rec.Bytes
-		}
-		space = space.Freeing(records.Reservation(v.Record()), taken)
-		for _, s := range k.scheduledSnapshots(v.Record().ID) {
-			space = space.Freeing(s.Record().Reserved, s.Record().Reserved)
-		}
-	}
-	return space
-}
-
-// takesRoomIn returns a test for the volumes whose purge would add to some room. What a plugin keeps elsewhere does not.
-func (k *roomKeeper) takesRoomIn(space disk.Space) func(*liveVolume, *state.Volume) bool {
-	return func(_ *liveVolume, rec *state.Volume) bool {
-		d := k.disks.Named(rec.Disk)
-		return d != nil && space.Includes(d) && (rec.Managed || fspath.Within(rec.RealPath, d.VolumesDir()) && rec.Kind == state.Directory)
-	}
-}
-
-// measure finds how much a deleted volume takes, once.
-func (k *roomKeeper) measure(ctx context.Context, v *liveVolume) {
-	kept, rec := lazily(&v.kept), v.Record()
-	if kept.taken.Load() != nil {
-		return
-	}
-	taken := rec.Bytes - fspath.Holes(k.backings.Path(rec))
-	if rec.Kind == state.Directory {
-		used, _ := tree.Measure(ctx, k.backings.Path(rec)) // What cannot be measured is not counted on.
-		taken = used.Bytes
-	}
-	kept.taken.Store(&taken)
 }
 
 // watch keeps a disk above its reserve for as long as anything can be given up, until the engine closes.

@@ -175,3 +175,19 @@ func TestAWorkloadInAPoolOutlivesItsSnapshotsRoom(t *testing.T) {
 		t.Errorf("its problems are %q", v.Problems())
 	}
 }
+
+func TestAPluginsDeletedVolumeIsGivenUpOnlyIfThatFreesTheDisk(t *testing.T) {
+	t.Parallel()
+	d := directory.start(t, 256*mib, "--keep-deleted", "1h", "--reserve", "20Mi")
+	d.Example("tmpfs")
+	d.Plugin("on-disk", rig.Script("", ""))
+	for _, plugin := range []string{"tmpfs", "by-name", "on-disk", "device"} {
+		v := d.Create(rig.Spec{Name: plugin, Bytes: 48 * mib, Params: rig.Params{"plugin": plugin}})
+		take(t, v.Mount()+"/bulk", 30*mib)
+		v.Unmount()
+		rig.Check(t, v.Delete())
+	}
+	leave(t, d, 30*mib)
+	d.Create(rig.Spec{Name: "needs-both", Bytes: 60 * mib, Block: true})
+	wantEqual(t, "deleted volumes", d.Deleted(), "by-name", "tmpfs")
+}

@@ -173,3 +173,24 @@ func TestARegisteredDirectoryIsForgottenAtOnce(t *testing.T) {
 	wantEqual(t, "deleted volumes", d.Deleted())
 	d.Create(spec)
 }
+
+// A commit can fail after it has reached the disk.
+func TestAFailedCommitNeitherHidesAVolumeInUseNorGivesItsNameTwice(t *testing.T) {
+	t.Parallel()
+	d := directory.start(t, roomy, "--keep-deleted", "1h")
+	v := store(t, d.Create(directory.named("db")), "first")
+	d.Arm("delete.keep.after", "error")
+	rig.WantError(t, v.Delete(), codes.Internal)
+	store(t, v, "written since")
+	d.Restart()
+	wantText(t, v, "written since")
+
+	rig.Check(t, v.Delete())
+	d.Arm("undelete.record.after", "error")
+	rig.WantError(t, v.Undelete(""), codes.Internal)
+	if other, err := d.TryCreate(v.Spec); err == nil {
+		t.Errorf("%s has got the name that the state file gives to %s", other.ID, v.ID)
+	}
+	d.Restart()
+	wantText(t, v, "written since")
+}
