@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -72,6 +74,9 @@ func (*Plugin) Plan(req volume.Request) (volume.Plan, error) {
 	}
 	// A volume that exists can grow under simple quotas too.
 	if _, err := fsquota.Probe(req.VolumesDir); err != nil && (req.First || !errors.Is(err, fsquota.ErrSimple)) {
+		if p, isPool := pool.At(filepath.Dir(req.VolumesDir)); isPool {
+			err = fmt.Errorf("pool %q has no quotas: use the plugin image there, or another disk", p.Name)
+		}
 		return volume.Plan{}, volume.ErrPrecondition.Errorf("%w", err)
 	}
 	return volume.Plan{Bytes: bytes, Enforced: true, Managed: true, Root: root}, nil
