@@ -76,6 +76,8 @@ func TestMetricsShowCallsVolumesDisksAndPlugins(t *testing.T) {
 	made := n.fill("notes", strings.Repeat("x", rig.MiB), "--plugin", "tmpfs", "--size", "8MiB", "--param", "disk=default")
 	lost := n.create("lost", "--param", "disk=default", "--param", "csi.storage.k8s.io/pvc/name=lost")
 	n.run("volume", "delete", "notes")
+	n.run("volume", "modify", "lost", "--param", "snapshot-schedule=monthly=1")
+	sandbox.Await(t, "it has a snapshot", func() bool { return len(rig.Volume{ID: lost.ID, Driver: n.Driver}.Snapshots()) > 0 })
 	rig.Check(t, os.Remove(lost.Path))
 	rig.Check(t, os.Rename(n.path("second"), n.path("unplugged")))
 
