@@ -37,8 +37,8 @@ run() {
 hostpath-csi() { "$binary" "$@"; }
 
 start_driver() {
-	echo "\$ hostpath-csi serve --node-id demo --data-dir $PWD/data --plugin-dir $PWD/plugins &"
-	"$binary" serve --node-id demo --data-dir "$PWD/data" --plugin-dir "$PWD/plugins" 2>>driver.log &
+	echo "\$ hostpath-csi serve --node-id demo --data-dir $PWD/data --plugin-dir $PWD/plugins --keep-deleted 1h &"
+	"$binary" serve --node-id demo --data-dir "$PWD/data" --plugin-dir "$PWD/plugins" --keep-deleted 1h 2>>driver.log &
 	driver=$!
 	until hostpath-csi node list >/dev/null 2>&1; do
 		kill -0 "$driver"
@@ -91,9 +91,24 @@ if run hostpath-csi volume delete notes 2>&1; then
 	exit 1
 fi
 
-step "Unmount it, and delete it."
+step "Take a snapshot, lose the note, and go back."
+run hostpath-csi snapshot create notes monday
+run rm again/note
+run hostpath-csi volume unmount notes
+run hostpath-csi volume revert notes monday
+
+step "Delete the volume by accident, and bring it back."
+run hostpath-csi volume delete notes
+run hostpath-csi volume list --deleted
+run hostpath-csi volume undelete notes
+run hostpath-csi volume mount notes back
+run cat back/note
+[ "$(cat back/note)" = 'still here' ]
+
+step "Unmount it, and remove it for good."
 run hostpath-csi volume unmount notes
 run hostpath-csi volume delete notes
+run hostpath-csi volume purge notes
 run hostpath-csi volume list
 
-step "Done: the data outlived an expansion and a crash."
+step "Done: the data outlived an expansion, a crash and two mistakes."

@@ -64,3 +64,20 @@ func TestWhichScheduleCounts(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParseSchedule(f *testing.F) {
+	f.Add("15m=4,daily=7")
+	f.Add("monthly=1000, 2562047h=1")
+	f.Fuzz(func(t *testing.T, text string) {
+		s, err := ParseSchedule(text)
+		if err != nil && !errors.Is(err, ErrInvalid) {
+			t.Fatal(err)
+		}
+		now := time.Date(2026, 5, 4, 10, 7, 0, 0, time.UTC)
+		for _, r := range s {
+			if r.Count < 1 || r.Period.Start(now).After(now) || !r.Period.Next(now).After(now) {
+				t.Errorf("%q gives %v", text, r)
+			}
+		}
+	})
+}

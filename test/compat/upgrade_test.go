@@ -151,8 +151,7 @@ func TestGoingBackToTheReleaseKeepsPoolsAndDeletedVolumes(t *testing.T) {
 	t.Parallel()
 	d := newNode(t, releasedBinary(t)).Start()
 	d.Stop()
-	plain := d.Args
-	d.Binary, d.Args = rig.Binary(), append(slices.Clone(plain), "--keep-deleted", "1h")
+	d.Binary, d.Args = rig.Binary(), []string{"--keep-deleted", "1h"}
 	pool := d.AddPool("pool", "400Mi")
 	d.Start()
 	pooled := fill(t, d.Create(rig.Spec{Name: "pooled", Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image", "disk": "pool"}}))
@@ -162,7 +161,7 @@ func TestGoingBackToTheReleaseKeepsPoolsAndDeletedVolumes(t *testing.T) {
 	rig.Check(t, deleted.Delete())
 	d.Stop()
 
-	d.Binary, d.Args = releasedBinary(t), append(plain, "--disk", "pool="+pool)
+	d.Binary, d.Args = releasedBinary(t), []string{"--disk", "pool=" + pool}
 	d.Run("state", "restore", d.DataDir+"/state.db.format1", "--disk", "pool="+pool)
 	d.Start()
 	wantData(t, pooled, "pooled")
