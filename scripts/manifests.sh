@@ -6,9 +6,11 @@ out=$1
 chart=$(dirname "$0")/../deploy/k8s/chart
 
 # Naming a secret keeps the chart from making one, which would then be committed.
+# The manifests must apply on every supported cluster, so they leave out what only newer ones have.
 render() {
 	echo "# Generated from the chart by 'make manifests'. Do not edit."
-	helm template hostpath-csi "$chart" --namespace hostpath-csi --set peers.existingSecret=hostpath-csi-peers "$@" |
+	helm template hostpath-csi "$chart" --namespace hostpath-csi --set peers.existingSecret=hostpath-csi-peers \
+		--set schedules.enabled=false,snapshots.groups=false "$@" |
 		grep -v -e '^# Source: ' -e '^$'
 }
 

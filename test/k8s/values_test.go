@@ -9,8 +9,13 @@ import (
 	"testing"
 )
 
-func render(values string) (string, error) {
-	return try(nil, "helm", "template", "../../deploy/k8s/chart", "--set", values)
+// render renders the chart for a cluster that has these APIs beside the usual ones.
+func render(values string, apis ...string) (string, error) {
+	args := []string{"helm", "template", "../../deploy/k8s/chart", "--set", values}
+	for _, api := range apis {
+		args = append(args, "--api-versions", api)
+	}
+	return try(nil, args...)
 }
 
 func TestTheChartRefusesBadValues(t *testing.T) {
@@ -24,6 +29,20 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"plugins.configMap=a,plugins.hostDir=/b":        "not both",
 		"plugins.configMap=a,plugins.useHostTools=true": "needs plugins.hostDir",
 		"allowPaths={/etc}":                             "name a directory further down",
+		"pool.size=100":                                 "/pool/size",
+		"pool.size=0Gi":                                 "/pool/size",
+		"pool.size=1Gi,pool.disk=fast":                  "add it to disks",
+		"pool.size=1Gi,disks.pool=/srv/pool":            "has the name of a disk",
+		"extraPools.default.size=1Gi":                   "has the name of a disk",
+		"extraPools.pool.size=1Gi":                      "set pool.size",
+		"extraPools.Big.size=1Gi":                       "'Big'",
+		"extraPools.big.disk=default":                   "missing property 'size'",
+		"keepDeleted=7d":                                "/keepDeleted",
+		"keepDeleted=24":                                "/keepDeleted",
+		"inline.maxSize=true":                           "/inline/maxSize",
+		"schedules.classes.x=often=2":                   "/schedules/classes/x",
+		"schedules.classes.x=daily=0":                   "/schedules/classes/x",
+		"snapshots.groups=true":                         "needs snapshots",
 	} {
 		if _, err := render(values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], complaint) {
 			t.Errorf("%s gave %v, want %q", values, err, complaint)
@@ -59,6 +78,51 @@ func TestOptionalObjectsFollowTheirValues(t *testing.T) {
 		must(t, err)
 		if got := strings.Join(kinds.FindAllString(rendered, -1), " "); got != want {
 			t.Errorf("%s gave %q, want %q", values, got, want)
+		}
+	}
+}
+
+func TestPoolsComeWithTheirClasses(t *testing.T) {
+	parts := regexp.MustCompile(`--pool=.*|hostpath-pool.*|disk: .*|reclaimPolicy: Retain`)
+	for values, want := range map[string]string{
+		"pool.disk=default":         "",
+		"pool=null,extraPools=null": "",
+		"pool.size=100Gi":           "hostpath-pool, disk: pool, --pool=pool=100Gi:default",
+		"disks.a=/a,extraPools.b.size=1.5Ti,extraPools.b.disk=a":          "hostpath-pool-b, disk: b, --pool=b=1.5Ti:a",
+		"pool.size=1Gi,storageClasses.hostpath-pool.reclaimPolicy=Retain": "hostpath-pool, reclaimPolicy: Retain, disk: pool, --pool=pool=1Gi:default",
+		"pool.size=1Gi,storageClasses.hostpath-pool=null":                 "--pool=pool=1Gi:default",
+	} {
+		rendered, err := render(values)
+		must(t, err)
+		if got := strings.Join(parts.FindAllString(rendered, -1), ", "); got != want {
+			t.Errorf("%s gave %q, want %q", values, got, want)
+		}
+	}
+}
+
+func TestNewerObjectsNeedTheirAPIs(t *testing.T) {
+	const snapshots, groups, attributes = "snapshot.storage.k8s.io/v1", "groupsnapshot.storage.k8s.io/v1", "storage.k8s.io/v1/VolumeAttributesClass"
+	const withGroups, withoutGroups = "volumegroupsnapshotclasses GroupSnapshot=true VolumeGroupSnapshotClass", "GroupSnapshot=false"
+	parts := regexp.MustCompile(`volumegroupsnapshotclasses|GroupSnapshot=\w+|VolumeGroupSnapshotClass|-(hourly|daily|mine)\b`)
+	for _, test := range []struct {
+		values string
+		apis   []string
+		want   string
+	}{
+		{"logLevel=info", nil, ""},
+		{"logLevel=info", []string{snapshots, groups + "beta2"}, withoutGroups},
+		{"logLevel=info", []string{snapshots, groups}, withGroups},
+		{"snapshots.groups=false", []string{snapshots, groups}, withoutGroups},
+		{"snapshots.enabled=false", []string{snapshots, groups}, ""},
+		{"snapshots.enabled=true,snapshots.groups=true", nil, withGroups},
+		{"logLevel=info", []string{attributes}, "-daily -hourly"},
+		{"schedules.enabled=false", []string{attributes}, ""},
+		{`schedules.enabled=true,schedules.classes.daily=null,schedules.classes.mine=1h30m=4\,weekly=2`, nil, "-hourly -mine"},
+	} {
+		rendered, err := render(test.values, test.apis...)
+		must(t, err)
+		if got := strings.Join(parts.FindAllString(rendered, -1), " "); got != test.want {
+			t.Errorf("%s with %q gave %q, want %q", test.values, test.apis, got, test.want)
 		}
 	}
 }

@@ -16,6 +16,20 @@ kubeletDir: /var/lib/kubelet
 dataDir: /var/lib/hostpath-csi
 # More disks, as NAME: DIRECTORY. A StorageClass picks one with the parameter "disk".
 disks: {}
+# A pool gives instant snapshots on any disk. It is a file that takes its whole size on every node, at once.
+# Setting a size, such as 100Gi, makes the disk "pool" and the StorageClass hostpath-pool. The size can grow, but not shrink.
+pool:
+  size: ""
+  # The disk that holds the file: default, or one of disks.
+  disk: default
+# More pools, as NAME: {size: SIZE, disk: DISK}. Each makes the disk NAME and the StorageClass hostpath-pool-NAME.
+extraPools: {}
+# How long a deleted volume can be undeleted, such as 24h. It is given up sooner if its room is needed.
+keepDeleted: ""
+# Volumes that a pod's author writes into the pod, with no claim and under no ResourceQuota.
+inline:
+  # The size of the largest, such as 1Gi. If empty, they are off.
+  maxSize: ""
 # Enforced volumes and snapshots may add up to (disk size - reserve) * overcommit.
 overcommit: 1
 reserve: 5%
@@ -101,8 +115,21 @@ snapshots:
   className: hostpath
   deletionPolicy: Delete
   parameters: {}
+  # Group snapshots, whose class has the same name and policy. true, false, or auto: on if the cluster has their v1 CRDs.
+  groups: auto
+
+# Snapshots that the driver takes by itself. A claim chooses its schedule with volumeAttributesClassName.
+schedules:
+  # true, false, or auto: on if the cluster has VolumeAttributesClasses, as from Kubernetes 1.34.
+  enabled: auto
+  # Each makes the VolumeAttributesClass RELEASE-NAME, which can never change. A schedule is PERIOD=COUNT,... or none.
+  classes:
+    hourly: hourly=24,daily=7
+    daily: daily=7
+    unscheduled: none
 
 # Set a class to null to leave it out. Each also takes default, reclaimPolicy, volumeBindingMode and mountOptions.
+# An entry with the name of a pool's class adds to that class.
 # Mode 0777 lets any user of a pod write; on the node, the directories above a volume keep others out.
 storageClasses:
   hostpath-dir:

@@ -15,9 +15,3 @@ labels:
 {{- define "hostpath-csi.peerSecret" -}}
 {{ .Values.peers.existingSecret | default (printf "%s-peers" .Release.Name) }}
 {{- end }}
-
-{{/* Not empty if snapshots are on. */}}
-{{- define "hostpath-csi.snapshots" -}}
-{{- $wanted := toString .Values.snapshots.enabled }}
-{{- if or (eq $wanted "true") (and (eq $wanted "auto") (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1")) }}on{{ end }}
-{{- end }}

@@ -81,7 +81,7 @@ spec:
             - --handle-volume-inuse-error=false
         {{- if include "hostpath-csi.snapshots" . }}
         {{- include "hostpath-csi.sidecar" (list . "snapshotter" 3) | nindent 8 }}
-            - --feature-gates=CSIVolumeGroupSnapshot=false
+            - --feature-gates=CSIVolumeGroupSnapshot={{ include "hostpath-csi.groups" . | empty | not }}
         {{- end }}
       volumes:
         - name: socket

@@ -15,6 +15,10 @@
 {{- $mountRegistry := not (include "hostpath-csi.inside" (list $registry $shared)) }}
 {{- $pluginDir := $plugins.hostDir | default "/etc/hostpath-csi/plugins" }}
 {{- $mountPlugins := or $plugins.configMap (and $plugins.hostDir (not (include "hostpath-csi.inside" (list $pluginDir $shared)))) }}
+{{- $pools := list }}
+{{- range $name, $pool := include "hostpath-csi.pools" . | fromJson }}
+  {{- $pools = append $pools (printf "%s=%s:%s" $name $pool.size $pool.disk) }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -59,6 +63,15 @@ spec:
             {{- range $name, $dir := .Values.disks }}
             - {{ printf "--disk=%s=%s" $name $dir | quote }}
             {{- end }}
+            {{- range $pools }}
+            - --pool={{ . }}
+            {{- end }}
+            {{- with .Values.keepDeleted }}
+            - --keep-deleted={{ . }}
+            {{- end }}
+            {{- with (.Values.inline).maxSize }}
+            - --inline-max-size={{ . }}
+            {{- end }}
             {{- range .Values.allowPaths }}
             - {{ printf "--allow-path=%s" . | quote }}
             {{- end }}
@@ -81,6 +94,10 @@ spec:
             {{- range $name, $dir := .Values.disks }}{{ $disks = append $disks (printf "%s=%s" $name $dir) }}{{ end }}
             {{- with $disks }}
             - name: HOSTPATH_CSI_DISK
+              value: {{ join "," . | quote }}
+            {{- end }}
+            {{- with $pools }}
+            - name: HOSTPATH_CSI_POOL
               value: {{ join "," . | quote }}
             {{- end }}
             - name: HOSTPATH_CSI_PLUGIN_DIR

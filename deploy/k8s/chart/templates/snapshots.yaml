@@ -1,3 +1,4 @@
+{{- $groups := include "hostpath-csi.groups" . }}
 {{- if include "hostpath-csi.snapshots" . }}
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
@@ -13,6 +14,19 @@ deletionPolicy: {{ .Values.snapshots.deletionPolicy }}
 {{- with .Values.snapshots.parameters }}
 parameters:
   {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- if $groups }}
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: {{ .Values.snapshots.className }}
+  labels:
+    {{- include "hostpath-csi.labels" . | nindent 4 }}
+  annotations:
+    groupsnapshot.storage.kubernetes.io/is-default-class: "true"
+driver: {{ .Values.driverName }}
+deletionPolicy: {{ .Values.snapshots.deletionPolicy }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -35,6 +49,17 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status]
     verbs: [update, patch]
+  {{- if $groups }}
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [update, patch]
+  {{- end }}
 ---
 {{ include "hostpath-csi.binding" (list . "ClusterRole" "snapshots") }}
 {{- end }}

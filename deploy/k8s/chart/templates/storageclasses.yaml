@@ -1,5 +1,4 @@
-{{- range $name, $class := .Values.storageClasses }}
-{{- if not (kindIs "invalid" $class) }}
+{{- range $name, $class := include "hostpath-csi.storageClasses" . | fromJson }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -22,6 +21,5 @@ mountOptions:
 {{- with $class.parameters }}
 parameters:
   {{- toYaml . | nindent 2 }}
-{{- end }}
 {{- end }}
 {{- end }}

@@ -519,6 +519,7 @@ metadata:
     app.kubernetes.io/instance: hostpath-csi
 spec:
   attachRequired: false
+  # Only with this does the kubelet tell the driver that a volume is inline.
   podInfoOnMount: false
   storageCapacity: true
   # The default policy skips volumes that have no filesystem type, which directories don't.

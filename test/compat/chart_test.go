@@ -1,0 +1,79 @@
+//go:build e2e
+
+package compat
+
+import (
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+// immutable holds the fields of the chart's objects that Kubernetes refuses to change.
+type immutable struct {
+	Kind     string
+	Metadata struct{ Name string }
+
+	Provisioner       string
+	Parameters        map[string]string
+	ReclaimPolicy     string                      `yaml:"reclaimPolicy"`
+	VolumeBindingMode string                      `yaml:"volumeBindingMode"`
+	RoleRef           struct{ Kind, Name string } `yaml:"roleRef"`
+	Spec              struct {
+		AttachRequired       bool     `yaml:"attachRequired"`
+		VolumeLifecycleModes []string `yaml:"volumeLifecycleModes"`
+		ClusterIP            string   `yaml:"clusterIP"`
+		Selector             struct {
+			MatchLabels map[string]string `yaml:"matchLabels"`
+		}
+	}
+}
+
+// rendered returns the objects of a chart, by kind and name, on a cluster that has every API that the chart can use.
+func rendered(t *testing.T, chart string, args ...string) map[string]immutable {
+	t.Helper()
+	const apis = "snapshot.storage.k8s.io/v1,groupsnapshot.storage.k8s.io/v1,storage.k8s.io/v1/VolumeAttributesClass"
+	text := sandbox.Run(t, "helm", append([]string{"template", chart, "--api-versions", apis}, args...)...)
+	objects := map[string]immutable{}
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var object immutable
+		err := decoder.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		rig.Check(t, err)
+		objects[object.Kind+"/"+object.Metadata.Name] = object
+	}
+}
+
+func TestAnUpgradeOfTheChartChangesNothingImmutable(t *testing.T) {
+	sandbox.NeedTools(t, "helm")
+	const chart = "deploy/k8s/chart"
+	example := []string{"--values", released(t, "deploy/k8s/examples/values.yaml")}
+	old := rendered(t, released(t, chart), example...)
+	if old["StorageClass/fast"].Parameters["disk"] != "fast" || len(old["CSIDriver/hostpath.csi.local"].Spec.VolumeLifecycleModes) == 0 {
+		t.Fatalf("the released chart was read as %+v", old)
+	}
+	// With --reuse-values, Helm puts the released defaults in the place of the chart's own.
+	reused := sandbox.Dir(t) + "/chart"
+	sandbox.Run(t, "cp", "--recursive", rig.Source(chart), reused)
+	sandbox.Run(t, "cp", released(t, chart+"/values.yaml"), reused)
+
+	for upgrade, current := range map[string]map[string]immutable{
+		"a plain upgrade":           rendered(t, rig.Source(chart), example...),
+		"--reuse-values":            rendered(t, reused, example...),
+		"--reuse-values and a pool": rendered(t, reused, append(example, "--set", "pool.size=1Gi,keepDeleted=1h")...),
+	} {
+		for name, object := range old {
+			if !reflect.DeepEqual(current[name], object) {
+				t.Errorf("%s turns %s from\n%+v into\n%+v", upgrade, name, object, current[name])
+			}
+		}
+	}
+}
