@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +30,7 @@ func skips(t *testing.T, class string) []skip {
 	list := []skip{
 		{`\[Disruptive\]`, "they restart the kubelet over SSH; make e2e-k8s restarts it and reboots a node"},
 		{`any volume data source`, "it needs the images of a volume populator, which cannot be pulled here"},
+		{`volume-modify-stress`, "it never starts its pods, so a claim that waits for its first consumer is never bound"},
 	}
 	growsExt4, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
 	must(t, err)
@@ -49,6 +51,8 @@ func TestConformance(t *testing.T) {
 	c.addSnapshotAPI(t)
 	follow(t, "namespace")
 	follow(t, "install")
+	follow(t, "inline-on")
+	awaitRollout(t, c)
 	for class := range strings.SplitSeq(*classes, ",") {
 		t.Run(class, func(t *testing.T) { c.runSuite(t, class) })
 	}
@@ -57,7 +61,7 @@ func TestConformance(t *testing.T) {
 // loadSuiteImages makes stand-ins for the images that the suite would pull.
 func (c *cluster) loadSuiteImages(t *testing.T) {
 	const repository = "registry.k8s.io/e2e-test-images/"
-	agnhost := shellImage(t, repository+"agnhost:2.56", `"Entrypoint": ["/agnhost"], "Cmd": ["pause"]`, filepath.Join(suiteDir, "agnhost"))
+	agnhost := shellImage(t, repository+"agnhost:2.59", `"Entrypoint": ["/agnhost"], "Cmd": ["pause"]`, filepath.Join(suiteDir, "agnhost"))
 	c.load(t, [][]byte{agnhost}, map[string][]string{
 		busyboxImage: {repository + "busybox:1.37.0-1", repository + "nginx:1.14-4", "registry.k8s.io/pause:3.10.1"},
 		builtImage:   {repository + "jessie-dnsutils:1.7"}, // The suite wants only its GNU dd.
@@ -65,18 +69,34 @@ func (c *cluster) loadSuiteImages(t *testing.T) {
 }
 
 func (c *cluster) runSuite(t *testing.T, class string) {
-	driver, err := filepath.Abs("test/conformance/drivers/" + class + ".yaml")
-	must(t, err)
-	args := []string{"--procs=8", "--no-color", "--timeout=1h", "--focus=External.Storage.*" + *focus, "--output-dir=" + suiteDir, "--json-report=" + class + ".json"}
+	const groups = "volumegroupsnapshot"
+	var args []string
 	for _, s := range skips(t, class) {
 		t.Logf("skipping %s: %s", s.pattern, s.reason)
 		args = append(args, "--skip="+s.pattern)
 	}
-	report := filepath.Join(suiteDir, class+".json")
+	passed := c.runPart(t, class, class, append(args, "--label-filter=!Feature: containsAny "+groups))
+
+	// A group is of one node's volumes, and its test leaves the placing of its pods to the scheduler.
+	kubectl(t, "cordon", c.nodes[1].name)
+	defer kubectl(t, "uncordon", c.nodes[1].name)
+	passed += c.runPart(t, class, class+"-groups", append(args, "--label-filter=Feature: containsAny "+groups))
+	if t.Logf("%d tests passed", passed); passed == 0 {
+		t.Error("no test has run")
+	}
+}
+
+// runPart runs the tests that the arguments select, and returns how many have passed.
+func (c *cluster) runPart(t *testing.T, class, name string, selection []string) (passed int) {
+	driver, err := filepath.Abs("test/conformance/drivers/" + class + ".yaml")
+	must(t, err)
+	report := filepath.Join(suiteDir, name+".json")
 	must(t, os.RemoveAll(report))
-	suite := exec.Command(filepath.Join(suiteDir, "ginkgo"), append(args, filepath.Join(suiteDir, "e2e.test"), "--",
-		"-kubeconfig="+os.Getenv("KUBECONFIG"), "-provider=skeleton", "-storage.testdriver="+driver)...)
-	c.start(t, "conformance-"+class, suite)
+	suite := exec.Command(filepath.Join(suiteDir, "ginkgo"), slices.Concat(selection, []string{
+		"--procs=8", "--no-color", "--timeout=1h", "--focus=External.Storage.*(" + *focus + ")", "--output-dir=" + suiteDir, "--json-report=" + name + ".json",
+		filepath.Join(suiteDir, "e2e.test"), "--", "-kubeconfig=" + os.Getenv("KUBECONFIG"), "-provider=skeleton", "-storage.testdriver=" + driver,
+	})...)
+	c.start(t, "conformance-"+name, suite)
 	if err := suite.Wait(); err != nil {
 		t.Errorf("the suite ended with %v; its log is in %s", err, c.logs)
 	}
@@ -91,7 +111,6 @@ func (c *cluster) runSuite(t *testing.T, class string) {
 		}
 	}
 	must(t, json.Unmarshal(text, &suites))
-	passed := 0
 	for _, spec := range suites[0].SpecReports {
 		switch {
 		case spec.State == "passed" && spec.LeafNodeType == "It":
@@ -100,7 +119,5 @@ func (c *cluster) runSuite(t *testing.T, class string) {
 			t.Errorf("%s %s: %s: %s", strings.Join(spec.ContainerHierarchyTexts, " "), spec.LeafNodeText, spec.State, spec.Failure.Message)
 		}
 	}
-	if t.Logf("%d tests passed", passed); passed == 0 {
-		t.Error("no test has run")
-	}
+	return passed
 }

@@ -3,6 +3,11 @@ StorageClass:
   FromExistingClassName: hostpath-block
 SnapshotClass:
   FromExistingClassName: hostpath
+VolumeAttributesClass:
+  FromExistingClassName: hostpath-csi-hourly
+# Inline volumes have no class, so only this file has them.
+InlineVolumes:
+  - Attributes: {size: 16Mi}
 DriverInfo:
   Name: hostpath.csi.local
   TopologyKeys: [hostpath.csi.local/node]

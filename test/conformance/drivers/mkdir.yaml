@@ -3,6 +3,11 @@ StorageClass:
   FromExistingClassName: hostpath-dir
 SnapshotClass:
   FromExistingClassName: hostpath
+VolumeAttributesClass:
+  FromExistingClassName: hostpath-csi-hourly
+# Only this class can take the test of groups, which restores into claims of 1Mi: an image with a filesystem is larger.
+GroupSnapshotClass:
+  FromExistingClassName: hostpath
 DriverInfo:
   Name: hostpath.csi.local
   TopologyKeys: [hostpath.csi.local/node]
@@ -15,6 +20,7 @@ DriverInfo:
     controllerExpansion: true
     exec: true
     fsGroup: true
+    groupSnapshot: true
     multiplePVsSameID: true
     multipods: true
     nodeExpansion: true

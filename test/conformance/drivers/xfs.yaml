@@ -3,6 +3,8 @@ StorageClass:
   FromExistingClassName: hostpath-xfs
 SnapshotClass:
   FromExistingClassName: hostpath
+VolumeAttributesClass:
+  FromExistingClassName: hostpath-csi-hourly
 DriverInfo:
   Name: hostpath.csi.local
   TopologyKeys: [hostpath.csi.local/node]
