@@ -109,7 +109,7 @@ func (c *cluster) addSnapshotAPI(t *testing.T) {
 	kubectl(t, "create", "--kustomize", filepath.Join(module, "config/crd"))
 	kubectl(t, "wait", "--for=condition=Established", "crd", "--all", timeoutFlag)
 	c.daemon(t, filepath.Join(sidecarDir, "snapshot-controller"), "--kubeconfig", c.credentials.kubeconfig("admin"),
-		"--feature-gates=CSIVolumeGroupSnapshot=false", "--kube-api-qps=50", "--kube-api-burst=100")
+		"--kube-api-qps=50", "--kube-api-burst=100")
 }
 
 // get reads from the API server. Polling this way costs far less than running kubectl.

@@ -5,6 +5,7 @@ package k8s
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -64,6 +65,7 @@ func driverRestarts(t *testing.T, c *cluster) {
 		})
 	}
 	c.guide(t).expect("writer", "cat /data/greeting", "hello")
+	c.guide(t).expect("db", readDatabase, databaseContent)
 }
 
 func kubeletRestart(t *testing.T, c *cluster) {
@@ -99,13 +101,30 @@ func statefulSet(t *testing.T, c *cluster) {
 	// The new driver takes down what the old one mounted.
 	s.kubectl("delete", "pods", "--selector=app=store")
 	verify()
+}
 
-	reboot(t, c, c.nodes[1])
-	verify()
+func rebootedNode(t *testing.T, c *cluster) {
+	n, guide, s := c.nodes[1], c.guide(t), c.space(t, "reboot")
+	s.start(claim{Name: "pooled", Class: "hostpath-pool"}, pod{Name: "pooled", Node: n.name},
+		pod{Name: "stays", Node: n.name, Inline: "size: 16Mi"}, pod{Name: "goes", Node: n.name, Inline: "size: 16Mi"})
+	replicas := map[string]string{"store-0": guide.sh("store-0", checksum), "store-1": guide.sh("store-1", checksum)}
+	pooled := s.sh("pooled", fill)
+	s.sh("stays", fill)
+	inline := []string{s.imageOf("stays", n), s.imageOf("goes", n)}
+
+	// No kubelet is there to unpublish this pod's volume.
+	reboot(t, c, n, func() { s.kubectl("delete", "pod/goes", "--force") })
+	for name, sum := range replicas {
+		guide.expect(name, checksum, sum)
+	}
+	s.expect("pooled", checksum, pooled)
+	guide.expect("db", readDatabase, databaseContent)
+	s.expect("stays", "touch /data/new; ls /data", "new")
+	n.awaitRemoved(t, inline...)
 }
 
 // reboot power-cycles a node, and waits until each of its pods runs again.
-func reboot(t *testing.T, c *cluster, n *node) {
+func reboot(t *testing.T, c *cluster, n *node, whileOff func()) {
 	path := "/api/v1/pods?fieldSelector=spec.nodeName=" + n.name
 	pods, err := list[podState](c, path)
 	must(t, err)
@@ -116,6 +135,7 @@ func reboot(t *testing.T, c *cluster, n *node) {
 		}
 	}
 	n.powerOff(t)
+	whileOff()
 	n.boot(t)
 	eventually(t, func() error {
 		pods, err := list[podState](c, path)
@@ -156,7 +176,7 @@ func lostState(t *testing.T, c *cluster) {
 
 func deleteEverything(t *testing.T, c *cluster) {
 	for _, n := range c.nodes {
-		if len(n.stored(t)) == 0 || len(n.loops(t)) == 0 || len(n.mounts(t, "kubernetes.io~csi")) == 0 {
+		if len(n.stored(t)) == 0 || len(n.loops(t)) <= len(pools) || len(n.mounts(t, "kubernetes.io~csi")) == 0 {
 			t.Fatalf("the test does not see the volumes of %s", n.name)
 		}
 	}
@@ -164,18 +184,26 @@ func deleteEverything(t *testing.T, c *cluster) {
 	follow(t, "clean-up")
 	eventually(t, func() error {
 		volumes, err := list[struct{ Metadata struct{ Name string } }](c, "/api/v1/persistentvolumes")
-		errs := []error{err}
 		if len(volumes) > 0 {
-			errs = append(errs, fmt.Errorf("persistent volumes are left: %v", volumes))
+			return fmt.Errorf("persistent volumes are left: %v", volumes)
 		}
+		return err
+	})
+	purgeDeleted(t)
+	eventually(t, func() error {
+		var errs []error
 		for _, n := range c.nodes {
+			if loops := n.loops(t); len(loops) != len(pools) {
+				errs = append(errs, fmt.Errorf("%s has %d pools, and the loop devices %q", n.name, len(pools), loops))
+			}
+			if mounts := n.mounts(t, dataDir+"/"); !slices.Equal(mounts, pools[:1]) {
+				errs = append(errs, fmt.Errorf("%s has mounted %q in its data directory", n.name, mounts))
+			}
 			errs = append(errs,
 				none(n.name+" stores", n.stored(t)),
-				none(n.name+" has loop devices", n.loops(t)),
 				none(n.name+" has published", n.mounts(t, "kubernetes.io~csi")),
 				none(n.name+" has staged", n.mounts(t, "kubernetes.io/csi")),
-				none(n.name+" has subpaths", n.mounts(t, "volume-subpaths")),
-				none(n.name+" has mounts in its data directory", n.mounts(t, dataDir+"/")))
+				none(n.name+" has subpaths", n.mounts(t, "volume-subpaths")))
 		}
 		return errors.Join(errs...)
 	})

@@ -4,8 +4,10 @@ package k8s
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -54,6 +56,29 @@ func configure(t *testing.T, c *cluster) {
 		t.Error("the peer secret is empty, or changed in the upgrade")
 	}
 	awaitRollout(t, c)
+}
+
+func addPoolAndInline(t *testing.T, c *cluster) {
+	follow(t, "pool")
+	const fix = "kubectl delete csidriver hostpath.csi.local"
+	upgrade := []string{"helm", "upgrade", "hostpath-csi", "deploy/k8s/chart", "--namespace", driverNamespace, "--reuse-values"}
+	if _, err := try(nil, append(upgrade, "--set", "inline.maxSize=1Gi")...); err == nil || !strings.Contains(err.Error(), fix) {
+		t.Fatalf("with the old CSIDriver in place, the upgrade gave %v", err)
+	}
+	follow(t, "inline-on")
+	awaitRollout(t, c)
+	off := run(t, append(upgrade, "--set", "inline.maxSize=", "--dry-run=server")...)
+	if strings.Contains(off, "--inline-max-size") || !strings.Contains(off, "[Persistent, Ephemeral]") {
+		t.Error("turning inline volumes off again would keep their flag, or change the CSIDriver's modes")
+	}
+	for _, n := range c.nodes {
+		eventually(t, func() error {
+			if mounts := n.mounts(t, "/pools/"); !slices.Equal(slices.Sorted(slices.Values(mounts)), slices.Sorted(slices.Values(pools))) {
+				return fmt.Errorf("the pools of %s are mounted at %q", n.name, mounts)
+			}
+			return nil
+		})
+	}
 }
 
 // awaitRollout waits until no driver pod is old or unready.

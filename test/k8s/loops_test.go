@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// eachLoop visits the loop devices of files on the node's disks, and those that the kubelet stacked on them.
+// eachLoop visits the loop devices of files on the node's disks and in its pools, and those that the kubelet stacked on them.
 // They are told by device number, since their paths are those of other mount namespaces. Each is held open
 // until the end, so that it cannot become somebody else's.
 func (n *node) eachLoop(t *testing.T, visit func(device *os.File)) {
@@ -23,19 +23,21 @@ func (n *node) eachLoop(t *testing.T, visit func(device *os.File)) {
 	attached, err := filepath.Glob("/sys/block/loop*/loop")
 	must(t, err)
 	var found []*os.File
-	for _, stacked := range []bool{false, true} {
+	// Each round finds the devices that rest on those of the round before.
+	for before := 0; before < len(own); {
+		before = len(own)
 		for _, dir := range attached {
 			device, err := os.Open("/dev/" + filepath.Base(filepath.Dir(dir)))
 			if err != nil {
 				continue
 			}
+			var stat unix.Stat_t
+			must(t, unix.Fstat(int(device.Fd()), &stat))
 			status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
-			if err != nil || stacked != (status.Rdevice != 0) || !own[status.Device] && !own[status.Rdevice] {
+			if err != nil || own[stat.Rdev] || !own[status.Device] && !own[status.Rdevice] {
 				_ = device.Close()
 				continue
 			}
-			var stat unix.Stat_t
-			must(t, unix.Fstat(int(device.Fd()), &stat))
 			own[stat.Rdev] = true
 			found = append(found, device)
 		}

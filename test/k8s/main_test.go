@@ -20,6 +20,9 @@ type step struct {
 // scenarios are independent of each other. They leave their pods running, so that the restarts, the upgrade
 // and the reboot which follow meet every kind of volume.
 var scenarios = []step{
+	{"a claim in a pool is snapshotted on a schedule, reverted, and restored with its group", database},
+	{"on an ext4 disk, a schedule needs a pool, and follows its VolumeAttributesClass", changingSchedule},
+	{"an inline volume is limited, and goes with its pod", inlineVolumes},
 	{"the guide's claim is grown, snapshotted, restored and cloned", guideExamples},
 	{"snapshots and clones reach the other node", copies},
 	{"a volume grows online on each node and stops at its size", expansion},
@@ -47,11 +50,14 @@ func TestKubernetes(t *testing.T) {
 		{"the plain manifests install without the snapshot CRDs", installManifests},
 		{"the chart installs without the snapshot CRDs and finds the old volumes", installChart},
 		{"new values keep the peer secret", configure},
+		{"a pool and inline volumes are added to the install", addPoolAndInline},
 		{"scenarios", runScenarios},
 		{"the sidecars were refused nothing", checkRoles},
+		{"claims that are deleted by accident are undeleted and given back", undelete},
 		{"restarts of the driver leave the mounts as they were", driverRestarts},
 		{"a restarted kubelet finds the driver", kubeletRestart},
-		{"a StatefulSet keeps its data through pod deletion, an upgrade and a reboot", statefulSet},
+		{"a StatefulSet keeps its data through pod deletion and an upgrade", statefulSet},
+		{"a reboot keeps claims and pools, and no inline volume", rebootedNode},
 		{"a node whose state is lost refuses to start, and the guide brings it back", lostState},
 		{"deleting every claim leaves nothing", deleteEverything},
 		{"the plain manifests install with snapshots", installSnapshotManifests},

@@ -4,9 +4,11 @@ package k8s
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,6 +25,9 @@ const (
 
 	dataDir = "/var/lib/hostpath-csi"
 )
+
+// pools are where a node mounts those of the guide and of its example values.
+var pools = []string{dataDir + "/pools/pool", "/srv/bulk/pools/archive"}
 
 // node is a kubelet and containerd in namespaces of their own. Its /var and its disks outlive a reboot.
 type node struct {
@@ -41,6 +46,7 @@ func newNode(t *testing.T, c *cluster, name string, number int) *node {
 		dataDir:        sandbox.Disk(t, "xfs", 64*gib),
 		"/srv/fast":    sandbox.Disk(t, "btrfs", gib),
 		"/srv/scratch": sandbox.Disk(t, "xfs", 512*mib),
+		"/srv/bulk":    sandbox.Disk(t, "ext4", 2*gib),
 	}
 	run(t, "btrfs", "quota", "enable", n.disks["/srv/fast"])
 	t.Cleanup(func() { n.powerOff(t) })
@@ -115,10 +121,16 @@ func (n *node) mounts(t *testing.T, text string) []string {
 	return points
 }
 
-// stored lists the volumes, snapshots and trash on the node's disks.
+// stored lists the volumes, snapshots and trash on the node's disks, and in its pools while it is on.
 func (n *node) stored(t *testing.T) []string {
+	disks := slices.Collect(maps.Values(n.disks))
+	if n.init != nil {
+		for _, pool := range pools {
+			disks = append(disks, fmt.Sprintf("/proc/%d/root%s", n.init.Process.Pid, pool))
+		}
+	}
 	var found []string
-	for _, disk := range n.disks {
+	for _, disk := range disks {
 		for _, kind := range []string{"volumes", "snapshots", "trash"} {
 			entries, err := filepath.Glob(filepath.Join(disk, kind, "*"))
 			must(t, err)
@@ -126,6 +138,18 @@ func (n *node) stored(t *testing.T) []string {
 		}
 	}
 	return found
+}
+
+// named lists what the node stores under any of these names.
+func (n *node) named(t *testing.T, names ...string) []string {
+	return slices.DeleteFunc(n.stored(t), func(path string) bool {
+		return !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(path, name) })
+	})
+}
+
+func (n *node) awaitRemoved(t *testing.T, names ...string) {
+	t.Helper()
+	eventually(t, func() error { return none(n.name+" still stores", n.named(t, names...)) })
 }
 
 func none(complaint string, found []string) error {

@@ -33,6 +33,7 @@ type pod struct {
 	Name            string
 	Claim           string // its own name unless set
 	Ephemeral       *claim
+	Inline          string // the attributes of an inline volume
 	Node, Prefer    string
 	Block, ReadOnly bool
 	SubPath         string
@@ -46,10 +47,13 @@ type class struct {
 	Immediate        bool
 }
 
-func (claim) template() string    { return "claim" }
-func (pod) template() string      { return "pod" }
-func (snapshot) template() string { return "snapshot" }
-func (class) template() string    { return "class" }
+type attributesClass struct{ Name, Schedule string }
+
+func (attributesClass) template() string { return "attributesClass" }
+func (claim) template() string           { return "claim" }
+func (pod) template() string             { return "pod" }
+func (snapshot) template() string        { return "snapshot" }
+func (class) template() string           { return "class" }
 
 // space is one test's namespace.
 type space struct {

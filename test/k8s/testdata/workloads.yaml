@@ -31,6 +31,14 @@ volumeBindingMode: {{if .Immediate}}Immediate{{else}}WaitForFirstConsumer{{end}}
 parameters: { {{.Parameters}} }
 {{end}}
 
+{{define "attributesClass"}}
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata: {name: {{.Name}} }
+driverName: hostpath.csi.local
+parameters: {snapshot-schedule: "{{.Schedule}}"}
+{{end}}
+
 {{define "pod"}}
 apiVersion: v1
 kind: Pod
@@ -65,6 +73,8 @@ spec:
       ephemeral:
         volumeClaimTemplate:
           spec: {{template "claimSpec" .}}
+      {{else with .Inline}}
+      csi: {driver: hostpath.csi.local, volumeAttributes: { {{.}} } }
       {{else}}
       persistentVolumeClaim: {claimName: {{or .Claim .Name}}, readOnly: {{.ReadOnly}} }
       {{end}}
