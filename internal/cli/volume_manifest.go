@@ -77,10 +77,11 @@ or a restore: a PersistentVolume and its claim, or a specification to register. 
 
 A name that the orchestrator would refuse is cut down to its letters and digits, so db[0] gives the claim db-0.
 If a workload has made itself a new claim or volume of that name meanwhile, remove that first, or give --name.
+Give it to "kubectl create": after "kubectl apply", applying the workload's own file for the claim would fail.
 The driver does not record mount options: add any that the volume had.
 
 ` + referenceHelp,
-		Example: `  hostpath-csi volume manifest shop/data --for kubernetes --storage-class hostpath-ext4 | kubectl apply -f -
+		Example: `  hostpath-csi volume manifest shop/data --for kubernetes --storage-class hostpath-ext4 | kubectl create -f -
   hostpath-csi volume manifest notes --for nomad | nomad volume register -`,
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
