@@ -10,6 +10,12 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 )
 
+// pagesAheadOfWAL finds data that was taken later than the WAL, which the balances seldom show. It has to be the first
+// query, since even one that only reads may add to the WAL.
+const pagesAheadOfWAL = `SELECT count(*)
+	FROM generate_series(0, (pg_relation_size('pgbench_accounts') / 8192)::int - 1) AS page
+	WHERE (page_header(get_raw_page('pgbench_accounts', page))).lsn > (SELECT pg_current_wal_insert_lsn())`
+
 func TestEachGroupSnapshotOfDataAndWALIsConsistent(t *testing.T) {
 	const count = 20
 	type group struct {
@@ -19,6 +25,7 @@ func TestEachGroupSnapshotOfDataAndWALIsConsistent(t *testing.T) {
 	}
 	n := startNode(t)
 	db := postgres.New(t, n.create("data", "--size", "256MiB"), n.create("wal", "--size", "256MiB"), settings...).Create(2)
+	db.Query("CREATE EXTENSION pageinspect")
 	stop := db.Load()
 	var groups []group
 	var commits int
@@ -41,6 +48,9 @@ func TestEachGroupSnapshotOfDataAndWALIsConsistent(t *testing.T) {
 			dirs[s.Volume] = n.create(fmt.Sprint(s.Volume, i), "--from", s.ID)
 		}
 		restored := postgres.New(t, dirs["data"], dirs["wal"], settings...).Start()
+		if ahead := restored.Number(pagesAheadOfWAL); ahead > 0 {
+			t.Errorf("%d pages of its data are newer than its WAL", ahead)
+		}
 		restored.WantBalanced()
 		// Each client may have had one commit on the disk that could not be seen yet.
 		if got := restored.Commits(); got < g.before || got > g.after+postgres.Clients {

@@ -18,8 +18,9 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-// Little WAL and few buffers bring checkpoints, the reuse of segments and writes of data pages within a test's time.
-var settings = []string{"min_wal_size=32MB", "max_wal_size=48MB", "shared_buffers=8MB"}
+// Little WAL brings checkpoints and the reuse of segments within a test's time. With few buffers a changed page is
+// written at once, so that snapshots of data and WAL from different moments do not fit together.
+var settings = []string{"min_wal_size=32MB", "max_wal_size=48MB", "shared_buffers=1MB"}
 
 type node struct {
 	*rig.Driver
