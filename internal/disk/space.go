@@ -72,10 +72,14 @@ func (s Space) Includes(d *Disk) bool {
 	return d == s.Disk || d.probes.lastFilesystem() == s.filesystem
 }
 
-func (s Space) reserve() int64 { return s.Disk.set.policy.Reserve.of(s.total) }
+// Free returns the free bytes, the reserve included.
+func (s Space) Free() int64 { return s.free }
+
+// Reserve returns the bytes that are never promised.
+func (s Space) Reserve() int64 { return s.Disk.set.policy.Reserve.of(s.total) }
 
 // AboveReserve returns the free space beyond the reserve.
-func (s Space) AboveReserve() int64 { return max(s.free-s.reserve(), 0) }
+func (s Space) AboveReserve() int64 { return max(s.free-s.Reserve(), 0) }
 
 // IsShort reports whether the disk is down to its reserve, or is full.
 func (s Space) IsShort() bool { return s.AboveReserve() == 0 || s.Problem() != nil }
@@ -92,7 +96,7 @@ func (s Space) Freeing(promised, taken int64) Space {
 func (s Space) promisable(thick bool) int64 {
 	set := s.Disk.set
 	scale := func(bytes int64) int64 { return int64(math.Min(float64(bytes)*set.policy.Overcommit, volume.MaxBytes)) }
-	room := scale(s.total-s.reserve()) + s.released
+	room := scale(s.total-s.Reserve()) + s.released
 	for _, d := range set.disks {
 		if s.Includes(d) {
 			room -= d.reserved
@@ -108,7 +112,7 @@ func (s Space) promisable(thick bool) int64 {
 // Offer returns the size of the largest enforced volume that can be made. It keeps back a little for the volume's
 // record and, where no reserve holds them, for its extents and its entries in the mount table.
 func (s Space) Offer(thick bool) int64 {
-	s.free -= max(4*volume.MiB, 16*volume.MiB+s.total/2048-s.reserve())
+	s.free -= max(4*volume.MiB, 16*volume.MiB+s.total/2048-s.Reserve())
 	s.Disk.set.mu.Lock()
 	defer s.Disk.set.mu.Unlock()
 	return s.promisable(thick)

@@ -21,10 +21,12 @@ const (
 	fastestWrites = 2 << 30
 	// A disk's room is looked at again after that time, within these bounds.
 	soonestLook, latestLook = 20 * time.Millisecond, time.Second
+	// shortLook is for a disk that stays short of room, until a new snapshot lets the one before it go.
+	shortLook = 250 * time.Millisecond
 )
 
 // roomKeeper gives up what is kept only for undoing, when its room is needed. For a request that is deleted volumes.
-// For a disk that is down to its reserve, it is those and then scheduled snapshots, but never a volume's newest.
+// For a disk that is down to its reserve, or to what its images take in one burst of writes, it is those and then scheduled snapshots, but never a volume's newest.
 // Each kind goes oldest first. What a user has made and not deleted is never given up.
 type roomKeeper struct {
 	*parts
@@ -96,7 +98,8 @@ func (k *roomKeeper) wouldFit(ctx context.Context, d *disk.Disk, fits func(disk.
 
 // watch keeps a disk above its reserve for as long as anything can be given up, until the engine closes.
 func (k *roomKeeper) watch(d *disk.Disk) {
-	for pause := latestLook; ; pause = k.look(d) {
+	var writes pace
+	for pause := latestLook; ; pause = k.look(d, &writes) {
 		select {
 		case <-k.work.ctx.Done():
 			return
@@ -106,20 +109,27 @@ func (k *roomKeeper) watch(d *disk.Disk) {
 }
 
 // look returns how soon to look again.
-func (k *roomKeeper) look(d *disk.Disk) time.Duration {
+func (k *roomKeeper) look(d *disk.Disk, writes *pace) time.Duration {
 	if !k.volumes.HasAny(records.DeletedVolumes) && !k.snapshots.HasAny(records.ScheduledSnapshots) {
+		*writes = pace{}
 		return latestLook
 	}
 	space, err := d.Measure(watchdog.ShortWait)
-	if err != nil || space.IsShort() && !k.relieve(space) {
+	if err != nil {
 		return latestLook
 	}
-	return min(max(time.Duration(space.AboveReserve()/(fastestWrites/1000))*time.Millisecond, soonestLook), latestLook)
+	burst := writes.observe(time.Now(), space.Free(), space.Reserve(), func() int64 { return k.mostOverwritten(d) })
+	isEnough := func(s disk.Space) bool { return !s.IsShort() && s.Free() > burst }
+	if !isEnough(space) && !k.relieve(space, isEnough) {
+		return shortLook
+	}
+	spare := space.Free() - max(space.Reserve(), burst)
+	return min(max(time.Duration(spare/(fastestWrites/1000))*time.Millisecond, soonestLook), latestLook)
 }
 
-// relieve gives things up until a disk is above its reserve, and reports whether that is so.
-func (k *roomKeeper) relieve(space disk.Space) bool {
-	const reason = "its disk is down to its reserve"
+// relieve gives things up until a disk has enough room, and reports whether it has.
+func (k *roomKeeper) relieve(space disk.Space, isEnough func(disk.Space) bool) bool {
+	const reason = "its disk is short of room"
 	ctx, d := k.work.ctx, space.Disk
 	spare := k.spareSnapshots(space)
 	if len(spare) == 0 && len(k.deleted.purgeable(k.takesRoomIn(space))) == 0 {
@@ -132,8 +142,8 @@ func (k *roomKeeper) relieve(space disk.Space) bool {
 	defer unlock()
 	for ctx.Err() == nil {
 		// Room may be on its way back already.
-		d.AwaitFreed(ctx, func(s disk.Space) bool { return !s.IsShort() })
-		if space, err = d.Measure(watchdog.LongWait); err != nil || !space.IsShort() {
+		d.AwaitFreed(ctx, isEnough)
+		if space, err = d.Measure(watchdog.LongWait); err != nil || isEnough(space) {
 			return err == nil
 		}
 		if k.giveUpVolume(space, reason) {
@@ -198,7 +208,7 @@ func (k *roomKeeper) giveUpSnapshot(s *liveSnapshot) bool {
 	if v := k.volumes.ByID(rec.VolumeID); v != nil {
 		lazily(&v.schedule).givenUp.Store(new(time.Now()))
 	}
-	k.log.Warn("gave up a scheduled snapshot, because its disk is down to its reserve", "name", rec.Name, "id", s.WholeID(), "disk", rec.Disk)
+	k.log.Warn("gave up a scheduled snapshot, because its disk is short of room", "name", rec.Name, "id", s.WholeID(), "disk", rec.Disk)
 	return true
 }
 

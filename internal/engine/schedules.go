@@ -186,7 +186,7 @@ func scheduleProblems(v *liveVolume) (failing, givenUp *volume.Problem) {
 		failing = volume.NewImpairment(volume.ScheduleFailing, "its last %d scheduled snapshots have failed: %v", f.inARow, f.last)
 	}
 	if at := schedule.givenUp.Load(); at != nil && time.Since(*at) < givenUpShown {
-		givenUp = volume.NewImpairment(volume.SnapshotsGivenUp, "its older scheduled snapshots were given up, last at %s, because disk %q was down to its reserve: free some space, enlarge the pool, or keep fewer",
+		givenUp = volume.NewImpairment(volume.SnapshotsGivenUp, "its older scheduled snapshots were given up, last at %s, because disk %q was short of room: free some space, enlarge the pool, or keep fewer",
 			at.UTC().Format(time.RFC3339), v.Record().Disk)
 	}
 	return failing, givenUp

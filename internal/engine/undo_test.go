@@ -94,3 +94,35 @@ func TestHowAnInterruptedRevertOfAPluginsVolumeEnds(t *testing.T) {
 		})
 	}
 }
+
+func TestHowMuchIsKeptFreeForABurstOfWrites(t *testing.T) {
+	type look struct {
+		after time.Duration
+		free  int64
+	}
+	const reserve, soon = 50, 100 * time.Millisecond
+	for name, test := range map[string]struct {
+		looks         []look
+		written, want int64
+	}{
+		"slow writes need only the reserve": {[]look{{0, 900}, {time.Second, 880}, {time.Second, 860}, {time.Second, 840}}, 300, 0},
+		"a burst over several looks":        {[]look{{0, 900}, {soon, 800}, {soon, 700}}, 300, 200},
+		"a burst across two windows":        {[]look{{0, 900}, {9 * soon, 800}, {2 * soon, 700}}, 300, 200},
+		"room that comes back meanwhile":    {[]look{{0, 900}, {soon, 800}, {soon, 900}, {soon, 800}}, 300, 200},
+		"no more than the images hold":      {[]look{{0, 900}, {soon, 100}}, 300, 300},
+		"someone else has taken the room":   {[]look{{0, 900}, {soon, 100}}, 0, 0},
+		"it is remembered":                  {[]look{{0, 900}, {soon, 700}, {time.Minute, 700}, {time.Minute, 600}}, 300, 200},
+		"but not for ever":                  {[]look{{0, 900}, {soon, 700}, {2 * time.Hour, 700}}, 300, 0},
+	} {
+		var p pace
+		var got int64
+		now := time.Now()
+		for _, l := range test.looks {
+			now = now.Add(l.after)
+			got = p.observe(now, l.free, reserve, func() int64 { return test.written })
+		}
+		if got != test.want {
+			t.Errorf("%s: got %d, want %d", name, got, test.want)
+		}
+	}
+}

@@ -153,16 +153,16 @@ func awaitFree(t *testing.T, d *rig.Driver, bytes int64) {
 
 func TestAWorkloadInAPoolOutlivesItsSnapshotsRoom(t *testing.T) {
 	t.Parallel()
-	d := rig.New(t, "--reserve", "200Mi")
-	d.AddPool("pool", "700Mi")
+	d := rig.New(t)
+	d.AddPool("pool", "500Mi")
 	spec := shared.named("db", "disk", "pool", "snapshot-schedule", "1s=1000")
 	spec.Bytes = 100 * mib
 	v := d.Start().Create(spec)
 	file, err := os.Create(v.Mount() + "/table")
 	rig.Check(t, err)
 	defer func() { rig.Check(t, file.Close()) }()
-	// Kept whole, these rewrites would take more than the pool has.
-	for range 12 {
+	// Kept whole, these rewrites would take more than the pool has, and each is more than its reserve.
+	for range 10 {
 		last := v.Snapshots()
 		_, err := file.Seek(0, io.SeekStart)
 		rig.Check(t, cmp.Or(err, sandbox.Append(file, 70*mib)))
