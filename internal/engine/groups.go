@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -54,6 +55,12 @@ func (gs *Groups) Create(ctx context.Context, name string, volumeIDs []string, p
 
 // checkGroup refuses a request that is wrong on every node. The IDs are sorted.
 func checkGroup(volumeIDs []string, parameters map[string]string) error {
+	// Kubernetes' storage suite repeats its class's policy among the parameters. Retain stays refused, since the driver
+	// would not honour it.
+	if parameters["deletionPolicy"] == "Delete" {
+		parameters = maps.Clone(parameters)
+		delete(parameters, "deletionPolicy")
+	}
 	switch fuzzy, err := volume.ParseConsistency(parameters); {
 	case err != nil:
 		return err

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -123,6 +124,29 @@ func TestHowMuchIsKeptFreeForABurstOfWrites(t *testing.T) {
 		}
 		if got != test.want {
 			t.Errorf("%s: got %d, want %d", name, got, test.want)
+		}
+	}
+}
+
+func TestWhichGroupsAreRefusedOnEveryNode(t *testing.T) {
+	type params = map[string]string
+	two := []string{"a@n1", "b@n1"}
+	for name, test := range map[string]struct {
+		ids        []string
+		parameters params
+		want       error
+	}{
+		"two volumes":          {two, params{"consistency": "strict"}, nil},
+		"the default policy":   {two, params{"deletionPolicy": "Delete"}, nil},
+		"a misplaced Retain":   {two, params{"deletionPolicy": "Retain"}, volume.ErrInvalid},
+		"fuzzy":                {two, params{"consistency": "fuzzy"}, volume.ErrInvalid},
+		"no volume":            {nil, nil, volume.ErrInvalid},
+		"one volume twice":     {[]string{"a@n1", "a@n1"}, nil, volume.ErrInvalid},
+		"too many":             {make([]string, mostMembers+1), nil, volume.ErrInvalid},
+		"volumes of two nodes": {[]string{"a@n1", "b@n2"}, nil, volume.ErrPrecondition},
+	} {
+		if err := checkGroup(test.ids, test.parameters); !errors.Is(err, test.want) {
+			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}
 	}
 }

@@ -49,7 +49,6 @@ func TestConformance(t *testing.T) {
 	c := startCluster(t)
 	c.loadSuiteImages(t)
 	c.addSnapshotAPI(t)
-	dropGroupParameters(t)
 	follow(t, "namespace")
 	follow(t, "install")
 	follow(t, "inline-on")
@@ -57,14 +56,6 @@ func TestConformance(t *testing.T) {
 	for class := range strings.SplitSeq(*classes, ",") {
 		t.Run(class, func(t *testing.T) { c.runSuite(t, class) })
 	}
-}
-
-// dropGroupParameters has the API server drop the parameters of the suite's VolumeGroupSnapshotClasses. The suite repeats
-// its deletionPolicy among them. The driver refuses that, since a user who wrote Retain there would lose the snapshots.
-func dropGroupParameters(t *testing.T) {
-	kubectl(t, "patch", "crd", "volumegroupsnapshotclasses.groupsnapshot.storage.k8s.io", "--type=json", "--patch", `[
-		{"op": "test", "path": "/spec/versions/2/name", "value": "v1beta2"},
-		{"op": "replace", "path": "/spec/versions/2/schema/openAPIV3Schema/properties/parameters", "value": {"type": "object"}}]`)
 }
 
 // loadSuiteImages makes stand-ins for the images that the suite would pull.
