@@ -40,7 +40,7 @@ test: ## Run the tests; as root, also those that need loop devices
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		scripts/need.sh apt $(TEST_PACKAGES) || echo 'Tests that need these packages will skip.' >&2; \
 	fi
-	$(if $(RACE),CGO_ENABLED=1 )go test $(RACE) -timeout 20m ./...
+	$(if $(RACE),CGO_ENABLED=1 )go test $(RACE) -timeout 30m ./...
 
 # Tracked or not yet tracked, and without git in a source archive.
 SOURCES = find . \( -name .git -o -name .cache -o -path ./bin -o -path ./dist \) -prune -o -type f

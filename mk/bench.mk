@@ -1,6 +1,6 @@
 # With ENDPOINT=unix:///path, any running CSI driver is measured against the floor.
 BENCH ?= $(if $(ENDPOINT),AgainstTheFloor,.)
-# SCALE=N sets the size of pgbench's tables for BENCH=Undo.
+# SCALE=N measures only that size of pgbench's tables for BENCH=Undo.
 
 .PHONY: bench
 bench: $(BIN) ## Measure speed and memory as ratios, on the disk of TMPDIR (root); see docs/performance.md

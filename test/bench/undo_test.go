@@ -23,7 +23,22 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 )
 
-var scale = flag.Int("scale", 50, "the size of pgbench's tables, in units of 15 MiB")
+var onlyScale = flag.Int("scale", 0, "the one size of pgbench's tables to measure, in units of 15 MiB")
+
+// atEachScale measures a database that is about as large as PostgreSQL's buffers, and one that is six times that. The
+// larger writes a whole page to its log for most commits.
+func atEachScale(b *testing.B, measure func(b *testing.B, scale int)) {
+	scales := []int{10, 50}
+	if *onlyScale > 0 {
+		scales = []int{*onlyScale}
+	}
+	for _, scale := range scales {
+		b.Run(fmt.Sprint("scale-", scale), func(b *testing.B) {
+			fmt.Printf("At pgbench's scale %d:\n", scale)
+			measure(b, scale)
+		})
+	}
+}
 
 // pool is a driver with a pool on the disk of $TMPDIR.
 type pool struct {
@@ -43,8 +58,8 @@ func (p pool) image(bytes int64) rig.Volume {
 }
 
 // database has PostgreSQL's default settings, so each commit waits for the disk.
-func database(b *testing.B, dir string) *postgres.Server {
-	db := postgres.New(b, dir, dir).Create(*scale)
+func database(b *testing.B, dir string, scale int) *postgres.Server {
+	db := postgres.New(b, dir, dir).Create(scale)
 	unix.Sync()
 	return db
 }
@@ -53,20 +68,24 @@ func pgbench(db *postgres.Server, length time.Duration) side {
 	return func() float64 { return db.Bench(length) }
 }
 
-func BenchmarkUndoPool(b *testing.B) {
+func BenchmarkUndoPool(b *testing.B) { atEachScale(b, measurePool) }
+
+func measurePool(b *testing.B, scale int) {
 	const length = 4 * time.Second
-	pooled, bare := database(b, startPool(b, "6GiB").image(4*rig.GiB).Mount()), database(b, sandbox.Dir(b))
+	pooled, bare := database(b, startPool(b, "6GiB").image(4*rig.GiB).Mount(), scale), database(b, sandbox.Dir(b), scale)
 	compare("pgbench on an image in a pool, against the bare disk", "a second", pgbench(pooled, length), pgbench(bare, length))
 }
 
 // BenchmarkUndoSnapshots measures an image that has been through many snapshots under load, since each one leaves it in
 // more extents, and their number is what a snapshot costs.
-func BenchmarkUndoSnapshots(b *testing.B) {
+func BenchmarkUndoSnapshots(b *testing.B) { atEachScale(b, measureSnapshots) }
+
+func measureSnapshots(b *testing.B, scale int) {
 	const earlier, kept, period = 12, 3, 10 * time.Second
 	p := startPool(b, "16GiB")
 	v := p.image(4 * rig.GiB)
 	dir := v.Mount()
-	db, never := database(b, dir), database(b, p.image(4*rig.GiB).Mount())
+	db, never := database(b, dir, scale), database(b, p.image(4*rig.GiB).Mount(), scale)
 	var snapshots []string
 	takeAndPrune := func() error {
 		id, err := v.Snapshot(rand.Text(), nil)
