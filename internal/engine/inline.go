@@ -34,6 +34,7 @@ func (in *Inline) Publish(caller context.Context, handle string, attributes map[
 	if err != nil {
 		return err
 	}
+	o.Disk = disk.Default // The other disks, and the pools' room for snapshots, are the operator's to give out.
 	return in.work.do(caller, in.volumes.NameLock(handle), func(ctx context.Context) error {
 		in.removeIfUnused(ctx, handle) // After a reboot, this call may come before the sweep.
 		made, err := in.volumeOps.create(ctx, spec, o, state.Pod)

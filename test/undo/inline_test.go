@@ -107,3 +107,11 @@ func TestACrashAtAnyStepLeavesNoInlineVolume(t *testing.T) {
 		t.Errorf("it passes only %q", points)
 	}
 }
+
+func TestAnInlineVolumeTakesNoOtherDiskAndNoDeletedVolumesRoom(t *testing.T) {
+	t.Parallel()
+	d := directory.start(t, 256*mib, "--inline-max-size", "1Gi", "--keep-deleted", "1h", "--disk", "other="+sandbox.Dir(t))
+	rig.Check(t, d.Create(rig.Spec{Name: "deleted", Bytes: 150 * mib, Block: true}).Delete())
+	rig.WantError(t, publishInline(inline(d, "csi-0123"), "size", "150Mi"), codes.ResourceExhausted, `disk "default"`)
+	wantEqual(t, "deleted volumes", d.Deleted(), "deleted")
+}
