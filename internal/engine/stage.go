@@ -29,6 +29,10 @@ func stagePath(d *disk.Disk, id string) string { return d.VolumePath(id) + ".rev
 func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Source) error {
 	rec := v.Record()
 	d := r.disks.Named(rec.Disk)
+	// A recovery of the state may have lost the intent of an earlier revert, whose stage must not be mixed into this one.
+	if err := r.removeStage(ctx, v); err != nil {
+		return err
+	}
 	stage, path := stagePath(d, rec.ID), r.backings.Path(rec)
 	fault.Point("revert.stage.before")
 	if err := d.Write(ctx, func() error { return durable.MkdirAll(filepath.Dir(stage)) }); err != nil {

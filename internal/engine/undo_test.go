@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -148,5 +150,17 @@ func TestWhichGroupsAreRefusedOnEveryNode(t *testing.T) {
 		if err := checkGroup(test.ids, test.parameters); !errors.Is(err, test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}
+	}
+}
+
+func TestARevertTakesNothingFromAStageThatWasLeftBehind(t *testing.T) {
+	f := newFixture(t)
+	v := f.withData("mkdir")
+	s, err := f.Snapshots().Create(t.Context(), "s", v.ID, nil)
+	stage := stagePath(f.parts.disks.All()[0], filepath.Base(v.Path))
+	check(t, cmp.Or(err, os.MkdirAll(stage+"/stale", 0o700)))
+	_, err = f.Reverts().Revert(t.Context(), v.ID, s.ID)
+	if check(t, err); !hasData(v.Path) || !fspath.IsAbsent(v.Path+"/stale") || !fspath.IsAbsent(filepath.Dir(stage)) {
+		t.Error("it holds other files than its snapshot, or the stage is still there")
 	}
 }
