@@ -38,8 +38,9 @@ type Log struct {
 	path string
 
 	mu       sync.Mutex
-	lines    int // as of the last compaction
-	appended int // since then
+	lines    int  // as of the last compaction
+	appended int  // since then
+	missed   bool // a line that a recovery needs could not be appended
 }
 
 // LineKind says what a line of the log is.
@@ -149,11 +150,18 @@ func (l *Log) read(wanted func(id string) bool, copyTo io.Writer) (map[string]Li
 	}
 }
 
-// IsBloated reports whether so much has been appended that a compaction is worth its cost.
-func (l *Log) IsBloated() bool {
+// NoteMissed has the log want a compaction, which brings it up to date.
+func (l *Log) NoteMissed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.appended > l.lines+spareLines
+	l.missed = true
+}
+
+// WantsCompaction reports whether a line is missing, or so much has been appended that a compaction is worth its cost.
+func (l *Log) WantsCompaction() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.missed || l.appended > l.lines+spareLines
 }
 
 // Current is what the state says of a disk.
@@ -168,9 +176,10 @@ type Current struct {
 
 // Compact rewrites the log with only the lines that count, unless it has just those. No line is appended between
 // the call of current and the end, so none is lost.
-func (l *Log) Compact(now time.Time, current func() Current) error {
+func (l *Log) Compact(now time.Time, current func() Current) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer func() { l.missed = l.missed && err != nil }()
 	c, before, after := current(), sha256.New(), sha256.New()
 	others, err := l.read(func(id string) bool { return !c.Has(id) }, before)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

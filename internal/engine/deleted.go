@@ -112,6 +112,10 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 	case holder != nil:
 		return volume.ErrExists.Errorf("volume %s has the name %q now: give another with --as", holder.WholeID(), name)
 	}
+	// Its disk's record log must hear of this, or a recovery would take it for deleted and purge it.
+	if _, err := ds.disks.Usable(rec.Disk); err != nil {
+		return err
+	}
 	if rec.MadeAs, rec.Name = volume.NameForPlugin(&rec), name; rec.MadeAs == name {
 		rec.MadeAs = ""
 	}
@@ -146,7 +150,7 @@ func (ds *Deleted) Purge(ctx context.Context, id string) error {
 func (ds *Deleted) purgeable(wanted func(*liveVolume, *state.Volume) bool) (list []*liveVolume) {
 	for _, v := range ds.volumes.Under(records.DeletedVolumes) {
 		rec := v.Record()
-		if rec.Deleted == 0 || rec.Phase != state.Ready || rec.Unconfirmed || !wanted(v, rec) {
+		if rec.Deleted == 0 || rec.Phase != state.Ready || rec.Unconfirmed || ds.store.MayBeOutdated(rec) || !wanted(v, rec) {
 			continue
 		}
 		if failed := lazily(&v.kept).failed.Load(); failed == nil || time.Since(*failed) > maintenanceInterval {

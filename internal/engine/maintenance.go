@@ -129,7 +129,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		}
 	}
 	m.inline.sweep(d)
-	if d.Log.IsBloated() {
+	if d.Log.WantsCompaction() {
 		m.store.CompactLog(d)
 	}
 	d.WakePurge()

@@ -70,7 +70,8 @@ func (s *Store) writeTombstone(of summary) {
 // appendDurably adds a line to a disk's log so that it survives a full disk and a power cut.
 func (s *Store) appendDurably(d *disk.Disk, line disk.Line) {
 	if err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) }); err != nil {
-		s.log.Warn("a change could not be noted on its disk, so a recovery before the next start would miss it", "id", line.ID, "error", err)
+		d.Log.NoteMissed()
+		s.log.Warn("a change could not be noted on its disk, which will be retried; a recovery would miss it until then", "id", line.ID, "error", err)
 	}
 }
 

@@ -8,33 +8,63 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// catchUp replaces the records that put their volumes at risk with the later copies in the disks' logs. There are
-// such if an old copy of the state was put back by hand: its deleted volume may have been undeleted since, and its
-// revert may have ended long ago.
+// risk is the part of a record that puts its volume at risk; see IsAtRisk.
+type risk struct {
+	id      string
+	deleted int64
+	intent  state.Intent
+}
+
+func riskOf(v *state.Volume) risk { return risk{v.ID, v.Deleted, v.Intent} }
+
+// MayBeOutdated reports whether a record puts its volume at risk as it did at the start, when its disk's log could not
+// be read. It must not be acted on unasked before the next start.
+func (s *Store) MayBeOutdated(v *state.Volume) bool { return s.unchecked[riskOf(v)] }
+
+// catchUp takes later copies of records from the disks' logs, where acting on the state's would harm a volume. There
+// are such if an old copy of the state was put back by hand: its deleted volume may have been undeleted since, its
+// revert may have ended long ago, and it may not know of one that has left a plugin's storage half written.
 func (s *Store) catchUp(contents *state.Contents) error {
+	s.unchecked = map[risk]bool{}
 	for _, d := range s.disks.All() {
 		suspects := map[string]*state.Volume{}
 		for _, rec := range contents.Volumes {
-			if rec.Disk == d.Name && rec.Phase == state.Ready && IsAtRisk(rec) {
-				suspects[rec.ID] = rec
-			}
-		}
-		if len(suspects) == 0 || d.Usable(watchdog.ShortWait) != nil {
-			continue
-		}
-		for id, later := range ReadLog(d, func(id string) bool { return suspects[id] != nil }).Volumes {
-			if later.Revision <= suspects[id].Revision {
+			if rec.Disk != d.Name || rec.Phase != state.Ready || !IsAtRisk(rec) && !volume.IsExternal(rec) {
 				continue
 			}
-			if later.Deleted == 0 && slices.ContainsFunc(contents.Volumes, func(v *state.Volume) bool { return v.ID != id && v.HeldName() == later.Name }) {
-				later.MadeAs, later.Name = volume.NameForPlugin(later), later.ID
+			suspects[rec.ID] = rec
+		}
+		var logged Logged
+		if len(suspects) > 0 && d.Usable(watchdog.ShortWait) == nil {
+			logged = ReadLog(d, func(id string) bool { return suspects[id] != nil })
+		}
+		for id, rec := range suspects {
+			later := logged.Volumes[id]
+			if later != nil && later.Revision > rec.Revision && (IsAtRisk(rec) || later.Intent.Kind == state.Revert) {
+				if err := s.takeLater(contents, rec, later); err != nil {
+					return err
+				}
 			}
-			s.log.Warn("took a volume's record from its disk, since the state's is outdated", "name", later.Name, "id", id)
-			if err := s.dataDir.Ballast.Spend(func() error { return s.db.PutVolume(later) }); err != nil {
-				return err
+			if !logged.Whole && IsAtRisk(rec) {
+				s.unchecked[riskOf(rec)] = true
 			}
-			*suspects[id] = *later
 		}
 	}
+	return nil
+}
+
+func (s *Store) takeLater(contents *state.Contents, rec, later *state.Volume) error {
+	switch {
+	case later.Deleted != 0:
+	case rec.Deleted == 0:
+		later.MadeAs, later.Name = rec.MadeAs, rec.Name // It holds that name in this state.
+	case slices.ContainsFunc(contents.Volumes, func(v *state.Volume) bool { return v.HeldName() == later.Name }):
+		later.MadeAs, later.Name = volume.NameForPlugin(later), later.ID
+	}
+	s.log.Warn("took a volume's record from its disk, since the state's is outdated", "name", later.Name, "id", later.ID)
+	if err := s.dataDir.Ballast.Spend(func() error { return s.db.PutVolume(later) }); err != nil {
+		return err
+	}
+	*rec = *later
 	return nil
 }

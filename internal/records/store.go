@@ -31,6 +31,7 @@ type Store struct {
 	checks  watchdog.Guard
 
 	tables    []readyRecords // set before any use
+	unchecked map[risk]bool  // set before any use
 	Leftovers *Leftovers
 }
 
