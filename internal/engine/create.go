@@ -128,6 +128,9 @@ func (vs *Volumes) resumeCreate(ctx context.Context, v *liveVolume) error {
 	if c.plugin, err = pluginOf(v); err != nil {
 		return err
 	}
+	if err := vs.locateNamesakes(ctx, rec.Name, rec.Plugin); err != nil {
+		return err
+	}
 	if err := vs.startOver(ctx, c); err != nil {
 		return vs.rollBack(ctx, v, err, true)
 	}

@@ -59,7 +59,9 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 	if rec := v.Record(); volume.IsExternal(rec) && rec.Phase == state.Ready && !vs.isMounted(rec) && (!v.replayed.Load() || !v.backing.Undisturbed(rec)) {
 		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
 		// a device's name may be another's. What it finds is judged below.
-		_ = vs.replayer.locate(ctx, v)
+		if err := vs.replayer.locate(ctx, v); err != nil && vs.hasNamesake(v) {
+			return volume.ErrPrecondition.Errorf("its plugin knows another volume by the same name, and might delete that one's storage: repair it, or run \"hostpath-csi volume forget\" with its ID: %s", err.Error())
+		}
 	}
 	rec := *v.Record()
 	verdict, err := v.backing.JudgeDelete(&rec)
@@ -72,10 +74,8 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 	if rec.Phase == state.Ready && how == keepForUndelete {
 		return vs.keep(v)
 	}
-	if rec.Phase == state.Ready {
-		if err := vs.beginDelete(ctx, v); err != nil {
-			return err
-		}
+	if err := vs.beginDelete(ctx, v); err != nil {
+		return err
 	}
 	if err := vs.removeStage(ctx, v); err != nil {
 		return err
@@ -83,7 +83,14 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 	return vs.destroy(ctx, "delete", v, verdict)
 }
 
-// beginDelete records the intent for a volume and its scheduled snapshots in one commit, and removes the snapshots.
+// hasNamesake reports whether a volume has given up the name that its plugin knows it by, to another of that plugin's.
+func (vs *Volumes) hasNamesake(v *liveVolume) bool {
+	other := vs.volumes.ByName(volume.NameForPlugin(v.Record()))
+	return other != nil && other != v && other.Record().Plugin == v.Record().Plugin
+}
+
+// beginDelete records the intent, unless that has been done, and then removes the volume's scheduled snapshots. They
+// have a commit of their own: one that fails may still have reached the disk, and the volume may then be kept after all.
 func (vs *Volumes) beginDelete(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
 	scheduled, unlock, err := lockAll(ctx, vs.scheduledSnapshots(rec.ID))
@@ -96,8 +103,16 @@ func (vs *Volumes) beginDelete(ctx context.Context, v *liveVolume) error {
 			return volume.About("its scheduled snapshot", s.Record().Name, err)
 		}
 	}
-	rec.Phase = state.Deleting
-	if err := vs.store.Commit("delete.intent", append(beginDeleting(scheduled), v.Put(rec))...); err != nil {
+	if rec.Phase == state.Ready {
+		rec.Phase = state.Deleting
+		if err := v.Save("delete.intent", rec); err != nil {
+			return err
+		}
+	}
+	if len(scheduled) == 0 {
+		return nil
+	}
+	if err := vs.store.Commit("delete.snapshots", beginDeleting(scheduled)...); err != nil {
 		return err
 	}
 	for _, s := range scheduled {

@@ -19,6 +19,8 @@ import (
 type footprint struct {
 	disk  *disk.Disk // nil if a plugin keeps it on none of the node's disks
 	bytes int64
+	// unwritten is the part of bytes that no snapshot can share.
+	unwritten int64
 	// tree, if set, is a directory whose files are still to be added to bytes, which takes a walk.
 	tree string
 }
@@ -44,7 +46,7 @@ func (k *roomKeeper) footprintOf(v *liveVolume) footprint {
 func (k *roomKeeper) findFootprint(rec *state.Volume, d *disk.Disk) (f footprint) {
 	switch path := k.backings.Path(rec); {
 	case rec.Kind == state.Image:
-		return footprint{disk: d, bytes: rec.Bytes - fspath.Holes(path)}
+		return imageFootprint(d, path, rec.Bytes)
 	case rec.Managed:
 		return footprint{disk: d, tree: path}
 	case rec.Kind == state.Directory && k.disks.Holding(path) != nil:
@@ -59,6 +61,19 @@ func (k *roomKeeper) findFootprint(rec *state.Volume, d *disk.Disk) (f footprint
 		if info, err := entry.Info(); err == nil {
 			f.disk, f.bytes = d, f.bytes+info.Size()-fspath.Holes(filepath.Join(d.VolumesDir(), entry.Name()))
 		}
+	}
+	return f
+}
+
+func imageFootprint(d *disk.Disk, path string, size int64) footprint {
+	image, err := os.Open(path)
+	if err != nil {
+		return footprint{disk: d}
+	}
+	defer func() { _ = image.Close() }()
+	f := footprint{disk: d, bytes: size - fspath.Holes(path)}
+	if written, err := tree.DataBytes(context.Background(), image); err == nil {
+		f.unwritten = max(f.bytes-written, 0)
 	}
 	return f
 }
@@ -86,10 +101,15 @@ func (k *roomKeeper) takesRoomIn(space disk.Space) func(*liveVolume, *state.Volu
 // been measured.
 func (k *roomKeeper) withoutDeleted(space disk.Space) disk.Space {
 	for _, v := range k.deleted.purgeable(k.takesRoomIn(space)) {
-		space = space.Freeing(records.Reservation(v.Record()), k.footprintOf(v).bytes)
-		for _, s := range k.scheduledSnapshots(v.Record().ID) {
-			space = space.Freeing(s.Record().Reserved, s.Record().Reserved)
+		f := k.footprintOf(v)
+		for _, s := range k.snapshots.Under(records.SnapshotsOf(v.Record().ID)) {
+			if rec := s.Record(); rec.Maker == state.Schedule {
+				space = space.Freeing(rec.Reserved, rec.Reserved)
+			} else if rec.Reserved == 0 {
+				f.bytes = f.unwritten // This snapshot stays, and may share all the rest.
+			}
 		}
+		space = space.Freeing(records.Reservation(v.Record()), f.bytes)
 	}
 	return space
 }

@@ -144,7 +144,10 @@ func (r *replayer) replay(ctx context.Context, v *liveVolume, accept bool) *volu
 	} else if replaced != nil {
 		return replaced
 	}
-	if rec.Path != old.Path || rec.RealPath != old.RealPath || rec.Birth != old.Birth || rec.InMemory != old.InMemory {
+	if accept && rec.Intent.Kind == state.Revert {
+		rec.SetIntent(state.Intent{}) // It would write over the data that the user has just chosen.
+	}
+	if rec.Intent != old.Intent || rec.Path != old.Path || rec.RealPath != old.RealPath || rec.Birth != old.Birth || rec.InMemory != old.InMemory {
 		if err := v.Save("replay.record", rec); err != nil {
 			return failed(err)
 		}

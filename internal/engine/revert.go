@@ -9,6 +9,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
@@ -28,6 +29,8 @@ type Reverts struct {
 	*parts
 	volumeOps *Volumes
 }
+
+var errMayBeOutdated = volume.ErrPrecondition.Errorf("its revert has not ended, and is finished only if its disk is there at the start: restart the driver")
 
 // Revert gives an idle volume the content of one of its snapshots. It returns the snapshot of what that has replaced,
 // which is zero if the volume's data was gone.
@@ -133,6 +136,8 @@ func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
 		return errBeingDeleted
 	case rec.Intent.Kind == state.Expand:
 		return volume.ErrPrecondition.Errorf("its expansion has not ended: expand it again, then revert it")
+	case !rec.Managed && r.store.MayBeOutdated(rec):
+		return errMayBeOutdated
 	case len(mounts) > 0:
 		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then revert it again", mounts[0])
 	case r.awaitUnpinned(ctx, v) != nil:
@@ -150,6 +155,12 @@ func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
 	}
 	if err != nil {
 		return err
+	}
+	// A plugin's directory is emptied in place, which a mount would stop half way.
+	if rec = v.Record(); !rec.Managed && rec.Kind == state.Directory {
+		if inner := filesystem.MountUnder(rec.RealPath); inner != "" {
+			return volume.ErrPrecondition.Errorf("something is mounted inside it, at %q: unmount that, then revert it again", inner)
+		}
 	}
 	return r.release(ctx, v)
 }
@@ -188,6 +199,8 @@ func (r *Reverts) resume(ctx context.Context, v *liveVolume) error {
 	switch rec := v.Record(); {
 	case rec.Intent.Kind != state.Revert:
 		return nil
+	case !rec.Managed && r.store.MayBeOutdated(rec):
+		return errMayBeOutdated
 	case !rec.Managed:
 		if err := r.overwrite(ctx, v); v.Record().Intent.Kind == state.Revert {
 			return err

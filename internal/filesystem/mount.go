@@ -50,6 +50,18 @@ func IsWhole(path string) bool {
 	return m != nil && m.Root == "/" && m.Mountpoint == path
 }
 
+// MountUnder returns a mount point that lies inside a directory, or nothing.
+func MountUnder(dir string) string {
+	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		isInside := strings.HasPrefix(m.Mountpoint, dir+"/")
+		return !isInside, isInside
+	})
+	if len(mounts) == 0 {
+		return ""
+	}
+	return mounts[0].Mountpoint
+}
+
 // mountOf returns the mount that holds a path, or nil if that cannot be told.
 func mountOf(path string) *mountinfo.Info {
 	var stat unix.Statx_t

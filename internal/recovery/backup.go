@@ -87,7 +87,10 @@ func judgeUnlogged(d *disk.Disk, logged records.Logged, contents *state.Contents
 type storageKey struct{ plugin, name, directory string }
 
 func storageKeys(v *state.Volume) []storageKey {
-	keys := []storageKey{{plugin: v.Plugin, name: v.Name}}
+	var keys []storageKey
+	if v.Deleted == 0 {
+		keys = append(keys, storageKey{plugin: v.Plugin, name: v.Name})
+	}
 	if v.Kind == state.Directory {
 		keys = append(keys, storageKey{directory: v.RealPath})
 	}

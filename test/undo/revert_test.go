@@ -3,11 +3,13 @@ package undo
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
@@ -189,4 +191,49 @@ func waysToPutBack(t *testing.T, d *rig.Driver) []func() {
 		func() { sandbox.Run(t, "cp", d.Dir+"/backup", d.DataDir+"/state.db") },
 		func() { d.Run("state", "restore", d.Dir+"/backup") },
 	}
+}
+
+// interruptRevert kills the driver when it has emptied a plugin's directory.
+func interruptRevert(t *testing.T, v rig.Volume, snapshotID string) {
+	t.Helper()
+	v.Driver.Arm("revert.overwrite.cleared", "kill")
+	_, err := v.Revert(snapshotID)
+	rig.WantError(t, err, codes.Unavailable)
+	v.Driver.Wait()
+}
+
+func TestAnOldCopyOfTheStateLearnsOfAnInterruptedRevert(t *testing.T) {
+	t.Parallel()
+	d := executable.start(t, roomy)
+	v := store(t, d.Create(executable.named("db")), "monday")
+	monday := snapshot(t, v, "monday")
+	d.Run("state", "backup", d.Dir+"/backup")
+	interruptRevert(t, v, monday)
+	sandbox.Run(t, "cp", d.Dir+"/backup", d.DataDir+"/state.db")
+	d.Start()
+	wantText(t, v, "monday")
+}
+
+func TestAcceptedDataIsNotWrittenOverByAnInterruptedRevert(t *testing.T) {
+	t.Parallel()
+	d := executable.start(t, roomy)
+	v := store(t, d.Create(executable.named("db")), "monday")
+	interruptRevert(t, v, snapshot(t, v, "monday"))
+	dir := d.Dir + "/store/db"
+	rig.Check(t, errors.Join(os.Mkdir(dir+".new", 0o700), os.Remove(dir), os.Rename(dir+".new", dir)))
+	rig.Write(t, dir+"/file", fmt.Sprintf("%-*s", textBytes, "from a backup"))
+	d.Start().Run("volume", "accept", "db")
+	wantText(t, v, "from a backup")
+}
+
+func TestAPluginsDirectoryWithAMountInsideIsNotReverted(t *testing.T) {
+	t.Parallel()
+	d := executable.start(t, roomy)
+	v := store(t, d.Create(executable.named("db")), "monday")
+	monday, inner := snapshot(t, v, "monday"), d.Dir+"/store/db/inner"
+	store(t, v, "tuesday")
+	rig.Check(t, errors.Join(os.Mkdir(inner, 0o700), unix.Mount("tmpfs", inner, "tmpfs", 0, "")))
+	_, err := v.Revert(monday)
+	rig.WantError(t, err, codes.FailedPrecondition, inner)
+	wantText(t, v, "tuesday")
 }

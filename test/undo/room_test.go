@@ -191,3 +191,22 @@ func TestAPluginsDeletedVolumeIsGivenUpOnlyIfThatFreesTheDisk(t *testing.T) {
 	d.Create(rig.Spec{Name: "needs-both", Bytes: 60 * mib, Block: true})
 	wantEqual(t, "deleted volumes", d.Deleted(), "by-name", "tmpfs")
 }
+
+func TestADeletedVolumeIsNotGivenUpForRoomThatItsSnapshotKeeps(t *testing.T) {
+	t.Parallel()
+	d := shared.start(t, rig.GiB, "--keep-deleted", "1h", "--reserve", "20Mi")
+	spec := shared.named("deleted")
+	spec.Bytes = 150 * mib
+	v := d.Create(spec)
+	take(t, v.Mount()+"/bulk", 110*mib)
+	v.Unmount()
+	kept := snapshot(t, v, "kept")
+	rig.Check(t, v.Delete())
+	leave(t, d, 40*mib)
+	wanted := rig.Spec{Name: "new", Bytes: 100 * mib, Block: true}
+	_, err := d.TryCreate(wanted)
+	rig.WantError(t, err, codes.ResourceExhausted)
+	wantEqual(t, "deleted volumes", d.Deleted(), "deleted")
+	rig.Check(t, d.DeleteSnapshot(kept))
+	d.Create(wanted)
+}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -193,4 +194,66 @@ func TestAFailedCommitNeitherHidesAVolumeInUseNorGivesItsNameTwice(t *testing.T)
 	}
 	d.Restart()
 	wantText(t, v, "written since")
+}
+
+func TestAnOldStateIsNotActedOnIfItsDiskWasAbsentAtTheStart(t *testing.T) {
+	t.Parallel()
+	second := sandbox.Dir(t) + "/second"
+	d := directory.start(t, roomy, "--keep-deleted", "1h", "--disk", "second="+second)
+	v := store(t, d.Create(directory.named("db", "disk", "second")), "precious")
+	rig.Check(t, v.Delete())
+	d.Run("state", "backup", d.Dir+"/backup")
+	rig.Check(t, v.Undelete(""))
+	d.Stop()
+	old, err := state.Read(d.Dir + "/backup")
+	rig.Check(t, err)
+	old.Volumes[0].Deleted, old.Volumes[0].KeepUntil = 1, 2
+	rig.Check(t, cmp.Or(state.Write(d.DataDir+"/state.db", old), os.Rename(second, second+".away")))
+
+	d.Args[1] = "1s"
+	d.Start().AwaitReplay()
+	rig.WantError(t, v.Undelete(""), codes.FailedPrecondition, "second")
+	rig.Check(t, os.Rename(second+".away", second))
+	// Its time would have been up long before this one's.
+	rig.Check(t, d.Create(directory.named("later", "disk", "second")).Delete())
+	sandbox.Await(t, "the later one is purged", func() bool { return !slices.Contains(d.Deleted(), "later") })
+	d.Restart()
+	wantText(t, v, "precious")
+}
+
+func TestAResumedCreateDoesNotTakeADeletedNamesakesDevice(t *testing.T) {
+	t.Parallel()
+	d := device.start(t, roomy, "--keep-deleted", "1h")
+	d.Plugin("device", byNameDevice)
+	v := store(t, d.Create(device.named("db")), "precious")
+	rig.Check(t, v.Delete())
+	d.Arm("create.intent.after", "kill")
+	_, err := d.TryCreate(v.Spec)
+	rig.WantError(t, err, codes.Unavailable)
+	d.Wait()
+	// The old volume's replay is held, so the create would get there first.
+	trace := d.Trace()
+	d.Arm("replay.plugin.before", "hold")
+	d.Start()
+	sandbox.Await(t, "the replay is held", func() bool { return slices.Contains(trace(), "replay.plugin.before") })
+	d.Create(device.named("another")) // That takes as long as the resumed one would.
+	d.Disarm("replay.plugin.before")
+	d.AwaitReplay()
+	rig.Check(t, v.Undelete(""))
+	wantText(t, v, "precious")
+}
+
+func TestAFailedPurgeLeavesTheScheduledSnapshots(t *testing.T) {
+	t.Parallel()
+	d := directory.start(t, roomy, "--keep-deleted", "1h")
+	v := d.Create(directory.named("db", "snapshot-schedule", "monthly=5"))
+	awaitTaken(t, v, 1, 2)
+	rig.Check(t, cmp.Or(v.Schedule("none"), v.Delete()))
+	kept := v.Snapshots()
+	d.Arm("delete.intent.after", "error")
+	rig.WantError(t, v.Purge(), codes.Internal)
+	rig.Check(t, v.Undelete(""))
+	d.Restart()
+	d.AwaitReplay()
+	wantEqual(t, "snapshots", v.Snapshots(), kept...)
 }
