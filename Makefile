@@ -19,6 +19,8 @@ SHELL := bash
 export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH):/usr/sbin:/sbin
 # One setting for every target, so that they share compiled packages. Only the race detector differs.
 export CGO_ENABLED := 0
+# The linter's cache names files by their paths, so one that checkouts share reports another's findings.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
 include $(wildcard mk/*.mk)
 
