@@ -21,7 +21,7 @@ const (
 	// stall the workloads, and a disk that hangs delays no other.
 	takenAtOnce = 2
 	// longestSleep is how late a jump of the clock may be noticed.
-	longestSleep = time.Minute
+	longestSleep = 5 * time.Minute
 	// The pause after a failure doubles between these, but is never longer than the schedule's shortest period.
 	firstRetry, longestRetry = 10 * time.Second, 15 * time.Minute
 )
