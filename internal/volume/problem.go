@@ -29,6 +29,10 @@ const (
 	RevertFailed     Reason = "RevertFailed"
 	ScheduleFailing  Reason = "ScheduleFailing"
 	SnapshotsGivenUp Reason = "SnapshotsGivenUp"
+
+	StandbyLagging  Reason = "StandbyLagging"
+	PrimarySilent   Reason = "PrimarySilent"
+	HistoryDiverged Reason = "HistoryDiverged"
 )
 
 // Problem is one thing wrong with a volume or a disk.

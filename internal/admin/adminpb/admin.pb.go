@@ -22,6 +22,116 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ChangeHomesRequest_Action int32
+
+const (
+	ChangeHomesRequest_UNSPECIFIED    ChangeHomesRequest_Action = 0
+	ChangeHomesRequest_SYNC           ChangeHomesRequest_Action = 1 // ends once every standby has all that was written before the call
+	ChangeHomesRequest_ADD_STANDBY    ChangeHomesRequest_Action = 2 // ends once the node has its first copy
+	ChangeHomesRequest_REMOVE_STANDBY ChangeHomesRequest_Action = 3 // also calls off a move to the node
+	ChangeHomesRequest_MOVE           ChangeHomesRequest_Action = 4 // waits for the volume to be idle for as long as the caller does
+	ChangeHomesRequest_PROMOTE        ChangeHomesRequest_Action = 5
+)
+
+// Enum value maps for ChangeHomesRequest_Action.
+var (
+	ChangeHomesRequest_Action_name = map[int32]string{
+		0: "UNSPECIFIED",
+		1: "SYNC",
+		2: "ADD_STANDBY",
+		3: "REMOVE_STANDBY",
+		4: "MOVE",
+		5: "PROMOTE",
+	}
+	ChangeHomesRequest_Action_value = map[string]int32{
+		"UNSPECIFIED":    0,
+		"SYNC":           1,
+		"ADD_STANDBY":    2,
+		"REMOVE_STANDBY": 3,
+		"MOVE":           4,
+		"PROMOTE":        5,
+	}
+)
+
+func (x ChangeHomesRequest_Action) Enum() *ChangeHomesRequest_Action {
+	p := new(ChangeHomesRequest_Action)
+	*p = x
+	return p
+}
+
+func (x ChangeHomesRequest_Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ChangeHomesRequest_Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_admin_adminpb_admin_proto_enumTypes[0].Descriptor()
+}
+
+func (ChangeHomesRequest_Action) Type() protoreflect.EnumType {
+	return &file_internal_admin_adminpb_admin_proto_enumTypes[0]
+}
+
+func (x ChangeHomesRequest_Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ChangeHomesRequest_Action.Descriptor instead.
+func (ChangeHomesRequest_Action) EnumDescriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13, 0}
+}
+
+type HomesProgress_Step int32
+
+const (
+	HomesProgress_UNSPECIFIED HomesProgress_Step = 0
+	HomesProgress_COPYING     HomesProgress_Step = 1
+	HomesProgress_WAITING     HomesProgress_Step = 2 // for the volume to be idle
+	HomesProgress_DONE        HomesProgress_Step = 3
+)
+
+// Enum value maps for HomesProgress_Step.
+var (
+	HomesProgress_Step_name = map[int32]string{
+		0: "UNSPECIFIED",
+		1: "COPYING",
+		2: "WAITING",
+		3: "DONE",
+	}
+	HomesProgress_Step_value = map[string]int32{
+		"UNSPECIFIED": 0,
+		"COPYING":     1,
+		"WAITING":     2,
+		"DONE":        3,
+	}
+)
+
+func (x HomesProgress_Step) Enum() *HomesProgress_Step {
+	p := new(HomesProgress_Step)
+	*p = x
+	return p
+}
+
+func (x HomesProgress_Step) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HomesProgress_Step) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_admin_adminpb_admin_proto_enumTypes[1].Descriptor()
+}
+
+func (HomesProgress_Step) Type() protoreflect.EnumType {
+	return &file_internal_admin_adminpb_admin_proto_enumTypes[1]
+}
+
+func (x HomesProgress_Step) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HomesProgress_Step.Descriptor instead.
+func (HomesProgress_Step) EnumDescriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14, 0}
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -622,6 +732,7 @@ type ListRequest struct {
 	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
 	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes instead; an earlier release ignores this, and lists the others
 	Group         bool                   `protobuf:"varint,7,opt,name=group,proto3" json:"group,omitempty"`                             // the match is the name or the ID of a group snapshot
+	Standbys      bool                   `protobuf:"varint,8,opt,name=standbys,proto3" json:"standbys,omitempty"`                       // also list the volumes of which the node is not the primary
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -705,6 +816,13 @@ func (x *ListRequest) GetGroup() bool {
 	return false
 }
 
+func (x *ListRequest) GetStandbys() bool {
+	if x != nil {
+		return x.Standbys
+	}
+	return false
+}
+
 type ListVolumesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Volumes       []*Volume              `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
@@ -758,28 +876,34 @@ func (x *ListVolumesResponse) GetNext() string {
 }
 
 type Volume struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Namespace     string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Plugin        string                 `protobuf:"bytes,4,opt,name=plugin,proto3" json:"plugin,omitempty"`
-	Parameters    map[string]string      `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Disk          string                 `protobuf:"bytes,6,opt,name=disk,proto3" json:"disk,omitempty"`
-	Path          string                 `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
-	Bytes         int64                  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Enforced      bool                   `protobuf:"varint,9,opt,name=enforced,proto3" json:"enforced,omitempty"`
-	Block         bool                   `protobuf:"varint,10,opt,name=block,proto3" json:"block,omitempty"`
-	Filesystem    string                 `protobuf:"bytes,11,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
-	Shared        bool                   `protobuf:"varint,12,opt,name=shared,proto3" json:"shared,omitempty"`
-	Source        string                 `protobuf:"bytes,13,opt,name=source,proto3" json:"source,omitempty"`    // the ID of a snapshot or a volume
-	Created       int64                  `protobuf:"varint,14,opt,name=created,proto3" json:"created,omitempty"` // in Unix seconds
-	Usage         *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
-	Problems      []*wire.Problem        `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
-	Mounts        []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
-	Claim         string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"`                           // NAMESPACE/NAME, if Kubernetes made it
-	Deleted       int64                  `protobuf:"varint,19,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
-	KeptUntil     int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
-	Inline        bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Namespace  string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Plugin     string                 `protobuf:"bytes,4,opt,name=plugin,proto3" json:"plugin,omitempty"`
+	Parameters map[string]string      `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Disk       string                 `protobuf:"bytes,6,opt,name=disk,proto3" json:"disk,omitempty"`
+	Path       string                 `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
+	Bytes      int64                  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Enforced   bool                   `protobuf:"varint,9,opt,name=enforced,proto3" json:"enforced,omitempty"`
+	Block      bool                   `protobuf:"varint,10,opt,name=block,proto3" json:"block,omitempty"`
+	Filesystem string                 `protobuf:"bytes,11,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
+	Shared     bool                   `protobuf:"varint,12,opt,name=shared,proto3" json:"shared,omitempty"`
+	Source     string                 `protobuf:"bytes,13,opt,name=source,proto3" json:"source,omitempty"`    // the ID of a snapshot or a volume
+	Created    int64                  `protobuf:"varint,14,opt,name=created,proto3" json:"created,omitempty"` // in Unix seconds
+	Usage      *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
+	Problems   []*wire.Problem        `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
+	Mounts     []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	Claim      string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"`                           // NAMESPACE/NAME, if Kubernetes made it
+	Deleted    int64                  `protobuf:"varint,19,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
+	KeptUntil  int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
+	Inline     bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
+	// The rest is absent for a volume that has never had another home, and from an earlier release.
+	Node          string  `protobuf:"bytes,22,opt,name=node,proto3" json:"node,omitempty"`   // the key of the node that has answered
+	Role          string  `protobuf:"bytes,23,opt,name=role,proto3" json:"role,omitempty"`   // that node's: primary, standby, deposed, diverged, or for the deleted copy that a move has left, former
+	Homes         []*Home `protobuf:"bytes,24,rep,name=homes,proto3" json:"homes,omitempty"` // the primary first
+	Epoch         uint64  `protobuf:"varint,25,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Promotions    uint64  `protobuf:"varint,26,opt,name=promotions,proto3" json:"promotions,omitempty"` // of two answers, the one with more promotions is the later, and then the one with the higher epoch
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -961,6 +1085,262 @@ func (x *Volume) GetInline() bool {
 	return false
 }
 
+func (x *Volume) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Volume) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Volume) GetHomes() []*Home {
+	if x != nil {
+		return x.Homes
+	}
+	return nil
+}
+
+func (x *Volume) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Volume) GetPromotions() uint64 {
+	if x != nil {
+		return x.Promotions
+	}
+	return 0
+}
+
+// Home is a node that keeps a volume.
+type Home struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Role          string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`              // primary, standby, or arriving for the target of a move that has not ended
+	AsOf          int64                  `protobuf:"varint,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"` // in Unix milliseconds, up to when a standby has every write; 0 if unknown, or if it has no copy yet
+	Error         string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`            // why the last call to it, or the last sync, has failed
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Home) Reset() {
+	*x = Home{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Home) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Home) ProtoMessage() {}
+
+func (x *Home) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Home.ProtoReflect.Descriptor instead.
+func (*Home) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Home) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Home) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Home) GetAsOf() int64 {
+	if x != nil {
+		return x.AsOf
+	}
+	return 0
+}
+
+func (x *Home) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type ChangeHomesRequest struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	VolumeId      string                    `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Action        ChangeHomesRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.ChangeHomesRequest_Action" json:"action,omitempty"`
+	Node          string                    `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"` // empty for SYNC; empty for ADD_STANDBY and MOVE to have the driver choose one that is no home yet
+	Disk          string                    `protobuf:"bytes,4,opt,name=disk,proto3" json:"disk,omitempty"` // of that node, for ADD_STANDBY and MOVE; empty to have it choose
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeHomesRequest) Reset() {
+	*x = ChangeHomesRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeHomesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeHomesRequest) ProtoMessage() {}
+
+func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeHomesRequest.ProtoReflect.Descriptor instead.
+func (*ChangeHomesRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ChangeHomesRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *ChangeHomesRequest) GetAction() ChangeHomesRequest_Action {
+	if x != nil {
+		return x.Action
+	}
+	return ChangeHomesRequest_UNSPECIFIED
+}
+
+func (x *ChangeHomesRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ChangeHomesRequest) GetDisk() string {
+	if x != nil {
+		return x.Disk
+	}
+	return ""
+}
+
+type HomesProgress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Step          HomesProgress_Step     `protobuf:"varint,1,opt,name=step,proto3,enum=hostpathcsi.admin.v1.HomesProgress_Step" json:"step,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`                                        // that the copy goes to; when DONE, the node of the request, or the one that was chosen
+	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`                                     // sent so far
+	TotalBytes    int64                  `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`         // 0 if unknown
+	Volume        *Volume                `protobuf:"bytes,5,opt,name=volume,proto3" json:"volume,omitempty"`                                    // when DONE, as its primary tells it
+	PromotedAsOf  int64                  `protobuf:"varint,6,opt,name=promoted_as_of,json=promotedAsOf,proto3" json:"promoted_as_of,omitempty"` // when a PROMOTE is DONE, Home.as_of of the copy; 0 if the node was the primary already
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HomesProgress) Reset() {
+	*x = HomesProgress{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HomesProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HomesProgress) ProtoMessage() {}
+
+func (x *HomesProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HomesProgress.ProtoReflect.Descriptor instead.
+func (*HomesProgress) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *HomesProgress) GetStep() HomesProgress_Step {
+	if x != nil {
+		return x.Step
+	}
+	return HomesProgress_UNSPECIFIED
+}
+
+func (x *HomesProgress) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *HomesProgress) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *HomesProgress) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *HomesProgress) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *HomesProgress) GetPromotedAsOf() int64 {
+	if x != nil {
+		return x.PromotedAsOf
+	}
+	return 0
+}
+
 type Usage struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	UsedBytes      int64                  `protobuf:"varint,1,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
@@ -972,7 +1352,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1364,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1377,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1031,7 +1411,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1423,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1436,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1092,7 +1472,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1484,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1497,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1207,7 +1587,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1599,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1612,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1257,7 +1637,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1649,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1662,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 type ForgetRequest struct {
@@ -1294,7 +1674,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1686,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1699,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -1337,7 +1717,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1729,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1742,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type RevertRequest struct {
@@ -1375,7 +1755,7 @@ type RevertRequest struct {
 
 func (x *RevertRequest) Reset() {
 	*x = RevertRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1767,7 @@ func (x *RevertRequest) String() string {
 func (*RevertRequest) ProtoMessage() {}
 
 func (x *RevertRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1780,7 @@ func (x *RevertRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertRequest.ProtoReflect.Descriptor instead.
 func (*RevertRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RevertRequest) GetVolumeId() string {
@@ -1426,7 +1806,7 @@ type RevertResponse struct {
 
 func (x *RevertResponse) Reset() {
 	*x = RevertResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1818,7 @@ func (x *RevertResponse) String() string {
 func (*RevertResponse) ProtoMessage() {}
 
 func (x *RevertResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1831,7 @@ func (x *RevertResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertResponse.ProtoReflect.Descriptor instead.
 func (*RevertResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RevertResponse) GetReplaced() *Snapshot {
@@ -1471,7 +1851,7 @@ type UndeleteRequest struct {
 
 func (x *UndeleteRequest) Reset() {
 	*x = UndeleteRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1863,7 @@ func (x *UndeleteRequest) String() string {
 func (*UndeleteRequest) ProtoMessage() {}
 
 func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1876,7 @@ func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndeleteRequest.ProtoReflect.Descriptor instead.
 func (*UndeleteRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UndeleteRequest) GetVolumeId() string {
@@ -1516,13 +1896,14 @@ func (x *UndeleteRequest) GetName() string {
 type PurgeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"` // Volume.node of the deleted volume; empty to have it found
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1915,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,12 +1928,19 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PurgeRequest) GetVolumeId() string {
 	if x != nil {
 		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *PurgeRequest) GetNode() string {
+	if x != nil {
+		return x.Node
 	}
 	return ""
 }
@@ -1565,7 +1953,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1965,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1978,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 type UnmountRequest struct {
@@ -1603,7 +1991,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +2003,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +2016,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -1653,7 +2041,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +2053,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +2066,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
 }
 
 type ExportRequest struct {
@@ -1691,7 +2079,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +2091,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +2104,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -1742,7 +2130,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +2142,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +2155,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -1787,7 +2175,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1799,7 +2187,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1812,7 +2200,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -1843,7 +2231,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +2243,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +2256,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -1921,7 +2309,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +2321,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2334,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
 }
 
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
@@ -1996,7 +2384,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\xb6\x01\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xd2\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05match\x18\x02 \x01(\tR\x05match\x12\x14\n" +
@@ -2005,10 +2393,11 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vmounts_only\x18\x05 \x01(\bR\n" +
 	"mountsOnly\x12\x18\n" +
 	"\adeleted\x18\x06 \x01(\bR\adeleted\x12\x14\n" +
-	"\x05group\x18\a \x01(\bR\x05group\"a\n" +
+	"\x05group\x18\a \x01(\bR\x05group\x12\x1a\n" +
+	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xb5\x05\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xc5\x06\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -2036,10 +2425,47 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\adeleted\x18\x13 \x01(\x03R\adeleted\x12\x1d\n" +
 	"\n" +
 	"kept_until\x18\x14 \x01(\x03R\tkeptUntil\x12\x16\n" +
-	"\x06inline\x18\x15 \x01(\bR\x06inline\x1a=\n" +
+	"\x06inline\x18\x15 \x01(\bR\x06inline\x12\x12\n" +
+	"\x04node\x18\x16 \x01(\tR\x04node\x12\x12\n" +
+	"\x04role\x18\x17 \x01(\tR\x04role\x120\n" +
+	"\x05homes\x18\x18 \x03(\v2\x1a.hostpathcsi.admin.v1.HomeR\x05homes\x12\x14\n" +
+	"\x05epoch\x18\x19 \x01(\x04R\x05epoch\x12\x1e\n" +
+	"\n" +
+	"promotions\x18\x1a \x01(\x04R\n" +
+	"promotions\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Y\n" +
+	"\x04Home\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x13\n" +
+	"\x05as_of\x18\x03 \x01(\x03R\x04asOf\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\x83\x02\n" +
+	"\x12ChangeHomesRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12G\n" +
+	"\x06action\x18\x02 \x01(\x0e2/.hostpathcsi.admin.v1.ChangeHomesRequest.ActionR\x06action\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
+	"\x04disk\x18\x04 \x01(\tR\x04disk\"_\n" +
+	"\x06Action\x12\x0f\n" +
+	"\vUNSPECIFIED\x10\x00\x12\b\n" +
+	"\x04SYNC\x10\x01\x12\x0f\n" +
+	"\vADD_STANDBY\x10\x02\x12\x12\n" +
+	"\x0eREMOVE_STANDBY\x10\x03\x12\b\n" +
+	"\x04MOVE\x10\x04\x12\v\n" +
+	"\aPROMOTE\x10\x05\"\xb1\x02\n" +
+	"\rHomesProgress\x12<\n" +
+	"\x04step\x18\x01 \x01(\x0e2(.hostpathcsi.admin.v1.HomesProgress.StepR\x04step\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x04 \x01(\x03R\n" +
+	"totalBytes\x124\n" +
+	"\x06volume\x18\x05 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\x12$\n" +
+	"\x0epromoted_as_of\x18\x06 \x01(\x03R\fpromotedAsOf\";\n" +
+	"\x04Step\x12\x0f\n" +
+	"\vUNSPECIFIED\x10\x00\x12\v\n" +
+	"\aCOPYING\x10\x01\x12\v\n" +
+	"\aWAITING\x10\x02\x12\b\n" +
+	"\x04DONE\x10\x03\"p\n" +
 	"\x05Usage\x12\x1d\n" +
 	"\n" +
 	"used_bytes\x18\x01 \x01(\x03R\tusedBytes\x12'\n" +
@@ -2079,9 +2505,10 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\breplaced\x18\x01 \x01(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\breplaced\"B\n" +
 	"\x0fUndeleteRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"+\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"?\n" +
 	"\fPurgeRequest\x12\x1b\n" +
-	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"\x0f\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"\x0f\n" +
 	"\rPurgeResponse\"E\n" +
 	"\x0eUnmountRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x16\n" +
@@ -2111,8 +2538,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\xa0\n" +
-	"\n" +
+	"\rBackupRequest2\x80\v\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -2124,7 +2550,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12S\n" +
 	"\x06Revert\x12#.hostpathcsi.admin.v1.RevertRequest\x1a$.hostpathcsi.admin.v1.RevertResponse\x12O\n" +
 	"\bUndelete\x12%.hostpathcsi.admin.v1.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v1.Volume\x12P\n" +
-	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12V\n" +
+	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12^\n" +
+	"\vChangeHomes\x12(.hostpathcsi.admin.v1.ChangeHomesRequest\x1a#.hostpathcsi.admin.v1.HomesProgress0\x01\x12V\n" +
 	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
 	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
 	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
@@ -2143,94 +2570,106 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 	return file_internal_admin_adminpb_admin_proto_rawDescData
 }
 
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
-	(*ListNodesRequest)(nil),      // 0: hostpathcsi.admin.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 1: hostpathcsi.admin.v1.ListNodesResponse
-	(*Node)(nil),                  // 2: hostpathcsi.admin.v1.Node
-	(*ForgetNodeRequest)(nil),     // 3: hostpathcsi.admin.v1.ForgetNodeRequest
-	(*ForgetNodeResponse)(nil),    // 4: hostpathcsi.admin.v1.ForgetNodeResponse
-	(*GetInventoryRequest)(nil),   // 5: hostpathcsi.admin.v1.GetInventoryRequest
-	(*Inventory)(nil),             // 6: hostpathcsi.admin.v1.Inventory
-	(*Leftover)(nil),              // 7: hostpathcsi.admin.v1.Leftover
-	(*Plugin)(nil),                // 8: hostpathcsi.admin.v1.Plugin
-	(*ListRequest)(nil),           // 9: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),   // 10: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                // 11: hostpathcsi.admin.v1.Volume
-	(*Usage)(nil),                 // 12: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil), // 13: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),              // 14: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),         // 15: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),        // 16: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),         // 17: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 18: hostpathcsi.admin.v1.ForgetResponse
-	(*RevertRequest)(nil),         // 19: hostpathcsi.admin.v1.RevertRequest
-	(*RevertResponse)(nil),        // 20: hostpathcsi.admin.v1.RevertResponse
-	(*UndeleteRequest)(nil),       // 21: hostpathcsi.admin.v1.UndeleteRequest
-	(*PurgeRequest)(nil),          // 22: hostpathcsi.admin.v1.PurgeRequest
-	(*PurgeResponse)(nil),         // 23: hostpathcsi.admin.v1.PurgeResponse
-	(*UnmountRequest)(nil),        // 24: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),       // 25: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),         // 26: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil), // 27: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),         // 28: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),            // 29: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),         // 30: hostpathcsi.admin.v1.BackupRequest
-	nil,                           // 31: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                           // 32: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),             // 33: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),          // 34: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),            // 35: hostpathcsi.wire.v1.Chunk
+	(ChangeHomesRequest_Action)(0), // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	(HomesProgress_Step)(0),        // 1: hostpathcsi.admin.v1.HomesProgress.Step
+	(*ListNodesRequest)(nil),       // 2: hostpathcsi.admin.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 3: hostpathcsi.admin.v1.ListNodesResponse
+	(*Node)(nil),                   // 4: hostpathcsi.admin.v1.Node
+	(*ForgetNodeRequest)(nil),      // 5: hostpathcsi.admin.v1.ForgetNodeRequest
+	(*ForgetNodeResponse)(nil),     // 6: hostpathcsi.admin.v1.ForgetNodeResponse
+	(*GetInventoryRequest)(nil),    // 7: hostpathcsi.admin.v1.GetInventoryRequest
+	(*Inventory)(nil),              // 8: hostpathcsi.admin.v1.Inventory
+	(*Leftover)(nil),               // 9: hostpathcsi.admin.v1.Leftover
+	(*Plugin)(nil),                 // 10: hostpathcsi.admin.v1.Plugin
+	(*ListRequest)(nil),            // 11: hostpathcsi.admin.v1.ListRequest
+	(*ListVolumesResponse)(nil),    // 12: hostpathcsi.admin.v1.ListVolumesResponse
+	(*Volume)(nil),                 // 13: hostpathcsi.admin.v1.Volume
+	(*Home)(nil),                   // 14: hostpathcsi.admin.v1.Home
+	(*ChangeHomesRequest)(nil),     // 15: hostpathcsi.admin.v1.ChangeHomesRequest
+	(*HomesProgress)(nil),          // 16: hostpathcsi.admin.v1.HomesProgress
+	(*Usage)(nil),                  // 17: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil),  // 18: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),               // 19: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),          // 20: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),         // 21: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),          // 22: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),         // 23: hostpathcsi.admin.v1.ForgetResponse
+	(*RevertRequest)(nil),          // 24: hostpathcsi.admin.v1.RevertRequest
+	(*RevertResponse)(nil),         // 25: hostpathcsi.admin.v1.RevertResponse
+	(*UndeleteRequest)(nil),        // 26: hostpathcsi.admin.v1.UndeleteRequest
+	(*PurgeRequest)(nil),           // 27: hostpathcsi.admin.v1.PurgeRequest
+	(*PurgeResponse)(nil),          // 28: hostpathcsi.admin.v1.PurgeResponse
+	(*UnmountRequest)(nil),         // 29: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),        // 30: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),          // 31: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil),  // 32: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),          // 33: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),             // 34: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),          // 35: hostpathcsi.admin.v1.BackupRequest
+	nil,                            // 36: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                            // 37: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),              // 38: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),           // 39: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),             // 40: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
-	2,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
-	8,  // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	33, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
-	7,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	34, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
-	11, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	31, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	12, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	34, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	14, // 9: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	14, // 10: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	29, // 11: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	32, // 12: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	0,  // 13: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	3,  // 14: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	5,  // 15: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	9,  // 16: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	9,  // 17: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	15, // 18: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	17, // 19: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	19, // 20: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	21, // 21: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	22, // 22: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	24, // 23: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	26, // 24: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	27, // 25: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	28, // 26: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	30, // 27: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	1,  // 28: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	4,  // 29: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	6,  // 30: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	10, // 31: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	13, // 32: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	16, // 33: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	18, // 34: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	20, // 35: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	11, // 36: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	23, // 37: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	25, // 38: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	35, // 39: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	35, // 40: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	11, // 41: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	35, // 42: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	28, // [28:43] is the sub-list for method output_type
-	13, // [13:28] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	4,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
+	10, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
+	38, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	9,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
+	39, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	13, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	36, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	17, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	39, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	14, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
+	0,  // 10: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	1,  // 11: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
+	13, // 12: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	19, // 13: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	19, // 14: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	34, // 15: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	37, // 16: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	2,  // 17: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	5,  // 18: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	7,  // 19: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	11, // 20: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	11, // 21: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	20, // 22: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	22, // 23: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	24, // 24: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	26, // 25: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	27, // 26: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	15, // 27: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
+	29, // 28: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	31, // 29: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	32, // 30: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	33, // 31: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	35, // 32: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	3,  // 33: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	6,  // 34: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	8,  // 35: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	12, // 36: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	18, // 37: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	21, // 38: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	23, // 39: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	25, // 40: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	13, // 41: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	28, // 42: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	16, // 43: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	30, // 44: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	40, // 45: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	40, // 46: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	13, // 47: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	40, // 48: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	33, // [33:49] is the sub-list for method output_type
+	17, // [17:33] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -2243,13 +2682,14 @@ func file_internal_admin_adminpb_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   33,
+			NumEnums:      2,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_internal_admin_adminpb_admin_proto_goTypes,
 		DependencyIndexes: file_internal_admin_adminpb_admin_proto_depIdxs,
+		EnumInfos:         file_internal_admin_adminpb_admin_proto_enumTypes,
 		MessageInfos:      file_internal_admin_adminpb_admin_proto_msgTypes,
 	}.Build()
 	File_internal_admin_adminpb_admin_proto = out.File

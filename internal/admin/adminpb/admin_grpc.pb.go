@@ -30,6 +30,7 @@ const (
 	Admin_Revert_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Revert"
 	Admin_Undelete_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Undelete"
 	Admin_Purge_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Purge"
+	Admin_ChangeHomes_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ChangeHomes"
 	Admin_Unmount_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Unmount"
 	Admin_Export_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Export"
 	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
@@ -41,8 +42,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Admin gives the command line what CSI lacks. A call goes to the node that it names, by a node key or
-// inside an ID. An empty node is the instance that was called.
+// Admin gives the command line what CSI lacks. A call goes to the node that it names, or that has the volume or
+// snapshot with its ID. An empty node is the instance that was called.
 type AdminClient interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
@@ -61,6 +62,9 @@ type AdminClient interface {
 	Undelete(ctx context.Context, in *UndeleteRequest, opts ...grpc.CallOption) (*Volume, error)
 	// Purge removes such a volume for good.
 	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
+	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
+	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
+	ChangeHomes(ctx context.Context, in *ChangeHomesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[HomesProgress], error)
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -180,6 +184,25 @@ func (c *adminClient) Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.
 	return out, nil
 }
 
+func (c *adminClient) ChangeHomes(ctx context.Context, in *ChangeHomesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[HomesProgress], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[0], Admin_ChangeHomes_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ChangeHomesRequest, HomesProgress]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ChangeHomesClient = grpc.ServerStreamingClient[HomesProgress]
+
 func (c *adminClient) Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UnmountResponse)
@@ -192,7 +215,7 @@ func (c *adminClient) Unmount(ctx context.Context, in *UnmountRequest, opts ...g
 
 func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[0], Admin_Export_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_Export_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +234,7 @@ type Admin_ExportClient = grpc.ServerStreamingClient[wire.Chunk]
 
 func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_ExportSnapshot_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_ExportSnapshot_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -230,7 +253,7 @@ type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[wire.Chunk]
 
 func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_Import_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[3], Admin_Import_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -243,7 +266,7 @@ type Admin_ImportClient = grpc.ClientStreamingClient[ImportRequest, Volume]
 
 func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[3], Admin_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[4], Admin_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -264,8 +287,8 @@ type Admin_BackupClient = grpc.ServerStreamingClient[wire.Chunk]
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
 //
-// Admin gives the command line what CSI lacks. A call goes to the node that it names, by a node key or
-// inside an ID. An empty node is the instance that was called.
+// Admin gives the command line what CSI lacks. A call goes to the node that it names, or that has the volume or
+// snapshot with its ID. An empty node is the instance that was called.
 type AdminServer interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
@@ -284,6 +307,9 @@ type AdminServer interface {
 	Undelete(context.Context, *UndeleteRequest) (*Volume, error)
 	// Purge removes such a volume for good.
 	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
+	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
+	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
+	ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error
 	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
@@ -332,6 +358,9 @@ func (UnimplementedAdminServer) Undelete(context.Context, *UndeleteRequest) (*Vo
 }
 func (UnimplementedAdminServer) Purge(context.Context, *PurgeRequest) (*PurgeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Purge not implemented")
+}
+func (UnimplementedAdminServer) ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error {
+	return status.Error(codes.Unimplemented, "method ChangeHomes not implemented")
 }
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -549,6 +578,17 @@ func _Admin_Purge_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_ChangeHomes_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ChangeHomesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).ChangeHomes(m, &grpc.GenericServerStream[ChangeHomesRequest, HomesProgress]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ChangeHomesServer = grpc.ServerStreamingServer[HomesProgress]
+
 func _Admin_Unmount_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UnmountRequest)
 	if err := dec(in); err != nil {
@@ -660,6 +700,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ChangeHomes",
+			Handler:       _Admin_ChangeHomes_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Export",
 			Handler:       _Admin_Export_Handler,

@@ -821,6 +821,7 @@ type Frame struct {
 	//	*Frame_Chunk
 	//	*Frame_End
 	//	*Frame_Failure
+	//	*Frame_Message
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -890,6 +891,15 @@ func (x *Frame) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Frame) GetMessage() []byte {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Message); ok {
+			return x.Message
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -906,11 +916,18 @@ type Frame_Failure struct {
 	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3,oneof"`
 }
 
+type Frame_Message struct {
+	// A replica.Message in JSON.
+	Message []byte `protobuf:"bytes,4,opt,name=message,proto3,oneof"`
+}
+
 func (*Frame_Chunk) isFrame_Kind() {}
 
 func (*Frame_End) isFrame_Kind() {}
 
 func (*Frame_Failure) isFrame_Kind() {}
+
+func (*Frame_Message) isFrame_Kind() {}
 
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -955,6 +972,175 @@ func (x *End) GetBytes() int64 {
 		return x.Bytes
 	}
 	return 0
+}
+
+type LocateRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	// Look for a tombstone too, which takes a reading of the record logs.
+	Tombstone     bool `protobuf:"varint,2,opt,name=tombstone,proto3" json:"tombstone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateRequest) Reset() {
+	*x = LocateRequest{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateRequest) ProtoMessage() {}
+
+func (x *LocateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
+func (*LocateRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *LocateRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *LocateRequest) GetTombstone() bool {
+	if x != nil {
+		return x.Tombstone
+	}
+	return false
+}
+
+type LocateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A volume.Presence.
+	Presence int32 `protobuf:"varint,1,opt,name=presence,proto3" json:"presence,omitempty"`
+	// The key of the primary, as far as the node knows.
+	Primary string `protobuf:"bytes,2,opt,name=primary,proto3" json:"primary,omitempty"`
+	// The volume has had other homes.
+	Travels       bool `protobuf:"varint,3,opt,name=travels,proto3" json:"travels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateResponse) Reset() {
+	*x = LocateResponse{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateResponse) ProtoMessage() {}
+
+func (x *LocateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
+func (*LocateResponse) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *LocateResponse) GetPresence() int32 {
+	if x != nil {
+		return x.Presence
+	}
+	return 0
+}
+
+func (x *LocateResponse) GetPrimary() string {
+	if x != nil {
+		return x.Primary
+	}
+	return ""
+}
+
+func (x *LocateResponse) GetTravels() bool {
+	if x != nil {
+		return x.Travels
+	}
+	return false
+}
+
+type ConferResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A replica.Answer in JSON.
+	Answer        []byte   `protobuf:"bytes,1,opt,name=answer,proto3" json:"answer,omitempty"`
+	Failure       *Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConferResponse) Reset() {
+	*x = ConferResponse{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConferResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConferResponse) ProtoMessage() {}
+
+func (x *ConferResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConferResponse.ProtoReflect.Descriptor instead.
+func (*ConferResponse) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ConferResponse) GetAnswer() []byte {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *ConferResponse) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
 }
 
 var File_internal_cluster_peerpb_peer_proto protoreflect.FileDescriptor
@@ -1010,14 +1196,25 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\"d\n" +
 	"\x10DescribeResponse\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x126\n" +
-	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"\xab\x01\n" +
+	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"\xc7\x01\n" +
 	"\x05Frame\x122\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x1a.hostpathcsi.wire.v1.ChunkH\x00R\x05chunk\x12,\n" +
 	"\x03end\x18\x02 \x01(\v2\x18.hostpathcsi.peer.v1.EndH\x00R\x03end\x128\n" +
-	"\afailure\x18\x03 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureH\x00R\afailureB\x06\n" +
+	"\afailure\x18\x03 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureH\x00R\afailure\x12\x1a\n" +
+	"\amessage\x18\x04 \x01(\fH\x00R\amessageB\x06\n" +
 	"\x04kind\"\x1b\n" +
 	"\x03End\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes2\xa7\x04\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"J\n" +
+	"\rLocateRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1c\n" +
+	"\ttombstone\x18\x02 \x01(\bR\ttombstone\"`\n" +
+	"\x0eLocateResponse\x12\x1a\n" +
+	"\bpresence\x18\x01 \x01(\x05R\bpresence\x12\x18\n" +
+	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
+	"\atravels\x18\x03 \x01(\bR\atravels\"`\n" +
+	"\x0eConferResponse\x12\x16\n" +
+	"\x06answer\x18\x01 \x01(\fR\x06answer\x126\n" +
+	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure2\xc7\x05\n" +
 	"\x04Peer\x12O\n" +
 	"\bIdentify\x12$.hostpathcsi.peer.v1.IdentifyRequest\x1a\x1d.hostpathcsi.peer.v1.Identity\x12Q\n" +
 	"\x06Status\x12\".hostpathcsi.peer.v1.StatusRequest\x1a#.hostpathcsi.peer.v1.StatusResponse\x12N\n" +
@@ -1025,7 +1222,9 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\x04Room\x12 .hostpathcsi.peer.v1.RoomRequest\x1a!.hostpathcsi.peer.v1.RoomResponse\x12N\n" +
 	"\bDescribe\x12\x1b.hostpathcsi.peer.v1.Source\x1a%.hostpathcsi.peer.v1.DescribeResponse\x12A\n" +
 	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.peer.v1.Frame0\x01\x12K\n" +
-	"\x0fExchangeRosters\x12\x1b.hostpathcsi.peer.v1.Roster\x1a\x1b.hostpathcsi.peer.v1.RosterB>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
+	"\x0fExchangeRosters\x12\x1b.hostpathcsi.peer.v1.Roster\x1a\x1b.hostpathcsi.peer.v1.Roster\x12Q\n" +
+	"\x06Locate\x12\".hostpathcsi.peer.v1.LocateRequest\x1a#.hostpathcsi.peer.v1.LocateResponse\x12K\n" +
+	"\x06Confer\x12\x1a.hostpathcsi.peer.v1.Frame\x1a#.hostpathcsi.peer.v1.ConferResponse(\x01B>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
 
 var (
 	file_internal_cluster_peerpb_peer_proto_rawDescOnce sync.Once
@@ -1039,7 +1238,7 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
@@ -1057,38 +1256,46 @@ var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*DescribeResponse)(nil), // 13: hostpathcsi.peer.v1.DescribeResponse
 	(*Frame)(nil),            // 14: hostpathcsi.peer.v1.Frame
 	(*End)(nil),              // 15: hostpathcsi.peer.v1.End
-	(*wire.Disk)(nil),        // 16: hostpathcsi.wire.v1.Disk
-	(*wire.Chunk)(nil),       // 17: hostpathcsi.wire.v1.Chunk
+	(*LocateRequest)(nil),    // 16: hostpathcsi.peer.v1.LocateRequest
+	(*LocateResponse)(nil),   // 17: hostpathcsi.peer.v1.LocateResponse
+	(*ConferResponse)(nil),   // 18: hostpathcsi.peer.v1.ConferResponse
+	(*wire.Disk)(nil),        // 19: hostpathcsi.wire.v1.Disk
+	(*wire.Chunk)(nil),       // 20: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
 	4,  // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.peer.v1.Plugin
-	16, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
+	19, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
 	5,  // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.peer.v1.Failure
 	9,  // 3: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
 	5,  // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
 	5,  // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
-	17, // 6: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
+	20, // 6: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
 	15, // 7: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
 	5,  // 8: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
-	0,  // 9: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 10: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	6,  // 11: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	10, // 12: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	12, // 13: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	12, // 14: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	8,  // 15: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
-	1,  // 16: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 17: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	7,  // 18: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	11, // 19: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	13, // 20: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	14, // 21: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
-	8,  // 22: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
-	16, // [16:23] is the sub-list for method output_type
-	9,  // [9:16] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	5,  // 9: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
+	0,  // 10: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 11: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	6,  // 12: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	10, // 13: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	12, // 14: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	12, // 15: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	8,  // 16: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	16, // 17: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
+	14, // 18: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.Frame
+	1,  // 19: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 20: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	7,  // 21: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	11, // 22: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	13, // 23: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	14, // 24: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
+	8,  // 25: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	17, // 26: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
+	18, // 27: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
+	19, // [19:28] is the sub-list for method output_type
+	10, // [10:19] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1100,6 +1307,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 		(*Frame_Chunk)(nil),
 		(*Frame_End)(nil),
 		(*Frame_Failure)(nil),
+		(*Frame_Message)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1107,7 +1315,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

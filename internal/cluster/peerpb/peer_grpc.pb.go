@@ -26,6 +26,8 @@ const (
 	Peer_Describe_FullMethodName        = "/hostpathcsi.peer.v1.Peer/Describe"
 	Peer_Send_FullMethodName            = "/hostpathcsi.peer.v1.Peer/Send"
 	Peer_ExchangeRosters_FullMethodName = "/hostpathcsi.peer.v1.Peer/ExchangeRosters"
+	Peer_Locate_FullMethodName          = "/hostpathcsi.peer.v1.Peer/Locate"
+	Peer_Confer_FullMethodName          = "/hostpathcsi.peer.v1.Peer/Confer"
 )
 
 // PeerClient is the client API for Peer service.
@@ -51,6 +53,11 @@ type PeerClient interface {
 	Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error)
+	// Locate tells what the node has of a volume, which may have been born on another.
+	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
+	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
+	// the chunks and the end of the copy that the message announces, if any.
+	Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, ConferResponse], error)
 }
 
 type peerClient struct {
@@ -140,6 +147,29 @@ func (c *peerClient) ExchangeRosters(ctx context.Context, in *Roster, opts ...gr
 	return out, nil
 }
 
+func (c *peerClient) Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LocateResponse)
+	err := c.cc.Invoke(ctx, Peer_Locate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, ConferResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Confer_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Frame, ConferResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ConferClient = grpc.ClientStreamingClient[Frame, ConferResponse]
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -163,6 +193,11 @@ type PeerServer interface {
 	Send(*Source, grpc.ServerStreamingServer[Frame]) error
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(context.Context, *Roster) (*Roster, error)
+	// Locate tells what the node has of a volume, which may have been born on another.
+	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
+	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
+	// the chunks and the end of the copy that the message announces, if any.
+	Confer(grpc.ClientStreamingServer[Frame, ConferResponse]) error
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -193,6 +228,12 @@ func (UnimplementedPeerServer) Send(*Source, grpc.ServerStreamingServer[Frame]) 
 }
 func (UnimplementedPeerServer) ExchangeRosters(context.Context, *Roster) (*Roster, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExchangeRosters not implemented")
+}
+func (UnimplementedPeerServer) Locate(context.Context, *LocateRequest) (*LocateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Locate not implemented")
+}
+func (UnimplementedPeerServer) Confer(grpc.ClientStreamingServer[Frame, ConferResponse]) error {
+	return status.Error(codes.Unimplemented, "method Confer not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -334,6 +375,31 @@ func _Peer_ExchangeRosters_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Locate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LocateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Locate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Locate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Locate(ctx, req.(*LocateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_Confer_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServer).Confer(&grpc.GenericServerStream[Frame, ConferResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_ConferServer = grpc.ClientStreamingServer[Frame, ConferResponse]
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -365,12 +431,21 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ExchangeRosters",
 			Handler:    _Peer_ExchangeRosters_Handler,
 		},
+		{
+			MethodName: "Locate",
+			Handler:    _Peer_Locate_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Send",
 			Handler:       _Peer_Send_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Confer",
+			Handler:       _Peer_Confer_Handler,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "internal/cluster/peerpb/peer.proto",

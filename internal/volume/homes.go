@@ -1,0 +1,39 @@
+package volume
+
+import "time"
+
+// Homes tells where a volume is kept, as one of its homes knows it.
+type Homes struct {
+	// Role is this node's: an ownership.Role.
+	Role string
+	// Epoch counts how often the right to mount has passed, and Promotions how often without consent.
+	Epoch, Promotions uint64
+	SyncInterval      time.Duration
+	// All has the primary first. It is empty for a volume that has never had another home.
+	All []Home
+	// Diverged counts this node's snapshots of histories that a promotion has left behind.
+	Diverged int
+}
+
+// Home is one node that keeps a volume.
+type Home struct {
+	Node string
+	Role HomeRole
+	// AsOf is the time up to which a standby is known to have every write. It is zero if that is not known, or if it
+	// has no whole copy yet.
+	AsOf time.Time
+	// Err is why the last call to the node, or the last sync, has failed.
+	Err error
+	// SentBytes is what this node has sent to it since the start.
+	SentBytes int64
+}
+
+// HomeRole is what users are told of a home.
+type HomeRole string
+
+// The roles that users are told of.
+const (
+	PrimaryHome  HomeRole = "primary"
+	StandbyHome  HomeRole = "standby"
+	ArrivingHome HomeRole = "arriving" // the target of a move that has not ended
+)
