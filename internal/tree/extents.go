@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -48,26 +50,43 @@ func dataExtents(ctx context.Context, fd int, st *unix.Statx_t) ([]pax.Extent, e
 		return []pax.Extent{{Length: size}}, nil
 	}
 	var list extentList
-	for end := int64(0); end < size; {
+	err := seekData(ctx, fd, 0, size, func(offset, length int64) error {
+		list.add(pax.Extent{Offset: offset, Length: length})
+		return nil
+	})
+	return list.extents, err
+}
+
+// DataRanges gives visit, in order, the parts of a regular file between two offsets that are not holes.
+func DataRanges(ctx context.Context, file *os.File, from, to int64, visit func(offset, length int64) error) error {
+	defer runtime.KeepAlive(file)
+	return seekData(ctx, int(file.Fd()), from, to, visit)
+}
+
+func seekData(ctx context.Context, fd int, from, to int64, visit func(offset, length int64) error) error {
+	for from < to {
 		if err := ctx.Err(); err != nil {
-			return nil, err
+			return err
 		}
-		start, err := unix.Seek(fd, end, unix.SEEK_DATA)
-		if err == nil {
+		var end int64
+		start, err := unix.Seek(fd, from, unix.SEEK_DATA)
+		if err == nil && start < to {
 			end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
 		}
-		if errors.Is(err, unix.ENXIO) || err == nil && start >= size {
-			break
+		switch {
+		case errors.Is(err, unix.ENXIO), err == nil && start >= to:
+			return nil
+		case errors.Is(err, unix.EINVAL):
+			return visit(from, to-from)
+		case err != nil:
+			return fmt.Errorf("find holes: %w", err)
 		}
-		if errors.Is(err, unix.EINVAL) {
-			return []pax.Extent{{Length: size}}, nil
+		if err := visit(start, min(end, to)-start); err != nil {
+			return err
 		}
-		if err != nil {
-			return nil, fmt.Errorf("find holes: %w", err)
-		}
-		list.add(pax.Extent{Offset: start, Length: min(end, size) - start})
+		from = end
 	}
-	return list.extents, nil
+	return nil
 }
 
 // sink takes a piece of a file. Pieces come in order, and the bytes are valid only during the call.

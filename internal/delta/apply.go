@@ -1,0 +1,83 @@
+package delta
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+)
+
+// receiver applies one stream.
+type receiver struct {
+	ctx     context.Context
+	in      *reader
+	options Options
+	editor  tree.Editor
+	// sync makes all that has been applied durable.
+	sync func() error
+}
+
+func apply(ctx context.Context, from io.Reader, path string, o Options) error {
+	payload := buffers.Get().(*buffer)
+	defer buffers.Put(payload)
+	r := &receiver{ctx: ctx, in: newReader(from, payload), options: o}
+	first, err := r.in.read()
+	switch {
+	case err != nil:
+		return err
+	case first.number != version:
+		return damaged("it has version %d, and this driver knows only %d: run the same release on both nodes", first.number, version)
+	case first.kind == beginImage:
+		return r.image(path)
+	default:
+		return unexpected(first)
+	}
+}
+
+// next returns the next record that asks for a change.
+func (r *receiver) next() (record, error) {
+	for {
+		if err := r.ctx.Err(); err != nil {
+			return record{}, err
+		}
+		next, err := r.in.read()
+		if err != nil || next.kind != checkpoint {
+			return next, err
+		}
+		if r.options.Checkpoint == nil {
+			continue
+		}
+		if err := r.sync(); err != nil {
+			return record{}, err
+		}
+		if err := r.options.Checkpoint(next.number); err != nil {
+			return record{}, err
+		}
+	}
+}
+
+func (r *receiver) image(path string) (err error) {
+	file, _, err := openImage(path, os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	r.editor, r.sync = tree.NewEditor(file, r.options.Floor), file.Sync
+	last, err := r.content(file)
+	if err != nil {
+		return err
+	}
+	return r.finish(last)
+}
+
+func (r *receiver) finish(last record) error {
+	if last.kind != end {
+		return unexpected(last)
+	}
+	if err := r.in.expectEOF(); err != nil {
+		return err
+	}
+	return r.sync()
+}
