@@ -61,6 +61,13 @@ func dial(ctx context.Context, want wantedDriver) (*client, error) {
 
 func (c *client) close() { _ = c.conn.Close() }
 
+// unscoped returns a client that looks at every node.
+func (c *client) unscoped() *client {
+	everywhere := *c
+	everywhere.scope = ""
+	return &everywhere
+}
+
 // clientRun is the body of a command that talks to a driver.
 type clientRun func(cmd *cobra.Command, c *client, args []string) error
 
@@ -117,7 +124,11 @@ func connect(cmd *cobra.Command, want wantedDriver) (*client, error) {
 // patiently shows progress during a call, and repeats it for as long as the driver says that it is still at work.
 func patiently[T any](cmd *cobra.Command, doing string, call func(context.Context) (T, error)) (T, error) {
 	defer display.StartProgress(cmd.ErrOrStderr(), doing, 0).Stop()
-	ctx := cmd.Context()
+	return whileAtWork(cmd.Context(), call)
+}
+
+// whileAtWork is patiently without the progress.
+func whileAtWork[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	for {
 		answer, err := call(ctx)
 		if status.Code(err) != codes.Aborted {

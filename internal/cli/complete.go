@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 const completionTimeout = 3 * time.Second
@@ -99,7 +100,7 @@ func references[T named](items []T) []string {
 }
 
 func volumeNames(ctx context.Context, c *client) []string {
-	volumes, _ := gather(ctx, c, c.volumesOn, query{})
+	volumes, _ := c.gatherVolumes(ctx, query{})
 	names := references(volumes)
 	for _, volume := range volumes {
 		if isPlain(volume.GetClaim()) {
@@ -110,7 +111,7 @@ func volumeNames(ctx context.Context, c *client) []string {
 }
 
 func deletedVolumeNames(ctx context.Context, c *client) []string {
-	volumes, _ := gather(ctx, c, c.volumesOn, query{deleted: true})
+	volumes, _ := c.gatherVolumes(ctx, query{deleted: true})
 	return references(volumes)
 }
 
@@ -125,6 +126,32 @@ func nodeKeys(ctx context.Context, c *client) (keys []string) {
 		keys = append(keys, node.GetKey())
 	}
 	return keys
+}
+
+// completeOtherHomes offers the homes of the volume that is the first argument, but for its primary.
+func completeOtherHomes(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return complete(func(ctx context.Context, c *client) []string {
+		volume, err := c.findVolume(ctx, query{match: args[0]})
+		if err != nil {
+			return nil
+		}
+		return nodesOf(homesOf(volume)[1:])
+	})(cmd, args, typed)
+}
+
+// completeDisks offers the disks of the node that is the second argument, or else those of all nodes.
+func completeDisks(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return complete(func(ctx context.Context, c *client) (names []string) {
+		nodes, _ := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+		for _, node := range nodes.GetNodes() {
+			for _, disk := range node.GetDisks() {
+				if isPlain(disk.GetName()) && (len(args) < 2 || ident.NodeKey(args[1]) == node.GetKey()) {
+					names = append(names, disk.GetName())
+				}
+			}
+		}
+		return names
+	})(cmd, args, typed)
 }
 
 func pluginNames(ctx context.Context, c *client) (names []string) {

@@ -24,8 +24,8 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this node, and give the fix for what is wrong",
 		Long: `Check the kernel, mount propagation, loop devices, tools, each disk's quotas and reflinks, plugins, peers,
-the state, volumes, and data without a record. Nothing is changed. Run it as the driver's user, and
-in its container if it has one. A note marks a feature that you may not need; a FAIL gives exit code 1.
+the state, volumes and their standbys, and data without a record. Nothing is changed. Run it as the driver's user,
+and in its container if it has one. A note marks a feature that you may not need; a FAIL gives exit code 1.
 
 A running driver is asked for its own settings. For a stopped one, give the flags that it runs with, or
 their twins in the environment.`,
@@ -84,7 +84,8 @@ func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error
 		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
 	}
 	if len(d.Nodes) > 1 {
-		d.Everywhere, _ = gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
+		answers, _ := gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
+		d.Everywhere = bestAnswers(answers)
 	}
 	return d, err
 }

@@ -27,9 +27,10 @@ type query struct {
 // lister lists what one node holds.
 type lister[T any] func(ctx context.Context, node string, q query) ([]T, error)
 
+// volumesOn lists the volumes that a node is a home of, in any role.
 func (c *client) volumesOn(ctx context.Context, node string, q query) ([]*adminpb.Volume, error) {
 	var all []*adminpb.Volume
-	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status, MountsOnly: q.mountsOnly, Deleted: q.deleted}); ; {
+	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Status: q.status, MountsOnly: q.mountsOnly, Deleted: q.deleted, Standbys: true}); ; {
 		page, err := c.admin.ListVolumes(ctx, req)
 		// An older driver answers with its other volumes.
 		all = append(all, slices.DeleteFunc(page.GetVolumes(), func(v *adminpb.Volume) bool { return q.deleted && v.GetDeleted() == 0 })...)
@@ -75,10 +76,30 @@ func gatherFrom[T any](ctx context.Context, nodes []*adminpb.Node, list lister[T
 		}
 		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), problem)
 	})
-	if err := errors.Join(errs...); err != nil {
-		return slices.Concat(found...), cmp.Or(ctx.Err(), failf(exitUnavailable, "%v", err))
+	err := errors.Join(errs...)
+	if err == nil {
+		return slices.Concat(found...), nil
 	}
-	return slices.Concat(found...), nil
+	silent := &silentNodes{error: failf(exitUnavailable, "%v", err)}
+	for i, node := range nodes {
+		if errs[i] != nil {
+			silent.keys = append(silent.keys, node.GetKey())
+		}
+	}
+	return slices.Concat(found...), cmp.Or(ctx.Err(), error(silent))
+}
+
+// silentNodes is the failure of a gather that some nodes have not answered.
+type silentNodes struct {
+	error
+	keys []string // with an empty one for each that has never answered
+}
+
+func (s *silentNodes) Unwrap() error { return s.error }
+
+func isAmongSilent(key string, err error) bool {
+	silent, ok := errors.AsType[*silentNodes](err)
+	return ok && slices.Contains(silent.keys, key)
 }
 
 func eachNode(nodes []*adminpb.Node, do func(i int, node *adminpb.Node)) {

@@ -86,7 +86,7 @@ func remarkSilent(cmd *cobra.Command, nodes []*adminpb.Node) {
 }
 
 func nodeCommand() *cobra.Command {
-	return group("node", "List the cluster's nodes, and forget lost ones", nodeListCommand(), nodeForgetCommand())
+	return group("node", "List the cluster's nodes, evacuate one, and forget lost ones", nodeListCommand(), nodeEvacuateCommand(), nodeForgetCommand())
 }
 
 func nodeForgetCommand() *cobra.Command {

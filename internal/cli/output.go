@@ -61,10 +61,16 @@ func fromUnix(seconds int64) time.Time {
 // withoutEmptyColumn leaves the column under a heading out of a table, if no row has anything in it.
 func withoutEmptyColumn(rows [][]string, heading string) [][]string {
 	column := slices.Index(rows[0], heading)
-	if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
-		for i, row := range rows {
-			rows[i] = slices.Delete(row, column, column+1)
-		}
+	if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+		return rows
+	}
+	return withoutColumn(rows, heading)
+}
+
+func withoutColumn(rows [][]string, heading string) [][]string {
+	column := slices.Index(rows[0], heading)
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, column, column+1)
 	}
 	return rows
 }

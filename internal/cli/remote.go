@@ -33,8 +33,8 @@ func isRemote(cmd *cobra.Command) bool { return cmd.Context().Value(remoteKey{})
 type place string
 
 const (
-	atVolume   place = "volume"   // on the node of the volume that is its first argument
-	atSnapshot place = "snapshot" // likewise
+	atVolume   place = "volume"   // on the primary of the volume that is its first argument
+	atSnapshot place = "snapshot" // on the node of that snapshot
 	anywhere   place = "*any"
 	eachInTurn place = "*each"
 	theOnlyOne place = "*one" // which is an error if there are several
@@ -131,20 +131,19 @@ func planRemote(ctx context.Context, root *cobra.Command, args []string) (plan, 
 }
 
 func (c *client) nodeFor(ctx context.Context, where place, operands []string) string {
-	var subject named
-	var err error
 	switch {
 	case c.scope != "":
 		return c.scope
 	case where == atVolume:
-		subject, err = c.findVolume(ctx, query{match: operands[0]})
+		if volume, err := c.findVolume(ctx, query{match: operands[0]}); err == nil {
+			return primaryOf(volume)
+		}
 	case where == atSnapshot:
-		subject, err = c.findSnapshot(ctx, query{match: operands[0]})
+		if snapshot, err := c.findSnapshot(ctx, query{match: operands[0]}); err == nil {
+			return ident.Node(snapshot.GetId())
+		}
 	default:
 		return string(where)
 	}
-	if err != nil {
-		return string(anywhere)
-	}
-	return ident.Node(subject.GetId())
+	return string(anywhere)
 }

@@ -34,10 +34,13 @@ func ownerOf(ref string) (node string, isID bool) {
 	return node, ok && ident.IsUUID(local)
 }
 
-// matches finds all that a name or an ID can mean, or fails.
+// canBeName is false for a text that CSI cannot carry.
+func canBeName(ref string) bool { return utf8.ValidString(ref) }
+
+// matches finds all that a name or an ID can mean, or fails. It is for what stays on the node in its ID.
 func matches[T named](ctx context.Context, c *client, list lister[T], q query) ([]T, error) {
-	if !utf8.ValidString(q.match) {
-		return nil, nil // CSI cannot carry such a name.
+	if !canBeName(q.match) {
+		return nil, nil
 	}
 	if node, isID := ownerOf(q.match); isID {
 		if c.scope != "" && c.scope != node {
@@ -47,11 +50,16 @@ func matches[T named](ctx context.Context, c *client, list lister[T], q query) (
 		return slices.DeleteFunc(found, func(item T) bool { return item.GetId() != q.match }), err
 	}
 	found, silence := gather(ctx, c, list, q)
-	if c.isSilence(silence) && (q.certain || len(found) == 0) {
-		return nil, failf(exitUnavailable, "cannot tell what %q means while a node is silent: give an ID, or --node\n%s",
+	return found, c.judgeSilence(silence, q, len(found))
+}
+
+// judgeSilence decides whether a name may be used although gather has failed, after it has found some matches.
+func (c *client) judgeSilence(silence error, q query, found int) error {
+	if c.isSilence(silence) && (q.certain || found == 0) {
+		return failf(exitUnavailable, "cannot tell what %q means while a node is silent: give an ID, or --node\n%s",
 			q.match, message(silence))
 	}
-	return found, c.tolerate(silence, q.match)
+	return c.tolerate(silence, q.match)
 }
 
 // isSilence reports whether an error of gather says only that some nodes did not answer.
@@ -86,25 +94,6 @@ func only[T named](c *client, kind, ref string, found []T) (none T, err error) {
 	}
 }
 
-func (c *client) findVolume(ctx context.Context, q query) (*adminpb.Volume, error) {
-	found, err := matches(ctx, c, c.volumesOn, q)
-	if err != nil {
-		return nil, err
-	}
-	if q.deleted {
-		return only(c, "deleted volume", q.match, found)
-	}
-	if len(found) == 0 {
-		// It is only for the advice, so a node that is silent does not matter.
-		quiet := *c
-		quiet.warn = func(string) {}
-		if deleted, _ := matches(ctx, &quiet, c.volumesOn, query{match: q.match, deleted: true}); len(deleted) > 0 {
-			return nil, failf(exitNotFound, "volume %q has been deleted: \"hostpath-csi volume undelete\" brings it back, and \"hostpath-csi volume purge\" removes it for good", q.match)
-		}
-	}
-	return only(c, "volume", q.match, found)
-}
-
 func (c *client) findSnapshot(ctx context.Context, q query) (*adminpb.Snapshot, error) {
 	found, err := matches(ctx, c, c.snapshotsOn, q)
 	if err != nil {
@@ -127,15 +116,15 @@ func findEach[T named](ctx context.Context, find func(context.Context, query) (T
 
 // findSource resolves a snapshot or a volume on any node, whatever the client's scope.
 func (c *client) findSource(ctx context.Context, ref string) (named, error) {
-	everywhere := *c
-	everywhere.scope = ""
+	everywhere, q := c.unscoped(), query{match: ref}
+	_, isID := ownerOf(ref)
 	both := func(ctx context.Context, node string, q query) (found []named, err error) {
 		snapshots, err := c.snapshotsOn(ctx, node, q)
-		if err != nil {
-			return nil, err
-		}
 		for _, snapshot := range snapshots {
 			found = append(found, snapshot)
+		}
+		if err != nil || isID {
+			return found, err
 		}
 		volumes, err := c.volumesOn(ctx, node, q)
 		for _, volume := range volumes {
@@ -143,38 +132,27 @@ func (c *client) findSource(ctx context.Context, ref string) (named, error) {
 		}
 		return found, err
 	}
-	found, err := matches(ctx, &everywhere, both, query{match: ref})
+	found, err := matches(ctx, everywhere, both, q)
+	if isID && len(found) == 0 {
+		// A volume may have left the node in its ID, which a snapshot never does.
+		volumes, volumeErr := everywhere.volumeWithID(ctx, q)
+		if err = cmp.Or(err, volumeErr); len(volumes) > 0 {
+			return volumes[0], nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	return only(&everywhere, "snapshot or volume", ref, found)
+	// Each home of a volume has answered for it.
+	slices.SortFunc(found, byName)
+	found = slices.CompactFunc(found, func(a, b named) bool { return a.GetId() == b.GetId() })
+	return only(everywhere, "snapshot or volume", ref, found)
 }
 
 // localKey is the key of the driver's own node. A gateway has none.
 func (c *client) localKey(ctx context.Context) (string, error) {
 	self, err := c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{})
 	return self.GetKey(), err
-}
-
-// findLocalVolume resolves a volume of the driver's own node, which alone it can mount.
-func (c *client) findLocalVolume(ctx context.Context, ref string) (*adminpb.Volume, error) {
-	key, err := c.localKey(ctx)
-	if err != nil {
-		return nil, err
-	}
-	here := *c
-	here.scope = key
-	if node, isID := ownerOf(ref); key != "" && (!isID || node == key) {
-		var volume *adminpb.Volume
-		if volume, err = here.findVolume(ctx, query{match: ref, status: true, mountsOnly: true}); exitCode(err) != exitNotFound {
-			return volume, err
-		}
-	}
-	elsewhere, lookErr := c.findVolume(ctx, query{match: ref})
-	if lookErr != nil {
-		return nil, cmp.Or(err, lookErr)
-	}
-	return nil, failf(exitInvalid, "volume %q is on node %s: run this command there", ref, ident.Node(elsewhere.GetId()))
 }
 
 // checkName refuses a name for something new that is invalid, or could never be looked up.

@@ -24,7 +24,7 @@ type snapshotView struct {
 	VolumeClaim string       `json:"volume_claim"`
 	Bytes       display.Size `json:"bytes"`
 	Created     time.Time    `json:"created"`
-	MadeBy      string       `json:"made_by"` // user, schedule or revert
+	MadeBy      string       `json:"made_by"` // user, schedule, revert or divergence
 	Group       string       `json:"group"`   // the name of its group snapshot, if it is part of one
 	GroupID     string       `json:"group_id"`
 }
@@ -48,7 +48,8 @@ func snapshotCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create VOLUME NAME",
 		Short: "Take a snapshot of a volume",
-		Long: `Take a snapshot, and wait until it is whole. It lives on the volume's node, and outlasts the volume.
+		Long: `Take a snapshot, and wait until it is whole. It stays on the node that is the volume's primary now, and
+outlasts the volume.
 Where the disk cannot clone, it is a copy, which fails if the data changes meanwhile.
 Restore it with "volume create --from".`,
 		Example:           "  hostpath-csi snapshot create notes notes-monday\n  hostpath-csi volume create notes-again --from notes-monday",
@@ -70,9 +71,14 @@ Restore it with "volume create --from".`,
 			req.Parameters = map[string]string{"consistency": "fuzzy"}
 		}
 		// CSI answers a repeated name with the old snapshot, which must not pass for one of today's data.
-		taken, err := c.snapshotsOn(cmd.Context(), ident.Node(volume.GetId()), query{match: req.GetName()})
+		taken, err := c.snapshotsOn(cmd.Context(), primaryOf(volume), query{match: req.GetName()})
 		if err != nil {
 			return err
+		}
+		if !isSedentary(volume) {
+			// It may have been taken on another home. One that is silent must not keep a snapshot from being taken.
+			others, _ := gather(cmd.Context(), c.unscoped(), c.snapshotsOn, query{match: req.GetName()})
+			taken = append(taken, slices.DeleteFunc(others, func(s *adminpb.Snapshot) bool { return s.GetVolumeId() != volume.GetId() })...)
 		}
 		if len(taken) > 0 {
 			return failf(exitConflict, "snapshot %q was already taken at %s: choose another name, or delete it first",
@@ -98,7 +104,7 @@ func snapshotListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "list [VOLUME]",
 		Short:             "List the snapshots of all nodes, or of one volume",
-		Long:              "List snapshots, oldest first. SIZE is the least size to ask for in a restore.",
+		Long:              "List snapshots, oldest first. SIZE is the least size to ask for in a restore. Each is on the node\nin its ID, wherever its volume is by now.",
 		Example:           "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
@@ -107,34 +113,47 @@ func snapshotListCommand() *cobra.Command {
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		var volumeID string
 		if len(args) > 0 {
+			volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
 			// An ID is taken as it is, since snapshots outlast their volume.
-			volumeID = args[0]
-			if _, isID := ownerOf(volumeID); !isID {
-				volume, err := c.findVolume(cmd.Context(), query{match: args[0]})
-				if err != nil {
-					return err
-				}
-				volumeID = volume.GetId()
+			if _, isID := ownerOf(args[0]); err != nil && !isID {
+				return err
 			}
-			c.scope = ident.Node(volumeID)
+			if volumeID = cmp.Or(volume.GetId(), args[0]); err == nil && isSedentary(volume) {
+				c.scope = primaryOf(volume)
+			}
 		}
 		snapshots, silence := gather(cmd.Context(), c, c.snapshotsOn, query{})
 		if silence != nil && len(snapshots) == 0 {
 			return silence
 		}
+		snapshots = slices.DeleteFunc(snapshots, func(s *adminpb.Snapshot) bool { return volumeID != "" && s.GetVolumeId() != volumeID })
+		c.nameVolumes(cmd.Context(), snapshots, volumeID)
 		slices.SortFunc(snapshots, func(a, b *adminpb.Snapshot) int {
 			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), byName(a, b))
 		})
 		views := []snapshotView{}
 		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "ID"}}
 		for _, snapshot := range snapshots {
-			if s := viewSnapshot(snapshot); volumeID == "" || s.VolumeID == volumeID {
-				views = append(views, s)
-				rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), localTime(s.Created), s.MadeBy, s.ID})
-			}
+			s := viewSnapshot(snapshot)
+			views = append(views, s)
+			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), localTime(s.Created), s.MadeBy, s.ID})
 		}
 		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(withoutEmptyColumn(rows, "CLAIM"), "GROUP")), silence)
 	})
+}
+
+// nameVolumes finds the volumes that are no longer where their snapshots are, so that they do not pass for deleted.
+// The ID is that of the only volume in question, or empty.
+func (c *client) nameVolumes(ctx context.Context, snapshots []*adminpb.Snapshot, id string) {
+	if !slices.ContainsFunc(snapshots, func(s *adminpb.Snapshot) bool { return s.GetVolumeName() == "" }) {
+		return
+	}
+	volumes, _ := c.unscoped().gatherVolumes(ctx, query{match: id})
+	for _, s := range snapshots {
+		if i, found := slices.BinarySearchFunc(volumes, s.GetVolumeId(), func(v *adminpb.Volume, id string) int { return cmp.Compare(v.GetId(), id) }); found {
+			s.VolumeName, s.VolumeClaim = volumes[i].GetName(), volumes[i].GetClaim()
+		}
+	}
 }
 
 func snapshotDeleteCommand() *cobra.Command {

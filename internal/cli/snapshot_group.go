@@ -6,8 +6,6 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/spf13/cobra"
-
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // groupView is a group snapshot as --json gives it.
@@ -65,15 +63,16 @@ Restore or revert each volume from its own snapshot, and delete them all with "s
 		if err := checkName(req.GetName()); err != nil {
 			return err
 		}
+		var node string // The driver refuses volumes whose primaries differ.
 		for _, ref := range args[1:] {
 			volume, err := c.findVolume(cmd.Context(), query{match: ref})
 			if err != nil {
 				return err
 			}
-			req.SourceVolumeIds = append(req.SourceVolumeIds, volume.GetId())
+			req.SourceVolumeIds, node = append(req.SourceVolumeIds, volume.GetId()), primaryOf(volume)
 		}
 		// CSI answers a repeated name with the old group, which must not pass for one of today's data.
-		taken, err := c.groupsOn(cmd.Context(), ident.Node(req.GetSourceVolumeIds()[0]), query{match: req.GetName()})
+		taken, err := c.groupsOn(cmd.Context(), node, query{match: req.GetName()})
 		if err != nil {
 			return err
 		}

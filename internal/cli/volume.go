@@ -8,14 +8,14 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 func volumeCommand() *cobra.Command {
-	return group("volume", "Create, inspect, mount, back up and delete volumes",
+	return group("volume", "Create, inspect, mount, move, back up and delete volumes",
 		volumeCreateCommand(), volumeListCommand(), volumeInspectCommand(), volumeExpandCommand(),
 		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(),
 		volumeModifyCommand(), volumeRevertCommand(), volumeUndeleteCommand(), volumePurgeCommand(), volumeAcceptCommand(), volumeForgetCommand(),
+		volumeSyncCommand(), volumeStandbyCommand(), volumeMoveCommand(), volumePromoteCommand(),
 		volumeExportCommand(), volumeImportCommand(), volumeManifestCommand())
 }
 
@@ -65,7 +65,7 @@ func growMounted(cmd *cobra.Command, c *client, volume *adminpb.Volume, size *cs
 	if err != nil {
 		return err
 	}
-	if owner := ident.Node(volume.GetId()); owner != key {
+	if owner := primaryOf(volume); owner != key {
 		remark(cmd, "Its users will see the new size once it is mounted anew, or once you run this command on node %s.", owner)
 		return nil
 	}
@@ -102,7 +102,7 @@ Delete a volume of Nomad or Kubernetes there, not here.
 			if err := say(cmd, "Deleted volume %q (%s).", volume.GetName(), volume.GetId()); err != nil {
 				return err
 			}
-			if kept, err := c.findVolume(cmd.Context(), query{match: volume.GetId(), deleted: true}); err == nil {
+			if kept, err := c.findVolume(cmd.Context(), query{match: volume.GetId(), deleted: true}); err == nil && !isFormer(kept) {
 				remark(cmd, "It can be undeleted until %s, unless its room is needed.", localTime(fromUnix(kept.GetKeptUntil())))
 			}
 		}

@@ -103,6 +103,7 @@ The plugin mkdir does not enforce the size; quota and image do.
 ` + display.SizeHelp,
 		Example: `  hostpath-csi volume create notes --size 1GiB
   hostpath-csi volume create pgdata --size 20G --plugin image --fs xfs --param uid=999
+  hostpath-csi volume create orders --size 20G --plugin image --param standbys=1
   hostpath-csi volume create photos --param path=/srv/photos
   hostpath-csi volume create notes-copy --from notes-monday --node db2`,
 	}
@@ -156,7 +157,11 @@ func (c *client) avoidSilentNodes(ctx context.Context, req *csi.CreateVolumeRequ
 
 func announce(cmd *cobra.Command, json jsonFlag, volume *adminpb.Volume) error {
 	view := viewVolume(volume)
-	return json.line(cmd, view, "Volume %q is ready: %s, plugin %s, size %s.", view.Name, view.ID, view.Plugin, view.size())
+	text := fmt.Sprintf("Volume %q is ready: %s, plugin %s, size %s.", view.Name, view.ID, view.Plugin, view.size())
+	if !view.isAtBirthplace() {
+		text += " " + whereabouts(volume)
+	}
+	return json.line(cmd, view, "%s", text)
 }
 
 func createRequest(ctx context.Context, c *client, name, from string, flags *volumeFlags) (*csi.CreateVolumeRequest, error) {

@@ -73,7 +73,8 @@ func volumeManifestCommand() *cobra.Command {
 		Use:   "manifest VOLUME",
 		Short: "Print what makes Kubernetes or Nomad use a volume that it does not know",
 		Long: `Print what makes Kubernetes or Nomad use a volume that it does not know, as after an undelete, an import
-or a restore: a PersistentVolume and its claim, or a specification to register. Nothing is changed.
+or a restore: a PersistentVolume and its claim, or a specification to register. It names every home of
+the volume, but the target of a move that has not ended. Nothing is changed.
 
 A name that the orchestrator would refuse is cut down to its letters and digits, so db[0] gives the claim db-0.
 If a workload has made itself a new claim or volume of that name meanwhile, remove that first, or give --name.
@@ -116,7 +117,7 @@ The driver does not record mount options: add any that the volume had.
 
 func forManifest(v *adminpb.Volume) manifest.Volume {
 	return manifest.Volume{
-		ID: v.GetId(), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Bytes: v.GetBytes(),
+		ID: v.GetId(), Homes: usableOn(v), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Bytes: v.GetBytes(),
 		Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(), Static: v.GetPlugin() == volume.StaticName,
 	}
 }

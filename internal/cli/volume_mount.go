@@ -27,7 +27,10 @@ func volumeMountCommand() *cobra.Command {
 		Short: "Mount a volume of this node",
 		Long: `Mount a volume of this node on DIR, which must be empty or absent. For a raw block volume, DIR becomes
 a device file. The driver makes the mount, so if it runs in a container, DIR is a path in there.
-The mount outlives the driver, but not a reboot.`,
+The mount outlives the driver, but not a reboot.
+
+On a standby, the mount first has the primary hand the volume over, and the two swap roles. That fails if the
+volume stays mounted there, or if the primary does not answer.`,
 		Example:           "  hostpath-csi volume mount notes /mnt/notes\n  hostpath-csi volume mount notes /mnt/look --read-only",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
 	}
@@ -110,7 +113,9 @@ DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes
 		if err != nil {
 			return err
 		}
-		if len(volume.GetMounts()) == 0 {
+		if len(volume.GetMounts()) == 0 && !isFromPrimary(volume) {
+			return say(cmd, "Volume %q is not mounted on this node. Its primary is %s.", volume.GetName(), primaryOf(volume))
+		} else if len(volume.GetMounts()) == 0 {
 			return say(cmd, "Volume %q is not mounted.", volume.GetName())
 		}
 		target, err := chooseMount(volume, args[1:])

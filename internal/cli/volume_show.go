@@ -14,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
@@ -21,7 +22,8 @@ import (
 type volumeView struct {
 	ID         string            `json:"id"`
 	Name       string            `json:"name"`
-	Node       string            `json:"node"`
+	Node       string            `json:"node"`  // its primary's
+	Homes      []homeView        `json:"homes"` // the primary first
 	Namespace  string            `json:"namespace"`
 	Claim      string            `json:"claim"` // NAMESPACE/NAME, if Kubernetes made it
 	Plugin     string            `json:"plugin"`
@@ -57,7 +59,7 @@ type problemView struct {
 
 func viewVolume(v *adminpb.Volume) volumeView {
 	view := volumeView{
-		ID: v.GetId(), Name: v.GetName(), Node: ident.Node(v.GetId()), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Plugin: v.GetPlugin(),
+		ID: v.GetId(), Name: v.GetName(), Node: primaryOf(v), Homes: viewHomes(v), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Plugin: v.GetPlugin(),
 		Parameters: map[string]string{}, Disk: v.GetDisk(), Path: v.GetPath(), Bytes: display.Size(v.GetBytes()),
 		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
@@ -102,11 +104,18 @@ func (v volumeView) used() string {
 }
 
 func (v volumeView) health() string {
-	reasons := make([]string, len(v.Problems))
-	for i, problem := range v.Problems {
-		reasons[i] = problem.Reason
+	var reasons []string
+	for _, problem := range v.Problems {
+		if !slices.Contains(reasons, problem.Reason) {
+			reasons = append(reasons, problem.Reason)
+		}
 	}
 	return cmp.Or(strings.Join(reasons, ","), "ok")
+}
+
+// isAtBirthplace reports whether the ID says all about where a volume is.
+func (v volumeView) isAtBirthplace() bool {
+	return len(v.Homes) == 1 && v.Homes[0].Role == volume.PrimaryHome && v.Node == ident.Node(v.ID)
 }
 
 func volumeListCommand() *cobra.Command {
@@ -116,31 +125,37 @@ func volumeListCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List the volumes of all nodes, with usage and health",
 		Long: `List the volumes of all nodes, with usage and health. The usage of a plain directory is counted in
-the background, so it may lag. If a node is silent or missing, the rest is listed and the exit code is 5.`,
+the background, so it may lag. If a node is silent or missing, the rest is listed and the exit code is 5.
+
+HOMES is shown once a volume has standbys or has moved. It names the primary, and then each other home with the
+age of its copy. While a primary is silent, a standby answers for the volume, and knows no usage or mounts.`,
 		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json\n  hostpath-csi volume list --deleted",
 	}
 	json.bind(cmd)
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the volumes that can be undeleted instead")
-	bindNode(cmd, "list only this `NODE`")
+	bindNode(cmd, "list only what has a home on this `NODE`")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
-		volumes, silence := gather(cmd.Context(), c, c.volumesOn, query{status: !deleted, deleted: deleted})
+		volumes, silence := c.gatherVolumes(cmd.Context(), query{status: !deleted, deleted: deleted})
 		if silence != nil && len(volumes) == 0 {
 			return silence
 		}
 		slices.SortFunc(volumes, byName)
 		views := make([]volumeView, len(volumes))
-		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "ID"}}
+		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "HOMES", "ID"}}
 		if deleted {
 			rows[0][4], rows[0][5] = "DELETED", "KEPT UNTIL"
 		}
 		for i, volume := range volumes {
 			v := viewVolume(volume)
 			views[i] = v
-			row := []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), v.ID}
+			row := []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), briefHomes(v.Homes), v.ID}
 			if deleted {
 				row[4], row[5] = localTime(v.Deleted), localTime(v.KeptUntil)
 			}
 			rows = append(rows, row)
+		}
+		if !slices.ContainsFunc(views, func(v volumeView) bool { return !v.isAtBirthplace() }) {
+			rows = withoutColumn(rows, "HOMES")
 		}
 		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(rows, "CLAIM")), silence)
 	})
@@ -154,8 +169,8 @@ func volumeInspectCommand() *cobra.Command {
 	var json jsonFlag
 	cmd := &cobra.Command{
 		Use:               "inspect VOLUME",
-		Short:             "Show a volume, where it is mounted and what is wrong with it",
-		Long:              "Show a volume, where it is mounted and what is wrong with it.\n\n" + referenceHelp,
+		Short:             "Show a volume, its homes, where it is mounted and what is wrong with it",
+		Long:              "Show a volume, its homes with the age of each copy, where it is mounted and what is wrong with it.\n\n" + referenceHelp,
 		Example:           "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
@@ -189,6 +204,11 @@ func (v volumeView) details() [][]string {
 		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Claim", v.Claim}, {"Plugin", v.Plugin},
 		{"Kind", holds}, {"Size", size}, {"Used", v.used()}, {"Disk", v.Disk}, {"Path", v.Path},
 		{"Shared", strconv.FormatBool(v.Shared)}, {"Source", v.Source}, {"Created", localTime(v.Created)},
+	}
+	if len(v.Homes) > 1 {
+		for _, home := range v.Homes {
+			rows = append(rows, []string{"Home", home.detail()})
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(v.Parameters)) {
 		rows = append(rows, []string{"Parameter", key + "=" + v.Parameters[key]})

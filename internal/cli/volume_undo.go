@@ -4,24 +4,30 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 func volumeModifyCommand() *cobra.Command {
 	var params []string
 	cmd := &cobra.Command{
 		Use:   "modify VOLUME",
-		Short: "Change a volume's snapshot schedule",
-		Long: `Change a volume's mutable parameters, in use or not. There is one, snapshot-schedule: PERIOD=COUNT,... takes
-a snapshot in each period and keeps that many, and none takes no more. A period is hourly, daily, weekly,
-monthly or a duration such as 15m. For the volume of an executable plugin, write
-hostpath.csi.local/snapshot-schedule.`,
-		Example:           "  hostpath-csi volume modify pgdata --param snapshot-schedule=15m=4,daily=7\n  hostpath-csi volume modify pgdata --param snapshot-schedule=none",
+		Short: "Change a volume's snapshot schedule, sync interval or failover",
+		Long: `Change a volume's mutable parameters, in use or not. For the volume of an executable plugin, write
+hostpath.csi.local/ before the name. The number of standbys is changed by "volume standby".
+
+Parameters:
+  snapshot-schedule  PERIOD=COUNT,... takes a snapshot in each period and keeps that many, and none takes
+                     no more. A period is hourly, daily, weekly, monthly or a duration such as 15m.
+  sync-interval      How often standbys get the changes: 1s or more.
+  failover           manual, or auto for a mount on a standby to promote it when the primary is lost.
+  standby-nodes      The nodes that new standbys are chosen from, with commas.`,
+		Example: "  hostpath-csi volume modify pgdata --param snapshot-schedule=15m=4,daily=7\n  hostpath-csi volume modify pgdata --param snapshot-schedule=none\n" +
+			"  hostpath-csi volume modify pgdata --param sync-interval=10s --param failover=auto",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
 	cmd.Flags().StringArrayVar(&params, "param", nil, "a parameter to change, as `KEY=VALUE`; repeatable (required)")
@@ -57,7 +63,7 @@ func volumeRevertCommand() *cobra.Command {
 		Short: "Put a snapshot's content back into its volume",
 		Long: `Put a snapshot's content back into its volume, which keeps its ID and its size. Stop the workload first.
 What the volume holds now is kept as a new snapshot, so a revert can be undone by another. Delete that
-snapshot when you no longer need it.`,
+snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is handed over to that node first.`,
 		Example:           "  hostpath-csi snapshot list notes\n  hostpath-csi volume revert notes notes-monday",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), complete(snapshotNames)),
 	}
@@ -88,16 +94,21 @@ snapshot when you no longer need it.`,
 	})
 }
 
-// findSnapshotBeside prefers a snapshot on a volume's node, and looks elsewhere only for the driver to say why that
-// will not do.
+// findSnapshotBeside prefers a volume's own snapshot on one of its homes, and looks further only for the driver to say
+// why that will not do.
 func (c *client) findSnapshotBeside(ctx context.Context, volume *adminpb.Volume, ref string) (*adminpb.Snapshot, error) {
-	scoped := *c
-	scoped.scope = ident.Node(volume.GetId())
-	if snapshot, err := scoped.findSnapshot(ctx, query{match: ref}); err == nil {
-		return snapshot, nil
+	var own []*adminpb.Snapshot
+	for _, home := range nodesOf(homesOf(volume)) {
+		scoped := *c
+		scoped.scope = home
+		if snapshot, err := scoped.findSnapshot(ctx, query{match: ref}); err == nil && (isSedentary(volume) || snapshot.GetVolumeId() == volume.GetId()) {
+			own = append(own, snapshot)
+		}
 	}
-	scoped.scope = ""
-	return scoped.findSnapshot(ctx, query{match: ref})
+	if len(own) > 0 {
+		return only(c, "snapshot", ref, own)
+	}
+	return c.unscoped().findSnapshot(ctx, query{match: ref})
 }
 
 func volumeUndeleteCommand() *cobra.Command {
@@ -125,9 +136,11 @@ runs with --keep-deleted. Then give it back to Nomad or Kubernetes with "volume 
 			return err
 		}
 		// The driver allows a name that only another node has. It would then mean two volumes, so it must be asked for.
-		everywhere := *c
-		everywhere.scope = ""
-		holders, _ := gather(cmd.Context(), &everywhere, c.volumesOn, query{match: deleted.GetName()})
+		holders, _ := c.unscoped().gatherVolumes(cmd.Context(), query{match: deleted.GetName()})
+		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetId() == deleted.GetId() }); i >= 0 && isFormer(deleted) {
+			return failf(exitConflict, "volume %q lives on node %s, and what node %s has is only an old copy: \"hostpath-csi volume purge\" removes that",
+				deleted.GetName(), primaryOf(holders[i]), answererOf(deleted))
+		}
 		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == deleted.GetName() }); i >= 0 && name == "" {
 			return failf(exitConflict, "volume %s has the name %q now: give another with --as", holders[i].GetId(), deleted.GetName())
 		}
@@ -143,7 +156,7 @@ func volumePurgeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "purge VOLUME...",
 		Short:             "Remove deleted volumes for good",
-		Long:              "Remove volumes that \"volume list --deleted\" shows, for good, with their scheduled snapshots.\nNothing is purged unless every VOLUME is found.",
+		Long:              "Remove volumes that \"volume list --deleted\" shows, for good, with their scheduled snapshots. Each\nnode's copy goes, or with --node only that one's. Of a volume that has moved, only the old copy goes.\nNothing is purged unless every VOLUME is found.",
 		Example:           "  hostpath-csi volume purge notes",
 		ValidArgsFunction: complete(deletedVolumeNames),
 	}
@@ -157,15 +170,26 @@ func volumePurgeCommand() *cobra.Command {
 			return err
 		}
 		for _, volume := range volumes {
-			if _, err := patiently(cmd, "Purging", func(ctx context.Context) (*adminpb.PurgeResponse, error) {
-				return c.admin.Purge(ctx, &adminpb.PurgeRequest{VolumeId: volume.GetId()})
-			}); err != nil {
-				return err
-			}
-			if err := say(cmd, "Purged volume %q (%s).", volume.GetName(), volume.GetId()); err != nil {
+			if err := purge(cmd, c, volume); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// purge removes each copy of a deleted volume that has been found.
+func purge(cmd *cobra.Command, c *client, volume *adminpb.Volume) error {
+	keepers := nodesOf(homesOf(volume))
+	for _, node := range keepers {
+		if _, err := patiently(cmd, "Purging", func(ctx context.Context) (*adminpb.PurgeResponse, error) {
+			return c.admin.Purge(ctx, &adminpb.PurgeRequest{VolumeId: volume.GetId(), Node: node})
+		}); err != nil {
+			return err
+		}
+	}
+	if isFormer(volume) {
+		return say(cmd, "Purged the old copy of volume %q (%s) on %s.", volume.GetName(), volume.GetId(), strings.Join(keepers, " and "))
+	}
+	return say(cmd, "Purged volume %q (%s).", volume.GetName(), volume.GetId())
 }

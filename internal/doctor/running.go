@@ -19,8 +19,8 @@ const mostListed = 20
 type Driver struct {
 	Nodes     []*adminpb.Node
 	Inventory *adminpb.Inventory
-	Volumes   []*adminpb.Volume // its own, with their status
-	// Everywhere holds the volumes of all nodes that answer, if there are several.
+	Volumes   []*adminpb.Volume // those that it is a home of, in any role, with their status
+	// Everywhere holds the volumes of all nodes that answer, each once, if there are several.
 	Everywhere []*adminpb.Volume
 }
 

@@ -78,7 +78,7 @@ func (k Kubernetes) persistentVolume(v Volume) object[volumeSpec] {
 		CSI:           csiSource{Driver: k.Driver, VolumeHandle: v.ID, FSType: v.Filesystem},
 	}
 	pv.Spec.NodeAffinity.Required.Terms = []selectorTerm{{
-		MatchExpressions: []requirement{{Key: ident.TopologyKey, Operator: "In", Values: []string{ident.Node(v.ID)}}},
+		MatchExpressions: []requirement{{Key: ident.TopologyKey, Operator: "In", Values: v.nodes()}},
 	}}
 	return pv
 }

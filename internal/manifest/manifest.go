@@ -5,12 +5,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Volume is what a manifest says of a volume.
 type Volume struct {
 	ID         string
+	Homes      []string // the keys of the nodes that can mount it; if empty, the one in its ID
 	Name       string
 	Namespace  string // its parameter of that name
 	Claim      string // NAMESPACE/NAME, if Kubernetes made it
@@ -19,6 +21,13 @@ type Volume struct {
 	Filesystem string // empty for directories and raw block
 	Shared     bool
 	Static     bool
+}
+
+func (v Volume) nodes() []string {
+	if len(v.Homes) == 0 {
+		return []string{ident.Node(v.ID)}
+	}
+	return v.Homes
 }
 
 // knownAs returns what workloads called the volume, and the namespace that it was made for, if it names one.

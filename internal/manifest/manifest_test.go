@@ -121,6 +121,8 @@ func TestKindsOfVolumeAndOptions(t *testing.T) {
 		"static in Nomad":         {nomad, static, []string{"multi-node-multi-writer", "single-node-writer"}, []string{"capacity"}},
 		"odd size in Kubernetes":  {k8s, Volume{ID: id, Name: "v", Bytes: 1000001}, []string{`storage: "1000001"`}, nil},
 		"odd size in Nomad":       {nomad, Volume{ID: id, Name: "v", Bytes: 1000001}, []string{`"1000001B"`}, nil},
+		"homes in Kubernetes":     {k8s, Volume{ID: "a@born", Name: "v", Homes: []string{"b", "c"}}, []string{"values: [b, c]"}, []string{"[born"}},
+		"homes in Nomad":          {nomad, Volume{ID: "a@born", Name: "v", Homes: []string{"b", "c"}}, []string{"= \"b\" }\n    }\n    topology {", `= "c" }`}, []string{`"born"`}},
 		"greatest size":           {k8s, Volume{ID: id, Name: "v", Bytes: 1 << 60}, []string{"storage: 1024Pi"}, nil},
 		// Kubernetes reads YAML 1.1, in which these would be a boolean and a number.
 		"words that are no text": {k8s, Volume{ID: "a@010", Name: "no", Namespace: "on"}, []string{`name: "no"`, `namespace: "on"`, `["010"]`}, nil},

@@ -24,12 +24,13 @@ type Nomad struct {
 // specification fills nomadLayout.
 type specification struct {
 	Nomad
-	Name, ExternalID  string
-	Capacity          string
-	AccessModes       []string
-	AttachmentMode    string
-	Filesystem        string
-	TopologyKey, Node string
+	Name, ExternalID string
+	Capacity         string
+	AccessModes      []string
+	AttachmentMode   string
+	Filesystem       string
+	TopologyKey      string
+	Nodes            []string
 }
 
 // The block mount_options is there even if it is empty, because Nomad needs it to expand a volume that is in use.
@@ -58,9 +59,11 @@ mount_options {
 
 topology_request {
   required {
+{{- range .Nodes}}
     topology {
-      segments = { {{quote .TopologyKey}} = {{quote .Node}} }
+      segments = { {{quote $.TopologyKey}} = {{quote .}} }
     }
+{{- end}}
   }
 }
 `
@@ -79,7 +82,7 @@ func (n Nomad) Render(v Volume) (string, error) {
 		return "", err
 	}
 	spec := specification{
-		Nomad: n, Name: v.Name, ExternalID: v.ID, Filesystem: v.Filesystem, TopologyKey: ident.TopologyKey, Node: ident.Node(v.ID),
+		Nomad: n, Name: v.Name, ExternalID: v.ID, Filesystem: v.Filesystem, TopologyKey: ident.TopologyKey, Nodes: v.nodes(),
 		AccessModes: accessModes(v), AttachmentMode: "file-system",
 	}
 	if v.Block {

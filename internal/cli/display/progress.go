@@ -25,21 +25,39 @@ func IsTerminal(stream any) bool {
 // Progress keeps one line up to date during a long operation. It counts the bytes written to it.
 type Progress struct {
 	bytes   atomic.Int64
+	task    atomic.Pointer[task]
 	stop    chan struct{}
 	drawing sync.WaitGroup
+}
+
+// task is the part of an operation that is under way.
+type task struct {
+	doing string
+	total int64
+	began time.Time
 }
 
 // StartProgress starts to draw on w, if that is a terminal. The total is 0 if it is unknown.
 func StartProgress(w io.Writer, doing string, total int64) *Progress {
 	p := &Progress{stop: make(chan struct{})}
+	p.task.Store(&task{doing, total, time.Now()})
 	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
-		p.drawing.Go(func() { p.draw(w, doing, total) })
+		p.drawing.Go(func() { p.draw(w) })
 	}
 	return p
 }
 
-func (p *Progress) draw(w io.Writer, doing string, total int64) {
-	began := time.Now()
+// Set tells the progress of work that is done elsewhere. The clock starts anew with each other thing that it is doing.
+func (p *Progress) Set(doing string, bytes, total int64) {
+	next := &task{Line(doing), total, time.Now()}
+	if last := p.task.Load(); last.doing == next.doing && bytes >= p.bytes.Load() {
+		next.began = last.began
+	}
+	p.bytes.Store(bytes)
+	p.task.Store(next)
+}
+
+func (p *Progress) draw(w io.Writer) {
 	ticker := time.NewTicker(redrawEvery)
 	defer ticker.Stop()
 	for {
@@ -48,7 +66,8 @@ func (p *Progress) draw(w io.Writer, doing string, total int64) {
 			_, _ = io.WriteString(w, eraseLine)
 			return
 		case <-ticker.C:
-			_, _ = io.WriteString(w, eraseLine+doing+": "+progressText(p.bytes.Load(), total, time.Since(began)))
+			now := p.task.Load()
+			_, _ = io.WriteString(w, eraseLine+now.doing+": "+progressText(p.bytes.Load(), now.total, time.Since(now.began)))
 		}
 	}
 }

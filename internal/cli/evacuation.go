@@ -1,0 +1,222 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// mostStandbys is how many the driver lets a volume have.
+const mostStandbys = 2
+
+// stepAction is what an evacuation does about one volume.
+type stepAction string
+
+const (
+	move           stepAction = "move"
+	replaceStandby stepAction = "replace-standby"
+	skip           stepAction = "skip"
+)
+
+// evacuation takes one node from the homes of volumes. It keeps no record: a second run goes by the homes as they are.
+type evacuation struct {
+	cmd      *cobra.Command
+	client   *client
+	from, to string // the keys of nodes; to is empty for the driver to choose
+	patience time.Duration
+	nodes    []*adminpb.Node
+}
+
+// step is what has become of a volume.
+type step struct {
+	action     stepAction
+	reason, to string
+	volume     *adminpb.Volume // as it was last told
+	err        error
+}
+
+func (e *evacuation) node(key string) *adminpb.Node {
+	if i := slices.IndexFunc(e.nodes, func(n *adminpb.Node) bool { return n.GetKey() == key }); i >= 0 {
+		return e.nodes[i]
+	}
+	return nil
+}
+
+func (e *evacuation) answers(key string) bool {
+	return e.node(key) != nil && e.node(key).GetError() == ""
+}
+
+// spares returns the nodes that answer and are no home of a volume.
+func (e *evacuation) spares(v *adminpb.Volume) []*adminpb.Node {
+	return slices.DeleteFunc(slices.Clone(e.nodes), func(n *adminpb.Node) bool {
+		return n.GetError() != "" || n.GetKey() == e.from || homeOn(v, n.GetKey()) != nil
+	})
+}
+
+// otherStandbys returns the standbys that are not on the node, those that answer first, and then the newest.
+func (e *evacuation) otherStandbys(v *adminpb.Volume) []*adminpb.Home {
+	standbys := slices.DeleteFunc(homesAs(v, volume.StandbyHome), func(h *adminpb.Home) bool { return h.GetNode() == e.from })
+	merit := func(h *adminpb.Home) int64 {
+		if !e.answers(h.GetNode()) {
+			return -1
+		}
+		return h.GetAsOf()
+	}
+	slices.SortStableFunc(standbys, func(a, b *adminpb.Home) int { return cmp.Compare(merit(b), merit(a)) })
+	return standbys
+}
+
+// plan says what is to be done about a volume. It is blocked if it is skipped only until the operator has acted.
+func (e *evacuation) plan(v *adminpb.Volume) (action stepAction, reason string, blocked bool) {
+	primary, standbys := primaryOf(v), e.otherStandbys(v)
+	switch {
+	case v.GetPlugin() == volume.StaticName:
+		return skip, "a static volume is a directory of its node, and cannot move", false
+	case v.GetPlugin() == volume.RegisteredName:
+		return skip, `a registered directory cannot move: "volume create --from" copies it`, false
+	case v.GetInline():
+		return skip, "an inline volume goes with its pod", false
+	case !e.answers(primary) && len(standbys) > 0:
+		return skip, fmt.Sprintf("its primary %s does not answer: if that is gone, run \"hostpath-csi volume promote %s %s\", and then this again",
+			primary, v.GetId(), standbys[0].GetNode()), true
+	case !e.answers(primary):
+		return skip, fmt.Sprintf("its primary %s does not answer, and it has no standby elsewhere: bring that node back, or promote the copy on %s", primary, e.from), true
+	case primary != e.from && len(e.spares(v)) == 0:
+		return replaceStandby, "no other node is free, so it will have one copy fewer", false
+	case primary != e.from:
+		return replaceStandby, "", false
+	}
+	if len(standbys) > 0 && (len(e.spares(v)) == 0 && len(homesAs(v, volume.ArrivingHome)) == 0 || slices.Contains(nodesOf(standbys), e.to)) {
+		reason = "it will go to its standby, and have one copy fewer"
+	}
+	if len(v.GetMounts()) > 0 {
+		reason = strings.TrimSuffix("it is in use, and cannot move until its workload stops; "+reason, "; ")
+	}
+	return move, reason, false
+}
+
+// take does what plan says.
+func (e *evacuation) take(v *adminpb.Volume) *step {
+	action, reason, blocked := e.plan(v)
+	s := &step{action: action, volume: v}
+	switch {
+	case blocked:
+		s.err = failf(exitUnavailable, "%s", reason)
+	case action == skip:
+		s.reason = reason
+	case action == move:
+		s.err = e.move(s)
+	default:
+		s.err = e.replaceStandby(s)
+	}
+	if s.err != nil && action != skip {
+		// A change that has failed may have got half way.
+		if now, err := e.client.findVolume(e.cmd.Context(), query{match: v.GetId()}); err == nil {
+			s.volume = now
+		}
+	}
+	return s
+}
+
+func (e *evacuation) change(s *step, action adminpb.ChangeHomesRequest_Action, node string) error {
+	last, err := e.client.changeHomes(e.cmd, &adminpb.ChangeHomesRequest{VolumeId: s.volume.GetId(), Action: action, Node: node}, e.patience)
+	if err != nil {
+		return err
+	}
+	if s.volume = last.GetVolume(); action != adminpb.ChangeHomesRequest_REMOVE_STANDBY {
+		s.to = last.GetNode()
+	}
+	return nil
+}
+
+// isUnplaceable reports whether the driver has found no node for a copy.
+func isUnplaceable(err error) bool { return exitCode(err) == exitNoRoom }
+
+func (e *evacuation) move(s *step) error {
+	standbys, to := nodesOf(e.otherStandbys(s.volume)), e.to
+	if arriving := nodesOf(homesAs(s.volume, volume.ArrivingHome)); len(arriving) > 0 {
+		if to == "" && e.answers(arriving[0]) {
+			to = arriving[0] // An earlier run has begun to copy there.
+		} else if to != arriving[0] {
+			if err := e.change(s, adminpb.ChangeHomesRequest_REMOVE_STANDBY, arriving[0]); err != nil {
+				return err
+			}
+		}
+	}
+	if to == "" && len(standbys) > 0 {
+		if len(e.spares(s.volume)) > 0 {
+			if err := e.change(s, adminpb.ChangeHomesRequest_MOVE, ""); !isUnplaceable(err) {
+				return err
+			}
+		}
+		to, s.reason = standbys[0], "no other node can take it, so it has gone to its standby, and has one copy fewer"
+	} else if slices.Contains(standbys, to) {
+		s.reason = "that was its standby, so it has one copy fewer"
+	}
+	return e.change(s, adminpb.ChangeHomesRequest_MOVE, to)
+}
+
+// replaceStandby has the new standby take its first copy before the old one goes, where the volume may have both.
+func (e *evacuation) replaceStandby(s *step) error {
+	leave := func() error { return e.change(s, adminpb.ChangeHomesRequest_REMOVE_STANDBY, e.from) }
+	if homeOn(s.volume, e.from).GetRole() == string(volume.ArrivingHome) {
+		s.reason = "it was the target of a move, which is called off"
+		return leave()
+	}
+	candidates, others := e.candidates(s.volume), e.otherStandbys(s.volume)
+	isFull := len(others)+1 >= mostStandbys
+	if isFull && others[0].GetAsOf() == 0 && e.answers(others[0].GetNode()) && parameterOf(s.volume, "standbys") != strconv.Itoa(mostStandbys) {
+		candidates, isFull = []string{others[0].GetNode()}, false // An earlier run has begun to copy there.
+	}
+	if isFull {
+		if err := leave(); err != nil {
+			return err
+		}
+	}
+	for _, node := range candidates {
+		if err := e.change(s, adminpb.ChangeHomesRequest_ADD_STANDBY, node); err == nil {
+			break
+		} else if node == e.to || !isUnplaceable(err) {
+			return err
+		}
+	}
+	if s.to == "" {
+		s.reason = "no other node can take its place, so the volume has one copy fewer"
+	}
+	return leave()
+}
+
+// candidates returns the nodes that may replace a standby, the one with the most room first. The driver is not left to
+// choose, since it could choose the very node that has just been removed.
+func (e *evacuation) candidates(v *adminpb.Volume) (keys []string) {
+	if e.to != "" && homeOn(v, e.to) == nil {
+		return []string{e.to}
+	}
+	room := func(n *adminpb.Node) (most int64) {
+		for _, disk := range n.GetDisks() {
+			most = max(most, disk.GetAvailableBytes())
+		}
+		return most
+	}
+	spares, allowed := e.spares(v), strings.Fields(strings.ReplaceAll(parameterOf(v, "standby-nodes"), ",", " "))
+	slices.SortStableFunc(spares, func(a, b *adminpb.Node) int { return cmp.Compare(room(b), room(a)) })
+	for _, n := range spares {
+		if slices.Contains(allowed, n.GetKey()) || len(allowed) == 0 && n.GetPool() == e.node(primaryOf(v)).GetPool() {
+			keys = append(keys, n.GetKey())
+		}
+	}
+	return keys
+}
+
+// parameterOf returns one of the driver's parameters, in whichever form a volume of a built-in plugin has it.
+func parameterOf(v *adminpb.Volume, name string) string {
+	return cmp.Or(v.GetParameters()["hostpath.csi.local/"+name], v.GetParameters()[name])
+}

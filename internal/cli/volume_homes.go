@@ -1,0 +1,230 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+// operatorVariable is set to 1 by the scripts that change the orchestrator's record too.
+const operatorVariable = "HOSTPATH_CSI_OPERATOR"
+
+const recordHelp = `Nomad and Kubernetes keep their own record of where a volume can be used, which this command does not
+change. For one of their volumes, run it through kubectl-hostpath or nomad-hostpath, which change both.`
+
+func volumeSyncCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "sync VOLUME",
+		Short: "Bring a volume's standbys up to date",
+		Long: `Send a volume's changes to its standbys now, in use or not. It ends once each has all that was written
+before the command, and fails if one cannot be reached.`,
+		Example:           "  hostpath-csi volume sync pgdata",
+		ValidArgsFunction: completeInOrder(complete(volumeNames)),
+	}
+	return withHomesChange(cmd, adminpb.ChangeHomesRequest_SYNC, func(done homesChange) string {
+		if len(homesOf(done.after)) == 1 {
+			return fmt.Sprintf("Volume %q has no standby to sync: \"hostpath-csi volume standby add\" gives it one.", done.after.GetName())
+		}
+		return fmt.Sprintf("Synced volume %q. %s", done.after.GetName(), whereabouts(done.after))
+	})
+}
+
+func volumeStandbyCommand() *cobra.Command {
+	add := &cobra.Command{
+		Use:   "add VOLUME NODE",
+		Short: "Keep a copy of a volume on another node",
+		Long: `Make a node a standby of a volume, in use or not, and wait for its first copy. A volume can have two.
+Both nodes need instant snapshots: an image in a pool or on XFS or btrfs, or the plugin quota on btrfs.
+
+` + recordHelp,
+		Example:           "  hostpath-csi volume standby add pgdata db2\n  hostpath-csi volume standby add pgdata db3 --disk fast",
+		ValidArgsFunction: completeInOrder(complete(volumeNames), complete(nodeKeys)),
+	}
+	bindDisk(add)
+	remove := &cobra.Command{
+		Use:   "remove VOLUME NODE",
+		Short: "Stop keeping a copy of a volume on a node",
+		Long: `Take a standby from a volume's homes, or call off a move to that node. The node need not answer: it drops
+its copy when it hears of this. The primary cannot be removed, only moved.
+
+` + recordHelp,
+		Example:           "  hostpath-csi volume standby remove pgdata db2",
+		SuggestFor:        []string{"rm", "delete", "drop"},
+		ValidArgsFunction: completeInOrder(complete(volumeNames), completeOtherHomes),
+	}
+	return group("standby", "Add and remove the nodes that keep a copy of a volume",
+		withHomesChange(add, adminpb.ChangeHomesRequest_ADD_STANDBY, func(done homesChange) string {
+			if done.node == primaryOf(done.after) {
+				return fmt.Sprintf("Node %s is a home of volume %q already. %s", done.node, done.after.GetName(), whereabouts(done.after))
+			}
+			return fmt.Sprintf("Node %s has a copy of volume %q. %s", done.node, done.after.GetName(), whereabouts(done.after))
+		}),
+		withHomesChange(remove, adminpb.ChangeHomesRequest_REMOVE_STANDBY, func(done homesChange) string {
+			if homeOn(done.before, done.node) == nil {
+				return fmt.Sprintf("Node %s was no home of volume %q. %s", done.node, done.after.GetName(), whereabouts(done.after))
+			}
+			return fmt.Sprintf("Node %s is no longer a home of volume %q. %s", done.node, done.after.GetName(), whereabouts(done.after))
+		}))
+}
+
+func volumeMoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "move VOLUME NODE",
+		Short: "Move a volume to another node or disk",
+		Long: `Move a volume to another node, or with its own node and --disk to another disk. It keeps its ID and its
+standbys; a move to a standby leaves one copy fewer. Snapshots stay where they are. Registered, static and
+inline volumes cannot move.
+
+The move ends only while the volume is not mounted, and waits for that: stop the workload when it suits you.
+With instant snapshots on both nodes, the data is copied while in use, and only the last changes have to wait.
+After an interruption, run it again to finish, or call it off with "volume standby remove".
+
+` + recordHelp,
+		Example:           "  hostpath-csi volume move pgdata db2\n  hostpath-csi volume move pgdata db1 --disk fast",
+		SuggestFor:        []string{"mv", "migrate"},
+		ValidArgsFunction: completeInOrder(complete(volumeNames), complete(nodeKeys)),
+	}
+	bindDisk(cmd)
+	return withHomesChange(cmd, adminpb.ChangeHomesRequest_MOVE, func(done homesChange) string {
+		text := fmt.Sprintf("Volume %q is on disk %s of node %s.", done.after.GetName(), done.after.GetDisk(), primaryOf(done.after))
+		if len(homesOf(done.before)) > 1 {
+			text += " " + whereabouts(done.after)
+		}
+		return text
+	})
+}
+
+func volumePromoteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "promote VOLUME NODE",
+		Short: "Make a standby the primary, when the primary is lost",
+		Long: `Make a standby the primary without the old one's consent. The volume goes back to the standby's last sync:
+"volume inspect" shows how old each copy is. It is refused while the primary answers, since a mount on the
+standby then hands the volume over and loses nothing.
+
+Nothing stops a workload that still runs on the old primary, so make sure that none does. If that node returns,
+it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a standby.`,
+		Example:           "  hostpath-csi volume inspect pgdata\n  hostpath-csi volume promote pgdata db2",
+		SuggestFor:        []string{"failover"},
+		ValidArgsFunction: completeInOrder(complete(volumeNames), completeOtherHomes),
+	}
+	return withHomesChange(cmd, adminpb.ChangeHomesRequest_PROMOTE, func(done homesChange) string {
+		if done.promotedAsOf.IsZero() && primaryOf(done.before) == done.node {
+			return fmt.Sprintf("Node %s is the primary of volume %q already.", done.node, done.after.GetName())
+		}
+		age := "its last sync"
+		if !done.promotedAsOf.IsZero() {
+			age = fmt.Sprintf("%s, %s ago", localTime(done.promotedAsOf), display.Age(time.Since(done.promotedAsOf)))
+		}
+		return fmt.Sprintf("Node %s is now the primary of volume %q, with its copy as of %s. Later writes are not in it: "+
+			"if node %s returns with any, it keeps them in a snapshot named %s-diverged-TIME.",
+			done.node, done.after.GetName(), age, primaryOf(done.before), done.after.GetName())
+	})
+}
+
+func bindDisk(cmd *cobra.Command) {
+	cmd.Flags().String("disk", "", "the `DISK` of that node to use (default: one that suits the volume)")
+	_ = cmd.RegisterFlagCompletionFunc("disk", completeDisks)
+}
+
+// homesChange is what the driver has done.
+type homesChange struct {
+	before, after *adminpb.Volume
+	node          string
+	promotedAsOf  time.Time
+}
+
+// withHomesChange makes a command carry out an action on its arguments, VOLUME and perhaps NODE, and tell the outcome.
+func withHomesChange(cmd *cobra.Command, action adminpb.ChangeHomesRequest_Action, outcome func(homesChange) string) *cobra.Command {
+	var json jsonFlag
+	json.bind(cmd)
+	bindNode(cmd, lookOnNode)
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		before, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		if err != nil {
+			return err
+		}
+		req := &adminpb.ChangeHomesRequest{VolumeId: before.GetId(), Action: action}
+		if req.Disk, _ = cmd.Flags().GetString("disk"); len(args) > 1 {
+			req.Node = ident.NodeKey(args[1])
+		}
+		last, err := c.changeHomes(cmd, req, forever)
+		if exitCode(err) == exitInterrupted && action == adminpb.ChangeHomesRequest_MOVE {
+			remark(cmd, "Run the move again to finish it, or call it off with \"hostpath-csi volume standby remove %s %s\".", before.GetId(), req.GetNode())
+		}
+		if err != nil {
+			return err
+		}
+		done := homesChange{before, last.GetVolume(), req.GetNode(), fromUnixMilli(last.GetPromotedAsOf())}
+		if !bool(json) || action != adminpb.ChangeHomesRequest_PROMOTE {
+			err = json.line(cmd, viewVolume(done.after), "%s", outcome(done))
+		} else {
+			remark(cmd, "%s", outcome(done)) // Whoever promotes must hear what it has cost.
+			err = display.JSON(cmd.OutOrStdout(), viewVolume(done.after))
+		}
+		if !slices.Equal(usableOn(before), usableOn(done.after)) {
+			remarkOnRecord(cmd)
+		}
+		return err
+	})
+}
+
+// remarkOnRecord follows a change of homes.
+func remarkOnRecord(cmd *cobra.Command) {
+	if os.Getenv(operatorVariable) != "1" {
+		remark(cmd, "The record that Nomad or Kubernetes has of a volume must follow its homes. "+
+			"kubectl-hostpath and nomad-hostpath change both: run this command through them if a volume is theirs.")
+	}
+}
+
+const forever time.Duration = -1
+
+var errInUse = failf(exitConflict, "it is in use: stop its workload, and run this again")
+
+// changeHomes shows the progress of a change, and returns its last message. It gives up with errInUse once it has
+// waited for the volume to be idle for as long as its patience lasts.
+func (c *client) changeHomes(cmd *cobra.Command, req *adminpb.ChangeHomesRequest, patience time.Duration) (*adminpb.HomesProgress, error) {
+	progress := display.StartProgress(cmd.ErrOrStderr(), "Asking the driver", 0)
+	defer progress.Stop()
+	var waitingSince time.Time
+	last, err := whileAtWork(cmd.Context(), func(ctx context.Context) (*adminpb.HomesProgress, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := c.admin.ChangeHomes(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		for {
+			next, err := stream.Recv()
+			switch {
+			case errors.Is(err, io.EOF):
+				return nil, failf(exitFailed, "the driver has not said how the change ended: run this again")
+			case err != nil:
+				return nil, err
+			case next.GetStep() == adminpb.HomesProgress_DONE:
+				return next, nil
+			case next.GetStep() == adminpb.HomesProgress_COPYING:
+				progress.Set("Copying to "+next.GetNode(), next.GetBytes(), next.GetTotalBytes())
+			case next.GetStep() == adminpb.HomesProgress_WAITING:
+				progress.Set("Waiting for the volume to be unmounted", 0, 0)
+				if waitingSince.IsZero() {
+					waitingSince = time.Now()
+				}
+				if patience != forever && time.Since(waitingSince) >= patience {
+					return nil, errInUse
+				}
+			}
+		}
+	})
+	return last, needsUpgrade(err, "change a volume's homes")
+}
