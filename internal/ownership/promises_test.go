@@ -1,0 +1,170 @@
+package ownership_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+)
+
+// This file has what the protocol promises, as checks of the model's worlds.
+
+var (
+	errTwoMayMount = errors.New("two nodes may mount at once")
+	errLacksWrite  = errors.New("a node may mount without every write")
+	errDiverged    = errors.New("a home has diverged without a cause")
+	errDiscarded   = errors.New("a write is discarded")
+	errStuck       = errors.New("reliable delivery does not bring the homes into step")
+)
+
+// holds returns the writes that a user can get from a node.
+func (m *model) holds(w *world, i int) content {
+	switch n, h := &w.nodes[i], m.home(w, i); h.Role {
+	case ownership.Primary, ownership.Deposed:
+		return n.kept | n.live
+	case ownership.Standby, ownership.Diverged:
+		return n.kept | h.Content
+	default:
+		return n.kept
+	}
+}
+
+func (m *model) allHold(w *world) (all content) {
+	for i := range m.nodes {
+		all |= m.holds(w, i)
+	}
+	return all
+}
+
+// checkWorld has the promises that hold until someone promotes a standby, or puts a whole machine back.
+func (m *model) checkWorld(w *world) error {
+	if w.spent.promotions > 0 || w.spent.rollbacks > 0 {
+		return nil
+	}
+	users := 0
+	for i := range m.nodes {
+		h := m.home(w, i)
+		if h.Role == ownership.Diverged || h.Role == ownership.Deposed {
+			return errDiverged
+		}
+		if !h.MayMount() && !w.nodes[i].isMounted {
+			continue
+		}
+		if users++; users > 1 {
+			return errTwoMayMount
+		}
+		// That includes the writes that are lost with a disk, so nobody may mount then.
+		if w.nodes[i].live != w.allWrites() {
+			return errLacksWrite
+		}
+	}
+	return nil
+}
+
+// checkMove has the promise that always holds: no node gives up the last copy of a write.
+func (m *model) checkMove(before *world, mv move, after *world) error {
+	lost := m.allHold(before) &^ m.allHold(after)
+	switch {
+	case lost == 0, mv.action == losesDisk, mv.action == isPutBack, mv.action == deletes, mv.action == hearsDeleted:
+		return nil
+	case after.spent.rollbacks > 0 && int(after.imaged) == mv.node+1:
+		// Only the other nodes are held to it.
+		return nil
+	case mv.action == hears && m.home(after, mv.node).Role == ownership.Former && lost&^after.doomed == 0:
+		// The home was removed, by a primary that had these writes and has lost them while its report was on the way.
+		return nil
+	}
+	return fmt.Errorf("%w: %v", errDiscarded, lost)
+}
+
+// checkProgress has the promise that no world is a dead end.
+func (m *model) checkProgress(w world) error {
+	// An old primary that returns after its successor has deleted the volume keeps what it has, for a user to delete.
+	if w.spent.rollbacks > 0 || w.spent.promotions > 0 && w.spent.deletions > 0 {
+		return nil
+	}
+	w = m.deliverAll(w)
+	isPrimary := func(h *record) bool { return h.Role == ownership.Primary }
+	if m.find(&w, isPrimary) < 0 && w.spent.newDisks > 0 {
+		// The right to mount has gone with a disk. If a copy is left, a promotion must help.
+		heir := m.find(&w, func(h *record) bool { return h.Role == ownership.Standby && len(h.History) > 0 })
+		if heir < 0 || w.spent.deletions > 0 {
+			return nil
+		}
+		h := *m.home(&w, heir)
+		h.Home = orSame(h.Promote())
+		w.nodes[heir].file = m.idOf(h)
+		w = m.deliverAll(m.logged(w, heir))
+	}
+	primary := m.find(&w, isPrimary)
+	for i := range m.nodes {
+		isGone := w.spent.deletions > 0 && m.home(&w, i).Role == ""
+		if !isGone && (primary < 0 || !m.isInStep(&w, i, primary)) {
+			return fmt.Errorf("%w, but to this:\n%s", errStuck, m.describe(w))
+		}
+	}
+	return nil
+}
+
+// isInStep reports whether a node is the primary, a standby that has all of it, or no home and without the volume.
+func (m *model) isInStep(w *world, i, primary int) bool {
+	h, want := m.home(w, i), m.home(w, primary)
+	if !want.View.HasHome(names[i]) {
+		return h.Role == ""
+	}
+	return (h.Role == ownership.Standby || i == primary) && !h.Kept && h.Content == w.nodes[primary].live &&
+		h.View.Term == want.View.Term && h.View.Version == want.View.Version && slices.Equal(h.History, want.History)
+}
+
+func (m *model) find(w *world, matches func(*record) bool) int {
+	for i := range m.nodes {
+		if matches(m.home(w, i)) {
+			return i
+		}
+	}
+	return -1
+}
+
+// deliverAll stops the workloads and the faults, and lets the nodes act and exchange what they now have until
+// nothing changes.
+func (m *model) deliverAll(w world) world {
+	defer func(visit func(move, world)) { m.visit = visit }(m.visit)
+	m.visit = func(mv move, next world) {
+		if mv.cut == "" {
+			w = next
+		}
+	}
+	for i := range w.nodes {
+		w.nodes[i].isMounted = false
+	}
+	// Homes that go on changing are as stuck as those that stop too soon.
+	for range 20 {
+		before := w
+		for i := range m.nodes {
+			if m.home(&w, i).Role != ownership.Primary {
+				m.act(w, i)
+			} else if !m.isCaptured(&w, i) {
+				m.capture(w, i)
+			}
+			for j := range m.nodes {
+				switch message := w.nodes[j].file; {
+				case j == i || message == 0:
+				case m.records[message].IsTombstone:
+					m.deliverTombstone(w, i, message)
+				case m.home(&w, i).Role == "":
+					m.join(w, i, message)
+				default:
+					m.commit(w, w, move{node: i}, m.react(w.nodes[i].file, message).toReport)
+					if m.records[message].View.HasHome(names[i]) {
+						m.commit(w, w, move{node: i}, m.react(w.nodes[i].file, message).toTransfer)
+					}
+				}
+			}
+		}
+		if w == before {
+			break
+		}
+	}
+	return w
+}
