@@ -31,6 +31,8 @@ func apply(ctx context.Context, from io.Reader, path string, o Options) error {
 		return damaged("it has version %d, and this driver knows only %d: run the same release on both nodes", first.number, version)
 	case first.kind == beginImage:
 		return r.image(path)
+	case first.kind == beginTree:
+		return r.tree(path)
 	default:
 		return unexpected(first)
 	}

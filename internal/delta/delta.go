@@ -81,7 +81,7 @@ func describe(ctx context.Context, out output, base, target string, from int64) 
 		return err
 	}
 	if info.IsDir() {
-		return errors.ErrUnsupported
+		return describeTree(ctx, out, base, target, from)
 	}
 	return describeImage(ctx, out, base, target, from)
 }

@@ -8,9 +8,11 @@ import (
 	"os"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
 const (
@@ -166,6 +168,48 @@ func (d dice) transferBadly(t testing.TB, base, target, path string) {
 		}
 	}
 	must(t, Apply(t.Context(), bytes.NewReader(streamOf(t, base, target, from)), path, o))
+}
+
+func wantAtMost(t testing.TB, what string, got, most int) {
+	t.Helper()
+	if got > most {
+		t.Errorf("%s: %d bytes, want at most %d", what, got, most)
+	}
+}
+
+// bytesRead returns how much the process reads from files during a call, whether that is in memory or not.
+func bytesRead(t testing.TB, during func()) int {
+	t.Helper()
+	count := func() int {
+		self, err := procfs.Self()
+		must(t, err)
+		counters, err := self.IO()
+		must(t, err)
+		return int(counters.RChar)
+	}
+	before := count()
+	during()
+	return count() - before
+}
+
+// unshared returns how many bytes of newer do not lie in the blocks of older.
+func unshared(t testing.TB, older, newer string) (bytes int) {
+	t.Helper()
+	was, errWas := os.Open(older)
+	is, errIs := os.Open(newer)
+	must(t, errWas, errIs)
+	must(t, tree.Differences(t.Context(), was, is, func(d tree.Difference) error {
+		bytes += int(d.Length)
+		return nil
+	}), was.Close(), is.Close())
+	return bytes
+}
+
+func allocated(t testing.TB, path string) int {
+	t.Helper()
+	var st unix.Stat_t
+	must(t, unix.Stat(path, &st))
+	return int(st.Blocks) * 512
 }
 
 func wantEqual(t testing.TB, a, b string, want bool) {

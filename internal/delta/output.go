@@ -11,6 +11,10 @@ type output interface {
 	put(r record) error
 	// content takes a regular file, which may or may not have changed.
 	content(ctx context.Context, c change) error
+	// compare returns errDifferent if a regular file is worth giving to content.
+	compare(ctx context.Context, c change) error
+	// reached notes that all before a position has been given.
+	reached(position int64) error
 }
 
 // estimate is the output that counts bytes.
@@ -33,14 +37,22 @@ func (e *estimate) content(ctx context.Context, c change) error {
 	})
 }
 
+func (*estimate) compare(ctx context.Context, c change) error {
+	return c.ranges(ctx, func(tree.Difference) error { return errDifferent })
+}
+
+func (*estimate) reached(int64) error { return nil }
+
 // verdict is the output that ends with errDifferent at the first difference.
 type verdict struct{}
 
 func (verdict) put(r record) error {
-	if r.kind == beginImage || r.kind == end {
+	if r.kind == beginImage || r.kind == beginTree || r.kind == end {
 		return nil
 	}
 	return errDifferent
 }
 
 func (verdict) content(ctx context.Context, c change) error { return c.compare(ctx) }
+func (verdict) compare(ctx context.Context, c change) error { return c.compare(ctx) }
+func (verdict) reached(int64) error                         { return nil }

@@ -25,6 +25,10 @@ func (r *receiver) content(file *os.File) (record, error) {
 		return record{}, err
 	}
 	p := patch{receiver: r, file: file, size: first.number, oldSize: info.Size(), compares: first.kind == rewrite}
+	if p.compares && p.oldSize > 0 {
+		// What an earlier attempt failed to write out may still be in memory, and would pass for being on the disk.
+		advise(file, 0, 0, unix.FADV_DONTNEED)
+	}
 	if p.size != p.oldSize {
 		if err := file.Truncate(p.size); err != nil {
 			return record{}, err

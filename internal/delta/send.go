@@ -31,7 +31,8 @@ func (s *sender) put(r record) error {
 	return s.write(r)
 }
 
-// reached notes that all before a position has been put.
+func (*sender) compare(ctx context.Context, c change) error { return c.compare(ctx) }
+
 func (s *sender) reached(position int64) error {
 	if s.unsaved < checkpointEvery {
 		return nil

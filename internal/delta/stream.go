@@ -14,8 +14,14 @@ import (
 // A stream is a series of records. Each has a kind (1 byte), a number (8), its payload's length (4), the payload, and
 // the XXH64 of the whole stream up to there (8). So the checksums also show a record that is lost, repeated or misplaced.
 //
-//	image   = beginImage content end
-//	content = (resize | rewrite) {data | zeros | checkpoint}
+//	image      = beginImage content end
+//	tree       = beginTree {{step} move} [directory] end
+//	directory  = enter [{listing} prune] {remove | directory | file | special attributes | {step} link} attributes
+//	file       = (oldFile | newFile) content attributes
+//	content    = (resize | rewrite) {data | zeros}
+//	attributes = {xattr} status
+//
+// A checkpoint may come between any two records.
 type record struct {
 	kind    kind
 	number  int64
@@ -33,6 +39,22 @@ const (
 	rewrite // number is the size of a file that may hold anything
 	data    // number is an offset, and the payload what lies there
 	zeros   // number is an offset, and the payload a length
+
+	beginTree // number is the version
+	step      // the payload is the next name of a path from the root
+	move      // number says how many of the steps lead to a file; the others lead to its new name
+	listing   // the payload is the hashes of some of a directory's names
+	prune     // removes the names that were not listed
+	xattr     // number is the length of the name, with which the payload begins; the value follows
+	status    // the payload is a fixedStatus, and then a symbolic link's text
+
+	// The payload of each of these is a name in the current directory.
+	enter   // a directory, or with no name the root
+	remove  // anything
+	oldFile // a regular file that the receiver has, and that keeps its other names
+	newFile // a regular file in place of anything
+	special // a symbolic link, FIFO, socket or device in place of anything
+	link    // a further name for the file that the steps lead to
 )
 
 const (

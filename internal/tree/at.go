@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxDepth bounds the descriptors that one tree can make the driver hold. Remove has no such limit.
-const maxDepth = 4096
+// MaxDepth bounds the descriptors that one tree can make the driver hold. Remove has no such limit.
+const MaxDepth = 4096
 
-var errTooDeep = fmt.Errorf("directories are nested more than %d deep", maxDepth)
+var errTooDeep = fmt.Errorf("directories are nested more than %d deep", MaxDepth)
 
 // openAt opens one name in a directory. A mount gives EXDEV, and a link ELOOP unless flags has O_PATH.
 func openAt(dir int, name string, flags int, mode uint32) (int, error) {
@@ -57,19 +57,23 @@ var procFDs = sync.OnceValues(func() (int, error) { return openRoot("/proc/self/
 
 // reopen opens for reading the very inode behind an O_PATH descriptor. Opening its name again could meet
 // a device or a FIFO that has taken its place.
-func reopen(fd int) (int, error) {
+func reopen(fd int) (int, error) { return reopenFor(fd, unix.O_RDONLY) }
+
+func reopenFor(fd, access int) (int, error) {
 	proc, err := procFDs()
 	if err != nil {
 		return -1, fmt.Errorf("/proc must be mounted: %s", err.Error()) // Not ENOENT, which means "vanished".
 	}
-	return openQuietly(proc, strconv.Itoa(fd))
+	return openQuietlyFor(proc, strconv.Itoa(fd), access)
 }
 
 // openQuietly opens for reading, leaving the access time alone if we may.
-func openQuietly(dir int, name string) (int, error) {
-	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOATIME, 0)
+func openQuietly(dir int, name string) (int, error) { return openQuietlyFor(dir, name, unix.O_RDONLY) }
+
+func openQuietlyFor(dir int, name string, access int) (int, error) {
+	fd, err := unix.Openat(dir, name, access|unix.O_CLOEXEC|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) {
-		return unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		return unix.Openat(dir, name, access|unix.O_CLOEXEC, 0)
 	}
 	return fd, err
 }
@@ -100,8 +104,9 @@ func inodeOf(st *unix.Statx_t) inode {
 func nanos(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 
 type dirent struct {
-	name  string
-	isDir bool // Only a hint: the filesystem may not say, and the entry may be replaced.
+	name   string
+	number uint64 // of its inode
+	isDir  bool   // Only a hint: the filesystem may not say, and the entry may be replaced.
 }
 
 // readDir returns the next few entries of a directory, and none at its end.
@@ -118,7 +123,7 @@ func readDir(dir int) ([]dirent, error) {
 		for rest := buffer[:n]; len(rest) > 0; {
 			length := binary.NativeEndian.Uint16(rest[lengthAt:])
 			if name := unix.ByteSliceToString(rest[nameAt:length]); name != "." && name != ".." {
-				entries = append(entries, dirent{name, rest[typeAt] == unix.DT_DIR})
+				entries = append(entries, dirent{name, binary.NativeEndian.Uint64(rest), rest[typeAt] == unix.DT_DIR})
 			}
 			rest = rest[length:]
 		}
@@ -126,13 +131,14 @@ func readDir(dir int) ([]dirent, error) {
 	return entries, nil
 }
 
-// place is a path from a tree's root, which is nil. Sharing parents keeps deep trees cheap.
-type place struct {
-	parent *place
+// A Place is a path from a tree's root, which is nil. Sharing parents keeps deep trees cheap.
+type Place struct {
+	parent *Place
 	name   string
 }
 
-func (p *place) names() []string {
+// Names returns the steps from the root.
+func (p *Place) Names() []string {
 	var names []string
 	for ; p != nil; p = p.parent {
 		names = append(names, p.name)
@@ -141,11 +147,19 @@ func (p *place) names() []string {
 	return names
 }
 
-func (p *place) String() string {
+func (p *Place) String() string {
 	if p == nil {
 		return "."
 	}
-	return strings.Join(p.names(), "/")
+	return strings.Join(p.Names(), "/")
+}
+
+// Failed adds the path to an error, if there is one.
+func (p *Place) Failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failedAt(p.String(), err)
 }
 
 // failedAt adds a path to an error, quoted and cut to a length that a message can carry.

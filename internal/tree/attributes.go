@@ -97,6 +97,13 @@ func (f handle) setXattr(x pax.Xattr) error {
 	return unix.Setxattr(procPath(f.fd), x.Name, []byte(x.Value), 0)
 }
 
+func (f handle) removeXattr(name string) error {
+	if f.isOpen() {
+		return unix.Fremovexattr(f.fd, name)
+	}
+	return unix.Removexattr(procPath(f.fd), name)
+}
+
 func (f handle) chmod(mode uint32) error {
 	if f.isOpen() {
 		return unix.Fchmod(f.fd, mode)
@@ -177,6 +184,25 @@ func (f handle) apply(h *pax.Header) error {
 		return fmt.Errorf("set times: %w", err)
 	}
 	return nil
+}
+
+// replace is apply for a file that may have other extended attributes, from its past or from its directory.
+func (f handle) replace(h *pax.Header) error {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	present, err := f.xattrs(buffer[:xattrMax])
+	if err != nil {
+		return err
+	}
+	for _, old := range present {
+		if slices.ContainsFunc(h.Xattrs, func(x pax.Xattr) bool { return x.Name == old.Name }) {
+			continue
+		}
+		if err := f.removeXattr(old.Name); err != nil && !dispensable(old.Name, err) {
+			return fmt.Errorf("remove extended attribute %q: %w", old.Name, err)
+		}
+	}
+	return f.apply(h)
 }
 
 // dispensable tells whether a copy is still faithful without an attribute that was refused. Users' own

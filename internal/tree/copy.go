@@ -54,14 +54,14 @@ type copier struct {
 	watch    *watch
 	budget   budget
 	guard    *guard
-	links    links[*original]
+	links    Links[*original]
 	// byHand is set once the kernel has declined to copy between these two filesystems.
 	byHand atomic.Bool
 }
 
 // original is the copy of a file's first name.
 type original struct {
-	place *place
+	place *Place
 	done  chan struct{}
 	err   error
 }
@@ -144,7 +144,7 @@ func (c copyInto) copyOrLink(e *entry) error {
 	if <-first.done; first.err != nil {
 		return c.copyFile(e)
 	}
-	return createLink(c.dir, e.place.name, c.root, first.place.names())
+	return createLink(c.dir, e.place.name, c.root, first.place.Names())
 }
 
 func (c copyInto) copyFile(e *entry) error {

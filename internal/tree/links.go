@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// links remembers something about each file with several names, until all of them have been met.
-type links[T any] struct {
+// Links remembers something about each file with several names, until all of them have been met.
+type Links[T any] struct {
 	mu    sync.Mutex
 	files map[inode]linked[T]
 }
@@ -17,8 +17,10 @@ type linked[T any] struct {
 	unmet uint32
 }
 
-// meet returns the value given with the file's first name, and whether that was an earlier one.
-func (l *links[T]) meet(e *entry, value T) (first T, again bool) {
+// Meet returns the value given with the file's first name, and whether that was an earlier one.
+func (l *Links[T]) Meet(n *Node, value T) (first T, again bool) { return l.meet(&n.entry, value) }
+
+func (l *Links[T]) meet(e *entry, value T) (first T, again bool) {
 	if e.stat.Nlink < 2 || e.kind() == unix.S_IFDIR {
 		return value, false
 	}

@@ -19,7 +19,7 @@ func Measure(ctx context.Context, dir string) (Usage, error) {
 	}
 	defer closeFD(root)
 	var usage Usage
-	var seen links[struct{}]
+	var seen Links[struct{}]
 	err = walker{}.walk(ctx, root, inspector(func(e *entry) error {
 		if _, again := seen.meet(e, struct{}{}); !again && !e.mount {
 			usage.Bytes += int64(e.stat.Blocks) * 512

@@ -47,7 +47,7 @@ type packer struct {
 	archive *pax.Writer
 	watch   *watch
 	budget  budget
-	links   links[*place]
+	links   Links[*Place]
 }
 
 func (p *packer) directory(e *entry, descend func(visitor) error) error {

@@ -217,7 +217,7 @@ func (u *unpacker) moveTo(names []string) (openDir, error) {
 
 // enter goes one directory down. Without a header, one that exists keeps its attributes.
 func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
-	if len(u.open) > maxDepth {
+	if len(u.open) > MaxDepth {
 		return false, errTooDeep
 	}
 	parent := u.open[len(u.open)-1]
@@ -265,9 +265,9 @@ func (u *unpacker) leave(keep int) error {
 	for len(u.open) > keep {
 		dir := u.open[len(u.open)-1]
 		if err := dir.finish(); err != nil {
-			var at *place
+			var at *Place
 			for _, step := range u.open[1:] {
-				at = &place{at, step.name}
+				at = &Place{at, step.name}
 			}
 			return fmt.Errorf("unpack %w", failedAt(at.String(), err))
 		}

@@ -11,7 +11,7 @@ import (
 
 // entry is a file met on a walk.
 type entry struct {
-	place *place
+	place *Place
 	stat  unix.Statx_t
 	// fd is an O_PATH descriptor, or a readable one for a directory. It is -1 for a mount, and for
 	// other files on a walk that only looks.
@@ -66,7 +66,7 @@ func (w walker) walk(ctx context.Context, root int, v visitor) error {
 }
 
 // report ends the walk at its first error.
-func (w *walker) report(at *place, err error) {
+func (w *walker) report(at *Place, err error) {
 	if err != nil && w.ctx.Err() == nil {
 		w.fail(failedAt(at.String(), err))
 	}
@@ -76,7 +76,7 @@ func (w *walker) enter(e *entry, v visitor, depth int) error {
 	if e.mount {
 		return v.directory(e, func(visitor) error { return nil })
 	}
-	if depth > maxDepth {
+	if depth > MaxDepth {
 		return errTooDeep
 	}
 	dir := *e
@@ -103,7 +103,7 @@ func (w *walker) list(dir *entry, v visitor, depth int) {
 			if w.ctx.Err() != nil {
 				return
 			}
-			at := &place{dir.place, d.name}
+			at := &Place{dir.place, d.name}
 			w.report(at, w.visit(dir.fd, at, v, depth))
 		}
 	}
@@ -142,7 +142,7 @@ func (w *walker) list(dir *entry, v visitor, depth int) {
 	}
 }
 
-func (w *walker) visit(dir int, at *place, v visitor, depth int) error {
+func (w *walker) visit(dir int, at *Place, v visitor, depth int) error {
 	e := entry{place: at, fd: -1}
 	defer func() {
 		if e.fd >= 0 {
