@@ -68,7 +68,7 @@ func TestAnUpgradeOfTheChartChangesNothingImmutable(t *testing.T) {
 	for upgrade, current := range map[string]map[string]immutable{
 		"a plain upgrade":           rendered(t, rig.Source(chart), example...),
 		"--reuse-values":            rendered(t, reused, example...),
-		"--reuse-values and a pool": rendered(t, reused, append(example, "--set", "pool.size=1Gi,keepDeleted=1h")...),
+		"--reuse-values and a pool": rendered(t, reused, append(example, "--set", "pool.size=1Gi,pool.standbyClass=true,keepDeleted=1h,syncBandwidth=50Mi")...),
 	} {
 		for name, object := range old {
 			if !reflect.DeepEqual(current[name], object) {

@@ -39,6 +39,9 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"extraPools.big.disk=default":                   "missing property 'size'",
 		"keepDeleted=7d":                                "/keepDeleted",
 		"keepDeleted=24":                                "/keepDeleted",
+		"pool.standbyClass=true":                        "set pool.size",
+		"syncBandwidth=50":                              "/syncBandwidth",
+		"syncBandwidth=50Mbit":                          "/syncBandwidth",
 		"inline.maxSize=true":                           "/inline/maxSize",
 		"schedules.classes.x=often=2":                   "/schedules/classes/x",
 		"schedules.classes.x=daily=0":                   "/schedules/classes/x",
@@ -83,13 +86,14 @@ func TestOptionalObjectsFollowTheirValues(t *testing.T) {
 }
 
 func TestPoolsComeWithTheirClasses(t *testing.T) {
-	parts := regexp.MustCompile(`--pool=.*|hostpath-pool.*|disk: .*|reclaimPolicy: Retain`)
+	parts := regexp.MustCompile(`--pool=.*|--sync-bandwidth.*|hostpath-(pool.*|standby)|disk: .*|standbys: .*|reclaimPolicy: Retain`)
 	for values, want := range map[string]string{
 		"pool.disk=default":         "",
 		"pool=null,extraPools=null": "",
 		"pool.size=100Gi":           "hostpath-pool, disk: pool, --pool=pool=100Gi:default",
 		"disks.a=/a,extraPools.b.size=1.5Ti,extraPools.b.disk=a":          "hostpath-pool-b, disk: b, --pool=b=1.5Ti:a",
 		"pool.size=1Gi,storageClasses.hostpath-pool.reclaimPolicy=Retain": "hostpath-pool, reclaimPolicy: Retain, disk: pool, --pool=pool=1Gi:default",
+		"pool.size=1Gi,pool.standbyClass=true,syncBandwidth=50Mi":         `hostpath-pool, disk: pool, hostpath-standby, disk: pool, standbys: "1", --pool=pool=1Gi:default, --sync-bandwidth=50Mi`,
 		"pool.size=1Gi,storageClasses.hostpath-pool=null":                 "--pool=pool=1Gi:default",
 	} {
 		rendered, err := render(values)

@@ -22,10 +22,14 @@ pool:
   size: ""
   # The disk that holds the file: default, or one of disks.
   disk: default
+  # Adds the StorageClass hostpath-standby, whose volumes are in the pool and have a standby in that of another node.
+  standbyClass: false
 # More pools, as NAME: {size: SIZE, disk: DISK}. Each makes the disk NAME and the StorageClass hostpath-pool-NAME.
 extraPools: {}
 # How long a deleted volume can be undeleted, such as 24h. It is given up sooner if its room is needed.
 keepDeleted: ""
+# The most that each node sends to standbys in a second, such as 50Mi. A handover's last changes are exempt.
+syncBandwidth: ""
 # Volumes that a pod's author writes into the pod, with no claim and under no ResourceQuota.
 inline:
   # The size of the largest, such as 1Gi. If empty, they are off.

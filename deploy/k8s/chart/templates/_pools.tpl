@@ -34,6 +34,13 @@ schedule, since a StorageClass can never change and snapshots take room that its
   {{- $parameters := dict "plugin" "image" "disk" $name "mode" "0777" "csi.storage.k8s.io/fstype" "ext4" }}
   {{- $_ := set $classes $pool.class (dict "parameters" $parameters) }}
 {{- end }}
+{{- if (.Values.pool).standbyClass }}
+  {{- if not .Values.pool.size }}
+    {{- fail "pool.standbyClass needs the pool: set pool.size" }}
+  {{- end }}
+  {{- $parameters := merge (dict "standbys" "1") (get $classes "hostpath-pool").parameters }}
+  {{- $_ := set $classes "hostpath-standby" (dict "parameters" $parameters) }}
+{{- end }}
 {{- range $name, $class := .Values.storageClasses }}
   {{- if kindIs "invalid" $class }}
     {{- $_ := unset $classes $name }}

@@ -23,10 +23,9 @@ resources:
     timeoutSeconds: 10
     failureThreshold: 6
   volumeMounts:
-    - {name: socket, mountPath: /run/csi}
     - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
   args:
-    - --csi-address=/run/csi/csi.sock
+    - --csi-address=/dev/shm/csi.sock
     - --http-endpoint=:{{ $port }}
     - --leader-election
     - --timeout=2m

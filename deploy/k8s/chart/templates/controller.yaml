@@ -53,12 +53,12 @@ spec:
           {{- include "hostpath-csi.driver" . | nindent 10 }}
             - --gateway
           env:
-            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///run/csi/csi.sock"}
+            # A pod's containers share /dev/shm. An emptyDir would make `kubectl drain` refuse to evict this pod.
+            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///dev/shm/csi.sock"}
           ports:
             - {name: http, containerPort: {{ .Values.httpPort }}}
           {{- include "hostpath-csi.unprivileged" . | nindent 10 }}
           volumeMounts:
-            - {name: socket, mountPath: /run/csi}
             - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
         {{- include "hostpath-csi.sidecar" (list . "provisioner" 1) | nindent 8 }}
             - --strict-topology
@@ -84,8 +84,6 @@ spec:
             - --feature-gates=CSIVolumeGroupSnapshot={{ include "hostpath-csi.groups" . | empty | not }}
         {{- end }}
       volumes:
-        - name: socket
-          emptyDir: {}
         - name: peer-secret
           secret: {secretName: {{ include "hostpath-csi.peerSecret" . | quote }}, defaultMode: 288} # 0440
         - name: token

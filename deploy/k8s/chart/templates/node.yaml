@@ -69,6 +69,9 @@ spec:
             {{- with .Values.keepDeleted }}
             - --keep-deleted={{ . }}
             {{- end }}
+            {{- with .Values.syncBandwidth }}
+            - --sync-bandwidth={{ . }}
+            {{- end }}
             {{- with (.Values.inline).maxSize }}
             - --inline-max-size={{ . }}
             {{- end }}

@@ -408,7 +408,8 @@ spec:
             - --log-level=info
             - --gateway
           env:
-            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///run/csi/csi.sock"}
+            # A pod's containers share /dev/shm. An emptyDir would make `kubectl drain` refuse to evict this pod.
+            - {name: HOSTPATH_CSI_ENDPOINT, value: "unix:///dev/shm/csi.sock"}
           ports:
             - {name: http, containerPort: 9808}
           securityContext:
@@ -420,7 +421,6 @@ spec:
               cpu: 10m
               memory: 32Mi
           volumeMounts:
-            - {name: socket, mountPath: /run/csi}
             - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
         - name: provisioner
           image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
@@ -440,10 +440,9 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           volumeMounts:
-            - {name: socket, mountPath: /run/csi}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
           args:
-            - --csi-address=/run/csi/csi.sock
+            - --csi-address=/dev/shm/csi.sock
             - --http-endpoint=:9809
             - --leader-election
             - --timeout=2m
@@ -484,10 +483,9 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           volumeMounts:
-            - {name: socket, mountPath: /run/csi}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
           args:
-            - --csi-address=/run/csi/csi.sock
+            - --csi-address=/dev/shm/csi.sock
             - --http-endpoint=:9810
             - --leader-election
             - --timeout=2m
@@ -496,8 +494,6 @@ spec:
             - --kube-api-burst=40
             - --handle-volume-inuse-error=false
       volumes:
-        - name: socket
-          emptyDir: {}
         - name: peer-secret
           secret: {secretName: "hostpath-csi-peers", defaultMode: 288} # 0440
         - name: token

@@ -1,0 +1,36 @@
+# PostgreSQL on a volume with a standby. It needs the chart's value pool.standbyClass, and the Secret "postgres".
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: postgres
+spec:
+  selector:
+    matchLabels: {app: postgres}
+  template:
+    metadata:
+      labels: {app: postgres}
+    spec:
+      containers:
+        - name: postgres
+          image: postgres:15
+          env:
+            - {name: PGDATA, value: /data/postgres}
+            - name: POSTGRES_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: postgres, key: password}
+          ports:
+            - {name: postgres, containerPort: 5432}
+          readinessProbe:
+            tcpSocket: {port: postgres}
+            periodSeconds: 1
+          volumeMounts:
+            - {name: data, mountPath: /data}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        storageClassName: hostpath-standby
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests:
+            storage: 1Gi
