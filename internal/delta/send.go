@@ -3,7 +3,6 @@ package delta
 import (
 	"bytes"
 	"context"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -77,6 +76,7 @@ type fileSender struct {
 	*sender
 	change
 	was, is *buffer
+	trail   trail
 
 	queue  []tree.Difference // the pieces that the disk is reading
 	queued int64             // their weight
@@ -128,6 +128,7 @@ func (f *fileSender) sendPiece(piece tree.Difference) error {
 	if err := readAt(f.target, is, piece.Offset); err != nil {
 		return err
 	}
+	f.trail.pass(f.target, len(is), piece.Offset+piece.Length)
 	if piece.Uncertain {
 		if err := readAt(f.base, was, piece.Offset); err != nil {
 			return err
@@ -175,9 +176,4 @@ func (f *fileSender) flushZeros() error {
 	}
 	f.zerosFrom = f.zerosTo
 	return f.put(record{zeros, offset, order.AppendUint64(nil, uint64(length))})
-}
-
-// advise gives the kernel a hint, on which only speed depends.
-func advise(file *os.File, offset, length int64, advice int) {
-	_ = unix.Fadvise(int(file.Fd()), offset, length, advice)
 }
