@@ -45,16 +45,16 @@ func FindSuspects(ctx context.Context, a, b *Node) (Suspects, error) {
 	if !a.isSubvolume() || !b.isSubvolume() || !onOneDisk(&a.stat, &b.stat) {
 		return Suspects{}, nil
 	}
-	s, err := findSuspects(ctx, newItems(a.fd), newItems(b.fd))
+	s, err := findSuspects(ctx, newItems(a.fd), newItems(b.fd), mostSuspects)
 	if errors.Is(err, unix.EPERM) {
 		return Suspects{}, nil
 	}
 	return s, err
 }
 
-func findSuspects(ctx context.Context, a, b *items) (Suspects, error) {
+func findSuspects(ctx context.Context, a, b *items, most int) (Suspects, error) {
 	var s Suspects
-	for len(s.numbers) < mostSuspects {
+	for len(s.numbers) < most {
 		if err := errors.Join(a.fill(ctx), b.fill(ctx)); err != nil {
 			return Suspects{}, err
 		}
