@@ -1,8 +1,8 @@
 package delta
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -106,16 +106,16 @@ func (t *trees) children(dir, other *tree.Node, count func(), visit func(name st
 		}
 		t.at = dir.Place()
 		child, err := dir.Child(l.Name)
+		if child == nil {
+			return cmp.Or(err, tree.ErrChanged)
+		}
 		defer child.Close()
-		namesake, otherErr := other.Child(l.Name)
-		defer namesake.Close()
-		if err := errors.Join(err, otherErr); err != nil {
+		t.at = child.Place()
+		namesake, err := other.Child(l.Name)
+		if err != nil {
 			return err
 		}
-		if child == nil {
-			return tree.ErrChanged
-		}
-		t.at = child.Place()
+		defer namesake.Close()
 		return visit(l.Name, child, namesake)
 	})
 }

@@ -95,9 +95,12 @@ func (e Editor) Special(ctx context.Context, parent *Node, name string, a *Attri
 // Link gives a file in the tree at root a further name, in place of anything else.
 func (e Editor) Link(ctx context.Context, parent *Node, name string, root, file *Node) error {
 	old, err := parent.Child(name)
-	defer old.Close()
-	if err != nil || old != nil && old.ID() == file.ID() {
+	if err != nil {
 		return err
+	}
+	defer old.Close()
+	if old != nil && old.ID() == file.ID() {
+		return nil
 	}
 	if err := e.makeWay(ctx, parent, name, old); err != nil {
 		return err
