@@ -37,6 +37,7 @@ var _ interface {
 	volume.Attacher
 	volume.Examiner
 	volume.Tidier
+	volume.StageLister
 } = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
@@ -79,6 +80,16 @@ func (a *Attacher) Mounts(id string) []string {
 	var targets []string
 	for _, n := range a.table.live(id) {
 		targets = append(targets, n.Target)
+	}
+	return targets
+}
+
+// Stages returns the staging paths that hold a volume now.
+func (a *Attacher) Stages(id string) (targets []string) {
+	for _, n := range a.table.live(id) {
+		if n.Staging {
+			targets = append(targets, n.Target)
+		}
 	}
 	return targets
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
@@ -65,6 +66,20 @@ func (d *Disk) VolumePath(id string) string { return d.Dir + "/" + volumesDir + 
 
 // SnapshotPath returns where a snapshot is.
 func (d *Disk) SnapshotPath(id string) string { return d.Dir + "/" + snapshotsDir + "/" + id }
+
+// MomentsPath returns the directory of a volume's moments; see the package moments.
+func (d *Disk) MomentsPath(id string) string { return d.Dir + "/" + momentsDir + "/" + id }
+
+// NoteMoments durably marks the disk as one that has had a volume with several homes.
+func (d *Disk) NoteMoments() error { return durable.MkdirAll(d.path(momentsDir)) }
+
+// HasHadMoments reports whether NoteMoments has ever been called, or a directory of moments been made.
+func (d *Disk) HasHadMoments() bool { return !fspath.IsAbsent(d.path(momentsDir)) }
+
+// HasVolume reports whether a built-in volume, or a standby's copy of one, is on the disk.
+func (d *Disk) HasVolume(id string) bool {
+	return !fspath.IsAbsent(d.VolumePath(id)) || !fspath.IsAbsent(d.MomentsPath(id))
+}
 
 // SyncVolumes makes the entries of the volumes directory durable. Callers who wait share one sync.
 func (d *Disk) SyncVolumes() error { return d.syncs.Do(struct{}{}) }

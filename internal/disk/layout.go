@@ -20,6 +20,7 @@ const (
 	markerFile   = "hostpath-csi.disk"
 	volumesDir   = "volumes"
 	snapshotsDir = "snapshots"
+	momentsDir   = "moments"
 	trashDir     = "trash"
 	logFile      = "labels"
 )

@@ -28,7 +28,7 @@ import (
 //
 //	ID volume RECORD
 //	ID snapshot RECORD
-//	@UNIX-SECONDS
+//	@UNIX-SECONDS [moved COPY REVISION]
 //	ID deleted
 //
 // The time of a tombstone stands on the line before it, so the tombstone itself is as format 1 has it.
@@ -78,6 +78,28 @@ func NewTombstone(id string, at time.Time) Line {
 // would crowd out the tombstones that a recovery needs.
 func NewBriefTombstone(id string, at time.Time) Line {
 	return NewTombstone(id, at.Add(-tombstoneLifetime))
+}
+
+// Departure says which copy of a volume has left a disk for another, and the last revision of its record there.
+type Departure struct {
+	Copy     string
+	Revision uint64
+}
+
+const departureFormat = "%d moved %s %d"
+
+// NewDeparture returns the tombstone of a volume that lives on elsewhere.
+func NewDeparture(id string, at time.Time, left Departure) Line {
+	return Line{id, Tombstone, fmt.Appendf(nil, departureFormat, at.Unix(), left.Copy, left.Revision)}
+}
+
+// Departure reports whether a tombstone is from NewDeparture.
+func (l Line) Departure() (left Departure, is bool) {
+	if !bytes.ContainsRune(l.Data, ' ') {
+		return left, false
+	}
+	_, err := fmt.Sscanf(string(l.Data), departureFormat, new(int64), &left.Copy, &left.Revision)
+	return left, err == nil
 }
 
 // text puts the line break first, so that a torn line cannot spoil the next.
@@ -215,12 +237,13 @@ func (l *Log) Compact(now time.Time, current func() Current) (err error) {
 func keptLines(lines map[string]Line, now time.Time, keeps func(Line) bool) []Line {
 	var tombstones, records []Line
 	for _, line := range lines {
-		switch seconds, err := strconv.ParseInt(string(line.Data), 10, 64); {
+		date, _, _ := bytes.Cut(line.Data, []byte{' '})
+		switch seconds, err := strconv.ParseInt(string(date), 10, 64); {
 		case line.Kind != Tombstone:
 			if keeps(line) {
 				records = append(records, line)
 			}
-		case err != nil || len(line.Data) < len("1000000000"):
+		case err != nil || len(date) < len("1000000000"):
 			tombstones = append(tombstones, NewTombstone(line.ID, now)) // It is of format 1, or was torn.
 		case now.Sub(time.Unix(seconds, 0)) < tombstoneLifetime:
 			tombstones = append(tombstones, line)

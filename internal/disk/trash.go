@@ -2,7 +2,10 @@ package disk
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -58,4 +61,13 @@ func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logg
 			return
 		}
 	}
+}
+
+// Discard moves an entry of the disk into the trash. Even a file goes that way, since to free a large one takes long.
+func (d *Disk) Discard(path string) error {
+	defer d.WakePurge()
+	if os.Rename(path, filepath.Join(d.TrashDir(), filepath.Base(path)+"."+rand.Text()[:8])) == nil {
+		return nil
+	}
+	return trash.Move(path, d.TrashDir())
 }

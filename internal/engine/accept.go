@@ -17,6 +17,10 @@ func (vs *Volumes) Accept(ctx context.Context, id string, asBlock bool) error {
 	}
 	return vs.change(ctx, v, func(ctx context.Context) error {
 		rec := *v.Record()
+		if err := refuseUnlessPrimary(&rec); err != nil {
+			return err
+		}
+		v.touch()
 		if asBlock && !rec.Block {
 			if !rec.Unconfirmed || rec.Kind != state.Image {
 				return volume.ErrPrecondition.Errorf("only an image with the problem Unconfirmed can be accepted as raw block")

@@ -79,6 +79,9 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 		Fuzzy: src.Fuzzy, Bytes: content.Bytes, FilesystemBytes: content.FilesystemBytes, LeastBytes: content.LeastBytes,
 		Serial: c.serial, Group: c.group,
 	}
+	if of := c.volumeRecord(src.Storage.ID); of != nil && of.BornOn != c.nodeKey {
+		c.rec.VolumeBornOn = of.BornOn
+	}
 	if content.Image {
 		c.rec.Kind = state.Image
 	}
@@ -89,8 +92,8 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 		return nil, err
 	}
 	fits := func(space disk.Space) error {
-		if space.AboveReserve() == 0 {
-			return volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
+		if err := needsReserve(space); err != nil {
+			return err
 		}
 		if err := src.CheckRoom(ctx, space); err != nil {
 			return err

@@ -53,20 +53,28 @@ func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Option
 	if err := vs.locateNamesakes(ctx, spec.Name, o.PluginFor(spec.Access, c.content())); err != nil {
 		return none, err
 	}
+	if err := vs.make(ctx, c, spec, o); err != nil {
+		return none, err
+	}
+	return vs.backings.Describe(&c.rec), nil
+}
+
+// make takes a creation from its reservation to Ready, or rolls it back.
+func (vs *Volumes) make(ctx context.Context, c *creation, spec volume.Spec, o volume.Options) error {
 	unlock, err := c.reserve(ctx, spec, o)
 	if err != nil {
-		return none, err
+		return err
 	}
 	defer unlock()
 	if !c.isBare() {
 		if err := c.v.Save("create.intent", c.rec); err != nil {
-			return none, errors.Join(err, vs.removeRecord("rollback.record", c.v))
+			return errors.Join(err, vs.removeRecord("rollback.record", c.v))
 		}
 	}
 	if err := c.build(ctx); err != nil {
-		return none, vs.rollBack(ctx, c.v, err, false)
+		return vs.rollBack(ctx, c.v, err, false)
 	}
-	return vs.backings.Describe(c.v.Record()), nil
+	return nil
 }
 
 func holdsName(v *liveVolume) bool { return !v.IsRemoved() && v.Record().Deleted == 0 }
@@ -121,7 +129,7 @@ func (vs *Volumes) resumeCreate(ctx context.Context, v *liveVolume) error {
 	// Only a ready volume is in the record log, so this state is older than the disk: a copy put back by hand.
 	// Starting over would wipe what has been written since.
 	if logged := vs.interrupted[d]().Volumes[rec.ID]; logged != nil {
-		defer vs.announceSchedule(v)
+		defer vs.announce(v)
 		return v.Save("create.ready", *logged)
 	}
 	c := &creation{parts: vs.parts, v: v, rec: *rec}
@@ -138,6 +146,9 @@ func (vs *Volumes) resumeCreate(ctx context.Context, v *liveVolume) error {
 }
 
 func (vs *Volumes) startOver(ctx context.Context, c *creation) (err error) {
+	if c.rec.Replica != nil {
+		return errors.New("its move was interrupted")
+	}
 	if c.rec.FromArchive {
 		return errors.New("its import was interrupted")
 	}
@@ -170,6 +181,8 @@ type creation struct {
 	source *transfer.Source // nil for an empty volume
 	flags  []string         // that it is to be mounted with
 	maker  state.Maker
+	// arriving, if set, is the record of a volume that moves here from another node.
+	arriving *state.Volume
 }
 
 // content returns what the source is known to hold. It is nil for an archive and for an empty volume.
@@ -232,7 +245,7 @@ func (c *creation) build(ctx context.Context) error {
 		return err
 	}
 	c.v.replayed.Store(true)
-	c.announceSchedule(c.v)
+	c.announce(c.v)
 	return nil
 }
 

@@ -23,6 +23,8 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 	if err == nil {
 		err = vs.change(ctx, v, func(ctx context.Context) error {
 			switch rec := v.Record(); {
+			case rec.IsStandby():
+				return refuseUnlessPrimary(rec)
 			case rec.Deleted != 0:
 				return v.RewriteIfUncertain() // This call has waited behind another.
 			case vs.keepDeleted == 0 || rec.Borrowed || rec.Maker == state.Pod:
@@ -47,6 +49,12 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 	if err := v.backing.Refusal(v.Record(), backing.Delete); err != nil {
 		return err
 	}
+	if v.Record().Phase == state.Ready {
+		if err := vs.store.EnsureLogged(v.Record()); err != nil {
+			return err
+		}
+	}
+	defer vs.announceHomes(v)
 	if err := vs.awaitUnpinned(ctx, v); err != nil {
 		return err
 	}
@@ -137,6 +145,11 @@ func (vs *Volumes) removeStorage(ctx context.Context, step string, v *liveVolume
 		return err
 	}
 	rec := v.Record()
+	if rec.Replica != nil {
+		if err := vs.momentsOf(rec).Remove(); err != nil {
+			return err
+		}
+	}
 	if verdict.NothingLeft() {
 		vs.log.Warn("its path now leads to another volume, so the plugin's delete was not run", "name", rec.Name, "id", rec.ID, "path", rec.Path)
 		return nil

@@ -36,13 +36,20 @@ type keptState struct {
 
 // keep is the last step of a delete that can be undone. The volume's lock is held.
 func (vs *Volumes) keep(v *liveVolume) error {
-	rec, now := *v.Record(), time.Now()
+	rec := *v.Record()
+	vs.markKept(v, &rec)
+	rec.Amend()
+	return v.Save("delete.keep", rec)
+}
+
+// markKept makes rec that of a volume that is deleted now.
+func (vs *Volumes) markKept(v *liveVolume, rec *state.Volume) {
+	now := time.Now()
 	until := now.Add(vs.keepDeleted)
 	rec.Deleted, rec.KeepUntil = now.UnixNano(), until.UnixNano()
 	kept := new(keptState)
 	kept.notBefore.Store(&until)
 	v.kept.Store(kept)
-	return v.Save("delete.keep", rec)
 }
 
 // findAny finds a volume by its whole ID, deleted or not. Which it is can be told only under its lock.
@@ -65,8 +72,18 @@ func (ds *Deleted) keptUntil(rec *state.Volume) time.Time {
 }
 
 // List returns the deleted volumes after an ID, in the order of their IDs.
-func (ds *Deleted) List(afterID string) (list []volume.Deleted) {
-	for _, v := range ds.volumes.Under(records.DeletedVolumes) {
+func (ds *Deleted) List(afterID string) []volume.Deleted {
+	return ds.describe(ds.volumes.Under(records.DeletedVolumes), afterID)
+}
+
+// ListWithStandbys is List with the deleted volumes of which this node is only a standby.
+func (ds *Deleted) ListWithStandbys(afterID string) []volume.Deleted {
+	standbys := slices.DeleteFunc(ds.volumes.Under(records.ReplicatedVolumes), func(v *liveVolume) bool { return !v.Record().IsStandby() })
+	return ds.describe(append(standbys, ds.volumes.Under(records.DeletedVolumes)...), afterID)
+}
+
+func (ds *Deleted) describe(volumes []*liveVolume, afterID string) (list []volume.Deleted) {
+	for _, v := range volumes {
 		if rec := v.Record(); rec.Deleted != 0 && v.WholeID() > afterID {
 			list = append(list, volume.Deleted{
 				Volume: ds.backings.Describe(rec), At: time.Unix(0, rec.Deleted), KeptUntil: ds.keptUntil(rec),
@@ -103,6 +120,8 @@ func (ds *Deleted) Undelete(ctx context.Context, id, name string) (volume.Volume
 func (ds *Deleted) undelete(v *liveVolume, name string) error {
 	rec := *v.Record()
 	switch holder := ds.volumes.ByName(name); {
+	case rec.IsStandby():
+		return refuseUnlessPrimary(&rec)
 	case rec.Deleted == 0 && rec.Phase == state.Ready && rec.Name == name:
 		return v.RewriteIfUncertain() // The answer to an earlier call may have been lost.
 	case rec.Deleted == 0:
@@ -119,7 +138,14 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 	if rec.MadeAs, rec.Name = volume.NameForPlugin(&rec), name; rec.MadeAs == name {
 		rec.MadeAs = ""
 	}
+	if rec.Replica != nil {
+		if err := ds.store.EnsureLogged(&rec); err != nil {
+			return err
+		}
+		rec.SetHome(rec.Replica.Revive())
+	}
 	rec.Deleted, rec.KeepUntil = 0, 0
+	rec.Amend()
 	if err := v.Save("undelete.record", rec); err != nil {
 		return err
 	}
@@ -128,7 +154,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 		v.lastProblem.Store(nil)
 		v.replayed.Store(false) // Whatever kept it from being purged is found again at its next use.
 	}
-	ds.announceSchedule(v)
+	ds.announce(v)
 	return nil
 }
 
@@ -165,7 +191,7 @@ func (ds *Deleted) purgeable(wanted func(*liveVolume, *state.Volume) bool) (list
 func (ds *Deleted) purgeUnasked(v *liveVolume, stillWanted func(*liveVolume, *state.Volume) bool) bool {
 	var purged bool
 	err := ds.work.do(context.Background(), promptly(v.Lock), func(ctx context.Context) error {
-		if rec := v.Record(); rec.Deleted == 0 || !stillWanted(v, rec) {
+		if rec := v.Record(); rec.Deleted == 0 || rec.IsStandby() || !stillWanted(v, rec) {
 			return nil
 		}
 		err := ds.volumeOps.delete(ctx, v, forGood)

@@ -15,6 +15,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/plugins"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
@@ -55,6 +56,7 @@ type Engine struct {
 	inline      *Inline
 	schedules   *Schedules
 	reverts     *Reverts
+	replicas    *Replicas
 	maintenance *maintenance
 
 	closing  sync.Once
@@ -79,6 +81,10 @@ type parts struct {
 	// onSchedule, if set, is told of each volume whose schedule has begun or changed.
 	onSchedule atomic.Pointer[func(id string)]
 
+	// follower, if set, is told of each volume with other homes that has changed.
+	follower atomic.Pointer[Follower]
+	// momentLocks has a lock for the moments of each such volume; see Replicas.withMoments.
+	momentLocks keylock.Set
 	// interrupted gives, for each disk, what its record log says of the creations that the last run had begun.
 	interrupted map[*disk.Disk]func() records.Logged
 }
@@ -97,7 +103,8 @@ func Open(cfg Config) (*Engine, error) {
 	e.deleted, e.schedules = &Deleted{p, e.volumes}, &Schedules{p, e.snapshots}
 	e.inline, e.reverts = &Inline{p, e.volumes, e.mounts, cfg.InlineMaxBytes}, &Reverts{p, e.volumes}
 	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots, deleted: e.deleted, inline: e.inline}
-	p.room, replay.finishRevert = newRoomKeeper(p, e.deleted, e.snapshots), e.reverts.resume
+	e.replicas = &Replicas{p, e.volumes}
+	p.room, replay.reverts, replay.replicas = newRoomKeeper(p, e.deleted, e.snapshots), e.reverts, e.replicas
 
 	known := func(id string) bool { return p.volumes.ByID(id) != nil }
 	if err := p.ballast.Spend(func() error { return p.attacher.Recover(p.work.ctx, known) }); err != nil {
@@ -212,6 +219,9 @@ func (e *Engine) Schedules() *Schedules { return e.schedules }
 
 // Reverts returns the operation that puts a snapshot's content back.
 func (e *Engine) Reverts() *Reverts { return e.reverts }
+
+// Replicas returns what the keeper of volumes' other homes needs.
+func (e *Engine) Replicas() *Replicas { return e.replicas }
 
 // Deleted returns the operations on volumes that are deleted but not yet purged.
 func (e *Engine) Deleted() *Deleted { return e.deleted }

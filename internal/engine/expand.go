@@ -42,6 +42,8 @@ func (vs *Volumes) expand(ctx context.Context, id string, size volume.Range, the
 		if err := vs.replayer.ready(ctx, v); err != nil {
 			return err
 		}
+		v.touch()
+		defer vs.announceHomes(v)
 		switch has := v.Record().Bytes; {
 		case size.Max > 0 && size.Max < has:
 			return volume.ErrOutOfRange.Errorf("it has %d bytes and cannot shrink to the limit of %d: raise the limit", has, size.Max)
@@ -83,6 +85,8 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 	if err == nil {
 		grown.Requested = requested
 		grown.SetIntent(state.Intent{})
+		grown.Amend()
+		v.touch()
 		return v.Save("expand.record", grown)
 	}
 	if ctx.Err() != nil {

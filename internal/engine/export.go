@@ -67,6 +67,9 @@ func (x *Exports) withStill(ctx context.Context, from volume.Source, fuzzy bool,
 	}
 	defer src.Close()
 	src.Fuzzy = fuzzy
+	if v := x.volumes.ByID(src.Storage.ID); v != nil && src.Storage.Filesystem != "" {
+		v.touch() // To mount a filesystem writes to it.
+	}
 	if !fuzzy && (src.Content.Image || x.plugins.Cloner(src.Content.Plugin) != nil) && x.copier.IsInUse(src) {
 		copied := false
 		err = x.withTemporarySnapshot(ctx, src, func(still *transfer.Source) error {

@@ -71,7 +71,7 @@ func checkGroup(volumeIDs []string, parameters map[string]string) error {
 	case len(slices.Compact(slices.Clone(volumeIDs))) < len(volumeIDs):
 		return volume.ErrInvalid.Errorf("it names a volume twice: give each once")
 	}
-	return volume.CheckOneNode(volumeIDs)
+	return nil
 }
 
 // repeatCreate answers a create whose name is held. If the holder is on its way out, it is removed.

@@ -87,7 +87,7 @@ func (h *Health) graveProblem(v *liveVolume, ofDisk *volume.Problem) *volume.Pro
 		}
 	}
 	// A plugin's path may rightly be missing until its replay.
-	if rec.Phase == state.Ready && (rec.Managed || v.replayed.Load()) {
+	if rec.Phase == state.Ready && !rec.HasOnlyMoments() && (rec.Managed || v.replayed.Load()) {
 		return h.backings.Missing(rec)
 	}
 	return nil
@@ -108,8 +108,12 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 	if !rec.Managed {
 		ofDisk = nil
 	}
+	contact, diverged := h.homeProblems(rec)
+	if rec.IsStandby() {
+		return []*volume.Problem{ofDisk, contact, diverged}
+	}
 	failing, givenUp := scheduleProblems(v)
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp}
+	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp, contact, diverged}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.

@@ -30,6 +30,7 @@ type liveVolume struct {
 	usage atomic.Pointer[directoryUsage]
 
 	schedule atomic.Pointer[scheduleState] // nil until it has had a scheduled snapshot
+	replica  atomic.Pointer[replicaState]  // nil unless it has had another home
 	kept     atomic.Pointer[keptState]     // nil unless it is deleted
 }
 

@@ -114,6 +114,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		case rec.Disk != d.Name:
 		case records.IsLeaving(rec.Phase):
 			m.reconcileVolume(v)
+		case rec.IsStandby():
 		case rec.Deleted != 0:
 			m.room.measure(m.work.ctx, v)
 		case m.unallocated(rec) > 0:

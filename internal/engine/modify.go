@@ -24,16 +24,17 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 		case rec.Phase != state.Ready:
 			return errBeingDeleted
 		}
-		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), volume.Modify(&rec, mutable)); err != nil {
+		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), refuseUnlessPrimary(&rec), vs.store.EnsureLogged(&rec), volume.Modify(&rec, mutable)); err != nil {
 			return err
 		}
 		if err := vs.checkSchedule(&rec, rec.Kind); err != nil {
 			return err
 		}
+		rec.Amend()
 		if err := v.Save("modify.record", rec); err != nil {
 			return err
 		}
-		vs.announceSchedule(v)
+		vs.announce(v)
 		return nil
 	})
 }

@@ -46,6 +46,7 @@ func (m *Mounts) mount(ctx context.Context, v *liveVolume, target volume.Target)
 	if err != nil {
 		return err
 	}
+	v.touch()
 	// After one failure, only a stage or an expansion tries again, or the first use: it can be slow.
 	if v.growthProblem.Load() == nil || target.Staging || !m.isMounted(v.Record()) {
 		if err := m.growFilesystem(ctx, v); err != nil {
@@ -72,6 +73,7 @@ func (m *Mounts) Unmount(ctx context.Context, id string, target volume.Target) (
 	s := volume.Storage{ID: local, Name: id}
 	if v, err := m.volumes.Find(id); err == nil {
 		s = m.backings.StorageToUnmount(v.Record())
+		defer m.announceHomes(v)
 	}
 	return volume.About("volume", s.Name, m.attacher.Unmount(ctx, s, target))
 }

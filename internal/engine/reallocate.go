@@ -12,7 +12,7 @@ import (
 
 // unallocated returns how much of a thick image has no blocks on its disk.
 func (p *parts) unallocated(rec *state.Volume) int64 {
-	if !rec.Managed || rec.Kind != state.Image || rec.Thin || rec.Phase != state.Ready || rec.Unconfirmed {
+	if !rec.Managed || rec.Kind != state.Image || rec.Thin || rec.Phase != state.Ready || rec.Unconfirmed || rec.IsStandby() {
 		return 0
 	}
 	return fspath.Holes(p.backings.Path(rec))

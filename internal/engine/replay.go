@@ -21,7 +21,8 @@ var errBeingDeleted = volume.ErrPrecondition.Errorf("it is being deleted: repeat
 // runs the plugin's create again. That is a replay. The caller holds the volume's lock.
 type replayer struct {
 	*parts
-	finishRevert func(context.Context, *liveVolume) error
+	reverts  *Reverts
+	replicas *Replicas
 }
 
 // ready comes before any use of a volume's data.
@@ -29,10 +30,22 @@ func (r *replayer) ready(ctx context.Context, v *liveVolume) error {
 	if v.Record().Deleted != 0 {
 		return records.ErrKept // The caller has waited for the lock behind the delete.
 	}
+	if err := refuseUnlessPrimary(v.Record()); err != nil {
+		return err
+	}
 	if err := r.locate(ctx, v); err != nil {
 		return err
 	}
-	return r.finishRevert(ctx, v)
+	return r.finishIntent(ctx, v)
+}
+
+// finishIntent ends a located volume's revert, or its move to another disk.
+func (r *replayer) finishIntent(ctx context.Context, v *liveVolume) error {
+	// The other disk may be the dead one that the volume was to leave, and the volume is whole without it.
+	if err := r.replicas.endRehouse(ctx, v); err != nil {
+		r.log.Warn("a move to another disk has left a copy", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+	}
+	return r.reverts.resume(ctx, v)
 }
 
 // locate is ready for a caller who needs only to know where the storage is, whatever it holds.
@@ -44,7 +57,7 @@ func (r *replayer) locate(ctx context.Context, v *liveVolume) error {
 	if err := r.checkAnswers(v); err != nil {
 		return err
 	}
-	if err := cmp.Or(v.RewriteIfUncertain(), volume.AsError(backing.Unconfirmed(rec))); err != nil {
+	if err := cmp.Or(r.ensureAgreed(v), volume.AsError(backing.Unconfirmed(rec))); err != nil {
 		return err
 	}
 	// A failed replay is tried again until it succeeds, but not under a workload.

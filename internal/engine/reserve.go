@@ -38,7 +38,11 @@ func (vs *Volumes) checkRoom(ctx context.Context, spec volume.Spec) error {
 // reserve gives a new volume its ID, its name and its room, in memory. It returns with the volume's lock held.
 func (c *creation) reserve(ctx context.Context, spec volume.Spec, o volume.Options) (unlock func(), err error) {
 	err = c.chooseDisk(ctx, spec, o, func(space disk.Space) (err error) {
-		if c.isBare() {
+		if c.arriving != nil {
+			if err := space.Disk.NoteMoments(); err != nil {
+				return err
+			}
+		} else if c.isBare() {
 			c.rec.ID = backing.NewBareID(space.Disk)
 		} else {
 			c.rec.ID = cmp.Or(c.leftoverID(), c.rec.ID)
@@ -64,7 +68,7 @@ func (c *creation) leftoverID() string {
 // chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one. Deleted
 // volumes are given up only if no disk has the room without. With a nil take, it only answers as Room does.
 func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Options, take func(disk.Space) error) error {
-	asked, err := newRecord(spec, o, c.content(), c.store.NewMeta(c.maker))
+	asked, err := c.asked(spec, o)
 	if err != nil {
 		return err
 	}
@@ -124,6 +128,13 @@ func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Op
 	return ofThisNode(refusal)
 }
 
+func (c *creation) asked(spec volume.Spec, o volume.Options) (state.Volume, error) {
+	if c.arriving != nil {
+		return *c.arriving, nil
+	}
+	return newRecord(spec, o, c.content(), c.store.NewMeta(c.maker))
+}
+
 // newRecord returns what a request says of a volume, whichever disk it goes to.
 func newRecord(spec volume.Spec, o volume.Options, source *volume.Content, meta state.Meta) (state.Volume, error) {
 	rec := state.Volume{
@@ -145,7 +156,12 @@ func newRecord(spec volume.Spec, o volume.Options, source *volume.Content, meta 
 func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[string]string) (err error) {
 	rec := &c.rec
 	rec.Disk = space.Disk.Name
-	if c.plan, err = c.backings.Plan(c.plugin, rec, rec.Asked); err != nil {
+	if c.arriving != nil {
+		c.plan, err = c.planExisting(c.plugin, rec)
+	} else {
+		c.plan, err = c.backings.Plan(c.plugin, rec, rec.Asked)
+	}
+	if err != nil {
 		return err
 	}
 	rec.Asked = volume.Widen(rec.Asked, c.plan)
@@ -158,7 +174,7 @@ func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[str
 	if c.plan.Image && !rec.Block && c.content() == nil {
 		rec.SectorBytes = space.Disk.SectorBytes()
 	}
-	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), volume.CheckScheduleParameters(rec), volume.Modify(rec, mutable)); err != nil || !rec.Managed {
+	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), c.checkSettings(space.Disk), volume.Modify(rec, mutable)); err != nil || !rec.Managed {
 		return err
 	}
 	// An advisory volume needs no room by the count, but is of no use on a full disk.
@@ -174,6 +190,24 @@ func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[str
 		return c.source.CheckRoom(ctx, space)
 	}
 	return nil
+}
+
+// checkSettings refuses a new volume whose settings are wrong, or cannot be met on a disk.
+func (c *creation) checkSettings(d *disk.Disk) error {
+	if c.arriving != nil {
+		return nil
+	}
+	if err := volume.CheckSettings(&c.rec); err != nil || volume.ReplicationOf(&c.rec).Standbys == 0 {
+		return err
+	}
+	kind := state.Directory
+	if c.plan.Image {
+		kind = state.Image
+	}
+	if err := c.checkInstant(&c.rec, kind, d); err != nil || c.follower.Load() != nil {
+		return err
+	}
+	return volume.ErrInvalid.Errorf("standbys need other nodes: connect some with --peers, or leave out the parameter %s", volume.StandbysKey)
 }
 
 // ofThisNode marks a refusal that comes from the state of this node's plugins and disks.

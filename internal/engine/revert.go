@@ -44,7 +44,7 @@ func (r *Reverts) Revert(ctx context.Context, id, snapshotID string) (volume.Sna
 }
 
 func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) (replaced volume.Snapshot, _ error) {
-	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), r.checkSnapshot(v, snapshotID)); err != nil {
+	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), refuseUnlessPrimary(v.Record()), r.checkSnapshot(v, snapshotID)); err != nil {
 		return replaced, err
 	}
 	src, err := r.volumeOps.sources.pinSnapshot(ctx, snapshotID)
@@ -55,6 +55,8 @@ func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) 
 	if err := r.checkIdle(ctx, v); err != nil {
 		return replaced, err
 	}
+	v.touch()
+	defer r.announceHomes(v)
 	old, err := r.keepPresent(ctx, v)
 	if err != nil {
 		return replaced, err
@@ -112,7 +114,7 @@ func (r *Reverts) checkSnapshot(v *liveVolume, snapshotID string) error {
 	const fix = "choose one from \"hostpath-csi snapshot list VOLUME\", or make a new volume of it with \"hostpath-csi volume create --from\""
 	s, err := r.snapshots.Find(snapshotID)
 	if errors.Is(err, volume.ErrUnavailable) {
-		return volume.ErrInvalid.Errorf("snapshot %s is of another volume, on another node: %s", snapshotID, fix)
+		return volume.ErrInvalid.Errorf("snapshot %s is on another node than the volume: %s", snapshotID, fix)
 	} else if err != nil {
 		return err
 	}
@@ -147,7 +149,7 @@ func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
 		return err
 	}
 	// A built-in volume needs no replay, so a revert also brings back one whose data is gone or damaged.
-	err := cmp.Or(volume.AsError(backing.Unconfirmed(rec)), v.RewriteIfUncertain())
+	err := cmp.Or(volume.AsError(backing.Unconfirmed(rec)), r.ensureAgreed(v))
 	if err == nil && rec.Managed {
 		err = r.removeStage(ctx, v)
 	} else if err == nil {
@@ -166,12 +168,12 @@ func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
 }
 
 // release has the attacher search for users as for storage that no trash protects.
-func (r *Reverts) release(ctx context.Context, v *liveVolume) error {
-	s := r.backings.Storage(v.Record())
+func (p *parts) release(ctx context.Context, v *liveVolume) error {
+	s := p.backings.Storage(v.Record())
 	if s.External = true; fspath.IsAbsent(s.Path) {
 		s.Path = ""
 	}
-	return r.attacher.Release(ctx, s)
+	return p.attacher.Release(ctx, s)
 }
 
 // keepPresent returns a snapshot of what a volume holds now, or nil if its data is gone.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
@@ -110,7 +111,7 @@ func (k *roomKeeper) watch(d *disk.Disk) {
 
 // look returns how soon to look again.
 func (k *roomKeeper) look(d *disk.Disk, writes *pace) time.Duration {
-	if !k.volumes.HasAny(records.DeletedVolumes) && !k.snapshots.HasAny(records.ScheduledSnapshots) {
+	if !k.volumes.HasAny(records.DeletedVolumes) && !k.snapshots.HasAny(records.ScheduledSnapshots) && !k.volumes.HasAny(records.ReplicatedVolumes) {
 		*writes = pace{}
 		return latestLook
 	}
@@ -133,6 +134,7 @@ func (k *roomKeeper) relieve(space disk.Space, isEnough func(disk.Space) bool) b
 	ctx, d := k.work.ctx, space.Disk
 	spare := k.spareSnapshots(space)
 	if len(spare) == 0 && len(k.deleted.purgeable(k.takesRoomIn(space))) == 0 {
+		k.giveUpBases(space)
 		return false
 	}
 	unlock, err := k.giving.Lock(ctx, d.Name)
@@ -151,6 +153,7 @@ func (k *roomKeeper) relieve(space disk.Space, isEnough func(disk.Space) bool) b
 		}
 		gone := slices.IndexFunc(spare, k.giveUpSnapshot)
 		if gone < 0 {
+			k.giveUpBases(space)
 			break
 		}
 		spare = spare[gone+1:]
@@ -210,6 +213,46 @@ func (k *roomKeeper) giveUpSnapshot(s *liveSnapshot) bool {
 	}
 	k.log.Warn("gave up a scheduled snapshot, because its disk is short of room", "name", rec.Name, "id", s.WholeID(), "disk", rec.Disk)
 	return true
+}
+
+// giveUpBases removes moments that are only bases for deltas, if a disk is down to its reserve: first those that are
+// kept for a standby that is behind, and if there are none, the last one of a primary that is being written. Either
+// costs a copy of the whole.
+func (k *roomKeeper) giveUpBases(space disk.Space) {
+	if !space.IsShort() {
+		return
+	}
+	for _, evenTheLast := range []bool{false, true} {
+		for _, v := range k.volumes.Under(records.ReplicatedVolumes) {
+			if d := k.disks.Named(v.Record().Disk); d != nil && space.Includes(d) && k.giveUpBasesOf(v, evenTheLast) {
+				k.log.Warn("gave up what the next sync would have built on, because its disk is short of room", "name", v.Record().Name, "id", v.WholeID(), "disk", d.Name)
+				d.AwaitFreed(k.work.ctx, func(s disk.Space) bool { return !s.IsShort() })
+				return
+			}
+		}
+	}
+}
+
+func (k *roomKeeper) giveUpBasesOf(v *liveVolume, evenTheLast bool) (gaveUp bool) {
+	unlock, err := promptly(func(ctx context.Context) (func(), error) { return k.momentLocks.Lock(ctx, v.WholeID()) })(k.work.ctx)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	_ = k.work.do(context.Background(), promptly(v.Lock), func(context.Context) error {
+		rec := v.Record()
+		if rec.Phase != state.Ready || k.ensureAgreed(v) != nil {
+			return nil
+		}
+		keep := []ownership.Moment{rec.Replica.History.Last()}
+		if evenTheLast && rec.Replica.Role == ownership.Primary && k.isMounted(rec) {
+			keep = nil
+		}
+		removed, err := k.momentsOf(rec).Prune(keep)
+		gaveUp = removed > 0 && err == nil
+		return nil
+	})
+	return gaveUp
 }
 
 func (k *roomKeeper) statuses() (list []volume.RoomStatus) {

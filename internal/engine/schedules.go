@@ -11,7 +11,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -33,18 +32,12 @@ type Schedules struct {
 type scheduleState struct {
 	failure atomic.Pointer[scheduleFailure] // nil after a success
 	givenUp atomic.Pointer[time.Time]       // when one was last given up for room
-	running atomic.Pointer[scheduledRun]
+	running atomic.Pointer[backgroundRun]
 }
 
 type scheduleFailure struct {
 	inARow int
 	last   error
-}
-
-// scheduledRun is a scheduled snapshot that is being taken.
-type scheduledRun struct {
-	interrupt context.CancelFunc
-	ended     chan struct{}
 }
 
 // Scheduled describes a volume that has a schedule.
@@ -80,7 +73,7 @@ func (sc *Schedules) Of(id string) (Scheduled, bool) {
 	for _, s := range sc.scheduledSnapshots(rec.ID) {
 		found.Snapshots = append(found.Snapshots, volume.DescribeSnapshot(s.Record()))
 	}
-	return found, len(found.Schedule) > 0 && rec.Phase == state.Ready
+	return found, len(found.Schedule) > 0 && rec.Phase == state.Ready && !rec.IsStandby()
 }
 
 // scheduledSnapshots returns the ready snapshots that a volume's schedule has taken, the last first.
@@ -101,10 +94,11 @@ func (sc *Schedules) Take(caller context.Context, id string) error {
 	}
 	name := timedName(v.Record().Name, "")
 	err = sc.work.do(caller, sc.snapshots.NameLock(name), func(ctx context.Context) error {
-		ctx, interrupt := context.WithCancel(ctx)
-		defer interrupt()
-		defer context.AfterFunc(caller, interrupt)()
-		if err := sc.take(ctx, v, name, interrupt); err != nil {
+		running := &lazily(&v.schedule).running
+		ctx, end := beginBackground(ctx, running)
+		defer end()
+		defer context.AfterFunc(caller, running.Load().interrupt)()
+		if err := sc.take(ctx, v, name); err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 		return nil
@@ -118,11 +112,7 @@ func (sc *Schedules) Take(caller context.Context, id string) error {
 	return err
 }
 
-func (sc *Schedules) take(ctx context.Context, v *liveVolume, name string, interrupt context.CancelFunc) error {
-	run, running := &scheduledRun{interrupt, make(chan struct{})}, &lazily(&v.schedule).running
-	running.Store(run)
-	defer close(run.ended)
-	defer running.Store(nil)
+func (sc *Schedules) take(ctx context.Context, v *liveVolume, name string) error {
 	src, err := sc.snapshotOps.sources.pinVolume(ctx, v.WholeID())
 	if err != nil {
 		return err
@@ -142,22 +132,6 @@ func (sc *Schedules) take(ctx context.Context, v *liveVolume, name string, inter
 // timedName returns a name for a snapshot that the driver takes of a volume now.
 func timedName(volumeName, occasion string) string {
 	return ident.Derive(volumeName, occasion+time.Now().UTC().Format("-20060102-150405"))
-}
-
-// awaitUnpinned refuses a change to a volume that a user is copying. A scheduled snapshot gives way instead, since
-// no user could know when one is taken. The volume's lock is held, so no other can begin.
-func (p *parts) awaitUnpinned(ctx context.Context, v *liveVolume) error {
-	if schedule := v.schedule.Load(); schedule != nil {
-		if run := schedule.running.Load(); run != nil {
-			run.interrupt()
-			select {
-			case <-run.ended:
-			case <-ctx.Done():
-			case <-time.After(watchdog.LongWait):
-			}
-		}
-	}
-	return v.CheckUnpinned()
 }
 
 // checkSchedule refuses a schedule for storage whose every snapshot would freeze its workload for a whole copy.

@@ -30,10 +30,19 @@ func (s *sources) open(ctx context.Context, from volume.Source, archive io.Reade
 	case from == volume.Source{}:
 		return nil, nil
 	}
-	if bornOn := ident.Node(from.Snapshot + from.Volume); bornOn != "" && bornOn != s.nodeKey && s.remote != nil {
+	if s.remote != nil && s.isElsewhere(from) {
 		return transfer.FromRemote(ctx, s.remote, from)
 	}
 	return s.pin(ctx, from)
+}
+
+// isElsewhere reports whether another node may have a source. A snapshot stays where it was born, and a volume need not.
+func (s *sources) isElsewhere(from volume.Source) bool {
+	bornOn := ident.Node(from.Snapshot + from.Volume)
+	if from.Snapshot != "" || bornOn == "" {
+		return bornOn != "" && bornOn != s.nodeKey
+	}
+	return s.replayer.replicas.Locate(from.Volume, false).Presence != volume.AsPrimary
 }
 
 // pin opens a source on this node.

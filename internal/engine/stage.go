@@ -38,7 +38,7 @@ func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Sou
 	if err := d.Write(ctx, func() error { return durable.MkdirAll(filepath.Dir(stage)) }); err != nil {
 		return err
 	}
-	if err := r.fillStage(ctx, v, src, stage); err != nil {
+	if err := r.fillStage(ctx, v, rec, src, stage); err != nil {
 		return err
 	}
 	if err := durable.Sync(filepath.Dir(stage)); err != nil {
@@ -58,12 +58,11 @@ func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Sou
 	return nil
 }
 
-// fillStage makes durable storage of the volume's size. A thick image gets its room only once the old one has gone.
-func (r *Reverts) fillStage(ctx context.Context, v *liveVolume, src *transfer.Source, stage string) error {
-	rec := v.Record()
-	floor := r.disks.Named(rec.Disk).Floor()
+// fillStage makes durable storage of the volume's size, on the disk of rec. A thick image gets its room only once the old one has gone.
+func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume, src *transfer.Source, stage string) error {
+	floor := p.disks.Named(rec.Disk).Floor()
 	if rec.Kind == state.Image {
-		if err := r.copier.CopyImage(ctx, src, stage, floor); err != nil {
+		if err := p.copier.CopyImage(ctx, src, stage, floor); err != nil {
 			return err
 		}
 		return cmp.Or(os.Truncate(stage, max(rec.Bytes, src.Content.Bytes)), durable.Sync(stage))
@@ -80,13 +79,13 @@ func (r *Reverts) fillStage(ctx context.Context, v *liveVolume, src *transfer.So
 	if !cloned && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
-	req := r.backings.Request(rec, rec.Asked)
+	req := p.backings.Request(rec, rec.Asked)
 	req.Path, req.First, req.HadBytes = stage, true, 0
 	if _, err := v.backing.Create(ctx, plugin, rec, req); err != nil {
 		return err
 	}
 	if !cloned {
-		if err := r.copier.CopyTree(ctx, src, stage, tree.Options{Floor: floor}); err != nil {
+		if err := p.copier.CopyTree(ctx, src, stage, tree.Options{Floor: floor}); err != nil {
 			return err
 		}
 	}

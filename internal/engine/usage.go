@@ -61,7 +61,7 @@ func (h *Health) Usage(id string) (volume.Usage, error) {
 
 func (h *Health) usage(v *liveVolume) (volume.Usage, error) {
 	rec := v.Record()
-	if rec.Kind != state.Directory {
+	if rec.Kind != state.Directory || rec.HasOnlyMoments() {
 		if u, mounted := h.attacher.Usage(h.backings.Storage(rec)); mounted {
 			return u, nil
 		}

@@ -30,9 +30,20 @@ func (vs *Volumes) Get(id string) (volume.Volume, error) {
 // Holds reports whether a volume has the name, even one that is still being made or removed.
 func (vs *Volumes) Holds(name string) bool { return vs.volumes.ByName(name) != nil }
 
-// List returns the volumes after an ID, in the order of their IDs. A limit of 0 means all.
+// List returns the volumes after an ID, in the order of their IDs, but for those of which this node is only a standby.
+// A limit of 0 means all.
 func (vs *Volumes) List(afterID string, limit int) []volume.Volume {
-	page := vs.volumes.Page(afterID, limit, func(*state.Volume) bool { return true })
+	return vs.list(afterID, limit, false)
+}
+
+// AfterWithStandbys is After with the volumes of which this node is only a standby.
+func (vs *Volumes) AfterWithStandbys(afterID string) iter.Seq[volume.Volume] {
+	list := func(afterID string, limit int) []volume.Volume { return vs.list(afterID, limit, true) }
+	return volume.Paged(afterID, list, func(v volume.Volume) string { return v.ID })
+}
+
+func (vs *Volumes) list(afterID string, limit int, standbys bool) []volume.Volume {
+	page := vs.volumes.Page(afterID, limit, func(rec *state.Volume) bool { return standbys || !rec.IsStandby() })
 	list := make([]volume.Volume, len(page))
 	for i, rec := range page {
 		list[i] = vs.backings.Describe(rec)
@@ -67,7 +78,9 @@ func (vs *Volumes) reconcile(ctx context.Context, v *liveVolume) error {
 	case state.Abandoned:
 		return vs.resumeRollback(ctx, v)
 	}
-	if v.Record().Deleted != 0 {
+	if rec := v.Record(); rec.HasOnlyMoments() {
+		return nil
+	} else if rec.Deleted != 0 || rec.IsStandby() {
 		return vs.replayer.locate(ctx, v) // That keeps new volumes from its storage.
 	}
 	if err := vs.replayer.ready(ctx, v); err != nil {

@@ -49,7 +49,8 @@ func (h Home) HandOver(to Report) (Home, error) {
 		return h, ErrOtherTerm
 	case !h.View.HasHome(to.Node) || to.Node == h.Node:
 		return h, ErrNotHome
-	case to.Role != Standby || len(h.History) == 0 || to.History.Last() != h.History.Last():
+	// One that knows an earlier version may yet hear that it was removed in between, and drop its copy.
+	case to.Role != Standby || to.View.Version != h.View.Version || len(h.History) == 0 || to.History.Last() != h.History.Last():
 		return h, ErrBehind
 	}
 	next := View{Term: Term{h.View.Term.Promotions, h.View.Term.Epoch + 1, to.Node, to.Copy}, Origin: h.History, Homes: h.View.Homes}

@@ -82,6 +82,9 @@ func (e *Entry[R]) Remember(rec R) {
 
 func (e *Entry[R]) set(rec *R) {
 	s := e.table.kind.summarise(rec)
+	if old := e.summary(); old.disk != s.disk {
+		e.account(old.disk, 0)
+	}
 	e.table.replace(e, rec)
 	e.account(s.disk, s.reserves)
 }
@@ -99,13 +102,21 @@ func (e *Entry[R]) Put(rec R) Change {
 	wasAtRisk, isAtRisk := old.atRisk, s.atRisk
 	return Change{transition: t, write: e.table.kind.put(&rec), ended: func(failure error) {
 		if failure != nil {
-			e.uncertain = e.uncertain || t.leavesUncertain(failure) || !volume.IsFull(failure) && wasAtRisk != isAtRisk
+			e.uncertain = e.uncertain || t.leavesUncertain(failure) || !volume.IsFull(failure) && (wasAtRisk != isAtRisk || s.replica != nil)
 			e.account(old.disk, old.reserves)
 			return
 		}
 		e.uncertain = false
+		d := e.table.store.disks.Named(s.disk)
+		if s.replica != nil && s.phase == state.Ready {
+			e.table.store.setLogged(d, e.table.kind.logLine(&rec), func() { e.set(&rec) })
+			if old.disk != s.disk {
+				e.table.store.writeDeparture(old)
+			}
+			return
+		}
 		e.set(&rec)
-		switch d := e.table.store.disks.Named(s.disk); {
+		switch {
 		case d == nil || s.phase != state.Ready:
 		case wasAtRisk != isAtRisk:
 			e.table.store.appendDurably(d, e.table.kind.logLine(&rec))
@@ -124,6 +135,10 @@ func (e *Entry[R]) Remove() Change {
 		}
 		e.removed.Store(true)
 		e.table.unlist(s.id)
+		if s.replica != nil {
+			e.table.store.unlogged.Delete(s.id)
+			e.table.store.unverified.Delete(s.id)
+		}
 		e.account(s.disk, 0)
 		if s.phase == state.Ready {
 			e.table.store.writeTombstone(s)

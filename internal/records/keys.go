@@ -12,6 +12,7 @@ type Key struct{ index, value string }
 var (
 	DeletedVolumes     = Key{index: "deleted"}
 	InlineVolumes      = Key{index: "inline"}
+	ReplicatedVolumes  = Key{index: "replicated"} // those that have, or have had, other homes
 	ScheduledVolumes   = Key{index: "scheduled"}
 	ScheduledSnapshots = Key{index: "scheduled"}
 )
@@ -29,10 +30,15 @@ func GroupWithID(id string) Key { return Key{"group", id} }
 func GroupNamed(name string) Key { return Key{"group name", name} }
 
 func volumeKeys(v *state.Volume) (keys []Key) {
-	if v.Deleted != 0 {
+	switch {
+	case v.IsStandby(): // Its primary takes the snapshots, and says when it goes.
+	case v.Deleted != 0:
 		keys = append(keys, DeletedVolumes)
-	} else if volume.ScheduleText(v) != "" {
+	case volume.ScheduleText(v) != "":
 		keys = append(keys, ScheduledVolumes)
+	}
+	if v.Replica != nil {
+		keys = append(keys, ReplicatedVolumes)
 	}
 	if known := volume.NameForPlugin(v); known != v.HeldName() {
 		keys = append(keys, FormerlyNamed(known))

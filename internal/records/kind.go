@@ -18,6 +18,7 @@ type summary struct {
 	outlivesDelete bool
 	deleted        bool // it is kept only for an undelete, and its name is empty
 	atRisk         bool // see IsAtRisk
+	replica        *state.Replica
 }
 
 func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted }
@@ -36,7 +37,7 @@ type Kind[R Record] struct {
 var Volumes = &Kind[state.Volume]{
 	noun: "volume", line: disk.VolumeLine,
 	summarise: func(v *state.Volume) summary {
-		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed, v.Deleted != 0, IsAtRisk(v)}
+		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed || v.Replica != nil, v.Deleted != 0, IsAtRisk(v), v.Replica}
 	},
 	keys:   volumeKeys,
 	put:    func(v *state.Volume) state.Change { return state.Change{Volume: v} },
@@ -47,7 +48,7 @@ var Volumes = &Kind[state.Volume]{
 var Snapshots = &Kind[state.Snapshot]{
 	noun: "snapshot", line: disk.SnapshotLine,
 	summarise: func(s *state.Snapshot) summary {
-		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false}
+		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false, nil}
 	},
 	keys:   snapshotKeys,
 	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },

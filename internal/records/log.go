@@ -16,6 +16,7 @@ type Logged struct {
 	Volumes   map[string]*state.Volume
 	Snapshots map[string]*state.Snapshot
 	Deleted   map[string]bool
+	Moved     map[string]disk.Departure // those of the deleted that live on elsewhere
 
 	// Whole says that the log is there and could be read to its end.
 	Whole bool
@@ -26,12 +27,15 @@ type Logged struct {
 // ReadLog returns what a disk's log says of the wanted IDs.
 func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 	lines, err := d.Log.Read(wanted)
-	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Whole: err == nil}
+	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Moved: map[string]disk.Departure{}, Whole: err == nil}
 	contents := state.Contents{Header: state.Header{NodeID: d.Expected().Node}}
 	for id, line := range lines {
 		switch line.Kind {
 		case disk.Tombstone:
 			l.Deleted[id] = true
+			if left, is := line.Departure(); is {
+				l.Moved[id] = left
+			}
 		case disk.VolumeLine:
 			if rec, err := state.Decode[state.Volume](line.Data); err == nil {
 				l.Volumes[id], contents.Volumes, l.Newer = rec, append(contents.Volumes, rec), l.Newer || rec.Format > state.Format()
@@ -49,6 +53,9 @@ func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 // SaysDeleted reports whether a volume was deleted after its record was written. Built-in volumes are judged by their
 // data instead: format 1 also has a tombstone for a creation that was begun anew.
 func (l Logged) SaysDeleted(rec *state.Volume) bool {
+	if _, hasMoved := l.Moved[rec.ID]; hasMoved {
+		return l.saysMoved(rec)
+	}
 	return rec.Phase == state.Ready && !rec.Managed && l.Deleted[rec.ID]
 }
 
@@ -58,6 +65,8 @@ func (s *Store) writeTombstone(of summary) {
 	d, line := s.disks.Named(of.disk), disk.NewTombstone(of.id, time.Now())
 	switch {
 	case d == nil:
+	case of.replica != nil && !of.replica.View.HasHome(of.replica.Node):
+		s.writeDeparture(of)
 	case of.meta.Maker == state.Schedule || of.meta.Maker == state.Pod:
 		_ = d.Log.Append(disk.NewBriefTombstone(of.id, time.Now()))
 	case !of.outlivesDelete:
@@ -67,12 +76,21 @@ func (s *Store) writeTombstone(of summary) {
 	}
 }
 
-// appendDurably adds a line to a disk's log so that it survives a full disk and a power cut.
-func (s *Store) appendDurably(d *disk.Disk, line disk.Line) {
-	if err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) }); err != nil {
+// writeDeparture says on a record's disk that the volume lives on elsewhere.
+func (s *Store) writeDeparture(of summary) {
+	if d := s.disks.Named(of.disk); d != nil {
+		s.appendDurably(d, disk.NewDeparture(of.id, time.Now(), disk.Departure{Copy: of.replica.Copy, Revision: of.meta.Revision}))
+	}
+}
+
+// appendDurably adds a line to a disk's log so that it survives a full disk and a power cut, and reports whether it has.
+func (s *Store) appendDurably(d *disk.Disk, line disk.Line) bool {
+	err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) })
+	if err != nil {
 		d.Log.NoteMissed()
 		s.log.Warn("a change could not be noted on its disk, which will be retried; a recovery would miss it until then", "id", line.ID, "error", err)
 	}
+	return err == nil
 }
 
 // readyRecords is a Table, of whatever kind.
@@ -82,11 +100,14 @@ type readyRecords interface {
 
 // CompactLog brings a disk's record log up to date with the state, and drops its outdated lines.
 func (s *Store) CompactLog(d *disk.Disk) {
+	s.compacting[d.Name].Lock()
+	defer s.compacting[d.Name].Unlock()
 	err := d.Log.Compact(time.Now(), func() disk.Current {
 		ready := map[string]func() disk.Line{}
 		for _, table := range s.tables {
 			maps.Copy(ready, table.readyOn(d.Name))
 		}
+		maps.DeleteFunc(ready, func(id string, _ func() disk.Line) bool { return s.IsUnverified(id) })
 		ids := slices.Sorted(maps.Keys(ready))
 		return disk.Current{
 			Has: func(id string) bool { return ready[id] != nil },
@@ -109,10 +130,11 @@ func (s *Store) CompactLog(d *disk.Disk) {
 func hasData(d *disk.Disk, line disk.Line) bool {
 	path := d.SnapshotPath(line.ID)
 	if line.Kind == disk.VolumeLine {
-		path = d.VolumePath(line.ID)
-		if rec, err := state.Decode[state.Volume](line.Data); err == nil && !rec.Managed {
-			path = rec.RealPath
+		rec, err := state.Decode[state.Volume](line.Data)
+		if err != nil || rec.Managed {
+			return d.HasVolume(line.ID)
 		}
+		path = rec.RealPath
 	}
 	return !fspath.IsAbsent(path)
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -19,7 +20,10 @@ import (
 // Open takes a node's state, or makes its first, and returns the records for its tables. It changes nothing until
 // all that could refuse the start has passed, the caller's vet included.
 func Open(dataDir *disk.DataDir, disks *disk.Set, log hclog.Logger, vet func(state.Contents) error) (*Store, state.Contents, error) {
-	s := &Store{dataDir: dataDir, disks: disks, log: log}
+	s := &Store{dataDir: dataDir, disks: disks, log: log, compacting: map[string]*sync.RWMutex{}}
+	for _, d := range disks.All() {
+		s.compacting[d.Name] = new(sync.RWMutex)
+	}
 	err := dataDir.CheckStateIsThere()
 	if err == nil {
 		s.dirLock, err = dataDir.Lock()
@@ -86,6 +90,9 @@ func (s *Store) prepare(contents *state.Contents) error {
 	}
 	s.Leftovers = &Leftovers{store: s}
 	s.Leftovers.header.Store(new(contents.Header))
+	if err := s.catchUpHomes(contents); err != nil {
+		return err
+	}
 	if err := s.catchUp(contents); err != nil {
 		return err
 	}

@@ -19,7 +19,9 @@ func riskOf(v *state.Volume) risk { return risk{v.ID, v.Deleted, v.Intent} }
 
 // MayBeOutdated reports whether a record puts its volume at risk as it did at the start, when its disk's log could not
 // be read. It must not be acted on unasked before the next start.
-func (s *Store) MayBeOutdated(v *state.Volume) bool { return s.unchecked[riskOf(v)] }
+func (s *Store) MayBeOutdated(v *state.Volume) bool {
+	return s.unchecked[riskOf(v)] || v.Replica != nil && s.IsUnverified(v.ID)
+}
 
 // catchUp takes later copies of records from the disks' logs, where acting on the state's would harm a volume. There
 // are such if an old copy of the state was put back by hand: its deleted volume may have been undeleted since, its
@@ -29,7 +31,7 @@ func (s *Store) catchUp(contents *state.Contents) error {
 	for _, d := range s.disks.All() {
 		suspects := map[string]*state.Volume{}
 		for _, rec := range contents.Volumes {
-			if rec.Disk != d.Name || rec.Phase != state.Ready || !IsAtRisk(rec) && !volume.IsExternal(rec) {
+			if rec.Disk != d.Name || rec.Phase != state.Ready || rec.Replica != nil || !IsAtRisk(rec) && !volume.IsExternal(rec) {
 				continue
 			}
 			suspects[rec.ID] = rec

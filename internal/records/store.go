@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -33,6 +34,11 @@ type Store struct {
 	tables    []readyRecords // set before any use
 	unchecked map[risk]bool  // set before any use
 	Leftovers *Leftovers
+
+	// These have the IDs of volumes with several homes as their keys; see homes.go. The record of an unverified one
+	// could not be compared with its disk's log, and that of an unlogged one could not be written there.
+	unverified, unlogged sync.Map
+	compacting           map[string]*sync.RWMutex // by disk
 }
 
 // Change is one record's part of a commit. Entry.Put and Entry.Remove make one.

@@ -65,7 +65,7 @@ func dropDeleted(d *disk.Disk, logged records.Logged, contents *state.Contents) 
 		switch {
 		case v.Disk != d.Name:
 			return false
-		case v.Managed && logged.Volumes[v.ID] == nil && fspath.IsAbsent(d.VolumePath(v.ID)):
+		case v.Managed && logged.Volumes[v.ID] == nil && !d.HasVolume(v.ID):
 			notes = append(notes, fmt.Sprintf("volume %q is no longer on disk %q, and was left out", v.Name, d.Name))
 			return true
 		case logged.SaysDeleted(v):
@@ -90,7 +90,7 @@ func addLogged(d *disk.Disk, logged records.Logged, contents *state.Contents) {
 		delete(volumes, known.ID)
 	}
 	for _, v := range volumes {
-		if !v.Managed || !fspath.IsAbsent(d.VolumePath(v.ID)) {
+		if !v.Managed || d.HasVolume(v.ID) {
 			contents.Volumes = append(contents.Volumes, v)
 		}
 	}

@@ -39,6 +39,13 @@ func FromArchive(archive io.Reader) *Source {
 	return &Source{stream: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(archive), nil }}
 }
 
+// FromStream returns what Pack writes on another node as a source.
+func FromStream(content volume.Content, stream io.Reader) *Source {
+	src := FromArchive(stream)
+	src.Content = &content
+	return src
+}
+
 // FromRemote returns a volume or a snapshot on another node as a source.
 func FromRemote(ctx context.Context, remote volume.Remote, from volume.Source) (*Source, error) {
 	content, err := remote.Describe(ctx, from)

@@ -82,3 +82,9 @@ type Tidier interface {
 
 // ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.
 var ErrUnmountable = errors.New("its filesystem does not mount")
+
+// StageLister is an Attacher that can tell a volume's stages from its publishes.
+type StageLister interface {
+	// Stages returns those of Mounts that are staging paths.
+	Stages(id string) []string
+}

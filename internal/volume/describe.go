@@ -2,6 +2,7 @@ package volume
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -15,6 +16,7 @@ func Describe(rec *state.Volume, path string) Volume {
 		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
+		Homes: homesOf(rec),
 	}
 }
 
@@ -50,3 +52,11 @@ func IsUngrown(rec *state.Volume) bool {
 
 // IsExternal reports whether a volume's plugin decides where its storage is, and removes it.
 func IsExternal(rec *state.Volume) bool { return !rec.Managed && !rec.Borrowed }
+
+func homesOf(rec *state.Volume) []string {
+	if rec.Replica == nil {
+		return nil
+	}
+	view := rec.Replica.View
+	return append([]string{view.Term.Primary}, slices.DeleteFunc(view.Others(view.Term.Primary), func(home string) bool { return home == view.Arriving })...)
+}

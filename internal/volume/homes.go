@@ -37,3 +37,24 @@ const (
 	StandbyHome  HomeRole = "standby"
 	ArrivingHome HomeRole = "arriving" // the target of a move that has not ended
 )
+
+// Presence is what a node has of a volume. The numbers are part of the peer protocol, and a higher one is the better
+// place for a call.
+type Presence int32
+
+// The presences.
+const (
+	Unknown     Presence = iota // no record, and no tombstone either, or none was looked for
+	MovedAway                   // a tombstone says that it lives on elsewhere
+	DeletedHere                 // a tombstone says that it was deleted
+	OldCopy                     // a move has left a copy, which is kept as a deleted volume
+	AsStandby
+	AsPrimary
+)
+
+// Whereabouts is one node's answer to the question where a volume is.
+type Whereabouts struct {
+	Presence Presence
+	Primary  string // as far as the node knows
+	Travels  bool   // it has, or has had, other homes
+}

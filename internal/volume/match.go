@@ -31,6 +31,7 @@ func (v Volume) Supports(access Access) error {
 func CheckRepeat(rec *state.Volume, spec Spec, o Options) error {
 	// A source's plugin is not looked up again: the source may be gone by now.
 	inherited := o.Plugin == "" && spec.Source != Source{}
+	mayCompareDisk := rec.Replica == nil // Otherwise it need not be on its first disk any more.
 	var differences []string
 	for _, property := range []struct {
 		has     string
@@ -38,7 +39,7 @@ func CheckRepeat(rec *state.Volume, spec Spec, o Options) error {
 	}{
 		{"plugin " + rec.Plugin, !inherited && rec.Plugin != o.PluginFor(spec.Access, nil)},
 		{"namespace " + strconv.Quote(rec.Namespace), rec.Namespace != o.Namespace},
-		{"disk " + rec.Disk, o.Disk != "" && rec.Disk != o.Disk},
+		{"disk " + rec.Disk, o.Disk != "" && rec.Disk != o.Disk && mayCompareDisk},
 		{"other parameters", !maps.Equal(rec.Parameters, o.Rest) || rec.Shared != o.Shared || rec.Volatile != o.Volatile},
 		{"another source", SourceOf(rec) != spec.Source || rec.FromArchive || spec.Archive != nil},
 		{"another access type or filesystem", Describe(rec, "").Supports(spec.Access) != nil},
@@ -62,7 +63,7 @@ func CheckUse(rec *state.Volume, spec Spec) error {
 		return err
 	}
 	drivers := map[string]bool{
-		"plugin": o.Plugin == rec.Plugin, "namespace": o.Namespace == rec.Namespace, "disk": o.Disk == rec.Disk,
+		"plugin": o.Plugin == rec.Plugin, "namespace": o.Namespace == rec.Namespace, "disk": o.Disk == rec.Disk || rec.Replica != nil,
 		"shared": o.Shared == rec.Shared, "volatile": o.Volatile == rec.Volatile,
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Parameters)) {

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,34 +10,76 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A mutable parameter can be changed after the creation. Each has a short form and a long one. An executable plugin
-// is given both, as it is every key that the driver did not take at first, and may have its own use for the short
-// one. So for its volumes only the long form is the driver's.
+// A setting is a parameter of the driver's that has a short form and a long one. An executable plugin is given both,
+// as it is every key that the driver did not take at first, and may have its own use for the short one. So for its
+// volumes only the long form is the driver's. Most settings are mutable: they can be changed after the creation.
 
+// The short forms of the settings.
 const (
-	// ScheduleKey is the short form of the parameter that holds a volume's Schedule.
-	ScheduleKey = "snapshot-schedule"
+	ScheduleKey     = "snapshot-schedule"
+	StandbysKey     = "standbys"
+	StandbyNodesKey = "standby-nodes"
+	SyncIntervalKey = "sync-interval"
+	FailoverKey     = "failover"
 
-	longPrefix      = "hostpath.csi.local/"
-	longScheduleKey = longPrefix + ScheduleKey
+	longPrefix = "hostpath.csi.local/"
 )
 
-// IsMutableKey reports whether a key is either form of a mutable parameter.
-func IsMutableKey(key string) bool { return key == ScheduleKey || key == longScheduleKey }
+// setting is the rule for one.
+type setting struct {
+	key     string
+	mutable bool
+	// normalise returns a text that is the same for all values that mean the same, or why the value is wrong.
+	normalise func(value string) (string, error)
+}
+
+var settings = []setting{
+	{ScheduleKey, true, normalised(ParseSchedule)},
+	{StandbysKey, false, normalised(parseStandbys)},
+	{StandbyNodesKey, true, normalised(parseStandbyNodes)},
+	{SyncIntervalKey, true, normalised(parseSyncInterval)},
+	{FailoverKey, true, normalised(parseFailover)},
+}
+
+func normalised[T any](parse func(string) (T, error)) func(string) (string, error) {
+	return func(text string) (string, error) {
+		value, err := parse(text)
+		return fmt.Sprint(value), err
+	}
+}
+
+// settingFor finds a setting by either of its forms.
+func settingFor(key string) (setting, bool) {
+	at := slices.IndexFunc(settings, func(s setting) bool { return s.key == strings.TrimPrefix(key, longPrefix) })
+	if at < 0 {
+		return setting{}, false
+	}
+	return settings[at], true
+}
+
+// IsSettingKey reports whether a key is either form of a setting.
+func IsSettingKey(key string) bool {
+	_, is := settingFor(key)
+	return is
+}
+
+// settingText returns a volume's setting as it was last written, or nothing.
+func settingText(rec *state.Volume, key string) string {
+	text, isSet := rec.Mutable[key]
+	if !isSet && len(rec.Parameters) > 0 {
+		if text, isSet = rec.Parameters[longPrefix+key]; !isSet && !IsExternal(rec) {
+			text = rec.Parameters[key]
+		}
+	}
+	return text
+}
 
 // ScheduleText returns a volume's schedule as it was written, or nothing if it has none.
 func ScheduleText(rec *state.Volume) string {
-	text, isSet := rec.Mutable[ScheduleKey]
-	if !isSet {
-		text, isSet = rec.Parameters[longScheduleKey]
+	if text := settingText(rec, ScheduleKey); !isNoSchedule(text) {
+		return text
 	}
-	if !isSet && !IsExternal(rec) {
-		text = rec.Parameters[ScheduleKey]
-	}
-	if isNoSchedule(text) {
-		return ""
-	}
-	return text
+	return ""
 }
 
 // ScheduleOf returns a volume's schedule. An executable's volume from an earlier release may have any text there,
@@ -49,29 +92,37 @@ func ScheduleOf(rec *state.Volume) Schedule {
 // CheckMutable refuses mutable parameters that are wrong for every volume.
 func CheckMutable(mutable map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(mutable)) {
-		if !IsMutableKey(key) {
-			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s can", key, ScheduleKey)
+		switch s, _ := settingFor(key); {
+		case s.key == StandbysKey:
+			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: give it as an ordinary one, or use \"hostpath-csi volume standby\"", key)
+		case !s.mutable:
+			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s, %s, %s and %s can", key, ScheduleKey, StandbyNodesKey, SyncIntervalKey, FailoverKey)
 		}
 	}
-	return checkSchedules(mutable, false)
+	return checkSettings(mutable, false)
 }
 
-// CheckScheduleParameters refuses a new volume whose parameters hold a bad schedule. Its kind must be known.
-func CheckScheduleParameters(rec *state.Volume) error {
-	return checkSchedules(rec.Parameters, IsExternal(rec))
-}
+// CheckSettings refuses a new volume whose parameters hold a bad setting. Its kind must be known.
+func CheckSettings(rec *state.Volume) error { return checkSettings(rec.Parameters, IsExternal(rec)) }
 
-func checkSchedules(parameters map[string]string, external bool) error {
-	long, hasLong := parameters[longScheduleKey]
-	short, hasShort := parameters[ScheduleKey]
-	if external {
-		short, hasShort = "", false
+func checkSettings(parameters map[string]string, external bool) error {
+	if len(parameters) == 0 {
+		return nil
 	}
-	if hasLong && hasShort && long != short {
-		return ErrInvalid.Errorf("parameters %s and %s are the same one, and differ: leave one of them out", ScheduleKey, longScheduleKey)
+	for _, s := range settings {
+		long, hasLong := parameters[longPrefix+s.key]
+		short, hasShort := parameters[s.key]
+		if external {
+			short, hasShort = "", false
+		}
+		if hasLong && hasShort && long != short {
+			return ErrInvalid.Errorf("parameters %s and %s are the same one, and differ: leave one of them out", s.key, longPrefix+s.key)
+		}
+		if _, err := s.normalise(cmp.Or(long, short)); err != nil {
+			return err
+		}
 	}
-	_, err := ParseSchedule(cmp.Or(long, short))
-	return err
+	return nil
 }
 
 // Modify applies mutable parameters to a record whose kind is known, or else changes nothing.
@@ -79,13 +130,14 @@ func Modify(rec *state.Volume, mutable map[string]string) error {
 	if err := CheckMutable(mutable); err != nil || len(mutable) == 0 {
 		return err
 	}
-	if _, hasShort := mutable[ScheduleKey]; hasShort && IsExternal(rec) {
-		return ErrInvalid.Errorf("parameter %s would be that of its plugin %q, whose parameters cannot be changed: give %s", ScheduleKey, rec.Plugin, longScheduleKey)
-	}
 	changed := map[string]string{}
 	maps.Copy(changed, rec.Mutable)
-	for key, value := range mutable {
-		changed[strings.TrimPrefix(key, longPrefix)] = value
+	for _, key := range slices.Sorted(maps.Keys(mutable)) {
+		short, isLong := strings.CutPrefix(key, longPrefix)
+		if !isLong && IsExternal(rec) {
+			return ErrInvalid.Errorf("parameter %s would be that of its plugin %q, whose parameters cannot be changed: give %s", key, rec.Plugin, longPrefix+key)
+		}
+		changed[short] = mutable[key]
 	}
 	rec.Mutable = changed
 	return nil
@@ -93,23 +145,33 @@ func Modify(rec *state.Volume, mutable map[string]string) error {
 
 // currentParameters returns the parameters that a volume was made with, but with each mutable one as it is now.
 func currentParameters(rec *state.Volume) map[string]string {
-	if _, isChanged := rec.Mutable[ScheduleKey]; !isChanged {
+	if len(rec.Mutable) == 0 {
 		return maps.Clone(rec.Parameters)
 	}
-	current, key := map[string]string{}, ScheduleKey
+	current := map[string]string{}
 	maps.Copy(current, rec.Parameters)
-	if IsExternal(rec) {
-		key = longScheduleKey
-	}
-	delete(current, longScheduleKey)
-	if current[key] = ScheduleText(rec); current[key] == "" {
-		delete(current, key)
+	for key, text := range rec.Mutable {
+		delete(current, longPrefix+key)
+		if key == ScheduleKey {
+			text = ScheduleText(rec)
+		}
+		if IsExternal(rec) {
+			key = longPrefix + key
+		}
+		if current[key] = text; text == "" {
+			delete(current, key)
+		}
 	}
 	return current
 }
 
 // hasMutable reports whether a volume has this value of a mutable parameter now.
 func hasMutable(rec *state.Volume, key, value string) bool {
-	wanted, err := ParseSchedule(value)
-	return err == nil && (key == longScheduleKey || key == ScheduleKey && !IsExternal(rec)) && slices.Equal(wanted, ScheduleOf(rec))
+	s, _ := settingFor(key)
+	if !s.mutable || key == s.key && IsExternal(rec) {
+		return false
+	}
+	wanted, err := s.normalise(value)
+	has, _ := s.normalise(settingText(rec, s.key))
+	return err == nil && wanted == has
 }

@@ -115,11 +115,10 @@ func CheckName(name string) error {
 	return nil
 }
 
-// CheckOneNode refuses a group snapshot of volumes that are on several nodes.
-func CheckOneNode(volumeIDs []string) error {
+// CheckOneNode refuses a group snapshot of volumes that are on several nodes, given the node of each or nothing.
+func CheckOneNode(nodes []string) error {
 	var first string
-	for _, id := range volumeIDs {
-		node := ident.Node(id)
+	for _, node := range nodes {
 		if first = cmp.Or(first, node); node != "" && node != first {
 			return ErrPrecondition.Errorf("its volumes are on the nodes %q and %q, which cannot be held still together: take a group for each node, or keep the volumes on one", first, node)
 		}

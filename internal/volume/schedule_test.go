@@ -55,8 +55,8 @@ func TestWhichScheduleCounts(t *testing.T) {
 		"short form":                  {state.Volume{Managed: true, Parameters: params{ScheduleKey: "1s=1"}}, "1s=1"},
 		"short form of a registered":  {state.Volume{Borrowed: true, Parameters: params{ScheduleKey: "1s=1"}}, "1s=1"},
 		"short form of an executable": {state.Volume{Parameters: params{ScheduleKey: "1s=1"}}, ""},
-		"long form of an executable":  {state.Volume{Parameters: params{ScheduleKey: "own", longScheduleKey: "1s=1"}}, "1s=1"},
-		"modified":                    {state.Volume{Parameters: params{longScheduleKey: "1s=1"}, Mutable: params{ScheduleKey: "2s=2"}}, "2s=2"},
+		"long form of an executable":  {state.Volume{Parameters: params{ScheduleKey: "own", longPrefix + ScheduleKey: "1s=1"}}, "1s=1"},
+		"modified":                    {state.Volume{Parameters: params{longPrefix + ScheduleKey: "1s=1"}, Mutable: params{ScheduleKey: "2s=2"}}, "2s=2"},
 		"turned off":                  {state.Volume{Managed: true, Parameters: params{ScheduleKey: "1s=1"}, Mutable: params{ScheduleKey: ""}}, ""},
 	} {
 		if got := ScheduleText(&test.rec); got != test.want {

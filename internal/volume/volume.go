@@ -64,6 +64,9 @@ type Volume struct {
 	// Ungrown is set while the filesystem, or a loop device in use, may be smaller than Bytes.
 	Ungrown bool
 	Inline  bool // it lasts only for as long as its pod
+	// Homes are the keys of the nodes on which it can be mounted, the primary's first. They are not set for a volume
+	// that has never had another home.
+	Homes []string
 }
 
 // Snapshot describes a snapshot.

@@ -58,6 +58,9 @@ const (
 	RevertFailed     = volume.RevertFailed
 	ScheduleFailing  = volume.ScheduleFailing
 	SnapshotsGivenUp = volume.SnapshotsGivenUp
+	StandbyLagging   = volume.StandbyLagging
+	PrimarySilent    = volume.PrimarySilent
+	HistoryDiverged  = volume.HistoryDiverged
 )
 
 // The kinds of error. An error of no kind is a fault of the driver, a plugin or the machine.

@@ -47,7 +47,9 @@ const (
 	Driver   Maker = "driver" // a temporary snapshot
 	// Reversion is the maker of the snapshot that holds what a revert has replaced. Only a user deletes it.
 	Reversion Maker = "revert"
-	Pod       Maker = "pod" // an inline volume, which lasts for as long as it is published
+	// Divergence is the maker of the snapshot that holds what a promotion has left behind. Only a user deletes it.
+	Divergence Maker = "divergence"
+	Pod        Maker = "pod" // an inline volume, which lasts for as long as it is published
 )
 
 // Meta is what the records of volumes and snapshots have in common since format 2.
@@ -69,6 +71,7 @@ type IntentKind string
 const (
 	Expand IntentKind = "expand" // make a volume larger
 	Revert IntentKind = "revert" // put a snapshot's content back
+	Move   IntentKind = "move"   // go to another disk of the node
 )
 
 // Intent is a change to a ready volume that is under way. It is recorded before the work, for the next start to finish.
@@ -77,7 +80,10 @@ type Intent struct {
 	Size Bounds     `json:"size,omitzero"` // of Expand
 	// Snapshot and Replaced are the UUIDs of the snapshots with the new content of a Revert, and with the old.
 	Snapshot string `json:"snapshot,omitempty"`
+	// For a Move, Replaced is the UUID under which the old copy is to be kept as a deleted volume, if at all.
 	Replaced string `json:"replaced,omitempty"`
+	// Disk is the one on which a Move has a copy that is not the volume: at first the new disk, and then the old.
+	Disk string `json:"disk,omitempty"`
 }
 
 // Volume is the record of a volume.
@@ -97,11 +103,9 @@ type Volume struct {
 
 	// Mutable holds the parameters that have been changed since the creation. Parameters stays as it was asked for.
 	Mutable map[string]string `json:"mutable,omitempty"`
-	// Homes are the keys of the nodes that keep the volume, if that is more than this one.
-	Homes []string `json:"homes,omitempty"`
-	// Epoch counts how often the right to mount the volume has gone to another node.
-	Epoch  uint64 `json:"epoch,omitempty"`
-	Intent Intent `json:"intent,omitzero"` // see SetIntent
+	// Replica is nil unless the volume has, or has had, another home.
+	Replica *Replica `json:"replica,omitempty"`
+	Intent  Intent   `json:"intent,omitzero"` // see SetIntent
 
 	// Deleted is when a volume was deleted whose storage is kept for an undelete, and KeepUntil is for how long that
 	// was promised, both in Unix nanoseconds. Such a volume holds no name.

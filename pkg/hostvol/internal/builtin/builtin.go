@@ -38,9 +38,9 @@ func RootOf(plugin string, req volume.Request, extra ...string) (volume.Root, er
 func Root(plugin string, parameters map[string]string, extra ...string) (volume.Root, error) {
 	known := append([]string{"mode", "uid", "gid"}, extra...)
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if !slices.Contains(known, key) && !IsFilesystemKey(key) && !volume.IsMutableKey(key) {
+		if !slices.Contains(known, key) && !IsFilesystemKey(key) && !volume.IsSettingKey(key) {
 			return volume.Root{}, volume.ErrInvalid.Errorf(
-				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared, volatile and snapshot-schedule",
+				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared, volatile, snapshot-schedule, standbys, standby-nodes, sync-interval and failover",
 				plugin, key, strings.Join(known, ", "))
 		}
 	}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// A volume without instant snapshots on both nodes moves as one copy of the whole. The target makes it like any volume
+// that is filled from a source, but under its old ID and as a standby. A handover follows.
+
+// sendWhole writes an idle volume as a tar stream. It gives way to any use of the volume, and then fails with ErrInUse.
+func (r *Replicas) sendWhole(caller context.Context, t Taken, w io.Writer) error {
+	v, err := r.find(volume.Describe(t.Record, "").ID)
+	if err != nil {
+		return err
+	}
+	ctx, end := beginBackground(caller, &lazily(&v.replica).sending)
+	defer end()
+	src, err := r.volumeOps.sources.pinVolume(ctx, v.WholeID())
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	if v.isSettled() {
+		err = src.Pack(ctx, w)
+	}
+	if caller.Err() == nil && (!v.isSettled() || ctx.Err() != nil) {
+		return volume.ErrPrecondition.Errorf("%w again", ErrInUse)
+	}
+	if errors.Is(err, tree.ErrChanged) {
+		return volume.ErrPrecondition.Errorf("%w, though it is not mounted: stop what writes to %q, then move it again", err, src.Storage.Path)
+	}
+	return err
+}
+
+// arrivingWhole returns the creation of an arriving volume, and what it is asked for with.
+func (r *Replicas) arrivingWhole(a Arrival, home ownership.Home, content volume.Content, stream io.Reader) (*creation, volume.Spec, volume.Options) {
+	rec := r.recordHere(a, home, true)
+	rec.Kind, rec.Answered = "", 0
+	least := max(rec.Asked.Min, rec.Bytes, content.Bytes)
+	rec.Asked = state.Bounds{Min: least, Max: max(least, rec.Asked.Max)}
+	c := &creation{parts: r.parts, source: transfer.FromStream(content, stream), maker: rec.Maker, arriving: &rec}
+	return c, volume.Spec{Name: rec.Name}, volume.Options{Disk: a.Disk}
+}
+
+// CheckArrive returns nil if Arrive would take on a volume with that content now.
+func (r *Replicas) CheckArrive(ctx context.Context, a Arrival, content volume.Content) error {
+	return r.work.do(ctx, r.volumes.NameLock(a.Record.Name), func(ctx context.Context) error {
+		if err := r.makeWay(ctx, a, true); err != nil {
+			return err
+		}
+		c, spec, o := r.arrivingWhole(a, ownership.Home{}, content, nil)
+		if err := c.chooseDisk(ctx, spec, o, nil); !errors.Is(err, volume.ErrGivesUp) {
+			return err
+		}
+		return nil
+	})
+}
+
+// Arrive makes this node a standby of a volume, with storage that holds what sendWhole writes. After a failure or a
+// crash it is rolled back, as any creation is.
+func (r *Replicas) Arrive(ctx context.Context, a Arrival, s Shipment, stream io.Reader) error {
+	home, err := ownership.Join(r.nodeKey, newToken(), a.Record.Replica.Home)
+	if err == nil {
+		home, err = home.Receive(a.Record.Replica.Home)
+	}
+	if err != nil {
+		return err
+	}
+	// The stream is the caller's, so the caller must outwait the reading of it.
+	return r.work.do(context.WithoutCancel(ctx), r.volumes.NameLock(a.Record.Name), func(ctx context.Context) error {
+		if err := r.makeWay(ctx, a, false); err != nil {
+			return err
+		}
+		c, spec, o := r.arrivingWhole(a, home, s.Content, stream)
+		c.arriving.Replica.AsOf = s.AsOf.UnixNano()
+		if err := r.volumeOps.locateNamesakes(ctx, volume.NameForPlugin(a.Record), a.Record.Plugin); err != nil {
+			return err
+		}
+		return r.volumeOps.make(ctx, c, spec, o)
+	})
+}

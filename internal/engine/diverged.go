@@ -1,0 +1,141 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// NeedsSettling reports whether a standby has anything for Settle to do.
+func (r *Replicas) NeedsSettling(rec *state.Volume) bool {
+	return rec.IsStandby() && (rec.Replica.Role != ownership.Standby || r.hasSpareStorage(rec))
+}
+
+// hasSpareStorage reports whether a standby has storage beside its moment, as it has after it was the primary.
+// The source of a move keeps that until the target has taken over.
+func (r *Replicas) hasSpareStorage(rec *state.Volume) bool {
+	d := r.disks.Named(rec.Disk)
+	return rec.HasOnlyMoments() && rec.Replica.View.HasHome(r.nodeKey) && d != nil && d.Usable(watchdog.ShortWait) == nil && !fspath.IsAbsent(d.VolumePath(rec.ID))
+}
+
+// Settle makes an ordinary standby of a node that was the primary, or whose copy has diverged. What the primary's
+// history lacks is kept as a snapshot first. It fails with ErrInUse while the volume is still mounted here.
+func (r *Replicas) Settle(ctx context.Context, id string) error {
+	return r.withMoments(ctx, id, r.settle)
+}
+
+func (r *Replicas) settle(ctx context.Context, v *liveVolume, dir moments.Dir) error {
+	if v.Record().Replica.Role == ownership.Deposed {
+		if err := r.settleDeposed(ctx, v, dir); err != nil {
+			return err
+		}
+	}
+	if v.Record().Replica.Role == ownership.Diverged {
+		if err := underLock(ctx, v, func() error { return r.keepDiverged(ctx, v, dir) }); err != nil {
+			return err
+		}
+	}
+	if r.hasSpareStorage(v.Record()) {
+		return r.retireStorage(ctx, v, dir)
+	}
+	return nil
+}
+
+// settleDeposed puts what a deposed primary has written into a last moment.
+func (r *Replicas) settleDeposed(ctx context.Context, v *liveVolume, dir moments.Dir) error {
+	if rec := v.Record(); !rec.Managed || !fspath.IsAbsent(r.backings.Path(rec)) {
+		if _, err := r.capture(ctx, v, dir, ownership.Deposed, CaptureOptions{Idle: true}); err != nil {
+			return err
+		}
+	}
+	return underLock(ctx, v, func() error {
+		rec := *v.Record()
+		rec.SetIntent(state.Intent{})
+		return r.saveHome("replica.home", v, rec, rec.Replica.Settle())
+	})
+}
+
+// keepDiverged keeps a diverged copy as a snapshot. After a crash in between, it is kept once more. The lock is held.
+func (r *Replicas) keepDiverged(ctx context.Context, v *liveVolume, dir moments.Dir) error {
+	rec := v.Record()
+	if rec.Replica.Role != ownership.Diverged {
+		return nil
+	}
+	path := dir.Path(rec.Replica.History.Last())
+	if rec.Replica.Whole {
+		path = r.backings.Path(rec)
+	}
+	if !rec.Managed || !fspath.IsAbsent(path) { // Otherwise it has gone with a disk that was replaced.
+		if err := r.keepAsDivergence(ctx, v, path); err != nil {
+			return err
+		}
+	}
+	return r.saveHome("replica.keep", v, *rec, rec.Replica.Keep())
+}
+
+// keepAsDivergence snapshots a volume's storage or one of its moments. Its lock is held.
+func (r *Replicas) keepAsDivergence(ctx context.Context, v *liveVolume, path string) (err error) {
+	rec := v.Record()
+	var src *transfer.Source
+	if rec.Replica.Whole {
+		if err = r.volumeOps.replayer.locate(ctx, v); err == nil {
+			src, err = r.volumeOps.sources.pinLocked(v)
+		}
+	} else {
+		src, err = momentSource(rec, path)
+	}
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	name := timedName(rec.Name, "-diverged")
+	for n := 2; r.snapshots.ByName(name) != nil; n++ {
+		name = timedName(rec.Name, fmt.Sprint("-diverged-", n))
+	}
+	c := &capture{Snapshots: r.volumeOps.snapshotOps, source: src}
+	if err := c.keep(ctx, name, state.Divergence); err != nil {
+		return fmt.Errorf("what a promotion has left behind could not be kept as a snapshot: %w", err)
+	}
+	r.log.Warn("kept writes that a promotion has left behind as a snapshot", "name", rec.Name, "id", v.WholeID(), "snapshot", name)
+	return nil
+}
+
+// retireStorage removes a standby's spare storage, on the evidence that its moment holds the same. If that does not,
+// against all expectation, the storage is kept as a snapshot first.
+func (r *Replicas) retireStorage(ctx context.Context, v *liveVolume, dir moments.Dir) (err error) {
+	rec := v.Record()
+	path, held := r.backings.Path(rec), rec.Replica.History.Last()
+	isSame := dir.Has(held)
+	if isSame && !v.isSettled() {
+		if err := underLock(ctx, v, func() error { return r.checkIdle(ctx, v) }); err != nil {
+			return err
+		}
+		if isSame, err = delta.Equal(ctx, dir.Path(held), path); err != nil {
+			return err
+		}
+	}
+	return underLock(ctx, v, func() error {
+		if !isSame {
+			if err := r.checkIdle(ctx, v); err != nil {
+				return err
+			}
+			if err := r.keepAsDivergence(ctx, v, path); err != nil {
+				return err
+			}
+		}
+		d := r.disks.Named(rec.Disk)
+		v.touch()
+		v.replayed.Store(false)
+		defer fault.Point("replica.retired")
+		return cmp.Or(d.Discard(path), d.SyncVolumes())
+	})
+}

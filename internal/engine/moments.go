@@ -1,0 +1,345 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Taken is a volume's last moment, as the primary has found it at some time.
+type Taken struct {
+	Record *state.Volume // whose history ends in the moment
+	// AsOf is a time up to which the moment has every write.
+	AsOf time.Time
+	// Content is what the moment holds.
+	Content volume.Content
+}
+
+// Moment returns the moment.
+func (t Taken) Moment() ownership.Moment { return t.Record.Replica.History.Last() }
+
+func (p *parts) momentsOf(rec *state.Volume) moments.Dir {
+	return moments.Of(p.disks.Named(rec.Disk), rec.ID)
+}
+
+// checkInstant refuses a disk on which a volume of a kind would have no instant snapshots.
+func (p *parts) checkInstant(rec *state.Volume, kind state.Kind, d *disk.Disk) error {
+	switch {
+	case !rec.Managed:
+	case kind == state.Image && d.CanShare(d.Dir):
+		return nil
+	case kind == state.Directory && p.plugins.Cloner(rec.Plugin) != nil:
+		if found, _ := fsquota.Probe(d.VolumesDir()); found == fsquota.Btrfs {
+			return nil
+		}
+	}
+	return volume.ErrInvalid.Errorf("standbys need instant snapshots, and a volume of plugin %q has none on disk %q of node %q: use the plugin image in a pool (--pool, and the parameter disk) or on XFS or btrfs, or the plugin quota on btrfs",
+		rec.Plugin, d.Name, p.nodeKey)
+}
+
+// CheckInstant returns why a volume cannot have standbys where it is, or nil.
+func (r *Replicas) CheckInstant(rec *state.Volume) error {
+	d, err := r.disks.Usable(rec.Disk)
+	if err != nil {
+		return err
+	}
+	return r.checkInstant(rec, rec.Kind, d)
+}
+
+// withMoments runs fn as the only one at work on a volume's moments. It gives way to a user's request that needs the
+// volume's storage to itself, and ends with its caller. This lock comes before the volume's.
+func (r *Replicas) withMoments(caller context.Context, id string, fn func(context.Context, *liveVolume, moments.Dir) error) error {
+	v, err := r.find(id)
+	if err != nil {
+		return err
+	}
+	unlock, err := r.momentLocks.Lock(caller, id)
+	if err != nil {
+		return err
+	}
+	// Not the caller but fn decides when this returns, since it may be reading the caller's stream.
+	return r.work.do(context.Background(), func(context.Context) (func(), error) { return unlock, nil }, func(ctx context.Context) error {
+		ctx, end := beginBackground(ctx, &lazily(&v.replica).running)
+		defer end()
+		defer context.AfterFunc(caller, lazily(&v.replica).running.Load().interrupt)()
+		var unpin func()
+		err := underLock(ctx, v, func() error {
+			if rec := v.Record(); rec.Replica == nil || rec.Replica.Role == ownership.Former {
+				return volume.NotFound("volume", id)
+			}
+			_, err := r.disks.Usable(v.Record().Disk)
+			if err = cmp.Or(err, r.ensureAgreed(v)); err == nil {
+				unpin = v.Pin()
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		defer unpin()
+		if err = fn(ctx, v, r.momentsOf(v.Record())); err != nil && ctx.Err() != nil && caller.Err() == nil {
+			return volume.ErrPending.Errorf("its sync has given way to another request: try again")
+		}
+		return transfer.Explain(err)
+	})
+}
+
+// underLock runs fn under the lock of a volume that is still ready.
+func underLock(ctx context.Context, v *liveVolume, fn func() error) error {
+	unlock, err := v.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if v.Record().Phase != state.Ready {
+		return errBeingDeleted
+	}
+	return fn()
+}
+
+// CaptureOptions say how Capture is to work.
+type CaptureOptions struct {
+	// Anew asks for a new moment even if nothing has changed.
+	Anew bool
+	// Idle has it fail with ErrInUse unless the volume is idle, so that HandOver can follow.
+	Idle bool
+	// Synced is to be recorded with a new moment; see state.Replica.
+	Synced map[string]int64
+}
+
+// Capture has the primary take a moment of a volume, unless its last one still has all that was written.
+func (r *Replicas) Capture(ctx context.Context, id string, o CaptureOptions) (taken Taken, err error) {
+	err = r.withMoments(ctx, id, func(ctx context.Context, v *liveVolume, dir moments.Dir) (err error) {
+		taken, err = r.capture(ctx, v, dir, ownership.Primary, o)
+		return err
+	})
+	return taken, err
+}
+
+// momentCapture is one run of Capture.
+type momentCapture struct {
+	source *transfer.Source
+	taken  Taken
+	next   ownership.Home // if the content has changed
+	uses   uint64
+	idle   bool
+}
+
+func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, role ownership.Role, o CaptureOptions) (Taken, error) {
+	var c momentCapture
+	if err := underLock(ctx, v, func() error { return r.beginCapture(ctx, v, role, o, &c) }); err != nil {
+		return Taken{}, err
+	}
+	defer c.source.Close()
+	changed := true
+	if !c.taken.Record.Replica.Whole {
+		var err error
+		if changed, err = r.cloneIfChanged(ctx, v, dir, &c, o.Anew); err != nil {
+			return Taken{}, errors.Join(err, dir.DropParts())
+		}
+	}
+	return c.taken, underLock(ctx, v, func() error {
+		rec := *v.Record()
+		if rec.Replica.Role != role || rec.Replica.View.Term != c.next.View.Term {
+			return cmp.Or(refuseUnlessPrimary(&rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
+		}
+		if changed {
+			home, err := rec.Replica.Capture(c.next.History.Last().Branch)
+			if err != nil {
+				return err
+			}
+			rec.SetHome(home)
+			if rec.Replica.AsOf = c.taken.AsOf.UnixNano(); o.Synced != nil {
+				rec.Replica.Synced = o.Synced
+			}
+			if err := r.saveHome("replica.capture", v, rec, home); err != nil {
+				return err
+			}
+		}
+		if c.taken.Record = v.Record(); c.idle {
+			lazily(&v.replica).settled.Store(&settledMoment{c.uses, c.taken.Moment()})
+		}
+		return nil
+	})
+}
+
+// beginCapture pins the volume as the source of a moment. Its lock is held.
+func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownership.Role, o CaptureOptions, c *momentCapture) (err error) {
+	rs, replayer := lazily(&v.replica), r.volumeOps.replayer
+	if rec := v.Record(); rec.Replica.Role != role {
+		return cmp.Or(refuseUnlessPrimary(rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
+	}
+	if err := replayer.locate(ctx, v); err != nil {
+		return err
+	}
+	if err := replayer.finishIntent(ctx, v); err != nil {
+		return err
+	}
+	rec := v.Record()
+	c.uses, c.taken.AsOf, c.taken.Record = rs.uses.Load(), time.Now(), rec
+	if c.idle = v.isSettled() && !r.isMounted(rec); !c.idle {
+		if err = r.checkIdle(ctx, v); err != nil && (o.Idle || rec.Replica.Whole || !errors.Is(err, ErrInUse)) {
+			return err
+		}
+		c.idle = err == nil
+	}
+	if term := rec.Replica.View.Term; rs.branch == "" || rs.branchTerm != term {
+		rs.branch, rs.branchTerm = newToken(), term
+	}
+	if c.next, err = rec.Replica.Capture(rs.branch); err != nil {
+		return err
+	}
+	if c.source, err = r.volumeOps.sources.pinLocked(v); err == nil {
+		c.taken.Content = *c.source.Content
+	}
+	return err
+}
+
+// cloneIfChanged makes the next moment durable, unless the last one has the same content.
+func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moments.Dir, c *momentCapture, anew bool) (changed bool, _ error) {
+	rec := c.taken.Record
+	last, next := rec.Replica.History.Last(), c.next.History.Last()
+	isSame := func(path string) (bool, error) {
+		if anew || !dir.Has(last) {
+			return false, nil
+		}
+		return delta.Equal(ctx, dir.Path(last), path)
+	}
+	d := r.disks.Named(rec.Disk)
+	if c.idle {
+		if !anew && v.isSettled() && dir.Has(last) {
+			return false, nil
+		}
+		if same, err := isSame(c.source.Storage.Path); err != nil || same {
+			return false, err
+		}
+	} else if _, err := measureFor(ctx, d, needsReserve); err != nil {
+		return false, err // The clone of a volume in use would take room from its workload.
+	}
+	// An earlier try may have got as far as the moment, and not recorded it.
+	if err := cmp.Or(dir.Make(), dir.DropParts(), dir.Drop(next)); err != nil {
+		return false, err
+	}
+	if err := r.clone(ctx, rec, c.source, dir.PartPath(next)); err != nil {
+		return false, err
+	}
+	if !c.idle {
+		if same, err := isSame(dir.PartPath(next)); err != nil || same {
+			return false, cmp.Or(err, dir.DropParts())
+		}
+	}
+	defer fault.Point("replica.captured")
+	return true, dir.Finish(next)
+}
+
+// needsReserve refuses a disk that is down to its reserve.
+func needsReserve(space disk.Space) error {
+	if space.AboveReserve() == 0 {
+		return volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
+	}
+	return nil
+}
+
+// clone copies a volume or one of its moments in an instant, durably.
+func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.Source, to string) error {
+	if rec.Kind == state.Image {
+		return r.copier.CopyImage(ctx, src, to, r.disks.Named(rec.Disk).Floor())
+	}
+	err := errors.ErrUnsupported
+	if cloner := r.plugins.Cloner(rec.Plugin); cloner != nil {
+		err = cloner.Clone(ctx, src.Storage.Path, to)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		return volume.ErrPrecondition.Errorf("it has no instant snapshots any more, as when its workload has made a subvolume in it: remove that, or its standbys")
+	}
+	return err
+}
+
+// momentSource returns a moment as the source of a copy.
+func momentSource(rec *state.Volume, path string) (_ *transfer.Source, err error) {
+	image := rec.Kind == state.Image
+	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes}
+	if image {
+		content.Bytes, err = fspath.Size(path)
+	}
+	return &transfer.Source{
+		Content: content, Disk: rec.Disk, Enforced: true,
+		Storage: volume.Storage{ID: rec.ID, Name: rec.Name, Path: path, Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},
+	}, err
+}
+
+// Moments returns what a volume's directory of moments holds, which is nothing if its disk cannot be used.
+func (r *Replicas) Moments(rec *state.Volume) (c moments.Contents) {
+	if d := r.disks.Named(rec.Disk); d != nil && d.Usable(watchdog.ShortWait) == nil {
+		c, _ = r.momentsOf(rec).List() // What cannot be read is not counted on.
+	}
+	return c
+}
+
+// Prune removes a volume's moments but its last and those that bases returns, or all if it has no other home.
+func (r *Replicas) Prune(ctx context.Context, id string, bases func() []ownership.Moment) error {
+	return r.withMoments(ctx, id, func(_ context.Context, v *liveVolume, dir moments.Dir) error {
+		home := v.Record().Replica
+		if home.Role == ownership.Primary && len(home.View.Homes) == 1 {
+			return dir.Remove()
+		}
+		_, err := dir.Prune(append(bases(), home.History.Last()))
+		return err
+	})
+}
+
+// Delta names the changes from one moment to another.
+type Delta struct {
+	// Base is zero for a copy of the whole.
+	Base   ownership.Moment `json:"base,omitzero"`
+	Moment ownership.Moment `json:"moment"`
+	// Position is from where a copy of the whole that was cut off is resumed.
+	Position int64 `json:"position,omitempty"`
+}
+
+func (d Delta) paths(dir moments.Dir) (base, target string) {
+	if d.Base != (ownership.Moment{}) {
+		base = dir.Path(d.Base)
+	}
+	return base, dir.Path(d.Moment)
+}
+
+// Measure estimates how many bytes Send writes, or returns 0 if it cannot.
+func (r *Replicas) Measure(ctx context.Context, t Taken, d Delta) (bytes int64) {
+	if t.Record.Replica.Whole {
+		content, _ := (&Exports{r.parts, r.volumeOps.sources, nil}).Describe(volume.Source{Volume: volume.Describe(t.Record, "").ID})
+		return content.DataBytes
+	}
+	base, target := d.paths(r.momentsOf(t.Record))
+	bytes, _ = delta.Size(ctx, base, target, d.Position)
+	return bytes
+}
+
+// Send writes a delta. It holds no lock, so that a slow standby holds up nothing.
+func (r *Replicas) Send(ctx context.Context, t Taken, d Delta, w io.Writer) error {
+	if t.Record.Replica.Whole {
+		return r.sendWhole(ctx, t, w)
+	}
+	dir := r.momentsOf(t.Record)
+	base, target := d.paths(dir)
+	err := delta.Send(ctx, w, base, target, d.Position)
+	// A tree that is being removed just seems to have fewer files.
+	if !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
+		return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
+	}
+	return err
+}

@@ -1,0 +1,162 @@
+// Package moments keeps the clones that a volume's homes compare and send. Each is an image or a btrfs subvolume,
+// is named after its moment, and never changes. They have no records: the volume's says which one a standby holds,
+// and any other is only a base for a delta, whose loss costs a longer copy.
+//
+// A clone is made under the name of its moment with ".part", and renamed once it is whole and durable.
+package moments
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+)
+
+const (
+	partSuffix     = ".part"
+	positionSuffix = ".position"
+)
+
+// Dir is one volume's directory of moments. Whoever changes it holds a lock of the engine's.
+type Dir struct {
+	disk *disk.Disk
+	path string
+}
+
+// Of returns the directory of the volume with a UUID, which need not exist.
+func Of(d *disk.Disk, id string) Dir { return Dir{d, d.MomentsPath(id)} }
+
+var branchText = regexp.MustCompile(`^[A-Za-z0-9]{1,32}$`)
+
+// IsValid reports whether a moment that another node has named can be the name of a file.
+func IsValid(m ownership.Moment) bool { return m.Serial > 0 && branchText.MatchString(m.Branch) }
+
+func nameOf(m ownership.Moment) string { return strconv.FormatUint(m.Serial, 10) + "-" + m.Branch }
+
+func parse(name string) (m ownership.Moment, ok bool) {
+	serial, branch, _ := strings.Cut(name, "-")
+	m.Serial, _ = strconv.ParseUint(serial, 10, 64)
+	m.Branch = branch
+	return m, IsValid(m) && nameOf(m) == name
+}
+
+// Make makes the directory, durably.
+func (d Dir) Make() error { return durable.MkdirAll(d.path) }
+
+// Path returns where a moment is.
+func (d Dir) Path(m ownership.Moment) string { return filepath.Join(d.path, nameOf(m)) }
+
+// PartPath returns where a moment is made.
+func (d Dir) PartPath(m ownership.Moment) string { return d.Path(m) + partSuffix }
+
+// Has reports whether a moment is there, and whole.
+func (d Dir) Has(m ownership.Moment) bool {
+	_, err := os.Lstat(d.Path(m))
+	return err == nil
+}
+
+// Contents is what a directory holds.
+type Contents struct {
+	// Moments are whole, and in the order of their serial numbers.
+	Moments []ownership.Moment `json:"moments,omitempty"`
+	// Partial is a moment whose first copy was cut off, and Position is from where that can be resumed.
+	Partial  ownership.Moment `json:"partial,omitzero"`
+	Position int64            `json:"position,omitempty"`
+}
+
+// List returns what is there.
+func (d Dir) List() (c Contents, err error) {
+	entries, err := os.ReadDir(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	}
+	for _, entry := range entries {
+		name, isPosition := strings.CutSuffix(entry.Name(), positionSuffix)
+		switch m, ok := parse(name); {
+		case ok && isPosition && !fspath.IsAbsent(d.PartPath(m)):
+			text, _ := os.ReadFile(d.Path(m) + positionSuffix)
+			c.Partial = m
+			c.Position, _ = strconv.ParseInt(string(text), 10, 64) // Without one, the copy begins anew.
+		case ok && !isPosition:
+			c.Moments = append(c.Moments, m)
+		}
+	}
+	slices.SortFunc(c.Moments, func(a, b ownership.Moment) int { return cmp.Compare(a.Serial, b.Serial) })
+	return c, err
+}
+
+// Checkpoint records how far the part of a moment is durable.
+func (d Dir) Checkpoint(m ownership.Moment, position int64) error {
+	return durable.Replace(d.Path(m)+positionSuffix, func(temporary string) error {
+		return os.WriteFile(temporary, strconv.AppendInt(nil, position, 10), 0o600)
+	})
+}
+
+// Finish makes a durable part the moment.
+func (d Dir) Finish(m ownership.Moment) error {
+	if err := os.Rename(d.PartPath(m), d.Path(m)); err != nil {
+		return err
+	}
+	return durable.Sync(d.path)
+}
+
+// DropParts removes all but the whole moments, durably, so that no position is taken for that of a later part.
+func (d Dir) DropParts() error {
+	removed, err := d.remove(func(name string) bool {
+		_, isMoment := parse(name)
+		return !isMoment
+	})
+	if err != nil || removed == 0 {
+		return err
+	}
+	return durable.Sync(d.path)
+}
+
+// Drop removes one moment.
+func (d Dir) Drop(m ownership.Moment) error {
+	_, err := d.remove(func(name string) bool { return name == nameOf(m) })
+	return err
+}
+
+// Prune removes the whole moments but some, and returns how many that were.
+func (d Dir) Prune(keep []ownership.Moment) (int, error) {
+	return d.remove(func(name string) bool {
+		m, isMoment := parse(name)
+		return isMoment && !slices.Contains(keep, m)
+	})
+}
+
+// Remove removes the directory with all that it holds.
+func (d Dir) Remove() error {
+	if fspath.IsAbsent(d.path) {
+		return nil
+	}
+	if _, err := d.remove(func(string) bool { return true }); err != nil {
+		return err
+	}
+	return cmp.Or(os.Remove(d.path), durable.Sync(filepath.Dir(d.path)))
+}
+
+func (d Dir) remove(unwanted func(name string) bool) (removed int, err error) {
+	entries, err := os.ReadDir(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	for _, entry := range entries {
+		if unwanted(entry.Name()) {
+			removed++
+			err = cmp.Or(err, d.disk.Discard(filepath.Join(d.path, entry.Name())))
+		}
+	}
+	return removed, err
+}
