@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -17,13 +18,14 @@ const pageSize = 400
 // local answers for this node alone.
 type local struct {
 	adminpb.UnimplementedAdminServer
-	engine *engine.Engine // nil on a gateway
-	log    hclog.Logger
+	engine   *engine.Engine   // nil on a gateway
+	replicas *replica.Service // likewise
+	log      hclog.Logger
 }
 
 // ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no backup.
-func ForPeers(e *engine.Engine, log hclog.Logger) adminpb.AdminServer {
-	return &local{engine: e, log: log}
+func ForPeers(e *engine.Engine, replicas *replica.Service, log hclog.Logger) adminpb.AdminServer {
+	return &local{engine: e, replicas: replicas, log: log}
 }
 
 // checkNode refuses a call for another node, which arrives here only if there are no peers.

@@ -67,19 +67,24 @@ func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportSe
 	if err := l.checkNode(spec.GetNode()); err != nil {
 		return err
 	}
-	volume, err := l.engine.Volumes().Create(stream.Context(), hostvol.Spec{
+	asked := hostvol.Spec{
 		Name:       spec.GetName(),
 		Size:       hostvol.Range{Min: spec.GetBytes()},
 		Access:     hostvol.Access{Block: spec.GetBlock(), Filesystem: strings.ToLower(spec.GetFilesystem())},
 		Parameters: spec.GetParameters(),
 		Archive:    &archiveReader{stream: stream},
+	}
+	var volume hostvol.Volume
+	_, err := l.replicas.Create(stream.Context(), asked.Name, nil, func() (_ string, err error) {
+		volume, err = l.engine.Volumes().Create(stream.Context(), asked)
+		return volume.ID, err
 	})
 	if err != nil {
 		l.logChange("Import", "", err, "name", spec.GetName())
 		return err
 	}
 	l.logChange("Import", volume.ID, nil)
-	return stream.SendAndClose(describeVolume(volume))
+	return stream.SendAndClose(l.addHomes(describeVolume(volume)))
 }
 
 // archiveReader ends in io.EOF only if the client has closed the stream in good order.

@@ -22,11 +22,15 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 		return l.listDeleted(req), nil
 	}
 	page := &adminpb.ListVolumesResponse{}
-	for volume := range l.engine.Volumes().After(req.GetAfter()) {
+	list := l.engine.Volumes().After
+	if req.GetStandbys() {
+		list = l.engine.Volumes().AfterWithStandbys
+	}
+	for volume := range list(req.GetAfter()) {
 		if !wanted(req, volume.ID, volume.Name, volume.Claim) {
 			continue
 		}
-		described := describeVolume(volume)
+		described := l.addHomes(describeVolume(volume))
 		if req.GetMountsOnly() {
 			mounts, _ := l.engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
 			described.Mounts = wire.Texts(mounts)

@@ -12,6 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -26,8 +27,8 @@ type socket struct {
 }
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
-func ForSocket(e *engine.Engine, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
-	return &socket{local: local{engine: e, log: log}, cluster: peers, pluginDir: pluginDir}
+func ForSocket(e *engine.Engine, replicas *replica.Service, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
+	return &socket{local: local{engine: e, replicas: replicas, log: log}, cluster: peers, pluginDir: pluginDir}
 }
 
 // peer returns a client for another node, or nil if this one is to answer.
@@ -67,6 +68,18 @@ func route[Req, Reply any](ctx context.Context, s *socket, key string, req Req,
 	}
 }
 
+// routeToVolume is route for the node that answers for a volume.
+func routeToVolume[Req interface{ GetVolumeId() string }, Reply any](ctx context.Context, s *socket, req Req,
+	here func(context.Context, Req) (*Reply, error),
+	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (*Reply, error),
+) (*Reply, error) {
+	key, err := s.cluster.Locate(ctx, req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return route(ctx, s, key, req, here, there)
+}
+
 func (s *socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
 	if req.GetNode() == "" {
 		inventory, err := s.local.GetInventory(ctx, req)
@@ -87,25 +100,29 @@ func (s *socket) ListSnapshots(ctx context.Context, req *adminpb.ListRequest) (*
 }
 
 func (s *socket) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
-	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Accept, adminpb.AdminClient.Accept)
+	return routeToVolume(ctx, s, req, s.local.Accept, adminpb.AdminClient.Accept)
 }
 
 func (s *socket) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminpb.ForgetResponse, error) {
-	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Forget, adminpb.AdminClient.Forget)
+	return routeToVolume(ctx, s, req, s.local.Forget, adminpb.AdminClient.Forget)
 }
 
 func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
-	return relay(s, ident.Node(req.GetVolumeId()), req, stream, s.local.Export, adminpb.AdminClient.Export)
+	key, err := s.cluster.Locate(stream.Context(), req.GetVolumeId())
+	if err != nil {
+		return err
+	}
+	return relay(s, key, req, stream, s.local.Export, adminpb.AdminClient.Export)
 }
 
 func (s *socket) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
 	return relay(s, ident.Node(req.GetSnapshotId()), req, stream, s.local.ExportSnapshot, adminpb.AdminClient.ExportSnapshot)
 }
 
-// relay is route for a call that answers with a stream of chunks.
-func relay[Req any](s *socket, key string, req Req, stream chunkStream,
-	here func(Req, chunkStream) error,
-	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error),
+// relay is route for a call that answers with a stream.
+func relay[Req, Reply any](s *socket, key string, req Req, stream grpc.ServerStreamingServer[Reply],
+	here func(Req, grpc.ServerStreamingServer[Reply]) error,
+	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error),
 ) error {
 	peer, err := s.peer(stream.Context(), key)
 	if err != nil {

@@ -2,20 +2,26 @@ package admin
 
 import (
 	"context"
+	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesResponse {
 	page := &adminpb.ListVolumesResponse{}
-	for _, v := range l.engine.Deleted().List(req.GetAfter()) {
+	list := l.engine.Deleted().List
+	if req.GetStandbys() {
+		list = l.engine.Deleted().ListWithStandbys
+	}
+	for _, v := range list(req.GetAfter()) {
 		if !wanted(req, v.ID, v.Name, v.Claim) {
 			continue
 		}
-		described := describeVolume(v.Volume)
+		described := l.addHomes(describeVolume(v.Volume))
 		described.Deleted, described.KeptUntil = v.At.Unix(), v.KeptUntil.Unix()
 		if v.Problem != nil {
 			described.Problems = wire.EncodeProblems([]hostvol.Problem{*v.Problem})
@@ -29,6 +35,11 @@ func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesRespon
 }
 
 func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
+	if s, err := l.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && s.VolumeID == req.GetVolumeId() {
+		if err := l.replicas.Acquire(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
 	replaced, err := l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId())
 	l.logChange("Revert", req.GetVolumeId(), err, "snapshot", req.GetSnapshotId(), "replaced", replaced.ID)
 	if err != nil || replaced.ID == "" {
@@ -40,7 +51,7 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 func (l *local) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
 	v, err := l.engine.Deleted().Undelete(ctx, req.GetVolumeId(), req.GetName())
 	l.logChange("Undelete", "", err, "name", v.Name, "id", req.GetVolumeId())
-	return describeVolume(v), err
+	return l.addHomes(describeVolume(v)), err
 }
 
 func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
@@ -50,13 +61,35 @@ func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.
 }
 
 func (s *socket) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
-	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Revert, adminpb.AdminClient.Revert)
+	key, err := s.cluster.Locate(ctx, req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	// A snapshot stays where it was taken. If that is a standby now, the idle volume goes there.
+	if at := ident.Node(req.GetSnapshotId()); at != "" && at != key {
+		page, err := s.ListVolumes(ctx, &adminpb.ListRequest{Node: key, Match: req.GetVolumeId(), Standbys: true, MountsOnly: true})
+		if err != nil {
+			return nil, err
+		}
+		for _, v := range page.GetVolumes() {
+			isStandby := slices.ContainsFunc(v.GetHomes(), func(h *adminpb.Home) bool { return h.GetNode() == at && h.GetRole() == string(volume.StandbyHome) })
+			if isStandby && len(v.GetMounts()) > 0 {
+				return nil, hostvol.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.GetName(), v.GetMounts()[0])
+			} else if isStandby {
+				key = at
+			}
+		}
+	}
+	return route(ctx, s, key, req, s.local.Revert, adminpb.AdminClient.Revert)
 }
 
 func (s *socket) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
-	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Undelete, adminpb.AdminClient.Undelete)
+	return routeToVolume(ctx, s, req, s.local.Undelete, adminpb.AdminClient.Undelete)
 }
 
 func (s *socket) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
-	return route(ctx, s, ident.Node(req.GetVolumeId()), req, s.local.Purge, adminpb.AdminClient.Purge)
+	if req.GetNode() != "" {
+		return route(ctx, s, req.GetNode(), req, s.local.Purge, adminpb.AdminClient.Purge)
+	}
+	return routeToVolume(ctx, s, req, s.local.Purge, adminpb.AdminClient.Purge)
 }

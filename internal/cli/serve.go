@@ -80,6 +80,7 @@ A second SIGTERM ends the driver at once, after it has thawed what it had frozen
 	f.StringVar(&cfg.PeerListen, "peer-listen", "", "serve other nodes on `HOST:PORT`")
 	f.StringVar(&cfg.Peers, "peers", "", "the other `NODES`: HOST:PORT,... or file:PATH or dns:NAME:PORT")
 	f.StringVar(&cfg.PeerSecretFile, "peer-secret-file", "", "the `FILE` of the secrets that nodes share, one a line")
+	f.Var((*bandwidth)(&cfg.SyncBandwidth), "sync-bandwidth", "the most that this node sends to standbys in a second, such as 50MiB, or 0 for no limit; a handover is not held to it")
 	f.BoolVar(&cfg.Gateway, "gateway", false, "keep no volumes, and only route controller calls to the peers")
 	f.StringVar(&cfg.KubeletDir, "kubelet-dir", "", "register with the kubelet whose root is `DIR`")
 	f.StringVar(&cfg.HTTPListen, "http-listen", "", "serve /metrics and /healthz on `HOST:PORT`")

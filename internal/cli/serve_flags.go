@@ -110,3 +110,23 @@ func (r *reserveFlag) String() string {
 }
 
 func (*reserveFlag) Type() string { return "SIZE" }
+
+// bandwidth is in bytes a second, or 0 for no limit.
+type bandwidth int64
+
+// leastBandwidth is below any link's. A smaller number was meant in another unit.
+const leastBandwidth = 64 << 10
+
+func (b *bandwidth) Set(text string) error {
+	var size display.Size
+	if text = strings.TrimSuffix(strings.TrimSpace(text), "/s"); text != "0" {
+		if err := size.Set(text); err != nil || size < leastBandwidth {
+			return errors.New("give bytes a second, at least 64KiB, as in 50MiB; or 0 for no limit")
+		}
+	}
+	*b = bandwidth(size)
+	return nil
+}
+
+func (b *bandwidth) String() string { return display.Size(*b).String() }
+func (*bandwidth) Type() string     { return "SIZE" }

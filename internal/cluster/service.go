@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,13 +14,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
-// NewServer returns the server for the peer port, on which more services may be registered. It has the local
-// controller and not the router, so a forwarded call is never forwarded again.
+// NewServer returns the server for the peer port, on which more services may be registered. A call that this release has
+// sent on is never sent on again.
 func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
 	if c.secrets == nil {
 		return nil, errors.New("--peer-listen needs --peer-secret-file: make a secret with `hostpath-csi secret`")
@@ -27,7 +29,11 @@ func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
 	server := transport.NewServer(c.self, c.secrets, opts...)
 	peerpb.RegisterPeerServer(server, service{Cluster: c})
 	if !c.self.GetGateway() {
-		csi.RegisterControllerServer(server, c.local.Controller)
+		controller := c.local.Controller
+		if c.nodes != nil {
+			controller = routing.NewForwarder(c.nodes)
+		}
+		csi.RegisterControllerServer(server, controller)
 		csi.RegisterGroupControllerServer(server, c.local.Groups)
 	}
 	return server, nil
@@ -63,8 +69,16 @@ func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomR
 	return &peerpb.RoomResponse{Refusal: transport.EncodeError(refusal)}, nil
 }
 
-func (s service) Describe(_ context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
-	content, err := s.local.Volumes.Describe(decodeSource(source))
+func (s service) isToForward(ctx context.Context, source *peerpb.Source) bool {
+	return s.nodes != nil && source.GetVolume() != "" && s.nodes.IsToForward(ctx, source.GetVolume())
+}
+
+func (s service) Describe(ctx context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
+	describe := s.local.Volumes.Describe
+	if s.isToForward(ctx, source) {
+		describe = func(source volume.Source) (volume.Content, error) { return s.nodes.Describe(ctx, source) }
+	}
+	content, err := describe(decodeSource(source))
 	if failure := transport.EncodeError(err); failure != nil {
 		return &peerpb.DescribeResponse{Failure: failure}, nil
 	}
@@ -73,7 +87,17 @@ func (s service) Describe(_ context.Context, source *peerpb.Source) (*peerpb.Des
 }
 
 func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) error {
-	return transport.SendFrames(stream.Send, func(w io.Writer) error { return s.local.Volumes.Send(stream.Context(), decodeSource(source), w) })
+	return transport.SendFrames(stream.Send, func(w io.Writer) error {
+		if !s.isToForward(stream.Context(), source) {
+			return s.local.Volumes.Send(stream.Context(), decodeSource(source), w)
+		}
+		onward, err := s.nodes.Open(stream.Context(), decodeSource(source))
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(w, onward)
+		return cmp.Or(err, onward.Close())
+	})
 }
 
 func (s service) ExchangeRosters(_ context.Context, theirs *peerpb.Roster) (*peerpb.Roster, error) {

@@ -58,3 +58,11 @@ func (s metricsSource) Protection(id string) volume.Protection {
 }
 
 func (s metricsSource) RoomStatuses() []volume.RoomStatus { return s.engine.Health().Room() }
+
+func (s metricsSource) ReplicaIDs() []string { return s.engine.Replicas().IDs() }
+
+func (s metricsSource) DescribeReplica(id string) (volume.Volume, bool) {
+	return s.engine.Replicas().Describe(id)
+}
+
+func (s metricsSource) Homes(id string) volume.Homes { return s.engine.Health().Homes(id) }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
@@ -52,7 +53,9 @@ func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServ
 
 func (in *instance) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
 	defer in.conclude(info.FullMethod, nil, &err)
-	if err = next(server, stream); err == nil && info.FullMethod == adminpb.Admin_Import_FullMethodName {
+	// A standby or a move may have brought this node its first volume, as an import may.
+	brings := info.FullMethod == adminpb.Admin_Import_FullMethodName || info.FullMethod == peerpb.Peer_Confer_FullMethodName
+	if err = next(server, stream); err == nil && brings {
 		in.cluster.AfterCreate(stream.Context())
 	}
 	return err

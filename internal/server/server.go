@@ -17,6 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -27,6 +28,9 @@ import (
 // by the next start.
 const drainTime = 20 * time.Second
 
+// handoverTime is how much of drainTime the handovers of a stop may take.
+const handoverTime = 15 * time.Second
+
 // socketWindow is how many bytes a client may send ahead on the socket.
 const socketWindow = 1 << 20
 
@@ -35,11 +39,12 @@ const rosterFile = "nodes.json"
 
 // instance is a running driver.
 type instance struct {
-	cfg     Config
-	engine  *engine.Engine   // nil on a gateway
-	manager *hostvol.Manager // the engine's public face
-	cluster *cluster.Cluster
-	metrics *metrics.Metrics
+	cfg      Config
+	engine   *engine.Engine   // nil on a gateway
+	manager  *hostvol.Manager // the engine's public face
+	replicas *replica.Service // nil on a gateway
+	cluster  *cluster.Cluster
+	metrics  *metrics.Metrics
 
 	tasks   *errgroup.Group
 	servers []*grpc.Server
@@ -64,7 +69,7 @@ func Run(ctx context.Context, cfg Config) error {
 		cfg.Log.Info("stopping")
 	}
 	stop()
-	return errors.Join(err, in.drain(), in.tasks.Wait())
+	return errors.Join(err, in.drain(err == nil), in.tasks.Wait())
 }
 
 func (in *instance) start(ctx context.Context) error {
@@ -80,6 +85,7 @@ func (in *instance) start(ctx context.Context) error {
 		if err := pacing(in.openVolumes); err != nil {
 			return err
 		}
+		in.replicas = replica.New(in.engine, in.cluster, cfg.SyncBandwidth)
 	}
 	in.bindCluster()
 
@@ -93,8 +99,9 @@ func (in *instance) start(ctx context.Context) error {
 	in.registerAdmin(server)
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
-		csi.RegisterNodeServer(server, node.New(cfg.NodeID, in.manager))
+		csi.RegisterNodeServer(server, in.replicas.Node(node.New(cfg.NodeID, in.manager)))
 		in.manager.Start()
+		in.replicas.Start()
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
 	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
@@ -139,9 +146,14 @@ func (in *instance) reloadOnSignal(ctx context.Context) error {
 	}
 }
 
-func (in *instance) drain() error {
+func (in *instance) drain(hasServed bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
+	if hasServed && in.replicas != nil {
+		handing, cancel := context.WithTimeout(ctx, handoverTime)
+		defer cancel()
+		in.replicas.Stop(handing)
+	}
 	var stops sync.WaitGroup
 	for _, server := range in.servers {
 		defer context.AfterFunc(ctx, server.Stop)()

@@ -37,12 +37,12 @@ func page[T any](req pageRequest, list func(afterID string, limit int) []T, id f
 	return items[:most], ident.Token(id(items[most-1])), nil
 }
 
-// ListVolumes returns this node's volumes.
+// ListVolumes returns this node's volumes, and those of which it is a standby.
 func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (_ *csi.ListVolumesResponse, err error) {
 	defer rpcerror.Convert(req, &err)
 	topology := s.topology() // The entries share it, since a list may be long.
 	list := func(afterID string, limit int) (found []*csi.ListVolumesResponse_Entry) {
-		for v := range s.engine.Volumes().After(afterID) {
+		for v := range s.engine.Volumes().AfterWithStandbys(afterID) {
 			if found = append(found, &csi.ListVolumesResponse_Entry{Volume: describe(v, topology)}); len(found) == limit {
 				break
 			}
@@ -57,7 +57,7 @@ func (s *Server) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (_ 
 func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (_ *csi.ControllerListVolumeHealthResponse, err error) {
 	defer rpcerror.Convert(req, &err)
 	unhealthy := func(afterID string, limit int) (found []*csi.VolumeHealth) {
-		for v := range s.engine.Volumes().After(afterID) {
+		for v := range s.engine.Volumes().AfterWithStandbys(afterID) {
 			// An error means that it has just been deleted.
 			if problems, _ := s.engine.Health().OfVolume(v.ID); len(problems) > 0 {
 				if found = append(found, translate.Health(v.ID, problems)); len(found) == limit {

@@ -36,6 +36,12 @@ func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 
 func describe(v hostvol.Volume, topology []*csi.Topology) *csi.Volume {
 	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, AccessibleTopology: topology}
+	if v.Homes != nil {
+		out.AccessibleTopology = nil
+		for _, home := range v.Homes {
+			out.AccessibleTopology = append(out.AccessibleTopology, translate.Topology(home))
+		}
+	}
 	switch {
 	case v.Source.Snapshot != "":
 		out.ContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: v.Source.Snapshot}}}

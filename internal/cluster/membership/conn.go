@@ -6,12 +6,11 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
-// Owner is Reach for the node that a volume's or snapshot's ID names. Any node can answer for text that is no ID.
-func (d *Directory) Owner(ctx context.Context, id string) (grpc.ClientConnInterface, error) {
-	if key := ident.Node(id); key != "" {
+// ReachOrAny is Reach, for the node that an ID has led to. Any node can answer for text that is no ID, and has no key.
+func (d *Directory) ReachOrAny(ctx context.Context, key string) (grpc.ClientConnInterface, error) {
+	if key != "" {
 		return d.Reach(ctx, key)
 	}
 	if !d.self.GetGateway() {
@@ -29,20 +28,33 @@ func (d *Directory) Owner(ctx context.Context, id string) (grpc.ClientConnInterf
 // safe to repeat, and fail with UNAVAILABLE if the node cannot be reached. It needs no closing.
 func (d *Directory) Reach(ctx context.Context, key string) (grpc.ClientConnInterface, error) {
 	if !d.IsLocal(key) {
-		return nodeConn{d, key}, nil
+		return nodeConn{directory: d, key: key}, nil
 	}
 	_, err := d.locate(ctx, key) // Another node may have this one's ID.
 	return nil, err
+}
+
+// ReachOnce is Reach for another node, whose calls make one attempt, and say nothing of whether it is forgotten.
+func (d *Directory) ReachOnce(key string) grpc.ClientConnInterface {
+	return nodeConn{directory: d, key: key, once: true}
 }
 
 // nodeConn carries calls to another node, at whichever address it has.
 type nodeConn struct {
 	directory *Directory
 	key       string
+	once      bool
+}
+
+func (n nodeConn) try(ctx context.Context, attempt func() error) error {
+	if n.once {
+		return attempt()
+	}
+	return transport.Retry(ctx, attempt)
 }
 
 func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	return transport.Retry(ctx, func() error {
+	return n.try(ctx, func() error {
 		address, err := n.locate(ctx)
 		if err != nil {
 			return err
@@ -53,12 +65,15 @@ func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opt
 
 func (n nodeConn) locate(ctx context.Context) (string, error) {
 	address, err := n.directory.locate(ctx, n.key)
+	if n.once {
+		return address, err
+	}
 	return address, n.directory.unlessForgotten(ctx, n.key, err)
 }
 
 // NewStream retries only the opening of a stream.
 func (n nodeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (stream grpc.ClientStream, err error) {
-	err = transport.Retry(ctx, func() error {
+	err = n.try(ctx, func() error {
 		address, err := n.locate(ctx)
 		if err == nil {
 			stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.blame(address, err) }, opts...)

@@ -46,6 +46,9 @@ func New(self *peerpb.Identity, source discovery.Source, links *transport.Links,
 // IsLocal reports whether a key is that of this instance's own node.
 func (d *Directory) IsLocal(key string) bool { return entry{node: d.self}.holds(key) }
 
+// Key returns the key of this instance's own node.
+func (d *Directory) Key() string { return d.self.GetNodeKey() }
+
 // entry is what is known of one address.
 type entry struct {
 	address string

@@ -52,6 +52,11 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 	return f, nil
 }
 
+// IsForgotten reports whether a node is known to have been forgotten.
+func (d *Directory) IsForgotten(key string) bool {
+	return d.members.Get(key).Standing == roster.Forgotten
+}
+
 // ErrForgotten is part of the error of a call for a node that has been forgotten, and does not answer.
 var ErrForgotten = errors.New("has been forgotten")
 

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -116,4 +117,35 @@ func (r round) shortfall() error {
 // PromptNodes returns the keys of the nodes that answer within a short wait, which may be none.
 func (d *Directory) PromptNodes(ctx context.Context) []string {
 	return d.probeAll(ctx, stale, shortWait).keys
+}
+
+// Holders returns the keys of the nodes that answer within a short wait, and the nodes that may hold something and do
+// not, by their keys or else their addresses.
+func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
+	r := d.probeAll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, shortWait)
+	if len(r.missing) > 0 || len(d.members.missing(r)) > 0 || d.self.GetGateway() {
+		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a node is forgotten, or missing.
+	}
+	for _, e := range r.entries {
+		key := d.members.keyOf(e)
+		// A node that has never said that it holds anything, though it was heard from, holds nothing.
+		if isEmpty := key != "" && d.members.Get(key).Standing != roster.Holding; e.err != nil && !isEmpty && !d.isHarmless(r, e) {
+			silent = append(silent, cmp.Or(key, e.address))
+		}
+	}
+	for _, known := range d.members.missing(r) {
+		silent = append(silent, known.Key)
+	}
+	return r.keys, silent
+}
+
+// Neighbours returns the other nodes that answer within a short wait, each with whether it is in this node's pool.
+func (d *Directory) Neighbours(ctx context.Context) map[string]bool {
+	found := map[string]bool{}
+	for _, e := range d.probeAll(ctx, stale, shortWait).entries {
+		if key := e.node.GetNodeKey(); e.err == nil && !e.node.GetGateway() && !d.IsLocal(key) {
+			found[key] = e.node.GetNodePool() == d.self.GetNodePool()
+		}
+	}
+	return found
 }

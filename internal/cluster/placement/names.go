@@ -47,6 +47,11 @@ func (p *Placer) LockSnapshotName(ctx context.Context, name, owner string) (unlo
 	return p.lockSnapshotName(ctx, &peerpb.HoldsRequest{Name: name, Snapshot: true}, owner, "a snapshot named %q, of another volume")
 }
 
+// OtherSnapshotHolder returns another node than owner that has a snapshot of the name, or nothing.
+func (p *Placer) OtherSnapshotHolder(ctx context.Context, name, owner string) string {
+	return p.otherSnapshotHolder(ctx, &peerpb.HoldsRequest{Name: name, Snapshot: true}, owner)
+}
+
 // LockGroupName is LockSnapshotName for a group snapshot.
 func (p *Placer) LockGroupName(ctx context.Context, name, owner string) (unlock func(), err error) {
 	return p.lockSnapshotName(ctx, &peerpb.HoldsRequest{GroupName: name}, owner, "a group snapshot named %q, of other volumes")

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -25,12 +26,12 @@ func NewGroupRouter(nodes *Nodes) *GroupRouter {
 	return &GroupRouter{nodes: nodes, placer: placement.New(nodes)}
 }
 
-// onGroupOwner makes a call on the node that an ID names.
-func onGroupOwner[Req, Resp any](ctx context.Context, n *Nodes, id string, req Req,
+// onGroupOwner makes a call on a node, or with no key on any.
+func onGroupOwner[Req, Resp any](ctx context.Context, n *Nodes, key string, req Req,
 	local func(csi.GroupControllerServer, context.Context, Req) (Resp, error),
 	remote func(csi.GroupControllerClient, context.Context, Req, ...grpc.CallOption) (Resp, error),
 ) (resp Resp, err error) {
-	conn, err := n.directory.Owner(ctx, id)
+	conn, err := n.directory.ReachOrAny(ctx, key)
 	switch {
 	case err != nil:
 		return resp, err
@@ -38,7 +39,7 @@ func onGroupOwner[Req, Resp any](ctx context.Context, n *Nodes, id string, req R
 		return local(n.local.Groups, ctx, req)
 	}
 	resp, err = remote(csi.NewGroupControllerClient(conn), ctx, req)
-	return resp, transport.ExplainUnimplemented(ident.Node(id), err)
+	return resp, transport.ExplainUnimplemented(key, err)
 }
 
 func (r *GroupRouter) GroupControllerGetCapabilities(context.Context, *csi.GroupControllerGetCapabilitiesRequest) (*csi.GroupControllerGetCapabilitiesResponse, error) {
@@ -46,28 +47,33 @@ func (r *GroupRouter) GroupControllerGetCapabilities(context.Context, *csi.Group
 }
 
 func (r *GroupRouter) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
-	if err := volume.CheckOneNode(req.GetSourceVolumeIds()); err != nil {
-		return nil, volume.About("group snapshot", req.GetName(), err)
+	var owner string
+	var owners []string
+	for _, id := range req.GetSourceVolumeIds() {
+		at, err := r.nodes.Locate(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		owner, owners = cmp.Or(owner, at.Node), append(owners, at.Node)
+		if err := volume.CheckOneNode(owners); err != nil {
+			return nil, volume.About("group snapshot", req.GetName(), err)
+		}
 	}
-	var first string
-	if ids := req.GetSourceVolumeIds(); len(ids) > 0 {
-		first = ids[0]
-	}
-	if owner := ident.Node(first); owner != "" && req.GetName() != "" {
+	if owner != "" && req.GetName() != "" {
 		unlock, err := r.placer.LockGroupName(ctx, req.GetName(), owner)
 		if err != nil {
 			return nil, err
 		}
 		defer unlock()
 	}
-	return onGroupOwner(ctx, r.nodes, first, req, csi.GroupControllerServer.CreateVolumeGroupSnapshot, csi.GroupControllerClient.CreateVolumeGroupSnapshot)
+	return onGroupOwner(ctx, r.nodes, owner, req, csi.GroupControllerServer.CreateVolumeGroupSnapshot, csi.GroupControllerClient.CreateVolumeGroupSnapshot)
 }
 
 func (r *GroupRouter) DeleteVolumeGroupSnapshot(ctx context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
-	return membership.IgnoreForgotten(onGroupOwner(ctx, r.nodes, req.GetGroupSnapshotId(), req,
+	return membership.IgnoreForgotten(onGroupOwner(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req,
 		csi.GroupControllerServer.DeleteVolumeGroupSnapshot, csi.GroupControllerClient.DeleteVolumeGroupSnapshot))
 }
 
 func (r *GroupRouter) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
-	return onGroupOwner(ctx, r.nodes, req.GetGroupSnapshotId(), req, csi.GroupControllerServer.GetVolumeGroupSnapshot, csi.GroupControllerClient.GetVolumeGroupSnapshot)
+	return onGroupOwner(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, csi.GroupControllerServer.GetVolumeGroupSnapshot, csi.GroupControllerClient.GetVolumeGroupSnapshot)
 }

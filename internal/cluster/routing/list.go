@@ -3,6 +3,7 @@ package routing
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,6 +30,11 @@ func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, 
 	if err != nil {
 		return nil, "", err
 	}
+	return listOn(ctx, r, keys, m, req, id)
+}
+
+// listOn merges the pages of some nodes. What several of them have is listed once.
+func listOn[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, keys []string, m method[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
 	pages, errs := transport.Each(keys, func(key string) (Resp, error) { return m.onNode(ctx, r.nodes, key, req) })
 	if err := cmp.Or(errs...); err != nil {
 		return nil, "", err
@@ -46,6 +52,7 @@ func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, 
 		}
 	}
 	slices.SortFunc(entries, func(a, b E) int { return cmp.Compare(id(a), id(b)) })
+	entries = slices.CompactFunc(entries, func(a, b E) bool { return id(a) == id(b) })
 	if last != "" {
 		entries = slices.DeleteFunc(entries, func(e E) bool { return id(e) > last })
 	}
@@ -72,11 +79,24 @@ func (r *Router) ControllerListVolumeHealth(ctx context.Context, req *csi.Contro
 
 func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
 	m := call(here.ListSnapshots, there.ListSnapshots)
-	// A snapshot is on its volume's node.
-	if id := cmp.Or(req.GetSnapshotId(), req.GetSourceVolumeId()); id != "" {
+	if id := req.GetSnapshotId(); id != "" {
 		return membership.IgnoreForgotten(m.onOwner(ctx, r.nodes, id, req))
 	}
-	entries, next, err := list(ctx, r, m, req,
-		func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() })
+	id := func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() }
+	if req.GetSourceVolumeId() == "" {
+		entries, next, err := list(ctx, r, m, req, id)
+		return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
+	}
+
+	// A snapshot is where its volume was when it was taken, and may outlive it.
+	at, err := r.nodes.Locate(ctx, req.GetSourceVolumeId())
+	if err == nil {
+		if resp, err := membership.IgnoreForgotten(m.at(ctx, r.nodes, at, req)); err != nil || at.Found && !at.Travels {
+			return resp, err
+		}
+	} else if !errors.Is(err, errDeleted) {
+		return nil, err
+	}
+	entries, next, err := listOn(ctx, r, r.nodes.Prompt(ctx), m, req, id)
 	return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
 }

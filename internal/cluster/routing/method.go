@@ -5,6 +5,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
 // method is one controller call, in its local and its remote form.
@@ -20,9 +22,9 @@ func call[Req, Resp any](
 	return method[Req, Resp]{local, remote}
 }
 
-// onOwner makes the call on the node that an ID names.
+// onOwner makes the call on the node that the ID of a snapshot names.
 func (m method[Req, Resp]) onOwner(ctx context.Context, n *Nodes, id string, req Req) (resp Resp, err error) {
-	conn, err := n.directory.Owner(ctx, id)
+	conn, err := n.directory.ReachOrAny(ctx, ident.Node(id))
 	if err != nil {
 		return resp, err
 	}

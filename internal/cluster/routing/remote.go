@@ -25,10 +25,21 @@ func errNoSource(source volume.Source) error {
 	return volume.ErrNotFound.Errorf("the source %q does not exist: give the ID of a volume or snapshot, not its name", sourceID(source))
 }
 
+// nodeOf returns the node that has a source, or nothing for text that is no ID.
+func (n *Nodes) nodeOf(ctx context.Context, source volume.Source) (string, error) {
+	if source.Snapshot != "" {
+		return ident.Node(source.Snapshot), nil
+	}
+	at, err := n.Locate(ctx, source.Volume)
+	return at.Node, err
+}
+
 // Describe tells what a source on any node holds.
 func (n *Nodes) Describe(ctx context.Context, source volume.Source) (content volume.Content, err error) {
-	key := ident.Node(sourceID(source))
+	key, err := n.nodeOf(ctx, source)
 	switch {
+	case err != nil:
+		return content, err
 	case key == "":
 		return content, errNoSource(source)
 	case n.directory.IsLocal(key):
@@ -49,7 +60,10 @@ func (n *Nodes) Describe(ctx context.Context, source volume.Source) (content vol
 
 // Open streams a source from another node.
 func (n *Nodes) Open(ctx context.Context, source volume.Source) (io.ReadCloser, error) {
-	key := ident.Node(sourceID(source))
+	key, err := n.nodeOf(ctx, source)
+	if err != nil {
+		return nil, err
+	}
 	if key == "" || n.directory.IsLocal(key) {
 		return nil, errNoSource(source)
 	}
@@ -59,5 +73,5 @@ func (n *Nodes) Open(ctx context.Context, source volume.Source) (io.ReadCloser, 
 		cancel()
 		return nil, err
 	}
-	return transport.ReceiveFrames(key, stream.Recv, cancel), nil
+	return transport.ReceiveFrames(fmt.Sprintf("node %q", key), stream.Recv, cancel), nil
 }

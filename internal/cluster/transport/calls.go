@@ -25,7 +25,12 @@ const Grace = 500 * time.Millisecond
 
 // AddressTo marks the calls of a context as meant for a node. Any other refuses them.
 func AddressTo(ctx context.Context, key string) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key))
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key, routedHeader, "1"))
+}
+
+// IsRouted reports whether an incoming call is from a release that looks for where a volume is now.
+func IsRouted(ctx context.Context) bool {
+	return len(metadata.ValueFromIncomingContext(ctx, routedHeader)) > 0
 }
 
 // Retry repeats an attempt for a short while, for as long as it gets no answer.

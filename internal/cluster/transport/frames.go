@@ -26,10 +26,10 @@ func SendFrames(send func(*peerpb.Frame) error, write func(io.Writer) error) err
 	return w.finish(write(w))
 }
 
-// ReceiveFrames reads what a node's SendFrames sends. The result ends in io.EOF only if it was whole and undamaged.
+// ReceiveFrames reads what SendFrames sends, and names the sender in its errors. The result ends in io.EOF only if it was whole and undamaged.
 // Closing it calls stop.
-func ReceiveFrames(node string, receive func() (*peerpb.Frame, error), stop func()) io.ReadCloser {
-	return &frameReader{node: node, receive: receive, stop: stop}
+func ReceiveFrames(sender string, receive func() (*peerpb.Frame, error), stop func()) io.ReadCloser {
+	return &frameReader{sender: sender, receive: receive, stop: stop}
 }
 
 // frameWriter cuts a stream into checksummed chunks.
@@ -81,7 +81,7 @@ func (w *frameWriter) finish(outcome error) error {
 // frameReader joins and checks the chunks of a stream. It hands out a chunk only once the next frame has
 // proved good, so a reader that stops at the end of an archive still learns that the stream was bad.
 type frameReader struct {
-	node    string
+	sender  string
 	receive func() (*peerpb.Frame, error)
 	stop    func()
 
@@ -112,7 +112,7 @@ func (r *frameReader) next() ([]byte, error) {
 		return nil, r.damaged("it stops without an end")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("copy from node %q, after %d bytes: %w", r.node, r.received, err)
+		return nil, fmt.Errorf("copy from %s, after %d bytes: %w", r.sender, r.received, err)
 	}
 	switch kind := frame.GetKind().(type) {
 	case *peerpb.Frame_Chunk:
@@ -128,14 +128,14 @@ func (r *frameReader) next() ([]byte, error) {
 		}
 		return nil, io.EOF
 	case *peerpb.Frame_Failure:
-		return nil, fmt.Errorf("copy from node %q: %w", r.node, DecodeError(kind.Failure))
+		return nil, fmt.Errorf("copy from %s: %w", r.sender, DecodeError(kind.Failure))
 	default:
 		return nil, r.damaged("a frame is of no known kind")
 	}
 }
 
 func (r *frameReader) damaged(how string) error {
-	return volume.ErrUnavailable.Errorf("the copy from node %q is damaged after %d bytes (%s): try again", r.node, r.received, how)
+	return volume.ErrUnavailable.Errorf("the copy from %s is damaged after %d bytes (%s): try again", r.sender, r.received, how)
 }
 
 func (r *frameReader) Close() error {

@@ -19,6 +19,8 @@ import (
 const (
 	// nodeHeader carries the key of the node that a call is meant for.
 	nodeHeader = "hostpath-csi-node"
+	// routedHeader is on the calls of every release that knows of volumes that move.
+	routedHeader = "hostpath-csi-routed"
 	// answeredTrailer marks an error as that node's own answer. Any other error means that the call may
 	// not have reached it.
 	answeredTrailer = "hostpath-csi-answered"

@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"io"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Confer sends a message to another of a volume's homes, and after it what body writes unless that is nil. It makes
+// one attempt.
+func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error) {
+	if c.directory == nil {
+		return nil, transport.NoAnswerForLong("node %q cannot be reached, since node %q has no --peers", node, c.self.GetNodeKey())
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := peerpb.NewPeerClient(c.directory.ReachOnce(node)).Confer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// If a send fails, the answer has the cause. If the body does, the receiver is told, and has cleaned up when it answers.
+	var unsent, unwritten error
+	send := func(frame *peerpb.Frame) error {
+		unsent = cmp.Or(unsent, stream.Send(frame))
+		return unsent
+	}
+	if send(&peerpb.Frame{Kind: &peerpb.Frame_Message{Message: message}}) == nil && body != nil {
+		_ = transport.SendFrames(send, func(w io.Writer) error {
+			if err := body(w); unsent == nil {
+				unwritten = err
+			}
+			return cmp.Or(unsent, unwritten)
+		})
+	}
+	resp, err := stream.CloseAndRecv()
+	return resp.GetAnswer(), cmp.Or(unwritten, transport.ExplainUnimplemented(node, err), transport.DecodeError(resp.GetFailure()))
+}
+
+// Answering returns the other nodes that answer promptly, each with whether it is in this node's pool.
+func (c *Cluster) Answering(ctx context.Context) map[string]bool {
+	if c.directory == nil {
+		return nil
+	}
+	return c.directory.Neighbours(ctx)
+}
+
+// Locate returns the key of the node that answers for a volume, or nothing for text that is no ID.
+func (c *Cluster) Locate(ctx context.Context, id string) (string, error) {
+	if c.nodes != nil {
+		at, err := c.nodes.Locate(ctx, id)
+		return at.Node, err
+	}
+	if c.local.Locate(id, false).Presence >= volume.OldCopy {
+		return c.self.GetNodeKey(), nil
+	}
+	return ident.Node(id), nil
+}
+
+func (s service) Confer(stream peerpb.Peer_ConferServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	body := transport.ReceiveFrames("its primary", stream.Recv, func() {})
+	answer, err := s.local.Confer(stream.Context(), first.GetMessage(), body)
+	return stream.SendAndClose(&peerpb.ConferResponse{Answer: answer, Failure: transport.EncodeError(err)})
+}
+
+func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {
+	if s.local.Locate == nil {
+		return nil, status.Error(codes.Unimplemented, "this node does not tell where volumes are")
+	}
+	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
+	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Travels: found.Travels}, nil
+}

@@ -1,0 +1,143 @@
+package routing
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// locateTimeout bounds what a node that hangs adds to the search for a volume.
+const locateTimeout = 2 * time.Second
+
+// Location is where the calls for a volume go.
+type Location struct {
+	// Node is empty for text that is no ID.
+	Node string
+	// Found says that the node has a record of the volume, or is the only one that could.
+	Found bool
+	// Travels says that the volume has had other homes, so that its snapshots may be on any node.
+	Travels bool
+}
+
+// errDeleted is part of the error for a volume that was deleted on another node than where it was born.
+var errDeleted = errors.New("has been deleted")
+
+// Locate finds the node that answers for a volume: its primary, or else a standby, which explains what to do. It asks
+// the node where the volume was born, and the others only if that is not its primary. For a volume that no node has,
+// it returns the first, unless one that may have it is silent.
+func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
+	local, birth, _ := ident.Split(id)
+	if !ident.IsUUID(local) {
+		return Location{Node: birth, Found: true}, nil
+	}
+	if n.local.Locate != nil {
+		if here := n.local.Locate(id, false); here.Presence == volume.AsPrimary {
+			return Location{n.directory.Key(), true, here.Travels}, nil
+		}
+	}
+	first, birthErr := n.whereabouts(ctx, birth, id, false)
+	if first.Presence == volume.AsPrimary {
+		return Location{birth, true, first.Travels}, nil
+	}
+	return n.search(ctx, id, birthErr == nil)
+}
+
+// search asks every node for a volume.
+func (n *Nodes) search(ctx context.Context, id string, birthAnswers bool) (Location, error) {
+	birth := ident.Node(id)
+	keys, silent := n.directory.Holders(ctx)
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key == birth && !birthAnswers })
+	silent = slices.DeleteFunc(silent, func(key string) bool { return key == birth })
+	ask := func(tombstone bool) ([]volume.Whereabouts, []error) {
+		return transport.Each(keys, func(key string) (volume.Whereabouts, error) { return n.whereabouts(ctx, key, id, tombstone) })
+	}
+	answers, errs := ask(false)
+	best, travels := bestOf(keys, answers)
+	if best >= 0 && answers[best].Presence >= volume.AsStandby {
+		return Location{keys[best], true, travels}, nil
+	}
+	for i, key := range keys {
+		if errs[i] != nil {
+			silent = append(silent, key)
+		}
+	}
+
+	if len(silent) > 0 || !birthAnswers {
+		tombstones, _ := ask(true)
+		if slices.ContainsFunc(tombstones, func(w volume.Whereabouts) bool { return w.Presence == volume.DeletedHere }) {
+			if silent = nil; !birthAnswers && best < 0 {
+				return Location{}, volume.ErrNotFound.Errorf("volume %s %w", id, errDeleted)
+			}
+			birthAnswers = true
+		}
+	}
+	switch {
+	case len(silent) > 0:
+		if !birthAnswers && !n.directory.IsForgotten(birth) {
+			silent = append([]string{birth}, silent...)
+		}
+		return Location{}, transport.NoAnswer("volume %s is on none of the nodes that answer, and may be on one that does not (%s): try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"",
+			id, transport.JoinFew(silent, ", "))
+	case best >= 0 && (birthAnswers || n.directory.IsForgotten(birth)):
+		return Location{keys[best], true, true}, nil
+	}
+	return Location{birth, false, travels}, nil
+}
+
+// bestOf returns the index of the best answer that has a record, or -1, and whether any has had other homes. Of two
+// standbys, the better is the one that the other takes for the primary.
+func bestOf(keys []string, answers []volume.Whereabouts) (best int, travels bool) {
+	best = -1
+	for i, w := range answers {
+		travels = travels || w.Travels || w.Presence == volume.MovedAway
+		if w.Presence >= volume.OldCopy && (best < 0 || w.Presence > answers[best].Presence || w.Presence == answers[best].Presence && answers[best].Primary == keys[i]) {
+			best = i
+		}
+	}
+	return best, travels
+}
+
+func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool) (volume.Whereabouts, error) {
+	if n.directory.IsLocal(key) {
+		if n.local.Locate == nil {
+			return volume.Whereabouts{Presence: volume.AsPrimary}, nil
+		}
+		return n.local.Locate(id, tombstone), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
+	resp, err := peerpb.NewPeerClient(n.directory.ReachOnce(key)).Locate(ctx, &peerpb.LocateRequest{VolumeId: id, Tombstone: tombstone})
+	if status.Code(err) == codes.Unimplemented {
+		// A node of the first release has all that was born on it, and nothing else.
+		if key == ident.Node(id) {
+			return volume.Whereabouts{Presence: volume.AsPrimary}, nil
+		}
+		return volume.Whereabouts{}, nil
+	}
+	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Travels: resp.GetTravels()}, err
+}
+
+// onVolume makes a call on the node that answers for a volume.
+func (m method[Req, Resp]) onVolume(ctx context.Context, n *Nodes, id string, req Req) (resp Resp, err error) {
+	at, err := n.Locate(ctx, id)
+	if err != nil {
+		return resp, err
+	}
+	return m.at(ctx, n, at, req)
+}
+
+func (m method[Req, Resp]) at(ctx context.Context, n *Nodes, at Location, req Req) (Resp, error) {
+	if at.Node == "" {
+		return m.onOwner(ctx, n, "", req)
+	}
+	return m.onNode(ctx, n, at.Node, req)
+}

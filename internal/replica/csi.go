@@ -1,0 +1,74 @@
+package replica
+
+import (
+	"context"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+)
+
+// Controller returns a node's controller service with what standbys add to it.
+func (s *Service) Controller(inner csi.ControllerServer) csi.ControllerServer {
+	return controller{inner, s}
+}
+
+// Node returns a node's Node service, in which a mount on a standby is a handover.
+func (s *Service) Node(inner csi.NodeServer) csi.NodeServer { return nodeServer{inner, s} }
+
+type controller struct {
+	csi.ControllerServer
+	service *Service
+}
+
+func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (resp *csi.CreateVolumeResponse, err error) {
+	topology := req.GetAccessibilityRequirements()
+	var among []string
+	for _, t := range slices.Concat(topology.GetPreferred(), topology.GetRequisite()) {
+		key := t.GetSegments()[ident.TopologyKey]
+		isRequisite := slices.ContainsFunc(topology.GetRequisite(), func(r *csi.Topology) bool { return r.GetSegments()[ident.TopologyKey] == key })
+		if isRequisite && ident.NodeKey(key) == key && !slices.Contains(among, key) {
+			among = append(among, key)
+		}
+	}
+	added, err := c.service.Create(ctx, req.GetName(), among, func() (_ string, err error) {
+		resp, err = c.ControllerServer.CreateVolume(ctx, req)
+		return resp.GetVolume().GetVolumeId(), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !added {
+		return resp, nil
+	}
+	return c.ControllerServer.CreateVolume(ctx, req) // It finds the volume, now with all of its homes.
+}
+
+func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	c.service.Confirm(ctx, req.GetVolumeId())
+	return c.ControllerServer.DeleteVolume(ctx, req)
+}
+
+type nodeServer struct {
+	csi.NodeServer
+	service *Service
+}
+
+func (n nodeServer) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if req.GetStagingTargetPath() != "" && req.GetVolumeCapability() != nil {
+		if err := n.service.Acquire(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
+	return n.NodeServer.NodeStageVolume(ctx, req)
+}
+
+func (n nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	if req.GetTargetPath() != "" && req.GetVolumeCapability() != nil {
+		if err := n.service.Acquire(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
+	return n.NodeServer.NodePublishVolume(ctx, req)
+}

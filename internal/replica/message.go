@@ -1,0 +1,166 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Request says what a Message asks for beyond the receiver's Statement.
+type Request string
+
+// The requests.
+const (
+	askNothing  Request = ""
+	askHandover Request = "handover" // of the primary, by a standby that is to mount
+	askCheck    Request = "check"    // whether Join, or with Content a move of the whole, would succeed
+	askJoin     Request = "join"
+	askReceive  Request = "receive" // the Shipment that follows
+	askToAsk    Request = "ask"     // of a standby, by a primary that has deleted the volume: have it ask now
+)
+
+// Statement is what a node says of a volume, in a message or an answer.
+type Statement struct {
+	// Record is nil if the node has no home of it, or none that others may count on.
+	Record *state.Volume `json:"record,omitempty"`
+	// Fault is why the node cannot serve it, as when its disk has failed.
+	Fault string `json:"fault,omitempty"`
+	// AsOf is a time up to which the last moment of a primary has every write.
+	AsOf time.Time `json:"as_of,omitzero"`
+}
+
+// Message is what one of a volume's homes sends to another. Releases meet, so fields may only be added.
+type Message struct {
+	ID      string  `json:"id"`
+	Request Request `json:"request,omitempty"`
+	Statement
+	Disk     string           `json:"disk,omitempty"`
+	Content  *volume.Content  `json:"content,omitempty"`
+	Shipment *engine.Shipment `json:"shipment,omitempty"`
+	// Bases are the moments that the primary keeps for its other standbys. One that takes over needs them too.
+	Bases []ownership.Moment `json:"bases,omitempty"`
+}
+
+// Answer is the answer to a Message.
+type Answer struct {
+	Statement
+	Presence volume.Presence `json:"presence,omitempty"`
+	moments.Contents
+	// InUse is why a handover has been refused for now.
+	InUse string `json:"in_use,omitempty"`
+	// Stopping says that the node accepts no handover.
+	Stopping bool `json:"stopping,omitempty"`
+	// HearsPrimary says that a standby has heard from a primary that serves, within the time for a failover.
+	HearsPrimary bool `json:"hears_primary,omitempty"`
+}
+
+// serves reports whether the sender is the primary, or is about to take that up, and can serve.
+func (s Statement) serves() bool {
+	return s.Record != nil && s.Fault == "" && (s.Record.Replica.Role == ownership.Primary || s.Record.Replica.IsGranted())
+}
+
+// check refuses a record that is not of the volume, since its ID becomes part of paths.
+func (s Statement) check(id string) error {
+	if rec := s.Record; rec != nil && (rec.Replica == nil || !ident.IsUUID(rec.ID) || wholeID(rec) != id || rec.Format > state.Format()) {
+		return volume.ErrUnavailable.Errorf("the other node has described it in a way that this release cannot read: run the same release on both")
+	}
+	return nil
+}
+
+// statement returns what this node says of a volume now.
+func (s *Service) statement(ctx context.Context, id string) Statement {
+	rec := s.engine.Record(id)
+	if rec == nil || rec.Replica == nil || rec.Replica.Role == ownership.Former {
+		return Statement{}
+	}
+	said := Statement{Record: rec}
+	if err := s.engine.Fault(ctx, id); err != nil {
+		said.Fault = err.Error()
+	}
+	if !s.engine.MayTell(rec) {
+		return Statement{Fault: cmp.Or(said.Fault, "its record is not yet on its disk")}
+	}
+	if rec.Replica.Role == ownership.Primary {
+		said.AsOf = s.follower(id).lastAsOf(rec)
+	}
+	return said
+}
+
+// confer sends a message as it is.
+func (s *Service) confer(ctx context.Context, node string, m Message, body func(io.Writer) error) (answer Answer, _ error) {
+	message, err := json.Marshal(m)
+	if err != nil {
+		return answer, err
+	}
+	reply, err := s.peers.Confer(ctx, node, message, body)
+	if err != nil {
+		return answer, err
+	}
+	if err := json.Unmarshal(reply, &answer); err != nil {
+		return answer, fmt.Errorf("read the answer of node %q: %w", node, err)
+	}
+	if answer.Record != nil && answer.Record.Replica != nil && answer.Record.Replica.Node != node {
+		return answer, fmt.Errorf("node %q has answered with the record of node %q: give each node its own data directory", node, answer.Record.Replica.Node)
+	}
+	return answer, answer.check(m.ID)
+}
+
+// ask sends a message with this node's statement, unless it has one, and takes in the answer's.
+func (f *follower) ask(ctx context.Context, node string, m Message, body func(io.Writer) error) (Answer, error) {
+	if m.ID = f.id; m.Record == nil {
+		m.Statement = f.statement(ctx, f.id)
+	}
+	answer, err := f.confer(ctx, node, m, body)
+	if err != nil {
+		return answer, err
+	}
+	return answer, f.hear(ctx, answer.Statement)
+}
+
+// askEach asks nodes for their statements side by side, for a short while, and returns the answers that came.
+func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answer {
+	ctx, cancel := context.WithTimeout(ctx, shortWait)
+	defer cancel()
+	found := map[string]Answer{}
+	answers, errs := transport.Each(nodes, func(node string) (Answer, error) { return f.ask(ctx, node, Message{}, nil) })
+	for i, node := range nodes {
+		if errs[i] == nil {
+			found[node] = answers[i]
+		}
+	}
+	return found
+}
+
+// askEveryNode is askEach for a volume whose homes may all be others by now.
+func (f *follower) askEveryNode(ctx context.Context) map[string]Answer {
+	return f.askEach(ctx, slices.Collect(maps.Keys(f.peers.Answering(ctx))))
+}
+
+// hear takes in what another home has said.
+func (f *follower) hear(ctx context.Context, said Statement) error {
+	if said.Record == nil {
+		return nil
+	}
+	theirs := said.Record.Replica.Home
+	if err := f.engine.Learn(ctx, f.id, said.Record); err != nil {
+		return err
+	}
+	if rec := f.engine.Record(f.id); rec != nil && rec.IsStandby() && said.serves() && theirs.View.Term == rec.Replica.View.Term {
+		f.heardPrimary(theirs.History.Last(), said.AsOf)
+		return f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) })
+	}
+	return nil
+}
