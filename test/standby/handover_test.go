@@ -1,0 +1,155 @@
+package standby_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestAVolumeFollowsItsWorkload(t *testing.T) {
+	for name, kind := range map[string]struct {
+		storage rig.Storage
+		plugin  string
+	}{"image in a pool": {rig.OnPool, "image"}, "image on btrfs": {rig.OnBtrfs, "image"}, "subvolume": {rig.OnBtrfs, "quota"}} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, 3, kind.storage)
+			v := n[1].CreateOn(image(2, "plugin", kind.plugin), "n1")
+			wantTopology(t, v, "n1", "n2", "n3")
+
+			last := "first"
+			write(t, v.On(n[0]), last)
+			for i, next := range []int{1, 2, 0, 2, 1} {
+				here := v.On(n[next])
+				file := filepath.Join(here.Mount(), "file")
+				rig.WantFile(t, file, last)
+				last = fmt.Sprint("turn ", i)
+				rig.Write(t, file, last)
+				here.Unmount()
+				if ids := n[0].List(); !slices.Equal(ids, []string{v.ID}) {
+					t.Fatalf("the list is %q", ids)
+				}
+			}
+			if told := on(t, n[1], v); told.GetEpoch() != 5 || told.GetPromotions() != 0 {
+				t.Fatalf("its primary tells %v", told)
+			}
+			wantNoDivergence(t, n...)
+			if again := n[2].CreateOn(v.Spec, "n1"); again.ID != v.ID {
+				t.Fatalf("a repeated create has made %s", again.ID)
+			}
+			rig.Check(t, v.On(n[0]).Delete())
+			for _, node := range n {
+				awaitNothing(t, node, v)
+			}
+		})
+	}
+}
+
+func TestRawBlockFollowsItsWorkload(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	spec := image(1)
+	spec.Block = true
+	v := n[0].CreateOn(spec, "n1")
+	last := make([]byte, 4096)
+	for i := range 3 {
+		here := v.On(n[i%2])
+		device, err := os.OpenFile(here.Mount(), os.O_RDWR, 0)
+		rig.Check(t, err)
+		got := make([]byte, len(last))
+		if _, err := device.ReadAt(got, rig.MiB); err != nil || !bytes.Equal(got, last) {
+			t.Fatalf("turn %d reads other data: %v", i, err)
+		}
+		last = bytes.Repeat([]byte{byte('a' + i)}, len(last))
+		_, err = device.WriteAt(last, rig.MiB) // Nothing syncs it but the unmount.
+		rig.Check(t, errors.Join(err, device.Close()))
+		here.Unmount()
+	}
+}
+
+func TestAHandoverWaitsForTheLastUser(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	v := n[0].CreateOn(image(1), "n1")
+	rig.Write(t, filepath.Join(v.Mount(), "file"), "kept")
+	rig.WantError(t, stageWithin(v.On(n[1]), 3*time.Second), codes.FailedPrecondition, `node "n1"`, "in use", "stop the workload")
+
+	// A container's own mount outlives the driver's.
+	other := filepath.Join(n[0].Dir, "container")
+	rig.Check(t, os.Mkdir(other, 0o700))
+	sandbox.Run(t, "mount", "--bind", v.Target(), other)
+	v.Unmount()
+	staged := make(chan error, 1)
+	go func() { staged <- v.On(n[1]).Stage() }()
+	if _, err := v.ChangeHomes(doSync, ""); err != nil || len(staged) > 0 {
+		t.Fatalf("it was handed over under a user, or could not be synced: %v", err)
+	}
+	rig.Write(t, filepath.Join(other, "file"), "late")
+	sandbox.Run(t, "umount", other)
+	rig.Check(t, <-staged)
+	read(t, v.On(n[1]), "late")
+}
+
+func TestAStopHandsOverWhatHasNoPublish(t *testing.T) {
+	t.Parallel()
+	fleet := rig.StartFleet(t, 2, rig.OnXFS)
+	n := fleet.Nodes
+	staged, busy := n[0].CreateOn(image(1), "n1"), image(1)
+	busy.Name = "busy"
+	published := n[0].CreateOn(busy, "n1")
+	published.Mount()
+	rig.Write(t, filepath.Join(staged.Mount(), "file"), "drained")
+	rig.Check(t, staged.Unpublish(staged.Target()))
+
+	fleet.List(n[1]) // As on a drain, its address leaves discovery first.
+	n[0].Stop()
+	read(t, staged.On(n[1]), "drained")
+	if role := on(t, n[1], published).GetRole(); role != "standby" {
+		t.Fatalf("the volume in use has gone to a node that is now its %s", role)
+	}
+	rig.Write(t, filepath.Join(published.Target(), "file"), "still mounted")
+}
+
+func TestALostGrantIsSettledByAsking(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "granted")
+	n[0].Arm("replica.granted", "kill")
+	rig.WantError(t, stageWithin(v.On(n[1]), 3*time.Second), codes.Unavailable, "volume promote")
+	n[0].Wait()
+	n[0].Start()
+	write(t, v.On(n[0]), "back") // The standby takes over, and hands it back.
+	read(t, v.On(n[1]), "back")
+	wantNoDivergence(t, n...)
+}
+
+func TestAnOldStateGivesNoRightToMount(t *testing.T) {
+	n := start(t, 2, rig.OnXFS, "--keep-deleted", "1h")
+	v := n[0].CreateOn(image(0), "n1")
+	moved := n[0].CreateOn(rig.Spec{Name: "moved", Bytes: rig.MiB}, "n1")
+	write(t, v, "old")
+	statePath := filepath.Join(n[0].DataDir, "state.db")
+	n[0].Kill()
+	old, err := os.ReadFile(statePath)
+	rig.Check(t, err)
+	n[0].Start()
+	change(t, v, add, "n2")
+	change(t, moved, move, "n2")
+	write(t, v.On(n[1]), "new")
+
+	n[0].Kill()
+	n[1].Kill()
+	rig.Check(t, os.WriteFile(statePath, old, 0o600))
+	n[0].Start()
+	rig.WantError(t, stageWithin(v, 2*time.Second), codes.Unavailable, `node "n2"`)
+	rig.WantError(t, moved.Stage(), codes.NotFound)
+	n[1].Start()
+	read(t, v, "new")
+}

@@ -1,0 +1,218 @@
+package standby_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestEveryKindOfVolumeMoves(t *testing.T) {
+	for name, kind := range map[string]struct {
+		from, to rig.Storage
+		spec     rig.Spec
+	}{
+		"mkdir":               {rig.OnPlain, rig.OnPlain, rig.Spec{Params: rig.Params{"mode": "0750"}}},
+		"image":               {rig.OnPlain, rig.OnXFS, rig.Spec{Params: rig.Params{"plugin": "image"}}},
+		"image to ext4":       {rig.OnXFS, rig.OnPlain, rig.Spec{Params: rig.Params{"plugin": "image"}}},
+		"image with reflinks": {rig.OnXFS, rig.OnPool, rig.Spec{Params: rig.Params{"plugin": "image"}}},
+		"subvolume":           {rig.OnBtrfs, rig.OnBtrfs, rig.Spec{Params: rig.Params{"plugin": "quota"}}},
+		"executable":          {rig.OnPlain, rig.OnPlain, rig.Spec{Params: rig.Params{"plugin": "dirs"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			fleet := rig.NewFleet(t)
+			n := []*rig.Node{fleet.Add(kind.from), fleet.Add(kind.to)}
+			for _, node := range n {
+				rig.Check(t, os.WriteFile(filepath.Join(node.PluginDir, "dirs"), []byte(dirsPlugin), 0o755))
+			}
+			fleet.Start()
+			kind.spec.Name, kind.spec.Bytes = "db", 64*rig.MiB
+			v := n[0].CreateOn(kind.spec, "n1")
+			rig.Write(t, filepath.Join(v.Mount(), "file"), "moved")
+			rig.Check(t, os.Chmod(v.Target(), 0o711))
+			v.Unmount()
+			snapshot, err := v.Snapshot("stays", nil)
+			rig.Check(t, err)
+
+			for range 2 {
+				if told := change(t, v, move, "n2"); told.GetNode() != "n2" || len(told.GetHomes()) != 1 {
+					t.Fatalf("it is now %v", told)
+				}
+			}
+			wantTopology(t, v, "n2")
+			awaitNothing(t, n[0], v)
+			there := v.On(n[1])
+			if info, err := os.Stat(there.Mount()); err != nil || info.Mode().Perm() != 0o711 {
+				t.Fatalf("its root has changed: %v, %v", info.Mode(), err)
+			}
+			there.Unmount()
+			if ids := v.Snapshots(); !slices.Equal(ids, []string{snapshot}) {
+				t.Fatalf("its snapshots are %q", ids)
+			}
+			change(t, v, move, "n1")
+			read(t, v, "moved")
+			change(t, v, move, "")
+
+			// It needs nothing more of the node where it was born.
+			n[0].Kill()
+			_, err = there.Expand(128 * rig.MiB)
+			rig.Check(t, err)
+			_, err = there.Snapshot("later", nil)
+			rig.Check(t, err)
+			read(t, n[1].CreateOn(rig.Spec{Name: "clone", FromVolume: v.ID}, "n2"), "moved")
+			rig.Check(t, errors.Join(there.Delete(), there.Delete()))
+			awaitNothing(t, n[1], v)
+		})
+	}
+}
+
+const dirsPlugin = `#!/bin/sh
+dir="$DHV_VOLUMES_DIR/$DHV_VOLUME_ID"
+case $1 in
+fingerprint) echo '{"version": "1.0.0"}' ;;
+create) mkdir -p "$dir" && printf '{"path": "%s", "bytes": 0}' "$dir" ;;
+delete) rm -rf "$dir" ;;
+esac
+`
+
+// startMove begins a move, and returns once it waits for the volume to be idle.
+func startMove(t *testing.T, ctx context.Context, v rig.Volume, node string) (result func() error) {
+	t.Helper()
+	stream, err := v.Driver.Admin().ChangeHomes(ctx, &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: node})
+	rig.Check(t, err)
+	until := func(step adminpb.HomesProgress_Step) error {
+		for {
+			if progress, err := stream.Recv(); err != nil || progress.GetStep() == step {
+				return err
+			}
+		}
+	}
+	rig.Check(t, until(adminpb.HomesProgress_WAITING))
+	return func() error { return until(adminpb.HomesProgress_DONE) }
+}
+
+func TestAMoveCopiesWhileInUseAndKeepsTheStandby(t *testing.T) {
+	n := start(t, 3, rig.OnXFS)
+	v := n[0].CreateOn(image(1, "standby-nodes", "n2"), "n1")
+	file := filepath.Join(v.Mount(), "file")
+	ctx, interrupt := context.WithCancel(context.Background())
+	startMove(t, ctx, v, "n3")
+	interrupt()
+	wantTopology(t, v, "n1", "n2")
+	if homes := on(t, n[0], v).GetHomes(); homes[2].GetRole() != "arriving" || homes[2].GetAsOf() == 0 {
+		t.Fatalf("its homes are %v", homes)
+	}
+
+	result := startMove(t, n[0].Context(), v, "n3")
+	rig.Write(t, file, "last")
+	v.Unmount()
+	rig.Check(t, result())
+	wantTopology(t, v, "n3", "n2")
+	awaitNothing(t, n[0], v)
+	read(t, v.On(n[1]), "last")
+
+	change(t, v, move, "n3") // to its standby
+	wantTopology(t, v, "n3")
+	awaitNothing(t, n[1], v)
+	wantNoDivergence(t, n...)
+}
+
+func TestAMountDuringAMoveOfTheWholeLosesNothing(t *testing.T) {
+	n := start(t, 2, rig.OnPlain)
+	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
+	write(t, v, "before")
+	release := n[1].Hold("create.filled", func() error { _, err := v.ChangeHomes(move, "n2"); return err })
+	write(t, v, "during")
+	rig.Check(t, release())
+	read(t, v.On(n[1]), "during")
+}
+
+func TestNoNodeSaysDeletedOfAVolumeThatLivesOnElsewhere(t *testing.T) {
+	n := start(t, 3, rig.OnPlain)
+	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
+	write(t, v, "alive")
+	change(t, v, move, "n2")
+	n[1].Kill()
+	rig.WantError(t, v.Delete(), codes.Unavailable, "n2")
+	rig.WantError(t, v.On(n[2]).Delete(), codes.Unavailable, "n2")
+
+	n[0].Kill()
+	_, err := n[2].Admin().ForgetNode(n[2].Context(), &adminpb.ForgetNodeRequest{Key: "n1"})
+	rig.Check(t, err)
+	rig.WantError(t, v.On(n[2]).Delete(), codes.Unavailable, "n2")
+	n[1].Start()
+	read(t, v.On(n[1]), "alive")
+	sandbox.Await(t, "it can be deleted", func() bool { return v.On(n[2]).Delete() == nil })
+	awaitNothing(t, n[1], v)
+}
+
+func TestTheOldCopyOfAMoveGoesAsADeletedVolumeDoes(t *testing.T) {
+	n := start(t, 2, rig.OnXFS, "--keep-deleted", "1h")
+	v := n[0].CreateOn(image(0), "n1")
+	write(t, v, "old copy")
+	change(t, v, move, "n2")
+	awaitRole(t, n[0], v, "former")
+	write(t, v.On(n[1]), "lost with its disk")
+	rig.WantError(t, v.Undelete("other"), codes.FailedPrecondition, "not deleted")
+
+	n[1].Kill()
+	rig.WantError(t, v.Undelete(""), codes.Unavailable, "n2")
+	rig.Check(t, os.RemoveAll(n[1].DataDir))
+	n[1].Start()
+	sandbox.Await(t, "it is undeleted", func() bool { return v.Undelete("") == nil })
+	read(t, v, "old copy")
+}
+
+func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
+	for _, keep := range []string{"0", "1h"} {
+		t.Run("keeping for "+keep, func(t *testing.T) {
+			t.Parallel()
+			d := rig.New(t, "--keep-deleted", keep)
+			pool := d.AddPool("pool", "1Gi")
+			d.Start()
+			v := d.Create(rig.Spec{Name: "db", Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image", "disk": "default"}})
+			write(t, v, "moved")
+			dirs := map[string]string{"default": d.DataDir, "pool": pool}
+			from, to := "default", "pool"
+			points := []string{"move.intent.after", "move.copied", "move.record.after", "move.end.before"}
+			for _, point := range points {
+				req := &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: "n1", Disk: to}
+				d.Arm(point, "kill")
+				if _, err := d.ChangeHomes(d.Context(), req); err == nil {
+					t.Fatalf("the move has got past %s", point)
+				}
+				d.Restart()
+				read(t, v, "moved")
+				last, err := d.ChangeHomes(d.Context(), req)
+				rig.Check(t, err)
+				if _, err := os.Stat(filepath.Join(dirs[from], "volumes", v.UUID())); last.GetVolume().GetDisk() != to || err == nil {
+					t.Fatalf("after %s it is %v, and its old copy: %v", point, last.GetVolume(), err)
+				}
+				from, to = to, from
+			}
+			if again := d.Create(v.Spec); again.ID != v.ID {
+				t.Fatalf("a repeated create has made %s", again.ID)
+			}
+			page, err := d.Admin().ListVolumes(d.Context(), &adminpb.ListRequest{Deleted: true})
+			rig.Check(t, err)
+			if kept := page.GetVolumes(); keep == "0" && len(kept) > 0 || keep != "0" && len(kept) != len(points) {
+				t.Fatalf("it keeps %v", kept)
+			}
+			for i, kept := range page.GetVolumes() {
+				old := rig.Volume{ID: kept.GetId(), Driver: d}
+				rig.Check(t, old.Undelete(fmt.Sprint("old", i)))
+				read(t, old, "moved")
+			}
+		})
+	}
+}
