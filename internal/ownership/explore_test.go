@@ -34,7 +34,7 @@ func explore(b bounds, f flaw) (int, error) {
 		if broken = m.checkWorld(&w); broken != nil {
 			return
 		}
-		w = world{nodes: w.nodes, spent: w.spent}
+		w = world{nodes: w.nodes, spent: w.spent, hasJoinedLate: w.hasJoinedLate}
 		w.spent.tally = tally{promotions: w.spent.promotions, newDisks: w.spent.newDisks, deletions: w.spent.deletions, rollbacks: w.spent.rollbacks}
 		if _, ok := canProgress[w]; !ok && (f == noFlaw || f == neverSettles) {
 			canProgress[w], broken = struct{}{}, m.checkProgress(w)
@@ -104,6 +104,9 @@ var scenarios = []struct {
 	{"two homes are promoted", 2, 2, false,
 		tally{writes: 1, moments: 1, handovers: 1, promotions: 2},
 		tally{writes: 2, moments: 2, handovers: 1, promotions: 2}},
+	{"two homes change", 2, 2, false,
+		tally{handovers: 1, changes: 2, joins: 1},
+		tally{writes: 1, moments: 1, handovers: 1, changes: 2, joins: 1, newDisks: 1}},
 	{"two homes delete", 2, 2, false,
 		tally{writes: 1, moments: 1, handovers: 2, joins: 1, deletions: 1},
 		tally{writes: 1, moments: 1, handovers: 1, promotions: 1, joins: 1, deletions: 1, newDisks: 1}},
@@ -128,6 +131,9 @@ var scenarios = []struct {
 	{"three homes are put back", 3, 3, false,
 		tally{writes: 1, moments: 1, rollbacks: 1},
 		tally{writes: 1, moments: 1, handovers: 1, rollbacks: 1}},
+	{"three homes change and delete", 3, 3, false,
+		tally{handovers: 1, changes: 1, deletions: 1},
+		tally{handovers: 2, changes: 1, joins: 1, deletions: 1}},
 	{"two homes and a third node", 3, 2, false,
 		tally{writes: 1, moments: 1, handovers: 1, changes: 1, joins: 1},
 		tally{writes: 1, moments: 1, handovers: 2, changes: 1, joins: 2}},

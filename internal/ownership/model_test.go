@@ -2,6 +2,7 @@ package ownership_test
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 )
@@ -131,6 +132,10 @@ func orSame(h ownership.Home, _ error) ownership.Home { return h }
 
 func (m *model) home(w *world, i int) *record { return &m.records[w.nodes[i].file] }
 
+func (m *model) named(w *world, name string) *record { return m.home(w, slices.Index(names[:], name)) }
+
+func isPrimary(h *record) bool { return h.Role == ownership.Primary }
+
 // start returns the first world.
 func (m *model) start() world {
 	var w world
@@ -192,7 +197,7 @@ func (m *model) commit(before, w world, mv move, next recordID) {
 	mv.cut = crashes
 	m.visit(mv, m.started(w, i, false))
 	// Nobody has seen the step, so it counts towards no bound.
-	mv.cut, w.spent, w.doomed = isRestored, before.spent, before.doomed
+	mv.cut, w.spent, w.doomed, w.hasJoinedLate = isRestored, before.spent, before.doomed, before.hasJoinedLate
 	m.visit(mv, m.started(w, i, true))
 }
 
@@ -270,8 +275,18 @@ func (m *model) act(before world, i int) {
 			return orSame(h.TakeOver())
 		}))
 	case ownership.Former:
-		m.commit(before, w, move{node: i, action: drops}, 0)
+		m.commit(before, w, move{node: i, action: drops}, m.bury(n.file))
 	}
+}
+
+// bury returns the tombstone that a record leaves. A node that is still among the homes goes only for a deletion.
+func (m *model) bury(own recordID) recordID {
+	return m.once(stepKey{from: own, action: drops}, func(r record) record {
+		if r.View.HasHome(r.Node) {
+			return record{Home: ownership.Home{Node: r.Node}, Tombstone: deleted}
+		}
+		return record{Home: ownership.Home{Node: r.Node}, Tombstone: moved}
+	})
 }
 
 // choose has what a user may ask of a node.
@@ -288,9 +303,7 @@ func (m *model) choose(before world, i int) {
 	if w := before; w.spent.deletions < m.deletions && !w.nodes[i].isMounted {
 		w.spent.deletions++
 		w.doomed |= w.nodes[i].live
-		m.commit(before, w, move{node: i, action: deletes}, m.once(stepKey{from: own, action: deletes}, func(r record) record {
-			return record{Home: ownership.Home{Node: r.Node, View: ownership.View{Term: r.View.Term}}, IsTombstone: true}
-		}))
+		m.commit(before, w, move{node: i, action: deletes}, m.bury(own))
 	}
 	w := before
 	if w.spent.changes++; w.spent.changes > m.changes {
@@ -318,7 +331,7 @@ func (m *model) deliver(before world, i int, message recordID) {
 	n, h, from := &w.nodes[i], m.home(&w, i), &m.records[message]
 	switch {
 	case from.Node == names[i]:
-	case from.IsTombstone:
+	case from.Tombstone != "":
 		m.deliverTombstone(w, i, message)
 	case h.Role == "":
 		if w.spent.joins < m.joins {
@@ -336,11 +349,11 @@ func (m *model) deliver(before world, i int, message recordID) {
 }
 
 func (m *model) join(before world, i int, message recordID) {
-	own, from := m.home(&before, i), m.records[message].Home
-	if _, err := ownership.Join(names[i], "", from); err != nil || own.IsTombstone && from.View.Term.Compare(own.View.Term) <= 0 {
+	if _, err := ownership.Join(names[i], "", m.records[message].Home); err != nil {
 		return
 	}
 	w := before
+	w.hasJoinedLate = w.spent.deletions > 0
 	w.spent.joins++
 	w.spent.copies[i]++
 	number := w.spent.copies[i]
@@ -349,9 +362,14 @@ func (m *model) join(before world, i int, message recordID) {
 	}))
 }
 
-// deliverTombstone tells a home of a deletion, which counts for it unless it is in a later term.
+// deliverTombstone tells a standby of a deletion. It believes the primary of its term. If that says that the volume
+// has moved away, it believes any node, as long as none is a primary.
 func (m *model) deliverTombstone(w world, i int, message recordID) {
-	if m.home(&w, i).View.Term.Compare(m.records[message].View.Term) <= 0 {
+	primary, from := m.home(&w, i).View.Term.Primary, &m.records[message]
+	if primary == "" || from.Tombstone != deleted {
+		return
+	}
+	if primary == from.Node || m.named(&w, primary).Tombstone == moved && m.find(&w, isPrimary) < 0 {
 		m.takeAsDeleted(w, move{node: i, action: hearsDeleted, message: message})
 	}
 }
@@ -371,7 +389,7 @@ func (m *model) fail(before world, i int) {
 			m.visit(move{node: i, action: isRestored, message: older}, m.started(w, i, false))
 		}
 	}
-	if primary := m.home(&before, i).View.Term.Primary; m.flaw == takesUnknownForDeleted && primary != "" && before.nodes[primary[0]-'a'].file == 0 {
+	if primary := m.home(&before, i).View.Term.Primary; m.flaw == takesUnknownForDeleted && primary != "" && m.named(&before, primary).Node == "" {
 		m.takeAsDeleted(before, move{node: i, action: hearsUnknown})
 	}
 	if w := before; w.spent.newDisks < m.newDisks && w.nodes[i] != (machine{}) {

@@ -80,12 +80,12 @@ func (m *model) checkMove(before *world, mv move, after *world) error {
 
 // checkProgress has the promise that no world is a dead end.
 func (m *model) checkProgress(w world) error {
-	// An old primary that returns after its successor has deleted the volume keeps what it has, for a user to delete.
-	if w.spent.rollbacks > 0 || w.spent.promotions > 0 && w.spent.deletions > 0 {
+	// Two things can outlast a deletion, and are left for a user to delete: an old primary that has not heard of a
+	// promotion, and a standby that a late message has made.
+	if w.spent.rollbacks > 0 || w.spent.deletions > 0 && w.spent.promotions > 0 || w.hasJoinedLate {
 		return nil
 	}
 	w = m.deliverAll(w)
-	isPrimary := func(h *record) bool { return h.Role == ownership.Primary }
 	if m.find(&w, isPrimary) < 0 && w.spent.newDisks > 0 {
 		// The right to mount has gone with a disk. If a copy is left, a promotion must help.
 		heir := m.find(&w, func(h *record) bool { return h.Role == ownership.Standby && len(h.History) > 0 })
@@ -150,7 +150,7 @@ func (m *model) deliverAll(w world) world {
 			for j := range m.nodes {
 				switch message := w.nodes[j].file; {
 				case j == i || message == 0:
-				case m.records[message].IsTombstone:
+				case m.records[message].Tombstone != "":
 					m.deliverTombstone(w, i, message)
 				case m.home(&w, i).Role == "":
 					m.join(w, i, message)

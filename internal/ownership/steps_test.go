@@ -164,6 +164,7 @@ func TestHandOver(t *testing.T) {
 		{"to no home", tried(primaryA.HandOver(at("d", standby, first, "xx"))), outcome{primaryA, ownership.ErrNotHome}},
 		{"to itself", tried(primaryA.HandOver(primaryA)), outcome{primaryA, ownership.ErrNotHome}},
 		{"to one that is behind", tried(primaryA.HandOver(laggingC)), outcome{primaryA, ownership.ErrBehind}},
+		{"to one with an earlier view", tried(primaryA.HandOver(at("b", standby, view(first.Term, "", 1, "ab", ""), "xx"))), outcome{primaryA, ownership.ErrBehind}},
 		{"to one that has diverged", tried(primaryA.HandOver(at("b", diverged, first, "xx"))), outcome{primaryA, ownership.ErrBehind}},
 		{"without a moment", tried(empty.HandOver(at("b", standby, first, ""))), outcome{empty, ownership.ErrBehind}},
 	})

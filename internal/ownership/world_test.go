@@ -23,9 +23,16 @@ type content uint8
 type record struct {
 	ownership.Home
 	Content content
-	// IsTombstone marks the last record of a primary that has deleted the volume.
-	IsTombstone bool
+	// Tombstone is set, with only the node's name beside it, once a node has dropped the volume.
+	Tombstone tombstone
 }
+
+type tombstone string
+
+const (
+	deleted tombstone = "deleted"
+	moved   tombstone = "moved"
+)
 
 // recordID stands for a record in a catalog. Zero is a node that does not know the volume.
 type recordID uint32
@@ -59,6 +66,8 @@ type world struct {
 	spent spent
 	// doomed are the writes that were on a disk when it was lost, put back, or had the volume deleted.
 	doomed content
+	// hasJoinedLate says that a node has joined after the volume was deleted.
+	hasJoinedLate bool
 	// image is the earlier time that machine number imaged-1 may be put back to.
 	image  machine
 	imaged uint8
@@ -138,8 +147,8 @@ func (r record) String() string {
 	switch {
 	case r.Node == "":
 		return "nothing"
-	case r.IsTombstone:
-		return fmt.Sprintf("%s's tombstone of term %v", r.Node, r.View.Term)
+	case r.Tombstone != "":
+		return fmt.Sprintf("%s's tombstone, %s", r.Node, r.Tombstone)
 	}
 	text := fmt.Sprintf("%s %s, term %v from %v, version %d of %v", r.Copy, r.Role, r.View.Term, r.View.Origin, r.View.Version, r.View.Homes)
 	if r.View.Arriving != "" {
