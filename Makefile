@@ -34,7 +34,7 @@ build: $(BIN) ## Build bin/hostpath-csi, statically linked
 $(BIN):
 	go build -ldflags '$(STAMP)' -o $@ ./cmd/hostpath-csi
 
-TEST_PACKAGES := acl attr bindfs btrfs-progs bzip2 e2fsprogs iproute2 jq libarchive-tools xfsprogs xz-utils zstd
+TEST_PACKAGES := acl attr bindfs btrfs-progs bzip2 e2fsprogs iproute2 jq libarchive-tools nftables xfsprogs xz-utils zstd
 RACE = $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 
 .PHONY: test

@@ -1,0 +1,95 @@
+package storm_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+)
+
+// failover is a volume whose primary has been given up. It has two histories until that is back.
+type failover struct {
+	*volume
+	old     volume // the workload that is left behind
+	heir    *node
+	rescued content
+}
+
+func (v *volume) giveUpPrimary(heir *node) *failover {
+	f := &failover{volume: v, old: *v, heir: heir}
+	// The two workloads number their writes apart.
+	f.old.writes += 1 << 20
+	f.old.history, f.old.synced, v.at = slices.Clone(v.history), maps.Clone(v.synced), nil
+	return f
+}
+
+// promote starts the workload on a standby, which must hold one whole moment that is no older than its last sync.
+func (f *failover) promote() (err error) {
+	if err := f.request(f.heir, &adminpb.ChangeHomesRequest{Action: promoteAction, Node: f.heir.NodeID}, f.homes); err != nil {
+		return err
+	}
+	if f.rescued, err = f.start(f.heir); err != nil {
+		return err
+	}
+	if since := f.old.history[f.old.synced[f.heir]:]; !since.hasMoment(f.rescued) {
+		return fmt.Errorf("%s holds no moment since its last sync on %s:\n got %v\nsync %v\nlast %v", f, f.heir, f.rescued, since[0].before, since.last().after)
+	}
+	f.history = history{}.settled(f.rescued)
+	return f.write()
+}
+
+// reunite stops the old workload, whose node answers again, and wants all that it has written in a snapshot.
+func (f *failover) reunite() error {
+	oldPrimary := f.old.at
+	if err := inTurn(f.old.write, f.old.unmount, f.sync, func() error { return f.wantListedOnce(oldPrimary) }); err != nil {
+		return err
+	}
+	isKept := f.old.history.last().allows(f.rescued)
+	for _, n := range f.c.nodes {
+		var snapshots []*adminpb.Snapshot
+		err := f.c.insist(fmt.Sprint(f, ": list the snapshots on ", n), func(ctx context.Context) error {
+			resp, err := n.client.Admin().ListSnapshots(ctx, &adminpb.ListRequest{})
+			snapshots = slices.DeleteFunc(resp.GetSnapshots(), func(s *adminpb.Snapshot) bool { return s.GetVolumeId() != f.id })
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for _, s := range snapshots {
+			found, err := f.takeOut(n, s)
+			if err != nil {
+				return err
+			}
+			if s.GetMaker() != "divergence" || !f.old.history.hasMoment(found) {
+				return fmt.Errorf("%s: the snapshot %v holds no moment of the old primary: %v", f, s, found)
+			}
+			isKept = isKept || n == oldPrimary && f.old.history.last().allows(found)
+		}
+	}
+	if !isKept {
+		return fmt.Errorf("%s: no snapshot on %s has the writes that it had not sent", f, oldPrimary)
+	}
+	return nil
+}
+
+// takeOut reads a snapshot as a user would, and deletes it.
+func (f *failover) takeOut(n *node, s *adminpb.Snapshot) (found content, err error) {
+	restored := f.c.newVolume(f.kind, "from-"+s.GetId()[:8], f.random)
+	restored.spec.FromSnapshot = s.GetId()
+	if err := restored.create(n); err != nil {
+		return found, err
+	}
+	if found, err = restored.start(n); err != nil {
+		return found, err
+	}
+	return found, inTurn(restored.delete, func() error {
+		return f.c.insist(fmt.Sprint(f, ": delete the snapshot ", s.GetName()), func(ctx context.Context) error {
+			_, err := n.client.Controller.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: s.GetId()})
+			return err
+		})
+	})
+}
