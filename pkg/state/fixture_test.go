@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
-
-	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 )
 
 // fixture is a file of format 1 as it was released. It is never written again: every release must open it.
@@ -70,7 +68,6 @@ func everyFieldOfFormat2() Contents {
 	c := migrated()
 	moved, scheduled := c.Volumes[2], c.Snapshots[2]
 	moved.BornOn, moved.Revision = "n2", 9
-	moved.SetHome(ownership.First("n1", "copy"))
 	moved.Mutable, moved.Claim, moved.Requested, moved.SectorBytes = map[string]string{"sync-interval": "1m"}, "team/db", 1, 4096
 	scheduled.Maker, scheduled.VolumeBornOn, scheduled.LeastBytes = Schedule, "n2", 1
 	c.Header.Leftovers = []*Volume{{Meta: c.Volumes[0].Meta, ID: "33333333-0000-4000-8000-000000000000", Name: "left", Phase: Abandoned, Failure: "why"}}

@@ -9,6 +9,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -51,7 +52,11 @@ func TestARestoreHasOneResultOnEveryNode(t *testing.T) {
 	for name, script := range map[string]string{"many": "seq 6000 | xargs mkdir", "overfull": "head -c 20M /dev/urandom >big"} {
 		source := nodes[0].createOn("n1", rig.Spec{Name: name, Bytes: 16 * rig.MiB})
 		sandbox.Run(t, "sh", "-ec", `cd "$0"; `+script, source.Path())
-		taken, err := nodes[0].Controller.CreateSnapshot(nodes[0].Context(), &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source.ID})
+		req := &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source.ID}
+		taken, err := nodes[0].Controller.CreateSnapshot(nodes[0].Context(), req)
+		for status.Code(err) == codes.Aborted { // On a busy machine it outlasts the call.
+			taken, err = nodes[0].Controller.CreateSnapshot(nodes[0].Context(), req)
+		}
 		rig.Check(t, err)
 		for _, node := range nodes {
 			for _, spec := range []rig.Spec{

@@ -56,12 +56,12 @@ func TestACallerWithoutTheSecretGetsNothing(t *testing.T) {
 	rig.Check(t, node.get(v))
 }
 
-func TestThePeerPortNeitherMountsNorForwards(t *testing.T) {
+func TestThePeerPortNeitherMountsNorForwardsTwice(t *testing.T) {
 	nodes := newFleet(t).nodes(2)
 	v := nodes[0].createOn("n2", named("v"))
 	conn := nodes[0].dial(credentials.NewTLS(nodes[0].ring().ClientConfig()))
 	for _, meantFor := range []string{"n1", "n2", ""} {
-		ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", meantFor)
+		ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", meantFor, "hostpath-csi-routed", "1")
 		rig.WantError(t, second(csi.NewControllerClient(conn).DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.ID})), codes.Unavailable)
 	}
 	rig.Check(t, nodes[0].get(v))

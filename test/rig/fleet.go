@@ -66,7 +66,7 @@ func StartFleet(t testing.TB, count int, storage Storage, args ...string) *Fleet
 	return f.Start()
 }
 
-// Add prepares one more node, and lists it in the peers file. Its own disk or pool is a sparse file of 8 GiB.
+// Add prepares one more node, and lists it in the peers file. Its own disk is a sparse file of 8 GiB, and its pool has 1 GiB.
 func (f *Fleet) Add(storage Storage, args ...string) *Node {
 	f.t.Helper()
 	n := &Node{Address: freeAddress(f.t)}
@@ -84,7 +84,7 @@ func (f *Fleet) Add(storage Storage, args ...string) *Node {
 		n.DataDir = filepath.Join(n.Disk, "data")
 	}
 	if n.DiskDir = n.DataDir; storage == OnPool {
-		n.DiskDir = n.AddPool("pool", "8Gi")
+		n.DiskDir = n.AddPool("pool", "1Gi")
 	}
 	f.Nodes = append(f.Nodes, n)
 	f.List(f.Nodes...)

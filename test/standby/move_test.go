@@ -86,7 +86,7 @@ esac
 `
 
 // startMove begins a move, and returns once it waits for the volume to be idle.
-func startMove(t *testing.T, ctx context.Context, v rig.Volume, node string) (result func() error) {
+func startMove(ctx context.Context, t *testing.T, v rig.Volume, node string) (result func() error) {
 	t.Helper()
 	stream, err := v.Driver.Admin().ChangeHomes(ctx, &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: node})
 	rig.Check(t, err)
@@ -106,14 +106,14 @@ func TestAMoveCopiesWhileInUseAndKeepsTheStandby(t *testing.T) {
 	v := n[0].CreateOn(image(1, "standby-nodes", "n2"), "n1")
 	file := filepath.Join(v.Mount(), "file")
 	ctx, interrupt := context.WithCancel(context.Background())
-	startMove(t, ctx, v, "n3")
+	startMove(ctx, t, v, "n3")
 	interrupt()
 	wantTopology(t, v, "n1", "n2")
 	if homes := on(t, n[0], v).GetHomes(); homes[2].GetRole() != "arriving" || homes[2].GetAsOf() == 0 {
 		t.Fatalf("its homes are %v", homes)
 	}
 
-	result := startMove(t, n[0].Context(), v, "n3")
+	result := startMove(n[0].Context(), t, v, "n3")
 	rig.Write(t, file, "last")
 	v.Unmount()
 	rig.Check(t, result())

@@ -48,12 +48,12 @@ func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
 	if first.Presence == volume.AsPrimary {
 		return Location{birth, true, first.Travels}, nil
 	}
-	return n.search(ctx, id, birthErr == nil)
+	return n.search(ctx, id, birthErr)
 }
 
-// search asks every node for a volume.
-func (n *Nodes) search(ctx context.Context, id string, birthAnswers bool) (Location, error) {
-	birth := ident.Node(id)
+// search asks every node for a volume. birthErr is why the node where it was born has not answered, if it has not.
+func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location, error) {
+	birth, birthAnswers := ident.Node(id), birthErr == nil
 	keys, silent := n.directory.Holders(ctx)
 	keys = slices.DeleteFunc(keys, func(key string) bool { return key == birth && !birthAnswers })
 	silent = slices.DeleteFunc(silent, func(key string) bool { return key == birth })
@@ -81,10 +81,9 @@ func (n *Nodes) search(ctx context.Context, id string, birthAnswers bool) (Locat
 		}
 	}
 	switch {
+	case len(silent) > 0 && !birthAnswers && !n.directory.IsForgotten(birth):
+		return Location{}, transport.NoAnswer("%s", transport.Message(birthErr))
 	case len(silent) > 0:
-		if !birthAnswers && !n.directory.IsForgotten(birth) {
-			silent = append([]string{birth}, silent...)
-		}
 		return Location{}, transport.NoAnswer("volume %s is on none of the nodes that answer, and may be on one that does not (%s): try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"",
 			id, transport.JoinFew(silent, ", "))
 	case best >= 0 && (birthAnswers || n.directory.IsForgotten(birth)):

@@ -35,7 +35,7 @@ func frames(t testing.TB, data []byte, outcome error) (sent []*peerpb.Frame) {
 }
 
 func reader(frames []*peerpb.Frame) io.Reader {
-	return &frameReader{sender: "n1", receive: func() (f *peerpb.Frame, err error) {
+	return &frameReader{sender: `node "n1"`, receive: func() (f *peerpb.Frame, err error) {
 		if len(frames) == 0 {
 			return nil, io.EOF
 		}

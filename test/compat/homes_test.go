@@ -1,0 +1,71 @@
+//go:build e2e
+
+package compat
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
+	t.Parallel()
+	born, target, old := newNode(t, releasedBinary(t)), newNode(t, rig.Binary()), newNode(t, releasedBinary(t))
+	born.NodeID, target.NodeID, old.NodeID = "born", "target", "old"
+	rig.Write(t, old.Dir+"/secret", old.Run("secret"))
+	for d, address := range map[*rig.Driver]string{born: "127.0.0.1:7011", target: "127.0.0.1:7012", old: "127.0.0.1:7013"} {
+		d.Args = []string{"--peer-listen", address, "--peers", "127.0.0.1:7011,127.0.0.1:7012,127.0.0.1:7013", "--peer-secret-file", old.Dir + "/secret"}
+		d.Start()
+	}
+	var volumes []rig.Volume
+	for _, spec := range kinds {
+		v := fill(t, createOn(t, born, born, spec))
+		v.Unmount()
+		volumes = append(volumes, v)
+	}
+	_, err := via(target, volumes[0]).ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "target")
+	rig.WantError(t, err, codes.Unavailable, `"born"`, "upgrade")
+	born.Stop()
+	born.Binary = rig.Binary()
+	born.Start()
+
+	for _, v := range volumes {
+		_, err := v.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "old")
+		rig.WantError(t, err, codes.Unavailable, `"old"`, "upgrade")
+		if _, err := v.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "target"); err != nil {
+			t.Fatalf("%s: %v", v.Name, err)
+		}
+		moved := via(target, v)
+		wantData(t, moved, v.Name)
+		moved.Unmount()
+	}
+
+	// The old node sends every call to where a volume was born.
+	quota := via(old, volumes[1])
+	_, err = via(born, quota).ChangeHomes(adminpb.ChangeHomesRequest_ADD_STANDBY, "born")
+	rig.Check(t, err)
+	if ids := old.List(); len(ids) != len(volumes) {
+		t.Fatalf("the old node lists %q", ids)
+	}
+	for _, v := range []rig.Volume{via(old, volumes[0]), quota} {
+		_, err := v.Expand(2 * v.Bytes)
+		if rig.Check(t, err); v.Size() != 2*v.Bytes {
+			t.Errorf("the expanded volume has %d bytes", v.Size())
+		}
+		if id := snapshot(t, v); ident.Node(id) != "target" {
+			t.Errorf("its snapshot is %s", id)
+		}
+		clone := createOn(t, old, old, rig.Spec{Name: "clone", FromVolume: v.ID})
+		wantData(t, clone, v.Name)
+		remove(t, clone)
+	}
+	for _, v := range volumes {
+		rig.Check(t, via(old, v).Delete())
+	}
+	sandbox.Await(t, "every copy has gone", func() bool { return len(target.List()) == 0 })
+}
