@@ -50,7 +50,7 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 		return err
 	}
 	if v.Record().Phase == state.Ready {
-		if err := vs.store.EnsureLogged(v.Record()); err != nil {
+		if err := vs.store.EnsureVerified(v.Record()); err != nil {
 			return err
 		}
 	}

@@ -139,7 +139,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 		rec.MadeAs = ""
 	}
 	if rec.Replica != nil {
-		if err := ds.store.EnsureLogged(&rec); err != nil {
+		if err := ds.store.EnsureVerified(&rec); err != nil {
 			return err
 		}
 		rec.SetHome(rec.Replica.Revive())

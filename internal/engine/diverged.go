@@ -109,25 +109,22 @@ func (r *Replicas) keepAsDivergence(ctx context.Context, v *liveVolume, path str
 	return nil
 }
 
-// retireStorage removes a standby's spare storage, on the evidence that its moment holds the same. If that does not,
-// against all expectation, the storage is kept as a snapshot first.
+// retireStorage removes a standby's spare storage, on the evidence that its moment holds the same. If it does not,
+// because someone has written there by hand, the storage is kept as a snapshot first.
 func (r *Replicas) retireStorage(ctx context.Context, v *liveVolume, dir moments.Dir) (err error) {
 	rec := v.Record()
 	path, held := r.backings.Path(rec), rec.Replica.History.Last()
+	if err := underLock(ctx, v, func() error { return r.checkIdle(ctx, v) }); err != nil {
+		return err
+	}
 	isSame := dir.Has(held)
-	if isSame && !v.isSettled() {
-		if err := underLock(ctx, v, func() error { return r.checkIdle(ctx, v) }); err != nil {
-			return err
-		}
+	if isSame {
 		if isSame, err = delta.Equal(ctx, dir.Path(held), path); err != nil {
 			return err
 		}
 	}
 	return underLock(ctx, v, func() error {
 		if !isSame {
-			if err := r.checkIdle(ctx, v); err != nil {
-				return err
-			}
 			if err := r.keepAsDivergence(ctx, v, path); err != nil {
 				return err
 			}

@@ -91,6 +91,10 @@ func (r *Replicas) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 					return err
 				}
 			}
+			if rec.Deleted != 0 {
+				// It has been promoted in order to be undeleted, which may be long after its time was up.
+				rec.KeepUntil = time.Now().UnixNano() + max(rec.KeepUntil-rec.Deleted, int64(time.Hour))
+			}
 			if err := r.saveHome("replica.takeover", v, rec, home); err != nil {
 				return err
 			}

@@ -117,6 +117,9 @@ type CaptureOptions struct {
 	Anew bool
 	// Idle has it fail with ErrInUse unless the volume is idle, so that HandOver can follow.
 	Idle bool
+	// Thorough has it look at a subvolume even if that has not been mounted since its last moment, as Idle does too.
+	// Someone may have written to it by hand.
+	Thorough bool
 	// Synced is to be recorded with a new moment; see state.Replica.
 	Synced map[string]int64
 }
@@ -137,6 +140,8 @@ type momentCapture struct {
 	next   ownership.Home // if the content has changed
 	uses   uint64
 	idle   bool
+	// unused says that the volume is taken to be as it was, which spares a walk of its files.
+	unused bool
 }
 
 func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, role ownership.Role, o CaptureOptions) (Taken, error) {
@@ -152,7 +157,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 			return Taken{}, errors.Join(err, dir.DropParts())
 		}
 	}
-	return c.taken, underLock(ctx, v, func() error {
+	err := underLock(ctx, v, func() error {
 		rec := *v.Record()
 		if rec.Replica.Role != role || rec.Replica.View.Term != c.next.View.Term {
 			return cmp.Or(refuseUnlessPrimary(&rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
@@ -175,6 +180,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 		}
 		return nil
 	})
+	return c.taken, err
 }
 
 // beginCapture pins the volume as the source of a moment. Its lock is held.
@@ -191,7 +197,8 @@ func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownersh
 	}
 	rec := v.Record()
 	c.uses, c.taken.AsOf, c.taken.Record = rs.uses.Load(), time.Now(), rec
-	if c.idle = v.isSettled() && !r.isMounted(rec); !c.idle {
+	c.unused = rec.Kind == state.Directory && !o.Idle && !o.Thorough && v.isSettled() && !r.isMounted(rec)
+	if c.idle = c.unused; !c.idle {
 		if err = r.checkIdle(ctx, v); err != nil && (o.Idle || rec.Replica.Whole || !errors.Is(err, ErrInUse)) {
 			return err
 		}
@@ -221,7 +228,7 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 	}
 	d := r.disks.Named(rec.Disk)
 	if c.idle {
-		if !anew && v.isSettled() && dir.Has(last) {
+		if !anew && c.unused && dir.Has(last) {
 			return false, nil
 		}
 		if same, err := isSame(c.source.Storage.Path); err != nil || same {

@@ -53,7 +53,9 @@ func (r *Replicas) Rehouse(ctx context.Context, id, diskName string) error {
 
 func (r *Replicas) checkRehouse(ctx context.Context, v *liveVolume, diskName string) error {
 	rec := *v.Record()
-	if rec.Intent.Kind != "" {
+	if rec.Intent.Kind == state.Move {
+		return volume.ErrPrecondition.Errorf("an earlier move has left a copy on disk %q, which cannot be removed: bring that disk back, or start the driver without it", rec.Intent.Disk)
+	} else if rec.Intent.Kind != "" {
 		return volume.ErrPrecondition.Errorf("an earlier %s of it has not ended: see \"hostpath-csi doctor\", then move it again", rec.Intent.Kind)
 	}
 	d, err := r.disks.Usable(diskName)
@@ -129,6 +131,10 @@ func (r *Replicas) endRehouse(ctx context.Context, v *liveVolume) error {
 		return err
 	}
 	rec := *v.Record()
+	if r.disks.Named(rec.Intent.Disk) == nil { // That disk has been taken away, and its copy with it.
+		rec.SetIntent(state.Intent{})
+		return v.Save("move.end", rec)
+	}
 	other := rec
 	other.Disk = rec.Intent.Disk
 	d, err := r.disks.Usable(other.Disk)

@@ -158,7 +158,8 @@ func (r *Replicas) Locate(id string, tombstone bool) volume.Whereabouts {
 		found.Presence = volume.DeletedHere
 	case home.Role == ownership.Former:
 		found.Presence = volume.OldCopy
-	case rec.IsStandby() && rec.Phase == state.Ready:
+	case rec.Phase == state.Ready && (rec.IsStandby() || r.store.IsUnverified(rec.ID)):
+		// A primary whose disk has been absent since the start cannot record that another node has been promoted.
 		found.Presence = volume.AsStandby
 	case rec.IsStandby():
 		found.Presence = volume.Unknown
@@ -203,10 +204,8 @@ func (r *Replicas) saveHome(step string, v *liveVolume, rec state.Volume, home o
 	if rec.SetHome(home); reflect.DeepEqual(&rec, v.Record()) {
 		return nil
 	}
-	if r.store.IsUnverified(rec.ID) {
-		if err := r.store.EnsureLogged(v.Record()); err != nil {
-			return err
-		}
+	if err := r.store.EnsureVerified(v.Record()); err != nil {
+		return err
 	}
 	hasNewRole := home.Role != v.Record().Replica.Role
 	if err := v.Save(step, rec); err != nil {

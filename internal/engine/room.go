@@ -241,7 +241,7 @@ func (k *roomKeeper) giveUpBasesOf(v *liveVolume, evenTheLast bool) (gaveUp bool
 	defer unlock()
 	_ = k.work.do(context.Background(), promptly(v.Lock), func(context.Context) error {
 		rec := v.Record()
-		if rec.Phase != state.Ready || k.ensureAgreed(v) != nil {
+		if rec.Phase != state.Ready || k.store.EnsureVerified(rec) != nil || v.RewriteIfUncertain() != nil {
 			return nil
 		}
 		keep := []ownership.Moment{rec.Replica.History.Last()}

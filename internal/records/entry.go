@@ -109,7 +109,7 @@ func (e *Entry[R]) Put(rec R) Change {
 		e.uncertain = false
 		d := e.table.store.disks.Named(s.disk)
 		if s.replica != nil && s.phase == state.Ready {
-			e.table.store.setLogged(d, e.table.kind.logLine(&rec), func() { e.set(&rec) })
+			e.table.store.setLogged(d, e.table.kind.logLine(&rec), old.disk != s.disk || !hasSameRight(old.replica, s.replica), func() { e.set(&rec) })
 			if old.disk != s.disk {
 				e.table.store.writeDeparture(old)
 			}

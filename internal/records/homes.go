@@ -16,7 +16,9 @@ import (
 func (s *Store) catchUpHomes(contents *state.Contents) error {
 	logs := map[string]Logged{}
 	for _, d := range s.disks.All() {
-		if d.Usable(watchdog.ShortWait) == nil && d.HasHadMoments() {
+		if d.Usable(watchdog.ShortWait) != nil {
+			s.absentAtStart = append(s.absentAtStart, d.Name)
+		} else if d.HasHadMoments() {
 			logs[d.Name] = ReadLog(d, func(string) bool { return true })
 		}
 	}
@@ -74,12 +76,12 @@ func (s *Store) takeLaterHomes(contents *state.Contents, d *disk.Disk, logged Lo
 // one stay on the node.
 func isLaterHome(logged, rec *state.Volume) bool {
 	switch {
-	case rec.Phase != state.Ready:
-		return false
-	case rec.Replica != nil && rec.Replica.Copy != logged.Replica.Copy:
+	case rec.Replica == nil:
+		return rec.Phase == state.Ready // A record never loses its homes.
+	case rec.Replica.Copy != logged.Replica.Copy:
 		return logged.Replica.View.Supersedes(rec.Replica.View)
 	}
-	return logged.Revision > rec.Revision
+	return rec.Phase == state.Ready && logged.Revision > rec.Revision
 }
 
 // saysMoved reports whether a volume has left the disk since its record was written. The record of a standby may be
@@ -92,70 +94,99 @@ func (l Logged) saysMoved(rec *state.Volume) bool {
 
 // checkAgainstLog notes whether a record is known to be no older than its disk's log, and has the log catch up.
 func (s *Store) checkAgainstLog(rec *state.Volume, logged Logged) {
-	known := logged.Volumes[rec.ID]
-	if !logged.Whole || logged.saysMoved(rec) || known != nil && known.Replica != nil && isLaterHome(known, rec) {
+	if !logged.Whole || logged.contradicts(rec) {
 		s.unverified.Store(rec.ID, true)
 		return
 	}
-	if known == nil || known.Revision != rec.Revision {
-		s.logHome(s.disks.Named(rec.Disk), Volumes.logLine(rec))
+	if known := logged.Volumes[rec.ID]; known == nil || known.Revision != rec.Revision {
+		s.logHome(s.disks.Named(rec.Disk), Volumes.logLine(rec), known == nil || !hasSameRight(known.Replica, rec.Replica))
 	}
 	s.unverified.Delete(rec.ID)
 }
 
-// logHome syncs a record of a volume with several homes to its disk's log, or notes that it is missing there.
-func (s *Store) logHome(d *disk.Disk, line disk.Line) {
+// contradicts reports whether a log knows of a later change to a volume's homes than a record does.
+func (l Logged) contradicts(rec *state.Volume) bool {
+	known := l.Volumes[rec.ID]
+	return l.saysMoved(rec) || known != nil && known.Replica != nil && isLaterHome(known, rec)
+}
+
+// hasSameRight reports whether two records agree on who may mount their volume. If they do, it harms nothing that the
+// log has only the earlier one, as when its disk is full.
+func hasSameRight(a, b *state.Replica) bool {
+	return a != nil && b != nil && a.Copy == b.Copy && a.Role == b.Role && a.View.Term == b.View.Term
+}
+
+// logHome syncs a record of a volume with several homes to its disk's log. If that fails for one that is vital, the
+// volume is unlogged.
+func (s *Store) logHome(d *disk.Disk, line disk.Line, isVital bool) {
 	if d != nil && s.appendDurably(d, line) {
 		s.unlogged.Delete(line.ID)
-	} else {
+	} else if isVital {
 		s.unlogged.Store(line.ID, true)
 	}
 }
 
-// setLogged syncs a record to its disk's log, and only then has set make it show. No compaction runs in between,
-// which would put the record that still shows in its place.
-func (s *Store) setLogged(d *disk.Disk, line disk.Line, set func()) {
+// setLogged is logHome, and only then has set make the record show. No compaction runs in between, which would put the
+// record that still shows in its place.
+func (s *Store) setLogged(d *disk.Disk, line disk.Line, isVital bool, set func()) {
 	if d != nil {
 		s.compacting[d.Name].RLock()
 		defer s.compacting[d.Name].RUnlock()
 	}
-	s.logHome(d, line)
+	s.logHome(d, line, isVital)
 	set()
 }
 
-// IsLogged reports whether a volume's record is known to agree with its disk's log. Until then, it may not be used,
-// and its other homes may not be told of it.
+// IsUnverified reports whether the disk of a volume with several homes may have a later record than the state.
+func (s *Store) IsUnverified(id string) bool {
+	_, is := s.unverified.Load(id)
+	return is
+}
+
+// IsLogged reports whether a volume's record is known to agree with its disk's log on who may mount it. Until then, it
+// may not be used, and its other homes may not be told of it.
 func (s *Store) IsLogged(id string) bool {
-	_, isUnverified := s.unverified.Load(id)
 	_, isUnlogged := s.unlogged.Load(id)
-	return !isUnverified && !isUnlogged
+	return !isUnlogged && !s.IsUnverified(id)
+}
+
+// EnsureVerified makes sure that a disk which was absent at the start has no later record of a volume. That comes
+// before any new one is written, which would take its place. The record's lock is held.
+func (s *Store) EnsureVerified(rec *state.Volume) error {
+	isPlainSuspect := rec.Replica == nil && slices.Contains(s.absentAtStart, rec.Disk)
+	if !isPlainSuspect && (rec.Replica == nil || !s.IsUnverified(rec.ID)) {
+		return nil
+	}
+	d, err := s.disks.Usable(rec.Disk)
+	switch {
+	case isPlainSuspect && (err != nil || !d.HasHadMoments()):
+		return nil // Whoever needs the disk finds that it is absent.
+	case err != nil:
+		return err
+	}
+	logged := ReadLog(d, func(id string) bool { return id == rec.ID })
+	if !isPlainSuspect {
+		s.checkAgainstLog(rec, logged)
+	}
+	if logged.contradicts(rec) || s.IsUnverified(rec.ID) {
+		return volume.ErrPrecondition.Errorf("disk %q was absent at the start, and may know better than the state where its primary is: restart the driver", rec.Disk)
+	}
+	return nil
 }
 
 // EnsureLogged tries again to make IsLogged true, for a record whose lock is held.
 func (s *Store) EnsureLogged(rec *state.Volume) error {
-	if rec.Replica == nil || s.IsLogged(rec.ID) {
-		return nil
+	if err := s.EnsureVerified(rec); err != nil || rec.Replica == nil || s.IsLogged(rec.ID) {
+		return err
 	}
 	d, err := s.disks.Usable(rec.Disk)
 	if err != nil {
 		return err
 	}
-	if _, isUnverified := s.unverified.Load(rec.ID); isUnverified {
-		s.checkAgainstLog(rec, ReadLog(d, func(id string) bool { return id == rec.ID }))
-	} else {
-		s.logHome(d, Volumes.logLine(rec))
-	}
-	if !s.IsLogged(rec.ID) {
-		return volume.ErrPrecondition.Errorf("its record and the record log of disk %q cannot be brought to agree on its primary: make that disk writable, then restart the driver", rec.Disk)
+	if s.logHome(d, Volumes.logLine(rec), true); !s.IsLogged(rec.ID) {
+		return volume.ErrPrecondition.Errorf("a change of its primary could not be noted on disk %q: free some space there, or repair it", rec.Disk)
 	}
 	return nil
-}
-
-// IsUnverified reports whether a volume's disk may have a later record than the state. No new one may be written
-// until EnsureLogged has ruled that out, since it would take the later one's place.
-func (s *Store) IsUnverified(id string) bool {
-	_, is := s.unverified.Load(id)
-	return is
 }
 
 // Fate tells what the disks' logs say of a volume that has no record.

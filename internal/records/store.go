@@ -39,6 +39,7 @@ type Store struct {
 	// could not be compared with its disk's log, and that of an unlogged one could not be written there.
 	unverified, unlogged sync.Map
 	compacting           map[string]*sync.RWMutex // by disk
+	absentAtStart        []string                 // the names of disks; set before any use
 }
 
 // Change is one record's part of a commit. Entry.Put and Entry.Remove make one.

@@ -87,7 +87,9 @@ func (f *follower) receive(ctx context.Context, m Message, body io.Reader) error
 	defer f.receiving.Add(-1)
 	f.keepBases(append(m.Bases, m.Shipment.Moment, m.Shipment.Base))
 	if err := f.engine.Receive(ctx, f.id, m.Record, *m.Shipment, body); err != nil {
-		f.wake() // It may have a history to keep first.
+		if rec, gone := f.record(); gone == nil && f.engine.NeedsSettling(rec) {
+			f.wake()
+		}
 		return err
 	}
 	f.keepBases(append(m.Bases, m.Shipment.Moment))

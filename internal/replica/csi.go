@@ -7,6 +7,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Controller returns a node's controller service with what standbys add to it.
@@ -46,8 +47,17 @@ func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 }
 
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	c.service.Confirm(ctx, req.GetVolumeId())
-	return c.ControllerServer.DeleteVolume(ctx, req)
+	id, replicas := req.GetVolumeId(), c.service.engine
+	before := replicas.Locate(id, false)
+	c.service.Confirm(ctx, id)
+	resp, err := c.ControllerServer.DeleteVolume(ctx, req)
+	// A move may have ended while the delete waited, and left it nothing to do.
+	if err == nil && before.Travels && before.Presence >= volume.AsStandby {
+		if now := replicas.Locate(id, true).Presence; now == volume.OldCopy || now == volume.MovedAway {
+			return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to another node: try again", id)
+		}
+	}
+	return resp, err
 }
 
 type nodeServer struct {

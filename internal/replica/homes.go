@@ -80,7 +80,7 @@ func (f *follower) telling(c Change, node string, fn func() error) error {
 func (f *follower) syncFor(ctx context.Context, c Change, node string, due time.Time) error {
 	return f.telling(c, node, func() error {
 		for began := time.Now(); ; {
-			_, err := f.sync(ctx, node, syncOptions{due: due, disk: c.Disk})
+			_, err := f.sync(ctx, node, syncOptions{due: due, thorough: true, disk: c.Disk})
 			if !errors.Is(err, volume.ErrPending) || time.Since(began) > silenceWait || !pause(ctx, handoverPoll) {
 				return err
 			}

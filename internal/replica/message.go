@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -151,6 +152,13 @@ func (f *follower) askEveryNode(ctx context.Context) map[string]Answer {
 
 // hear takes in what another home has said.
 func (f *follower) hear(ctx context.Context, said Statement) error {
+	if err := f.learn(ctx, said); !errors.Is(err, volume.ErrNotFound) { // This node may have just dropped its copy.
+		return err
+	}
+	return nil
+}
+
+func (f *follower) learn(ctx context.Context, said Statement) error {
 	if said.Record == nil {
 		return nil
 	}

@@ -67,7 +67,7 @@ func (f *follower) prepareMove(ctx context.Context, rec *state.Volume, c Change)
 	}
 	if rec.Replica.View.HasHome(node) {
 		answer, err := f.greet(ctx, node, c.Disk)
-		if err == nil && c.Disk != "" && answer.Record.Disk != c.Disk {
+		if err == nil && answer.Record != nil && c.Disk != "" && answer.Record.Disk != c.Disk {
 			err = volume.ErrPrecondition.Errorf("node %q has its copy on disk %q: move it there first, and then to disk %q", node, answer.Record.Disk, c.Disk)
 		}
 		return node, false, err

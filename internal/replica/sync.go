@@ -87,7 +87,9 @@ type syncOptions struct {
 	due time.Time
 	// idle has the sync fail with engine.ErrInUse unless the volume is idle, for a handover.
 	idle bool
-	disk string // for a node that has yet to join
+	// thorough is for a user, who may have written to the volume by hand.
+	thorough bool
+	disk     string // for a node that has yet to join
 }
 
 // sync brings one standby up to date, and returns its last answer.
@@ -223,8 +225,8 @@ func (f *follower) capture(ctx context.Context, rec *state.Volume, node string, 
 	f.enter(rec)
 	taken = f.taken
 	f.state.Unlock()
-	if taken.Record == nil || anew || o.idle || taken.AsOf.Before(o.due) || !slices.Contains(f.engine.Moments(rec).Moments, taken.Moment()) {
-		if taken, err = f.engine.Capture(ctx, f.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Synced: f.synced(rec)}); err != nil {
+	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(f.engine.Moments(rec).Moments, taken.Moment()) {
+		if taken, err = f.engine.Capture(ctx, f.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: f.synced(rec)}); err != nil {
 			return taken, err
 		}
 	}

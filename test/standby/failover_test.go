@@ -99,19 +99,46 @@ func TestAPrimaryWithAReplacedDiskDeletesNothing(t *testing.T) {
 }
 
 func TestAPrimaryWhoseDiskHasDiedCanBePromotedOver(t *testing.T) {
-	t.Parallel()
-	fleet := rig.NewFleet(t)
-	dying := sandbox.Disk(t, "xfs", rig.GiB)
-	n := []*rig.Node{fleet.Add(rig.OnPlain, "--disk", "fast="+dying), fleet.Add(rig.OnXFS)}
-	fleet.Start()
-	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "survives")
+	for name, reboots := range map[string]bool{"while it runs": false, "after a reboot": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			fleet := rig.NewFleet(t)
+			dying := sandbox.Disk(t, "xfs", rig.GiB)
+			n := []*rig.Node{fleet.Add(rig.OnPlain, "--disk", "fast="+dying), fleet.Add(rig.OnXFS)}
+			fleet.Start()
+			v := n[0].CreateOn(image(1), "n1")
+			write(t, v, "survives")
+			change(t, v, doSync, "")
+			if sandbox.Run(t, "xfs_io", "-x", "-c", "shutdown", dying); reboots {
+				n[0].Kill()
+				sandbox.Release(dying)
+				n[0].Start()
+			}
+			sandbox.Await(t, "the promotion is allowed", func() bool { _, err := v.ChangeHomes(promote, "n2"); return err == nil })
+			read(t, v.On(n[1]), "survives")
+			_, err := v.Snapshot("routed", nil)
+			rig.Check(t, err)
+			change(t, v, remove, "n1")
+		})
+	}
+}
+
+func TestADeletedVolumeWhosePrimaryIsLostCanBeUndeleted(t *testing.T) {
+	n := start(t, 2, rig.OnXFS, "--keep-deleted", "5s")
+	v := n[0].CreateOn(image(1), "n1").On(n[1])
+	write(t, v.On(n[0]), "twice lucky")
 	change(t, v, doSync, "")
-	sandbox.Run(t, "xfs_io", "-x", "-c", "shutdown", dying)
-	sandbox.Await(t, "the promotion is allowed", func() bool { _, err := v.ChangeHomes(promote, "n2"); return err == nil })
-	read(t, v.On(n[1]), "survives")
-	_, err := v.Snapshot("routed", nil)
-	rig.Check(t, err)
+	rig.Check(t, v.Delete())
+	sandbox.Await(t, "its standby hears of the delete", func() bool { return on(t, n[1], v).GetDeleted() != 0 })
+	n[0].Kill()
+	sandbox.Await(t, "its time is up", func() bool { return time.Now().Unix() > on(t, n[1], v).GetKeptUntil() })
+	rig.WantError(t, v.Undelete(""), codes.Unavailable, "volume promote")
+	change(t, v, promote, "n2")
+	if until := time.Unix(on(t, n[1], v).GetKeptUntil(), 0); time.Until(until) < time.Minute {
+		t.Fatalf("it is kept only until %s", until)
+	}
+	rig.Check(t, v.Undelete(""))
+	read(t, v, "twice lucky")
 }
 
 func TestFailoverAutoPromotesAfterAMinute(t *testing.T) {

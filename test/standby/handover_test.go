@@ -135,6 +135,12 @@ func TestAnOldStateGivesNoRightToMount(t *testing.T) {
 	v := n[0].CreateOn(image(0), "n1")
 	moved := n[0].CreateOn(rig.Spec{Name: "moved", Bytes: rig.MiB}, "n1")
 	write(t, v, "old")
+	spec := image(0)
+	spec.Name = "returned"
+	returned := n[0].CreateOn(spec, "n1")
+	for i := range 10 {
+		rig.Check(t, returned.Modify(rig.Params{"sync-interval": fmt.Sprint(i+1, "h")}))
+	}
 	statePath := filepath.Join(n[0].DataDir, "state.db")
 	n[0].Kill()
 	old, err := os.ReadFile(statePath)
@@ -143,13 +149,39 @@ func TestAnOldStateGivesNoRightToMount(t *testing.T) {
 	change(t, v, add, "n2")
 	change(t, moved, move, "n2")
 	write(t, v.On(n[1]), "new")
+	// Its revisions begin anew with each stay, and the state's record may have the higher one.
+	change(t, returned, move, "n2")
+	change(t, returned, add, "n1")
 
 	n[0].Kill()
 	n[1].Kill()
 	rig.Check(t, os.WriteFile(statePath, old, 0o600))
 	n[0].Start()
 	rig.WantError(t, stageWithin(v, 2*time.Second), codes.Unavailable, `node "n2"`)
+	rig.WantError(t, stageWithin(returned, 2*time.Second), codes.Unavailable, `node "n2"`)
 	rig.WantError(t, moved.Stage(), codes.NotFound)
 	n[1].Start()
 	read(t, v, "new")
+}
+
+func TestWhatIsWrittenByHandIsHandedOverToo(t *testing.T) {
+	for plugin, storage := range map[string]rig.Storage{"image": rig.OnXFS, "quota": rig.OnBtrfs} {
+		t.Run(plugin, func(t *testing.T) {
+			n := start(t, 2, storage)
+			v := n[0].CreateOn(image(1, "plugin", plugin), "n1")
+			write(t, v, "mounted")
+			change(t, v, doSync, "")
+
+			own, how := filepath.Join(n[0].Dir, "own"), map[string]string{"image": "loop", "quota": "bind"}
+			rig.Check(t, os.Mkdir(own, 0o700))
+			sandbox.Run(t, "mount", "-o", how[plugin], v.Path(), own)
+			rig.Write(t, filepath.Join(own, "file"), "repaired")
+			if err := stageWithin(v.On(n[1]), 2*time.Second); err == nil {
+				t.Fatal("it was handed over under the operator's own mount")
+			}
+			sandbox.Run(t, "umount", own)
+			read(t, v.On(n[1]), "repaired")
+			wantNoDivergence(t, n...)
+		})
+	}
 }

@@ -181,3 +181,19 @@ func TestAStandbyWithAReplacedDiskIsFilledAgain(t *testing.T) {
 	change(t, v, doSync, "")
 	read(t, v.On(n[1]), "again")
 }
+
+func TestADeleteWorksOnAFullDiskThatIsNotTheStates(t *testing.T) {
+	t.Parallel()
+	fleet := rig.NewFleet(t)
+	full := sandbox.Disk(t, "xfs", 400*rig.MiB)
+	n := []*rig.Node{fleet.Add(rig.OnPlain, "--disk", "fast="+full), fleet.Add(rig.OnXFS)}
+	fleet.Start()
+	v := n[0].CreateOn(image(1), "n1")
+	change(t, v, doSync, "")
+	sandbox.Run(t, "sh", "-c", `cd "$0"; for size in 16M 1M 64K 4K; do while fallocate -l $size "$(mktemp -u -p .)"; do :; done; done 2>/dev/null`, full)
+	for i := range 8 { // The record log soon needs another block.
+		rig.Check(t, v.Modify(rig.Params{"sync-interval": fmt.Sprint(i+1, "h")}))
+	}
+	rig.Check(t, v.Delete())
+	awaitNothing(t, n[1], v)
+}

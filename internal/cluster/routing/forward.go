@@ -38,13 +38,13 @@ func (f *Forwarder) of(ctx context.Context, id string) csi.ControllerServer {
 func (f *Forwarder) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	id, locate := req.GetVolumeId(), f.router.nodes.local.Locate
 	// It may have left since the caller looked for it, and the answer here would be that it is gone.
-	if locate != nil && transport.IsRouted(ctx) && locate(id, false).Presence == volume.Unknown {
+	if locate != nil && transport.IsRouted(ctx) && locate(id, false).Presence < volume.AsStandby {
 		switch at, err := f.router.nodes.Locate(ctx, id); {
 		case errors.Is(err, errDeleted):
 			return &csi.DeleteVolumeResponse{}, nil
 		case err != nil:
 			return nil, err
-		case at.Found && at.Travels:
+		case at.Found && at.Travels && at.Node != f.router.nodes.directory.Key():
 			return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to node %q: try again", id, at.Node)
 		}
 	}
