@@ -84,8 +84,8 @@ func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error
 		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
 	}
 	if len(d.Nodes) > 1 {
-		answers, _ := gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
-		d.Everywhere = bestAnswers(answers)
+		answers, silence := gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
+		d.Everywhere, d.Volumes = bestAnswers(answers), markSilentHomes(bestAnswers(d.Volumes), silence)
 	}
 	return d, err
 }

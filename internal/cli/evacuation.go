@@ -14,9 +14,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// mostStandbys is how many the driver lets a volume have.
-const mostStandbys = 2
-
 // stepAction is what an evacuation does about one volume.
 type stepAction string
 
@@ -54,13 +51,6 @@ func (e *evacuation) answers(key string) bool {
 	return e.node(key) != nil && e.node(key).GetError() == ""
 }
 
-// spares returns the nodes that answer and are no home of a volume.
-func (e *evacuation) spares(v *adminpb.Volume) []*adminpb.Node {
-	return slices.DeleteFunc(slices.Clone(e.nodes), func(n *adminpb.Node) bool {
-		return n.GetError() != "" || n.GetKey() == e.from || homeOn(v, n.GetKey()) != nil
-	})
-}
-
 // otherStandbys returns the standbys that are not on the node, those that answer first, and then the newest.
 func (e *evacuation) otherStandbys(v *adminpb.Volume) []*adminpb.Home {
 	standbys := slices.DeleteFunc(homesAs(v, volume.StandbyHome), func(h *adminpb.Home) bool { return h.GetNode() == e.from })
@@ -89,13 +79,19 @@ func (e *evacuation) plan(v *adminpb.Volume) (action stepAction, reason string, 
 			primary, v.GetId(), standbys[0].GetNode()), true
 	case !e.answers(primary):
 		return skip, fmt.Sprintf("its primary %s does not answer, and it has no standby elsewhere: bring that node back, or promote the copy on %s", primary, e.from), true
-	case primary != e.from && len(e.spares(v)) == 0:
-		return replaceStandby, "no other node is free, so it will have one copy fewer", false
+	case primary != e.from && len(e.candidates(v)) == 0:
+		return replaceStandby, "it will have one copy fewer; " + whyNoOther(v, nil), false
 	case primary != e.from:
 		return replaceStandby, "", false
 	}
-	if len(standbys) > 0 && (len(e.spares(v)) == 0 && len(homesAs(v, volume.ArrivingHome)) == 0 || slices.Contains(nodesOf(standbys), e.to)) {
+	switch {
+	case slices.Contains(nodesOf(standbys), e.to):
 		reason = "it will go to its standby, and have one copy fewer"
+	case len(e.candidates(v)) > 0 || len(homesAs(v, volume.ArrivingHome)) > 0:
+	case len(standbys) > 0:
+		reason = "it will go to its standby, and have one copy fewer; " + whyNoOther(v, nil)
+	default:
+		reason = "this will fail; " + whyNoOther(v, nil)
 	}
 	if len(v.GetMounts()) > 0 {
 		reason = strings.TrimSuffix("it is in use, and cannot move until its workload stops; "+reason, "; ")
@@ -152,12 +148,13 @@ func (e *evacuation) move(s *step) error {
 		}
 	}
 	if to == "" && len(standbys) > 0 {
-		if len(e.spares(s.volume)) > 0 {
-			if err := e.change(s, adminpb.ChangeHomesRequest_MOVE, ""); !isUnplaceable(err) {
-				return err
+		var refusal error
+		if len(e.candidates(s.volume)) > 0 {
+			if refusal = e.change(s, adminpb.ChangeHomesRequest_MOVE, ""); !isUnplaceable(refusal) {
+				return refusal
 			}
 		}
-		to, s.reason = standbys[0], "no other node can take it, so it has gone to its standby, and has one copy fewer"
+		to, s.reason = standbys[0], "that was its standby, so it has one copy fewer; "+whyNoOther(s.volume, refusal)
 	} else if slices.Contains(standbys, to) {
 		s.reason = "that was its standby, so it has one copy fewer"
 	}
@@ -165,6 +162,7 @@ func (e *evacuation) move(s *step) error {
 }
 
 // replaceStandby has the new standby take its first copy before the old one goes, where the volume may have both.
+// The driver is not left to choose it, since that could choose the very node that has just been removed.
 func (e *evacuation) replaceStandby(s *step) error {
 	leave := func() error { return e.change(s, adminpb.ChangeHomesRequest_REMOVE_STANDBY, e.from) }
 	if homeOn(s.volume, e.from).GetRole() == string(volume.ArrivingHome) {
@@ -172,8 +170,8 @@ func (e *evacuation) replaceStandby(s *step) error {
 		return leave()
 	}
 	candidates, others := e.candidates(s.volume), e.otherStandbys(s.volume)
-	isFull := len(others)+1 >= mostStandbys
-	if isFull && others[0].GetAsOf() == 0 && e.answers(others[0].GetNode()) && parameterOf(s.volume, "standbys") != strconv.Itoa(mostStandbys) {
+	isFull := len(others)+1 >= volume.MostStandbys
+	if isFull && others[0].GetAsOf() == 0 && e.answers(others[0].GetNode()) && parameterOf(s.volume, volume.StandbysKey) != strconv.Itoa(volume.MostStandbys) {
 		candidates, isFull = []string{others[0].GetNode()}, false // An earlier run has begun to copy there.
 	}
 	if isFull {
@@ -181,21 +179,39 @@ func (e *evacuation) replaceStandby(s *step) error {
 			return err
 		}
 	}
+	var refusal error
 	for _, node := range candidates {
-		if err := e.change(s, adminpb.ChangeHomesRequest_ADD_STANDBY, node); err == nil {
-			break
-		} else if node == e.to || !isUnplaceable(err) {
-			return err
+		if refusal = e.change(s, adminpb.ChangeHomesRequest_ADD_STANDBY, node); refusal == nil {
+			return leave()
+		} else if node == e.to || !isUnplaceable(refusal) {
+			return e.explainLoss(isFull, s.volume, refusal)
 		}
 	}
-	if s.to == "" {
-		s.reason = "no other node can take its place, so the volume has one copy fewer"
-	}
+	s.reason = "it has one copy fewer; " + whyNoOther(s.volume, refusal)
 	return leave()
 }
 
-// candidates returns the nodes that may replace a standby, the one with the most room first. The driver is not left to
-// choose, since it could choose the very node that has just been removed.
+// explainLoss adds to the failure of a new standby that the old one has gone, since a second run would not know.
+func (e *evacuation) explainLoss(hasLeft bool, v *adminpb.Volume, err error) error {
+	if !hasLeft {
+		return err
+	}
+	return failf(exitCode(err), "its standby on %s has been removed, but no other added (%s): run \"hostpath-csi volume standby add %s NODE\"", e.from, message(err), v.GetId())
+}
+
+// whyNoOther says why a volume gets no new home. The refusal is nil if there was no node to ask.
+func whyNoOther(v *adminpb.Volume, refusal error) string {
+	switch {
+	case refusal != nil:
+		return message(refusal)
+	case parameterOf(v, volume.StandbyNodesKey) != "":
+		return "no other node of its " + volume.StandbyNodesKey + " is free and answers"
+	default:
+		return "no other node of its node pool is free and answers"
+	}
+}
+
+// candidates returns the nodes that may become a home of a volume, the one with the most room first.
 func (e *evacuation) candidates(v *adminpb.Volume) (keys []string) {
 	if e.to != "" && homeOn(v, e.to) == nil {
 		return []string{e.to}
@@ -206,7 +222,10 @@ func (e *evacuation) candidates(v *adminpb.Volume) (keys []string) {
 		}
 		return most
 	}
-	spares, allowed := e.spares(v), strings.Fields(strings.ReplaceAll(parameterOf(v, "standby-nodes"), ",", " "))
+	spares := slices.DeleteFunc(slices.Clone(e.nodes), func(n *adminpb.Node) bool {
+		return n.GetError() != "" || n.GetKey() == e.from || homeOn(v, n.GetKey()) != nil
+	})
+	allowed := strings.Fields(strings.ReplaceAll(parameterOf(v, volume.StandbyNodesKey), ",", " "))
 	slices.SortStableFunc(spares, func(a, b *adminpb.Node) int { return cmp.Compare(room(b), room(a)) })
 	for _, n := range spares {
 		if slices.Contains(allowed, n.GetKey()) || len(allowed) == 0 && n.GetPool() == e.node(primaryOf(v)).GetPool() {

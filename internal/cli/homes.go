@@ -82,23 +82,31 @@ func bestAnswers(answers []*adminpb.Volume) (volumes []*adminpb.Volume) {
 		return cmp.Or(strings.Compare(a.GetId(), b.GetId()), byMerit(a, b))
 	})
 	for _, answer := range answers {
-		if len(volumes) == 0 || volumes[len(volumes)-1].GetId() != answer.GetId() {
-			volumes = append(volumes, answer)
-			if answer.GetDeleted() != 0 && !isSedentary(answer) {
-				answer.Homes = []*adminpb.Home{keeperOf(answer)}
-			}
+		markDeposed(answer)
+		if len(volumes) > 0 && volumes[len(volumes)-1].GetId() == answer.GetId() {
+			supplement(volumes[len(volumes)-1], answer)
 			continue
 		}
-		best := volumes[len(volumes)-1]
-		if answer.GetDeleted() != 0 {
-			best.Homes = append(homesOf(best), keeperOf(answer))
-		}
-		// A history that has diverged is known only to the node that keeps it. No such problem stops the primary.
-		for _, p := range answer.GetProblems() {
-			best.Problems = append(best.Problems, &wire.Problem{Reason: p.GetReason(), Message: "on node " + answererOf(answer) + ": " + p.GetMessage()})
+		if volumes = append(volumes, answer); answer.GetDeleted() != 0 && !isSedentary(answer) {
+			answer.Homes = []*adminpb.Home{keeperOf(answer)}
 		}
 	}
 	return volumes
+}
+
+// supplement adds to the best answer for a volume what another home knows only of itself.
+func supplement(best, other *adminpb.Volume) {
+	node := answererOf(other)
+	if other.GetDeleted() != 0 {
+		best.Homes = append(homesOf(best), keeperOf(other))
+	} else if home := homeOn(best, node); home != nil && node != primaryOf(best) && other.GetRole() == string(ownership.Standby) {
+		// Standbys do not know the age of each other's copies, and that decides which to promote.
+		home.AsOf = max(home.GetAsOf(), homeOn(other, node).GetAsOf())
+	}
+	// These are not marked as unusable, since none of them stops the primary.
+	for _, p := range other.GetProblems() {
+		best.Problems = append(best.Problems, &wire.Problem{Reason: p.GetReason(), Message: "on node " + node + ": " + p.GetMessage()})
+	}
 }
 
 // keeperOf describes the node that keeps a copy of a deleted volume. These are all the homes that such a volume has.
@@ -128,4 +136,23 @@ func markSilentHomes(volumes []*adminpb.Volume, silence error) []*adminpb.Volume
 		}
 	}
 	return volumes
+}
+
+// markDeposed tells of a workload that still runs on a primary which has been replaced.
+func markDeposed(v *adminpb.Volume) {
+	if v.GetRole() == string(ownership.Deposed) && len(v.GetMounts()) > 0 {
+		v.Problems = append(v.Problems, &wire.Problem{
+			Reason: string(volume.HistoryDiverged),
+			Message: fmt.Sprintf("node %s has been promoted, but it is still mounted at %s, where writes no longer reach the volume: stop that workload, and they are kept in a snapshot",
+				primaryOf(v), v.GetMounts()[0]),
+		})
+	}
+}
+
+// keepersToPurge returns the nodes that must be told to purge a deleted volume. Standbys follow their primary.
+func keepersToPurge(v *adminpb.Volume) []string {
+	if isFromPrimary(v) {
+		return nodesOf(homesAs(v, volume.PrimaryHome, volume.HomeRole(ownership.Former)))
+	}
+	return nodesOf(homesOf(v))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -208,7 +209,7 @@ func (s stepView) sentence() string {
 		text = "Removed the standby of " + title
 	}
 	if s.Reason != "" {
-		text += ": " + s.Reason
+		text += ": " + strings.TrimPrefix(s.Reason, fmt.Sprintf("volume %q: ", s.Name))
 	}
 	return text + "."
 }

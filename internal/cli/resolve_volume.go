@@ -6,10 +6,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
+
+// birthplaceWait is how long the node in an ID is waited for alone. A volume may have left it because it was to go.
+const birthplaceWait = 250 * time.Millisecond
 
 // gatherVolumes is gather with each volume once.
 func (c *client) gatherVolumes(ctx context.Context, q query) ([]*adminpb.Volume, error) {
@@ -47,23 +51,28 @@ func (c *client) volumeWithID(ctx context.Context, q query) ([]*adminpb.Volume, 
 		return slices.DeleteFunc(found, func(v *adminpb.Volume) bool { return v.GetId() != q.match }), err
 	}
 	birthplace, _ := ownerOf(q.match)
-	found, err := withID(ctx, cmp.Or(c.scope, birthplace), q)
-	switch {
-	case len(found) == 0 && c.scope != "" && c.scope != birthplace:
-		return nil, failf(exitInvalid, "%s belongs to node %s or has moved from there, and is not known to be on %s: leave out --node", q.match, birthplace, c.scope)
-	case c.scope != "" || len(found) > 0 && isSedentary(found[0]):
+	if c.scope != "" {
+		found, err := withID(ctx, c.scope, q)
+		if len(found) == 0 && c.scope != birthplace {
+			return nil, failf(exitInvalid, "%s belongs to node %s or has moved from there, and is not known to be on %s: leave out --node", q.match, birthplace, c.scope)
+		}
 		return bestAnswers(found), err
+	}
+	brief, cancel := context.WithTimeout(ctx, birthplaceWait)
+	defer cancel()
+	if found, _ := withID(brief, birthplace, q); len(found) > 0 && isSedentary(found[0]) {
+		return found, nil
 	}
 	found, silence := gather(ctx, c, withID, q)
 	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case len(found) > 0:
+	case len(found) > 0 && ctx.Err() == nil:
 		return markSilentHomes(bestAnswers(found), silence), nil
-	case err == nil && c.isSilence(silence):
-		return nil, failf(exitUnavailable, "no node that answers has %s, but it may have moved to one that is silent\n%s", q.match, message(silence))
+	case c.isSilence(silence):
+		return nil, failf(exitUnavailable, "no node that answers has %s, so it may be on one that is silent\n%s", q.match, message(silence))
+	case silence != nil:
+		return nil, silence
 	default:
-		return nil, cmp.Or(err, silence)
+		return withID(ctx, birthplace, q) // That node may be unknown or forgotten, which only the driver can tell apart.
 	}
 }
 

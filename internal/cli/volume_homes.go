@@ -27,14 +27,11 @@ func volumeSyncCommand() *cobra.Command {
 		Use:   "sync VOLUME",
 		Short: "Bring a volume's standbys up to date",
 		Long: `Send a volume's changes to its standbys now, in use or not. It ends once each has all that was written
-before the command, and fails if one cannot be reached.`,
+before the command, and fails if one cannot be reached, or if there is none.`,
 		Example:           "  hostpath-csi volume sync pgdata",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
 	return withHomesChange(cmd, adminpb.ChangeHomesRequest_SYNC, func(done homesChange) string {
-		if len(homesOf(done.after)) == 1 {
-			return fmt.Sprintf("Volume %q has no standby to sync: \"hostpath-csi volume standby add\" gives it one.", done.after.GetName())
-		}
 		return fmt.Sprintf("Synced volume %q. %s", done.after.GetName(), whereabouts(done.after))
 	})
 }

@@ -151,6 +151,8 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 			row := []string{v.Name, v.Claim, v.Plugin, v.size(), v.used(), strconv.Itoa(len(v.Mounts)), v.health(), briefHomes(v.Homes), v.ID}
 			if deleted {
 				row[4], row[5] = localTime(v.Deleted), localTime(v.KeptUntil)
+			} else if !isFromPrimary(volume) && len(v.Mounts) == 0 {
+				row[5] = "" // A standby does not know whether the volume is mounted.
 			}
 			rows = append(rows, row)
 		}

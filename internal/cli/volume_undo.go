@@ -180,7 +180,7 @@ func volumePurgeCommand() *cobra.Command {
 
 // purge removes each copy of a deleted volume that has been found.
 func purge(cmd *cobra.Command, c *client, volume *adminpb.Volume) error {
-	keepers := nodesOf(homesOf(volume))
+	keepers := keepersToPurge(volume)
 	for _, node := range keepers {
 		if _, err := patiently(cmd, "Purging", func(ctx context.Context) (*adminpb.PurgeResponse, error) {
 			return c.admin.Purge(ctx, &adminpb.PurgeRequest{VolumeId: volume.GetId(), Node: node})

@@ -61,6 +61,7 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
 	}
 	r.volumes(d.Volumes)
+	r.homes(self.GetKey(), d.Volumes)
 	r.directIO(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
 	r.leftovers(d.Inventory.GetLeftovers())
