@@ -4,7 +4,7 @@ groups:
     rules:
       # One series for each volume of Kubernetes, to join to any other by its ID.
       - record: hostpath_csi:volume_claim
-        expr: max by (id, claim_namespace, claim) (hostpath_csi_volume_claim_info)
+        expr: max by (id, claim_namespace, claim) (hostpath_csi_volume_claim_info or hostpath_csi_volume_role{claim!=""})
 
       # Any job name works: a target counts once it has shown the driver's build_info.
       - alert: HostpathCSIDown
@@ -25,11 +25,11 @@ groups:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} cannot be used ({{ $labels.reason }}).
           description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
 
-      # A full disk, a failing schedule and snapshots that were given up have alerts of their own.
+      # A full disk, a failing schedule, snapshots that were given up, lag and diverged histories have alerts of their own.
       - alert: HostpathCSIVolumeImpaired
         expr: |
-          (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
-          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp"} == 1)
+          (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1)
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -85,6 +85,57 @@ groups:
         annotations:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has no snapshot from the last two periods of its schedule.
           description: Run "hostpath-csi snapshot list {{ $labels.id }}", and read the driver's log on {{ $labels.instance }}.
+
+      # Both ends know the lag, and either may be the one that is cut off. Only the primary knows of a standby that has no
+      # copy at all, or whose syncs fail. A silent primary has an alert of its own.
+      - record: hostpath_csi:volume_standby_lagging
+        expr: |
+          count by (id, name) (
+            hostpath_csi_volume_standby_lag_seconds > ignoring (standby) group_left () 3 * hostpath_csi_volume_sync_interval_seconds + 60
+            or hostpath_csi_volume_problem{reason="StandbyLagging"}
+          ) > bool 0
+          unless on (id) hostpath_csi_volume_primary_silent == 1
+
+      - alert: HostpathCSIStandbyLagging
+        expr: |
+          hostpath_csi:volume_standby_lagging * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_standby_lagging
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby of volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} is behind.
+          description: A promotion would lose more than one interval of writes. Run "hostpath-csi volume inspect {{ $labels.id }}" for the age of each copy and the cause.
+
+      - record: hostpath_csi:volume_primary_silent
+        expr: max by (id, name, primary) (hostpath_csi_volume_primary_silent == 1)
+
+      - alert: HostpathCSIPrimarySilent
+        expr: |
+          hostpath_csi:volume_primary_silent * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_primary_silent
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The primary {{ $labels.primary }} of volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} does not answer its standby.
+          description: Bring that node back. If it is gone, "hostpath-csi volume inspect {{ $labels.id }}" shows how old each copy is, and "hostpath-csi volume promote" makes one the primary.
+
+      # A node keeps this role only until the volume is unmounted there.
+      - alert: HostpathCSIOldPrimaryInUse
+        expr: hostpath_csi_volume_role{role="deposed"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} is still in use on {{ $labels.instance }}, though another node has been promoted.
+          description: What is written there no longer reaches the volume. Stop that workload, and its writes are kept in a snapshot.
+
+      - alert: HostpathCSIHistoryDiverged
+        expr: |
+          (hostpath_csi_volume_diverged_snapshots > 0) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) (hostpath_csi_volume_diverged_snapshots > 0)
+        labels: {severity: warning}
+        annotations:
+          summary: A promotion has left writes to volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} behind on {{ $labels.instance }}.
+          description: They are in the snapshot that "hostpath-csi snapshot list {{ $labels.id }}" shows as made by divergence. Take what you need from it, and delete it.
 
       # The second half is for what a new instance gave up before its first scrape, which increase() does not see.
       - alert: HostpathCSIGivenUpForRoom

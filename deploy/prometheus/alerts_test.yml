@@ -266,3 +266,69 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIReadingsStale", alertstate="firing", instance="a", severity="warning"}', value: 1}
+
+  - name: a standby that is behind alerts once, whichever end says so, and one within three intervals does not
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="a", id="both@a", name="pvc-1", standby="b"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="a", id="both@a", name="pvc-1", standby="c"}', values: '5x40'}
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="b", id="both@a", name="pvc-1", standby="b"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_sync_interval_seconds{instance="a", id="both@a", name="pvc-1"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_sync_interval_seconds{instance="b", id="both@a", name="pvc-1"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_problem{instance="a", id="both@a", name="pvc-1", reason="StandbyLagging", unusable="false"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_claim_info{instance="a", id="both@a", name="pvc-1", claim_namespace="shop", claim="db"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_role{instance="b", id="both@a", name="pvc-1", role="standby", claim_namespace="shop", claim="db"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="b", id="standby@a", name="standby", standby="b"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_sync_interval_seconds{instance="b", id="standby@a", name="standby"}', values: '10x40'}
+      - {series: 'hostpath_csi_volume_problem{instance="a", id="empty@a", name="empty", reason="StandbyLagging", unusable="false"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="a", id="hourly@a", name="hourly", standby="b"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_sync_interval_seconds{instance="a", id="hourly@a", name="hourly"}', values: '3600x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIStandbyLagging", alertstate="firing", id="both@a", name="pvc-1", claim_namespace="shop", claim="db", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="HostpathCSIStandbyLagging", alertstate="firing", id="standby@a", name="standby", severity="warning"}', value: 1}
+          - {labels: 'ALERTS{alertname="HostpathCSIStandbyLagging", alertstate="firing", id="empty@a", name="empty", severity="warning"}', value: 1}
+
+  - name: a silent primary is named once by its standbys, with the claim, and their lag is no second alert
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_primary_silent{instance="b", id="u@a", name="pvc-1", primary="a"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_primary_silent{instance="c", id="u@a", name="pvc-1", primary="a"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_role{instance="b", id="u@a", name="pvc-1", role="standby", claim_namespace="shop", claim="db"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_standby_lag_seconds{instance="b", id="u@a", name="pvc-1", standby="b"}', values: '0+60x40'}
+      - {series: 'hostpath_csi_volume_sync_interval_seconds{instance="b", id="u@a", name="pvc-1"}', values: '60x40'}
+      - {series: 'hostpath_csi_volume_primary_silent{instance="b", id="restarted@d", name="restarted", primary="d"}', values: '0x36 1 1 1 1'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIPrimarySilent", alertstate="firing", id="u@a", name="pvc-1", primary="a", claim_namespace="shop", claim="db", severity="critical"}', value: 1}
+
+  - name: a diverged history alerts until its snapshot is deleted
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_diverged_snapshots{instance="a", id="u@a", name="db"}', values: '1x30 0x10'}
+      - {series: 'hostpath_csi_volume_diverged_snapshots{instance="b", id="u@a", name="db"}', values: '0x40'}
+      - {series: 'hostpath_csi_volume_problem{instance="a", id="u@a", name="db", reason="HistoryDiverged", unusable="false"}', values: '1x30 stale'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIHistoryDiverged", alertstate="firing", instance="a", id="u@a", name="db", severity="warning"}', value: 1}
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples: []
+
+  - name: a workload that goes on after a promotion, but not one that is stopped soon
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_volume_role{instance="a", id="u@a", name="db", role="deposed"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_role{instance="b", id="u@a", name="db", role="primary"}', values: '1x40'}
+      - {series: 'hostpath_csi_volume_role{instance="a", id="stopped@a", name="stopped", role="deposed"}', values: '_x36 1 1 stale'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIOldPrimaryInUse", alertstate="firing", instance="a", id="u@a", name="db", role="deposed", severity="critical"}', value: 1}

@@ -129,7 +129,8 @@ func (m *Metrics) Handler(volumes Volumes, peers Peers) http.Handler {
 		for _, family := range slices.Concat(families, gauges{readPeers(peers)}, now.node) {
 			_, _ = expfmt.MetricFamilyToText(text, family) // It fails only if the scraper has gone.
 		}
-		writeVolumes(text, now.volumes)
+		writeVolumes(text, volumeGauges, now.volumes)
+		writeVolumes(text, replicaMetrics, now.replicas)
 		_ = text.Flush()
 	}))
 }

@@ -68,6 +68,56 @@ func TestScrapeIsWellFormedWhateverTheNames(t *testing.T) {
 	}
 }
 
+// homeNode is the primary of one volume and a standby of another, and has an old copy of a third.
+type homeNode struct{ *slowNode }
+
+func (homeNode) ReplicaIDs() []string { return []string{"primary", "standby", "former", "gone"} }
+
+func (homeNode) DescribeReplica(id string) (volume.Volume, bool) {
+	return volume.Volume{ID: id, Name: "db", Plugin: "image", Claim: "shop/" + id}, id != "gone"
+}
+
+func (homeNode) Homes(id string) volume.Homes {
+	homes := volume.Homes{Role: id, SyncInterval: time.Minute, All: []volume.Home{
+		{Node: "a", Role: volume.PrimaryHome},
+		{Node: "b", Role: volume.StandbyHome, AsOf: time.Now().Add(time.Hour), SentBytes: 7},
+		{Node: "c", Role: volume.StandbyHome},
+	}}
+	if id == "standby" {
+		homes.All[0].Err, homes.All[1].SentBytes, homes.Diverged = errors.New("refused"), 0, 2
+	}
+	return homes
+}
+
+func TestHomesAreToldByThePrimaryAndByAStandby(t *testing.T) {
+	text := scrape(New().Handler(homeNode{newSlowNode(0, nil)}, noPeers))
+	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
+		t.Errorf("lint: %v, %v", problems, err)
+	}
+	var got strings.Builder
+	for line := range strings.Lines(text) {
+		if series, ok := strings.CutPrefix(line, "hostpath_csi_volume_"); ok {
+			got.WriteString(strings.Replace(series, `,name="db",plugin="image"`, "", 1))
+		}
+	}
+	// A copy that another node's clock has dated ahead has no lag, and a standby without a copy has no series.
+	want := `role{id="primary",role="primary",claim_namespace="shop",claim="primary"} 1
+role{id="standby",role="standby",claim_namespace="shop",claim="standby"} 1
+sync_interval_seconds{id="primary"} 60
+sync_interval_seconds{id="standby"} 60
+standby_lag_seconds{id="primary",standby="b"} 0
+standby_lag_seconds{id="standby",standby="b"} 0
+sent_bytes_total{id="primary",to="b"} 7
+sent_bytes_total{id="primary",to="c"} 0
+primary_silent{id="standby",primary="a"} 1
+diverged_snapshots{id="primary"} 0
+diverged_snapshots{id="standby"} 2
+`
+	if got.String() != want {
+		t.Errorf("got\n%swant\n%s", &got, want)
+	}
+}
+
 func TestCostlyReadingIsReused(t *testing.T) {
 	var measured atomic.Int32
 	handler := New().Handler(newSlowNode(1, func() {

@@ -39,8 +39,9 @@ type undoKeeper interface {
 
 // reading is how the node was at one time.
 type reading struct {
-	node    gauges
-	volumes []volumeReading
+	node     gauges
+	volumes  []volumeReading
+	replicas []replicaReading
 }
 
 // readings keeps the last reading of the node's volumes, disks and plugins. Nothing is read unless scraped.
@@ -95,10 +96,14 @@ func (r *readings) renew() {
 	}
 	volumes := readVolumes(r.volumes)
 	all.readPlugins(r.volumes.Plugins(), volumes)
+	var replicas []replicaReading
+	if keeper, ok := r.volumes.(replicaKeeper); ok {
+		replicas = readReplicas(keeper)
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.last, r.expires = &reading{all.filled(), volumes}, time.Now().Add(min(reuseFactor*time.Since(began), oldest))
+	r.last, r.expires = &reading{all.filled(), volumes, replicas}, time.Now().Add(min(reuseFactor*time.Since(began), oldest))
 	close(r.running)
 	r.running = nil
 }

@@ -10,15 +10,21 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
+// volumeLabels are the labels that every series of a volume has.
+type volumeLabels struct{ id, name, plugin string }
+
+func (l *volumeLabels) labels() *volumeLabels { return l }
+
 // volumeReading is how one volume was. A node may have tens of thousands, so they are kept as plain values and written
 // straight to the scraper: as Prometheus' own types they would take more memory than the rest of the driver.
 type volumeReading struct {
-	id, name, plugin, claim string
-	bytes                   int64
-	enforced                bool
-	problems                []volume.Problem
-	usage                   volume.Usage       // zero if it is not known
-	protection              *volume.Protection // nil if it has neither a snapshot nor a schedule
+	volumeLabels
+	claim      string
+	bytes      int64
+	enforced   bool
+	problems   []volume.Problem
+	usage      volume.Usage       // zero if it is not known
+	protection *volume.Protection // nil if it has neither a snapshot nor a schedule
 }
 
 func readVolumes(volumes Volumes) (all []volumeReading) {
@@ -27,7 +33,7 @@ func readVolumes(volumes Volumes) (all []volumeReading) {
 		if err != nil {
 			continue // It has been deleted meanwhile.
 		}
-		r := volumeReading{id: v.ID, name: v.Name, plugin: v.Plugin, claim: v.Claim, bytes: v.Bytes, enforced: v.Enforced, problems: distinct(problems)}
+		r := volumeReading{volumeLabels: volumeLabels{v.ID, v.Name, v.Plugin}, claim: v.Claim, bytes: v.Bytes, enforced: v.Enforced, problems: distinct(problems)}
 		if usage, err := volumes.Usage(v.ID); err == nil {
 			r.usage = usage
 		}
@@ -49,10 +55,13 @@ func (v *volumeReading) isScheduled() bool { return v.protection != nil && v.pro
 // emit adds a series of a volume, with more labels as names and values in turn.
 type emit func(value int64, labels ...string)
 
-var volumeGauges = []struct {
+// volumeMetric makes the series of one metric from readings of volumes. It is a counter if its name ends in _total.
+type volumeMetric[Reading any] struct {
 	name, help string
-	series     func(*volumeReading, emit)
-}{
+	series     func(*Reading, emit)
+}
+
+var volumeGauges = []volumeMetric[volumeReading]{
 	{"volume_size_bytes", "A volume's size, enforced or not.", func(v *volumeReading, emit emit) { emit(v.bytes) }},
 	{"volume_used_bytes", "Bytes taken in a volume.", func(v *volumeReading, emit emit) {
 		if v.hasUsage() {
@@ -107,13 +116,20 @@ var volumeGauges = []struct {
 var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 // writeVolumes writes the volumes' series in Prometheus' text format. The writer keeps its first error for Flush.
-func writeVolumes(w *bufio.Writer, volumes []volumeReading) {
+func writeVolumes[Reading any, Labelled interface {
+	*Reading
+	labels() *volumeLabels
+}](w *bufio.Writer, metrics []volumeMetric[Reading], volumes []Reading) {
 	var line []byte
-	for _, gauge := range volumeGauges {
-		header := fmt.Sprintf("# HELP %[1]s %[2]s\n# TYPE %[1]s gauge\n", prefix+gauge.name, gauge.help)
-		var v *volumeReading
+	for _, metric := range metrics {
+		kind := "gauge"
+		if strings.HasSuffix(metric.name, "_total") {
+			kind = "counter"
+		}
+		header := fmt.Sprintf("# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", prefix+metric.name, metric.help, kind)
+		var v *volumeLabels
 		write := func(value int64, labels ...string) {
-			line, header = append(append(append(line[:0], header...), prefix...), gauge.name...), ""
+			line, header = append(append(append(line[:0], header...), prefix...), metric.name...), ""
 			line = appendLabel(appendLabel(appendLabel(line, '{', "id", v.id), ',', "name", v.name), ',', "plugin", v.plugin)
 			for pair := range slices.Chunk(labels, 2) {
 				line = appendLabel(line, ',', pair[0], pair[1])
@@ -122,8 +138,8 @@ func writeVolumes(w *bufio.Writer, volumes []volumeReading) {
 			_, _ = w.Write(line)
 		}
 		for i := range volumes {
-			v = &volumes[i]
-			gauge.series(v, write)
+			v = Labelled(&volumes[i]).labels()
+			metric.series(&volumes[i], write)
 		}
 	}
 }
