@@ -6,6 +6,7 @@
 //	disk      the disks, their room and their record logs
 //	plugins   the plugins and their health
 //	transfer  copies, and the freezes that they take
+//	moments   the clones that a volume's homes compare
 //	attach    mounts and loop devices, behind volume.Attacher
 //
 // # The life of a record
@@ -26,11 +27,13 @@
 // Volumes.reconcile and Snapshots.reconcile. The one exception is a bare volume, whose Creating stays in memory:
 // see backing/strays.go.
 //
-// A deleted volume that is kept for an undelete stays Ready: see deleted.go.
+// A deleted volume that is kept for an undelete stays Ready: see deleted.go. So does a standby, in all its roles:
+// see replicas.go.
 //
 // # Lock order
 //
-//  1. The lock of a name, for a create. It lets one creation of that name run at a time.
+//  1. The lock of a name, for a create. It lets one creation of that name run at a time. Or the lock of a volume's
+//     moments, for work on those.
 //  2. The lock of a record, for any change to it or its storage. A volume that is being made may also take its
 //     source's, just long enough to pin that. This cannot deadlock, since a source is Ready and waits for no other.
 //     A volume's lock comes before those of its snapshots, which lockAll takes in one order. Whoever needs room

@@ -66,6 +66,12 @@ func (s *Service) serve(ctx context.Context, m Message, body io.Reader) error {
 		return nil // The answer says so.
 	case m.Request == askReceive && m.Shipment != nil:
 		return f.receive(ctx, m, body)
+	case m.Request == askPrune:
+		if rec, err := f.record(); err == nil && rec.IsStandby() && rec.Replica.View.Term == m.Record.Replica.View.Term {
+			f.keepBases(append(m.Bases, m.Record.Replica.History.Last()))
+			go f.prune()
+		}
+		return nil
 	case m.Request == askToAsk:
 		f.wake()
 		return nil

@@ -30,6 +30,7 @@ const (
 	askCheck    Request = "check"    // whether Join, or with Content a move of the whole, would succeed
 	askJoin     Request = "join"
 	askReceive  Request = "receive" // the Shipment that follows
+	askPrune    Request = "prune"   // of a standby that is in step: drop the moments that are not among Bases
 	askToAsk    Request = "ask"     // of a standby, by a primary that has deleted the volume: have it ask now
 )
 

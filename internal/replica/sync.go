@@ -184,6 +184,13 @@ func (f *follower) catchUp(ctx context.Context, node string, answer Answer, o sy
 	if err != nil {
 		return answer, asOf, err
 	}
+	if held == taken.Moment() && slices.Contains(answer.Moments, held) && !o.idle {
+		// Nothing is shipped, which would tell the standby what it can drop.
+		bases := f.basesOfOthers(rec, node)
+		if slices.ContainsFunc(answer.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
+			_, _ = f.ask(ctx, node, Message{Request: askPrune, Bases: bases}, nil) // The next sync tries again.
+		}
+	}
 	for held != taken.Moment() || !slices.Contains(answer.Moments, held) {
 		d := chooseDelta(f.engine.Moments(rec).Moments, answer.Contents, taken.Moment())
 		f.with(rec, node, func(c *contact) { c.bases = []ownership.Moment{d.Base, d.Moment, taken.Moment()} })
@@ -246,11 +253,7 @@ func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d 
 		return Answer{}, cmp.Or(f.engine.Fault(ctx, f.id), volume.ErrPending.Errorf("its record is not yet on its disk: try again"))
 	}
 	m.Shipment = &engine.Shipment{Delta: d, AsOf: taken.AsOf, Content: taken.Content}
-	for _, other := range taken.Record.Replica.View.Others(f.node) {
-		if other != node {
-			f.with(taken.Record, other, func(c *contact) { m.Bases = append(m.Bases, c.bases...) })
-		}
-	}
+	m.Bases = f.basesOfOthers(taken.Record, node)
 	var total int64
 	if d.Base == (ownership.Moment{}) {
 		total = f.engine.Measure(ctx, taken, d) // A delta is over too soon to be worth a second look at its extents.
@@ -260,36 +263,4 @@ func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d 
 	return f.ask(ctx, node, m, func(w io.Writer) error {
 		return f.engine.Send(ctx, taken, d, &meteredWriter{ctx: ctx, to: w, follower: f, node: node, sent: sent})
 	})
-}
-
-// throttledBytes is how much is sent at a time under a limit.
-const throttledBytes = 64 << 10
-
-// meteredWriter counts what is sent to a standby, and keeps to the node's limit. It stops if the node has ceased to be one.
-type meteredWriter struct {
-	ctx      context.Context
-	to       io.Writer
-	follower *follower
-	node     string
-	sent     *atomic.Int64
-}
-
-func (w *meteredWriter) Write(data []byte) (written int, _ error) {
-	f := w.follower
-	for piece := range slices.Chunk(data, throttledBytes) {
-		if rec, err := f.primaryRecord(); err != nil || !rec.Replica.View.HasHome(w.node) {
-			return written, cmp.Or(err, errNoHome(w.node))
-		}
-		if f.limiter != nil && f.urgent.Load() == 0 {
-			if !pause(w.ctx, f.limiter.ReserveN(time.Now(), len(piece)).Delay()) {
-				return written, w.ctx.Err()
-			}
-		}
-		n, err := w.to.Write(piece)
-		w.sent.Add(int64(n))
-		if written += n; err != nil {
-			return written, err
-		}
-	}
-	return written, nil
 }

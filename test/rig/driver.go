@@ -12,9 +12,11 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 )
 
@@ -54,7 +56,7 @@ func New(t testing.TB, args ...string) *Driver {
 		Check(t, os.Mkdir(filepath.Join(dir, name), 0o755))
 	}
 	t.Cleanup(func() {
-		d.Kill()
+		d.KillAndThaw()
 		log := d.Log()
 		if strings.Contains(log, "DATA RACE") {
 			t.Error("the driver has a data race")
@@ -173,6 +175,13 @@ func (d *Driver) Kill() {
 	}
 }
 
+// KillAndThaw is Kill for a test that takes the mounts away next. A filesystem that is unmounted while it is frozen
+// would hold its loop device until the machine is really rebooted.
+func (d *Driver) KillAndThaw() {
+	d.Kill()
+	attach.ThawLeftovers(filepath.Join(d.DataDir, "run"), hclog.NewNullLogger())
+}
+
 // Stop ends the driver with SIGTERM, which must go well.
 func (d *Driver) Stop() {
 	d.t.Helper()
@@ -192,7 +201,7 @@ func (d *Driver) Restart() {
 // Reboot is Restart with the mounts and loop devices under Dir taken away in between.
 func (d *Driver) Reboot() {
 	d.t.Helper()
-	d.Kill()
+	d.KillAndThaw()
 	sandbox.Release(d.Dir)
 	d.Start()
 }

@@ -27,7 +27,7 @@ func (d *Driver) CleanUpPools(diskDir string) {
 // ReleasePools kills the driver, and takes away its volumes' mounts and then the pools on a disk, as a reboot would.
 func (d *Driver) ReleasePools(diskDir string) {
 	d.t.Helper()
-	d.Kill()
+	d.KillAndThaw()
 	pools := filepath.Join(diskDir, "pools")
 	// Images are known by their paths, which are lost once their pool has been detached.
 	for _, device := range sandbox.Loops(pools) {

@@ -125,7 +125,7 @@ func keysOf(v *csi.Volume) (keys []string) {
 
 // switchOff kills a node, and takes its workloads' mounts away.
 func switchOff(n *rig.Node) {
-	n.Kill()
+	n.KillAndThaw()
 	sandbox.Release(n.Dir)
 }
 

@@ -61,9 +61,12 @@ func TestAStandbyIsSyncedEachInterval(t *testing.T) {
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
 	read(t, v.On(n[1]), "never synced by its writer")
-	sandbox.Await(t, "old moments are gone", func() bool {
-		kept, _ := os.ReadDir(filepath.Join(n[1].DiskDir, "moments", v.UUID()))
-		return len(kept) <= 3
+	n[0].Start()
+	sandbox.Await(t, "each home of the idle volume keeps one moment", func() bool {
+		return !slices.ContainsFunc(n, func(node *rig.Node) bool {
+			kept, _ := os.ReadDir(filepath.Join(node.DiskDir, "moments", v.UUID()))
+			return len(kept) != 1
+		})
 	})
 }
 

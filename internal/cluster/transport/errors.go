@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -59,7 +60,10 @@ func EncodeError(err error) *peerpb.Failure {
 		return nil
 	}
 	var kind volume.ErrorKind
-	errors.As(err, &kind)
+	// The caller's deadline may be up here a moment before it is there.
+	if !errors.As(err, &kind) && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)) {
+		kind = volume.ErrPending
+	}
 	return &peerpb.Failure{Kind: string(kind), Message: wire.Text(err.Error())}
 }
 

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"context"
+	"io"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Delta names the changes from one moment to another.
+type Delta struct {
+	// Base is zero for a copy of the whole.
+	Base   ownership.Moment `json:"base,omitzero"`
+	Moment ownership.Moment `json:"moment"`
+	// Position is from where a copy of the whole that was cut off is resumed.
+	Position int64 `json:"position,omitempty"`
+}
+
+func (d Delta) paths(dir moments.Dir) (base, target string) {
+	if d.Base != (ownership.Moment{}) {
+		base = dir.Path(d.Base)
+	}
+	return base, dir.Path(d.Moment)
+}
+
+// Measure estimates how many bytes Send writes, or returns 0 if it cannot.
+func (r *Replicas) Measure(ctx context.Context, t Taken, d Delta) (bytes int64) {
+	if t.Record.Replica.Whole {
+		content, _ := (&Exports{r.parts, r.volumeOps.sources, nil}).Describe(volume.Source{Volume: volume.Describe(t.Record, "").ID})
+		return content.DataBytes
+	}
+	base, target := d.paths(r.momentsOf(t.Record))
+	bytes, _ = delta.Size(ctx, base, target, d.Position)
+	return bytes
+}
+
+// Send writes a delta. It holds no lock, so that a slow standby holds up nothing.
+func (r *Replicas) Send(ctx context.Context, t Taken, d Delta, w io.Writer) error {
+	if t.Record.Replica.Whole {
+		return r.sendWhole(ctx, t, w)
+	}
+	dir := r.momentsOf(t.Record)
+	base, target := d.paths(dir)
+	err := delta.Send(ctx, w, base, target, d.Position)
+	// A tree that is being removed just seems to have fewer files.
+	if !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
+		return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
+	}
+	return err
+}

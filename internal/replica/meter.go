@@ -1,0 +1,42 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// throttledBytes is how much is sent at a time under a limit.
+const throttledBytes = 64 << 10
+
+// meteredWriter counts what is sent to a standby, and keeps to the node's limit. It stops if the node has ceased to be one.
+type meteredWriter struct {
+	ctx      context.Context
+	to       io.Writer
+	follower *follower
+	node     string
+	sent     *atomic.Int64
+}
+
+func (w *meteredWriter) Write(data []byte) (written int, _ error) {
+	f := w.follower
+	for piece := range slices.Chunk(data, throttledBytes) {
+		if rec, err := f.primaryRecord(); err != nil || !rec.Replica.View.HasHome(w.node) {
+			return written, cmp.Or(err, errNoHome(w.node))
+		}
+		if f.limiter != nil && f.urgent.Load() == 0 {
+			if !pause(w.ctx, f.limiter.ReserveN(time.Now(), len(piece)).Delay()) {
+				return written, w.ctx.Err()
+			}
+		}
+		n, err := w.to.Write(piece)
+		w.sent.Add(int64(n))
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}

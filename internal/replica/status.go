@@ -1,0 +1,72 @@
+package replica
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// A standby lags if it is this many intervals and lagMargin behind, or so many syncs have failed in a row.
+const lagIntervals, lagMargin, failuresToReport = 3, time.Minute, 5
+
+// Status implements engine.Follower.
+func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
+	f, view := s.follower(wholeID(rec)), rec.Replica.View
+	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
+	if silent, cause := f.silentFor(rec); rec.IsStandby() && cause != nil {
+		if homes[0].Err = cause; silent > failoverAfter {
+			problem = volume.NewImpairment(volume.PrimarySilent, "its primary, node %q, has not served it for %s (%v): bring that back, or if it is lost, %s", view.Term.Primary, silent.Round(time.Second), cause, f.howToPromote(rec))
+		}
+	}
+	for _, node := range view.Others(view.Term.Primary) {
+		home := volume.Home{Node: node, Role: volume.StandbyHome}
+		if node == view.Arriving {
+			home.Role = volume.ArrivingHome
+		}
+		if node == s.node {
+			home.AsOf = f.lastAsOf(rec)
+		} else if rec.Replica.Role == ownership.Primary {
+			problem = cmp.Or(problem, f.describeStandby(rec, &home))
+		}
+		homes = append(homes, home)
+	}
+	return homes, problem
+}
+
+// describeStandby fills in what the primary knows of a standby, and returns the problem if that lags.
+func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume.Problem {
+	var failures int
+	f.state.Lock()
+	if f.enter(rec); f.contacts[home.Node] != nil {
+		c := f.contacts[home.Node]
+		home.AsOf, home.Err, home.SentBytes, failures = c.asOf, c.err, c.sent.Load(), c.failures
+	}
+	f.state.Unlock()
+
+	behind := "has no copy that is known to be whole"
+	if !home.AsOf.IsZero() {
+		behind = "is " + time.Since(home.AsOf).Round(time.Second).String() + " behind"
+	}
+	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > lagIntervals*volume.ReplicationOf(rec).SyncInterval+lagMargin
+	switch {
+	case home.Err != nil && (isLate || failures >= failuresToReport):
+		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove\"", home.Node, behind, home.Err)
+	case isLate:
+		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, since its sync takes so long: raise --sync-bandwidth, or look at the network and the two disks", home.Node, behind)
+	}
+	return nil
+}
+
+// howToPromote says what a promotion of this standby would lose, and how it is done.
+func (f *follower) howToPromote(rec *state.Volume) string {
+	asOf := f.lastAsOf(rec)
+	if len(rec.Replica.History) == 0 {
+		return fmt.Sprintf("promote another standby or restore a backup, since node %q has no copy yet", f.node)
+	}
+	return fmt.Sprintf("run \"hostpath-csi volume promote %s %s\", whose copy is %s old: what was written after %s is then left behind",
+		f.id, f.node, time.Since(asOf).Round(time.Second), asOf.UTC().Format(time.RFC3339))
+}
