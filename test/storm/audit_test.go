@@ -55,11 +55,14 @@ func (c *cluster) auditNode(ctx context.Context, n *node) error {
 		{"volumes/", n.entries("volumes/*"), stored},
 		{"moments/", n.entries("moments/*"), homed},
 		{"snapshots/", n.entries("snapshots/*"), nil},
-		{"trash/", n.entries("trash/*"), nil},
 	} {
 		if slices.Sort(check.got); !slices.Equal(check.got, slices.Sorted(slices.Values(check.want))) {
 			return notYet("%s has %q, want %q", check.what, check.got, check.want)
 		}
+	}
+	// While there are syncs, old moments keep passing through the trash.
+	if got := n.entries("trash/*"); len(c.volumes) == 0 && len(got) > 0 {
+		return notYet("trash/ has %q", got)
 	}
 	for _, uuid := range homed {
 		// Each other home may need a base of its own, beside the last moment.

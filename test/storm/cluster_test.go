@@ -111,7 +111,7 @@ func (c *cluster) begin(work ...func() error) *job {
 func (c *cluster) await(holds func() bool) {
 	c.t.Helper()
 	for c.ctx.Err() == nil && !holds() {
-		time.Sleep(2 * time.Millisecond)
+		time.Sleep(5 * time.Millisecond)
 	}
 	rig.Check(c.t, context.Cause(c.ctx))
 }
@@ -167,7 +167,7 @@ func (c *cluster) insistWithin(limit time.Duration, what string, try func(contex
 			c.retried.Add(1)
 		}
 		limit = min(limit, patience/3)
-		time.Sleep(min(10*time.Millisecond+time.Since(began)/10, 250*time.Millisecond))
+		time.Sleep(min(25*time.Millisecond+time.Since(began)/10, 250*time.Millisecond))
 	}
 	return context.Cause(c.ctx)
 }

@@ -59,6 +59,14 @@ func (v *volume) sync() error {
 	return err
 }
 
+// catchUp has the workload run, and sends the standbys a change, which tells them what older moments can go.
+func (v *volume) catchUp() error {
+	if err := inTurn(v.ensureMounted, v.write); err != nil || len(v.homes) == 1 {
+		return err
+	}
+	return v.sync()
+}
+
 func (v *volume) addStandby(n *node) error {
 	v.synced[n] = len(v.history) - 1
 	return v.request(v.anyNode(), &adminpb.ChangeHomesRequest{Action: addAction, Node: n.NodeID, Disk: mainDisk}, append(without(v.homes, n), n))

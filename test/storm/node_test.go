@@ -53,7 +53,7 @@ func addNode(t testing.TB, fleet *rig.Fleet, storage rig.Storage) *node {
 	n := &node{t: t, storage: storage, group: 60000 + groups.Add(1), powered: []string{sandbox.Disk(t, "ext4", 8*rig.GiB)}}
 	dataDir := filepath.Join(n.powered[0], "data")
 	mainDir := filepath.Join(dataDir, "pools", mainDisk)
-	setting := "HOSTPATH_CSI_POOL=" + mainDisk + "=2Gi"
+	setting := "HOSTPATH_CSI_POOL=" + mainDisk + "=512Mi"
 	if storage != rig.OnPool {
 		mainDir = filepath.Join(n.addDisk(), "data")
 		setting = "HOSTPATH_CSI_DISK=" + mainDisk + "=" + mainDir
@@ -62,7 +62,7 @@ func addNode(t testing.TB, fleet *rig.Fleet, storage rig.Storage) *node {
 	n.DataDir, n.DiskDir, n.Env = dataDir, mainDir, []string{setting}
 	n.Wrapper = []string{"setpriv", "--clear-groups", "--regid", fmt.Sprint(n.group)}
 
-	prompt := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1, MaxDelay: 10 * time.Millisecond}, MinConnectTimeout: 5 * time.Second}
+	prompt := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 25 * time.Millisecond, Multiplier: 1, MaxDelay: 25 * time.Millisecond}, MinConnectTimeout: 5 * time.Second}
 	conn, err := grpc.NewClient("unix://"+n.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(prompt))
 	rig.Check(t, err)
 	n.client = &rig.Driver{Conn: conn, Controller: csi.NewControllerClient(conn), Node: csi.NewNodeClient(conn)}

@@ -79,7 +79,7 @@ func (s *storm) run(kinds []kind, faults int) {
 		} else {
 			s.failOver(s.total()+3 <= faults)
 		}
-		s.do(s.each((*volume).ensureMounted)...)
+		s.do(s.each((*volume).catchUp)...)
 		s.do(s.audit)
 	}
 	s.do(s.finish)
@@ -114,7 +114,7 @@ func (s *storm) disturb(until int) {
 		return err
 	})...)
 	for s.total() < until {
-		goal := s.acknowledged.Load() + int64(4+s.random.IntN(16))
+		goal := s.acknowledged.Load() + int64(2+s.random.IntN(10))
 		s.await(func() bool { return s.acknowledged.Load() >= goal })
 		n := pick(s.random, s.nodes)
 		heal := s.strike(n, pick(s.random, []fault{kill, kill, kill, powerCut, powerCut, powerCut, partition, partition, partition, oldState}), false)

@@ -109,6 +109,9 @@ func (v *volume) create(homes ...*node) error {
 func (v *volume) fill(syncInterval string, homes ...*node) error {
 	if !v.isAlone {
 		v.spec.Params["standbys"], v.spec.Params["sync-interval"] = fmt.Sprint(len(homes)-1), syncInterval
+		// With this a standby asks often, so one that has missed its removal soon finds out. No fault here lasts long
+		// enough for it to promote itself.
+		v.spec.Params["failover"] = "auto"
 	}
 	if err := v.create(homes...); err != nil {
 		return err
