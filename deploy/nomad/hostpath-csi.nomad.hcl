@@ -114,6 +114,17 @@ variable "keep_deleted" {
   }
 }
 
+variable "sync_bandwidth" {
+  description = "The most that each client sends to standbys in a second, such as 50MiB. A handover's last changes are exempt."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = regex_replace(var.sync_bandwidth, "(?i)^(0|[0-9]*[.]?[0-9]+ ?[kmgt]i?b?)$", "") == ""
+    error_message = "Give the bytes of one second with their unit, such as 50MiB."
+  }
+}
+
 variable "allow_paths" {
   description = "Roots under which existing directories may be registered as volumes."
   type        = list(string)
@@ -190,6 +201,7 @@ locals {
     [for name, dir in var.disks : "--disk=${name}=${dir}"],
     [for name, pool in local.pools : "--pool=${name}=${pool}"],
     var.keep_deleted == "" ? [] : ["--keep-deleted=${var.keep_deleted}"],
+    var.sync_bandwidth == "" ? [] : ["--sync-bandwidth=${var.sync_bandwidth}"],
     [for dir in var.allow_paths : "--allow-path=${dir}"],
     [for name, dir in var.static_volumes : "--static=${name}=${dir}"],
     var.extra_args,
@@ -229,6 +241,10 @@ job "hostpath-csi" {
   }
 
   group "driver" {
+    # A drain stops the driver as soon as the last workload has ended, while Nomad is still unmounting its volumes.
+    # The driver hands only unmounted volumes to their standbys. Its peers no longer find it, so keep this short.
+    shutdown_delay = "2s"
+
     # A fixed port keeps an instance's address through upgrades.
     network {
       port "peer" {
@@ -263,7 +279,7 @@ job "hostpath-csi" {
 
     task "driver" {
       driver       = var.driver
-      kill_timeout = "30s"
+      kill_timeout = "30s" # The driver takes up to 24 s to hand volumes over and end its calls.
 
       dynamic "config" {
         for_each = local.docker ? [] : [1]

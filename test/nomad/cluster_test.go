@@ -28,7 +28,14 @@ type cluster struct {
 
 var subnets atomic.Int32
 
+// newCluster is patient with its clients, since a busy machine must not lose them.
 func newCluster(t testing.TB, clients ...hardware) *cluster {
+	t.Helper()
+	return newClusterWith(t, `server { heartbeat_grace = "2m" }`, clients...)
+}
+
+// newClusterWith adds settings to the server's configuration.
+func newClusterWith(t testing.TB, settings string, clients ...hardware) *cluster {
 	t.Helper()
 	sandbox.NeedRoot(t)
 	sandbox.NeedTools(t, "nomad", "busybox", "ip", "nsenter")
@@ -40,7 +47,7 @@ func newCluster(t testing.TB, clients ...hardware) *cluster {
 	// A bridge without an address of its own changes it as machines join.
 	sandbox.Run(t, "ip", "link", "add", c.bridge, "up", "address", fmt.Sprintf("02:00:00:00:00:%02x", c.subnet), "type", "bridge")
 	sandbox.Run(t, "ip", "address", "add", c.address(1)+"/24", "dev", c.bridge)
-	c.startServer(t)
+	c.startServer(t, settings)
 	for i, parts := range clients {
 		c.machines = append(c.machines, newMachine(t, c, i+1, parts))
 	}
@@ -60,11 +67,12 @@ func (c *cluster) address(host int) string { return fmt.Sprintf("10.77.%d.%d", c
 
 func (c *cluster) url() string { return "http://" + c.address(1) + ":4646" }
 
-func (c *cluster) startServer(t testing.TB) {
+func (c *cluster) startServer(t testing.TB, settings string) {
 	t.Helper()
 	dir := sandbox.Dir(t)
+	writeFile(t, dir+"/settings.hcl", settings)
 	server := exec.Command("nomad", "agent", "-config", "testdata/agent.hcl", "-config", "testdata/server.hcl",
-		"-data-dir", dir, "-bind", c.address(1), "-node", "server")
+		"-config", dir+"/settings.hcl", "-data-dir", dir, "-bind", c.address(1), "-node", "server")
 	start(t, server, dir+"/nomad.log")
 	t.Cleanup(func() {
 		kill(server)

@@ -33,6 +33,8 @@ type machine struct {
 	cluster *cluster
 	name    string
 	nodeID  string
+	address string
+	link    string // its port on the cluster's bridge
 	disk    string
 	network *exec.Cmd // holds the network namespace through reboots
 	init    *exec.Cmd
@@ -46,8 +48,10 @@ func newMachine(t testing.TB, c *cluster, number int, parts hardware) *machine {
 		cluster:  c,
 		name:     fmt.Sprintf("client-%d", number),
 		// Nomad sends every controller call to the lowest ID, which this makes the first machine.
-		nodeID: fmt.Sprintf("%08d-0000-4000-8000-000000000000", number),
-		disk:   sandbox.Dir(t),
+		nodeID:  fmt.Sprintf("%08d-0000-4000-8000-000000000000", number),
+		address: c.address(10 + number),
+		link:    fmt.Sprintf("%s-%d", c.bridge, number),
+		disk:    sandbox.Dir(t),
 	}
 	if m.filesystem != "" {
 		m.disk = sandbox.Disk(t, m.filesystem, 8<<30)
@@ -55,15 +59,14 @@ func newMachine(t testing.TB, c *cluster, number int, parts hardware) *machine {
 	if m.filesystem == "btrfs" {
 		sandbox.Run(t, "btrfs", "quota", "enable", m.disk)
 	}
-	address := c.address(10 + number)
-	m.connect(t, fmt.Sprintf("%s-%d", c.bridge, number), address)
+	m.connect(t)
 
 	writeFile(t, m.disk+"/opt/nomad/data/client/client-id", m.nodeID)
 	for name, text := range map[string]string{
 		"agent.hcl":  readFile(t, "testdata/agent.hcl"),
 		"client.hcl": readFile(t, "testdata/client.hcl"),
 		"driver.hcl": m.taskDriverConfig(t),
-		"place.hcl":  fmt.Sprintf("bind_addr = %q\nclient { servers = [%q] }\n", address, c.address(1)),
+		"place.hcl":  fmt.Sprintf("bind_addr = %q\nclient { servers = [%q] }\n", m.address, c.address(1)),
 	} {
 		writeFile(t, filepath.Join(m.disk, "nomad.d", name), text)
 	}
@@ -86,15 +89,15 @@ func (m *machine) taskDriverConfig(t testing.TB) string {
 		"allow_privileged = true\n allow_caps = [\"all\"]")
 }
 
-func (m *machine) connect(t testing.TB, link, address string) {
+func (m *machine) connect(t testing.TB) {
 	t.Helper()
 	m.network = exec.Command("sleep", "infinity")
 	m.network.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
 	must(t, m.network.Start())
 	t.Cleanup(func() { kill(m.network) })
 	pid := strconv.Itoa(m.network.Process.Pid)
-	sandbox.Run(t, "ip", "link", "add", link, "up", "master", m.cluster.bridge, "type", "veth", "peer", "name", "eth0", "netns", pid)
-	for _, command := range []string{"link set lo up", "address add " + address + "/24 dev eth0", "link set eth0 up"} {
+	sandbox.Run(t, "ip", "link", "add", m.link, "up", "master", m.cluster.bridge, "type", "veth", "peer", "name", "eth0", "netns", pid)
+	for _, command := range []string{"link set lo up", "address add " + m.address + "/24 dev eth0", "link set eth0 up"} {
 		sandbox.Run(t, "nsenter", append([]string{"--target", pid, "--net", "ip"}, strings.Fields(command)...)...)
 	}
 }

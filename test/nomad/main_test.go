@@ -56,7 +56,12 @@ func replace(t testing.TB, text, old, replacement string) string {
 // await polls until check has no complaint, and fails with the last one.
 func await(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(2 * time.Minute)
+	awaitWithin(t, 2*time.Minute, check)
+}
+
+func awaitWithin(t testing.TB, limit time.Duration, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out: %v", err)

@@ -22,6 +22,7 @@ func checkVariables(t *testing.T, c *cluster) {
 	for variables, want := range map[string][]string{
 		"":                         nil, // so that the job still runs an older release
 		"pool_size=100GiB":         {"--pool=pool=100GiB:default"},
+		"sync_bandwidth=50MiB":     {"--sync-bandwidth=50MiB"},
 		several:                    {"--pool=logs=20Gi", "--pool=pool=1.5T:ssd", "--keep-deleted=1h30m"},
 		several + " driver=docker": {"--pool=logs=20Gi", "--pool=pool=1.5T:ssd", "--keep-deleted=1h30m"},
 	} {
@@ -36,7 +37,7 @@ func checkVariables(t *testing.T, c *cluster) {
 		}
 		must(t, json.Unmarshal([]byte(out), &rendered))
 		got := slices.DeleteFunc(rendered.Job.TaskGroups[0].Tasks[0].Config.Args, func(arg string) bool {
-			return !strings.HasPrefix(arg, "--pool") && !strings.HasPrefix(arg, "--keep-deleted")
+			return !strings.HasPrefix(arg, "--pool") && !strings.HasPrefix(arg, "--keep-deleted") && !strings.HasPrefix(arg, "--sync")
 		})
 		if !slices.Equal(got, want) {
 			t.Errorf("%q gives the flags %q", variables, got)
@@ -50,6 +51,7 @@ func checkVariables(t *testing.T, c *cluster) {
 		`extra_pools={Logs="1G"}`:                     "a name of a-z",
 		`extra_pools={logs="big"}`:                    "a size with its unit",
 		`extra_pools={pool="1G"}`:                     "set pool_size",
+		"sync_bandwidth=50MiB/s":                      "such as 50MiB",
 		"keep_deleted=7d":                             "168h",
 	} {
 		if _, err := render(variables); err == nil || !strings.Contains(err.Error(), fix) {

@@ -15,6 +15,7 @@ client {
   }
 
   chroot_env {
-    "/opt/chroot" = "/bin"
+    "/opt/chroot"              = "/bin"
+    "/opt/nomad/data/postgres" = "/" # only where postgres.sh has run
   }
 }

@@ -46,7 +46,7 @@ mount --make-rshared /
 if [ ! -d /opt/chroot ]; then
 	mkdir /opt/chroot
 	cp "$(command -v busybox)" /opt/chroot/
-	for applet in cat fallocate head rm sh sha256sum sleep stat; do ln -s busybox "/opt/chroot/$applet"; done
+	for applet in cat fallocate head mv rm sh sha256sum sleep stat; do ln -s busybox "/opt/chroot/$applet"; done
 fi
 
 if [[ $services == *docker* ]]; then

@@ -1,0 +1,154 @@
+//go:build e2e && drill
+
+package nomad
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+// impatientServer takes a client for dead about as soon as Nomad's default does, but allows for a busy machine.
+const impatientServer = `server { heartbeat_grace = "20s" }`
+
+// switchOff also takes the machine off the network, where its address would otherwise refuse connections at once.
+func (m *machine) switchOff(t testing.TB) {
+	t.Helper()
+	m.powerOff(t)
+	sandbox.Run(t, "ip", "link", "set", m.link, "down")
+}
+
+func (m *machine) switchOn(t testing.TB) {
+	t.Helper()
+	sandbox.Run(t, "ip", "link", "set", m.link, "up")
+	m.powerOn(t)
+}
+
+func (c *cluster) awaitDown(t testing.TB, m *machine) {
+	t.Helper()
+	await(t, func() error {
+		var node struct{ Status string }
+		if err := c.get("node/"+m.nodeID, &node); err != nil || node.Status != "down" {
+			return fmt.Errorf("%s is not down: %q, %w", m.name, node.Status, err)
+		}
+		return nil
+	})
+}
+
+// This server has Nomad's default for releasing claims, so the script must see to that.
+func TestDrillPromotion(t *testing.T) {
+	t.Parallel()
+	c := newClusterWith(t, impatientServer, hardware{filesystem: "ext4"}, hardware{filesystem: "ext4"})
+	failOver(t, c.startPostgres(t, shipped(t, "standby", accounts)), func(dead, heir *machine) {
+		promote := replace(t, manual(t, "Fail over", "sh"), "client-2", heir.name)
+		// An operator may be quicker than Nomad, which then still has the dead client's allocations as running.
+		c.followAsOperator(t, promote)
+		c.awaitDown(t, dead)
+		if out := c.followAsOperator(t, "exec 2>&1\n"+promote); !strings.Contains(out, "releases the dead client's claim") {
+			t.Errorf("the promotion says:\n%s", out)
+		}
+	})
+}
+
+func TestDrillAutomaticFailover(t *testing.T) {
+	t.Parallel()
+	settings := replace(t, manual(t, "Fail over", "hcl"), "server {", strings.TrimSuffix(impatientServer, "}"))
+	c := newClusterWith(t, settings, hardware{filesystem: "ext4"}, hardware{filesystem: "ext4"})
+	s := replace(t, string(shipped(t, "standby", accounts)), `"manual"`, `"auto"`)
+	failOver(t, c.startPostgres(t, spec(s)), func(_, _ *machine) {})
+}
+
+// failOver switches the database's machine off under load, has the operator act, and switches the machine on again.
+func failOver(t *testing.T, db server, act func(dead, heir *machine)) {
+	c := db.cluster
+	dead, heir := c.sides(t)
+	before := db.startLoad(t, 0)
+	c.followAsOperator(t, "nomad-hostpath volume sync "+accounts)
+	asOf, longestSync := watchSyncs(t, dead, 3)
+	// At the load's rate this takes most of an interval, so the standby is about as far behind as it gets.
+	before.awaitCommits(t, 175)
+	off := time.Now()
+	dead.switchOff(t)
+	before.awaitEnd(t)
+
+	act(dead, heir)
+	db.await(t)
+	after := db.startLoad(t, 1)
+	if now, _ := c.sides(t); now != heir {
+		t.Fatalf("the database runs on %s", now.name)
+	}
+	lost := before.missingFrom(t, db)
+	if len(lost) == 0 {
+		t.Fatal("the standby had every commit, so the kept snapshot cannot be tested")
+	}
+	behind := off.Sub(lost[0])
+	if lost[0].Before(asOf) || behind > syncInterval+longestSync {
+		t.Errorf("the commits since %s are lost, which is %s; the standby had all as of %s, and a sync took up to %s", lost[0], behind, asOf, longestSync)
+	}
+
+	dead.switchOn(t)
+	kept := c.awaitDivergence(t, dead)
+	before.expectAllIn(t, c.openSnapshot(t, kept))
+
+	// The old primary is a standby again, and its return has not disturbed the database.
+	after.awaitCommits(t, 10)
+	after.stop(t)
+	after.expectAllIn(t, db)
+	c.followAsOperator(t, "nomad-hostpath volume sync "+accounts)
+	if homes := heir.homes(t, accounts); len(homes) != 2 || homes[0].Node != heir.name || homes[1].Role != "standby" || homes[1].AsOf.Before(off) {
+		t.Errorf("the homes are %+v", homes)
+	}
+	t.Logf("down for %s; %d of %d commits, those of the last %s, were only in the kept snapshot; a sync took up to %s",
+		downtime(before, after), len(lost), len(before.all()), behind.Round(time.Millisecond), longestSync.Round(time.Millisecond))
+}
+
+// watchSyncs waits for that many syncs. It returns the moment of the last, and the longest that a moment took to arrive.
+func watchSyncs(t *testing.T, primary *machine, count int) (asOf time.Time, longest time.Duration) {
+	asOf = primary.homes(t, accounts)[1].AsOf
+	for range count {
+		await(t, func() error {
+			now := primary.homes(t, accounts)[1].AsOf
+			if !now.After(asOf) {
+				return fmt.Errorf("the standby stays at %s", asOf)
+			}
+			asOf, longest = now, max(longest, time.Since(now))
+			return nil
+		})
+	}
+	return asOf, longest
+}
+
+// awaitDivergence returns the ID of the snapshot in which an old primary has kept its history.
+func (c *cluster) awaitDivergence(t *testing.T, m *machine) (id string) {
+	await(t, func() error {
+		out, err := c.operate(t, t.TempDir(), "nomad-hostpath snapshot list --json "+accounts)
+		var all []snapshot
+		if err != nil {
+			return err
+		}
+		must(t, json.Unmarshal([]byte(out), &all))
+		i := slices.IndexFunc(all, func(s snapshot) bool { return s.MadeBy == "divergence" && strings.HasSuffix(s.ID, "@"+m.name) })
+		if i < 0 {
+			return fmt.Errorf("the snapshots are %+v", all)
+		}
+		id = all[i].ID
+		return nil
+	})
+	return id
+}
+
+// openSnapshot follows the manual to run a second database on a snapshot.
+func (c *cluster) openSnapshot(t *testing.T, id string) server {
+	c.awaitPeers(t)
+	_, err := c.operate(t, inRepo(t, "."), "export NOMAD_VAR_programs=$1; password=$2 snapshot=$3\n"+manual(t, "Read what a failover has lost", "sh"),
+		postgresPrograms(t), password, id)
+	must(t, err)
+	db := server{c, postgresPort + 1}
+	db.await(t)
+	return db
+}
