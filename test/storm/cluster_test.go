@@ -31,6 +31,8 @@ type cluster struct {
 	busy sync.WaitGroup
 
 	acknowledged, retried atomic.Int64
+	// lastFault is when a fault has last begun or ended, in Unix nanoseconds.
+	lastFault atomic.Int64
 
 	mu      sync.Mutex
 	journal []string
@@ -56,6 +58,12 @@ func (c *cluster) note(format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.journal = append(c.journal, time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+// noteFault is note for the beginning or the end of a fault.
+func (c *cluster) noteFault(format string, args ...any) {
+	c.lastFault.Store(time.Now().UnixNano())
+	c.note(format, args...)
 }
 
 func (c *cluster) end() {
@@ -122,7 +130,7 @@ func (c *cluster) do(work ...func() error) {
 	c.await(c.begin(work...).isDone)
 }
 
-// patience is how long a request may go on failing. Every fault is over long before.
+// patience is how long a request may go on failing while no fault begins or ends.
 const patience = 90 * time.Second
 
 // isPassing reports whether an orchestrator or a user would answer an error by trying again.
@@ -159,7 +167,7 @@ func (c *cluster) insistWithin(limit time.Duration, what string, try func(contex
 			return nil
 		case !isPassing(err):
 			return fmt.Errorf("%s: %w", what, err)
-		case waited > patience:
+		case waited > patience && time.Since(time.Unix(0, c.lastFault.Load())) > patience:
 			return fmt.Errorf("%s still fails after %v: %w", what, patience, err)
 		case err.Error() != last:
 			last = err.Error()

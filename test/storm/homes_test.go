@@ -59,7 +59,7 @@ func (v *volume) sync() error {
 	return err
 }
 
-// catchUp has the workload run, and sends the standbys a change, which tells them what older moments can go.
+// catchUp has the workload run, and brings the standbys up to date, so that older moments can go.
 func (v *volume) catchUp() error {
 	if err := inTurn(v.ensureMounted, v.write); err != nil || len(v.homes) == 1 {
 		return err

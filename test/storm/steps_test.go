@@ -133,7 +133,7 @@ func (s scenario) run(c *cluster, k kind, at pass, cuts bool) (passes []pass) {
 	job, hasCrashed := c.begin(func() error { return inTurn(operation, c.audit) }), false
 	revive := func() {
 		if at.node != nil && !at.node.Running() {
-			if c.note("FAULT: %s has died", at.node); cuts {
+			if c.noteFault("FAULT: %s has died", at.node); cuts {
 				at.node.cutPower()
 			}
 			at.node.Start()

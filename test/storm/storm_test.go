@@ -136,24 +136,24 @@ func (s *storm) strike(n *node, f fault, isTotal bool) (heal func()) {
 		fate, other := pick(s.random, []string{dropped, refused}), pick(s.random, without(s.nodes, n))
 		switch choice := s.random.IntN(4); {
 		case isTotal || choice < 2:
-			s.note("FAULT: %s is isolated: %s", n, fate)
+			s.noteFault("FAULT: %s is isolated: %s", n, fate)
 			n.isolate(fate)
 		case choice == 2:
-			s.note("FAULT: %s is muted", n)
+			s.noteFault("FAULT: %s is muted", n)
 			n.mute()
 		default:
-			s.note("FAULT: %s cannot call %s: %s", n, other, fate)
+			s.noteFault("FAULT: %s cannot call %s: %s", n, other, fate)
 			n.block(other, fate)
 		}
 		return func() {
 			rig.Check(s.t, n.heal())
-			s.note("HEALED: %s", n)
+			s.noteFault("HEALED: %s", n)
 		}
 	}
 	if !isTotal && s.random.IntN(2) == 0 {
 		s.killAtAPoint(n)
 	}
-	if s.note("FAULT: one of the %s, on %s", f, n); f == powerCut {
+	if s.noteFault("FAULT: one of the %s, on %s", f, n); f == powerCut {
 		n.cutPower()
 	}
 	if n.Kill(); f == oldState {
@@ -161,7 +161,7 @@ func (s *storm) strike(n *node, f fault, isTotal bool) (heal func()) {
 	}
 	return func() {
 		n.Start()
-		s.note("HEALED: %s", n)
+		s.noteFault("HEALED: %s", n)
 	}
 }
 
@@ -180,7 +180,7 @@ func (s *storm) killAtAPoint(n *node) {
 	}
 	if !n.Running() {
 		s.atPoints++
-		s.note("FAULT: %s has died at one of %q", n, armed)
+		s.noteFault("FAULT: %s has died at one of %q", n, armed)
 	}
 }
 
