@@ -131,7 +131,12 @@ func (r *Replicas) materialise(ctx context.Context, v *liveVolume, dir moments.D
 	if err := dir.DropParts(); err != nil {
 		return err
 	}
-	if err := r.fillStage(ctx, v, rec, src, stage); err != nil {
+	if rec.Kind != state.Image {
+		err = r.fillStage(ctx, v, rec, src, stage)
+	} else if err = r.clone(ctx, rec, src, stage); err == nil {
+		err = lengthen(stage, max(rec.Bytes, src.Content.Bytes))
+	}
+	if err != nil {
 		return errors.Join(err, dir.DropParts())
 	}
 	path := r.backings.Path(rec)

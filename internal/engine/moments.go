@@ -263,6 +263,10 @@ func needsReserve(space disk.Space) error {
 // clone copies a volume or one of its moments in an instant, durably.
 func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.Source, to string) error {
 	if rec.Kind == state.Image {
+		// Raw block that is in use is never held still, and so can only be cloned whole.
+		if (!rec.Block || !r.copier.IsInUse(src)) && r.momentsOf(rec).TakeSpare(to) {
+			return r.copier.UpdateImage(ctx, src, to)
+		}
 		return r.copier.CopyImage(ctx, src, to, r.disks.Named(rec.Disk).Floor())
 	}
 	err := errors.ErrUnsupported
@@ -298,12 +302,35 @@ func (r *Replicas) Moments(rec *state.Volume) (c moments.Contents) {
 
 // Prune removes a volume's moments but its last and those that bases returns, or all if it has no other home.
 func (r *Replicas) Prune(ctx context.Context, id string, bases func() []ownership.Moment) error {
-	return r.withMoments(ctx, id, func(_ context.Context, v *liveVolume, dir moments.Dir) error {
-		home := v.Record().Replica
+	return r.withMoments(ctx, id, func(ctx context.Context, v *liveVolume, dir moments.Dir) error {
+		rec := v.Record()
+		home := rec.Replica
 		if home.Role == ownership.Primary && len(home.View.Homes) == 1 {
 			return dir.Remove()
 		}
-		_, err := dir.Prune(append(bases(), home.History.Last()))
+		keep := append(bases(), home.History.Last())
+		if err := r.keepSpare(ctx, rec, dir, keep); err != nil {
+			return errors.Join(err, dir.DropSpare())
+		}
+		_, err := dir.Prune(keep)
 		return err
 	})
+}
+
+// keepSpare makes the spare of a moment that is not to be kept. It is brought up to the last moment at once, so that
+// it takes no room of its own.
+func (r *Replicas) keepSpare(ctx context.Context, rec *state.Volume, dir moments.Dir, keep []ownership.Moment) error {
+	last := rec.Replica.History.Last()
+	if kind, _ := fsquota.Probe(r.disks.Named(rec.Disk).Dir); kind != fsquota.XFS || rec.Kind != state.Image || !dir.Has(last) {
+		return nil
+	}
+	spare, err := dir.Recycle(keep)
+	if err != nil || spare == "" {
+		return err
+	}
+	src, err := momentSource(rec, dir.Path(last))
+	if err != nil {
+		return err
+	}
+	return r.copier.UpdateImage(ctx, src, spare)
 }

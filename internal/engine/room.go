@@ -250,7 +250,7 @@ func (k *roomKeeper) giveUpBasesOf(v *liveVolume, evenTheLast bool) (gaveUp bool
 		}
 		removed, err := k.momentsOf(rec).Prune(keep)
 		gaveUp = removed > 0 && err == nil
-		return nil
+		return k.momentsOf(rec).DropSpare()
 	})
 	return gaveUp
 }

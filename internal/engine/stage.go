@@ -65,7 +65,7 @@ func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume,
 		if err := p.copier.CopyImage(ctx, src, stage, floor); err != nil {
 			return err
 		}
-		return cmp.Or(os.Truncate(stage, max(rec.Bytes, src.Content.Bytes)), durable.Sync(stage))
+		return lengthen(stage, max(rec.Bytes, src.Content.Bytes))
 	}
 	plugin, err := pluginOf(v)
 	if err != nil {
@@ -90,6 +90,11 @@ func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume,
 		}
 	}
 	return durable.SyncFilesystem(stage)
+}
+
+// lengthen gives an image its volume's size, durably.
+func lengthen(image string, bytes int64) error {
+	return cmp.Or(os.Truncate(image, bytes), durable.Sync(image))
 }
 
 // removeStage removes what a revert has left beside a built-in volume: the old content, or a part of the new. Either

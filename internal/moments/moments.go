@@ -3,6 +3,10 @@
 // and any other is only a base for a delta, whose loss costs a longer copy.
 //
 // A clone is made under the name of its moment with ".part", and renamed once it is whole and durable.
+//
+// To clone an image takes time for each of its extents, of which a database soon has very many, and so does its
+// removal. So on XFS one clone that is no longer needed stays as the spare, and the next is made by bringing that up
+// to date. Nothing depends on what the spare holds.
 package moments
 
 import (
@@ -25,6 +29,7 @@ import (
 const (
 	partSuffix     = ".part"
 	positionSuffix = ".position"
+	spareName      = "spare"
 )
 
 // Dir is one volume's directory of moments. Whoever changes it holds a lock of the engine's.
@@ -110,11 +115,11 @@ func (d Dir) Finish(m ownership.Moment) error {
 	return durable.Sync(d.path)
 }
 
-// DropParts removes all but the whole moments, durably, so that no position is taken for that of a later part.
+// DropParts removes all but the whole moments and the spare, durably, so that no position is taken for that of a later part.
 func (d Dir) DropParts() error {
 	removed, err := d.remove(func(name string) bool {
 		_, isMoment := parse(name)
-		return !isMoment
+		return !isMoment && name != spareName
 	})
 	if err != nil || removed == 0 {
 		return err
@@ -134,6 +139,35 @@ func (d Dir) Prune(keep []ownership.Moment) (int, error) {
 		m, isMoment := parse(name)
 		return isMoment && !slices.Contains(keep, m)
 	})
+}
+
+// Recycle makes the spare of a moment that is not among some, and returns its path. It returns nothing if there is no
+// such moment.
+func (d Dir) Recycle(keep []ownership.Moment) (string, error) {
+	found, err := d.List()
+	unneeded := slices.DeleteFunc(found.Moments, func(m ownership.Moment) bool { return slices.Contains(keep, m) })
+	if err != nil || len(unneeded) == 0 {
+		return "", err
+	}
+	spare := filepath.Join(d.path, spareName)
+	if err := d.DropSpare(); err != nil {
+		return "", err
+	}
+	if err := os.Rename(d.Path(unneeded[len(unneeded)-1]), spare); err != nil {
+		return "", err
+	}
+	return spare, durable.Sync(d.path) // It must not come back under its old name with other content.
+}
+
+// TakeSpare moves the spare to a path, and reports whether there was one.
+func (d Dir) TakeSpare(path string) bool {
+	return os.Rename(filepath.Join(d.path, spareName), path) == nil
+}
+
+// DropSpare removes the spare, if there is one.
+func (d Dir) DropSpare() error {
+	_, err := d.remove(func(name string) bool { return name == spareName })
+	return err
 }
 
 // Remove removes the directory with all that it holds.

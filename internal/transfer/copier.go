@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -85,6 +86,34 @@ func (c *Copier) CopyImage(ctx context.Context, src *Source, path string, floor 
 			return err
 		}
 		return to.Sync()
+	})
+}
+
+// UpdateImage makes an earlier clone of an image equal to a source on its disk, and syncs it. On XFS that takes time
+// only for the extents that differ.
+func (c *Copier) UpdateImage(ctx context.Context, src *Source, path string) error {
+	return withFile(path, os.O_RDWR, func(to *os.File) error {
+		err := withFile(src.Storage.Path, os.O_RDONLY, func(from *os.File) error {
+			size, err := fspath.Size(src.Storage.Path)
+			if err != nil {
+				return err
+			}
+			if err := to.Truncate(size); err != nil {
+				return err
+			}
+			if c.IsInUse(src) {
+				return c.cloneLive(ctx, src, from, to)
+			}
+			clone, err := tree.NewClone(from, to)
+			if err != nil {
+				return err
+			}
+			if _, err := clone.CatchUp(ctx); err != nil {
+				return err
+			}
+			return clone.Finish(ctx)
+		})
+		return cmp.Or(Explain(err), to.Sync())
 	})
 }
 

@@ -64,7 +64,7 @@ func TestAStandbyIsSyncedEachInterval(t *testing.T) {
 	n[0].Start()
 	sandbox.Await(t, "each home of the idle volume keeps one moment", func() bool {
 		return !slices.ContainsFunc(n, func(node *rig.Node) bool {
-			kept, _ := os.ReadDir(filepath.Join(node.DiskDir, "moments", v.UUID()))
+			kept, _ := filepath.Glob(filepath.Join(node.DiskDir, "moments", v.UUID(), "*-*"))
 			return len(kept) != 1
 		})
 	})

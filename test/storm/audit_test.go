@@ -66,7 +66,7 @@ func (c *cluster) auditNode(ctx context.Context, n *node) error {
 	}
 	for _, uuid := range homed {
 		// Each other home may need a base of its own, beside the last moment.
-		if held := n.entries("moments/" + uuid + "/*"); len(held) > len(c.nodes) {
+		if held := n.entries("moments/" + uuid + "/*-*"); len(held) > len(c.nodes) {
 			return notYet("moments/%s has %q", uuid, held)
 		}
 	}
