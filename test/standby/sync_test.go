@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
+	mathrand "math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -199,4 +201,38 @@ func TestADeleteWorksOnAFullDiskThatIsNotTheStates(t *testing.T) {
 	}
 	rig.Check(t, v.Delete())
 	awaitNothing(t, n[1], v)
+}
+
+func TestEveryPageArrivesThroughManySyncsAndHandovers(t *testing.T) {
+	const page = 8192
+	n := start(t, 2, rig.OnXFS)
+	spec := image(1)
+	spec.Bytes, spec.Block = 8*rig.MiB, true
+	v := n[0].CreateOn(spec, "n1")
+	random, want := mathrand.New(mathrand.NewPCG(14, 0)), make([]byte, spec.Bytes)
+	for turn := range 6 {
+		here := v.On(n[turn%2])
+		if turn == 3 {
+			want = append(want, make([]byte, rig.MiB)...)
+			_, err := here.Expand(int64(len(want)))
+			rig.Check(t, err)
+		}
+		device, err := os.OpenFile(here.Mount(), os.O_RDWR, 0)
+		rig.Check(t, err)
+		if got, err := io.ReadAll(device); err != nil || !bytes.Equal(got, want) {
+			t.Fatalf("turn %d reads other data: %v", turn, err)
+		}
+		for range 3 {
+			for range 100 {
+				at := random.IntN(len(want)/page) * page
+				copy(want[at:], bytes.Repeat([]byte{byte(random.IntN(4))}, page)) // A quarter of them are zeros.
+				_, err = device.WriteAt(want[at:at+page], int64(at))
+				rig.Check(t, err)
+			}
+			change(t, v, doSync, "")
+		}
+		rig.Check(t, device.Close())
+		here.Unmount()
+	}
+	wantNoDivergence(t, n...)
 }
