@@ -26,8 +26,13 @@ type side func() float64
 
 // compare measures two sides in turns, and prints the median of their ratios.
 func compare(what, unit string, subject, reference side) {
+	compareIn(*rounds, what, unit, subject, reference)
+}
+
+// compareIn is compare in no more than so many rounds, for sides that take long.
+func compareIn(most int, what, unit string, subject, reference side) {
 	var subjects, references, ratios []float64
-	for round := range *rounds {
+	for round := range min(most, *rounds) {
 		// Whichever goes second inherits the other's unwritten data.
 		var s, r float64
 		if round%2 == 0 {
