@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -64,6 +65,11 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		done.PromotedAsOf = milliseconds(asOf)
 	default:
 		return hostvol.ErrInvalid.Errorf("this node does not know the action %s: upgrade its driver", req.GetAction())
+	}
+	if errors.Is(err, hostvol.ErrNotFound) {
+		if now := l.engine.Replicas().Locate(change.ID, true).Presence; before.Name != "" && (now == volume.OldCopy || now == volume.MovedAway) {
+			err = hostvol.ErrUnavailable.Errorf("it has just left node %q: try again", l.engine.NodeKey())
+		}
 	}
 	l.logChange("ChangeHomes", "", err, "name", before.Name, "id", change.ID, "action", req.GetAction().String(), "node", done.GetNode())
 	if err != nil && before.Name != "" {

@@ -23,6 +23,8 @@ const (
 	answerWait = 30 * time.Second
 	// A standby asks after its primary at the first of these, or with failover=auto or work to finish at the second.
 	usualAsking, keenAsking = 30 * time.Second, 5 * time.Second
+	// startingTime is about how long a workload takes to start.
+	startingTime = 2 * time.Second
 	// The pause after a failed sync doubles between these.
 	firstRetry, longestRetry = time.Second, 16 * time.Second
 )
@@ -42,6 +44,7 @@ type follower struct {
 	contacts map[string]*contact
 	term     ownership.Term // that contacts and taken are of
 	taken    engine.Taken   // the primary's last capture
+	tookOver time.Time      // when this node last set out to take it over
 	// confirmed is when the primary last asked all of its standbys for a later term.
 	confirmed time.Time
 	// bases are the moments that a standby keeps beside its own; nil for all, until the primary has said.
@@ -98,6 +101,8 @@ func (f *follower) follow() {
 			}
 		case rec.IsStandby():
 			last, next = rec, time.After(f.lookAfterPrimary(rec))
+		case f.untilFirstSync(rec) > 0:
+			last, next = rec, time.After(f.untilFirstSync(rec))
 		default:
 			last = rec
 			f.syncAll(rec, due)
@@ -112,6 +117,14 @@ func (f *follower) follow() {
 		}
 		due = time.Now()
 	}
+}
+
+// untilFirstSync returns how long a volume that has just been taken over is left alone, so that its workload's start
+// does not compete with a snapshot. The old primary has all that it holds.
+func (f *follower) untilFirstSync(rec *state.Volume) time.Duration {
+	f.state.Lock()
+	defer f.state.Unlock()
+	return time.Until(f.tookOver.Add(min(volume.ReplicationOf(rec).SyncInterval, startingTime)))
 }
 
 // nextSync returns the end of the present interval. Volumes are staggered by their IDs.

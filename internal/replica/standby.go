@@ -106,6 +106,9 @@ func (f *follower) takeOverIfGranted(ctx context.Context) error {
 		return nil //nolint:nilerr // A volume that is gone has no grant.
 	}
 	began := time.Now()
+	f.state.Lock()
+	f.tookOver = began // The change of its role wakes the follower.
+	f.state.Unlock()
 	tookOver, err := f.engine.TakeOver(ctx, f.id)
 	if tookOver {
 		f.state.Lock()

@@ -9,9 +9,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -26,6 +29,8 @@ type Location struct {
 	Found bool
 	// Travels says that the volume has had other homes, so that its snapshots may be on any node.
 	Travels bool
+	// IsPrimary says that the node has told so.
+	IsPrimary bool
 }
 
 // errDeleted is part of the error for a volume that was deleted on another node than where it was born.
@@ -41,12 +46,12 @@ func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
 	}
 	if n.local.Locate != nil {
 		if here := n.local.Locate(id, false); here.Presence == volume.AsPrimary {
-			return Location{n.directory.Key(), true, here.Travels}, nil
+			return Location{Node: n.directory.Key(), Found: true, Travels: here.Travels, IsPrimary: true}, nil
 		}
 	}
 	first, birthErr := n.whereabouts(ctx, birth, id, false)
 	if first.Presence == volume.AsPrimary {
-		return Location{birth, true, first.Travels}, nil
+		return Location{Node: birth, Found: true, Travels: first.Travels, IsPrimary: true}, nil
 	}
 	return n.search(ctx, id, birthErr)
 }
@@ -63,7 +68,7 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location
 	answers, errs := ask(false)
 	best, travels := bestOf(keys, answers)
 	if best >= 0 && answers[best].Presence >= volume.AsStandby {
-		return Location{keys[best], true, travels}, nil
+		return Location{Node: keys[best], Found: true, Travels: travels, IsPrimary: answers[best].Presence == volume.AsPrimary}, nil
 	}
 	for i, key := range keys {
 		if errs[i] != nil {
@@ -87,9 +92,9 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location
 		return Location{}, transport.NoAnswer("volume %s is on none of the nodes that answer, and may be on one that does not (%s): try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"",
 			id, transport.JoinFew(silent, ", "))
 	case best >= 0 && (birthAnswers || n.directory.IsForgotten(birth)):
-		return Location{keys[best], true, true}, nil
+		return Location{Node: keys[best], Found: true, Travels: true}, nil
 	}
-	return Location{birth, false, travels}, nil
+	return Location{Node: birth, Travels: travels}, nil
 }
 
 // bestOf returns the index of the best answer that has a record, or -1, and whether any has had other homes. Of two
@@ -131,7 +136,15 @@ func (m method[Req, Resp]) onVolume(ctx context.Context, n *Nodes, id string, re
 	if err != nil {
 		return resp, err
 	}
-	return m.at(ctx, n, at, req)
+	resp, err = m.at(ctx, n, at, req)
+	// If the volume has left that node meanwhile, the answer is as for one that does not exist.
+	_, isDelete := any(req).(*csi.DeleteVolumeRequest)
+	if code := rpcerror.Cause(err); at.Travels && (code == codes.NotFound || code == codes.Unavailable && !transport.IsUnanswered(err) || isDelete && err == nil) {
+		if now, unlocated := n.Locate(ctx, id); unlocated == nil && now.IsPrimary && now.Node != at.Node {
+			return m.at(ctx, n, now, req)
+		}
+	}
+	return resp, err
 }
 
 func (m method[Req, Resp]) at(ctx context.Context, n *Nodes, at Location, req Req) (Resp, error) {
