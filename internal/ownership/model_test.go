@@ -353,7 +353,9 @@ func (m *model) join(before world, i int, message recordID) {
 		return
 	}
 	w := before
-	w.hasJoinedLate = w.spent.deletions > 0
+	if m.deletions > 0 && m.named(&w, m.records[message].Node) != &m.records[message] {
+		w.hasJoinedLate = true
+	}
 	w.spent.joins++
 	w.spent.copies[i]++
 	number := w.spent.copies[i]

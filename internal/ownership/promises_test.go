@@ -81,8 +81,8 @@ func (m *model) checkMove(before *world, mv move, after *world) error {
 // checkProgress has the promise that no world is a dead end.
 func (m *model) checkProgress(w world) error {
 	// Two things can outlast a deletion, and are left for a user to delete: an old primary that has not heard of a
-	// promotion, and a standby that a late message has made.
-	if w.spent.rollbacks > 0 || w.spent.deletions > 0 && w.spent.promotions > 0 || w.hasJoinedLate {
+	// promotion, and a standby that a late message has made, with any other that asks it.
+	if w.spent.rollbacks > 0 || w.spent.deletions > 0 && (w.spent.promotions > 0 || w.hasJoinedLate) {
 		return nil
 	}
 	w = m.deliverAll(w)

@@ -66,7 +66,8 @@ type world struct {
 	spent spent
 	// doomed are the writes that were on a disk when it was lost, put back, or had the volume deleted.
 	doomed content
-	// hasJoinedLate says that a node has joined after the volume was deleted.
+	// hasJoinedLate says that a node has joined on a report that its sender had already left behind. That
+	// matters only to deletions, whose tombstones it replaces.
 	hasJoinedLate bool
 	// image is the earlier time that machine number imaged-1 may be put back to.
 	image  machine
