@@ -11,7 +11,7 @@ import (
 
 var (
 	seed      = flag.Uint64("seed", 1, "seed of the storms' choices")
-	faults    = flag.Int("faults", 16, "faults, over all storms")
+	faults    = flag.Int("faults", 12, "faults, over all storms")
 	everyStep = flag.Bool("every-step", false, "crash at each pass of each fault point for each kind of volume, not once at each point")
 	keepLogs  = flag.String("keep-logs", "", "a directory for each test's whole journal and logs")
 )

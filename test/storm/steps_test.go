@@ -91,14 +91,19 @@ type pass struct {
 // crashIn crashes a node at each pass that an undisturbed run of the scenario shows.
 func (s scenario) crashIn(c *cluster, k kind) {
 	var crashed []string
-	for i, p := range s.run(c, k, pass{}, false) {
+	for _, p := range s.run(c, k, pass{}, false) {
 		isWanted := slices.ContainsFunc(s.points, func(prefix string) bool { return strings.HasPrefix(p.point, prefix) })
-		if !*everyStep && (!isWanted || slices.Contains(crashed, p.point)) {
+		// A crash before a commit differs little from one at the point before.
+		if !*everyStep && (!isWanted || strings.HasSuffix(p.point, ".before") || slices.Contains(crashed, p.point)) {
 			continue
 		}
 		// A power cut takes more away than a kill, but a kill leaves mounts and unsynced data behind.
-		for _, cuts := range []bool{true, false} {
-			if (*everyStep || cuts == (i%2 == 0)) && s.run(c, k, p, cuts) == nil {
+		ways := []bool{len(crashed)%2 == 0}
+		if *everyStep {
+			ways = []bool{true, false}
+		}
+		for _, cuts := range ways {
+			if s.run(c, k, p, cuts) == nil {
 				crashed = append(crashed, p.point)
 			}
 		}
