@@ -174,7 +174,8 @@ func lostState(t *testing.T, c *cluster) {
 	c.guide(t).expect("writer", "cat /data/greeting", "hello")
 }
 
-func deleteEverything(t *testing.T, c *cluster) {
+// deleteWorkloads does not wait for the volumes to go.
+func deleteWorkloads(t *testing.T, c *cluster) {
 	for _, n := range c.nodes {
 		if len(n.stored(t)) == 0 || len(n.loops(t)) <= len(pools) || len(n.mounts(t, "kubernetes.io~csi")) == 0 {
 			t.Fatalf("the test does not see the volumes of %s", n.name)
@@ -182,6 +183,9 @@ func deleteEverything(t *testing.T, c *cluster) {
 	}
 	kubectl(t, "delete", "namespaces", "--selector", spaceLabel, "--wait=false")
 	follow(t, "clean-up")
+}
+
+func nothingIsLeft(t *testing.T, c *cluster) {
 	eventually(t, func() error {
 		volumes, err := list[struct{ Metadata struct{ Name string } }](c, "/api/v1/persistentvolumes")
 		if len(volumes) > 0 {

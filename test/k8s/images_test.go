@@ -77,13 +77,13 @@ func sidecarImages(t *testing.T) [][]byte {
 		if info.Main.Version != version {
 			t.Fatalf("the chart has %s %s, but tools/go.mod has %s", name, version, info.Main.Version)
 		}
-		archives = append(archives, imageOf(t, image, []string{program}, nil, fmt.Sprintf(`"Entrypoint": [%q]`, name)))
+		archives = append(archives, imageOf(t, image, programEntries(t, []string{program}, nil), fmt.Sprintf(`"Entrypoint": [%q]`, name)))
 	}
 	return archives
 }
 
-// imageOf returns the archive of an image that holds static programs, and links to the first.
-func imageOf(t *testing.T, image string, programs, links []string, config string) []byte {
+// programEntries returns the files of an image that holds static programs, and links to the first.
+func programEntries(t *testing.T, programs, links []string) []tarEntry {
 	entries := []tarEntry{{name: "tmp/"}, {name: "etc/passwd", content: []byte("root:x:0:0::/:/bin/sh\n")}, {name: "etc/group", content: []byte("root:x:0:\n")}}
 	for _, program := range programs {
 		binary, err := os.ReadFile(program)
@@ -99,6 +99,11 @@ func imageOf(t *testing.T, image string, programs, links []string, config string
 	for _, program := range programs[1:] {
 		entries = append(entries, tarEntry{name: filepath.Base(program), target: "/bin/" + filepath.Base(program)})
 	}
+	return entries
+}
+
+// imageOf returns the archive of an image. Of two entries with one name, the later counts.
+func imageOf(t *testing.T, image string, entries []tarEntry, config string) []byte {
 	layer := archive(t, entries...)
 	return archive(t,
 		tarEntry{name: "layer.tar", content: layer},
@@ -111,9 +116,13 @@ func imageOf(t *testing.T, image string, programs, links []string, config string
 
 // shellImage returns the archive of an image with busybox, and with more programs that are also in its root.
 func shellImage(t *testing.T, image, config string, more ...string) []byte {
+	return imageOf(t, image, shellEntries(t, more...), config)
+}
+
+func shellEntries(t *testing.T, more ...string) []tarEntry {
 	busybox, err := exec.LookPath("busybox")
 	must(t, err)
-	return imageOf(t, image, append([]string{busybox}, more...), strings.Fields(run(t, busybox, "--list")), config)
+	return programEntries(t, append([]string{busybox}, more...), strings.Fields(run(t, busybox, "--list")))
 }
 
 type tarEntry struct {

@@ -121,7 +121,7 @@ func (n *node) mounts(t *testing.T, text string) []string {
 	return points
 }
 
-// stored lists the volumes, snapshots and trash on the node's disks, and in its pools while it is on.
+// stored lists the volumes, snapshots, moments and trash on the node's disks, and in its pools while it is on.
 func (n *node) stored(t *testing.T) []string {
 	disks := slices.Collect(maps.Values(n.disks))
 	if n.init != nil {
@@ -131,7 +131,7 @@ func (n *node) stored(t *testing.T) []string {
 	}
 	var found []string
 	for _, disk := range disks {
-		for _, kind := range []string{"volumes", "snapshots", "trash"} {
+		for _, kind := range []string{"volumes", "snapshots", "moments", "trash"} {
 			entries, err := filepath.Glob(filepath.Join(disk, kind, "*"))
 			must(t, err)
 			found = append(found, entries...)

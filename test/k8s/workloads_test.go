@@ -109,6 +109,7 @@ type podState struct {
 	Metadata struct{ Name, Namespace string }
 	Spec     struct{ NodeName string }
 	Status   struct {
+		PodIP             string
 		Conditions        []condition
 		ContainerStatuses []struct {
 			ContainerID  string

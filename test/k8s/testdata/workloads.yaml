@@ -79,3 +79,18 @@ spec:
       persistentVolumeClaim: {claimName: {{or .Claim .Name}}, readOnly: {{.ReadOnly}} }
       {{end}}
 {{end}}
+
+{{define "postgres"}}
+apiVersion: v1
+kind: Pod
+metadata: {name: {{.Name}} }
+spec:
+  containers:
+    - name: postgres
+      image: postgres:15
+      env: [{name: PGDATA, value: /data/postgres}]
+      volumeMounts: [{name: data, mountPath: /data}]
+  volumes:
+    - name: data
+      persistentVolumeClaim: {claimName: {{.Name}} }
+{{end}}

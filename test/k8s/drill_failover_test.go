@@ -1,0 +1,96 @@
+//go:build e2e && drill
+
+package k8s
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// syncInterval is that of deploy/k8s/examples/failover.yaml.
+const syncInterval = 10 * time.Second
+
+func promotion(t *testing.T, c *cluster) {
+	failover(t, c, "manual", func(dead, standby *node) {
+		// Kubernetes has not noticed yet, so the dead node's driver still counts as ready.
+		out := run(t, "env", "standby="+standby.name, "bash", "-ec", "exec 2>&1\n"+commands(t, "promote"))
+		if !strings.Contains(out, "kubectl taint node "+dead.name+" node.kubernetes.io/out-of-service=") {
+			t.Errorf("the promotion does not name the taint:\n%s", out)
+		}
+		t.Log(out)
+	})
+}
+
+func automaticFailover(t *testing.T, c *cluster) { failover(t, c, "auto", func(_, _ *node) {}) }
+
+// failover switches the primary's node off under load, lets the operator act, and brings the node back.
+func failover(t *testing.T, c *cluster, mode string, act func(dead, standby *node)) {
+	db := c.server(t, postgresPod)
+	followWith(t, "failover-class", "class=failover-"+mode)
+	dead, standby := c.nodeAndOther(db.awaitReady(db.pod))
+	load := db.startLoad()
+	load.awaitCommits(dead, 20)
+	promised := db.awaitStandby(postgresClaim, standby, time.Now())
+	load.awaitCommits(dead, 100)
+	dead.powerOff(t)
+
+	act(dead, standby)
+	followWith(t, "out-of-service", "node="+dead.name)
+	load.awaitCommits(standby, 20)
+	load.stop()
+	db.wantBalanced()
+
+	commits := load.acknowledged()
+	old := commits[:slices.IndexFunc(commits, func(c commit) bool { return c.node == standby.name })]
+	lost := db.lacks(commits)
+	if len(lost) == 0 || len(lost) >= len(old) || !slices.Equal(lost, old[len(old)-len(lost):]) {
+		t.Fatalf("of %d commits on %s, %d are lost, which should be the last few: %v", len(old), dead.name, len(lost), lost)
+	}
+	if lost[0].at.Before(promised) {
+		t.Errorf("the standby was said to be as of %s, and lacks a commit of %s", promised, lost[0].at)
+	}
+	behind := lost[len(lost)-1].at.Sub(lost[0].at).Round(10 * time.Millisecond)
+	t.Logf("no commit for %s; the standby lacked the last %s, with %d entries of the ledger", load.downtime(), behind, len(lost))
+	// A sync of these few megabytes takes far less than the interval, even on a busy machine.
+	if behind > 2*syncInterval {
+		t.Errorf("the standby was %s behind, with an interval of %s", behind, syncInterval)
+	}
+
+	switchOn(t, c, dead)
+	followWith(t, "in-service", "node="+dead.name)
+	readDiverged(t, c, old)
+	db.awaitStandby(postgresClaim, dead, time.Now())
+}
+
+// readDiverged starts a second server on what the old primary has kept, which must have all of its commits.
+func readDiverged(t *testing.T, c *cluster, commits []commit) {
+	var kept listed
+	eventually(t, func() error {
+		snapshots := hostpathList(t, "snapshot", "list")
+		i := slices.IndexFunc(snapshots, func(s listed) bool { return s.MadeBy == "divergence" })
+		if i < 0 {
+			return fmt.Errorf("the old primary has kept nothing among %v", snapshots)
+		}
+		kept = snapshots[i]
+		return nil
+	})
+	followWith(t, "diverged", "snapshot="+kept.Name)
+	db := c.server(t, "diverged")
+	db.create(postgres{Name: db.pod})
+	if lost := db.lacks(commits); len(lost) > 0 {
+		t.Errorf("the snapshot %s lacks %d commits, from %+v on", kept.Name, len(lost), lost[0])
+	}
+	db.wantBalanced()
+	volume := db.volumeOf("diverged")
+	db.kubectl("delete", "pod/diverged", "pvc/diverged")
+	kubectl(t, "wait", "--for=delete", "pv/"+volume, timeoutFlag)
+	kubectl(t, "hostpath", "snapshot", "delete", kept.ID)
+}
+
+// postgres is a second server, on the claim of its name.
+type postgres struct{ Name string }
+
+func (postgres) template() string { return "postgres" }

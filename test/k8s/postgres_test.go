@@ -1,0 +1,167 @@
+//go:build e2e
+
+package k8s
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// The names that deploy/k8s/examples/postgres.yaml gives.
+const (
+	postgresImage = "docker.io/library/postgres:15"
+	postgresPod   = "postgres-0"
+	postgresClaim = "data-postgres-0"
+)
+
+// postgresEntrypoint does what the example needs of the official image.
+const postgresEntrypoint = `#!/bin/sh -e
+if [ ! -s "$PGDATA/PG_VERSION" ]; then
+	echo "$POSTGRES_PASSWORD" >/tmp/password
+	initdb --pwfile=/tmp/password --data-checksums --no-sync
+	echo 'host all all all scram-sha-256' >>"$PGDATA/pg_hba.conf"
+	sync -f "$PGDATA"
+fi
+exec postgres --listen_addresses='*' --unix_socket_directories=/tmp
+`
+
+// postgresPrograms returns the directory of the machine's PostgreSQL, which Debian keeps off the PATH.
+func postgresPrograms(t *testing.T) string {
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
+	if len(found) == 0 {
+		t.Fatal("Debian's package postgresql is missing: run this test by make")
+	}
+	return filepath.Dir(slices.Max(found))
+}
+
+// loadPostgres makes the example's image of the machine's PostgreSQL.
+func (c *cluster) loadPostgres(t *testing.T) {
+	bin := postgresPrograms(t)
+	lib := filepath.Join(bin, "../lib")
+	files := []string{bin + "/initdb", bin + "/postgres", lib + "/dict_snowball.so", lib + "/plpgsql.so"}
+	for _, library := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(run(t, append([]string{"ldd"}, files...)...), -1) {
+		files = append(files, library[1])
+	}
+	share := strings.Replace(filepath.Dir(bin), "/lib/", "/share/", 1)
+	must(t, filepath.WalkDir(share, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			files = append(files, path)
+		}
+		return err
+	}))
+	entries := append(shellEntries(t),
+		tarEntry{name: "etc/passwd", content: []byte("postgres:x:999:999::/:/bin/sh\n")},
+		tarEntry{name: "bin/entrypoint", content: []byte(postgresEntrypoint)},
+		tarEntry{name: "bin/initdb", target: bin + "/initdb"},
+		tarEntry{name: "bin/postgres", target: bin + "/postgres"})
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
+		content, err := os.ReadFile(file)
+		must(t, err)
+		entries = append(entries, tarEntry{name: file[1:], content: content})
+	}
+	c.load(t, [][]byte{imageOf(t, postgresImage, entries, `"Entrypoint": ["entrypoint"], "User": "999:999", "StopSignal": "SIGINT"`)}, nil)
+}
+
+// server is PostgreSQL in a pod. Its clients run beside the control plane.
+type server struct {
+	space
+	pod, bin, password string
+}
+
+func (c *cluster) server(t *testing.T, pod string) server {
+	s := c.guide(t)
+	password, err := base64.StdEncoding.DecodeString(s.kubectl("get", "secret/postgres", "--output=jsonpath={.data.password}"))
+	must(t, err)
+	return server{space: s, pod: pod, bin: postgresPrograms(t), password: string(password)}
+}
+
+// startPostgres starts the guide's database, and gives it the tables of a load.
+func startPostgres(t *testing.T, c *cluster) server {
+	c.loadPostgres(t)
+	follow(t, "standby-class")
+	follow(t, "postgres")
+	db := c.server(t, postgresPod)
+	db.query("CREATE TABLE ledger (entry bigint PRIMARY KEY)")
+	_, err := db.run("pgbench", "--initialize", "--quiet", "--init-steps=dtGvp")
+	must(t, err)
+	return db
+}
+
+// client prepares a program that connects to the pod, and returns the pod's node. It fails unless the pod is ready.
+func (db server) client(ctx context.Context, program string, args ...string) (cmd *exec.Cmd, node string, err error) {
+	pods, err := list[podState](db.cluster, "/api/v1/namespaces/"+db.namespace+"/pods?fieldSelector=metadata.name="+db.pod)
+	if err != nil {
+		return nil, "", err
+	}
+	if len(pods) == 0 || !pods[0].ready() {
+		return nil, "", fmt.Errorf("pod %s is not ready", db.pod)
+	}
+	// With these, a client gives up a node that has been switched off.
+	const connection = "user=postgres connect_timeout=10 tcp_user_timeout=5000 keepalives_idle=1 keepalives_interval=1 host="
+	cmd = exec.CommandContext(ctx, filepath.Join(db.bin, program), append(args, connection+pods[0].Status.PodIP)...)
+	cmd.Env = []string{"PGPASSWORD=" + db.password, "LC_ALL=C"}
+	return cmd, pods[0].Spec.NodeName, nil
+}
+
+func (db server) run(program string, args ...string) (string, error) {
+	cmd, _, err := db.client(db.Context(), program, args...)
+	if err != nil {
+		return "", err
+	}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s %q: %w\n%s", program, args, err, out)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+var psqlFlags = []string{"--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"}
+
+// query waits until the server takes connections, runs SQL, and returns its rows as lines.
+func (db server) query(sql string) string {
+	db.Helper()
+	eventually(db.T, func() error {
+		_, err := db.run("pg_isready", "--dbname")
+		return err
+	})
+	out, err := db.run("psql", slices.Concat(psqlFlags, []string{"--command=" + sql})...)
+	must(db.T, err)
+	return out
+}
+
+func (db server) number(sql string) int {
+	db.Helper()
+	n, err := strconv.Atoi(db.query(sql))
+	must(db.T, err)
+	return n
+}
+
+// wantBalanced checks that pgbench's four tables agree. Each of its transactions adds the same amount to all of them.
+func (db server) wantBalanced() {
+	db.Helper()
+	sums := db.query(`SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
+		(SELECT sum(bbalance) FROM pgbench_branches), (SELECT sum(delta) FROM pgbench_history)`)
+	if len(slices.Compact(strings.Split(sums, "|"))) != 1 {
+		db.Errorf("the accounts, tellers, branches and history add up to %s", sums)
+	}
+}
+
+// lacks returns those of the commits that the database does not have.
+func (db server) lacks(commits []commit) []commit {
+	db.Helper()
+	has := map[string]bool{}
+	for entry := range strings.FieldsSeq(db.query("SELECT entry FROM ledger")) {
+		has[entry] = true
+	}
+	return slices.DeleteFunc(slices.Clone(commits), func(c commit) bool { return has[c.entry] })
+}
