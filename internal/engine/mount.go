@@ -73,7 +73,11 @@ func (m *Mounts) Unmount(ctx context.Context, id string, target volume.Target) (
 	s := volume.Storage{ID: local, Name: id}
 	if v, err := m.volumes.Find(id); err == nil {
 		s = m.backings.StorageToUnmount(v.Record())
-		defer m.announceHomes(v)
+		defer func() {
+			if rec := v.Record(); rec.Replica != nil && !m.isMounted(rec) {
+				m.announceHomes(v) // Its last user has left.
+			}
+		}()
 	}
 	return volume.About("volume", s.Name, m.attacher.Unmount(ctx, s, target))
 }
