@@ -1,10 +1,13 @@
 package delta
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"os"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
@@ -17,6 +20,8 @@ type receiver struct {
 	editor  tree.Editor
 	// sync makes all that has been applied durable.
 	sync func() error
+	// saving makes one checkpoint at a time, while the stream goes on. It is waited for before anything is closed.
+	saving errgroup.Group
 }
 
 func apply(ctx context.Context, from io.Reader, path string, o Options) error {
@@ -51,12 +56,15 @@ func (r *receiver) next() (record, error) {
 		if r.options.Checkpoint == nil {
 			continue
 		}
-		if err := r.sync(); err != nil {
+		if err := r.saving.Wait(); err != nil {
 			return record{}, err
 		}
-		if err := r.options.Checkpoint(next.number); err != nil {
-			return record{}, err
-		}
+		r.saving.Go(func() error {
+			if err := r.sync(); err != nil {
+				return err
+			}
+			return r.options.Checkpoint(next.number)
+		})
 	}
 }
 
@@ -65,7 +73,7 @@ func (r *receiver) image(path string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
+	defer func() { err = errors.Join(cmp.Or(r.saving.Wait(), err), file.Close()) }()
 	r.editor, r.sync = tree.NewEditor(file, r.options.Floor), file.Sync
 	last, err := r.content(file)
 	if err != nil {

@@ -28,6 +28,7 @@ type Options struct {
 	// Floor, if set, stops Apply with tree.ErrBelowFloor before it leaves too little of the disk free.
 	Floor *tree.Floor
 	// Checkpoint, if set, is called about every 64 MiB, once all before that position is verified and durable.
+	// The calls come one at a time, from another goroutine, and have ended when Apply returns.
 	// A position means something only to Send, and is no count of bytes.
 	Checkpoint func(position int64) error
 }

@@ -1,6 +1,7 @@
 package delta
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ type edit struct {
 	at *tree.Place
 }
 
-func (r *receiver) tree(path string) error {
+func (r *receiver) tree(path string) (err error) {
 	root, err := tree.OpenTree(path)
 	if err != nil {
 		return err
@@ -29,6 +30,7 @@ func (r *receiver) tree(path string) error {
 	if err != nil {
 		return err
 	}
+	defer func() { err = cmp.Or(r.saving.Wait(), err) }()
 	r.editor, r.sync = tree.NewEditor(top, r.options.Floor), func() error { return unix.Syncfs(int(top.Fd())) }
 	r.editor.Unlock(root)
 	e := &edit{receiver: r, root: root}

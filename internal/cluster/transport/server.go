@@ -25,6 +25,9 @@ const (
 	// not have reached it.
 	answeredTrailer = "hostpath-csi-answered"
 
+	// streamWindow is how far a sender may be ahead. gRPC would size it by the network's delay alone, and then the
+	// sender's disk would stand still whenever the receiver's is busy.
+	streamWindow     = 4 << 20
 	handshakeTimeout = 10 * time.Second
 )
 
@@ -41,6 +44,7 @@ func NewServer(self *peerpb.Identity, secrets *secret.Ring, opts ...grpc.ServerO
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(g.secrets.ServerConfig())),
 		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(4 * streamWindow),
 		// A receiver that vanishes must not pin the source of its copy for ever.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second}),
 		grpc.ChainUnaryInterceptor(g.guardCall),
