@@ -143,7 +143,11 @@ func (r *Replicas) chooseStandbyDisk(ctx context.Context, a Arrival, rec *state.
 			switch {
 			case err != nil:
 			case !givesUp:
-				space, err = measureFor(ctx, d, fits)
+				if space, err = measureFor(ctx, d, fits); errors.Is(err, volume.ErrNoRoom) {
+					// The copy that has just been dropped here may be all that is in the way.
+					d.AwaitFreed(ctx, func(s disk.Space) bool { return fits(s) == nil })
+					space, err = measureFor(ctx, d, fits)
+				}
 			case take != nil:
 				space, err = r.room.find(ctx, d, fits)
 			case !r.room.wouldFit(ctx, d, fits):
