@@ -38,13 +38,14 @@ func (vs *Volumes) checkRoom(ctx context.Context, spec volume.Spec) error {
 // reserve gives a new volume its ID, its name and its room, in memory. It returns with the volume's lock held.
 func (c *creation) reserve(ctx context.Context, spec volume.Spec, o volume.Options) (unlock func(), err error) {
 	err = c.chooseDisk(ctx, spec, o, func(space disk.Space) (err error) {
-		if c.arriving != nil {
+		switch {
+		case c.arriving != nil:
 			if err := space.Disk.NoteMoments(); err != nil {
 				return err
 			}
-		} else if c.isBare() {
+		case c.isBare():
 			c.rec.ID = backing.NewBareID(space.Disk)
-		} else {
+		default:
 			c.rec.ID = cmp.Or(c.leftoverID(), c.rec.ID)
 		}
 		c.v = c.newVolume(&c.rec)

@@ -213,7 +213,7 @@ func TestEveryPageArrivesThroughManySyncsAndHandovers(t *testing.T) {
 	for turn := range 6 {
 		here := v.On(n[turn%2])
 		if turn == 3 {
-			want = append(want, make([]byte, rig.MiB)...)
+			want = slices.Concat(want, make([]byte, rig.MiB))
 			_, err := here.Expand(int64(len(want)))
 			rig.Check(t, err)
 		}
