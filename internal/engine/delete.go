@@ -136,6 +136,7 @@ func (vs *Volumes) destroy(ctx context.Context, step string, v *liveVolume, verd
 	if err := vs.removeStorage(ctx, step, v, verdict); err != nil {
 		return err
 	}
+	v.FinishRemoval()
 	defer vs.releaseIfRemoved(v)
 	return vs.store.Leftovers.Drop(step+".record", v.Record().ID, v.Remove())
 }

@@ -164,8 +164,15 @@ func (e *Entry[R]) PrepareRemoval() error {
 	if err := e.RewriteIfUncertain(); err != nil {
 		return err
 	}
-	if s := e.summary(); s.phase == state.Deleting {
+	if s := e.summary(); s.phase == state.Deleting && !s.tombstoneLast {
 		e.table.store.writeTombstone(s)
 	}
 	return nil
+}
+
+// FinishRemoval comes between the removal of a record's storage and that of the record.
+func (e *Entry[R]) FinishRemoval() {
+	if s := e.summary(); s.phase == state.Deleting && s.tombstoneLast {
+		e.table.store.writeTombstone(s)
+	}
 }

@@ -2,6 +2,7 @@ package records
 
 import (
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -19,6 +20,9 @@ type summary struct {
 	deleted        bool // it is kept only for an undelete, and its name is empty
 	atRisk         bool // see IsAtRisk
 	replica        *state.Replica
+	// tombstoneLast is for the built-in copy of a former home. The log's last line already has it purged, so an old state
+	// that is put back after a crash finishes that. With a tombstone, the copy would stay as a stray.
+	tombstoneLast bool
 }
 
 func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted }
@@ -37,7 +41,8 @@ type Kind[R Record] struct {
 var Volumes = &Kind[state.Volume]{
 	noun: "volume", line: disk.VolumeLine,
 	summarise: func(v *state.Volume) summary {
-		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed || v.Replica != nil, v.Deleted != 0, IsAtRisk(v), v.Replica}
+		isFormer := v.Replica != nil && v.Replica.Role == ownership.Former
+		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed || v.Replica != nil, v.Deleted != 0, IsAtRisk(v), v.Replica, isFormer && v.Managed}
 	},
 	keys:   volumeKeys,
 	put:    func(v *state.Volume) state.Change { return state.Change{Volume: v} },
@@ -48,7 +53,7 @@ var Volumes = &Kind[state.Volume]{
 var Snapshots = &Kind[state.Snapshot]{
 	noun: "snapshot", line: disk.SnapshotLine,
 	summarise: func(s *state.Snapshot) summary {
-		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false, nil}
+		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false, nil, false}
 	},
 	keys:   snapshotKeys,
 	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },

@@ -216,3 +216,24 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOldStateLeavesNoStrayOfAMove(t *testing.T) {
+	n := start(t, 2, rig.OnPlain)
+	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
+	write(t, v, "moved")
+	statePath := filepath.Join(n[0].DataDir, "state.db")
+	n[0].Kill()
+	old, err := os.ReadFile(statePath)
+	rig.Check(t, err)
+	n[0].Start()
+	n[0].Arm("delete.plugin.before", "kill")
+	if _, err := v.ChangeHomes(move, "n2"); err == nil {
+		t.Fatal("the move has outlived its driver")
+	}
+	n[0].Wait()
+	rig.Check(t, os.WriteFile(statePath, old, 0o600))
+	n[0].Start()
+	awaitNothing(t, n[0], v)
+	change(t, v, move, "n1")
+	read(t, v, "moved")
+}
