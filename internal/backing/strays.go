@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"maps"
 	"slices"
 	"strings"
 
@@ -40,6 +39,8 @@ type Unrecorded struct {
 	Strays []string
 	// Unfinished are the empty directories of bare volumes whose creation was interrupted.
 	Unfinished []string
+	// HalfCopies are the IDs of built-in volumes that were moving here when the state was lost.
+	HalfCopies []string
 }
 
 // FindUnrecorded searches a disk. known reports whether there is a record, of any kind, with an ID.
@@ -47,33 +48,36 @@ func (n *Node) FindUnrecorded(d *disk.Disk, known func(id string) bool) (found U
 	if errors.Is(d.Usable(watchdog.ShortWait), watchdog.ErrHung) {
 		return found
 	}
-	bare := map[string]bool{}
+	suspects := map[string]bool{}
 	for _, dir := range []string{d.VolumesDir(), d.SnapshotsDir()} {
 		names, _ := firstNames(dir, -1)
-		slices.Sort(names)
 		for _, name := range names {
 			// The last check is for an entry that has been deleted since the directory was read.
 			switch path := dir + "/" + name; {
 			case known(ident.LeadingUUID(name)), n.paths.check("", path) != nil, fspath.IsAbsent(path):
-			case dir == d.VolumesDir() && ident.IsUUID(name) && strings.HasSuffix(name, bareMark(d)) && findEmpty(path) == empty:
-				bare[name] = true
+			case dir == d.VolumesDir() && ident.IsUUID(name):
+				suspects[name] = true
 			default:
 				found.Strays = append(found.Strays, path)
 			}
 		}
 	}
-	if len(bare) == 0 {
+	if len(suspects) == 0 {
 		return found
 	}
-	// A volume in the record log was once ready, so the state is older than the disk.
-	logged := records.ReadLog(d, func(id string) bool { return bare[id] })
-	for _, id := range slices.Sorted(maps.Keys(bare)) {
-		if logged.Whole && logged.Volumes[id] == nil {
-			found.Unfinished = append(found.Unfinished, d.VolumePath(id))
-		} else {
-			found.Strays = append(found.Strays, d.VolumePath(id))
+	logged := records.ReadLog(d, func(id string) bool { return suspects[id] })
+	for id := range suspects {
+		switch path := d.VolumePath(id); {
+		case logged.HasHalfCopy(d, id):
+			found.HalfCopies = append(found.HalfCopies, id)
+		// A volume in the record log was once ready, so the state is older than the disk.
+		case logged.Whole && logged.Volumes[id] == nil && strings.HasSuffix(id, bareMark(d)) && findEmpty(path) == empty:
+			found.Unfinished = append(found.Unfinished, path)
+		default:
+			found.Strays = append(found.Strays, path)
 		}
 	}
+	slices.Sort(found.Strays)
 	return found
 }
 

@@ -84,13 +84,17 @@ func NewBriefTombstone(id string, at time.Time) Line {
 type Departure struct {
 	Copy     string
 	Revision uint64
+	At       int64 // when that was noted, in Unix seconds
 }
+
+// IsArrival reports whether the copy never had a record on the disk. It was only being made, while the volume lived elsewhere.
+func (d Departure) IsArrival() bool { return d.Revision == 0 }
 
 const departureFormat = "%d moved %s %d"
 
 // NewDeparture returns the tombstone of a volume that lives on elsewhere.
-func NewDeparture(id string, at time.Time, left Departure) Line {
-	return Line{id, Tombstone, fmt.Appendf(nil, departureFormat, at.Unix(), left.Copy, left.Revision)}
+func NewDeparture(id string, left Departure) Line {
+	return Line{id, Tombstone, fmt.Appendf(nil, departureFormat, left.At, left.Copy, left.Revision)}
 }
 
 // Departure reports whether a tombstone is from NewDeparture.
@@ -98,7 +102,7 @@ func (l Line) Departure() (left Departure, is bool) {
 	if !bytes.ContainsRune(l.Data, ' ') {
 		return left, false
 	}
-	_, err := fmt.Sscanf(string(l.Data), departureFormat, new(int64), &left.Copy, &left.Revision)
+	_, err := fmt.Sscanf(string(l.Data), departureFormat, &left.At, &left.Copy, &left.Revision)
 	return left, err == nil
 }
 
@@ -162,6 +166,8 @@ func (l *Log) read(wanted func(id string) bool, copyTo io.Writer) (map[string]Li
 		text, _, _ = bytes.Cut(bytes.TrimSuffix(text, []byte{'\n'}), []byte{0})
 		if line, ok := parseLine(text, before); ok && wanted(line.ID) {
 			lines[line.ID] = line
+		} else if left, is := lines[line.ID].Departure(); is && left.IsArrival() {
+			delete(lines, line.ID) // The damaged line may have said that the copy became whole.
 		}
 		before = text
 		if errors.Is(err, io.EOF) {

@@ -64,3 +64,24 @@ func TestWhatSurvivesACompaction(t *testing.T) {
 		}
 	}
 }
+
+func TestADamagedLineOutdatesAnArrival(t *testing.T) {
+	for name, c := range map[string]struct {
+		left  Departure
+		after string
+		stays bool
+	}{
+		"an arrival":                       {Departure{Copy: "a"}, "", true},
+		"an arrival, and another's damage": {Departure{Copy: "a"}, "\ny volume 0000", true},
+		"an arrival, and its own damage":   {Departure{Copy: "a"}, "\nx volume 0000", false},
+		"a departure, and its own damage":  {Departure{Copy: "a", Revision: 3}, "\nx volume 0000", true},
+	} {
+		d := newMarkedDisk(t, Policy{})
+		check(t, os.WriteFile(d.Log.path, append(NewDeparture("x", c.left).text(), c.after...), 0o600))
+		lines, err := d.Log.Read(func(string) bool { return true })
+		check(t, err)
+		if _, stays := lines["x"]; stays != c.stays {
+			t.Errorf("%s: the log says %q", name, lines)
+		}
+	}
+}

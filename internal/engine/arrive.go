@@ -1,11 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -48,6 +52,22 @@ func (r *Replicas) arrivingWhole(a Arrival, home ownership.Home, content volume.
 	rec.Asked = state.Bounds{Min: least, Max: max(least, rec.Asked.Max)}
 	c := &creation{parts: r.parts, source: transfer.FromStream(content, stream), maker: rec.Maker, arriving: &rec}
 	return c, volume.Spec{Name: rec.Name}, volume.Options{Disk: a.Disk}
+}
+
+// dropHalfCopy removes what a move had copied of a built-in volume when this node lost its state.
+func (p *parts) dropHalfCopy(ctx context.Context, d *disk.Disk, id string) error {
+	// The next move passes here before it has a record, and has one before it makes its copy.
+	unlock, err := p.momentLocks.Lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	path := d.VolumePath(id)
+	if fspath.IsAbsent(path) || p.hasRecord(id) || !records.ReadLog(d, func(other string) bool { return other == id }).HasHalfCopy(d, id) {
+		return nil
+	}
+	p.log.Warn("removing the half copy of a move that was interrupted", "path", path)
+	return cmp.Or(d.Discard(path), d.SyncVolumes())
 }
 
 // CheckArrive returns nil if Arrive would take on a volume with that content now.

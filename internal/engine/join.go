@@ -63,6 +63,9 @@ func (r *Replicas) makeWay(ctx context.Context, a Arrival, onlyAsking bool) erro
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
+		if err := r.dropHalfCopy(ctx, d, id); err != nil {
+			return err
+		}
 		if found, _ := moments.Of(d, id).List(); len(found.Moments) > 0 || !fspath.IsAbsent(d.VolumePath(id)) && r.store.Leftovers.ByID(id) == nil {
 			return volume.ErrPrecondition.Errorf("disk %q of node %q has data under its ID without a record, which may be an earlier copy: move %s and %s away, if they are there",
 				d.Name, r.nodeKey, d.VolumePath(id), d.MomentsPath(id))

@@ -99,6 +99,11 @@ func (m *maintenance) inspect(d *disk.Disk) {
 	}
 	if d.Usable(watchdog.ShortWait) == nil {
 		unrecorded.RemoveUnfinished()
+		for _, id := range unrecorded.HalfCopies {
+			if err := m.dropHalfCopy(m.work.ctx, d, id); m.isWorthLogging(err) {
+				m.log.Error("the half copy of a move could not be removed", "path", d.VolumePath(id), "error", err)
+			}
+		}
 		m.inline.sweep(d)
 		m.store.CompactLog(d)
 	}

@@ -40,7 +40,7 @@ func (c *creation) reserve(ctx context.Context, spec volume.Spec, o volume.Optio
 	err = c.chooseDisk(ctx, spec, o, func(space disk.Space) (err error) {
 		switch {
 		case c.arriving != nil:
-			if err := space.Disk.NoteMoments(); err != nil {
+			if err := c.store.NoteArrival(space.Disk, &c.rec); err != nil {
 				return err
 			}
 		case c.isBare():

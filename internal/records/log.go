@@ -59,6 +59,32 @@ func (l Logged) SaysDeleted(rec *state.Volume) bool {
 	return rec.Phase == state.Ready && !rec.Managed && l.Deleted[rec.ID]
 }
 
+// HasHalfCopy reports whether the last word on a volume is that a move to the disk had begun, and what lies under its
+// ID was made then. A copy that becomes whole is logged before anyone hears of it, so this has never been the volume.
+func (l Logged) HasHalfCopy(d *disk.Disk, id string) bool {
+	left, hasLeft := l.Moved[id]
+	if !l.Whole || !hasLeft || !left.IsArrival() {
+		return false
+	}
+	// An operator may have put a whole copy there by hand, long after a move that failed.
+	info, err := fspath.Stat(d.VolumePath(id))
+	after := time.Unix(0, info.Birth).Sub(time.Unix(left.At, 0))
+	return err == nil && after > -time.Second && after < arrivalTime
+}
+
+// arrivalTime is how soon after NoteArrival the storage of the copy is made, at the latest.
+const arrivalTime = 10 * time.Second
+
+// NoteArrival says on a disk that a volume's copy is about to be made there, for the day that the state is lost meanwhile.
+func (s *Store) NoteArrival(d *disk.Disk, rec *state.Volume) error {
+	if err := d.NoteMoments(); err != nil {
+		return err
+	}
+	// Without the line, a half copy would be kept and reported.
+	s.appendDurably(d, disk.NewDeparture(rec.ID, disk.Departure{Copy: rec.Replica.Copy, At: time.Now().Unix()}))
+	return nil
+}
+
 // writeTombstone says on a record's disk that it is deleted. Where its missing data does not say so too, the
 // tombstone is made to survive a full disk and a power cut.
 func (s *Store) writeTombstone(of summary) {
@@ -79,7 +105,7 @@ func (s *Store) writeTombstone(of summary) {
 // writeDeparture says on a record's disk that the volume lives on elsewhere.
 func (s *Store) writeDeparture(of summary) {
 	if d := s.disks.Named(of.disk); d != nil {
-		s.appendDurably(d, disk.NewDeparture(of.id, time.Now(), disk.Departure{Copy: of.replica.Copy, Revision: of.meta.Revision}))
+		s.appendDurably(d, disk.NewDeparture(of.id, disk.Departure{Copy: of.replica.Copy, Revision: of.meta.Revision, At: time.Now().Unix()}))
 	}
 }
 

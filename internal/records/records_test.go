@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
@@ -197,5 +199,25 @@ func TestAPageLooksAtNoMoreRecordsThanItReturns(t *testing.T) {
 	}
 	if len(ids) != count || !slices.IsSorted(ids) || looked != count {
 		t.Errorf("the pages had %d records, in order: %t, and looked at %d", len(ids), slices.IsSorted(ids), looked)
+	}
+}
+
+func TestWhatCountsAsAHalfCopy(t *testing.T) {
+	now := time.Now().Unix()
+	for name, c := range map[string]struct {
+		left disk.Departure
+		want bool
+	}{
+		"made as its move began":   {disk.Departure{Copy: "a", At: now}, true},
+		"made long after that":     {disk.Departure{Copy: "a", At: now - 3600}, false},
+		"older than that":          {disk.Departure{Copy: "a", At: now + 3600}, false},
+		"the volume has been here": {disk.Departure{Copy: "a", At: now, Revision: 1}, false},
+	} {
+		f := open(t, t.TempDir())
+		check(t, os.Mkdir(f.disk.VolumePath("x"), 0o700))
+		check(t, f.disk.Log.Append(disk.NewDeparture("x", c.left)))
+		if got := ReadLog(f.disk, func(string) bool { return true }).HasHalfCopy(f.disk, "x"); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

@@ -49,7 +49,7 @@ func (n *node) reconcile(from origin, contents *state.Contents) (notes []string,
 		}
 		notes = append(notes, dropDeleted(d, logs[d], contents)...)
 		addLogged(d, logs[d], contents)
-		notes = append(notes, n.addUnlogged(d, contents)...)
+		notes = append(notes, n.addUnlogged(d, logs[d], contents)...)
 	}
 	if from == fromBackup {
 		for _, d := range n.disks.All() {
@@ -110,14 +110,14 @@ func isNoOlder(a, b *state.Volume) bool {
 }
 
 // addUnlogged makes unconfirmed records for the entries of a volumes directory that still have none.
-func (n *node) addUnlogged(d *disk.Disk, contents *state.Contents) (notes []string) {
+func (n *node) addUnlogged(d *disk.Disk, logged records.Logged, contents *state.Contents) (notes []string) {
 	known := map[string]bool{}
 	for _, v := range contents.Volumes {
 		known[v.ID] = true
 	}
 	entries, _ := os.ReadDir(d.VolumesDir())
 	for _, entry := range entries {
-		if id := entry.Name(); !known[id] && ident.IsUUID(id) {
+		if id := entry.Name(); !known[id] && ident.IsUUID(id) && !logged.HasHalfCopy(d, id) {
 			if v := n.guessRecord(d, id); v != nil {
 				contents.Volumes = append(contents.Volumes, v)
 				notes = append(notes, fmt.Sprintf("%s has no label in the record log, so it may be half copied; it looks like a volume of plugin %s, is named after its ID, and waits for `hostpath-csi volume accept`",

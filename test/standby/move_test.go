@@ -237,3 +237,33 @@ func TestAnOldStateLeavesNoStrayOfAMove(t *testing.T) {
 	change(t, v, move, "n1")
 	read(t, v, "moved")
 }
+
+func TestALostStateLeavesNoHalfCopyOfAMove(t *testing.T) {
+	for name, recoverState := range map[string]func(n *rig.Node, statePath, backup string) error{
+		"put back by hand": func(_ *rig.Node, statePath, backup string) error { return os.Rename(backup, statePath) },
+		"rebuilt": func(n *rig.Node, statePath, _ string) error {
+			defer n.Run("state", "rebuild")
+			return os.Remove(statePath)
+		},
+	} {
+		for _, point := range []string{"create.copy.before", "create.ready.after"} {
+			t.Run(name+" after "+point, func(t *testing.T) {
+				n := start(t, 2, rig.OnPlain)
+				v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
+				write(t, v, "moved")
+				backup := filepath.Join(n[1].Dir, "backup")
+				n[1].Run("state", "backup", backup)
+				n[1].Arm(point, "kill")
+				if _, err := v.ChangeHomes(move, "n2"); err == nil {
+					t.Fatal("the move has outlived its target")
+				}
+				n[1].Wait()
+				rig.Check(t, recoverState(n[1], filepath.Join(n[1].DataDir, "state.db"), backup))
+				n[1].Start()
+				awaitNothing(t, n[1], v)
+				sandbox.Await(t, "it has moved", func() bool { _, err := v.ChangeHomes(move, "n2"); return err == nil })
+				read(t, v.On(n[1]), "moved")
+			})
+		}
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -191,19 +190,6 @@ func (n *node) saveState() { n.Run("state", "backup", n.backup(), "--force") }
 // restoreState gives a driver that is not running the state that was last saved, and leaves its disks as they are.
 func (n *node) restoreState() {
 	n.t.Helper()
-	restore := func() string {
-		rig.Check(n.t, os.Remove(filepath.Join(n.DataDir, "state.db")))
-		return n.Run("state", "restore", n.backup())
-	}
-	// Only the lost state knew the half copy of a move that was arriving. The driver keeps and reports it, and the
-	// operator removes it. If it was more than that, the model misses its writes.
-	unlabelled := unlabelledPath.FindAllStringSubmatch(restore(), -1)
-	for _, found := range unlabelled {
-		rig.Check(n.t, os.RemoveAll(found[1]))
-	}
-	if len(unlabelled) > 0 {
-		restore()
-	}
+	rig.Check(n.t, os.Remove(filepath.Join(n.DataDir, "state.db")))
+	n.Run("state", "restore", n.backup())
 }
-
-var unlabelledPath = regexp.MustCompile(`(/\S+) has no label in the record log`)
