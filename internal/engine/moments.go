@@ -210,7 +210,7 @@ func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownersh
 		return err
 	}
 	if c.source, err = r.volumeOps.sources.pinLocked(v); err == nil {
-		c.taken.Content = *c.source.Content
+		c.taken.Content, c.source.FreezeOnlyIfBusy = *c.source.Content, true
 	}
 	return err
 }
@@ -219,22 +219,16 @@ func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownersh
 func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moments.Dir, c *momentCapture, anew bool) (changed bool, _ error) {
 	rec := c.taken.Record
 	last, next := rec.Replica.History.Last(), c.next.History.Last()
-	isSame := func(path string) (bool, error) {
-		if anew || !dir.Has(last) {
-			return false, nil
-		}
-		return delta.Equal(ctx, dir.Path(last), path)
-	}
-	d := r.disks.Named(rec.Disk)
-	if c.idle {
-		if !anew && c.unused && dir.Has(last) {
-			return false, nil
-		}
-		if same, err := isSame(c.source.Storage.Path); err != nil || same {
+	mayBeSame := !anew && dir.Has(last)
+	if mayBeSame {
+		if same, err := r.isUnchanged(ctx, c, dir.Path(last)); err != nil || same {
 			return false, err
 		}
-	} else if _, err := measureFor(ctx, d, needsReserve); err != nil {
-		return false, err // The clone of a volume in use would take room from its workload.
+	}
+	if !c.idle {
+		if _, err := measureFor(ctx, r.disks.Named(rec.Disk), needsReserve); err != nil {
+			return false, err // The clone of a volume in use would take room from its workload.
+		}
 	}
 	// An earlier try may have got as far as the moment, and not recorded it.
 	if err := cmp.Or(dir.Make(), dir.DropParts(), dir.Drop(next)); err != nil {
@@ -243,13 +237,26 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 	if err := r.clone(ctx, rec, c.source, dir.PartPath(next)); err != nil {
 		return false, err
 	}
-	if !c.idle {
-		if same, err := isSame(dir.PartPath(next)); err != nil || same {
+	if mayBeSame && !c.idle {
+		if same, err := delta.Equal(ctx, dir.Path(last), dir.PartPath(next)); err != nil || same {
 			return false, cmp.Or(err, dir.DropParts())
 		}
 	}
 	defer fault.Point("replica.captured")
 	return true, dir.Finish(next)
+}
+
+// isUnchanged reports whether a volume is known, without a clone, to be as in its last moment.
+func (r *Replicas) isUnchanged(ctx context.Context, c *momentCapture, lastPath string) (bool, error) {
+	switch {
+	case c.unused:
+		return true, nil
+	case c.idle:
+		return delta.Equal(ctx, lastPath, c.source.Storage.Path)
+	case c.source.Storage.Image:
+		return r.copier.IsUnchanged(ctx, c.source, lastPath)
+	}
+	return false, nil
 }
 
 // needsReserve refuses a disk that is down to its reserve.

@@ -69,6 +69,9 @@ func (c *Copier) cloneLive(ctx context.Context, src *Source, from, to *os.File) 
 	if err != nil {
 		return err
 	}
+	if src.FreezeOnlyIfBusy && c.IsInUse(src) && !src.Storage.Raw() && isStill(src.Storage.Path) {
+		return finish(ctx) // It has just been flushed, and a clone shows one instant even if a write comes now.
+	}
 	began := time.Now()
 	if err = c.frozen(ctx, src, finish); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = volume.ErrPrecondition.Errorf("its image could not be cloned within the %s that its workload may be frozen for: try again when the disk is less busy, or stop the workload", volume.MostFrozen)
@@ -109,10 +112,13 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 
 // flush writes out what a mounted volume has in memory, which is better done before a freeze than during it.
 func (c *Copier) flush(ctx context.Context, src *Source) error {
-	if !c.IsInUse(src) {
-		return nil
+	switch {
+	case src.Storage.Raw():
+		return c.attacher.Freeze(ctx, src.Storage, func(context.Context) error { return nil }) // That only flushes it.
+	case c.IsInUse(src):
+		return c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem)
 	}
-	return c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem)
+	return nil
 }
 
 func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Context) error) error {

@@ -27,6 +27,8 @@ type Source struct {
 	Live     bool // it is a volume, which may be changing
 	Enforced bool // it is a volume whose size is a limit
 	Fuzzy    bool // a copy may show more than one instant
+	// FreezeOnlyIfBusy lets the clone of an image that nothing writes to be as after a power cut, with its journal to replay.
+	FreezeOnlyIfBusy bool
 	// Unpin, if set, lets the storage be deleted again.
 	Unpin func()
 

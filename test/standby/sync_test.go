@@ -72,6 +72,31 @@ func TestAStandbyIsSyncedEachInterval(t *testing.T) {
 	})
 }
 
+func TestAMountedVolumeThatNothingWritesToIsLeftAlone(t *testing.T) {
+	for name, storage := range map[string]rig.Storage{"xfs": rig.OnXFS, "btrfs": rig.OnBtrfs} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, 2, storage)
+			v := n[0].CreateOn(image(1, "sync-interval", "1s"), "n1")
+			awaitSync := func() {
+				since := time.Now().UnixMilli()
+				sandbox.Await(t, "a sync has ended", func() bool { return on(t, n[0], v).GetHomes()[1].GetAsOf() > since })
+			}
+			file := filepath.Join(v.Mount(), "file")
+			for _, text := range []string{"first", "never synced by its writer"} {
+				rig.Check(t, os.WriteFile(file, []byte(text), 0o600))
+				sandbox.Await(t, "a sync neither freezes nor sends", func() bool {
+					passed := n[0].Trace()
+					awaitSync()
+					return !slices.Contains(passed(), "freeze.frozen") && !slices.Contains(passed(), "replica.captured")
+				})
+			}
+			switchOff(n[0])
+			change(t, v.On(n[1]), promote, "n2")
+			read(t, v.On(n[1]), "never synced by its writer")
+		})
+	}
+}
+
 func fill(t *testing.T, path string, size int) []byte {
 	t.Helper()
 	data := make([]byte, size)
