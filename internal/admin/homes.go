@@ -67,7 +67,7 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		return hostvol.ErrInvalid.Errorf("this node does not know the action %s: upgrade its driver", req.GetAction())
 	}
 	if errors.Is(err, hostvol.ErrNotFound) {
-		if now := l.engine.Replicas().Locate(change.ID, true).Presence; before.Name != "" && (now == volume.OldCopy || now == volume.MovedAway) {
+		if before.Name != "" && l.engine.Replicas().Locate(change.ID, true).Presence.HasLeft() {
 			err = hostvol.ErrUnavailable.Errorf("it has just left node %q: try again", l.engine.NodeKey())
 		}
 	}

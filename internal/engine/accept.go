@@ -17,7 +17,7 @@ func (vs *Volumes) Accept(ctx context.Context, id string, asBlock bool) error {
 	}
 	return vs.change(ctx, v, func(ctx context.Context) error {
 		rec := *v.Record()
-		if err := refuseUnlessPrimary(&rec); err != nil {
+		if err := volume.RefuseStandby(&rec); err != nil {
 			return err
 		}
 		v.touch()

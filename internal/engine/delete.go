@@ -24,7 +24,7 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 		err = vs.change(ctx, v, func(ctx context.Context) error {
 			switch rec := v.Record(); {
 			case rec.IsStandby():
-				return refuseUnlessPrimary(rec)
+				return volume.RefuseStandby(rec)
 			case rec.Deleted != 0:
 				return v.RewriteIfUncertain() // This call has waited behind another.
 			case vs.keepDeleted == 0 || rec.Borrowed || rec.Maker == state.Pod:

@@ -121,7 +121,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 	rec := *v.Record()
 	switch holder := ds.volumes.ByName(name); {
 	case rec.IsStandby():
-		return refuseUnlessPrimary(&rec)
+		return volume.RefuseStandby(&rec)
 	case rec.Deleted == 0 && rec.Phase == state.Ready && rec.Name == name:
 		return v.RewriteIfUncertain() // The answer to an earlier call may have been lost.
 	case rec.Deleted == 0:

@@ -24,7 +24,7 @@ import (
 func (r *Replicas) HandOver(ctx context.Context, id string, to ownership.Report) error {
 	return r.locked(ctx, id, func(ctx context.Context, v *liveVolume) error {
 		rec := *v.Record()
-		if err := cmp.Or(refuseUnlessPrimary(&rec), r.ensureAgreed(v)); err != nil {
+		if err := cmp.Or(volume.RefuseStandby(&rec), r.ensureAgreed(v)); err != nil {
 			return err
 		}
 		if rec.Deleted != 0 {

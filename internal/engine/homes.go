@@ -46,7 +46,7 @@ func (r *Replicas) prepare(ctx context.Context, v *liveVolume) error {
 func (r *Replicas) ChangeHomes(ctx context.Context, id string, whole bool, step func(ownership.Home) (ownership.Home, error)) error {
 	return r.locked(ctx, id, func(_ context.Context, v *liveVolume) error {
 		rec := *v.Record()
-		if err := cmp.Or(refuseUnlessPrimary(&rec), r.ensureAgreed(v)); err != nil {
+		if err := cmp.Or(volume.RefuseStandby(&rec), r.ensureAgreed(v)); err != nil {
 			return err
 		}
 		home, err := step(rec.Replica.Home)
@@ -112,7 +112,7 @@ func (r *Replicas) describeLike(rec, theirs *state.Volume) {
 // Leave drops a standby's copy, if a step of the package ownership makes it a former home. The copy that a move has
 // left goes as a deleted volume does.
 func (r *Replicas) Leave(ctx context.Context, id string, step func(ownership.Home) ownership.Home) error {
-	if known := r.Record(id); known == nil || known.Replica == nil || !known.IsStandby() || step(known.Replica.Home).Role != ownership.Former {
+	if known := r.Record(id); !known.IsStandby() || step(known.Replica.Home).Role != ownership.Former {
 		return nil
 	}
 	return r.locked(ctx, id, func(ctx context.Context, v *liveVolume) error {

@@ -101,7 +101,7 @@ func (r *Replicas) Join(ctx context.Context, a Arrival) error {
 		rec := r.recordHere(a, home, false)
 		return r.chooseStandbyDisk(ctx, a, &rec, func(space disk.Space) error {
 			v := r.newVolume(&rec)
-			unlock, err := r.volumes.Insert(v, rec, space, rec.Kind == state.Image && !rec.Thin)
+			unlock, err := r.volumes.Insert(v, rec, space, isThick(&rec))
 			if err != nil {
 				return err
 			}
@@ -130,7 +130,7 @@ func (r *Replicas) chooseStandbyDisk(ctx context.Context, a Arrival, rec *state.
 		return err
 	}
 	fits := func(space disk.Space) error {
-		return space.Fits(records.Reservation(rec), rec.Kind == state.Image && !rec.Thin)
+		return space.Fits(records.Reservation(rec), isThick(rec))
 	}
 	var refusal error
 	for _, givesUp := range []bool{false, true} {

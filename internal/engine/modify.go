@@ -24,7 +24,7 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 		case rec.Phase != state.Ready:
 			return errBeingDeleted
 		}
-		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), refuseUnlessPrimary(&rec), vs.store.EnsureVerified(&rec), volume.Modify(&rec, mutable)); err != nil {
+		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), volume.RefuseStandby(&rec), vs.store.EnsureVerified(&rec), volume.Modify(&rec, mutable)); err != nil {
 			return err
 		}
 		if err := vs.checkSchedule(&rec, rec.Kind); err != nil {

@@ -77,7 +77,7 @@ func (r *Replicas) withMoments(caller context.Context, id string, fn func(contex
 		defer context.AfterFunc(caller, lazily(&v.replica).running.Load().interrupt)()
 		var unpin func()
 		err := underLock(ctx, v, func() error {
-			if rec := v.Record(); rec.Replica == nil || rec.Replica.Role == ownership.Former {
+			if !v.Record().IsHome() {
 				return volume.NotFound("volume", id)
 			}
 			_, err := r.disks.Usable(v.Record().Disk)
@@ -159,7 +159,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 	err := underLock(ctx, v, func() error {
 		rec := *v.Record()
 		if rec.Replica.Role != role || rec.Replica.View.Term != c.next.View.Term {
-			return cmp.Or(refuseUnlessPrimary(&rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
+			return cmp.Or(volume.RefuseStandby(&rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
 		}
 		if changed {
 			home, err := rec.Replica.Capture(c.next.History.Last().Branch)
@@ -186,7 +186,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownership.Role, o CaptureOptions, c *momentCapture) (err error) {
 	rs, replayer := lazily(&v.replica), r.volumeOps.replayer
 	if rec := v.Record(); rec.Replica.Role != role {
-		return cmp.Or(refuseUnlessPrimary(rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
+		return cmp.Or(volume.RefuseStandby(rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
 	}
 	if err := replayer.locate(ctx, v); err != nil {
 		return err

@@ -10,9 +10,11 @@ import (
 
 // A thick image gets holes if the data directory is copied sparsely, and from fstrim before Linux 5.19.
 
+func isThick(rec *state.Volume) bool { return rec.Kind == state.Image && !rec.Thin }
+
 // unallocated returns how much of a thick image has no blocks on its disk.
 func (p *parts) unallocated(rec *state.Volume) int64 {
-	if !rec.Managed || rec.Kind != state.Image || rec.Thin || rec.Phase != state.Ready || rec.Unconfirmed || rec.IsStandby() {
+	if !rec.Managed || !isThick(rec) || rec.Phase != state.Ready || rec.Unconfirmed || rec.IsStandby() {
 		return 0
 	}
 	return fspath.Holes(p.backings.Path(rec))

@@ -97,7 +97,7 @@ func (r *Replicas) rehouse(ctx context.Context, v *liveVolume, diskName string) 
 	defer src.Close()
 	src.Live = !rec.Enforced // Nothing can change it now, but its size is no bound.
 	if _, err := r.room.find(ctx, d, func(space disk.Space) error {
-		return cmp.Or(space.Fits(records.Reservation(&rec), rec.Kind == state.Image && !rec.Thin), src.CheckRoom(ctx, space))
+		return cmp.Or(space.Fits(records.Reservation(&rec), isThick(&rec)), src.CheckRoom(ctx, space))
 	}); err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (r *replayer) ready(ctx context.Context, v *liveVolume) error {
 	if v.Record().Deleted != 0 {
 		return records.ErrKept // The caller has waited for the lock behind the delete.
 	}
-	if err := refuseUnlessPrimary(v.Record()); err != nil {
+	if err := volume.RefuseStandby(v.Record()); err != nil {
 		return err
 	}
 	if err := r.locate(ctx, v); err != nil {

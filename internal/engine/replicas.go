@@ -167,15 +167,6 @@ func (r *Replicas) Locate(id string, tombstone bool) volume.Whereabouts {
 	return found
 }
 
-// refuseUnlessPrimary refuses a change that only a volume's primary may make.
-func refuseUnlessPrimary(rec *state.Volume) error {
-	if !rec.IsStandby() {
-		return nil
-	}
-	return volume.ErrUnavailable.Errorf("node %q is only its standby, and its primary is node %q: try again when that answers, or if it is lost, run \"hostpath-csi volume promote\"",
-		rec.Replica.Node, rec.Replica.View.Term.Primary)
-}
-
 // ensureAgreed comes before any use of a volume with other homes, and before its record is changed or told to them.
 // Its lock is held.
 func (p *parts) ensureAgreed(v *liveVolume) error {

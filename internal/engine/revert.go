@@ -44,7 +44,7 @@ func (r *Reverts) Revert(ctx context.Context, id, snapshotID string) (volume.Sna
 }
 
 func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) (replaced volume.Snapshot, _ error) {
-	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), refuseUnlessPrimary(v.Record()), r.checkSnapshot(v, snapshotID)); err != nil {
+	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), volume.RefuseStandby(v.Record()), r.checkSnapshot(v, snapshotID)); err != nil {
 		return replaced, err
 	}
 	src, err := r.volumeOps.sources.pinSnapshot(ctx, snapshotID)

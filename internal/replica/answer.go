@@ -7,7 +7,6 @@ import (
 	"io"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -45,7 +44,7 @@ func (s *Service) Confer(ctx context.Context, message []byte, body io.Reader) ([
 
 // homeOf returns the follower of a volume of which this node is one of several homes, or nil.
 func (s *Service) homeOf(id string) *follower {
-	if rec := s.engine.Record(id); rec == nil || rec.Replica == nil || rec.Replica.Role == ownership.Former {
+	if !s.engine.Record(id).IsHome() {
 		return nil
 	}
 	return s.follower(id)

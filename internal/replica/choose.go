@@ -1,14 +1,13 @@
 package replica
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -27,15 +26,7 @@ func (f *follower) candidates(ctx context.Context, rec *state.Volume, named stri
 			}
 		}
 	}
-	return spread(slices.DeleteFunc(nodes, rec.Replica.View.HasHome), rec.Name)
-}
-
-// spread orders nodes by a hash with a volume's name, so that standbys do not all go to one.
-func spread(nodes []string, name string) []string {
-	return slices.SortedFunc(slices.Values(nodes), func(a, b string) int {
-		x, y := sha256.Sum256([]byte(a+"@"+name)), sha256.Sum256([]byte(b+"@"+name))
-		return bytes.Compare(x[:], y[:])
-	})
+	return ident.Rendezvous(slices.DeleteFunc(nodes, rec.Replica.View.HasHome), rec.Name)
 }
 
 // choose returns the first of some nodes that can keep a volume. With orWhole, a node without instant snapshots will do,

@@ -24,16 +24,7 @@ type controller struct {
 }
 
 func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (resp *csi.CreateVolumeResponse, err error) {
-	topology := req.GetAccessibilityRequirements()
-	var among []string
-	for _, t := range slices.Concat(topology.GetPreferred(), topology.GetRequisite()) {
-		key := t.GetSegments()[ident.TopologyKey]
-		isRequisite := slices.ContainsFunc(topology.GetRequisite(), func(r *csi.Topology) bool { return r.GetSegments()[ident.TopologyKey] == key })
-		if isRequisite && ident.NodeKey(key) == key && !slices.Contains(among, key) {
-			among = append(among, key)
-		}
-	}
-	added, err := c.service.Create(ctx, req.GetName(), among, func() (_ string, err error) {
+	added, err := c.service.Create(ctx, req.GetName(), requisiteNodes(req.GetAccessibilityRequirements()), func() (_ string, err error) {
 		resp, err = c.ControllerServer.CreateVolume(ctx, req)
 		return resp.GetVolume().GetVolumeId(), err
 	})
@@ -46,16 +37,28 @@ func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 	return c.ControllerServer.CreateVolume(ctx, req) // It finds the volume, now with all of its homes.
 }
 
+// requisiteNodes returns the key of each requisite node once, the preferred ones first.
+func requisiteNodes(topology *csi.TopologyRequirement) (keys []string) {
+	unlisted := map[string]bool{}
+	for _, t := range topology.GetRequisite() {
+		unlisted[t.GetSegments()[ident.TopologyKey]] = true
+	}
+	for _, t := range slices.Concat(topology.GetPreferred(), topology.GetRequisite()) {
+		if key := t.GetSegments()[ident.TopologyKey]; unlisted[key] && ident.NodeKey(key) == key {
+			keys, unlisted[key] = append(keys, key), false
+		}
+	}
+	return keys
+}
+
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	id, replicas := req.GetVolumeId(), c.service.engine
 	before := replicas.Locate(id, false)
 	c.service.Confirm(ctx, id)
 	resp, err := c.ControllerServer.DeleteVolume(ctx, req)
 	// A move may have ended while the delete waited, and left it nothing to do.
-	if err == nil && before.Travels && before.Presence >= volume.AsStandby {
-		if now := replicas.Locate(id, true).Presence; now == volume.OldCopy || now == volume.MovedAway {
-			return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to another node: try again", id)
-		}
+	if err == nil && before.Travels && before.Presence >= volume.AsStandby && replicas.Locate(id, true).Presence.HasLeft() {
+		return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to another node: try again", id)
 	}
 	return resp, err
 }

@@ -74,7 +74,7 @@ func (f *follower) wake() {
 // record returns the volume's record, or an error if this node is no longer one of its homes.
 func (f *follower) record() (*state.Volume, error) {
 	rec := f.engine.Record(f.id)
-	if rec == nil || rec.Replica == nil || rec.Replica.Role == ownership.Former {
+	if !rec.IsHome() {
 		return nil, volume.ErrUnavailable.Errorf("it is no longer on node %q: try again", f.node)
 	}
 	return rec, nil
@@ -83,10 +83,10 @@ func (f *follower) record() (*state.Volume, error) {
 // primaryRecord is record for work that only the primary does.
 func (f *follower) primaryRecord() (*state.Volume, error) {
 	rec, err := f.record()
-	if err == nil && rec.IsStandby() {
-		err = volume.ErrUnavailable.Errorf("its primary is node %q, and node %q is only a standby: try again when that answers, or if it is lost, run \"hostpath-csi volume promote\"", rec.Replica.View.Term.Primary, f.node)
+	if err != nil {
+		return nil, err
 	}
-	return rec, err
+	return rec, volume.RefuseStandby(rec)
 }
 
 func (f *follower) follow() {

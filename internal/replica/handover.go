@@ -62,7 +62,7 @@ func (f *follower) confirm(ctx context.Context) {
 		return
 	}
 	for _, answer := range f.askEach(ctx, rec.Replica.View.Others(f.node)) {
-		if answer.Presence == volume.MovedAway || answer.Presence == volume.OldCopy {
+		if answer.Presence.HasLeft() {
 			f.askEveryNode(ctx)
 			break
 		}

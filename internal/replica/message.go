@@ -85,7 +85,7 @@ func (s Statement) check(id string) error {
 // statement returns what this node says of a volume now.
 func (s *Service) statement(ctx context.Context, id string) Statement {
 	rec := s.engine.Record(id)
-	if rec == nil || rec.Replica == nil || rec.Replica.Role == ownership.Former {
+	if !rec.IsHome() {
 		return Statement{}
 	}
 	said := Statement{Record: rec}

@@ -58,7 +58,7 @@ func (f *follower) askPrimary(ctx context.Context, request Request) (answer Answ
 
 	isDeleted := answer.Presence == volume.DeletedHere
 	if now, gone := f.record(); gone == nil && now.Replica.View.Term == term && !isDeleted {
-		if answer.Presence == volume.MovedAway || answer.Presence == volume.OldCopy {
+		if answer.Presence.HasLeft() {
 			isDeleted = saysDeleted(f.askEveryNode(ctx))
 		} else {
 			f.askEach(ctx, slices.DeleteFunc(rec.Replica.View.Others(f.node), func(node string) bool { return node == term.Primary }))
@@ -128,7 +128,7 @@ func (f *follower) promote(ctx context.Context, unasked bool) (asOf time.Time, _
 	answers := f.askEach(ctx, rec.Replica.View.Others(f.node))
 	if now, _ := f.record(); now != nil && now.Replica.View.Term != rec.Replica.View.Term {
 		answers = f.askEach(ctx, now.Replica.View.Others(f.node))
-	} else if presence := answers[rec.Replica.View.Term.Primary].Presence; presence == volume.MovedAway || presence == volume.OldCopy {
+	} else if answers[rec.Replica.View.Term.Primary].Presence.HasLeft() {
 		answers = f.askEveryNode(ctx)
 	}
 	if err := f.takeOverIfGranted(ctx); err != nil {

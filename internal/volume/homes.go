@@ -1,6 +1,10 @@
 package volume
 
-import "time"
+import (
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
 
 // Homes tells where a volume is kept, as one of its homes knows it.
 type Homes struct {
@@ -38,6 +42,15 @@ const (
 	ArrivingHome HomeRole = "arriving" // the target of a move that has not ended
 )
 
+// RefuseStandby returns an error for the record of a standby, for work that only the primary does.
+func RefuseStandby(rec *state.Volume) error {
+	if !rec.IsStandby() {
+		return nil
+	}
+	return ErrUnavailable.Errorf("node %q is only its standby, and its primary is node %q: try again when that answers, or if it is lost, run \"hostpath-csi volume promote\"",
+		rec.Replica.Node, rec.Replica.View.Term.Primary)
+}
+
 // Presence is what a node has of a volume. The numbers are part of the peer protocol, and a higher one is the better
 // place for a call.
 type Presence int32
@@ -51,6 +64,9 @@ const (
 	AsStandby
 	AsPrimary
 )
+
+// HasLeft reports whether the node once had the volume, which has since moved to another.
+func (p Presence) HasLeft() bool { return p == MovedAway || p == OldCopy }
 
 // Whereabouts is one node's answer to the question where a volume is.
 type Whereabouts struct {

@@ -33,9 +33,14 @@ func (v *Volume) Amend() {
 	}
 }
 
+// IsHome reports whether there is a record, and its node is among the homes of a volume that has had several.
+func (v *Volume) IsHome() bool {
+	return v != nil && v.Replica != nil && v.Replica.Role != ownership.Former
+}
+
 // IsStandby reports whether the record is that of a copy, of which another node is the primary.
 func (v *Volume) IsStandby() bool {
-	return v.Replica != nil && v.Replica.Role != ownership.Primary && v.Replica.Role != ownership.Former
+	return v.IsHome() && v.Replica.Role != ownership.Primary
 }
 
 // HasOnlyMoments reports whether the record is of a standby that needs no storage but its moments.

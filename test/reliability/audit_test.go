@@ -204,7 +204,7 @@ func (m *machine) auditMounts() {
 			return
 		}
 		want = append(want, point)
-		if v.Filesystem != "" && slices.Contains(got, point) && thaw(point) {
+		if v.Filesystem != "" && slices.Contains(got, point) && sandbox.Thaw(point) {
 			m.t.Fatalf("volume %s was left frozen", v.Name)
 		}
 		rig.Check(m.t, v.verify(point))

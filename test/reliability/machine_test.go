@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
@@ -98,58 +96,20 @@ func (m *machine) addDisk(filesystem string) string {
 	return m.btrfs
 }
 
-func (m *machine) unmountBtrfs() {
-	m.t.Helper()
-	sandbox.Await(m.t, "the btrfs is unmounted", func() bool { return len(sandbox.Mounts(m.btrfs)) == 0 || unix.Unmount(m.btrfs, 0) == nil })
-	sandbox.Await(m.t, "the btrfs is detached", func() bool { return len(sandbox.Loops(m.disks[len(m.disks)-1])) == 0 })
-}
-
-// From linux/fs.h.
-const (
-	ioctlThaw        = 0xc0045878
-	ioctlShutdown    = 0x8004587d
-	shutdownLosesLog = 2
-)
-
-func ioctl(dir string, request uint, value int) error {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	return unix.IoctlSetPointerInt(fd, request, value)
-}
-
-// thaw reports whether a filesystem was frozen.
-func thaw(dir string) bool { return ioctl(dir, ioctlThaw, 0) == nil }
+func (m *machine) unmountBtrfs() { sandbox.Detach(m.t, m.btrfs, m.disks[len(m.disks)-1]+"/btrfs.img") }
 
 // cutPower makes the disks drop all that has not been synced, and take no more.
 func (m *machine) cutPower() {
 	m.t.Helper()
-	for _, disk := range m.disks {
-		rig.Check(m.t, ioctl(disk, ioctlShutdown, shutdownLosesLog))
-	}
-	// An XFS in an image would retry its writes for ever, and hold a driver that is freezing it past any kill.
-	for _, device := range append(sandbox.Loops(m.diskDir), sandbox.Loops(m.DataDir)...) {
-		limits, _ := filepath.Glob(filepath.Join("/sys/fs/xfs", filepath.Base(device), "error/metadata/*/max_retries"))
-		for _, limit := range limits {
-			_ = os.WriteFile(limit, []byte("0"), 0) // It may have been unmounted meanwhile.
-		}
-	}
+	sandbox.CutPower(m.t, m.disks...)
+	sandbox.FailWrites(m.diskDir, m.DataDir)
 }
 
 // halt ends the driver, and takes away what a reboot would.
 func (m *machine) halt() {
 	m.t.Helper()
 	m.Kill()
-	// A frozen filesystem would outlive its mounts. Only volumes have one of their own.
-	var own unix.Stat_t
-	rig.Check(m.t, unix.Stat(m.Dir, &own))
-	for _, point := range sandbox.Mounts(m.Dir) {
-		if st := (unix.Stat_t{}); unix.Stat(point, &st) != nil || st.Dev != own.Dev {
-			thaw(point)
-		}
-	}
+	sandbox.ThawBelow(m.t, m.Dir)
 	m.awaitChildren()
 	if m.pooled {
 		m.ReleasePools(m.DataDir)
@@ -168,11 +128,7 @@ func (m *machine) reboot() {
 		m.unmountBtrfs()
 		defer sandbox.Run(m.t, "mount", "-o", "loop", m.disks[len(m.disks)-1]+"/btrfs.img", m.btrfs)
 	}
-	for _, disk := range m.disks {
-		sandbox.Await(m.t, "the disk is unmounted", func() bool { return unix.Unmount(disk, 0) == nil })
-		sandbox.Await(m.t, "the disk is detached", func() bool { return len(sandbox.Loops(filepath.Dir(disk))) == 0 })
-		sandbox.Run(m.t, "mount", "-o", "loop", disk+".img", disk)
-	}
+	sandbox.Remount(m.t, m.disks...)
 	for _, c := range m.clients {
 		for _, v := range c.volumes {
 			v.staged, v.published = false, false

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
@@ -94,27 +93,7 @@ func (n *node) addDisk() string {
 
 func (n *node) btrfsImage() string { return filepath.Join(n.powered[1], "btrfs.img") }
 
-func (n *node) unmountBtrfs() {
-	n.t.Helper()
-	sandbox.Await(n.t, "the btrfs is unmounted", func() bool { return len(sandbox.Mounts(n.btrfs)) == 0 || unix.Unmount(n.btrfs, 0) == nil })
-	sandbox.Await(n.t, "the btrfs is detached", func() bool { return len(sandbox.Loops(n.powered[1])) == 0 })
-}
-
-// From linux/fs.h.
-const (
-	ioctlThaw        = 0xc0045878
-	ioctlShutdown    = 0x8004587d
-	shutdownLosesLog = 2
-)
-
-func ioctl(dir string, request uint, value int) error {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	return unix.IoctlSetPointerInt(fd, request, value)
-}
+func (n *node) unmountBtrfs() { sandbox.Detach(n.t, n.btrfs, n.btrfsImage()) }
 
 // cutPower ends the driver and the workloads, and makes the disks drop all that has not been synced. It leaves the
 // driver ready to be started, on disks that have been mounted anew.
@@ -122,25 +101,13 @@ func (n *node) cutPower() {
 	n.t.Helper()
 	n.power.Add(1)
 	n.Signal(syscall.SIGKILL)
-	for _, disk := range n.powered {
-		rig.Check(n.t, ioctl(disk, ioctlShutdown, shutdownLosesLog))
-	}
-	// A pool's XFS would retry its writes for ever.
-	for _, device := range sandbox.Loops(n.DataDir) {
-		limits, _ := filepath.Glob(filepath.Join("/sys/fs/xfs", filepath.Base(device), "error/metadata/*/max_retries"))
-		for _, limit := range limits {
-			_ = os.WriteFile(limit, []byte("0"), 0) // It may have been unmounted meanwhile.
-		}
-	}
+	sandbox.CutPower(n.t, n.powered...)
+	sandbox.FailWrites(n.DataDir)
 	n.halt()
 	if n.btrfs != "" {
 		n.unmountBtrfs()
 	}
-	for _, disk := range n.powered {
-		sandbox.Await(n.t, "the disk is unmounted", func() bool { return unix.Unmount(disk, 0) == nil })
-		sandbox.Await(n.t, "the disk is detached", func() bool { return len(sandbox.Loops(filepath.Dir(disk))) == 0 })
-		sandbox.Run(n.t, "mount", "-o", "loop", disk+".img", disk)
-	}
+	sandbox.Remount(n.t, n.powered...)
 	if n.btrfs != "" {
 		sandbox.Run(n.t, "mount", "-o", "loop", n.btrfsImage(), n.btrfs)
 	}
@@ -151,14 +118,7 @@ func (n *node) cutPower() {
 func (n *node) halt() {
 	n.t.Helper()
 	n.Kill()
-	// A frozen filesystem would hold its workload, and outlive its mounts. Only volumes have one of their own.
-	var own unix.Stat_t
-	rig.Check(n.t, unix.Stat(n.Dir, &own))
-	for _, point := range sandbox.Mounts(n.Dir) {
-		if st := (unix.Stat_t{}); unix.Stat(point, &st) != nil || st.Dev != own.Dev {
-			_ = ioctl(point, ioctlThaw, 0) // Most are not frozen.
-		}
-	}
+	sandbox.ThawBelow(n.t, n.Dir)
 	sandbox.Await(n.t, "the driver's children have ended", func() bool {
 		files, _ := filepath.Glob("/proc/[0-9]*/status")
 		return !slices.ContainsFunc(files, func(file string) bool {

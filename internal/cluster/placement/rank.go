@@ -1,9 +1,7 @@
 package placement
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/sha256"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -23,14 +21,7 @@ func rank(keys []string, spec volume.Spec, preferred []string) []string {
 	} else if _, key, ok := ident.Split(spec.Source.Snapshot + spec.Source.Volume); ok {
 		preferred = append(slices.Clone(preferred), key)
 	}
-	weights := make(map[string][sha256.Size]byte, len(keys))
-	for _, key := range keys {
-		weights[key] = sha256.Sum256([]byte(key + "@" + name))
-	}
-	order := slices.SortedFunc(slices.Values(keys), func(a, b string) int {
-		x, y := weights[a], weights[b]
-		return bytes.Compare(x[:], y[:])
-	})
+	order := ident.Rendezvous(keys, name)
 	first := member.Index % max(len(order), 1)
 	order = slices.Concat(order[first:], order[:first])
 	turns := turnsOf(preferred)
