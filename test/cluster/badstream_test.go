@@ -116,7 +116,7 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 	}}
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(node.ring().ServerConfig())))
 	peerpb.RegisterPeerServer(server, mock)
-	listener, err := net.Listen("tcp", freeAddress(t))
+	listener, err := net.Listen("tcp", rig.FreeAddress(t))
 	rig.Check(t, err)
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()

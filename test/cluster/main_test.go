@@ -4,11 +4,9 @@ package cluster_test
 import (
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -53,18 +51,6 @@ func newFleet(t testing.TB) *fleet {
 	return &fleet{t: t, secret: secret.Generate(), peersFile: filepath.Join(sandbox.Dir(t), "peers")}
 }
 
-var hosts atomic.Uint32
-
-// freeAddress gives each listener a loopback host of its own, so that nothing else takes its port.
-func freeAddress(t testing.TB) string {
-	t.Helper()
-	n := hosts.Add(1)
-	listener, err := net.Listen("tcp", fmt.Sprintf("127.1.%d.%d:0", n/250, n%250+1))
-	rig.Check(t, err)
-	rig.Check(t, listener.Close())
-	return listener.Addr().String()
-}
-
 // replace changes a file in one step, as Nomad and the kubelet do.
 func replace(t testing.TB, path string, lines ...string) {
 	t.Helper()
@@ -73,7 +59,7 @@ func replace(t testing.TB, path string, lines ...string) {
 }
 
 func (f *fleet) prepare(nodeID string, flags ...string) *instance {
-	in := &instance{Driver: rig.New(f.t), t: f.t, address: freeAddress(f.t), peers: "file:" + f.peersFile, flags: flags}
+	in := &instance{Driver: rig.New(f.t), t: f.t, address: rig.FreeAddress(f.t), peers: "file:" + f.peersFile, flags: flags}
 	in.NodeID, in.secretFile = nodeID, filepath.Join(in.Dir, "secret")
 	replace(f.t, in.secretFile, f.secret)
 	return in

@@ -77,7 +77,7 @@ func TestANodeThatIsDownOrHungIsNamedAndStopsOnlyItsOwnCalls(t *testing.T) {
 func TestAnAddressThatAcceptsAndSaysNothingIsNamed(t *testing.T) {
 	f := newFleet(t)
 	nodes := f.nodes(2)
-	mute, err := net.Listen("tcp", freeAddress(t))
+	mute, err := net.Listen("tcp", rig.FreeAddress(t))
 	rig.Check(t, err)
 	defer func() { _ = mute.Close() }()
 	f.list(append(addresses(nodes...), mute.Addr().String())...)
@@ -103,7 +103,7 @@ func TestACallRidesOutARestartOnANewAddress(t *testing.T) {
 	done := make(chan error)
 	go func() { done <- nodes[0].get(v) }()
 	sandbox.Await(t, "n1 misses n2", func() bool { return strings.Contains(nodes[0].Log(), "does not answer") })
-	nodes[1].address = freeAddress(t)
+	nodes[1].address = rig.FreeAddress(t)
 	f.list(append(addresses(nodes...), stale)...)
 	nodes[1].start()
 	rig.Check(t, <-done)

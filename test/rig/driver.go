@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -152,8 +153,20 @@ func (d *Driver) Running() bool {
 // PID returns the ID of the process.
 func (d *Driver) PID() int { return d.cmd.Process.Pid }
 
-// Signal sends a signal to the process.
-func (d *Driver) Signal(signal syscall.Signal) { _ = d.cmd.Process.Signal(signal) }
+// Signal sends a signal to the process. After SIGSTOP it waits until every thread has stopped, since one that has not
+// may still answer a call.
+func (d *Driver) Signal(signal syscall.Signal) {
+	if _ = d.cmd.Process.Signal(signal); signal != syscall.SIGSTOP {
+		return
+	}
+	sandbox.Await(d.t, "the driver has stopped", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", d.PID()))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			status, err := os.ReadFile(path)
+			return err == nil && !strings.Contains(string(status), "State:\tT")
+		})
+	})
+}
 
 // Wait waits for the process to end, and returns its exit code.
 func (d *Driver) Wait() int {

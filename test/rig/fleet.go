@@ -69,7 +69,7 @@ func StartFleet(t testing.TB, count int, storage Storage, args ...string) *Fleet
 // Add prepares one more node, and lists it in the peers file. Its own disk is a sparse file of 8 GiB, and its pool has 1 GiB.
 func (f *Fleet) Add(storage Storage, args ...string) *Node {
 	f.t.Helper()
-	n := &Node{Address: freeAddress(f.t)}
+	n := &Node{Address: FreeAddress(f.t)}
 	// The disk is made first, so that it is taken away after the driver.
 	switch storage {
 	case OnXFS:
@@ -93,8 +93,8 @@ func (f *Fleet) Add(storage Storage, args ...string) *Node {
 
 var hosts atomic.Uint32
 
-// freeAddress gives each listener a loopback host of its own, so that nothing else takes its port.
-func freeAddress(t testing.TB) string {
+// FreeAddress gives each listener a loopback host of its own, so that nothing else takes its port.
+func FreeAddress(t testing.TB) string {
 	t.Helper()
 	n := hosts.Add(1)
 	listener, err := net.Listen("tcp", fmt.Sprintf("127.2.%d.%d:0", n/250, n%250+1))
