@@ -46,7 +46,7 @@ func (x *external) findAnswered(rec *state.Volume) finding {
 	switch found := x.findRecorded(rec, rec.Path); {
 	case found != ours || rec.Claimed:
 		return found
-	case madeSince(rec.RealPath, rec.Created):
+	case madeSince(rec.RealPath, rec.Begun()):
 		return ours
 	}
 	return findEmpty(rec.RealPath)
@@ -69,7 +69,7 @@ func (x *external) findUnderID(rec *state.Volume) finding {
 		path := filepath.Join(dir, entry.Name())
 		r, err := fspath.Stat(path)
 		undated := err == nil && r.Birth == 0 && !r.MountRoot && entry.Type() != fs.ModeSymlink
-		if path = fspath.Resolve(path); !undated && !madeSince(path, rec.Created) && findEmpty(path) == foreign {
+		if path = fspath.Resolve(path); !undated && !madeSince(path, rec.Begun()) && findEmpty(path) == foreign {
 			return foreign
 		}
 		found = ours

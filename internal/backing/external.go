@@ -29,7 +29,7 @@ func (x *external) Refusal(*state.Volume, Operation) error { return nil }
 
 func (x *external) Create(ctx context.Context, plugin volume.Plugin, rec *state.Volume, req volume.Request) (volume.Answer, error) {
 	if req.First {
-		awaitFileClock(rec.Created) // A rollback tells new storage from old by its birth time.
+		awaitFileClock(rec.Begun()) // A rollback tells new storage from old by its birth time.
 		return plugin.Create(ctx, req)
 	}
 	answer, err := plugin.Create(ctx, req)

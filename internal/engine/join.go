@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
@@ -24,7 +25,7 @@ type Arrival struct {
 // recordHere returns the record of a new standby, as far as it does not depend on the disk.
 func (r *Replicas) recordHere(a Arrival, home ownership.Home, whole bool) state.Volume {
 	rec := *a.Record
-	rec.Format, rec.Revision, rec.Phase = state.Format(), 0, state.Creating
+	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
 	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed = "", "", 0, false, false
 	rec.SetIntent(state.Intent{})
 	rec.Replica = &state.Replica{Home: home, Whole: whole}

@@ -55,11 +55,12 @@ func (c *creation) reserve(ctx context.Context, spec volume.Spec, o volume.Optio
 	return unlock, err
 }
 
-// leftoverID returns the ID that an earlier try of the same request left storage under, if any.
+// leftoverID returns the ID that an earlier try of the same request left storage under, if any. That of a failed move
+// is another volume's.
 func (c *creation) leftoverID() string {
 	for _, old := range c.store.Leftovers.All() {
 		if old.Name == c.rec.Name && old.Namespace == c.rec.Namespace && old.Plugin == c.rec.Plugin && old.Disk == c.rec.Disk &&
-			maps.Equal(old.Parameters, c.rec.Parameters) && c.volumes.ByID(old.ID) == nil {
+			maps.Equal(old.Parameters, c.rec.Parameters) && old.Arrived == 0 && c.volumes.ByID(old.ID) == nil {
 			return old.ID
 		}
 	}

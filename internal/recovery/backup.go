@@ -57,7 +57,7 @@ func judgeUnlogged(d *disk.Disk, logged records.Logged, contents *state.Contents
 	latest := map[storageKey]int64{}
 	for _, v := range contents.Volumes {
 		for _, key := range storageKeys(v) {
-			latest[key] = max(latest[key], v.Created)
+			latest[key] = max(latest[key], v.Begun())
 		}
 	}
 	contents.Volumes = slices.DeleteFunc(contents.Volumes, func(v *state.Volume) bool {
@@ -66,7 +66,7 @@ func judgeUnlogged(d *disk.Disk, logged records.Logged, contents *state.Contents
 		}
 		info, err := fspath.Stat(v.RealPath)
 		evidence := backupEvidence{
-			superseded:    slices.ContainsFunc(storageKeys(v), func(key storageKey) bool { return latest[key] > v.Created }),
+			superseded:    slices.ContainsFunc(storageKeys(v), func(key storageKey) bool { return latest[key] > v.Begun() }),
 			sameDirectory: err == nil && v.Kind == state.Directory && v.Birth != 0 && info.Birth == v.Birth,
 			underID:       named[v.ID], pathGone: errors.Is(err, fs.ErrNotExist), logSurvived: logged.Whole,
 		}

@@ -14,7 +14,7 @@ import (
 func dropPathTwins(contents *state.Contents) (notes []string) {
 	latest := map[string]*state.Volume{}
 	for _, v := range contents.Volumes {
-		if other := latest[v.RealPath]; v.Kind == state.Directory && !v.Managed && (other == nil || other.Created <= v.Created) {
+		if other := latest[v.RealPath]; v.Kind == state.Directory && !v.Managed && (other == nil || other.Begun() <= v.Begun()) {
 			latest[v.RealPath] = v
 		}
 	}
@@ -30,7 +30,7 @@ func dropPathTwins(contents *state.Contents) (notes []string) {
 
 // renameTwins keeps names unique: the newer record keeps a name, and the older is named after its ID.
 func renameTwins(contents *state.Contents) (notes []string) {
-	slices.SortStableFunc(contents.Volumes, func(a, b *state.Volume) int { return cmp.Compare(a.Created, b.Created) })
+	slices.SortStableFunc(contents.Volumes, func(a, b *state.Volume) int { return cmp.Compare(a.Begun(), b.Begun()) })
 	slices.SortStableFunc(contents.Snapshots, func(a, b *state.Snapshot) int { return cmp.Compare(a.Created, b.Created) })
 	taken := map[[2]string]bool{}
 	keepUnique := func(noun, id string, name *string) {

@@ -2,6 +2,7 @@
 package state
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
@@ -101,6 +102,9 @@ type Volume struct {
 	Volatile   bool              `json:"volatile,omitempty"`
 	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of the Kubernetes claim that it was made for
 
+	// Arrived is when this node began to make its copy of a volume that was created before, in Unix nanoseconds.
+	Arrived int64 `json:"arrived,omitempty"`
+
 	// Mutable holds the parameters that have been changed since the creation. Parameters stays as it was asked for.
 	Mutable map[string]string `json:"mutable,omitempty"`
 	// Replica is nil unless the volume has, or has had, another home.
@@ -154,6 +158,9 @@ func (v *Volume) HeldName() string {
 	}
 	return v.Name
 }
+
+// Begun returns when the making of the volume's storage on this node began. What is older than that is not the driver's.
+func (v *Volume) Begun() int64 { return cmp.Or(v.Arrived, v.Created) }
 
 // SetIntent records a change that is under way, or with the zero Intent that none is.
 func (v *Volume) SetIntent(intent Intent) { v.Intent, v.Growing = intent, intent.Size }

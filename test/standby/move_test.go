@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -84,6 +85,37 @@ create) mkdir -p "$dir" && printf '{"path": "%s", "bytes": 0}' "$dir" ;;
 delete) rm -rf "$dir" ;;
 esac
 `
+
+const byNamePlugin = `#!/bin/sh
+dir="HOME/$DHV_VOLUME_NAME"
+case $1 in
+fingerprint) echo '{"version": "1.0.0"}' ;;
+create) mkdir -p "$dir" && printf '{"path": "%s", "bytes": 0}' "$dir" ;;
+delete) rm -rf "$dir" ;;
+esac
+`
+
+func TestAMoveLeavesWhatThePluginFindsOnItsTargetAlone(t *testing.T) {
+	t.Parallel()
+	fleet := rig.NewFleet(t)
+	n, elsewhere := []*rig.Node{fleet.Add(rig.OnPlain), fleet.Add(rig.OnPlain)}, sandbox.Dir(t)
+	for _, node := range n {
+		script := strings.Replace(byNamePlugin, "HOME", filepath.Join(elsewhere, node.NodeID), 1)
+		rig.Check(t, os.WriteFile(filepath.Join(node.PluginDir, "named"), []byte(script), 0o755))
+	}
+	fleet.Start()
+	v := n[0].CreateOn(rig.Spec{Name: "db", Params: rig.Params{"plugin": "named"}}, "n1")
+	write(t, v, "ours")
+	// It is younger than the volume, but older than the move.
+	theirs := filepath.Join(elsewhere, "n2", "db", "file")
+	rig.Check(t, os.MkdirAll(filepath.Dir(theirs), 0o700))
+	rig.Write(t, theirs, "theirs")
+
+	_, err := v.ChangeHomes(move, "n2")
+	rig.WantError(t, err, codes.FailedPrecondition, "already holds data")
+	rig.WantFile(t, theirs, "theirs")
+	read(t, v, "ours")
+}
 
 // startMove begins a move, and returns once it waits for the volume to be idle.
 func startMove(ctx context.Context, t *testing.T, v rig.Volume, node string) (result func() error) {
