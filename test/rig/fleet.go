@@ -97,7 +97,7 @@ var hosts atomic.Uint32
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	n := hosts.Add(1)
-	listener, err := net.Listen("tcp", fmt.Sprintf("127.2.%d.%d:0", n/250, n%250+1))
+	listener, err := net.Listen("tcp", fmt.Sprintf("127.4.%d.%d:0", n/250, n%250+1))
 	Check(t, err)
 	Check(t, listener.Close())
 	return listener.Addr().String()
