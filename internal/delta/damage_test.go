@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
@@ -89,7 +90,7 @@ func TestAStreamThatIsCutOrDamagedAnywhereIsRefused(t *testing.T) {
 		must(t, Apply(t.Context(), bytes.NewReader(stream), path, Options{}))
 	}
 	// None of those attempts has left anything that the good stream does not put right.
-	surveyOf(t, dir+"/sample").expect(t, dir+"/tree")
+	treetest.Of(t, dir+"/sample").Expect(t, dir+"/tree")
 	wantEqual(t, dir+"/sample/link", dir+"/image", true)
 }
 
@@ -121,7 +122,7 @@ func TestErrorsOfOthersAreReturnedAsTheyAre(t *testing.T) {
 // confinement is a tree with links that lead out of it, to files that no stream may change.
 type confinement struct {
 	dir    string
-	before survey
+	before treetest.Survey
 }
 
 func newConfinement(t testing.TB, dir string) confinement {
@@ -133,9 +134,9 @@ func newConfinement(t testing.TB, dir string) confinement {
 	return c
 }
 
-func (c confinement) outside(t testing.TB) survey {
+func (c confinement) outside(t testing.TB) treetest.Survey {
 	must(t, tree.Clear(context.Background(), c.dir+"/tree"))
-	s := surveyOf(t, c.dir)
+	s := treetest.Of(t, c.dir)
 	delete(s, "./tree")
 	return s
 }

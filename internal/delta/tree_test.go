@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 )
 
 var histories = flag.Uint64("histories", 2, "the number of random histories of trees to test")
@@ -26,11 +27,11 @@ func TestTreesFollowARandomHistoryInBothDirections(t *testing.T) {
 			live := newSubvolume(t, here+"/live")
 			d.work(t, live, 60)
 			d.work(t, newSubvolume(t, there+"/0"), 60)
-			var before survey
+			var before treetest.Survey
 			for generation := 1; generation <= 25; generation++ {
 				older, newer := fmt.Sprint("/", generation-1), fmt.Sprint("/", generation)
 				d.work(t, live, []int{0, 1, 1, 10, 40}[d.IntN(5)])
-				now, base := surveyOf(t, live), ""
+				now, base := treetest.Of(t, live), ""
 				if generation > 1 {
 					wantEqual(t, here+older, live, maps.Equal(before, now))
 					if d.IntN(6) > 0 {
@@ -38,7 +39,7 @@ func TestTreesFollowARandomHistoryInBothDirections(t *testing.T) {
 					}
 				}
 				d.transferBadly(t, base, snapshot(t, live, here+newer), snapshot(t, there+older, there+newer))
-				now.expect(t, there+newer)
+				now.Expect(t, there+newer)
 				if before = now; d.IntN(3) == 0 {
 					here, there = there, here
 					live = snapshot(t, here+newer, here+newer+"-live")
@@ -60,7 +61,7 @@ func TestTreesNeedNotBeRelatives(t *testing.T) {
 		sandbox.Run(t, "cp", "-a", base, target)
 		d.work(t, target, 20)
 		d.transferBadly(t, base, target, copied)
-		surveyOf(t, target).expect(t, copied)
+		treetest.Of(t, target).Expect(t, copied)
 		base = target
 	}
 }
@@ -91,7 +92,7 @@ func (p *pair) sync() (read, sent int) {
 	var stream []byte
 	read = bytesRead(p, func() { stream = streamOf(p, p.base, target, 0) })
 	must(p, Apply(p.Context(), bytes.NewReader(stream), p.copy, Options{}))
-	surveyOf(p, target).expect(p, p.copy)
+	treetest.Of(p, target).Expect(p, p.copy)
 	p.base = target
 	return read, len(stream)
 }
@@ -141,7 +142,7 @@ func TestSubvolumes(t *testing.T) {
 			t.Errorf("estimated %d bytes, %v; %d were sent", estimated, err, len(rest))
 		}
 		must(t, Apply(t.Context(), bytes.NewReader(rest), copied, Options{}))
-		surveyOf(t, target).expect(t, copied)
+		treetest.Of(t, target).Expect(t, copied)
 		wantFloorKept(t, target, newSubvolume(t, dir+"/stopped"))
 	})
 

@@ -1,7 +1,6 @@
 package delta
 
 import (
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
@@ -125,68 +123,5 @@ func (w workload) decorate(path string) {
 		}
 	default:
 		_ = unix.Lsetxattr(path, name, xattrs[name], 0)
-	}
-}
-
-// survey describes every file of a tree by other means than the package's own.
-type survey map[string]string
-
-func surveyOf(t testing.TB, dir string) survey {
-	t.Helper()
-	s := survey{}
-	s.add(t, dir, ".", map[uint64]string{})
-	return s
-}
-
-func (s survey) add(t testing.TB, path, shown string, firstNames map[uint64]string) {
-	var st unix.Stat_t
-	must(t, unix.Lstat(path, &st))
-	text := fmt.Sprintf("mode %o owner %d:%d device %d modified %v", st.Mode, st.Uid, st.Gid, st.Rdev, st.Mtim)
-	buffer := make([]byte, 4096)
-	n, err := unix.Llistxattr(path, buffer)
-	must(t, err)
-	for _, name := range slices.Sorted(strings.FieldsFuncSeq(string(buffer[:n]), func(r rune) bool { return r == 0 })) {
-		n, err := unix.Lgetxattr(path, name, buffer)
-		must(t, err)
-		text += fmt.Sprintf(" %q=%x", name, buffer[:n])
-	}
-	if st.Mode&unix.S_IFMT != unix.S_IFDIR {
-		if firstNames[st.Ino] == "" {
-			firstNames[st.Ino] = shown
-		}
-		text += fmt.Sprintf(" size %d links %d first %q", st.Size, st.Nlink, firstNames[st.Ino])
-	}
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFLNK:
-		target, err := os.Readlink(path)
-		must(t, err)
-		text += " to " + target
-	case unix.S_IFREG:
-		content, err := os.ReadFile(path)
-		must(t, err)
-		text += fmt.Sprintf(" sum %x", xxhash.Sum64(content))
-	case unix.S_IFDIR:
-		dir, err := os.Open(path)
-		must(t, err)
-		names, err := dir.Readdirnames(0)
-		must(t, err)
-		for _, name := range slices.Sorted(slices.Values(names)) {
-			s.add(t, fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name), shown+"/"+name, firstNames)
-		}
-		must(t, dir.Close())
-	}
-	s[shown] = text
-}
-
-func (s survey) expect(t testing.TB, dir string) {
-	t.Helper()
-	got := surveyOf(t, dir)
-	for _, name := range slices.Sorted(maps.Keys(s)) {
-		if got[name] != s[name] {
-			t.Fatalf("%q differs in %s:\n got %s\nwant %s", name, dir, got[name], s[name])
-		}
-	}
-	if len(got) != len(s) {
-		t.Fatalf("%s has %d files, want %d", dir, len(got), len(s))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
@@ -60,28 +61,28 @@ func TestGNUTarAndWeReadEachOther(t *testing.T) {
 	sandbox.NeedTools(t, "tar")
 	for seed := range uint64(4) {
 		from, work := sandbox.Dir(t), sandbox.Dir(t)
-		grow(t, from, seed, true)
-		want := surveyOf(t, from)
+		treetest.Grow(t, from, seed, true)
+		want := treetest.Of(t, from)
 		sandbox.Run(t, "tar", "-cSf", work+"/theirs", "--format=posix", "--xattrs", "--xattrs-include=*", "-C", from, ".")
-		want.expect(t, unpackFile(t, work+"/theirs"))
+		want.Expect(t, unpackFile(t, work+"/theirs"))
 
 		// GNU tar sets a default ACL too early, and what is inside inherits it.
 		shell(t, from, "find . -type d -exec setfattr -x system.posix_acl_default {} + 2>/dev/null || true")
 		must(t, os.WriteFile(work+"/ours", packed(t, from), 0o600))
 		shell(t, work, "mkdir to; tar -xpf ours --xattrs --xattrs-include='*' --delay-directory-restore -C to")
-		surveyOf(t, from).expect(t, work+"/to")
+		treetest.Of(t, from).Expect(t, work+"/to")
 	}
 }
 
 func TestGoReadsOurArchives(t *testing.T) {
 	from := sandbox.Dir(t)
-	grow(t, from, 1, false)
+	treetest.Grow(t, from, 1, false)
 	r, count := tar.NewReader(bytes.NewReader(packed(t, from))), 0
 	for _, err := r.Next(); !errors.Is(err, io.EOF); _, err = r.Next() {
 		must(t, err)
 		count++
 	}
-	if want := len(surveyOf(t, from)); count != want {
+	if want := len(treetest.Of(t, from)); count != want {
 		t.Errorf("got %d entries, want %d", count, want)
 	}
 }
@@ -92,7 +93,7 @@ func TestOrdinaryArchivesAreAccepted(t *testing.T) {
 	shell(t, work, `mkdir from; cd from; long=$(printf %090d 0); mkdir -p d/$long; echo deep >d/$long/$long; echo a >a; ln a d/b; ln -s a s
 		for i in $(seq 40); do truncate -s $((i*64))K holes; echo $i >>holes; done; truncate -s 9M holes
 		chmod 555 d/$long; find . -exec touch -h -d @1000 {} +; chmod 755 .`)
-	want := surveyOf(t, work+"/from")
+	want := treetest.Of(t, work+"/from")
 	for _, arguments := range []string{
 		".", "-S .", "--format=oldgnu -S .", "--format=ustar .", "--format=posix -S --sparse-version=0.0 .",
 		"--format=posix -S --sparse-version=0.1 .", "--format=posix --pax-option=comment=global .", "-V label .",
@@ -100,7 +101,7 @@ func TestOrdinaryArchivesAreAccepted(t *testing.T) {
 	} {
 		t.Run(arguments, func(t *testing.T) {
 			shell(t, work, "cd from; tar -cf ../archive "+arguments)
-			want.expect(t, unpackFile(t, work+"/archive"))
+			want.Expect(t, unpackFile(t, work+"/archive"))
 		})
 	}
 	t.Run("without directories", func(t *testing.T) {
@@ -112,7 +113,7 @@ func TestOrdinaryArchivesAreAccepted(t *testing.T) {
 	t.Run("ACLs as text", func(t *testing.T) {
 		sandbox.NeedRoot(t)
 		shell(t, work, "cd from; setfacl -m u:54321:rw,g:54322:x a; setfacl -dm u:54321:r d; tar -cf ../archive --acls .")
-		surveyOf(t, work+"/from").expect(t, unpackFile(t, work+"/archive"))
+		treetest.Of(t, work+"/from").Expect(t, unpackFile(t, work+"/archive"))
 	})
 	shell(t, work, "chmod -R u+w .")
 }
@@ -140,32 +141,32 @@ func escapes(outside string) map[string][]tar.Header {
 func TestHostileArchivesAreRefused(t *testing.T) {
 	base := sandbox.Dir(t)
 	shell(t, base, "mkdir outside; echo data >outside/f")
-	want := surveyOf(t, base+"/outside")
+	want := treetest.Of(t, base+"/outside")
 	for name, headers := range escapes(base + "/outside") {
 		must(t, os.Mkdir(base+"/to", 0o700))
 		if err := tree.Unpack(t.Context(), bytes.NewReader(archiveOf(t, headers...)), base+"/to", tree.Options{}); !errors.Is(err, tree.ErrBadArchive) {
 			t.Errorf("%s: got %v", name, err)
 		}
-		want.expect(t, base+"/outside")
+		want.Expect(t, base+"/outside")
 		must(t, tree.Remove(t.Context(), base+"/to"))
 	}
 }
 
 func TestADirectoryReplacesALinkWithoutFollowingIt(t *testing.T) {
 	outside, to := sandbox.Dir(t), sandbox.Dir(t)
-	want := surveyOf(t, outside)
+	want := treetest.Of(t, outside)
 	must(t, tree.Unpack(t.Context(), bytes.NewReader(archiveOf(t, symlink("l", outside), directory("l"), regular("l/new"))), to, tree.Options{}))
-	want.expect(t, outside)
+	want.Expect(t, outside)
 	shell(t, to, "[ ! -L l ] && [ -f l/new ]")
 }
 
 func TestAFileReplacesALinkWithoutFollowingIt(t *testing.T) {
 	outside, to := sandbox.Dir(t), sandbox.Dir(t)
 	shell(t, outside, "echo data >f")
-	want := surveyOf(t, outside)
+	want := treetest.Of(t, outside)
 	archive := archiveOf(t, symlink("l", outside+"/f"), hardLink("h", "l"), regular("l"), regular("h"))
 	must(t, tree.Unpack(t.Context(), bytes.NewReader(archive), to, tree.Options{}))
-	want.expect(t, outside)
+	want.Expect(t, outside)
 	if got := shell(t, to, "cat l h"); got != "xxxxxx" {
 		t.Errorf("got %q", got)
 	}
@@ -245,7 +246,7 @@ func FuzzUnpack(f *testing.F) {
 			f.Add(archiveOf(f, headers...))
 		}
 	}
-	want := surveyOf(f, base+"/outside")
+	want := treetest.Of(f, base+"/outside")
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		const limit = 64 << 10
 		archive = withChecksums(archive)
@@ -255,7 +256,7 @@ func FuzzUnpack(f *testing.F) {
 			t.Errorf("the archive took up %d bytes", usage.Bytes)
 		}
 		must(t, tree.Remove(t.Context(), base+"/to"))
-		want.expect(t, base+"/outside")
+		want.Expect(t, base+"/outside")
 		if entries, _ := os.ReadDir(base); len(entries) != 2 {
 			t.Errorf("beside the destination are %v", entries)
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
@@ -50,12 +51,12 @@ func TestRandomTreesArriveEqual(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			bothWays(t, func(t *testing.T, move transfer, from, to string) {
-				grow(t, from, seed, false)
-				must(t, unix.Setxattr(to, "system.posix_acl_default", acl(byte(os.Geteuid())), 0))
-				want := surveyOf(t, from)
+				treetest.Grow(t, from, seed, false)
+				must(t, unix.Setxattr(to, "system.posix_acl_default", treetest.ACL(byte(os.Geteuid())), 0))
+				want := treetest.Of(t, from)
 				must(t, move(t.Context(), from, to, tree.Options{}))
-				want.expect(t, to)
-				want.expect(t, from)
+				want.Expect(t, to)
+				want.Expect(t, from)
 				must(t, tree.Remove(t.Context(), from), tree.Clear(t.Context(), to))
 				if left, err := os.ReadDir(to); err != nil || len(left) > 0 {
 					t.Errorf("Clear left %v, %v", left, err)
@@ -67,15 +68,15 @@ func TestRandomTreesArriveEqual(t *testing.T) {
 
 func TestTreesSurviveEveryFilesystem(t *testing.T) {
 	from := sandbox.Dir(t)
-	grow(t, from, 7, false)
-	want := surveyOf(t, from)
+	treetest.Grow(t, from, 7, false)
+	want := treetest.Of(t, from)
 	for _, filesystem := range []string{"ext4", "xfs", "btrfs"} {
 		disk := sandbox.Disk(t, filesystem, 400<<20)
 		must(t, tree.Copy(t.Context(), from, disk, tree.Options{}))
-		want.expect(t, disk)
+		want.Expect(t, disk)
 		must(t, tree.Clear(t.Context(), disk), os.Mkdir(disk+"/a", 0o700), os.Mkdir(disk+"/b", 0o700))
 		must(t, stream(t.Context(), from, disk+"/a", tree.Options{}), tree.Copy(t.Context(), disk+"/a", disk+"/b", tree.Options{}))
-		want.expect(t, disk+"/b")
+		want.Expect(t, disk+"/b")
 		from = disk + "/b"
 	}
 }
@@ -85,7 +86,7 @@ func TestLostAndFoundOnBothSidesIsMerged(t *testing.T) {
 		shell(t, from, "mkdir lost+found; echo saved >lost+found/12")
 		shell(t, to, "mkdir lost+found")
 		must(t, move(t.Context(), from, to, tree.Options{}))
-		surveyOf(t, from+"/lost+found").expect(t, to+"/lost+found")
+		treetest.Of(t, from+"/lost+found").Expect(t, to+"/lost+found")
 	})
 }
 
@@ -266,7 +267,7 @@ func TestLinksSwappedIntoTheDestinationLeadNowhere(t *testing.T) {
 	bothWays(t, func(t *testing.T, move transfer, from, to string) {
 		outside := sandbox.Dir(t)
 		shell(t, from, "mkdir dir; for i in $(seq 20); do echo $i >dir/$i; ln dir/$i link$i; done; chmod 777 dir")
-		before := surveyOf(t, outside)
+		before := treetest.Of(t, outside)
 		for i := range 30 {
 			to := filepath.Join(to, fmt.Sprint(i))
 			must(t, os.Mkdir(to, 0o700), os.Symlink(outside, to+"/trap"))
@@ -274,6 +275,6 @@ func TestLinksSwappedIntoTheDestinationLeadNowhere(t *testing.T) {
 			_ = move(t.Context(), from, to, tree.Options{Fuzzy: true}) // It may fail, but only inside.
 			stop()
 		}
-		before.expect(t, outside)
+		before.Expect(t, outside)
 	})
 }

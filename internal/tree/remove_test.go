@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
@@ -26,7 +27,7 @@ func expectGone(t *testing.T, path string) {
 func TestRemoveTakesFilesLinksAndWhatIsAbsent(t *testing.T) {
 	base := sandbox.Dir(t)
 	shell(t, base, "mkdir kept dir; touch kept/f file; ln -s kept link; ln -s kept slashed; ln -s ../kept dir/link")
-	want := surveyOf(t, base+"/kept")
+	want := treetest.Of(t, base+"/kept")
 	if err := tree.Clear(t.Context(), base+"/link/"); err == nil {
 		t.Error("Clear accepted a link")
 	}
@@ -39,7 +40,7 @@ func TestRemoveTakesFilesLinksAndWhatIsAbsent(t *testing.T) {
 			t.Errorf("Remove accepted %q", path)
 		}
 	}
-	want.expect(t, base+"/kept")
+	want.Expect(t, base+"/kept")
 }
 
 func TestRemoveStopsAtAMountOfTheSameFilesystem(t *testing.T) {
@@ -48,19 +49,19 @@ func TestRemoveStopsAtAMountOfTheSameFilesystem(t *testing.T) {
 		base := sandbox.Dir(t)
 		shell(t, base, "mkdir -p kept v/a/dir; touch v/a/file; echo data >kept/f")
 		must(t, unix.Mount(base+source, base+point, "", unix.MS_BIND, ""))
-		want := surveyOf(t, base+"/kept")
+		want := treetest.Of(t, base+"/kept")
 		err := tree.Remove(t.Context(), base+"/v")
 		if err == nil || !strings.Contains(err.Error(), base+point+`": something is mounted`) {
 			t.Errorf("got %v", err)
 		}
-		want.expect(t, base+"/kept")
+		want.Expect(t, base+"/kept")
 	}
 }
 
 func TestRemoveFollowsNoSwappedLink(t *testing.T) {
 	base := sandbox.Dir(t)
 	shell(t, base, "mkdir kept; touch kept/f")
-	want := surveyOf(t, base+"/kept")
+	want := treetest.Of(t, base+"/kept")
 	for i := range 200 {
 		v := fmt.Sprint(base, "/", i)
 		must(t, os.MkdirAll(v+"/dir/f", 0o700), os.Symlink(base+"/kept", v+"/link"))
@@ -69,7 +70,7 @@ func TestRemoveFollowsNoSwappedLink(t *testing.T) {
 		stop()
 		must(t, tree.Remove(t.Context(), v))
 	}
-	want.expect(t, base+"/kept")
+	want.Expect(t, base+"/kept")
 }
 
 func TestEndlessNestingIsRemovedButNotCopied(t *testing.T) {
@@ -124,7 +125,7 @@ func TestRemoveLiftsFlagsAndTakesSubvolumes(t *testing.T) {
 
 func TestMeasureAgreesWithDu(t *testing.T) {
 	dir := sandbox.Dir(t)
-	grow(t, dir, 3, false)
+	treetest.Grow(t, dir, 3, false)
 	want := shell(t, dir, "sync -f .; du -sB1 | cut -f1; du -s --inodes | cut -f1")
 	usage, err := tree.Measure(t.Context(), dir)
 	if got := fmt.Sprint(usage.Bytes, "\n", usage.Inodes); err != nil || got != want {
