@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -113,19 +115,32 @@ func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os
 
 // withPrivateDir gives fn a directory to mount on, and takes the mount off afterwards.
 func (a *Attacher) withPrivateDir(fn func(dir string) error) error {
-	dir, err := os.MkdirTemp(a.privateDir, "")
+	parent, err := os.MkdirTemp(a.privateDir, parentPrefix)
 	if err != nil {
 		return err
 	}
-	defer a.dropPrivate(dir)
+	defer a.dropPrivate(parent)
+	dir := filepath.Join(parent, volume.VisitedName)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
 	return fn(dir)
 }
 
+// parentPrefix begins the name of a directory that holds a private mount. One that the first release has left is a
+// mount itself.
+const parentPrefix = "in-"
+
 func (a *Attacher) dropPrivate(dir string) {
-	if unix.Unmount(dir, 0) != nil {
-		_ = unix.Unmount(dir, unix.MNT_DETACH)
+	point := dir
+	if strings.HasPrefix(filepath.Base(dir), parentPrefix) {
+		point = filepath.Join(dir, volume.VisitedName)
 	}
-	if err := os.Remove(dir); err != nil {
+	if unix.Unmount(point, 0) != nil {
+		_ = unix.Unmount(point, unix.MNT_DETACH)
+	}
+	_ = os.Remove(point) // The next line tells of a failure.
+	if err := os.Remove(dir); err != nil && !errors.Is(err, os.ErrNotExist) {
 		a.log.Warn("a private mount stays until the next start", "error", err)
 	}
 }

@@ -46,12 +46,15 @@ func (r *Replicas) sendWhole(caller context.Context, t Taken, w io.Writer) error
 
 // arrivingWhole returns the creation of an arriving volume, and what it is asked for with.
 func (r *Replicas) arrivingWhole(a Arrival, home ownership.Home, content volume.Content, stream io.Reader) (*creation, volume.Spec, volume.Options) {
-	rec := r.recordHere(a, home, true)
+	return r.creationAs(r.recordHere(a, home, true), transfer.FromStream(content, stream)), volume.Spec{Name: a.Record.Name}, volume.Options{Disk: a.Disk}
+}
+
+// creationAs returns the creation of a volume that has its ID and its record already.
+func (p *parts) creationAs(rec state.Volume, src *transfer.Source) *creation {
 	rec.Kind, rec.Answered = "", 0
-	least := max(rec.Asked.Min, rec.Bytes, content.Bytes)
+	least := max(rec.Asked.Min, rec.Bytes, src.Content.Bytes)
 	rec.Asked = state.Bounds{Min: least, Max: max(least, rec.Asked.Max)}
-	c := &creation{parts: r.parts, source: transfer.FromStream(content, stream), maker: rec.Maker, arriving: &rec}
-	return c, volume.Spec{Name: rec.Name}, volume.Options{Disk: a.Disk}
+	return &creation{parts: p, source: src, maker: rec.Maker, arriving: &rec}
 }
 
 // dropHalfCopy removes what a move had copied of a built-in volume when this node lost its state.

@@ -39,7 +39,7 @@ func (run *backgroundRun) giveWay(ctx context.Context) {
 	}
 }
 
-// awaitUnpinned refuses a change to a volume that a user is copying. A scheduled snapshot or a sync gives way instead,
+// awaitUnpinned refuses a change to a volume that a user is copying. A scheduled snapshot, a sync or a backup gives way instead,
 // since no user could know when one runs. The volume's lock is held, so no other can begin.
 func (p *parts) awaitUnpinned(ctx context.Context, v *liveVolume) error {
 	if schedule := v.schedule.Load(); schedule != nil {
@@ -49,5 +49,6 @@ func (p *parts) awaitUnpinned(ctx context.Context, v *liveVolume) error {
 		rs.running.Load().giveWay(ctx)
 		rs.sending.Load().giveWay(ctx)
 	}
+	v.backingUp.Load().giveWay(ctx)
 	return v.CheckUnpinned()
 }

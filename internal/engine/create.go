@@ -149,6 +149,9 @@ func (vs *Volumes) startOver(ctx context.Context, c *creation) (err error) {
 	if c.rec.Replica != nil {
 		return errors.New("its move was interrupted")
 	}
+	if c.rec.Intent.Kind == state.Restore {
+		return errors.New("its restore was interrupted")
+	}
 	if c.rec.FromArchive {
 		return errors.New("its import was interrupted")
 	}
@@ -181,7 +184,7 @@ type creation struct {
 	source *transfer.Source // nil for an empty volume
 	flags  []string         // that it is to be mounted with
 	maker  state.Maker
-	// arriving, if set, is the record of a volume that moves here from another node.
+	// arriving, if set, is the record of a volume that comes from another node, or back from a backup.
 	arriving *state.Volume
 }
 
@@ -192,6 +195,9 @@ func (c *creation) content() *volume.Content {
 	}
 	return c.source.Content
 }
+
+// copiesImage reports whether the source is the bytes of a device, and not files.
+func (c *creation) copiesImage() bool { return c.content() != nil && c.content().Image }
 
 func (c *creation) checkSource() error {
 	if c.source == nil {
@@ -240,7 +246,7 @@ func (c *creation) build(ctx context.Context) error {
 	if err := c.backings.Sync(&c.rec, written); err != nil {
 		return err
 	}
-	c.rec.Phase = state.Ready
+	c.rec.Phase, c.rec.Intent = state.Ready, state.Intent{}
 	if err := c.store.Leftovers.Drop("create.ready", c.rec.ID, c.v.Put(c.rec)); err != nil {
 		return err
 	}

@@ -55,6 +55,7 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 		}
 	}
 	defer vs.announceHomes(v)
+	defer vs.announceToBackups(v)
 	if err := vs.awaitUnpinned(ctx, v); err != nil {
 		return err
 	}

@@ -57,6 +57,7 @@ type Engine struct {
 	schedules   *Schedules
 	reverts     *Reverts
 	replicas    *Replicas
+	backups     *Backups
 	maintenance *maintenance
 
 	closing  sync.Once
@@ -83,6 +84,8 @@ type parts struct {
 
 	// follower, if set, is told of each volume with other homes that has changed.
 	follower atomic.Pointer[Follower]
+	// repository, if set, has the backups. It is told of each volume that has changed.
+	repository atomic.Pointer[Repository]
 	// momentLocks has a lock for the moments of each such volume; see Replicas.withMoments.
 	momentLocks keylock.Set
 	// interrupted gives, for each disk, what its record log says of the creations that the last run had begun.
@@ -103,7 +106,7 @@ func Open(cfg Config) (*Engine, error) {
 	e.deleted, e.schedules = &Deleted{p, e.volumes}, &Schedules{p, e.snapshots}
 	e.inline, e.reverts = &Inline{p, e.volumes, e.mounts, cfg.InlineMaxBytes}, &Reverts{p, e.volumes}
 	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots, deleted: e.deleted, inline: e.inline}
-	e.replicas = &Replicas{p, e.volumes}
+	e.replicas, e.backups = &Replicas{p, e.volumes}, &Backups{p, e.volumes, e.exports}
 	p.room, replay.reverts, replay.replicas = newRoomKeeper(p, e.deleted, e.snapshots), e.reverts, e.replicas
 
 	known := func(id string) bool { return p.volumes.ByID(id) != nil }
@@ -222,6 +225,9 @@ func (e *Engine) Reverts() *Reverts { return e.reverts }
 
 // Replicas returns what the keeper of volumes' other homes needs.
 func (e *Engine) Replicas() *Replicas { return e.replicas }
+
+// Backups returns what the keeper of backups needs.
+func (e *Engine) Backups() *Backups { return e.backups }
 
 // Deleted returns the operations on volumes that are deleted but not yet purged.
 func (e *Engine) Deleted() *Deleted { return e.deleted }

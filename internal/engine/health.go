@@ -113,7 +113,7 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 		return []*volume.Problem{ofDisk, contact, diverged}
 	}
 	failing, givenUp := scheduleProblems(v)
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp, contact, diverged}
+	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp, h.backupProblem(v), contact, diverged}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.
@@ -152,7 +152,7 @@ func (h *Health) Protection(id string) (p volume.Protection) {
 			p.LastSnapshot = time.Unix(0, rec.Created)
 		}
 	}
-	p.Period = volume.ScheduleOf(v.Record()).Shortest()
+	p.Period, p.Backups = volume.ScheduleOf(v.Record()).Shortest(), h.backupStatus(v)
 	if schedule := v.schedule.Load(); schedule != nil {
 		p.Failures = cmp.Or(schedule.failure.Load(), new(scheduleFailure)).inARow
 	}

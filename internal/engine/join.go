@@ -24,11 +24,16 @@ type Arrival struct {
 
 // recordHere returns the record of a new standby, as far as it does not depend on the disk.
 func (r *Replicas) recordHere(a Arrival, home ownership.Home, whole bool) state.Volume {
-	rec := *a.Record
-	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
-	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed = "", "", 0, false, false
-	rec.SetIntent(state.Intent{})
+	rec := begunHere(*a.Record)
 	rec.Replica = &state.Replica{Home: home, Whole: whole}
+	return rec
+}
+
+// begunHere returns a volume's record without all that is about its storage and its homes elsewhere.
+func begunHere(rec state.Volume) state.Volume {
+	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
+	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed, rec.Replica = "", "", 0, false, false, nil
+	rec.SetIntent(state.Intent{})
 	return rec
 }
 
@@ -60,16 +65,21 @@ func (r *Replicas) makeWay(ctx context.Context, a Arrival, onlyAsking bool) erro
 		}
 		return nil
 	}
-	for _, d := range r.disks.All() {
+	return r.checkNoStray(ctx, id)
+}
+
+// checkNoStray refuses to make a volume under an ID that storage without a record has. The lock of its name is held.
+func (p *parts) checkNoStray(ctx context.Context, id string) error {
+	for _, d := range p.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
-		if err := r.dropHalfCopy(ctx, d, id); err != nil {
+		if err := p.dropHalfCopy(ctx, d, id); err != nil {
 			return err
 		}
-		if found, _ := moments.Of(d, id).List(); len(found.Moments) > 0 || !fspath.IsAbsent(d.VolumePath(id)) && r.store.Leftovers.ByID(id) == nil {
+		if found, _ := moments.Of(d, id).List(); len(found.Moments) > 0 || !fspath.IsAbsent(d.VolumePath(id)) && p.store.Leftovers.ByID(id) == nil {
 			return volume.ErrPrecondition.Errorf("disk %q of node %q has data under its ID without a record, which may be an earlier copy: move %s and %s away, if they are there",
-				d.Name, r.nodeKey, d.VolumePath(id), d.MomentsPath(id))
+				d.Name, p.nodeKey, d.VolumePath(id), d.MomentsPath(id))
 		}
 	}
 	return nil

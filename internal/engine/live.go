@@ -31,7 +31,9 @@ type liveVolume struct {
 
 	schedule atomic.Pointer[scheduleState] // nil until it has had a scheduled snapshot
 	replica  atomic.Pointer[replicaState]  // nil unless it has had another home
-	kept     atomic.Pointer[keptState]     // nil unless it is deleted
+	// backingUp is a backup that needs the volume's own storage now.
+	backingUp atomic.Pointer[backgroundRun]
+	kept      atomic.Pointer[keptState] // nil unless it is deleted
 }
 
 // liveSnapshot is a snapshot's record.

@@ -27,7 +27,7 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 		if err := cmp.Or(v.backing.Refusal(&rec, backing.Modify), volume.RefuseStandby(&rec), vs.store.EnsureVerified(&rec), volume.Modify(&rec, mutable)); err != nil {
 			return err
 		}
-		if err := vs.checkSchedule(&rec, rec.Kind); err != nil {
+		if err := cmp.Or(vs.checkSchedule(&rec, rec.Kind), vs.checkBackupSchedule(&rec, v.Record())); err != nil {
 			return err
 		}
 		rec.Amend()

@@ -102,7 +102,7 @@ func (c *creation) populateBlocks(ctx context.Context) error {
 	if kept, err := c.takeOverDevice(); err != nil || kept {
 		return err
 	}
-	if !rec.Block && c.content() == nil {
+	if !rec.Block && !c.copiesImage() {
 		return c.format(ctx)
 	}
 	fault.Point("create.copy.before")
@@ -117,7 +117,7 @@ func (c *creation) populateBlocks(ctx context.Context) error {
 	return c.finishFilesystem(ctx, func(string) error { return nil })
 }
 
-// format makes a new filesystem, and unpacks the archive into it if there is one.
+// format makes a new filesystem, and puts the source's files into it if there is one.
 func (c *creation) format(ctx context.Context) error {
 	c.rec.Filesystem, c.rec.FilesystemBytes = cmp.Or(c.rec.Filesystem, volume.DefaultFilesystem), c.rec.Bytes
 	fault.Point("create.format.before")

@@ -86,6 +86,7 @@ func (r *Replicas) Follow(f Follower) {
 func (p *parts) announce(v *liveVolume) {
 	p.announceSchedule(v)
 	p.announceHomes(v)
+	p.announceToBackups(v)
 }
 
 func (p *parts) announceHomes(v *liveVolume) {
@@ -144,7 +145,7 @@ func (r *Replicas) Locate(id string, tombstone bool) volume.Whereabouts {
 	v, err := r.findAny(id)
 	if err != nil {
 		if local, _, _ := ident.Split(id); tombstone {
-			return volume.Whereabouts{Presence: r.store.Fate(local)}
+			return volume.Whereabouts{Presence: r.store.Fates(func(other string) bool { return other == local })[local]}
 		}
 		return volume.Whereabouts{}
 	}

@@ -173,10 +173,10 @@ func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[str
 		rec.Filesystem = c.plan.Filesystem
 	}
 	// A workload sees the sectors of raw block, and a copy keeps those that its filesystem was made for.
-	if c.plan.Image && !rec.Block && c.content() == nil {
+	if c.plan.Image && !rec.Block && !c.copiesImage() {
 		rec.SectorBytes = space.Disk.SectorBytes()
 	}
-	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), c.checkSettings(space.Disk), volume.Modify(rec, mutable)); err != nil || !rec.Managed {
+	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), c.checkSettings(space.Disk), volume.Modify(rec, mutable), c.checkBackupSchedule(rec, c.arriving)); err != nil || !rec.Managed {
 		return err
 	}
 	// An advisory volume needs no room by the count, but is of no use on a full disk.

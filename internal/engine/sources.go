@@ -29,6 +29,8 @@ func (s *sources) open(ctx context.Context, from volume.Source, archive io.Reade
 		return transfer.FromArchive(archive), nil
 	case from == volume.Source{}:
 		return nil, nil
+	case ident.IsBackupID(from.Snapshot):
+		return s.openBackup(ctx, from.Snapshot)
 	}
 	if s.remote != nil && s.isElsewhere(from) {
 		return transfer.FromRemote(ctx, s.remote, from)
@@ -104,6 +106,9 @@ func (s *sources) leastRequest(v *liveVolume) int64 {
 }
 
 func (s *sources) pinSnapshot(ctx context.Context, id string) (*transfer.Source, error) {
+	if ident.IsBackupID(id) {
+		return nil, volume.ErrInvalid.Errorf("%s is a backup, which only a new volume can be made from: use \"hostpath-csi backup restore\"", id)
+	}
 	snapshot, err := s.snapshots.Find(id)
 	if err != nil {
 		return nil, err

@@ -189,19 +189,21 @@ func (s *Store) EnsureLogged(rec *state.Volume) error {
 	return nil
 }
 
-// Fate tells what the disks' logs say of a volume that has no record.
-func (s *Store) Fate(id string) volume.Presence {
-	fate := volume.Unknown
+// Fates tells what the disks' logs say of some volumes that have no record.
+func (s *Store) Fates(isWanted func(id string) bool) map[string]volume.Presence {
+	fates := map[string]volume.Presence{}
 	for _, d := range s.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
-		logged := ReadLog(d, func(other string) bool { return other == id })
-		if _, hasMoved := logged.Moved[id]; hasMoved {
-			fate = volume.MovedAway
-		} else if logged.Deleted[id] {
-			return volume.DeletedHere
+		logged := ReadLog(d, isWanted)
+		for id := range logged.Deleted {
+			fate := volume.DeletedHere
+			if _, hasMoved := logged.Moved[id]; hasMoved {
+				fate = volume.MovedAway
+			}
+			fates[id] = max(fates[id], fate)
 		}
 	}
-	return fate
+	return fates
 }

@@ -13,6 +13,7 @@ var (
 	DeletedVolumes     = Key{index: "deleted"}
 	InlineVolumes      = Key{index: "inline"}
 	ReplicatedVolumes  = Key{index: "replicated"} // those that have, or have had, other homes
+	BackedUpVolumes    = Key{index: "backed up"}  // those with a schedule for backups
 	ScheduledVolumes   = Key{index: "scheduled"}
 	ScheduledSnapshots = Key{index: "scheduled"}
 )
@@ -36,6 +37,9 @@ func volumeKeys(v *state.Volume) (keys []Key) {
 		keys = append(keys, DeletedVolumes)
 	case volume.ScheduleText(v) != "":
 		keys = append(keys, ScheduledVolumes)
+	}
+	if len(volume.BackupScheduleOf(v)) > 0 && !v.IsStandby() && v.Deleted == 0 {
+		keys = append(keys, BackedUpVolumes)
 	}
 	if v.Replica != nil {
 		keys = append(keys, ReplicatedVolumes)

@@ -80,8 +80,12 @@ func (s *Store) NoteArrival(d *disk.Disk, rec *state.Volume) error {
 	if err := d.NoteMoments(); err != nil {
 		return err
 	}
+	copyName := "restored"
+	if rec.Replica != nil {
+		copyName = rec.Replica.Copy
+	}
 	// Without the line, a half copy would be kept and reported.
-	s.appendDurably(d, disk.NewDeparture(rec.ID, disk.Departure{Copy: rec.Replica.Copy, At: time.Now().Unix()}))
+	s.appendDurably(d, disk.NewDeparture(rec.ID, disk.Departure{Copy: copyName, At: time.Now().Unix()}))
 	return nil
 }
 

@@ -83,6 +83,9 @@ func (s *Store) Commit(step string, changes ...Change) (err error) {
 	return err
 }
 
+// ID returns the state's, which no other installation of the driver has.
+func (s *Store) ID() string { return s.Leftovers.header.Load().ID }
+
 // NewMeta returns the Meta of a record that is born here and now.
 func (s *Store) NewMeta(maker state.Maker) state.Meta {
 	return state.Meta{Format: state.Format(), BornOn: s.nodeKey, Maker: maker}

@@ -18,6 +18,24 @@ func stagger(id string, s volume.Schedule) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(min(s.Shortest()/4*3, longestStagger)))
 }
 
+// UntilDue returns how long it is until a volume's next snapshot or backup, given when the last was taken, or zero if
+// there is none.
+func UntilDue(id string, s volume.Schedule, last time.Time) time.Duration {
+	if last.IsZero() {
+		return 0
+	}
+	now := time.Now()
+	return due(s, stagger(id, s), last, now).Sub(now)
+}
+
+// The pause after a failure doubles between these, but is never longer than the schedule's shortest period.
+const firstRetry, longestRetry = 10 * time.Second, 15 * time.Minute
+
+// NextPause returns how long to wait after a failure, given the pause before it, or 0.
+func NextPause(last time.Duration, s volume.Schedule) time.Duration {
+	return min(max(2*last, firstRetry), longestRetry, s.Shortest())
+}
+
 // due returns when the next snapshot is to be taken, given when the last was, or zero if there is none.
 func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time {
 	var earliest time.Time
@@ -34,15 +52,15 @@ func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time
 	return earliest
 }
 
-// surplus returns the snapshots that no part of a schedule keeps. They are given in the order of their taking, the
+// Surplus returns the snapshots or backups that no part of a schedule keeps. They are given in the order of their taking, the
 // last first. Each part keeps the first snapshot of each of the last periods that have one, up to its count. Since
 // periods without a snapshot do not count, no outage and no jump of the clock makes more of them go.
-func surplus(s volume.Schedule, snapshots []volume.Snapshot) (unwanted []volume.Snapshot) {
+func Surplus[T any](s volume.Schedule, snapshots []T, created func(T) time.Time) (unwanted []T) {
 	periods := make([]int, len(s)) // how many each part has kept
 	for i, snapshot := range snapshots {
 		kept := i == 0
 		for j, r := range s {
-			isFirst := i == len(snapshots)-1 || !r.Period.Start(snapshot.Created).Equal(r.Period.Start(snapshots[i+1].Created))
+			isFirst := i == len(snapshots)-1 || !r.Period.Start(created(snapshot)).Equal(r.Period.Start(created(snapshots[i+1])))
 			if isFirst && periods[j] < r.Count {
 				kept, periods[j] = true, periods[j]+1
 			}

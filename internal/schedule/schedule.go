@@ -20,10 +20,8 @@ const (
 	// takenAtOnce bounds the snapshots under way for one plugin on one disk, so that a start after an outage does not
 	// stall the workloads, and a disk that hangs delays no other.
 	takenAtOnce = 2
-	// longestSleep is how late a jump of the clock may be noticed.
-	longestSleep = 5 * time.Minute
-	// The pause after a failure doubles between these, but is never longer than the schedule's shortest period.
-	firstRetry, longestRetry = 10 * time.Second, 15 * time.Minute
+	// LongestSleep is how late a jump of the clock may be noticed.
+	LongestSleep = 5 * time.Minute
 )
 
 // scheduler has a goroutine for each volume with a schedule, which sleeps until that is due.
@@ -82,14 +80,14 @@ func (s *scheduler) follow(ctx context.Context, id string, woken <-chan struct{}
 			}
 			continue
 		}
-		sleep := min(untilDue(id, v), longestSleep)
+		sleep := min(untilDue(id, v), LongestSleep)
 		if sleep <= 0 {
 			err := s.take(ctx, id, v)
 			if _, isScheduled := s.engine.Schedules().Of(id); err == nil || !isScheduled || errors.Is(err, context.Canceled) {
 				pause = 0
 				continue
 			}
-			pause = min(max(2*pause, firstRetry), longestRetry, v.Schedule.Shortest())
+			pause = NextPause(pause, v.Schedule)
 			s.log.Warn("a scheduled snapshot failed", "name", v.Name, "id", id, "next_try", pause.String(), "error", err)
 			sleep = pause
 		}
@@ -105,9 +103,10 @@ func untilDue(id string, v engine.Scheduled) time.Duration {
 	if len(v.Snapshots) == 0 {
 		return 0
 	}
-	now := time.Now()
-	return due(v.Schedule, stagger(id, v.Schedule), v.Snapshots[0].Created, now).Sub(now)
+	return UntilDue(id, v.Schedule, v.Snapshots[0].Created)
 }
+
+func createdOf(s volume.Snapshot) time.Time { return s.Created }
 
 // take takes a snapshot when it is its turn, and prunes only if that has succeeded.
 func (s *scheduler) take(ctx context.Context, id string, v engine.Scheduled) error {
@@ -126,7 +125,7 @@ func (s *scheduler) take(ctx context.Context, id string, v engine.Scheduled) err
 	if !isScheduled {
 		return nil
 	}
-	for _, snapshot := range slices.Backward(surplus(v.Schedule, v.Snapshots)) {
+	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Snapshots, createdOf)) {
 		// One that is being restored is refused, and goes after a later snapshot.
 		if err := s.engine.Snapshots().Delete(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "name", snapshot.Name, "id", snapshot.ID, "error", err)

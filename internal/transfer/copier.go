@@ -37,6 +37,9 @@ func (c *Copier) IsInUse(src *Source) bool {
 
 // FillTree copies a source's files into the empty directory of a new volume of a size. It stops at the floor.
 func (c *Copier) FillTree(ctx context.Context, src *Source, dir string, bytes int64, enforced bool, floor *tree.Floor) error {
+	if src.backup != nil {
+		return c.restoreFiles(ctx, src.backup, dir, floor)
+	}
 	opts := tree.Options{Limit: bytes, Floor: floor}
 	// What a volume holds fits in its copy, on any node, though it may be over its size or have many entries.
 	if src.Content != nil {
@@ -66,6 +69,9 @@ func (c *Copier) FillImage(ctx context.Context, src *Source, path string, floor 
 		return err
 	}
 	return withFile(path, os.O_RDWR, func(to *os.File) error {
+		if src.backup != nil {
+			return src.backup.restoreImage(ctx, to, floor)
+		}
 		if src.stream != nil {
 			return src.read(ctx, func(r io.Reader) error { return tree.UnpackImage(ctx, r, to, tree.Options{Limit: size, Floor: floor}) })
 		}
@@ -130,7 +136,7 @@ func Explain(err error) error {
 		return volume.ErrOutOfRange.Errorf("%w: ask for a larger volume", err)
 	case errors.Is(err, tree.ErrBadArchive):
 		// A stream's own error, such as its sender being down, says more.
-		if kind := volume.ErrorKind(""); !errors.As(err, &kind) {
+		if !volume.HasKind(err) {
 			return volume.ErrInvalid.Errorf("%w", err)
 		}
 	}

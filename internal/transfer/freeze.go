@@ -95,7 +95,7 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 	// Each round has only what was written during the one before it to do, and the freeze what is written during the last.
 	var all int
 	for range mostRounds {
-		if err := c.flush(ctx, src); err != nil {
+		if err := c.Flush(ctx, src); err != nil {
 			return nil, err
 		}
 		extents, err := clone.CatchUp(ctx)
@@ -107,11 +107,11 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 		}
 	}
 	fault.Point("clone.ahead")
-	return clone.Finish, c.flush(ctx, src)
+	return clone.Finish, c.Flush(ctx, src)
 }
 
-// flush writes out what a mounted volume has in memory, which is better done before a freeze than during it.
-func (c *Copier) flush(ctx context.Context, src *Source) error {
+// Flush writes out what a mounted volume has in memory, which is better done before a freeze than during it.
+func (c *Copier) Flush(ctx context.Context, src *Source) error {
 	switch {
 	case src.Storage.Raw():
 		return c.attacher.Freeze(ctx, src.Storage, func(context.Context) error { return nil }) // That only flushes it.

@@ -100,7 +100,7 @@ func (c *Copier) prepare(ctx context.Context, p *part) (err error) {
 	}
 	switch canClone := err == nil; {
 	case src.Storage.Raw():
-		return c.flush(ctx, src)
+		return c.Flush(ctx, src)
 	case !c.IsInUse(src):
 		p.instant = nil // It would be one step only under a freeze, and must not change anyway.
 		return p.to.Truncate(0)

@@ -17,7 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Source is data to copy: storage on this node, or else a stream.
+// Source is data to copy: storage on this node, or else a stream or a backup.
 type Source struct {
 	Content *volume.Content // nil for an archive, which could hold anything
 
@@ -33,6 +33,7 @@ type Source struct {
 	Unpin func()
 
 	stream    func(context.Context) (io.ReadCloser, error)
+	backup    *backupSource
 	dataBytes *int64 // what a copy would write, once that has been measured
 }
 
@@ -57,6 +58,8 @@ func FromRemote(ctx context.Context, remote volume.Remote, from volume.Source) (
 	return &Source{Content: &content, stream: func(ctx context.Context) (io.ReadCloser, error) { return remote.Open(ctx, from) }}, nil
 }
 
+func (s *Source) isLocal() bool { return s.stream == nil && s.backup == nil }
+
 // Close ends the use of a source, which may be nil.
 func (s *Source) Close() {
 	if s != nil && s.Unpin != nil {
@@ -69,7 +72,7 @@ func (s *Source) Measure(ctx context.Context) (bytes int64, err error) {
 	switch {
 	case s.dataBytes != nil:
 		return *s.dataBytes, nil
-	case s.stream != nil:
+	case !s.isLocal():
 		return s.Content.DataBytes, nil
 	case s.Storage.Device:
 		return 0, nil
@@ -94,7 +97,7 @@ func (s *Source) CheckRoom(ctx context.Context, space disk.Space) error {
 	if s.Content == nil {
 		return nil
 	}
-	room, isLocal := space.AboveReserve(), s.stream == nil
+	room, isLocal := space.AboveReserve(), s.isLocal()
 	// The size of a snapshot or an enforced volume is a bound, which usually saves the walk.
 	if isBound := !s.Live || s.Enforced; isLocal && isBound && s.Content.Bytes <= room {
 		return nil

@@ -29,7 +29,7 @@ func (c *Copier) IsUnchanged(ctx context.Context, src *Source, clonePath string)
 	if !c.IsInUse(src) || !isStill(src.Storage.Path) {
 		return false, nil
 	}
-	if err := c.flush(ctx, src); err != nil {
+	if err := c.Flush(ctx, src); err != nil {
 		return false, err
 	}
 	err := withFile(clonePath, os.O_RDONLY, func(clone *os.File) error {

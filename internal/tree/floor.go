@@ -1,9 +1,11 @@
 package tree
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,4 +79,33 @@ func (g *guard) writeTo(fd int) sink {
 	return func(offset int64, data []byte) error {
 		return g.allow(int64(len(data)), func() error { return write(offset, data) })
 	}
+}
+
+// floorPoll is how often Enforce looks at the disk.
+const floorPoll = 50 * time.Millisecond
+
+// Enforce runs work whose writes it cannot see, and ends that with ErrBelowFloor once the disk is below the floor.
+// A nil floor allows everything.
+func (f *Floor) Enforce(ctx context.Context, work func(context.Context) error) error {
+	if f == nil {
+		return work(ctx)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	isBelow := func() bool {
+		spare, err := f.spare()
+		return err == nil && spare < 0
+	}
+	go func() {
+		for poll := time.Tick(floorPoll); ctx.Err() == nil; <-poll {
+			if isBelow() {
+				cancel(ErrBelowFloor)
+			}
+		}
+	}()
+	err := work(ctx)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrBelowFloor) {
+		return cause
+	}
+	return err
 }

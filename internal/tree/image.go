@@ -193,3 +193,17 @@ func (img *image) zero(ctx context.Context, e pax.Extent) error {
 	}
 	return pump(ctx, []pax.Extent{e}, blank, writeTo(img.fd))
 }
+
+// FillImage writes so many bytes of a stream over an image or a device, and leaves holes for their zeros.
+func FillImage(ctx context.Context, from io.Reader, size int64, to *os.File, floor *Floor) error {
+	defer runtime.KeepAlive(to)
+	target, err := imageOf(to)
+	if err != nil {
+		return err
+	}
+	read := func(_ int64, data []byte) error {
+		_, err := io.ReadFull(from, data)
+		return err
+	}
+	return target.fill(ctx, size, []pax.Extent{{Length: size}}, read, &budget{}, floor)
+}

@@ -46,7 +46,7 @@ func CheckFill(rec *state.Volume, plan Plan, source *Content) error {
 // CheckKind refuses storage of a kind that cannot take what a source, which may be nil, holds.
 func CheckKind(kind state.Kind, source *Content) error {
 	switch {
-	case source == nil || source.Image == (kind != state.Directory):
+	case source == nil || source.AnyKind || source.Image == (kind != state.Directory):
 		return nil
 	case source.Image:
 		return ErrInvalid.Errorf("its source is an image, which cannot become a directory: use the plugin image, or export and import the files")

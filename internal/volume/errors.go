@@ -38,6 +38,12 @@ type kindError struct {
 func (e *kindError) Error() string   { return e.cause.Error() }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
 
+// HasKind reports whether an error has a kind, and so has been explained.
+func HasKind(err error) bool {
+	_, has := errors.AsType[ErrorKind](err)
+	return has
+}
+
 // ErrNotHere marks an error of Create that another node might not give, as when a plugin is unhealthy or declines,
 // or a disk is missing. The error keeps its own kind.
 var ErrNotHere = errors.New("not possible on this node")

@@ -16,11 +16,12 @@ import (
 
 // The short forms of the settings.
 const (
-	ScheduleKey     = "snapshot-schedule"
-	StandbysKey     = "standbys"
-	StandbyNodesKey = "standby-nodes"
-	SyncIntervalKey = "sync-interval"
-	FailoverKey     = "failover"
+	ScheduleKey       = "snapshot-schedule"
+	BackupScheduleKey = "backup-schedule"
+	StandbysKey       = "standbys"
+	StandbyNodesKey   = "standby-nodes"
+	SyncIntervalKey   = "sync-interval"
+	FailoverKey       = "failover"
 
 	longPrefix = "hostpath.csi.local/"
 )
@@ -35,6 +36,7 @@ type setting struct {
 
 var settings = []setting{
 	{ScheduleKey, true, normalised(ParseSchedule)},
+	{BackupScheduleKey, true, normalised(parseBackupSchedule)},
 	{StandbysKey, false, normalised(parseStandbys)},
 	{StandbyNodesKey, true, normalised(parseStandbyNodes)},
 	{SyncIntervalKey, true, normalised(parseSyncInterval)},
@@ -75,8 +77,10 @@ func settingText(rec *state.Volume, key string) string {
 }
 
 // ScheduleText returns a volume's schedule as it was written, or nothing if it has none.
-func ScheduleText(rec *state.Volume) string {
-	if text := settingText(rec, ScheduleKey); !isNoSchedule(text) {
+func ScheduleText(rec *state.Volume) string { return scheduleText(rec, ScheduleKey) }
+
+func scheduleText(rec *state.Volume, key string) string {
+	if text := settingText(rec, key); !isNoSchedule(text) {
 		return text
 	}
 	return ""
@@ -89,6 +93,12 @@ func ScheduleOf(rec *state.Volume) Schedule {
 	return s
 }
 
+// BackupScheduleOf is ScheduleOf for backups.
+func BackupScheduleOf(rec *state.Volume) Schedule {
+	s, _ := parseBackupSchedule(settingText(rec, BackupScheduleKey))
+	return s
+}
+
 // CheckMutable refuses mutable parameters that are wrong for every volume.
 func CheckMutable(mutable map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(mutable)) {
@@ -96,7 +106,7 @@ func CheckMutable(mutable map[string]string) error {
 		case s.key == StandbysKey:
 			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: give it as an ordinary one, or use \"hostpath-csi volume standby\"", key)
 		case !s.mutable:
-			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s, %s, %s and %s can", key, ScheduleKey, StandbyNodesKey, SyncIntervalKey, FailoverKey)
+			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s, %s, %s, %s and %s can", key, ScheduleKey, BackupScheduleKey, StandbyNodesKey, SyncIntervalKey, FailoverKey)
 		}
 	}
 	return checkSettings(mutable, false)
@@ -152,8 +162,8 @@ func currentParameters(rec *state.Volume) map[string]string {
 	maps.Copy(current, rec.Parameters)
 	for key, text := range rec.Mutable {
 		delete(current, longPrefix+key)
-		if key == ScheduleKey {
-			text = ScheduleText(rec)
+		if key == ScheduleKey || key == BackupScheduleKey {
+			text = scheduleText(rec, key)
 		}
 		if IsExternal(rec) {
 			key = longPrefix + key

@@ -30,6 +30,8 @@ const (
 	ScheduleFailing  Reason = "ScheduleFailing"
 	SnapshotsGivenUp Reason = "SnapshotsGivenUp"
 
+	BackupFailed Reason = "BackupFailed"
+
 	StandbyLagging  Reason = "StandbyLagging"
 	PrimarySilent   Reason = "PrimarySilent"
 	HistoryDiverged Reason = "HistoryDiverged"

@@ -15,7 +15,7 @@ const (
 	mostKept       = 1000 // for one period
 )
 
-// Schedule says how often a volume is snapshotted, and how many of those snapshots are kept. It is empty for never.
+// Schedule says how often a volume is snapshotted or backed up, and how many of those copies are kept. It is empty for never.
 type Schedule []Retention
 
 // Retention is one part of a schedule: a snapshot in each period, of which the last Count are kept.
@@ -61,9 +61,15 @@ func (s Schedule) Shortest() (shortest time.Duration) {
 }
 
 // ParseSchedule reads PERIOD=COUNT,... or, for no schedule, "none" or nothing.
-func ParseSchedule(text string) (s Schedule, err error) {
+func ParseSchedule(text string) (Schedule, error) { return parseSchedule(ScheduleKey, text) }
+
+func parseBackupSchedule(text string) (Schedule, error) {
+	return parseSchedule(BackupScheduleKey, text)
+}
+
+func parseSchedule(key, text string) (s Schedule, err error) {
 	refuse := func(format string, args ...any) (Schedule, error) {
-		return nil, ErrInvalid.Errorf("parameter %s is %.80q, but %s: give PERIOD=COUNT,... as in 15m=4,daily=7, or none", ScheduleKey, text, fmt.Sprintf(format, args...))
+		return nil, ErrInvalid.Errorf("parameter %s is %.80q, but %s: give PERIOD=COUNT,... as in 15m=4,daily=7, or none", key, text, fmt.Sprintf(format, args...))
 	}
 	if isNoSchedule(text) {
 		return nil, nil

@@ -101,6 +101,7 @@ type Protection struct {
 	LastSnapshot time.Time     // zero if it has none
 	Period       time.Duration // the shortest of its schedule, or 0
 	Failures     int           // of its scheduled snapshots, in a row
+	Backups      BackupStatus
 }
 
 // RoomStatus tells what a disk keeps that could be given up for room, and what it has given up since the start.
@@ -122,6 +123,8 @@ type Content struct {
 	LeastBytes      int64  `json:"least_bytes,omitempty"`  // a request that is enough for a copy; 0 for Bytes
 	SectorBytes     int    `json:"sector_bytes,omitempty"` // of an image; 0 for 512
 	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
+	// AnyKind says that its files can also go into a new filesystem, as those of a backup can.
+	AnyKind bool `json:"any_kind,omitempty"`
 }
 
 // Remote reaches sources on other nodes, whose engines answer with Describe and Send.

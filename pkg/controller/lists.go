@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -72,14 +73,18 @@ func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.Controll
 }
 
 // ListSnapshots returns this node's snapshots.
-func (s *Server) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (_ *csi.ListSnapshotsResponse, err error) {
+func (s *Server) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (_ *csi.ListSnapshotsResponse, err error) {
 	defer rpcerror.Convert(req, &err)
+	one, missing := s.findSnapshot(ctx, req.GetSnapshotId())
+	if ident.IsBackupID(req.GetSnapshotId()) && missing != nil && !errors.Is(missing, hostvol.ErrNotFound) {
+		return nil, missing
+	}
 	list := func(afterID string, limit int) []hostvol.Snapshot {
 		source := req.GetSourceVolumeId()
 		if req.GetSnapshotId() == "" {
 			return s.engine.Snapshots().List(source, afterID, limit)
 		}
-		if one, err := s.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
+		if missing == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
 			return []hostvol.Snapshot{one}
 		}
 		return nil

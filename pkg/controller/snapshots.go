@@ -6,6 +6,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
@@ -38,11 +39,20 @@ func (s *Server) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequ
 }
 
 // GetSnapshot returns a snapshot.
-func (s *Server) GetSnapshot(_ context.Context, req *csi.GetSnapshotRequest) (_ *csi.GetSnapshotResponse, err error) {
+func (s *Server) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (_ *csi.GetSnapshotResponse, err error) {
 	defer rpcerror.Convert(req, &err)
 	if req.GetSnapshotId() == "" {
 		return nil, translate.Missing("snapshot_id")
 	}
-	found, err := s.engine.Snapshots().Get(req.GetSnapshotId())
+	found, err := s.findSnapshot(ctx, req.GetSnapshotId())
 	return &csi.GetSnapshotResponse{Snapshot: snapshot(found)}, err
+}
+
+// findSnapshot also finds a backup, which an orchestrator takes for a snapshot. No list has one, and no delete removes it.
+func (s *Server) findSnapshot(ctx context.Context, id string) (hostvol.Snapshot, error) {
+	if ident.IsBackupID(id) {
+		found, err := s.engine.Backups().Find(ctx, id)
+		return found.AsSnapshot(), err
+	}
+	return s.engine.Snapshots().Get(id)
 }

@@ -73,6 +73,8 @@ const (
 	Expand IntentKind = "expand" // make a volume larger
 	Revert IntentKind = "revert" // put a snapshot's content back
 	Move   IntentKind = "move"   // go to another disk of the node
+	// Restore is the intent of a record that is Creating: to bring a lost volume back from a backup, under its old ID.
+	Restore IntentKind = "restore"
 )
 
 // Intent is a change to a ready volume that is under way. It is recorded before the work, for the next start to finish.

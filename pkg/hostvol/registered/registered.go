@@ -29,7 +29,7 @@ func (p Plugin) Plan(req volume.Request) (volume.Plan, error) {
 	plan := volume.Plan{Bytes: req.MinBytes, Borrowed: true}
 	for _, key := range slices.Sorted(maps.Keys(req.Parameters)) {
 		if key != "path" && !builtin.IsFilesystemKey(key) && !volume.IsSettingKey(key) {
-			return plan, volume.ErrInvalid.Errorf("a registered directory has no parameter %q: it takes only path, beside the driver's namespace, shared, volatile and snapshot-schedule", key)
+			return plan, volume.ErrInvalid.Errorf("a registered directory has no parameter %q: it takes only path, beside the driver's namespace, shared, volatile, snapshot-schedule and backup-schedule", key)
 		}
 	}
 	if req.Block {

@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Still is a volume or a snapshot while a backup reads it.
+type Still struct {
+	// Record is its volume's. For the snapshot of a deleted volume, it has what the snapshot knows.
+	Record  state.Volume
+	Content volume.Content
+	At      time.Time // the instant that it shows
+	// Path is a directory named volume.VisitedName, or for raw block an image or a device.
+	Path string
+}
+
+// ErrGaveWay ends a backup whose volume is being deleted, reverted or moved.
+var ErrGaveWay = volume.ErrPending.Errorf("its backup has given way to another request: try again")
+
+// A volume in use without instant snapshots is looked at again after the first time, for the second, so that a long
+// backup which is already in vain ends early.
+const busyProbeAfter, busyProbeTime = 5 * time.Second, 2 * time.Second
+
+type reader func(context.Context, Still) error
+
+// Read runs read on a volume or a snapshot of this node. It succeeds only if read has seen one instant, which it may
+// find out only afterwards. It ends with its caller, who has only one under way for a volume.
+func (b *Backups) Read(caller context.Context, from volume.Source, read reader) error {
+	noLock := func(context.Context) (func(), error) { return func() {}, nil }
+	// Not the caller but the work decides when this returns, since it has a temporary snapshot to remove.
+	return b.work.do(context.Background(), noLock, func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(caller, cancel)()
+		if from.Snapshot != "" {
+			return transfer.Explain(b.readSnapshot(ctx, from.Snapshot, read))
+		}
+		return transfer.Explain(b.readVolume(ctx, from.Volume, read))
+	})
+}
+
+func (b *Backups) readSnapshot(ctx context.Context, id string, read reader) error {
+	src, err := b.exports.sources.pinSnapshot(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	rec := b.snapshots.ByID(src.Storage.ID).Record()
+	still := Still{At: time.Unix(0, rec.Created), Record: state.Volume{
+		Meta: state.Meta{Format: state.Format(), BornOn: cmp.Or(rec.VolumeBornOn, rec.BornOn)}, ID: rec.VolumeID, Name: rec.Name, Phase: state.Ready,
+		Created: rec.Created, Namespace: volume.DefaultNamespace, Plugin: rec.Plugin, Block: src.Storage.Raw(), Filesystem: rec.Filesystem, Bytes: rec.Bytes,
+	}}
+	if of := b.volumeRecord(rec.VolumeID); of != nil {
+		still.Record = *of
+	}
+	if src.Storage.Filesystem == "" {
+		return b.visit(ctx, src, still, read)
+	}
+	// Even a read-only mount replays the journal, and a snapshot must not change. So a copy is mounted.
+	return b.exports.withTemporarySnapshot(ctx, src, func(copied *transfer.Source) error { return b.visit(ctx, copied, still, read) })
+}
+
+func (b *Backups) readVolume(ctx context.Context, id string, read reader) error {
+	v, err := b.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	pinned, end := beginBackground(ctx, &v.backingUp)
+	src, err := b.exports.sources.pinVolume(pinned, id)
+	release := sync.OnceFunc(func() {
+		src.Close()
+		end()
+	})
+	defer release()
+	if err != nil {
+		return err
+	}
+	still, isRead := Still{Record: *v.Record(), At: time.Now()}, false
+	d := b.disks.Named(src.Disk)
+	if d != nil && b.checkInstant(&still.Record, still.Record.Kind, d) == nil {
+		err = b.exports.withTemporarySnapshot(pinned, src, func(snapshot *transfer.Source) error {
+			isRead = true
+			release()
+			// For as long as the snapshot is there, each block that the workload overwrites takes more room.
+			return d.Floor().Enforce(ctx, func(ctx context.Context) error { return b.visit(ctx, snapshot, still, read) })
+		})
+		if isRead {
+			return err
+		}
+	}
+	if err == nil || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, volume.ErrNoRoom) {
+		if src.Storage.Filesystem != "" {
+			v.touch() // To mount a filesystem writes to it.
+		}
+		err = b.visit(pinned, src, still, func(ctx context.Context, still Still) error { return b.readWatched(ctx, src, still, read) })
+	}
+	if err != nil && pinned.Err() != nil && ctx.Err() == nil {
+		return ErrGaveWay
+	}
+	return err
+}
+
+// visit completes the description of a source, and mounts its files.
+func (b *Backups) visit(ctx context.Context, src *transfer.Source, still Still, read reader) error {
+	c := src.Content
+	still.Content = volume.Content{Plugin: c.Plugin, Bytes: c.Bytes, LeastBytes: c.LeastBytes}
+	if still.Content.Image = src.Storage.Raw(); still.Content.Image {
+		still.Path = src.Storage.Path
+		return read(ctx, still)
+	}
+	return b.attacher.Visit(ctx, src.Storage, func(root string) error {
+		still.Content.AnyKind, still.Path = true, root
+		return read(ctx, still)
+	})
+}
+
+// readWatched reads a volume's own storage, and fails if that has changed meanwhile.
+func (b *Backups) readWatched(ctx context.Context, src *transfer.Source, still Still, read reader) error {
+	if still.Content.Image {
+		if err := b.copier.Flush(ctx, src); err != nil {
+			return err
+		}
+	}
+	verify, err := tree.Watch(ctx, still.Path)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	defer cancel(nil)
+	if b.copier.IsInUse(src) {
+		probing.Go(func() {
+			if isBusy(ctx, still.Path) {
+				cancel(tree.ErrChanged)
+			}
+		})
+	}
+	err = read(ctx, still)
+	if changed := verify(ctx); errors.Is(changed, tree.ErrChanged) || errors.Is(context.Cause(ctx), tree.ErrChanged) {
+		return volume.ErrPrecondition.Errorf("it changed while it was being read, and has no instant snapshot to read instead: pause its workload, back up a snapshot of it, or use the plugin image in a pool or on XFS or btrfs, or quota on btrfs, on a disk with room")
+	} else if err == nil {
+		return changed
+	}
+	return err
+}
+
+func isBusy(ctx context.Context, path string) bool {
+	wait := func(d time.Duration) bool {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+		return ctx.Err() == nil
+	}
+	if !wait(busyProbeAfter) {
+		return false
+	}
+	verify, err := tree.Watch(ctx, path)
+	if err != nil {
+		return false
+	}
+	wait(busyProbeTime)
+	return errors.Is(verify(ctx), tree.ErrChanged)
+}
