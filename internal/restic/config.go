@@ -1,0 +1,158 @@
+// Package restic runs the program restic on one repository. No other package knows its flags, its output or its exit codes.
+package restic
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-envparse"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Config is what the flags that begin with --backup say.
+type Config struct {
+	Location     string // empty for no repository
+	PasswordFile string
+	EnvFile      string
+	Options      []string // restic's extended options, each as KEY=VALUE
+}
+
+// Check refuses flags that are wrong, and makes their paths absolute. A Secret that is missing must not stop a start. So
+// it reads no file, and takes the other flags without a repository.
+func (c *Config) Check() error {
+	c.Location = strings.TrimSpace(c.Location)
+	switch i := slices.IndexFunc(c.Options, func(option string) bool { return !strings.Contains(option, "=") }); {
+	case i >= 0:
+		return fmt.Errorf("--backup-option is %q: give KEY=VALUE, as \"restic options\" lists them", c.Options[i])
+	case c.Location == "":
+		return nil
+	case c.PasswordFile == "":
+		return errors.New("--backup-repository needs --backup-password-file: make a password with \"hostpath-csi secret\", and keep a copy of it off this node")
+	}
+	paths := []*string{&c.PasswordFile, &c.EnvFile}
+	if dir := c.directory(); dir != "" {
+		c.Location, paths = dir, append(paths, &c.Location)
+	}
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// directory returns the path of a repository that is a directory of this machine, or nothing.
+func (c Config) directory() string {
+	if dir, isLocal := strings.CutPrefix(c.Location, "local:"); isLocal || strings.HasPrefix(dir, "/") || !strings.Contains(dir, ":") {
+		return dir
+	}
+	return ""
+}
+
+var credentialsInURL = regexp.MustCompile(`(://[^/@:\s]*:)[^\s]*@`)
+
+// String returns the location without any password that is part of it.
+func (c Config) String() string { return credentialsInURL.ReplaceAllString(c.Location, "$1***@") }
+
+// mostFileBytes bounds the password file and the file of variables.
+const mostFileBytes = 1 << 20
+
+func readText(flag, path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be read (%w): put the file there, or correct the flag", flag, err)
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), mostFileBytes+1))
+	if err == nil && len(text) > mostFileBytes {
+		err = errors.New("it is larger than 1 MiB")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %s cannot be read (%w): give a small text file", flag, path, err)
+	}
+	return text, nil
+}
+
+// secrets are what the two files hold. They are read for each run, so that they can be changed without a restart.
+type secrets struct {
+	password  string
+	variables map[string]string
+}
+
+func (c Config) readSecrets() (s secrets, err error) {
+	password, err := readText("--backup-password-file", c.PasswordFile)
+	if err != nil {
+		return s, err
+	}
+	if s.password = strings.TrimSpace(string(password)); s.password == "" {
+		return s, fmt.Errorf("--backup-password-file %s is empty: put the repository's password in it", c.PasswordFile)
+	}
+	if c.EnvFile == "" {
+		return s, nil
+	}
+	text, err := readText("--backup-env-file", c.EnvFile)
+	if err != nil {
+		return s, err
+	}
+	if s.variables, err = envparse.Parse(bytes.NewReader(text)); err != nil {
+		// The parser's own words may quote a part of a secret.
+		place := "a line"
+		if bad, is := errors.AsType[*envparse.ParseError](err); is && bad.Line > 0 {
+			place = fmt.Sprint("line ", bad.Line)
+		}
+		return s, fmt.Errorf("%s of --backup-env-file %s is not NAME=VALUE: correct it, and put a value with # or \\ in single quotes", place, c.EnvFile)
+	}
+	return s, nil
+}
+
+// ownVariables choose the repository and its password. Only the flags may do that.
+var ownVariables = []string{"RESTIC_REPOSITORY", "RESTIC_REPOSITORY_FILE", "RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND"}
+
+// environment returns restic's. Of several values of a variable, the last counts.
+func (c Config) environment(s secrets, cacheDir string) []string {
+	env := append(os.Environ(), "RESTIC_CACHE_DIR="+cacheDir, "RESTIC_PROGRESS_FPS=2")
+	for _, name := range slices.Sorted(maps.Keys(s.variables)) {
+		env = append(env, name+"="+s.variables[name])
+	}
+	env = slices.DeleteFunc(env, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(ownVariables, name)
+	})
+	return append(env, "RESTIC_REPOSITORY="+c.Location, "RESTIC_PASSWORD_FILE="+c.PasswordFile)
+}
+
+// shortestSecret keeps values such as "true" from being taken out of messages.
+const shortestSecret = 6
+
+// redact takes the secrets out of something that restic has said.
+func (s secrets) redact(text string) string {
+	values := append(slices.Collect(maps.Values(s.variables)), s.password)
+	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
+	for _, value := range values {
+		if len(value) >= shortestSecret {
+			text = strings.ReplaceAll(text, value, "***")
+		}
+	}
+	return credentialsInURL.ReplaceAllString(text, "$1***@")
+}
+
+// flags returns those that every run gets. restic reads the value of --option as a line of CSV.
+func (c Config) flags() (flags []string) {
+	for _, option := range c.Options {
+		flags = append(flags, `--option="`+strings.ReplaceAll(option, `"`, `""`)+`"`)
+	}
+	return flags
+}

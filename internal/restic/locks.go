@@ -1,0 +1,96 @@
+package restic
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+)
+
+// restic removes no lock by itself. Its command "unlock" removes those that are 30 minutes old, and those that have
+// this host's name and the ID of a process which is gone. To find that out, it sends the process SIGHUP.
+//
+// A container's name and process IDs say nothing of another's, and after a restart the ID may be anyone's. So each
+// installation of the driver gives restic a host name of its own, and unlocks under that name only while none of its runs
+// is under way, in a PID namespace where every other process seems gone.
+
+const (
+	// The pause between two tries for a lock doubles between these.
+	firstLockRetry, longestLockRetry = 500 * time.Millisecond, 15 * time.Second
+	// agedUnlockInterval is how often others' locks are checked for their age while they are in the way.
+	agedUnlockInterval = time.Minute
+)
+
+// locks is what is known of the locks that this installation's runs hold.
+type locks struct {
+	mu      sync.Mutex
+	running int
+	// clean says that no run which has ended has left a lock. That is not known at a start.
+	clean        bool
+	agedUnlockAt time.Time
+}
+
+// DropOwnLocks removes the locks of this installation's runs that were killed, unless another run is under way.
+func (r *Repository) DropOwnLocks(ctx context.Context) error {
+	l := &r.locks
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.clean || l.running > 0 {
+		return nil
+	}
+	err := r.execute(ctx, invocation{args: []string{"unlock"}, hostName: r.hostName, alone: true})
+	l.clean = err == nil
+	return err
+}
+
+// locked runs a command that takes a lock, and waits so long for others' locks to go.
+func (r *Repository) locked(ctx context.Context, patience time.Duration, in invocation) error {
+	in.hostName = r.hostName
+	for began, pause := time.Now(), firstLockRetry; ; pause = min(2*pause, longestLockRetry) {
+		if err := r.DropOwnLocks(ctx); err != nil {
+			return err
+		}
+		err := r.counted(ctx, in)
+		if !errors.Is(err, ErrLocked) {
+			return err
+		}
+		if r.dropAgedLocks(ctx); time.Since(began) >= patience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause + rand.N(pause)): // Two that try at one instant both fail.
+		}
+	}
+}
+
+func (r *Repository) counted(ctx context.Context, in invocation) error {
+	l := &r.locks
+	l.mu.Lock()
+	l.running++
+	l.mu.Unlock()
+	err := r.execute(ctx, in)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running--
+	// It may have been killed, or have lost the repository. A killed run's lock can also reach a server after the unlock.
+	l.clean = l.clean && (err == nil || errors.Is(err, ErrLocked) && !strings.Contains(err.Error(), r.hostName))
+	return err
+}
+
+// dropAgedLocks removes what dead nodes have left. Under a name that no lock has, only their age counts.
+func (r *Repository) dropAgedLocks(ctx context.Context) {
+	l := &r.locks
+	l.mu.Lock()
+	isDue := time.Since(l.agedUnlockAt) > agedUnlockInterval
+	if isDue {
+		l.agedUnlockAt = time.Now()
+	}
+	l.mu.Unlock()
+	if isDue {
+		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock"}) // The next try tells of a failure.
+	}
+}

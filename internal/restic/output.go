@@ -1,0 +1,176 @@
+package restic
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// restic's exit codes, from its manual. Any but 0 is a failure.
+const (
+	exitIncomplete    = 3
+	exitNoRepository  = 10
+	exitLocked        = 11
+	exitWrongPassword = 12
+)
+
+// These mark failures that a caller can do something about.
+var (
+	ErrNoRepository = errors.New("there is no repository")
+	ErrLocked       = errors.New("the repository is locked")
+)
+
+var errNoProgram = volume.ErrPrecondition.Errorf("restic is not on the driver's PATH: install version %s or later", leastVersion)
+
+// restic repeats a request that fails for 15 minutes. These are how long it may go on without a success: while it opens
+// the repository, and later.
+const openingPatience, laterPatience = 10 * time.Second, 2 * time.Minute
+
+const (
+	mostLineBytes = 64 << 10
+	mostKeptLines = 4
+	mostQuoted    = 400
+)
+
+// lineWriter gives take each whole line, or the start of a very long one.
+type lineWriter struct {
+	take func(line []byte)
+	line []byte
+}
+
+func (w *lineWriter) Write(data []byte) (int, error) {
+	for piece := range bytes.Lines(data) {
+		if w.line = append(w.line, piece[:min(len(piece), mostLineBytes-len(w.line))]...); piece[len(piece)-1] == '\n' {
+			w.take(w.line)
+			w.line = w.line[:0]
+		}
+	}
+	return len(data), nil
+}
+
+// complaints collects what restic writes to its standard error.
+type complaints struct {
+	secrets  secrets
+	location string
+	giveUp   context.CancelCauseFunc
+
+	first   []string
+	last    string
+	isFull  bool
+	failing *time.Timer // runs from a request's failure until a success
+}
+
+// take reads a line, which since restic 0.18 may be JSON.
+func (c *complaints) take(line []byte) {
+	var message struct {
+		Message, Item string
+		Error         struct{ Message string }
+	}
+	text := string(line)
+	if json.Unmarshal(line, &message) == nil {
+		if text = cmp.Or(message.Message, message.Error.Message); !strings.Contains(text, message.Item) {
+			text = message.Item + ": " + text
+		}
+	}
+	c.isFull = c.isFull || strings.Contains(text, unix.ENOSPC.Error()) || strings.Contains(text, unix.EDQUOT.Error())
+	text = strings.Join(strings.Fields(strings.TrimPrefix(c.secrets.redact(text), "Fatal: ")), " ")
+	request, rest, isRetried := strings.Cut(text, " returned error, retrying after ")
+	if isRetried {
+		_, cause, _ := strings.Cut(rest, ": ")
+		text = request + ": " + cause
+	}
+	text = strings.ToValidUTF8(text[:min(len(text), mostQuoted)], "")
+	switch {
+	case strings.Contains(text, " operation successful after "):
+		c.stop()
+	case isRetried && strings.Contains(request, "<config/") && strings.Contains(text, "bucket does not exist"):
+		c.giveUp(c.explain(exitNoRepository)) // restic would go on trying, though its init makes the bucket.
+	case isRetried && c.failing == nil:
+		patience, failure := laterPatience, c.unserved(text)
+		if strings.Contains(request, "<config/") {
+			patience = openingPatience
+		}
+		c.failing = time.AfterFunc(patience, func() { c.giveUp(failure) })
+	case isRetried, text == "":
+	case len(c.first) < mostKeptLines:
+		c.first = append(c.first, text)
+	default:
+		c.last = text
+	}
+}
+
+func (c *complaints) stop() {
+	if c.failing != nil {
+		c.failing.Stop()
+		c.failing = nil
+	}
+}
+
+func (c *complaints) unserved(cause string) error {
+	return volume.ErrUnavailable.Errorf("the repository %s keeps failing (%s): see that it can be reached and has room, and check its address and credentials", c.location, cause)
+}
+
+// explain returns the error for an exit code, which is negative for a signal.
+func (c *complaints) explain(code int) error {
+	said := strings.Join(slices.DeleteFunc(append(c.first, c.last), func(line string) bool { return line == "" }), "; ")
+	switch {
+	case code < 0:
+		return volume.ErrUnavailable.Errorf("restic was killed: if the kernel's log says that memory ran out, give the driver more")
+	case code == exitNoRepository:
+		return volume.ErrPrecondition.Errorf("%w at %s", ErrNoRepository, c.location)
+	case code == exitLocked:
+		return volume.ErrUnavailable.Errorf("%w (%s): try again; the lock of a node that has died goes after 30 minutes", ErrLocked, said)
+	case code == exitWrongPassword:
+		return volume.ErrPrecondition.Errorf("the password is wrong for the repository %s: put the right one in --backup-password-file", c.location)
+	case c.isFull:
+		return fullError(said)
+	case code == exitIncomplete:
+		return fmt.Errorf("restic could not read all of it (%s): look for the cause in the kernel's log", said)
+	}
+	return fmt.Errorf("restic failed with exit code %d (%s)", code, said)
+}
+
+// fullError says that something which restic wrote to is full. Only the caller knows what that can be.
+type fullError string
+
+func (e fullError) Error() string { return "restic found no room (" + string(e) + ")" }
+func (fullError) Unwrap() error   { return unix.ENOSPC }
+
+// Progress is told how many bytes are done, and of how many if that is known.
+type Progress func(done, total int64)
+
+// summary is the last line of a backup.
+type summary struct {
+	SnapshotID string `json:"snapshot_id"`
+	Bytes      int64  `json:"total_bytes_processed"`
+}
+
+// readProgress returns a writer for the output of a backup or a restore.
+func readProgress(tell Progress, last *summary) *lineWriter {
+	return &lineWriter{take: func(line []byte) {
+		var message struct {
+			summary
+			Type     string `json:"message_type"`
+			Total    int64  `json:"total_bytes"`
+			Saved    int64  `json:"bytes_done"`
+			Restored int64  `json:"bytes_restored"`
+		}
+		switch err := json.Unmarshal(line, &message); {
+		case err != nil:
+		case message.Type == "summary":
+			*last = message.summary
+		case message.Type == "status" && tell != nil:
+			tell(message.Saved+message.Restored, message.Total)
+		}
+	}}
+}

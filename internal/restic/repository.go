@@ -1,0 +1,218 @@
+package restic
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// leastVersion is the first with an exit code for each failure that matters here.
+const leastVersion = "0.17.1"
+
+// How long each kind of command waits for others' locks.
+const (
+	savePatience    = 35 * time.Minute // A dead node's lock is old enough by then.
+	restorePatience = 20 * time.Second
+	usualPatience   = 2 * time.Minute
+)
+
+// Repository runs restic. It is safe for concurrent use.
+type Repository struct {
+	cfg      Config
+	cacheDir string
+	hostName string
+	locks    locks
+}
+
+// New returns a repository for one installation of the driver, whose name no other has. It runs nothing. Without a
+// cacheDir, nothing is written on this node.
+func New(cfg Config, installation, cacheDir string) *Repository {
+	return &Repository{cfg: cfg, cacheDir: cacheDir, hostName: "hostpath-csi-" + installation}
+}
+
+// Version returns restic's, and an error if it is missing or too old.
+func Version(ctx context.Context) (string, error) {
+	out, err := exec.CommandContext(ctx, program, "version").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		return "", errNoProgram
+	} else if err != nil {
+		return "", volume.ErrPrecondition.Errorf("\"restic version\" failed (%w): install it again", err)
+	}
+	return checkVersion(string(out))
+}
+
+func checkVersion(output string) (string, error) {
+	var has, least [3]int
+	_, _ = fmt.Sscanf(leastVersion, "%d.%d.%d", &least[0], &least[1], &least[2])
+	if _, err := fmt.Sscanf(output, "restic %d.%d.%d", &has[0], &has[1], &has[2]); err != nil {
+		return "", volume.ErrPrecondition.Errorf("\"restic version\" says %.60q: install restic %s or later", output, leastVersion)
+	}
+	version := fmt.Sprintf("%d.%d.%d", has[0], has[1], has[2])
+	if slices.Compare(has[:], least[:]) < 0 {
+		return version, volume.ErrPrecondition.Errorf("restic %s is too old: install %s or later", version, leastVersion)
+	}
+	return version, nil
+}
+
+// beforeInit is what a directory may hold that is to become a repository. An interrupted init leaves the first five.
+var beforeInit = []string{"data", "index", "keys", "locks", "snapshots", "lost+found"}
+
+// Init makes the repository, unless it is there. Two that do so at once can leave one that does not open, so the
+// caller keeps other nodes from it.
+func (r *Repository) Init(ctx context.Context) error {
+	if path := r.cfg.directory(); path != "" {
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			return volume.ErrPrecondition.Errorf("the repository cannot be made (%w): correct --backup-repository", err)
+		}
+		dir, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = dir.Close() }()
+		_ = unix.Flock(int(dir.Fd()), unix.LOCK_EX) // Not every network filesystem can.
+		names, _ := dir.Readdirnames(len(beforeInit) + 1)
+		if _, err := os.Stat(filepath.Join(path, "config")); err != nil && slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(beforeInit, name) }) {
+			return volume.ErrPrecondition.Errorf("directory %s is neither a repository nor empty: give --backup-repository an empty one", path)
+		}
+	}
+	if err := r.execute(ctx, invocation{args: []string{"cat", "--no-lock", "config"}}); !errors.Is(err, ErrNoRepository) {
+		return err
+	}
+	return r.execute(ctx, invocation{args: []string{"init"}})
+}
+
+// Snapshot is one of restic's.
+type Snapshot struct {
+	ID   string   `json:"id"`
+	Tags []string `json:"tags"`
+}
+
+// Snapshots returns those with a tag. It takes no lock, and so waits for none.
+func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapshot, _ error) {
+	output, input := io.Pipe()
+	decoded := make(chan error)
+	go func() {
+		// The list is read an entry at a time, since most of its text is not needed.
+		list := json.NewDecoder(output)
+		_, err := list.Token()
+		for err == nil && list.More() {
+			found = append(found, Snapshot{})
+			err = list.Decode(&found[len(found)-1])
+		}
+		_, _ = io.Copy(io.Discard, output)
+		decoded <- err
+	}()
+	err := r.execute(ctx, invocation{args: []string{"snapshots", "--json", "--no-lock", "--tag=" + tag}, stdout: input})
+	_ = input.Close()
+	if unreadable := <-decoded; err == nil && unreadable != nil {
+		err = fmt.Errorf("restic's list of snapshots cannot be read (%w): install version %s or later", unreadable, leastVersion)
+	}
+	return found, err
+}
+
+// Saving says what a new snapshot holds. That is one entry of its root.
+type Saving struct {
+	// Path is a directory or a file, and gives the entry its name.
+	Path string
+	// BytesAs, if set, has the bytes at Path, which may be a device, saved as a file of this name.
+	BytesAs string
+	// Host groups snapshots. Files that are as in the group's last are not read again.
+	Host string
+	Tags []string // without commas
+	// Progress may be nil. With Scan, it is told of the total, which takes another walk.
+	Progress Progress
+	Scan     bool
+}
+
+// Save makes a snapshot, and returns its ID and the length of its files. After an error there may be one all the same.
+func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64, err error) {
+	var last summary
+	in := invocation{args: []string{"backup", "--json", "--host=" + s.Host, "--group-by=host"}, stdout: readProgress(s.Progress, &last), yields: true}
+	for _, tag := range s.Tags {
+		in.args = append(in.args, "--tag="+tag)
+	}
+	if !s.Scan {
+		in.args = append(in.args, "--no-scan")
+	}
+	if s.BytesAs != "" {
+		// Unlike with --stdin, a reader that fails makes no snapshot.
+		in.args = append(in.args, "--stdin-filename="+s.BytesAs, "--stdin-from-command", "--", "cat", "--", s.Path)
+	} else {
+		in.dir, in.args = filepath.Dir(s.Path), append(in.args, "--", filepath.Base(s.Path))
+	}
+	switch err = r.locked(ctx, savePatience, in); {
+	case errors.Is(err, unix.ENOSPC):
+		err = volume.ErrNoRoom.Errorf("the repository %s is full, or the disk of restic's cache or temporary files: free some space, or delete backups; %s", r.cfg, err.Error())
+	case err == nil && last.SnapshotID == "":
+		err = fmt.Errorf("restic has not said that it made a snapshot: install version %s or later", leastVersion)
+	}
+	return last.SnapshotID, last.Bytes, err
+}
+
+// Restore puts a snapshot's entries into a directory, with their holes, and reads them back.
+func (r *Repository) Restore(ctx context.Context, id, dir string, tell Progress) error {
+	return r.read(ctx, invocation{args: []string{"restore", "--json", "--sparse", "--verify", "--target=" + dir, id}, stdout: readProgress(tell, new(summary))})
+}
+
+// Dump writes one file of a snapshot's root.
+func (r *Repository) Dump(ctx context.Context, id, name string, w io.Writer) error {
+	return r.read(ctx, invocation{args: []string{"dump", id, "/" + name}, stdout: w})
+}
+
+// ReadFile returns one small file of a snapshot's root.
+func (r *Repository) ReadFile(ctx context.Context, id, name string) ([]byte, error) {
+	var text bytes.Buffer
+	err := r.execute(ctx, invocation{args: []string{"dump", "--no-lock", id, "/" + name}, stdout: &text})
+	return text.Bytes(), err
+}
+
+// read goes on without a lock if it cannot get one, as when the node that is being replaced has died with one. A prune
+// can then make the reading fail, but not give other data.
+func (r *Repository) read(ctx context.Context, in invocation) error {
+	err := r.locked(ctx, restorePatience, in)
+	if errors.Is(err, ErrLocked) {
+		in.args = append([]string{"--no-lock"}, in.args...)
+		return r.execute(ctx, in)
+	}
+	return err
+}
+
+// mostForgotten keeps a command line short.
+const mostForgotten = 1000
+
+// Forget removes snapshots, and waits so long for all other runs to end.
+func (r *Repository) Forget(ctx context.Context, ids []string, patience time.Duration) error {
+	for some := range slices.Chunk(ids, mostForgotten) {
+		if err := r.locked(ctx, patience, invocation{args: append([]string{"forget", "--"}, some...)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Prune frees the room of what no snapshot has. It keeps all others from the repository, so it rewrites only a little at a time.
+func (r *Repository) Prune(ctx context.Context, patience time.Duration) error {
+	return r.locked(ctx, patience, invocation{args: []string{"prune", "--max-repack-size=512M"}})
+}
+
+// Check reads all that the repository holds.
+func (r *Repository) Check(ctx context.Context) error {
+	err := r.locked(ctx, usualPatience, invocation{args: []string{"check", "--read-data"}, yields: true})
+	if err == nil || volume.HasKind(err) {
+		return err
+	}
+	return cmp.Or(ctx.Err(), fmt.Errorf("the repository %s is damaged: run \"restic check --read-data\" for the details and the repair, and then back every volume up again; %w", r.cfg, err))
+}

@@ -1,0 +1,122 @@
+package restic
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+func TestCheck(t *testing.T) {
+	t.Chdir("/")
+	for _, c := range []struct {
+		given           Config
+		location, shown string
+		refusal         string
+	}{
+		{given: Config{PasswordFile: "p", EnvFile: "e"}},
+		{given: Config{Location: "/b"}, refusal: "needs --backup-password-file"},
+		{given: Config{Options: []string{"fast"}}, refusal: "KEY=VALUE"},
+		{given: Config{Location: "b", PasswordFile: "p"}, location: "/b", shown: "/b"},
+		{given: Config{Location: "local:b:c", PasswordFile: "p"}, location: "/b:c", shown: "/b:c"},
+		{given: Config{Location: "s3:https://host/bucket\r\n", PasswordFile: "p"}, location: "s3:https://host/bucket", shown: "s3:https://host/bucket"},
+		{given: Config{Location: "rest:https://me:a@b@host/", PasswordFile: "p"}, location: "rest:https://me:a@b@host/", shown: "rest:https://me:***@host/"},
+		{given: Config{Location: "sftp://me@host:22//b", PasswordFile: "p"}, location: "sftp://me@host:22//b", shown: "sftp://me@host:22//b"},
+	} {
+		got := c.given
+		if err := got.Check(); (err != nil) != (c.refusal != "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%#v: got %v, want %q", c.given, err, c.refusal)
+		} else if err == nil && (got.Location != c.location || got.String() != c.shown) {
+			t.Errorf("%#v: got %q, shown as %q", c.given, got.Location, got)
+		}
+	}
+}
+
+func utf16(text string) string {
+	return "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00"
+}
+
+func TestFilesAsUsersSaveThem(t *testing.T) {
+	read := func(password, env string) (secrets, error) {
+		c := Config{PasswordFile: filepath.Join(t.TempDir(), "password"), EnvFile: filepath.Join(t.TempDir(), "env")}
+		if err := errors.Join(os.WriteFile(c.PasswordFile, []byte(password), 0o600), os.WriteFile(c.EnvFile, []byte(env), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		return c.readSecrets()
+	}
+	for _, c := range [][2]string{
+		{"open sesame", "A=b/c+d=\nE=f"},
+		{"open sesame\r\n", "A=b/c+d=\r\nE=f\r\n\r\n"},
+		{"\xef\xbb\xbfopen sesame\n", "\xef\xbb\xbfA=b/c+d=\nE=f\n"},
+		{utf16("open sesame\r\n"), utf16("A=b/c+d=\r\nE=f\r\n")},
+		{" open sesame \n\n", "# for S3\nexport A=\"b/c+d=\"\n  E = 'f'  # the other\n"},
+	} {
+		if got, err := read(c[0], c[1]); err != nil || got.password != "open sesame" || !maps.Equal(got.variables, map[string]string{"A": "b/c+d=", "E": "f"}) {
+			t.Errorf("%q: got %+v and %v", c, got, err)
+		}
+	}
+	for _, c := range [][3]string{
+		{"\n", "", "is empty"},
+		{"p", "A=b\nhush-hush\n", "line 2"},
+		{"p", "A='hush-hush\n", "line 1"},
+		{strings.Repeat("p", mostFileBytes+1), "", "larger than 1 MiB"},
+	} {
+		if _, err := read(c[0], c[1]); err == nil || !strings.Contains(err.Error(), c[2]) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%.20q: got %v, want %q", c, err, c[2])
+		}
+	}
+}
+
+func TestOnlyTheFlagsChooseTheRepositoryAndItsPassword(t *testing.T) {
+	t.Setenv("RESTIC_PASSWORD_COMMAND", "false")
+	env := Config{Location: "/b", PasswordFile: "/p"}.environment(secrets{variables: map[string]string{"RESTIC_REPOSITORY": "/other", "RESTIC_PASSWORD": "other"}}, "/cache")
+	got := slices.DeleteFunc(env, func(entry string) bool {
+		return !strings.HasPrefix(entry, "RESTIC_PASSWORD") && !strings.HasPrefix(entry, "RESTIC_REPOSITORY")
+	})
+	if !slices.Equal(got, []string{"RESTIC_REPOSITORY=/b", "RESTIC_PASSWORD_FILE=/p"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestExplain(t *testing.T) {
+	for _, c := range []struct {
+		code   int
+		stderr string
+		is     error
+		says   string
+	}{
+		{-1, "", volume.ErrUnavailable, "memory"},
+		{10, "Fatal: repository does not exist\n", ErrNoRepository, "at /b"},
+		{11, "locked by PID 7\n", ErrLocked, "PID 7"},
+		{12, "Fatal: wrong password\n", volume.ErrPrecondition, "password is wrong"},
+		{1, "write /b/data/1: no space left on device\n", unix.ENOSPC, "/b/data/1"},
+		{3, `{"message_type":"error","error":{"message":"input/output error"},"item":"/data/f"}` + "\n", nil, "/data/f: input/output error"},
+		{1, `{"message_type":"exit_error","message":"Fatal: not open sesame"}` + "\n", nil, "(not ***)"},
+		{99, strings.Repeat("noise\n", 10_000) + "the end\n", nil, "noise; the end)"},
+	} {
+		said := &complaints{secrets: secrets{password: "open sesame"}, location: "/b", giveUp: context.CancelCauseFunc(func(error) {})}
+		_, _ = (&lineWriter{take: said.take}).Write([]byte(c.stderr))
+		if err := said.explain(c.code); c.is != nil && !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.says) || len(err.Error()) > 500 {
+			t.Errorf("%d, %.40q: got %v", c.code, c.stderr, err)
+		}
+	}
+}
+
+func TestCheckVersion(t *testing.T) {
+	for output, isEnough := range map[string]bool{
+		"restic 0.17.1 compiled with go1.23": true, "restic 0.18.0-dev (compiled manually)": true, "restic 1.0.0": true,
+		"restic 0.17.0": false, "restic 0.9.6": false, "rustic 0.20.0": false, "": false,
+	} {
+		if _, err := checkVersion(output); (err == nil) != isEnough {
+			t.Errorf("%q: got %v", output, err)
+		}
+	}
+}
