@@ -1,0 +1,164 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+const (
+	// recordName is the one file of a seal or a note.
+	recordName = "volume.json"
+	// sealHost is the host of seals and notes. That of data is its volume's ID.
+	sealHost = "hostpath-csi"
+)
+
+// Create backs up a volume or a snapshot of this node. It ends with its caller. tell may be nil.
+func (s *Service) Create(ctx context.Context, from volume.Source, tell restic.Progress) (volume.Backup, error) {
+	return s.create(ctx, from, state.User, tell)
+}
+
+func (s *Service) create(ctx context.Context, from volume.Source, maker state.Maker, tell restic.Progress) (volume.Backup, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.lifetime, cancel)()
+	unlock, err := s.volumeLocks.Lock(ctx, from.Volume+from.Snapshot)
+	if err != nil {
+		return volume.Backup{}, err
+	}
+	defer unlock()
+	if err := s.saves.Acquire(ctx, 1); err != nil {
+		return volume.Backup{}, err
+	}
+	defer s.saves.Release(1)
+
+	r := &run{Service: s, tell: tell, seal: entry{
+		Backup: volume.Backup{ID: ident.NewBackupID(), Node: s.node, Maker: maker}, kind: sealKind, installation: s.installation, ofSnapshot: from.Snapshot != "",
+	}}
+	err = r.save(ctx, from)
+	if err != nil && r.seal.VolumeID != "" {
+		s.hasUnused.Store(true)
+		s.tidyUp.send()
+	}
+	if from.Volume != "" && ctx.Err() == nil {
+		s.noteOutcome(from.Volume, err)
+	}
+	return r.seal.Backup, err
+}
+
+func (s *Service) noteOutcome(volumeID string, err error) {
+	switch {
+	case err == nil:
+		s.failures.Delete(volumeID)
+	case !errors.Is(err, engine.ErrGaveWay) && !errors.Is(err, volume.ErrNotFound):
+		s.failures.Store(volumeID, &failure{cmp.Or(s.failures.get(volumeID), new(failure)).inARow + 1, err, time.Now()})
+	}
+}
+
+// run is the making of one backup.
+type run struct {
+	*Service
+	tell   restic.Progress
+	seal   entry
+	record state.Volume
+}
+
+func (r *run) save(ctx context.Context, from volume.Source) error {
+	if _, err := r.index.loaded(ctx); err != nil {
+		return err
+	}
+	if !r.index.hasSeen() {
+		if err := r.initialise(ctx); err != nil {
+			return err
+		}
+	}
+	if err := r.engine.Read(ctx, from, r.saveData); errors.Is(err, restic.ErrNoRepository) {
+		return cmp.Or(r.index.checkNeverSeen(), err)
+	} else if err != nil {
+		return err
+	}
+	fault.Point("backup.seal.before")
+	data := entry{Backup: volume.Backup{ID: r.seal.ID}, kind: dataKind, snapshot: r.seal.Snapshot, installation: r.installation}
+	if err := r.saveRecord(ctx, &r.seal, &r.record); err != nil {
+		return err
+	}
+	fault.Point("backup.seal.after")
+	r.index.add(data, r.seal)
+	return nil
+}
+
+func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
+	b := &r.seal.Backup
+	r.record, b.VolumeID = still.Record, ident.Join(still.Record.ID, still.Record.BornOn)
+	b.VolumeName, b.Claim, b.Created, b.Content = still.Record.Name, still.Record.Claim, still.At, still.Content
+	data := entry{Backup: volume.Backup{ID: b.ID, VolumeName: b.VolumeName}, kind: dataKind, installation: r.installation}
+	saving := restic.Saving{Path: still.Path, Host: b.VolumeID, Tags: data.tags()}
+	total := r.Status(b.VolumeID).LastBytes
+	if still.Content.Image {
+		saving.BytesAs, total = volume.VisitedName, still.Content.Bytes
+	}
+	if saving.Scan = r.tell != nil && total == 0; r.tell != nil {
+		saving.Progress = func(done, scanned int64) { r.tell(done, max(cmp.Or(total, scanned), done)) }
+	}
+	fault.Point("backup.data.before")
+	defer fault.Point("backup.data.after")
+	if b.Snapshot, b.Bytes, err = r.restic.Save(ctx, saving); still.Content.Image && b.Bytes != b.Content.Bytes {
+		b.Content.Bytes, b.Content.LeastBytes = b.Bytes, 0 // It has been expanded since it was described.
+	}
+	return err
+}
+
+// saveRecord saves a seal or a note, and gives it its serial and its ID in restic.
+func (s *Service) saveRecord(ctx context.Context, e *entry, record *state.Volume) error {
+	dir, err := os.MkdirTemp("", "hostpath-csi-seal")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	text, _ := json.MarshalIndent(record, "", "  ") // Records always encode.
+	path := filepath.Join(dir, recordName)
+	if err := os.WriteFile(path, text, 0o600); err != nil {
+		return err
+	}
+	e.serial = s.index.known().nextSerial(e.VolumeID)
+	e.snapshot, _, err = s.restic.Save(ctx, restic.Saving{Path: path, Host: sealHost, Tags: e.tags()})
+	return err
+}
+
+// initialise has the repository made, unless it is there.
+func (s *Service) initialise(ctx context.Context) error {
+	if _, err := restic.Version(ctx); err != nil {
+		return err
+	}
+	s.peers.Initialise(ctx)
+	return s.Initialise(ctx)
+}
+
+// Initialise makes the repository, unless it is there, or has been there and is gone.
+func (s *Service) Initialise(ctx context.Context) error {
+	unlock, err := s.volumeLocks.Lock(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if s.index.hasSeen() {
+		return nil
+	}
+	// An init that is cut short can leave a key without its repository.
+	if err := s.restic.Init(s.lifetime); err != nil {
+		return err
+	}
+	s.index.noteSeen()
+	return nil
+}
