@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
@@ -18,15 +19,25 @@ const pageSize = 400
 // local answers for this node alone.
 type local struct {
 	adminpb.UnimplementedAdminServer
-	engine   *engine.Engine   // nil on a gateway
-	replicas *replica.Service // likewise
+	engine   *engine.Engine
+	replicas *replica.Service
+	backups  *backup.Service
 	log      hclog.Logger
 }
 
-// ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no backup.
-func ForPeers(e *engine.Engine, replicas *replica.Service, log hclog.Logger) adminpb.AdminServer {
-	return &local{engine: e, replicas: replicas, log: log}
+// Node is the parts of a driver that the service works on. A gateway has none.
+type Node struct {
+	Engine   *engine.Engine
+	Replicas *replica.Service
+	Backups  *backup.Service // nil without a repository
 }
+
+func newLocal(n Node, log hclog.Logger) local {
+	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, log: log}
+}
+
+// ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no copy of the state.
+func ForPeers(n Node, log hclog.Logger) adminpb.AdminServer { return new(newLocal(n, log)) }
 
 // checkNode refuses a call for another node, which arrives here only if there are no peers.
 func (l *local) checkNode(key string) error {

@@ -10,9 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -27,8 +25,8 @@ type socket struct {
 }
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
-func ForSocket(e *engine.Engine, replicas *replica.Service, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
-	return &socket{local: local{engine: e, replicas: replicas, log: log}, cluster: peers, pluginDir: pluginDir}
+func ForSocket(n Node, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
+	return &socket{local: newLocal(n, log), cluster: peers, pluginDir: pluginDir}
 }
 
 // peer returns a client for another node, or nil if this one is to answer.

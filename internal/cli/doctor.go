@@ -24,8 +24,9 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this node, and give the fix for what is wrong",
 		Long: `Check the kernel, mount propagation, loop devices, tools, each disk's quotas and reflinks, plugins, peers,
-the state, volumes and their standbys, and data without a record. Nothing is changed. Run it as the driver's user,
-and in its container if it has one. A note marks a feature that you may not need; a FAIL gives exit code 1.
+the state, volumes and their standbys, data without a record, restic and the repository for backups. Nothing is
+changed. Run it as the driver's user, and in its container if it has one.
+A note marks a feature that you may not need; a FAIL gives exit code 1.
 
 A running driver is asked for its own settings. For a stopped one, give the flags that it runs with, or
 their twins in the environment.`,
@@ -39,6 +40,9 @@ their twins in the environment.`,
 			settings.Endpoint = want.endpoint
 			if settings.PluginDir, err = filepath.Abs(settings.PluginDir); err != nil {
 				return err
+			}
+			if err := settings.Backups.Check(); err != nil {
+				return failf(exitInvalid, "%v", err)
 			}
 			report, err := examine(cmd.Context(), want, settings)
 			if err != nil {
@@ -54,6 +58,7 @@ their twins in the environment.`,
 	f.StringVar(&settings.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins")
 	f.StringVar(&settings.Peers, "peers", "", "the other `NODES`, as for serve")
 	f.StringVar(&settings.PeerSecretFile, "peer-secret-file", "", "the `FILE` of the secrets that nodes share")
+	bindBackups(f, &settings.Backups)
 	return cmd
 }
 
@@ -82,6 +87,7 @@ func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error
 	d.Nodes = cluster.GetNodes()
 	if d.Inventory, err = c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
 		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
+		d.Repository, _ = c.admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // An earlier release has none.
 	}
 	if len(d.Nodes) > 1 {
 		answers, silence := gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.

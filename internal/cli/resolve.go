@@ -165,3 +165,15 @@ func checkName(name string) error {
 	}
 	return nil
 }
+
+// checkNameIsFree refuses a name for a new volume that is invalid, or that a volume has.
+func (c *client) checkNameIsFree(ctx context.Context, name, fix string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	holders, silence := gather(ctx, c, c.volumesOn, query{match: name})
+	if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == name }); i >= 0 {
+		return failf(exitConflict, "volume %q exists (%s), and %s", name, holders[i].GetId(), fix)
+	}
+	return c.tolerate(silence, name)
+}

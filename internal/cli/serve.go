@@ -77,6 +77,7 @@ A second SIGTERM ends the driver at once, after it has thawed what it had frozen
 	f.BoolVar(&cfg.StrictRestore, "strict-restore", false, "refuse to start if a stored volume's plugin is missing")
 	f.StringArrayVar(&cfg.AllowPaths, "allow-path", nil, "a `DIR` under which directories may be registered; repeatable")
 	f.Var((*namedDirs)(&cfg.Static), "static", "declare a volume, as `NAME=DIR`; repeatable")
+	bindBackups(f, &cfg.Backups)
 	f.StringVar(&cfg.PeerListen, "peer-listen", "", "serve other nodes on `HOST:PORT`")
 	f.StringVar(&cfg.Peers, "peers", "", "the other `NODES`: HOST:PORT,... or file:PATH or dns:NAME:PORT")
 	f.StringVar(&cfg.PeerSecretFile, "peer-secret-file", "", "the `FILE` of the secrets that nodes share, one a line")

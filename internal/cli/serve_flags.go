@@ -13,6 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -26,6 +27,14 @@ func bindLayout(f *pflag.FlagSet, layout *hostvol.Layout) {
 	f.Var((*namedDirs)(&layout.Disks), "disk", "one more disk, as `NAME=DIR`; repeatable")
 	f.Var((*pools)(&layout.Pools), "pool", "a disk with instant snapshots, made in a file on another, as `NAME=SIZE[:DISK]`; it can grow but never shrink; repeatable")
 	f.StringVar(&layout.IdentityFile, "identity-file", "", "a `FILE` off the data directory's disk that names the state, so that a disk which failed to mount is not taken for a new install")
+}
+
+// bindBackups adds the flags that say where backups go.
+func bindBackups(f *pflag.FlagSet, cfg *restic.Config) {
+	f.StringVar(&cfg.Location, "backup-repository", "", "the restic `REPOSITORY` for backups: a directory, s3:URL, sftp:HOST:PATH or any other that restic takes")
+	f.StringVar(&cfg.PasswordFile, "backup-password-file", "", "the `FILE` of the repository's password")
+	f.StringVar(&cfg.EnvFile, "backup-env-file", "", "a `FILE` of NAME=VALUE lines for restic, such as S3 credentials")
+	f.StringArrayVar(&cfg.Options, "backup-option", nil, "one of restic's extended options, as `KEY=VALUE`, such as sftp.args=-i FILE; repeatable")
 }
 
 // applyEnvironment gives each flag that was not set the value of its twin, HOSTPATH_CSI_<FLAG>.

@@ -94,7 +94,7 @@ func volumeCreateCommand() *cobra.Command {
 	var from string
 	cmd := &cobra.Command{
 		Use:   "create NAME",
-		Short: "Create a volume, empty or from a snapshot or another volume",
+		Short: "Create a volume, empty or from a snapshot, a backup or another volume",
 		Long: `Create a volume. Repeating the command changes nothing. It goes to the node of --node, else to the
 source's or to the driver's own if there is room, else to any node with room. Names that differ only in
 an index, as db[0] and db[1] do, go to different nodes. 
@@ -108,7 +108,7 @@ The plugin mkdir does not enforce the size; quota and image do.
   hostpath-csi volume create notes-copy --from notes-monday --node db2`,
 	}
 	flags.bind(cmd, "the least size (default: the source's, else 1GiB)")
-	cmd.Flags().StringVar(&from, "from", "", "copy this snapshot or volume, a `SOURCE` by name or ID; it also gives the plugin and --block")
+	cmd.Flags().StringVar(&from, "from", "", "copy this `SOURCE`: a snapshot or a volume by name or ID, or a backup by ID; it also gives the plugin and --block")
 	_ = cmd.RegisterFlagCompletionFunc("from", complete(snapshotNames, volumeNames))
 	bindNode(cmd, "create it on this `NODE`")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
@@ -178,7 +178,7 @@ func createRequest(ctx context.Context, c *client, name, from string, flags *vol
 	}
 	block := flags.block
 	if from != "" {
-		source, err := c.findSource(ctx, from)
+		source, err := c.findSourceOrBackup(ctx, from)
 		if err != nil {
 			return nil, err
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -75,18 +74,11 @@ and a name in use is refused.
 }
 
 func importSpec(ctx context.Context, c *client, name string, flags *volumeFlags) (*adminpb.ImportSpec, error) {
-	if err := checkName(name); err != nil {
-		return nil, err
-	}
 	parameters, err := flags.parameters(false)
 	if err != nil {
 		return nil, err
 	}
-	holders, silence := gather(ctx, c, c.volumesOn, query{match: name})
-	if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == name }); i >= 0 {
-		return nil, failf(exitConflict, "volume %q exists (%s), and an import never writes into one: choose another name", name, holders[i].GetId())
-	}
-	if err := c.tolerate(silence, name); err != nil {
+	if err := c.checkNameIsFree(ctx, name, "an import never writes into one: choose another name"); err != nil {
 		return nil, err
 	}
 	return &adminpb.ImportSpec{

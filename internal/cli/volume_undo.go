@@ -23,6 +23,7 @@ hostpath.csi.local/ before the name. The number of standbys is changed by "volum
 Parameters:
   snapshot-schedule  PERIOD=COUNT,... takes a snapshot in each period and keeps that many, and none takes
                      no more. A period is hourly, daily, weekly, monthly or a duration such as 15m.
+  backup-schedule    The same for backups.
   sync-interval      How often standbys get the changes: 1s or more.
   failover           manual, or auto for a mount on a standby to promote it when the primary is lost.
   standby-nodes      The nodes that new standbys are chosen from, with commas.`,

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 
 	"google.golang.org/grpc/codes"
@@ -80,4 +81,19 @@ func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.L
 	}
 	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
 	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Travels: found.Travels}, nil
+}
+
+// Holder returns another node that has a copy of a volume, or nothing, and whether that is its primary.
+func (c *Cluster) Holder(ctx context.Context, id string) (node string, isPrimary bool, _ error) {
+	if c.nodes == nil {
+		return "", false, nil
+	}
+	at, err := c.nodes.Locate(ctx, id)
+	if err == nil && at.Found && !c.directory.IsLocal(at.Node) {
+		return at.Node, at.IsPrimary, nil
+	}
+	if errors.Is(err, volume.ErrNotFound) {
+		err = nil
+	}
+	return "", false, err
 }

@@ -17,9 +17,10 @@ const mostListed = 20
 
 // Driver is what a running driver says of itself.
 type Driver struct {
-	Nodes     []*adminpb.Node
-	Inventory *adminpb.Inventory
-	Volumes   []*adminpb.Volume // those that it is a home of, in any role, with their status
+	Nodes      []*adminpb.Node
+	Inventory  *adminpb.Inventory
+	Repository *adminpb.Repository
+	Volumes    []*adminpb.Volume // those that it is a home of, in any role, with their status
 	// Everywhere holds the volumes of all nodes that answer, each once, if there are several.
 	Everywhere []*adminpb.Volume
 }
@@ -30,6 +31,7 @@ func Running(ctx context.Context, d Driver) (r Report) {
 		r.addf(OK, "driver", "running, as a gateway")
 	} else {
 		r.node(ctx, d.Nodes[i], d)
+		r.repository(d.Repository)
 	}
 	r.peers(d.Nodes, Fail)
 	r.sharedNames(d.Everywhere)

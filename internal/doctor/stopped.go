@@ -12,8 +12,10 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin"
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -26,6 +28,7 @@ type Settings struct {
 	PluginDir      string
 	Peers          string
 	PeerSecretFile string
+	Backups        restic.Config
 }
 
 // Stopped examines a node whose driver does not listen.
@@ -63,6 +66,11 @@ func Stopped(ctx context.Context, s Settings) (r Report) {
 	default:
 		r = append(r, Contents(found)...)
 	}
+	var repository *adminpb.Repository
+	if s.Backups.Location != "" {
+		repository = admin.DescribeRepository(backup.Probe(ctx, s.Backups, s.DataDir))
+	}
+	r.repository(repository)
 	r.idlePeers(ctx, s)
 	return r
 }

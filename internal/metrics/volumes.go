@@ -24,7 +24,7 @@ type volumeReading struct {
 	enforced   bool
 	problems   []volume.Problem
 	usage      volume.Usage       // zero if it is not known
-	protection *volume.Protection // nil if it has neither a snapshot nor a schedule
+	protection *volume.Protection // nil if it has no snapshot, backup or schedule
 }
 
 func readVolumes(volumes Volumes) (all []volumeReading) {
@@ -51,6 +51,13 @@ func readVolumes(volumes Volumes) (all []volumeReading) {
 func (v *volumeReading) hasUsage() bool { return v.usage.UsedBytes+v.usage.AvailableBytes > 0 }
 
 func (v *volumeReading) isScheduled() bool { return v.protection != nil && v.protection.Period > 0 }
+
+func (v *volumeReading) backups() volume.BackupStatus {
+	if v.protection == nil {
+		return volume.BackupStatus{}
+	}
+	return v.protection.Backups
+}
 
 // emit adds a series of a volume, with more labels as names and values in turn.
 type emit func(value int64, labels ...string)
@@ -103,6 +110,26 @@ var volumeGauges = []volumeMetric[volumeReading]{
 	{"volume_schedule_failures", "How many scheduled snapshots of a volume have failed in a row.", func(v *volumeReading, emit emit) {
 		if v.isScheduled() {
 			emit(int64(v.protection.Failures))
+		}
+	}},
+	{"volume_last_backup_timestamp_seconds", "The time that a volume's newest backup shows.", func(v *volumeReading, emit emit) {
+		if b := v.backups(); !b.Last.IsZero() {
+			emit(b.Last.Unix())
+		}
+	}},
+	{"volume_last_backup_bytes", "The length of the files, or of the image, in a volume's newest backup.", func(v *volumeReading, emit emit) {
+		if b := v.backups(); !b.Last.IsZero() {
+			emit(b.LastBytes)
+		}
+	}},
+	{"volume_last_backup_success", "1 if the last backup of a volume has succeeded, and 0 if it has failed.", func(v *volumeReading, emit emit) {
+		if b := v.backups(); !b.Last.IsZero() || b.Failures > 0 {
+			emit(int64(1 - min(b.Failures, 1)))
+		}
+	}},
+	{"volume_backup_period_seconds", "The shortest period of a volume's backup schedule.", func(v *volumeReading, emit emit) {
+		if b := v.backups(); b.Period > 0 {
+			emit(int64(b.Period.Seconds()))
 		}
 	}},
 	{"volume_problem", "1 for each problem that a volume has.", func(v *volumeReading, emit emit) {

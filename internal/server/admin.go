@@ -8,11 +8,15 @@ import (
 )
 
 func (in *instance) registerAdmin(socket *grpc.Server) {
-	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.engine, in.replicas, in.cluster, in.cfg.PluginDir, in.cfg.Log))
+	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.adminNode(), in.cluster, in.cfg.PluginDir, in.cfg.Log))
 }
 
 func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
 	if in.engine != nil {
-		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.engine, in.replicas, in.cfg.Log))
+		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.adminNode(), in.cfg.Log))
 	}
+}
+
+func (in *instance) adminNode() admin.Node {
+	return admin.Node{Engine: in.engine, Replicas: in.replicas, Backups: in.backups}
 }

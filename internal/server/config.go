@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	Reserve        hostvol.Reserve
 	KeepDeleted    time.Duration
 	InlineMaxBytes int64
+
+	Backups restic.Config
 
 	PeerListen     string
 	Peers          string
@@ -68,6 +71,9 @@ func (c *Config) check() (err error) {
 		return fmt.Errorf("--keep-deleted is %s: give a time of up to ten years, such as 72h, or 0 to delete at once", c.KeepDeleted)
 	case !(c.Overcommit > 0) || math.IsInf(c.Overcommit, 0):
 		return fmt.Errorf("--overcommit is %v: give a positive factor such as 1.0", c.Overcommit)
+	}
+	if err := c.Backups.Check(); err != nil {
+		return err
 	}
 	for _, dir := range c.AllowPaths {
 		if !filepath.IsAbs(dir) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,8 +54,8 @@ func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServ
 
 func (in *instance) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
 	defer in.conclude(info.FullMethod, nil, &err)
-	// A standby or a move may have brought this node its first volume, as an import may.
-	brings := info.FullMethod == adminpb.Admin_Import_FullMethodName || info.FullMethod == peerpb.Peer_Confer_FullMethodName
+	// A standby or a move may have brought this node its first volume, as an import or a restore may.
+	brings := slices.Contains([]string{adminpb.Admin_Import_FullMethodName, adminpb.Admin_RestoreBackup_FullMethodName, peerpb.Peer_Confer_FullMethodName}, info.FullMethod)
 	if err = next(server, stream); err == nil && brings {
 		in.cluster.AfterCreate(stream.Context())
 	}

@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/admin"
 	"github.com/hostpath-csi/hostpath-csi/internal/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
@@ -43,6 +45,7 @@ type instance struct {
 	engine   *engine.Engine   // nil on a gateway
 	manager  *hostvol.Manager // the engine's public face
 	replicas *replica.Service // nil on a gateway
+	backups  *backup.Service  // nil without a repository
 	cluster  *cluster.Cluster
 	metrics  *metrics.Metrics
 
@@ -86,6 +89,9 @@ func (in *instance) start(ctx context.Context) error {
 			return err
 		}
 		in.replicas = replica.New(in.engine, in.cluster, cfg.SyncBandwidth)
+		if cfg.Backups.Location != "" {
+			in.backups = backup.New(in.engine, cfg.Backups, cfg.DataDir, admin.BackupPeers(in.cluster, in.engine.NodeKey()))
+		}
 	}
 	in.bindCluster()
 
@@ -101,7 +107,9 @@ func (in *instance) start(ctx context.Context) error {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
 		csi.RegisterNodeServer(server, in.replicas.Node(node.New(cfg.NodeID, in.manager)))
 		in.manager.Start()
-		in.replicas.Start()
+		if in.replicas.Start(); in.backups != nil {
+			in.backups.Start()
+		}
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
 	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
@@ -170,6 +178,9 @@ func (in *instance) drain(hasServed bool) error {
 	var err error
 	if in.engine != nil {
 		err = in.engine.Close(ctx)
+	}
+	if in.backups != nil {
+		in.backups.Wait()
 	}
 	if in.cluster != nil {
 		in.cluster.Close()

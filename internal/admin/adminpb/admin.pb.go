@@ -132,6 +132,55 @@ func (HomesProgress_Step) EnumDescriptor() ([]byte, []int) {
 	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14, 0}
 }
 
+type TendRepositoryRequest_Action int32
+
+const (
+	TendRepositoryRequest_PROBE      TendRepositoryRequest_Action = 0 // changes nothing, and tells of failures in its answer
+	TendRepositoryRequest_INITIALISE TendRepositoryRequest_Action = 1
+	TendRepositoryRequest_CHECK      TendRepositoryRequest_Action = 2 // reads all the data
+)
+
+// Enum value maps for TendRepositoryRequest_Action.
+var (
+	TendRepositoryRequest_Action_name = map[int32]string{
+		0: "PROBE",
+		1: "INITIALISE",
+		2: "CHECK",
+	}
+	TendRepositoryRequest_Action_value = map[string]int32{
+		"PROBE":      0,
+		"INITIALISE": 1,
+		"CHECK":      2,
+	}
+)
+
+func (x TendRepositoryRequest_Action) Enum() *TendRepositoryRequest_Action {
+	p := new(TendRepositoryRequest_Action)
+	*p = x
+	return p
+}
+
+func (x TendRepositoryRequest_Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TendRepositoryRequest_Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_admin_adminpb_admin_proto_enumTypes[2].Descriptor()
+}
+
+func (TendRepositoryRequest_Action) Type() protoreflect.EnumType {
+	return &file_internal_admin_adminpb_admin_proto_enumTypes[2]
+}
+
+func (x TendRepositoryRequest_Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TendRepositoryRequest_Action.Descriptor instead.
+func (TendRepositoryRequest_Action) EnumDescriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41, 0}
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2337,6 +2386,610 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
 }
 
+type VolumeBackup struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Id             string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	VolumeId       string                 `protobuf:"bytes,2,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	VolumeName     string                 `protobuf:"bytes,3,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"`
+	VolumeClaim    string                 `protobuf:"bytes,4,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
+	VolumeDeleted  bool                   `protobuf:"varint,5,opt,name=volume_deleted,json=volumeDeleted,proto3" json:"volume_deleted,omitempty"`
+	Node           string                 `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`        // that took it
+	Created        int64                  `protobuf:"varint,7,opt,name=created,proto3" json:"created,omitempty"` // in Unix milliseconds
+	Maker          string                 `protobuf:"bytes,8,opt,name=maker,proto3" json:"maker,omitempty"`      // a state.Maker, which is empty for a user
+	Plugin         string                 `protobuf:"bytes,9,opt,name=plugin,proto3" json:"plugin,omitempty"`
+	Block          bool                   `protobuf:"varint,10,opt,name=block,proto3" json:"block,omitempty"`
+	Bytes          int64                  `protobuf:"varint,11,opt,name=bytes,proto3" json:"bytes,omitempty"`                          // the least size to ask for in a restore
+	DataBytes      int64                  `protobuf:"varint,12,opt,name=data_bytes,json=dataBytes,proto3" json:"data_bytes,omitempty"` // the length of its files, or of its image
+	ResticSnapshot string                 `protobuf:"bytes,13,opt,name=restic_snapshot,json=resticSnapshot,proto3" json:"restic_snapshot,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *VolumeBackup) Reset() {
+	*x = VolumeBackup{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeBackup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeBackup) ProtoMessage() {}
+
+func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeBackup.ProtoReflect.Descriptor instead.
+func (*VolumeBackup) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *VolumeBackup) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetVolumeName() string {
+	if x != nil {
+		return x.VolumeName
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetVolumeClaim() string {
+	if x != nil {
+		return x.VolumeClaim
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetVolumeDeleted() bool {
+	if x != nil {
+		return x.VolumeDeleted
+	}
+	return false
+}
+
+func (x *VolumeBackup) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetCreated() int64 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *VolumeBackup) GetMaker() string {
+	if x != nil {
+		return x.Maker
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetPlugin() string {
+	if x != nil {
+		return x.Plugin
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetBlock() bool {
+	if x != nil {
+		return x.Block
+	}
+	return false
+}
+
+func (x *VolumeBackup) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *VolumeBackup) GetDataBytes() int64 {
+	if x != nil {
+		return x.DataBytes
+	}
+	return 0
+}
+
+func (x *VolumeBackup) GetResticSnapshot() string {
+	if x != nil {
+		return x.ResticSnapshot
+	}
+	return ""
+}
+
+type CreateBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId    string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"` // in place of volume_id
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateBackupRequest) Reset() {
+	*x = CreateBackupRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateBackupRequest) ProtoMessage() {}
+
+func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
+func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CreateBackupRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *CreateBackupRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+type RestoreBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	BackupId      string                 `protobuf:"bytes,2,opt,name=backup_id,json=backupId,proto3" json:"backup_id,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"` // of a new volume; empty to bring the backup's own volume back, under its old ID
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreBackupRequest) Reset() {
+	*x = RestoreBackupRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreBackupRequest) ProtoMessage() {}
+
+func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreBackupRequest.ProtoReflect.Descriptor instead.
+func (*RestoreBackupRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *RestoreBackupRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *RestoreBackupRequest) GetBackupId() string {
+	if x != nil {
+		return x.BackupId
+	}
+	return ""
+}
+
+func (x *RestoreBackupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type BackupProgress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	TotalBytes    int64                  `protobuf:"varint,2,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"` // 0 if unknown
+	Backup        *VolumeBackup          `protobuf:"bytes,3,opt,name=backup,proto3" json:"backup,omitempty"`                            // in the last message of CreateBackup
+	Volume        *Volume                `protobuf:"bytes,4,opt,name=volume,proto3" json:"volume,omitempty"`                            // in the last message of RestoreBackup
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupProgress) Reset() {
+	*x = BackupProgress{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupProgress) ProtoMessage() {}
+
+func (x *BackupProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
+func (*BackupProgress) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *BackupProgress) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetBackup() *VolumeBackup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *BackupProgress) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+type ListBackupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	BackupId      string                 `protobuf:"bytes,2,opt,name=backup_id,json=backupId,proto3" json:"backup_id,omitempty"` // if set, only this one
+	Lost          bool                   `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`                        // only the newest of each volume that the node has lost
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBackupsRequest) Reset() {
+	*x = ListBackupsRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBackupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBackupsRequest) ProtoMessage() {}
+
+func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
+func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListBackupsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ListBackupsRequest) GetBackupId() string {
+	if x != nil {
+		return x.BackupId
+	}
+	return ""
+}
+
+func (x *ListBackupsRequest) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+type DeleteBackupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	BackupIds     []string               `protobuf:"bytes,2,rep,name=backup_ids,json=backupIds,proto3" json:"backup_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteBackupsRequest) Reset() {
+	*x = DeleteBackupsRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteBackupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteBackupsRequest) ProtoMessage() {}
+
+func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteBackupsRequest.ProtoReflect.Descriptor instead.
+func (*DeleteBackupsRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *DeleteBackupsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *DeleteBackupsRequest) GetBackupIds() []string {
+	if x != nil {
+		return x.BackupIds
+	}
+	return nil
+}
+
+type DeleteBackupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteBackupsResponse) Reset() {
+	*x = DeleteBackupsResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteBackupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteBackupsResponse) ProtoMessage() {}
+
+func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteBackupsResponse.ProtoReflect.Descriptor instead.
+func (*DeleteBackupsResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
+}
+
+type TendRepositoryRequest struct {
+	state         protoimpl.MessageState       `protogen:"open.v1"`
+	Node          string                       `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Action        TendRepositoryRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.TendRepositoryRequest_Action" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TendRepositoryRequest) Reset() {
+	*x = TendRepositoryRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TendRepositoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TendRepositoryRequest) ProtoMessage() {}
+
+func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TendRepositoryRequest.ProtoReflect.Descriptor instead.
+func (*TendRepositoryRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *TendRepositoryRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TendRepositoryRequest) GetAction() TendRepositoryRequest_Action {
+	if x != nil {
+		return x.Action
+	}
+	return TendRepositoryRequest_PROBE
+}
+
+type Repository struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Location      string                 `protobuf:"bytes,1,opt,name=location,proto3" json:"location,omitempty"` // empty if the node has none
+	ResticVersion string                 `protobuf:"bytes,2,opt,name=restic_version,json=resticVersion,proto3" json:"restic_version,omitempty"`
+	ResticError   string                 `protobuf:"bytes,3,opt,name=restic_error,json=resticError,proto3" json:"restic_error,omitempty"` // it is missing or too old
+	Error         string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`                                // why the repository does not open
+	Exists        bool                   `protobuf:"varint,5,opt,name=exists,proto3" json:"exists,omitempty"`
+	Backups       int64                  `protobuf:"varint,6,opt,name=backups,proto3" json:"backups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repository) Reset() {
+	*x = Repository{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repository) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repository) ProtoMessage() {}
+
+func (x *Repository) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repository.ProtoReflect.Descriptor instead.
+func (*Repository) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Repository) GetLocation() string {
+	if x != nil {
+		return x.Location
+	}
+	return ""
+}
+
+func (x *Repository) GetResticVersion() string {
+	if x != nil {
+		return x.ResticVersion
+	}
+	return ""
+}
+
+func (x *Repository) GetResticError() string {
+	if x != nil {
+		return x.ResticError
+	}
+	return ""
+}
+
+func (x *Repository) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Repository) GetExists() bool {
+	if x != nil {
+		return x.Exists
+	}
+	return false
+}
+
+func (x *Repository) GetBackups() int64 {
+	if x != nil {
+		return x.Backups
+	}
+	return 0
+}
+
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
 
 const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
@@ -2538,7 +3191,63 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest2\x80\v\n" +
+	"\rBackupRequest\"\xf6\x02\n" +
+	"\fVolumeBackup\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\tvolume_id\x18\x02 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vvolume_name\x18\x03 \x01(\tR\n" +
+	"volumeName\x12!\n" +
+	"\fvolume_claim\x18\x04 \x01(\tR\vvolumeClaim\x12%\n" +
+	"\x0evolume_deleted\x18\x05 \x01(\bR\rvolumeDeleted\x12\x12\n" +
+	"\x04node\x18\x06 \x01(\tR\x04node\x12\x18\n" +
+	"\acreated\x18\a \x01(\x03R\acreated\x12\x14\n" +
+	"\x05maker\x18\b \x01(\tR\x05maker\x12\x16\n" +
+	"\x06plugin\x18\t \x01(\tR\x06plugin\x12\x14\n" +
+	"\x05block\x18\n" +
+	" \x01(\bR\x05block\x12\x14\n" +
+	"\x05bytes\x18\v \x01(\x03R\x05bytes\x12\x1d\n" +
+	"\n" +
+	"data_bytes\x18\f \x01(\x03R\tdataBytes\x12'\n" +
+	"\x0frestic_snapshot\x18\r \x01(\tR\x0eresticSnapshot\"S\n" +
+	"\x13CreateBackupRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\"[\n" +
+	"\x14RestoreBackupRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
+	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xb9\x01\n" +
+	"\x0eBackupProgress\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
+	"totalBytes\x12:\n" +
+	"\x06backup\x18\x03 \x01(\v2\".hostpathcsi.admin.v1.VolumeBackupR\x06backup\x124\n" +
+	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\"Y\n" +
+	"\x12ListBackupsRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
+	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
+	"\x04lost\x18\x03 \x01(\bR\x04lost\"I\n" +
+	"\x14DeleteBackupsRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
+	"\n" +
+	"backup_ids\x18\x02 \x03(\tR\tbackupIds\"\x17\n" +
+	"\x15DeleteBackupsResponse\"\xa7\x01\n" +
+	"\x15TendRepositoryRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12J\n" +
+	"\x06action\x18\x02 \x01(\x0e22.hostpathcsi.admin.v1.TendRepositoryRequest.ActionR\x06action\".\n" +
+	"\x06Action\x12\t\n" +
+	"\x05PROBE\x10\x00\x12\x0e\n" +
+	"\n" +
+	"INITIALISE\x10\x01\x12\t\n" +
+	"\x05CHECK\x10\x02\"\xba\x01\n" +
+	"\n" +
+	"Repository\x12\x1a\n" +
+	"\blocation\x18\x01 \x01(\tR\blocation\x12%\n" +
+	"\x0erestic_version\x18\x02 \x01(\tR\rresticVersion\x12!\n" +
+	"\frestic_error\x18\x03 \x01(\tR\vresticError\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
+	"\x06exists\x18\x05 \x01(\bR\x06exists\x12\x18\n" +
+	"\abackups\x18\x06 \x01(\x03R\abackups2\xf2\x0e\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -2556,7 +3265,12 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
 	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
 	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12K\n" +
-	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01B=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
+	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12a\n" +
+	"\fCreateBackup\x12).hostpathcsi.admin.v1.CreateBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12c\n" +
+	"\rRestoreBackup\x12*.hostpathcsi.admin.v1.RestoreBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12]\n" +
+	"\vListBackups\x12(.hostpathcsi.admin.v1.ListBackupsRequest\x1a\".hostpathcsi.admin.v1.VolumeBackup0\x01\x12h\n" +
+	"\rDeleteBackups\x12*.hostpathcsi.admin.v1.DeleteBackupsRequest\x1a+.hostpathcsi.admin.v1.DeleteBackupsResponse\x12_\n" +
+	"\x0eTendRepository\x12+.hostpathcsi.admin.v1.TendRepositoryRequest\x1a .hostpathcsi.admin.v1.RepositoryB=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
 
 var (
 	file_internal_admin_adminpb_admin_proto_rawDescOnce sync.Once
@@ -2570,106 +3284,129 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 	return file_internal_admin_adminpb_admin_proto_rawDescData
 }
 
-var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
-	(ChangeHomesRequest_Action)(0), // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	(HomesProgress_Step)(0),        // 1: hostpathcsi.admin.v1.HomesProgress.Step
-	(*ListNodesRequest)(nil),       // 2: hostpathcsi.admin.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 3: hostpathcsi.admin.v1.ListNodesResponse
-	(*Node)(nil),                   // 4: hostpathcsi.admin.v1.Node
-	(*ForgetNodeRequest)(nil),      // 5: hostpathcsi.admin.v1.ForgetNodeRequest
-	(*ForgetNodeResponse)(nil),     // 6: hostpathcsi.admin.v1.ForgetNodeResponse
-	(*GetInventoryRequest)(nil),    // 7: hostpathcsi.admin.v1.GetInventoryRequest
-	(*Inventory)(nil),              // 8: hostpathcsi.admin.v1.Inventory
-	(*Leftover)(nil),               // 9: hostpathcsi.admin.v1.Leftover
-	(*Plugin)(nil),                 // 10: hostpathcsi.admin.v1.Plugin
-	(*ListRequest)(nil),            // 11: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),    // 12: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                 // 13: hostpathcsi.admin.v1.Volume
-	(*Home)(nil),                   // 14: hostpathcsi.admin.v1.Home
-	(*ChangeHomesRequest)(nil),     // 15: hostpathcsi.admin.v1.ChangeHomesRequest
-	(*HomesProgress)(nil),          // 16: hostpathcsi.admin.v1.HomesProgress
-	(*Usage)(nil),                  // 17: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil),  // 18: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),               // 19: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),          // 20: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),         // 21: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),          // 22: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),         // 23: hostpathcsi.admin.v1.ForgetResponse
-	(*RevertRequest)(nil),          // 24: hostpathcsi.admin.v1.RevertRequest
-	(*RevertResponse)(nil),         // 25: hostpathcsi.admin.v1.RevertResponse
-	(*UndeleteRequest)(nil),        // 26: hostpathcsi.admin.v1.UndeleteRequest
-	(*PurgeRequest)(nil),           // 27: hostpathcsi.admin.v1.PurgeRequest
-	(*PurgeResponse)(nil),          // 28: hostpathcsi.admin.v1.PurgeResponse
-	(*UnmountRequest)(nil),         // 29: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),        // 30: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),          // 31: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil),  // 32: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),          // 33: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),             // 34: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),          // 35: hostpathcsi.admin.v1.BackupRequest
-	nil,                            // 36: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                            // 37: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),              // 38: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),           // 39: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),             // 40: hostpathcsi.wire.v1.Chunk
+	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v1.HomesProgress.Step
+	(TendRepositoryRequest_Action)(0), // 2: hostpathcsi.admin.v1.TendRepositoryRequest.Action
+	(*ListNodesRequest)(nil),          // 3: hostpathcsi.admin.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 4: hostpathcsi.admin.v1.ListNodesResponse
+	(*Node)(nil),                      // 5: hostpathcsi.admin.v1.Node
+	(*ForgetNodeRequest)(nil),         // 6: hostpathcsi.admin.v1.ForgetNodeRequest
+	(*ForgetNodeResponse)(nil),        // 7: hostpathcsi.admin.v1.ForgetNodeResponse
+	(*GetInventoryRequest)(nil),       // 8: hostpathcsi.admin.v1.GetInventoryRequest
+	(*Inventory)(nil),                 // 9: hostpathcsi.admin.v1.Inventory
+	(*Leftover)(nil),                  // 10: hostpathcsi.admin.v1.Leftover
+	(*Plugin)(nil),                    // 11: hostpathcsi.admin.v1.Plugin
+	(*ListRequest)(nil),               // 12: hostpathcsi.admin.v1.ListRequest
+	(*ListVolumesResponse)(nil),       // 13: hostpathcsi.admin.v1.ListVolumesResponse
+	(*Volume)(nil),                    // 14: hostpathcsi.admin.v1.Volume
+	(*Home)(nil),                      // 15: hostpathcsi.admin.v1.Home
+	(*ChangeHomesRequest)(nil),        // 16: hostpathcsi.admin.v1.ChangeHomesRequest
+	(*HomesProgress)(nil),             // 17: hostpathcsi.admin.v1.HomesProgress
+	(*Usage)(nil),                     // 18: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil),     // 19: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),                  // 20: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),             // 21: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),            // 22: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),             // 23: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),            // 24: hostpathcsi.admin.v1.ForgetResponse
+	(*RevertRequest)(nil),             // 25: hostpathcsi.admin.v1.RevertRequest
+	(*RevertResponse)(nil),            // 26: hostpathcsi.admin.v1.RevertResponse
+	(*UndeleteRequest)(nil),           // 27: hostpathcsi.admin.v1.UndeleteRequest
+	(*PurgeRequest)(nil),              // 28: hostpathcsi.admin.v1.PurgeRequest
+	(*PurgeResponse)(nil),             // 29: hostpathcsi.admin.v1.PurgeResponse
+	(*UnmountRequest)(nil),            // 30: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),           // 31: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),             // 32: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil),     // 33: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),             // 34: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),                // 35: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),             // 36: hostpathcsi.admin.v1.BackupRequest
+	(*VolumeBackup)(nil),              // 37: hostpathcsi.admin.v1.VolumeBackup
+	(*CreateBackupRequest)(nil),       // 38: hostpathcsi.admin.v1.CreateBackupRequest
+	(*RestoreBackupRequest)(nil),      // 39: hostpathcsi.admin.v1.RestoreBackupRequest
+	(*BackupProgress)(nil),            // 40: hostpathcsi.admin.v1.BackupProgress
+	(*ListBackupsRequest)(nil),        // 41: hostpathcsi.admin.v1.ListBackupsRequest
+	(*DeleteBackupsRequest)(nil),      // 42: hostpathcsi.admin.v1.DeleteBackupsRequest
+	(*DeleteBackupsResponse)(nil),     // 43: hostpathcsi.admin.v1.DeleteBackupsResponse
+	(*TendRepositoryRequest)(nil),     // 44: hostpathcsi.admin.v1.TendRepositoryRequest
+	(*Repository)(nil),                // 45: hostpathcsi.admin.v1.Repository
+	nil,                               // 46: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                               // 47: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),                 // 48: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),              // 49: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),                // 50: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
-	4,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
-	10, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	38, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
-	9,  // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	39, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
-	13, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	36, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	17, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	39, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	14, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
+	5,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
+	11, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
+	48, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	10, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
+	49, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	14, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	46, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	18, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	49, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	15, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
 	0,  // 10: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
 	1,  // 11: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
-	13, // 12: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	19, // 13: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	19, // 14: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	34, // 15: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	37, // 16: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	2,  // 17: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	5,  // 18: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	7,  // 19: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	11, // 20: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	11, // 21: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	20, // 22: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	22, // 23: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	24, // 24: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	26, // 25: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	27, // 26: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	15, // 27: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
-	29, // 28: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	31, // 29: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	32, // 30: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	33, // 31: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	35, // 32: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	3,  // 33: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	6,  // 34: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	8,  // 35: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	12, // 36: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	18, // 37: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	21, // 38: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	23, // 39: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	25, // 40: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	13, // 41: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	28, // 42: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	16, // 43: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	30, // 44: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	40, // 45: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	40, // 46: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	13, // 47: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	40, // 48: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	33, // [33:49] is the sub-list for method output_type
-	17, // [17:33] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	14, // 12: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	20, // 13: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	20, // 14: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	35, // 15: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	47, // 16: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	37, // 17: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
+	14, // 18: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	2,  // 19: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
+	3,  // 20: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	6,  // 21: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	8,  // 22: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	12, // 23: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	12, // 24: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	21, // 25: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	23, // 26: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	25, // 27: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	27, // 28: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	28, // 29: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	16, // 30: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
+	30, // 31: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	32, // 32: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	33, // 33: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	34, // 34: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	36, // 35: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	38, // 36: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
+	39, // 37: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
+	41, // 38: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
+	42, // 39: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
+	44, // 40: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
+	4,  // 41: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	7,  // 42: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	9,  // 43: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	13, // 44: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	19, // 45: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	22, // 46: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	24, // 47: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	26, // 48: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	14, // 49: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	29, // 50: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	17, // 51: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	31, // 52: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	50, // 53: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	50, // 54: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	14, // 55: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	50, // 56: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	40, // 57: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	40, // 58: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	37, // 59: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
+	43, // 60: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
+	45, // 61: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
+	41, // [41:62] is the sub-list for method output_type
+	20, // [20:41] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -2682,8 +3419,8 @@ func file_internal_admin_adminpb_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   36,
+			NumEnums:      3,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,11 @@ const (
 	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
 	Admin_Import_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Import"
 	Admin_Backup_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Backup"
+	Admin_CreateBackup_FullMethodName   = "/hostpathcsi.admin.v1.Admin/CreateBackup"
+	Admin_RestoreBackup_FullMethodName  = "/hostpathcsi.admin.v1.Admin/RestoreBackup"
+	Admin_ListBackups_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListBackups"
+	Admin_DeleteBackups_FullMethodName  = "/hostpathcsi.admin.v1.Admin/DeleteBackups"
+	Admin_TendRepository_FullMethodName = "/hostpathcsi.admin.v1.Admin/TendRepository"
 )
 
 // AdminClient is the client API for Admin service.
@@ -74,6 +79,13 @@ type AdminClient interface {
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error)
 	// Backup sends a consistent copy of the state file. It is never forwarded.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
+	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
+	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
+	RestoreBackup(ctx context.Context, in *RestoreBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
+	// These work on the repository of the node that they name, which has the backups of all nodes.
+	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumeBackup], error)
+	DeleteBackups(ctx context.Context, in *DeleteBackupsRequest, opts ...grpc.CallOption) (*DeleteBackupsResponse, error)
+	TendRepository(ctx context.Context, in *TendRepositoryRequest, opts ...grpc.CallOption) (*Repository, error)
 }
 
 type adminClient struct {
@@ -283,6 +295,83 @@ func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_BackupClient = grpc.ServerStreamingClient[wire.Chunk]
 
+func (c *adminClient) CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[5], Admin_CreateBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CreateBackupRequest, BackupProgress]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_CreateBackupClient = grpc.ServerStreamingClient[BackupProgress]
+
+func (c *adminClient) RestoreBackup(ctx context.Context, in *RestoreBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[6], Admin_RestoreBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RestoreBackupRequest, BackupProgress]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_RestoreBackupClient = grpc.ServerStreamingClient[BackupProgress]
+
+func (c *adminClient) ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumeBackup], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[7], Admin_ListBackups_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListBackupsRequest, VolumeBackup]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ListBackupsClient = grpc.ServerStreamingClient[VolumeBackup]
+
+func (c *adminClient) DeleteBackups(ctx context.Context, in *DeleteBackupsRequest, opts ...grpc.CallOption) (*DeleteBackupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteBackupsResponse)
+	err := c.cc.Invoke(ctx, Admin_DeleteBackups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) TendRepository(ctx context.Context, in *TendRepositoryRequest, opts ...grpc.CallOption) (*Repository, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Repository)
+	err := c.cc.Invoke(ctx, Admin_TendRepository_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -319,6 +408,13 @@ type AdminServer interface {
 	Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error
 	// Backup sends a consistent copy of the state file. It is never forwarded.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error
+	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
+	CreateBackup(*CreateBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
+	RestoreBackup(*RestoreBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
+	// These work on the repository of the node that they name, which has the backups of all nodes.
+	ListBackups(*ListBackupsRequest, grpc.ServerStreamingServer[VolumeBackup]) error
+	DeleteBackups(context.Context, *DeleteBackupsRequest) (*DeleteBackupsResponse, error)
+	TendRepository(context.Context, *TendRepositoryRequest) (*Repository, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -376,6 +472,21 @@ func (UnimplementedAdminServer) Import(grpc.ClientStreamingServer[ImportRequest,
 }
 func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedAdminServer) CreateBackup(*CreateBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error {
+	return status.Error(codes.Unimplemented, "method CreateBackup not implemented")
+}
+func (UnimplementedAdminServer) RestoreBackup(*RestoreBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error {
+	return status.Error(codes.Unimplemented, "method RestoreBackup not implemented")
+}
+func (UnimplementedAdminServer) ListBackups(*ListBackupsRequest, grpc.ServerStreamingServer[VolumeBackup]) error {
+	return status.Error(codes.Unimplemented, "method ListBackups not implemented")
+}
+func (UnimplementedAdminServer) DeleteBackups(context.Context, *DeleteBackupsRequest) (*DeleteBackupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteBackups not implemented")
+}
+func (UnimplementedAdminServer) TendRepository(context.Context, *TendRepositoryRequest) (*Repository, error) {
+	return nil, status.Error(codes.Unimplemented, "method TendRepository not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -647,6 +758,75 @@ func _Admin_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_BackupServer = grpc.ServerStreamingServer[wire.Chunk]
 
+func _Admin_CreateBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CreateBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).CreateBackup(m, &grpc.GenericServerStream[CreateBackupRequest, BackupProgress]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_CreateBackupServer = grpc.ServerStreamingServer[BackupProgress]
+
+func _Admin_RestoreBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RestoreBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).RestoreBackup(m, &grpc.GenericServerStream[RestoreBackupRequest, BackupProgress]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_RestoreBackupServer = grpc.ServerStreamingServer[BackupProgress]
+
+func _Admin_ListBackups_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListBackupsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).ListBackups(m, &grpc.GenericServerStream[ListBackupsRequest, VolumeBackup]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_ListBackupsServer = grpc.ServerStreamingServer[VolumeBackup]
+
+func _Admin_DeleteBackups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteBackupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DeleteBackups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DeleteBackups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DeleteBackups(ctx, req.(*DeleteBackupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_TendRepository_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TendRepositoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).TendRepository(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_TendRepository_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).TendRepository(ctx, req.(*TendRepositoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -698,6 +878,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Unmount",
 			Handler:    _Admin_Unmount_Handler,
 		},
+		{
+			MethodName: "DeleteBackups",
+			Handler:    _Admin_DeleteBackups_Handler,
+		},
+		{
+			MethodName: "TendRepository",
+			Handler:    _Admin_TendRepository_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -723,6 +911,21 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Backup",
 			Handler:       _Admin_Backup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "CreateBackup",
+			Handler:       _Admin_CreateBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "RestoreBackup",
+			Handler:       _Admin_RestoreBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListBackups",
+			Handler:       _Admin_ListBackups_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -72,8 +72,8 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 		return nil, unchecked(req, err)
 	}
 	spread(keys, preferred, found.siblings)
-	// A missing or unreachable source is found once, rather than by way of each node in turn.
-	if spec.Source != (volume.Source{}) {
+	// A missing or unreachable source is found once, rather than by way of each node in turn. A backup is on no node.
+	if spec.Source != (volume.Source{}) && !ident.IsBackupID(spec.Source.Snapshot) {
 		if _, err := p.nodes.Describe(ctx, spec.Source); err != nil {
 			return nil, err
 		}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// restoredView is what "backup restore --all" does about one volume, as --json gives it.
+type restoredView struct {
+	ID       string    `json:"id"`
+	Name     string    `json:"name"`
+	Claim    string    `json:"claim"`
+	BackupID string    `json:"backup_id"`
+	AsOf     time.Time `json:"as_of"`
+	Restored bool      `json:"restored"`
+	Error    string    `json:"error"`
+}
+
+func backupRestoreCommand() *cobra.Command {
+	var json jsonFlag
+	var name string
+	var all, sameID, dryRun bool
+	cmd := &cobra.Command{
+		Use:   "restore [BACKUP]",
+		Short: "Make a volume from a backup, or bring back all that a node has lost",
+		Long: `Make a new volume from a backup, with the plugin, the size and the parameters that its volume had, but
+without standbys. For another plugin or size, use "volume create --from BACKUP".
+
+After the loss of a disk, --all brings back each volume of the node that has a backup, that no node has, and
+that was not deleted. Each comes from its newest backup, under its old ID, name and parameters, so the
+orchestrator needs no change. A volume that fails does not stop the others: run the command again.
+--same-id does the same for one backup, which may be an older one, or that of another node or of a deleted volume.
+
+No restore overwrites a volume, and a backup that is damaged makes none.`,
+		Example: `  hostpath-csi backup restore backup-3f9c0a7e51d2b864 --as notes-again
+  hostpath-csi backup restore --all --dry-run
+  hostpath-csi backup restore --all --node db2`,
+		ValidArgsFunction: completeInOrder(complete(backupIDs)),
+	}
+	json.bind(cmd)
+	cmd.Flags().StringVar(&name, "as", "", "the new volume's `NAME` (default: that of the backup's volume)")
+	cmd.Flags().BoolVar(&all, "all", false, "bring back every volume that the node has lost")
+	cmd.Flags().BoolVar(&sameID, "same-id", false, "bring back the backup's own volume, under its old ID")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --all, say what would be restored, and change nothing")
+	cmd.MarkFlagsMutuallyExclusive("as", "all", "same-id")
+	bindNode(cmd, "restore on this `NODE` (default: the driver's own)")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
+		switch {
+		case all == (len(args) > 0):
+			return failf(exitInvalid, "give either a BACKUP or --all")
+		case all:
+			return restoreAll(cmd, c, json, dryRun)
+		case dryRun:
+			return failf(exitInvalid, "--dry-run works only with --all")
+		}
+		b, err := c.findBackup(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		req := &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: b.GetId()}
+		if !sameID {
+			req.Name = cmp.Or(name, b.GetVolumeName())
+			if err := c.checkNameIsFree(cmd.Context(), req.GetName(), "a restore never writes into one: choose another name with --as"); err != nil {
+				return err
+			}
+		}
+		last, err := followBackup(cmd, "Restoring", req, c.admin.RestoreBackup)
+		if err != nil {
+			return err
+		}
+		defer remarkOnStandbys(cmd, last.GetVolume())
+		return announce(cmd, json, last.GetVolume())
+	})
+}
+
+func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error {
+	lost, err := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true})
+	if err != nil {
+		return err
+	}
+	views := []restoredView{}
+	var failures []error
+	for _, one := range lost {
+		b := viewBackup(one)
+		view := restoredView{ID: b.VolumeID, Name: b.VolumeName, Claim: b.VolumeClaim, BackupID: b.ID, AsOf: b.Created}
+		var last *adminpb.BackupProgress
+		if !dryRun {
+			last, err = followBackup(cmd, "Restoring "+b.VolumeName, &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: b.ID}, c.admin.RestoreBackup)
+			if view.Restored = err == nil; err != nil {
+				view.Error, failures = message(err), append(failures, err)
+			}
+		}
+		if views = append(views, view); !json {
+			_ = say(cmd, "%s", view.sentence()) // The work matters more than a reader that has gone.
+		}
+		if remarkOnStandbys(cmd, last.GetVolume()); cmd.Context().Err() != nil {
+			return cmd.Context().Err()
+		}
+	}
+	if bool(json) || len(views) == 0 {
+		err = json.line(cmd, views, "This node has lost no volume that has a backup.")
+	}
+	if len(failures) > 0 {
+		return failf(exitCode(failures[0]), "%d of %d volumes were not restored: deal with the causes, and run this again", len(failures), len(views))
+	}
+	return err
+}
+
+func (v restoredView) sentence() string {
+	what := fmt.Sprintf("volume %q (%s) as of %s, from %s", v.Name, cmp.Or(v.Claim, v.ID), localTime(v.AsOf), v.BackupID)
+	switch {
+	case v.Error != "":
+		return "Did not restore " + what + ": " + v.Error
+	case v.Restored:
+		return "Restored " + what + "."
+	}
+	return "Would restore " + what + "."
+}
+
+// remarkOnStandbys tells of a restored volume, which may be nil, that it asks for standbys.
+func remarkOnStandbys(cmd *cobra.Command, v *adminpb.Volume) {
+	if count := parameterOf(v, volume.StandbysKey); count != "" && count != "0" {
+		remark(cmd, "Volume %q has come back without standbys: add them with \"hostpath-csi volume standby add\".", v.GetName())
+	}
+}

@@ -1,0 +1,24 @@
+package doctor
+
+import "github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+
+// repository judges what a probe has found. A driver of an earlier release tells of none.
+func (r *Report) repository(found *adminpb.Repository) {
+	switch {
+	case found.GetLocation() == "":
+		r.addf(Note, "backups", "there is no repository, so no volume can be backed up: give --backup-repository and --backup-password-file")
+		return
+	case found.GetResticError() != "":
+		r.addf(Fail, "restic", "%s", found.GetResticError())
+		return
+	}
+	r.addf(OK, "restic", "version %s", found.GetResticVersion())
+	switch {
+	case found.GetError() != "":
+		r.addf(Fail, "backups", "%s", found.GetError())
+	case found.GetExists():
+		r.addf(OK, "backups", "the repository %s opens; backups: %d", found.GetLocation(), found.GetBackups())
+	default:
+		r.addf(OK, "backups", "no repository yet at %s: the first backup makes it", found.GetLocation())
+	}
+}
