@@ -31,7 +31,7 @@ const (
 	exitNoRoom
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.MainWithoutRace(m) }
 
 var addressesUsed atomic.Int32
 

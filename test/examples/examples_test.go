@@ -15,7 +15,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.MainWithoutRace(m) }
 
 func needs(t *testing.T, plugin string) {
 	t.Helper()

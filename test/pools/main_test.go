@@ -16,7 +16,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.MainWithoutRace(m) }
 
 // node is a driver whose data directory is on a disk of its own, with the pool "fast" on it.
 type node struct {

@@ -26,8 +26,17 @@ const (
 // Main is the body of TestMain. It builds the driver with its fault points, and under the race detector if
 // the tests are, and then runs the tests in a sandbox.
 func Main(m *testing.M) {
+	info, ok := debug.ReadBuildInfo()
+	run(m, ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+}
+
+// MainWithoutRace is Main for tests that start the binary very often, and make one call at a time. The race detector would
+// take most of their time, and have little to find.
+func MainWithoutRace(m *testing.M) { run(m, false) }
+
+func run(m *testing.M, withRace bool) {
 	if Binary() == "" {
-		if err := build(); err != nil {
+		if err := build(withRace); err != nil {
 			fmt.Fprintln(os.Stderr, "FAIL: build the driver:", err)
 			os.Exit(1)
 		}
@@ -41,15 +50,16 @@ func Binary() string { return os.Getenv(binaryEnv) }
 // Source returns the path of a file of the repository.
 func Source(relative string) string { return filepath.Join(os.Getenv(rootEnv), relative) }
 
-func build() error {
+func build(withRace bool) error {
 	module, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return err
 	}
 	root := filepath.Dir(strings.TrimSpace(string(module)))
 	binary, args := filepath.Join(root, ".cache", "rig", "hostpath-csi"), []string{"build", "-tags", "faults"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		binary, args = filepath.Join(root, ".cache", "rig", "race", "hostpath-csi"), append(args, "-race")
+	env := append(os.Environ(), "CGO_ENABLED=0")
+	if withRace {
+		binary, args, env = filepath.Join(root, ".cache", "rig", "race", "hostpath-csi"), append(args, "-race"), os.Environ()
 	}
 	if err := os.MkdirAll(filepath.Dir(binary), 0o755); err != nil {
 		return err
@@ -64,6 +74,6 @@ func build() error {
 		return err
 	}
 	cmd := exec.Command("go", append(args, "-o", binary, "./cmd/hostpath-csi")...)
-	cmd.Dir, cmd.Stderr = root, os.Stderr
+	cmd.Dir, cmd.Env, cmd.Stderr = root, env, os.Stderr
 	return errors.Join(cmd.Run(), os.Setenv(binaryEnv, binary), os.Setenv(rootEnv, root))
 }
