@@ -1,14 +1,15 @@
-# The image takes a static binary that is already built: use `make image`.
+# The image takes static binaries that are already built: use `make image`.
 # BASE may be any image of Debian or one of its derivatives.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
-# The driver needs the filesystem tools; bash and jq are for executable plugins.
+# The driver needs the filesystem tools. bash and jq are for executable plugins, and the certificates and ssh for restic.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-      bash btrfs-progs e2fsprogs jq mount tini util-linux xfsprogs \
+      bash btrfs-progs ca-certificates e2fsprogs jq mount openssh-client tini util-linux xfsprogs \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb /var/cache/apt/*.bin
 
+COPY bin/restic /usr/local/bin/restic
 COPY bin/hostpath-csi /usr/local/bin/hostpath-csi
 
 LABEL org.opencontainers.image.title="hostpath-csi" \

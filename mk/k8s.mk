@@ -6,7 +6,7 @@ CONFORMANCE := .cache/conformance
 UNOPTIMISED := -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w'
 NEED_HELM = scripts/need.sh conda kubernetes-helm=$(HELM_VERSION)
 
-.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s drill-k8s conformance-k8s
+.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s drill-k8s drill-k8s-backups conformance-k8s
 
 manifests: ## Generate the plain Kubernetes manifests from the chart
 	@$(NEED_HELM)
@@ -34,7 +34,10 @@ e2e-k8s: k8s-tools sidecars image-archive ## Test the chart on a real two-node K
 	go test -tags e2e -count 1 -parallel 6 -timeout 40m -v ./test/k8s
 
 drill-k8s: k8s-tools sidecars image-archive $(RELEASED_DIR)/bin/hostpath-csi ## Switch nodes off under PostgreSQL, and interrupt moves, on that cluster (root)
-	RELEASED_DIR=$(CURDIR)/$(RELEASED_DIR) go test -tags e2e,drill -count 1 -timeout 1h -v -run Drills ./test/k8s
+	RELEASED_DIR=$(CURDIR)/$(RELEASED_DIR) go test -tags e2e,drill -count 1 -timeout 1h -v -run 'Drills$$' ./test/k8s
+
+drill-k8s-backups: k8s-tools backup-tools sidecars image-archive ## Wipe a node's disk under PostgreSQL, and restore it from backups (root)
+	CI=true go test -tags e2e,drill -count 1 -timeout 30m -v -run DrillsOfBackups ./test/k8s
 
 $(CONFORMANCE)/built: test/conformance/go.mod test/conformance/go.sum
 	go test -C test/conformance -c -vet=off $(UNOPTIMISED) -o $(CURDIR)/$(CONFORMANCE)/e2e.test k8s.io/kubernetes/test/e2e

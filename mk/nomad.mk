@@ -8,7 +8,7 @@ e2e-nomad: $(BIN) image-archive nomad-tools ## Test the files in deploy/nomad on
 	go test -tags e2e -count 1 -parallel 8 -timeout 20m -v ./test/nomad
 
 # mk/compat.mk, which is read first, builds the release.
-drill-nomad: $(BIN) $(RELEASED_DIR)/bin/hostpath-csi nomad-tools ## Fail a database over, and move volumes, on real Nomad clusters; run it before a release (root)
+drill-nomad: $(BIN) $(RELEASED_DIR)/bin/hostpath-csi nomad-tools backup-tools ## Fail a database over, restore it, and move volumes, on real Nomad clusters; run it before a release (root)
 	CI=true RELEASED_DIR=$(CURDIR)/$(RELEASED_DIR) go test -tags e2e,drill -count 1 -parallel 8 -timeout 40m -v -run Drill ./test/nomad
 
 bench-nomad: $(BIN) nomad-tools ## Time creates through Nomad, beside its own host volumes (root)

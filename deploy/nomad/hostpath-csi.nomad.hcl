@@ -125,6 +125,24 @@ variable "sync_bandwidth" {
   }
 }
 
+variable "backups" {
+  description = "Back volumes up to the repository in the Nomad variable nomad/jobs/hostpath-csi/driver."
+  type        = bool
+  default     = false
+}
+
+variable "backup_dir" {
+  description = "docker: for a repository that is a directory, where the clients mount its filesystem."
+  type        = string
+  default     = ""
+}
+
+variable "backup_memory" {
+  description = "In MiB, for restic. With backups, it is added to memory."
+  type        = number
+  default     = 768
+}
+
 variable "allow_paths" {
   description = "Roots under which existing directories may be registered as volumes."
   type        = list(string)
@@ -208,7 +226,7 @@ locals {
   )
 
   all_dirs = distinct([
-    for dir in concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes)) : trimsuffix(dir, "/")
+    for dir in concat([var.data_dir], values(var.disks), var.allow_paths, values(var.static_volumes), compact([var.backup_dir])) : trimsuffix(dir, "/")
   ])
 
   # A shared mount inside another would multiply on the host each time the container starts. So a pool needs none:
@@ -217,6 +235,10 @@ locals {
     for dir in local.all_dirs : dir
     if length([for outer in local.all_dirs : outer if trimprefix(dir, "${outer}/") != dir]) == 0
   ]
+
+  # Each key of this Nomad variable but the repository becomes a file, which the driver reads whenever it runs restic.
+  backup_variable = "nomad/jobs/hostpath-csi/driver"
+  backup_files    = var.backups ? ["password", "env", "ssh_key", "known_hosts"] : []
 
   identity_file = "${var.identity_dir}/identity"
   # In the data directory, the file would go missing together with the state.
@@ -389,9 +411,42 @@ job "hostpath-csi" {
         }
       }
 
+      # Without the Nomad variable the driver still starts, and has no repository.
+      dynamic "template" {
+        for_each = var.backups ? [1] : []
+        content {
+          destination = "secrets/backups.env"
+          perms       = "0600"
+          env         = true
+          data        = <<-EOT
+            {{ if nomadVarExists "${local.backup_variable}" -}}
+            {{ $files := print (env "NOMAD_SECRETS_DIR") "/backups" -}}
+            HOSTPATH_CSI_BACKUP_REPOSITORY={{ with nomadVar "${local.backup_variable}" }}{{ with .repository }}{{ .Value | toJSON }}{{ end }}{{ end }}
+            HOSTPATH_CSI_BACKUP_PASSWORD_FILE={{ $files }}/password
+            HOSTPATH_CSI_BACKUP_ENV_FILE={{ $files }}/env
+            HOSTPATH_CSI_BACKUP_OPTION="sftp.args=-i {{ $files }}/ssh_key -o GlobalKnownHostsFile={{ $files }}/known_hosts"
+            {{ end -}}
+          EOT
+        }
+      }
+
+      dynamic "template" {
+        for_each = local.backup_files
+        content {
+          destination = "secrets/backups/${template.value}"
+          perms       = "0600"
+          change_mode = "noop"
+          data        = <<-EOT
+            {{ if nomadVarExists "${local.backup_variable}" -}}
+            {{ with nomadVar "${local.backup_variable}" }}{{ with .${template.value} }}{{ .Value }}{{ end }}{{ end }}
+            {{ end -}}
+          EOT
+        }
+      }
+
       resources {
         cpu    = 100
-        memory = var.memory
+        memory = var.memory + (var.backups ? var.backup_memory : 0)
       }
     }
   }

@@ -86,6 +86,23 @@ groups:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has no snapshot from the last two periods of its schedule.
           description: Run "hostpath-csi snapshot list {{ $labels.id }}", and read the driver's log on {{ $labels.instance }}.
 
+      # A backup shows the time of its beginning, and a first one may take long.
+      - record: hostpath_csi:volume_backup_overdue
+        expr: |
+          hostpath_csi_reading_timestamp_seconds - on (job, instance) group_right () hostpath_csi_volume_last_backup_timestamp_seconds
+            > 2 * hostpath_csi_volume_backup_period_seconds + 60
+          or hostpath_csi_volume_backup_period_seconds unless hostpath_csi_volume_last_backup_timestamp_seconds
+
+      - alert: HostpathCSIBackupOverdue
+        expr: |
+          hostpath_csi:volume_backup_overdue * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id) hostpath_csi:volume_backup_overdue
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} has no backup from the last two periods of its schedule.
+          description: Run "hostpath-csi volume inspect {{ $labels.id }}" and "hostpath-csi doctor" on {{ $labels.instance }}.
+
       # Both ends know the lag, and either may be the one that is cut off. Only the primary knows of a standby that has no
       # copy at all, or whose syncs fail. A silent primary has an alert of its own.
       - record: hostpath_csi:volume_standby_lagging

@@ -157,6 +157,32 @@ tests:
               summary: Volume notes has no snapshot from the last two periods of its schedule.
               description: Run "hostpath-csi snapshot list never", and read the driver's log on a.
 
+  - name: a backup that is too old for its period, or was never made
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_reading_timestamp_seconds{instance="a"}', values: '0+60x90'}
+      - {series: 'hostpath_csi_volume_backup_period_seconds{instance="a", id="late", name="pvc-1"}', values: '3600x90'}
+      - {series: 'hostpath_csi_volume_last_backup_timestamp_seconds{instance="a", id="late", name="pvc-1"}', values: '-7200x90'}
+      - {series: 'hostpath_csi_volume_claim_info{id="late", claim_namespace="shop", claim="db"}', values: '1x90'}
+      - {series: 'hostpath_csi_volume_backup_period_seconds{instance="a", id="never", name="notes"}', values: '86400x90'}
+      - {series: 'hostpath_csi_volume_backup_period_seconds{instance="a", id="daily"}', values: '86400x90'}
+      - {series: 'hostpath_csi_volume_last_backup_timestamp_seconds{instance="a", id="daily"}', values: '-86400x90'}
+      - {series: 'hostpath_csi_volume_last_backup_timestamp_seconds{instance="a", id="unscheduled"}', values: '-999999x90'}
+    alert_rule_test:
+      - alertname: HostpathCSIBackupOverdue
+        eval_time: 50m
+      - alertname: HostpathCSIBackupOverdue
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {instance: a, id: late, name: pvc-1, claim_namespace: shop, claim: db, severity: warning}
+            exp_annotations:
+              summary: Volume pvc-1 of claim shop/db has no backup from the last two periods of its schedule.
+              description: Run "hostpath-csi volume inspect late" and "hostpath-csi doctor" on a.
+          - exp_labels: {instance: a, id: never, name: notes, severity: warning}
+            exp_annotations:
+              summary: Volume notes has no backup from the last two periods of its schedule.
+              description: Run "hostpath-csi volume inspect never" and "hostpath-csi doctor" on a.
+
   - name: what was given up for room within the hour fires once, also before a first scrape
     interval: 1m
     input_series:

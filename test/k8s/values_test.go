@@ -45,6 +45,9 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"inline.maxSize=true":                           "/inline/maxSize",
 		"schedules.classes.x=often=2":                   "/schedules/classes/x",
 		"schedules.classes.x=daily=0":                   "/schedules/classes/x",
+		"schedules.classes.x.backups=nightly":           "/schedules/classes/x/backups",
+		"schedules.classes.x.backup=daily=7":            "'backup' not allowed",
+		"backups.hostDir=backups":                       "/backups/hostDir",
 		"snapshots.groups=true":                         "needs snapshots",
 	} {
 		if _, err := render(values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], complaint) {

@@ -30,6 +30,13 @@ extraPools: {}
 keepDeleted: ""
 # The most that each node sends to standbys in a second, such as 50Mi. A handover's last changes are exempt.
 syncBandwidth: ""
+# Backups, to a restic repository that all nodes share.
+backups:
+  # A Secret in the release's namespace, with the keys repository, password and env, and for SFTP ssh_key and known_hosts.
+  # If empty, they are off.
+  existingSecret: ""
+  # For a repository that is a directory: where the nodes mount its filesystem.
+  hostDir: ""
 # Volumes that a pod's author writes into the pod, with no claim and under no ResourceQuota.
 inline:
   # The size of the largest, such as 1Gi. If empty, they are off.
@@ -122,11 +129,12 @@ snapshots:
   # Group snapshots, whose class has the same name and policy. true, false, or auto: on if the cluster has their v1 CRDs.
   groups: auto
 
-# Snapshots that the driver takes by itself. A claim chooses its schedule with volumeAttributesClassName.
+# Snapshots and backups that the driver takes by itself. A claim chooses its schedule with volumeAttributesClassName.
 schedules:
   # true, false, or auto: on if the cluster has VolumeAttributesClasses, as from Kubernetes 1.34.
   enabled: auto
   # Each makes the VolumeAttributesClass RELEASE-NAME, which can never change. A schedule is PERIOD=COUNT,... or none.
+  # It is that of snapshots, unless it is given as {snapshots: SCHEDULE, backups: SCHEDULE}.
   classes:
     hourly: hourly=24,daily=7
     daily: daily=7

@@ -8,13 +8,14 @@
 {{- $shared := include "hostpath-csi.sharedDirs" . | fromJsonArray }}
 {{- range list "/dev" "/etc/hostpath-csi/peers" "/usr/local/bin" }}
   {{- if include "hostpath-csi.inside" (list . $shared) }}
-    {{- fail (printf "dataDir, disks and allowPaths may not hold %s, which the container needs: name a directory further down" .) }}
+    {{- fail (printf "dataDir, disks, allowPaths and backups.hostDir may not hold %s, which the container needs: name a directory further down" .) }}
   {{- end }}
 {{- end }}
 {{- $registry := printf "%s/plugins_registry" .Values.kubeletDir }}
 {{- $mountRegistry := not (include "hostpath-csi.inside" (list $registry $shared)) }}
 {{- $pluginDir := $plugins.hostDir | default "/etc/hostpath-csi/plugins" }}
 {{- $mountPlugins := or $plugins.configMap (and $plugins.hostDir (not (include "hostpath-csi.inside" (list $pluginDir $shared)))) }}
+{{- $backupSecret := (.Values.backups).existingSecret }}
 {{- $pools := list }}
 {{- range $name, $pool := include "hostpath-csi.pools" . | fromJson }}
   {{- $pools = append $pools (printf "%s=%s:%s" $name $pool.size $pool.disk) }}
@@ -103,6 +104,17 @@ spec:
             - name: HOSTPATH_CSI_POOL
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with $backupSecret }}
+            - name: HOSTPATH_CSI_BACKUP_REPOSITORY
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: repository, optional: true}
+            - name: HOSTPATH_CSI_BACKUP_PASSWORD_FILE
+              value: /etc/hostpath-csi/backups/password
+            - name: HOSTPATH_CSI_BACKUP_ENV_FILE
+              value: /etc/hostpath-csi/backups/env
+            - name: HOSTPATH_CSI_BACKUP_OPTION
+              value: sftp.args=-i /etc/hostpath-csi/backups/ssh_key -o GlobalKnownHostsFile=/etc/hostpath-csi/backups/known_hosts
+            {{- end }}
             - name: HOSTPATH_CSI_PLUGIN_DIR
               value: {{ quote $pluginDir }}
             - name: HOSTPATH_CSI_NODE_ID
@@ -120,6 +132,9 @@ spec:
           volumeMounts:
             - {name: dev, mountPath: /dev}
             - {name: peer-secret, mountPath: /etc/hostpath-csi/peers, readOnly: true}
+            {{- if $backupSecret }}
+            - {name: backup-secret, mountPath: /etc/hostpath-csi/backups, readOnly: true}
+            {{- end }}
             {{- if $mountRegistry }}
             - {name: registry, mountPath: {{ quote $registry }}}
             {{- end }}
@@ -134,6 +149,11 @@ spec:
           hostPath: {path: /dev, type: Directory}
         - name: peer-secret
           secret: {secretName: {{ include "hostpath-csi.peerSecret" . | quote }}, defaultMode: 256} # 0400
+        {{- with $backupSecret }}
+        - name: backup-secret
+          # Optional, since a node without its driver can't even unmount.
+          secret: {secretName: {{ quote . }}, optional: true, defaultMode: 256} # 0400
+        {{- end }}
         {{- if $mountRegistry }}
         - name: registry
           hostPath: {path: {{ quote $registry }}, type: Directory}

@@ -14,7 +14,13 @@ metadata:
 driverName: {{ $.Values.driverName }}
 parameters:
   # The long form of the key also works for the volumes of executable plugins.
-  hostpath.csi.local/snapshot-schedule: {{ quote $schedule }}
+  {{- $parts := kindIs "map" $schedule | ternary $schedule (dict "snapshots" $schedule) }}
+  {{- with $parts.snapshots }}
+  hostpath.csi.local/snapshot-schedule: {{ quote . }}
+  {{- end }}
+  {{- with $parts.backups }}
+  hostpath.csi.local/backup-schedule: {{ quote . }}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
