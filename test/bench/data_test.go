@@ -42,15 +42,24 @@ func BenchmarkImageSnapshot(b *testing.B) {
 	compare("Time to snapshot a full image, 2 GiB against 64 MiB", "ms", snapshotOfFull(2*rig.GiB), snapshotOfFull(64*rig.MiB))
 }
 
+const files = 50_000
+
+// writeFiles fills a directory with that many files of random bytes.
+func writeFiles(b *testing.B, root string, bytes int) {
+	const perDirectory = 250
+	content := make([]byte, bytes)
+	for i := range files {
+		dir := filepath.Join(root, fmt.Sprint(i/perDirectory))
+		_, _ = rand.Read(content) // It never fails.
+		rig.Check(b, os.MkdirAll(dir, 0o755))
+		rig.Check(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i)), content, 0o644))
+	}
+}
+
 func BenchmarkManyFiles(b *testing.B) {
-	const files, perDirectory = 50_000, 250
 	d := rig.Start(b)
 	source := d.Create(rig.Spec{Name: "source"})
-	for i := range files {
-		dir := filepath.Join(source.Path(), fmt.Sprint(i/perDirectory))
-		rig.Check(b, os.MkdirAll(dir, 0o755))
-		rig.Check(b, os.WriteFile(filepath.Join(dir, fmt.Sprint(i)), make([]byte, 1024), 0o644))
-	}
+	writeFiles(b, source.Path(), 1024)
 	// Nothing is removed until all is copied: ext4 is slow to reuse inodes that were freed just now.
 	var clones []rig.Volume
 	speed := func(copyAll func()) side {

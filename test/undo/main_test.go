@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -213,18 +211,3 @@ var ports atomic.Int32
 
 // metricsAddress is free, since the tests have a network to themselves.
 func metricsAddress() string { return fmt.Sprint("127.0.0.1:", 9000+ports.Add(1)) }
-
-// awaitMetric waits until a line of the metrics matches a pattern.
-func awaitMetric(t *testing.T, address, pattern string) {
-	t.Helper()
-	wanted := regexp.MustCompile("(?m)^hostpath_csi_" + pattern + "$")
-	sandbox.Await(t, "the metrics have "+pattern, func() bool {
-		answer, err := http.Get("http://" + address + "/metrics")
-		if err != nil {
-			return false
-		}
-		defer func() { _ = answer.Body.Close() }()
-		text, _ := io.ReadAll(answer.Body)
-		return wanted.Match(text)
-	})
-}

@@ -70,8 +70,8 @@ func TestARequestGetsTheRoomOfTheOldestDeletedVolumesAndNoMore(t *testing.T) {
 		_, err = v.Expand(whole - 500*mib)
 		rig.Check(t, err)
 		wantEqual(t, "deleted volumes", d.Deleted(), "b", "d")
-		awaitMetric(t, address, `given_up_total\{disk="default",kind="deleted_volume"\} 2`)
-		awaitMetric(t, address, `deleted_volumes\{disk="default"\} 2`)
+		rig.AwaitMetric(t, address, `given_up_total\{disk="default",kind="deleted_volume"\} 2`)
+		rig.AwaitMetric(t, address, `deleted_volumes\{disk="default"\} 2`)
 	})
 }
 
@@ -110,7 +110,7 @@ func TestADiskAtItsReserveGivesUpDeletedVolumesThenOldScheduledSnapshots(t *test
 		sandbox.Await(t, "a snapshot is given up", func() bool { return len(v.Snapshots()) < len(all) })
 		awaitFree(t, d, 300*mib+piece/3)
 		wantEqual(t, "snapshots", v.Snapshots(), users, all[2], all[3])
-		awaitMetric(t, address, `given_up_total\{disk="default",kind="snapshot"\} 1`)
+		rig.AwaitMetric(t, address, `given_up_total\{disk="default",kind="snapshot"\} 1`)
 		if v.Problems() != "SnapshotsGivenUp" || !strings.Contains(d.Log(), "gave up a scheduled snapshot") {
 			t.Errorf("its problems are %q, or the log says nothing", v.Problems())
 		}

@@ -46,8 +46,8 @@ func TestScheduledSnapshotsAreTakenPrunedAndGoWithTheirVolume(t *testing.T) {
 		awaitTaken(t, v, 5, 5)
 		d.Restart()
 		awaitTaken(t, v, 5, 5)
-		awaitMetric(t, address, `volume_snapshot_period_seconds\{.*name="db".*\} 1`)
-		awaitMetric(t, address, `volume_last_snapshot_timestamp_seconds\{.*name="db".*\} 1\.\d+e\+09`)
+		rig.AwaitMetric(t, address, `volume_snapshot_period_seconds\{.*name="db".*\} 1`)
+		rig.AwaitMetric(t, address, `volume_last_snapshot_timestamp_seconds\{.*name="db".*\} 1\.\d+e\+09`)
 		if out := d.Run("snapshot", "list", "db"); !regexp.MustCompile(`db-\d{8}-\d{6}-\w{6} .* schedule `).MatchString(out) {
 			t.Errorf("the list is:\n%s", out)
 		}
@@ -96,7 +96,7 @@ func TestAScheduleThatKeepsFailingIsAProblemUntilItSucceeds(t *testing.T) {
 	awaitTaken(t, v, 1, 2)
 	hog := leave(t, d, 100*mib)
 	sandbox.Await(t, "it is a problem", func() bool { return v.Problems() == "ScheduleFailing" })
-	awaitMetric(t, address, `volume_schedule_failures\{.*\} [3-9]`)
+	rig.AwaitMetric(t, address, `volume_schedule_failures\{.*\} [3-9]`)
 	if out := d.Run("volume", "inspect", "db"); !strings.Contains(out, "no room above its reserve") || len(v.Snapshots()) != 1 {
 		t.Errorf("it has the snapshots %q, and shows:\n%s", v.Snapshots(), out)
 	}

@@ -1,0 +1,190 @@
+//go:build e2e
+
+package backup
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+)
+
+// wipe stops a driver, and empties a directory as a new disk would.
+func wipe(t *testing.T, d *rig.Driver, dir string) {
+	t.Helper()
+	d.KillAndThaw()
+	sandbox.Release(d.Dir)
+	rig.Check(t, os.RemoveAll(dir))
+	rig.Check(t, os.Mkdir(dir, 0o755))
+}
+
+// wantLost checks the names of the volumes that "backup restore --all" would bring back.
+func wantLost(t *testing.T, d *rig.Driver, want ...string) {
+	t.Helper()
+	var got []string
+	for _, v := range decode[[]struct{ Name string }](t, d, "backup", "restore", "--all", "--dry-run") {
+		got = append(got, v.Name)
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("%s would restore %q, want %q", d.NodeID, got, want)
+	}
+}
+
+func awaitNotedAsDeleted(t *testing.T, v rig.Volume) {
+	t.Helper()
+	sandbox.Await(t, "the repository knows of the delete", func() bool { return list(t, v.Driver, v.ID)[0].VolumeDeleted })
+}
+
+func TestOneCommandBringsBackWhatAWipedDiskHeld(t *testing.T) {
+	eachPlace(t, func(t *testing.T, r *restic.Repository) {
+		d := newNode(t, r.Prepare(), sandbox.Disk(t, "xfs", 4*rig.GiB)).Start()
+		kept := []rig.Volume{d.Create(spec("directory", "mode", "0751")), d.Create(spec("executable", "plugin", "by-id", "colour", "red")), d.Create(image("image"))}
+		for _, v := range kept {
+			backUp(t, d, store(t, v, "older").ID)
+		}
+		_, err := kept[2].Expand(96 * mib)
+		rig.Check(t, err)
+		rig.Check(t, kept[2].Schedule("daily=3"))
+		for _, v := range kept {
+			backUp(t, d, store(t, v, "newest of "+v.Name).ID)
+			store(t, v, "too late")
+		}
+		deleted := store(t, d.Create(spec("deleted")), "unwanted")
+		ofDeleted := backUp(t, d, deleted.ID)
+		rig.Check(t, deleted.Delete())
+		awaitNotedAsDeleted(t, deleted)
+		wantLost(t, d)
+
+		wipe(t, d, d.DataDir)
+		d.Start()
+		wantLost(t, d, "directory", "executable", "image")
+		d.Run("backup", "restore", "--all")
+		d.Reboot()
+		for _, v := range kept {
+			if again := d.Create(v.Spec); again.ID != v.ID {
+				t.Errorf("%s has the ID %s, and had %s", v.Name, again.ID, v.ID)
+			}
+			wantText(t, v, "newest of "+v.Name)
+		}
+		if out := d.Run("volume", "inspect", "image"); kept[2].Size() != 96*mib || !strings.Contains(out, "daily=3") {
+			t.Errorf("its size or its schedule has not come back:\n%s", out)
+		}
+		if out := d.Run("backup", "restore", "--all"); !strings.Contains(out, "lost no volume") || len(d.List()) != 3 {
+			t.Errorf("a second run says: %s", out)
+		}
+		wantRefusal(t, d, "backup restore --same-id "+list(t, d, "image")[0].ID, conflict, "never overwrites")
+
+		d.Run("backup", "restore", "--same-id", ofDeleted.ID)
+		wantText(t, deleted, "unwanted")
+		sandbox.Await(t, "the repository knows that it is back", func() bool { return !list(t, d, deleted.ID)[0].VolumeDeleted })
+	})
+}
+
+func TestAVolumeWhoseRecordHasOutlivedItsDataComesBack(t *testing.T) {
+	t.Parallel()
+	second := sandbox.Dir(t)
+	d := newNode(t, newRepository(t), sandbox.Dir(t), "--disk", "second="+second).Start()
+	gone, onSecond := store(t, d.Create(spec("gone")), "one"), store(t, d.Create(spec("on-second", "disk", "second")), "two")
+	backUp(t, d, gone.ID)
+	backUp(t, d, onSecond.ID)
+	rig.Check(t, os.RemoveAll(gone.Path()))
+	wipe(t, d, second)
+	d.Start()
+	wantLost(t, d, "gone") // The other's disk may only have failed to mount.
+
+	d.Stop()
+	d.Args = d.Args[:len(d.Args)-2]
+	d.Start()
+	wantLost(t, d, "gone", "on-second")
+	d.Run("backup", "restore", "--all")
+	wantText(t, gone, "one")
+	wantText(t, onSecond, "two")
+}
+
+func TestOneVolumeThatCannotComeBackStopsNoOther(t *testing.T) {
+	d, _ := start(t)
+	first, second := store(t, d.Create(spec("first")), "one"), store(t, d.Create(spec("second")), "two")
+	backUp(t, d, first.ID)
+	backUp(t, d, second.ID)
+	wipe(t, d, d.DataDir)
+	usurper := store(t, d.Start().Create(spec("first")), "new")
+	wantRefusal(t, d, "backup restore --all", conflict, "another volume has its name", `Restored volume "second"`, "1 of 2")
+	wantText(t, usurper, "new")
+	rig.Check(t, usurper.Delete())
+	d.Run("backup", "restore", "--all")
+	wantText(t, first, "one")
+	wantText(t, second, "two")
+}
+
+func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
+	t.Parallel()
+	fleet := rig.StartFleet(t, 2, rig.OnXFS, newRepository(t).Flags()...)
+	n1, n2 := fleet.Nodes[0], fleet.Nodes[1]
+	moved, copied, only := n1.CreateOn(spec("moved"), "n1"), n1.CreateOn(image("copied", "standbys", "1"), "n1", "n2"), n1.CreateOn(spec("only"), "n1")
+	for _, v := range []rig.Volume{moved, copied, only} {
+		backUp(t, n2.Driver, store(t, v, "backed up").ID) // The call is passed on to the volume's node.
+		store(t, v, "later")
+	}
+	_, err := moved.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "n2")
+	rig.Check(t, err)
+	_, err = copied.ChangeHomes(adminpb.ChangeHomesRequest_SYNC, "")
+	rig.Check(t, err)
+
+	wipe(t, n1.Driver, n1.DataDir)
+	fleet.Start()
+	wantLost(t, n2.Driver)
+	wantRefusal(t, n2.Driver, "backup restore --all --node n1", conflict, "volume promote", `Restored volume "only"`, "1 of 2")
+	wantText(t, only, "backed up")
+	wantText(t, moved.On(n2), "later")
+	n2.Run("volume", "promote", copied.ID, "n2")
+	wantText(t, copied.On(n2), "later")
+
+	// The repository has heard where the moved volume lives, although that node has made no backup of it.
+	wipe(t, n2.Driver, n2.DataDir)
+	fleet.Start()
+	n2.Run("backup", "restore", "--same-id", list(t, n2.Driver, "moved")[0].ID)
+	wantText(t, moved.On(n2), "backed up")
+	if _, err := moved.Expand(128 * mib); err != nil {
+		t.Errorf("the node in its ID does not find it: %v", err)
+	}
+}
+
+func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
+	old, r := start(t)
+	b := backUp(t, old, store(t, old.Create(image("db")), "data").ID)
+	old.Stop()
+	fleet := rig.NewFleet(t)
+	fleet.Add(rig.OnPlain, r.Flags()...).NodeID = "new1"
+	fleet.Add(rig.OnPlain, r.Flags()...).NodeID = "new2"
+	asked, other := fleet.Start().Nodes[0], fleet.Nodes[1]
+
+	found, err := asked.Controller.ListSnapshots(asked.Context(), &csi.ListSnapshotsRequest{SnapshotId: b.ID})
+	if rig.Check(t, err); len(found.GetEntries()) != 1 || !found.GetEntries()[0].GetSnapshot().GetReadyToUse() {
+		t.Fatalf("got %v", found)
+	}
+	wantText(t, asked.CreateOn(from(b, spec("by-csi")), "new2").On(other), "data")
+	wantText(t, rig.Volume{ID: decode[listed](t, asked.Driver, "volume", "create", "by-hand", "--from", b.ID, "--node", "new1").ID, Driver: asked.Driver}, "data")
+	rig.Check(t, asked.DeleteSnapshot(b.ID))
+	if got := list(t, other.Driver); len(got) != 1 {
+		t.Fatalf("the delete of an orchestrator's snapshot has left the backups %v", got)
+	}
+	wantLost(t, asked.Driver)
+
+	asked.Run("backup", "delete", b.ID)
+	_, err = asked.TryCreateOn(from(b, spec("too-late")), "new2")
+	rig.WantError(t, err, codes.NotFound, b.ID)
+	wantRefusal(t, asked.Driver, "backup restore "+b.ID, notFound, b.ID)
+	wantRefusal(t, asked.Driver, "backup restore latest", invalid, "backup list")
+	if left, _ := filepath.Glob(filepath.Join(other.DataDir, "volumes", "*")); len(left) != 1 {
+		t.Errorf("it has %q", left)
+	}
+}

@@ -1,0 +1,25 @@
+package rig
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+)
+
+// AwaitMetric waits until a line of the metrics at an address matches a pattern, which leaves out their prefix.
+func AwaitMetric(t testing.TB, address, pattern string) {
+	t.Helper()
+	wanted := regexp.MustCompile("(?m)^hostpath_csi_" + pattern + "$")
+	sandbox.Await(t, "the metrics have "+pattern, func() bool {
+		answer, err := http.Get("http://" + address + "/metrics")
+		if err != nil {
+			return false
+		}
+		defer func() { _ = answer.Body.Close() }()
+		text, _ := io.ReadAll(answer.Body)
+		return wanted.Match(text)
+	})
+}
