@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,7 +81,7 @@ func TestARawImageComesBackEqualAndSparse(t *testing.T) {
 			larger.Block, larger.Bytes = true, 2*s.Bytes
 			for _, restored := range []rig.Volume{restoreAs(t, d, b, s, "again-"+s.Name), d.Create(larger)} {
 				got, err := os.ReadFile(restored.Mount())
-				if rig.Check(t, err); !bytes.Equal(got, append(want, make([]byte, restored.Bytes-s.Bytes)...)) {
+				if rig.Check(t, err); !bytes.Equal(got, slices.Concat(want, make([]byte, restored.Bytes-s.Bytes))) {
 					t.Errorf("%s differs", restored.Name)
 				}
 				restored.Unmount()

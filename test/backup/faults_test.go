@@ -191,12 +191,12 @@ func TestSecretsReachNoLogCommandLineOrState(t *testing.T) {
 	t.Parallel()
 	r := restic.OnS3(t, sandbox.Dir(t)).Prepare()
 	d := newNode(t, r, sandbox.Dir(t), "--log-level", "trace")
-	real, err := exec.LookPath("restic")
+	program, err := exec.LookPath("restic")
 	rig.Check(t, err)
 	// It notes its arguments, and then blurts the secrets out if it is told to.
 	d.Env = []string{pathWithout(t, `#!/bin/sh
 echo "$@" >>`+d.Dir+`/arguments
-[ -e `+d.Dir+`/blurt ] || exec `+real+` "$@"
+[ -e `+d.Dir+`/blurt ] || exec `+program+` "$@"
 read -r password <"$RESTIC_PASSWORD_FILE"
 echo "Fatal: refused $AWS_ACCESS_KEY_ID, $AWS_SECRET_ACCESS_KEY and $password" >&2
 exit 1
