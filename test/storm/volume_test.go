@@ -124,7 +124,8 @@ func (v *volume) fill(syncInterval string, homes ...*node) error {
 }
 
 func (v *volume) publish(ctx context.Context, n *node) error {
-	if err := os.MkdirAll(v.staging(n), 0o750); err != nil {
+	// MkdirAll would look into the directory, which may be a mount of a disk that has just lost its power.
+	if err := os.Mkdir(v.staging(n), 0o750); err != nil && !os.IsExist(err) {
 		return err
 	}
 	if _, err := n.client.Node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging(n), VolumeCapability: v.spec.Capability()}); err != nil {
