@@ -1,6 +1,9 @@
 package doctor
 
-import "github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+import (
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+)
 
 // repository judges what a probe has found. A driver of an earlier release tells of none.
 func (r *Report) repository(found *adminpb.Repository) {
@@ -12,7 +15,11 @@ func (r *Report) repository(found *adminpb.Repository) {
 		r.addf(Fail, "restic", "%s", found.GetResticError())
 		return
 	}
-	r.addf(OK, "restic", "version %s", found.GetResticVersion())
+	if version := found.GetResticVersion(); restic.IsBefore(version, restic.FullVersion) {
+		r.addf(Note, "restic", "version %s drops ACLs when it restores onto XFS what was on another filesystem: install %s or later", version, restic.FullVersion)
+	} else {
+		r.addf(OK, "restic", "version %s", version)
+	}
 	switch {
 	case found.GetError() != "":
 		r.addf(Fail, "backups", "%s", found.GetError())

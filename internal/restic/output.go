@@ -64,10 +64,12 @@ type complaints struct {
 	location string
 	giveUp   context.CancelCauseFunc
 
-	first   []string
-	last    string
-	isFull  bool
-	failing *time.Timer // runs from a request's failure until a success
+	first  []string
+	last   string
+	isFull bool
+	// hasSkipped says that it has left something out for which it gives no exit code.
+	hasSkipped bool
+	failing    *time.Timer // runs from a request's failure until a success
 }
 
 // take reads a line, which since restic 0.18 may be JSON.
@@ -83,6 +85,7 @@ func (c *complaints) take(line []byte) {
 		}
 	}
 	c.isFull = c.isFull || strings.Contains(text, unix.ENOSPC.Error()) || strings.Contains(text, unix.EDQUOT.Error())
+	c.hasSkipped = c.hasSkipped || strings.HasPrefix(text, "can not obtain extended attribute")
 	text = strings.Join(strings.Fields(strings.TrimPrefix(c.secrets.redact(text), "Fatal: ")), " ")
 	request, rest, isRetried := strings.Cut(text, " returned error, retrying after ")
 	if isRetried {
@@ -134,7 +137,7 @@ func (c *complaints) explain(code int) error {
 		return volume.ErrPrecondition.Errorf("the password is wrong for the repository %s: put the right one in --backup-password-file", c.location)
 	case c.isFull:
 		return fullError(said)
-	case code == exitIncomplete:
+	case code == exitIncomplete, c.hasSkipped:
 		return fmt.Errorf("restic could not read all of it (%s): look for the cause in the kernel's log", said)
 	}
 	return fmt.Errorf("restic failed with exit code %d (%s)", code, said)

@@ -61,7 +61,7 @@ func (r *Repository) execute(ctx context.Context, in invocation) error {
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, interruptTime
 	// Without a terminal, ssh fails instead of asking a question.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
-	if err = runOnOwnThread(cmd, in); err == nil {
+	if err = runOnOwnThread(cmd, in); err == nil && !said.hasSkipped {
 		return nil
 	}
 	if cmd.ProcessState == nil {

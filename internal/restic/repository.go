@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
@@ -18,9 +17,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
-
-// leastVersion is the first with an exit code for each failure that matters here.
-const leastVersion = "0.17.1"
 
 // How long each kind of command waits for others' locks.
 const (
@@ -41,30 +37,6 @@ type Repository struct {
 // cacheDir, nothing is written on this node.
 func New(cfg Config, installation, cacheDir string) *Repository {
 	return &Repository{cfg: cfg, cacheDir: cacheDir, hostName: "hostpath-csi-" + installation}
-}
-
-// Version returns restic's, and an error if it is missing or too old.
-func Version(ctx context.Context) (string, error) {
-	out, err := exec.CommandContext(ctx, program, "version").Output()
-	if errors.Is(err, exec.ErrNotFound) {
-		return "", errNoProgram
-	} else if err != nil {
-		return "", volume.ErrPrecondition.Errorf("\"restic version\" failed (%w): install it again", err)
-	}
-	return checkVersion(string(out))
-}
-
-func checkVersion(output string) (string, error) {
-	var has, least [3]int
-	_, _ = fmt.Sscanf(leastVersion, "%d.%d.%d", &least[0], &least[1], &least[2])
-	if _, err := fmt.Sscanf(output, "restic %d.%d.%d", &has[0], &has[1], &has[2]); err != nil {
-		return "", volume.ErrPrecondition.Errorf("\"restic version\" says %.60q: install restic %s or later", output, leastVersion)
-	}
-	version := fmt.Sprintf("%d.%d.%d", has[0], has[1], has[2])
-	if slices.Compare(has[:], least[:]) < 0 {
-		return version, volume.ErrPrecondition.Errorf("restic %s is too old: install %s or later", version, leastVersion)
-	}
-	return version, nil
 }
 
 // beforeInit is what a directory may hold that is to become a repository. An interrupted init leaves the first five.
@@ -164,7 +136,17 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 
 // Restore puts a snapshot's entries into a directory, with their holes, and reads them back.
 func (r *Repository) Restore(ctx context.Context, id, dir string, tell Progress) error {
-	return r.read(ctx, invocation{args: []string{"restore", "--json", "--sparse", "--verify", "--target=" + dir, id}, stdout: readProgress(tell, new(summary))})
+	version, err := Version(ctx)
+	if err != nil {
+		return err
+	}
+	args := []string{"restore", "--json", "--sparse", "--verify", "--target=" + dir, id}
+	if !IsBefore(version, FullVersion) {
+		// XFS lists each ACL under this name too. restic would remove that as an attribute which the file should not
+		// have, and with it the ACL.
+		args = append(args, "--exclude-xattr=trusted.SGI_ACL_*")
+	}
+	return r.read(ctx, invocation{args: args, stdout: readProgress(tell, new(summary))})
 }
 
 // Dump writes one file of a snapshot's root.

@@ -99,6 +99,7 @@ func TestExplain(t *testing.T) {
 		{12, "Fatal: wrong password\n", volume.ErrPrecondition, "password is wrong"},
 		{1, "write /b/data/1: no space left on device\n", unix.ENOSPC, "/b/data/1"},
 		{3, `{"message_type":"error","error":{"message":"input/output error"},"item":"/data/f"}` + "\n", nil, "/data/f: input/output error"},
+		{0, "can not obtain extended attribute user.a for data/f:\n", nil, "could not read all of it (can not obtain"},
 		{1, `{"message_type":"exit_error","message":"Fatal: not open sesame"}` + "\n", nil, "(not ***)"},
 		{99, strings.Repeat("noise\n", 10_000) + "the end\n", nil, "noise; the end)"},
 	} {

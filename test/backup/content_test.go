@@ -22,6 +22,17 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 )
 
+// grow fills a directory with a random tree. It always has ACLs, which XFS shows in a way of its own.
+func grow(t *testing.T, dir string, seed uint64) treetest.Survey {
+	t.Helper()
+	rig.Check(t, os.Mkdir(dir+"/with-acls", 0o750))
+	for _, kind := range []string{"access", "default"} {
+		rig.Check(t, unix.Setxattr(dir+"/with-acls", "system.posix_acl_"+kind, treetest.ACL(5), 0))
+	}
+	treetest.Grow(t, dir, seed, true)
+	return treetest.Of(t, dir)
+}
+
 func wantTree(t *testing.T, v rig.Volume, want treetest.Survey) {
 	t.Helper()
 	want.Expect(t, v.Mount())
@@ -42,10 +53,9 @@ func TestRandomTreesComeBackEqualInTheirOwnPluginAndInAnother(t *testing.T) {
 			specs[i].Bytes = 300 * mib
 		}
 		for i, s := range specs {
-			t.Logf("%s, with seed %d", s.Name, i)
 			v := d.Create(s)
-			treetest.Grow(t, v.Mount(), uint64(i), true)
-			want := treetest.Of(t, v.Target())
+			want := grow(t, v.Mount(), uint64(i))
+			t.Logf("%s, with seed %d and %d files", s.Name, i, len(want))
 			b := backUp(t, d, v.ID)
 			want.Expect(t, v.Target())
 			v.Unmount()
@@ -227,4 +237,18 @@ func TestAnSFTPServerTakesBackups(t *testing.T) {
 
 	stranger := newNode(t, r, sandbox.Dir(t)).Start()
 	wantRefusal(t, stranger, "backup list", failed, "Host key verification failed")
+}
+
+func TestABorrowedDirectoryComesBackOnlyAsANewVolume(t *testing.T) {
+	registered, static := sandbox.Dir(t), sandbox.Dir(t)
+	d, _ := start(t, "--allow-path", filepath.Dir(registered), "--static", "fixed="+static)
+	d.Create(spec("lent", "path", registered))
+	for name, dir := range map[string]string{"lent": registered, "fixed": static} {
+		want := grow(t, dir, 7)
+		b := backUp(t, d, name)
+		wantTree(t, restoreAs(t, d, b, spec(name), "again-"+name), want)
+		wantRefusal(t, d, "backup restore --same-id "+b.ID, conflict, "as a new volume")
+	}
+	wipe(t, d, d.DataDir)
+	wantLost(t, d.Start())
 }

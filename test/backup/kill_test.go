@@ -79,6 +79,24 @@ func TestAKillOrAnInterruptLeavesNoResticNoSnapshotAndNoLock(t *testing.T) {
 	}
 }
 
+func TestABackupHoldsUpNoDeleteAndNoStop(t *testing.T) {
+	d, r := start(t)
+	for _, s := range []rig.Spec{image("db"), spec("db")} {
+		v := d.Create(s)
+		storeNoise(t, v, 8*mib)
+		interrupt := stopResticWithLock(t, d, r)
+		rig.Check(t, v.Delete())
+		interrupt()
+		wantOnly(t, d, 0)
+		sandbox.Await(t, "the repository is at rest", func() bool { return len(r.Files("locks"))+len(runsOf(d)) == 0 })
+	}
+	storeNoise(t, d.Create(image("db")), 8*mib)
+	defer stopResticWithLock(t, d, r)()
+	d.Stop()
+	sandbox.Await(t, "restic has gone", func() bool { return len(runsOf(d)) == 0 })
+	wantOnly(t, d.Start(), 1)
+}
+
 func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d, _ := start(t)
 	v := store(t, d.Create(image("db")), "data")

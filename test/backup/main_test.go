@@ -107,6 +107,7 @@ type listed struct {
 	VolumeID       string `json:"volume_id"`
 	VolumeName     string `json:"volume_name"`
 	VolumeDeleted  bool   `json:"volume_deleted"`
+	Node           string `json:"node"`
 	MadeBy         string `json:"made_by"`
 	ResticSnapshot string `json:"restic_snapshot"`
 }

@@ -66,3 +66,17 @@ func TestAScheduleThatCannotBeKeptIsRefused(t *testing.T) {
 		t.Errorf("its problems are %q", v.Problems())
 	}
 }
+
+func TestAScheduleFollowsItsVolumeToAnotherNode(t *testing.T) {
+	t.Parallel()
+	fleet := rig.StartFleet(t, 2, rig.OnXFS, newRepository(t).Flags()...)
+	n1, n2 := fleet.Nodes[0], fleet.Nodes[1]
+	v := store(t, n1.CreateOn(image("db", "standbys", "1", "backup-schedule", "2s=2"), "n1", "n2"), "on n1")
+	sandbox.Await(t, "n1 makes a backup", func() bool { return len(scheduled(t, v)) > 0 })
+	first := scheduled(t, v)[0]
+	store(t, v.On(n2), "on n2")
+	sandbox.Await(t, "n2 has pruned all that n1 has made", func() bool {
+		return !slices.ContainsFunc(scheduled(t, v), func(b listed) bool { return b.Node == first.Node })
+	})
+	wantLost(t, n1.Driver)
+}
