@@ -92,6 +92,9 @@ type secrets struct {
 	variables map[string]string
 }
 
+// hashInValue finds what the parser would cut short, though a shell and systemd do not.
+var hashInValue = regexp.MustCompile(`(?m)^[^#=\n]*=([ \t]*[^'"\s#][^'"\s]*)?#`)
+
 func (c Config) readSecrets() (s secrets, err error) {
 	password, err := readText("--backup-password-file", c.PasswordFile)
 	if err != nil {
@@ -107,13 +110,16 @@ func (c Config) readSecrets() (s secrets, err error) {
 	if err != nil {
 		return s, err
 	}
+	if at := hashInValue.FindIndex(text); at != nil {
+		return s, fmt.Errorf("line %d of --backup-env-file %s has a # in its value, which would begin a comment: put the value in single quotes", bytes.Count(text[:at[0]], []byte("\n"))+1, c.EnvFile)
+	}
 	if s.variables, err = envparse.Parse(bytes.NewReader(text)); err != nil {
 		// The parser's own words may quote a part of a secret.
 		place := "a line"
 		if bad, is := errors.AsType[*envparse.ParseError](err); is && bad.Line > 0 {
 			place = fmt.Sprint("line ", bad.Line)
 		}
-		return s, fmt.Errorf("%s of --backup-env-file %s is not NAME=VALUE: correct it, and put a value with # or \\ in single quotes", place, c.EnvFile)
+		return s, fmt.Errorf("%s of --backup-env-file %s is not NAME=VALUE: correct it, and put an unusual value in single quotes", place, c.EnvFile)
 	}
 	return s, nil
 }

@@ -67,6 +67,8 @@ func TestFilesAsUsersSaveThem(t *testing.T) {
 		{"\n", "", "is empty"},
 		{"p", "A=b\nhush-hush\n", "line 2"},
 		{"p", "A='hush-hush\n", "line 1"},
+		{"p", "# B=a#b\nA='b#c'\nE=hush#hush\n", "line 3"},
+		{"p", "E=#hush\n", "single quotes"},
 		{strings.Repeat("p", mostFileBytes+1), "", "larger than 1 MiB"},
 	} {
 		if _, err := read(c[0], c[1]); err == nil || !strings.Contains(err.Error(), c[2]) || strings.Contains(err.Error(), "hush") {
