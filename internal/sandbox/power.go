@@ -41,6 +41,20 @@ func ThawBelow(t testing.TB, dir string) {
 	}
 }
 
+// ThawDevices thaws each ext4 that the kernel holds on one of the devices. One that is frozen may have no mount any more.
+func ThawDevices(t testing.TB, devices []string) {
+	t.Helper()
+	for _, device := range devices {
+		if _, err := os.Stat(filepath.Join("/sys/fs/ext4", filepath.Base(device))); err != nil {
+			continue
+		}
+		if point := t.TempDir(); unix.Mount(device, point, "ext4", 0, "") == nil {
+			Thaw(point)
+			_ = unix.Unmount(point, unix.MNT_DETACH)
+		}
+	}
+}
+
 // CutPower makes filesystems from Disk drop all that has not been synced, and take no more.
 func CutPower(t testing.TB, disks ...string) {
 	t.Helper()

@@ -126,6 +126,7 @@ func (n *node) halt() {
 			return bytes.Contains(status, fmt.Appendf(nil, "\nGid:\t%d\t", n.group))
 		})
 	})
+	sandbox.ThawDevices(n.t, n.loops())
 	n.inUse.Lock()
 	defer n.inUse.Unlock()
 	if n.storage == rig.OnPool {
