@@ -103,10 +103,13 @@ func (c *catalog) garbage(schedules map[string]volume.Schedule, installation str
 			unwanted[e.ID] = true
 		}
 	}
+	// What looks like a half may belong to a snapshot that is unknown.
+	isComplete := !slices.ContainsFunc(c.entries, func(e entry) bool { return e.kind == unknownKind })
 	var notes []string
 	for _, e := range c.entries {
 		_, isWhole := c.backups[e.ID]
 		switch h := c.volumes[e.VolumeID]; {
+		case !isComplete:
 		case e.isNote() && (h == nil || h.last.snapshot != e.snapshot):
 			notes = append(notes, e.snapshot)
 		case !e.isNote() && !isWhole && e.installation == installation:

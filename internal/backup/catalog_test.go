@@ -43,6 +43,7 @@ func TestGarbage(t *testing.T) {
 		"no more for one that lost its data": {slices.Concat(three[:4], three[5:]), "daily=2", "c-seal"},
 		"not the last after a clock's jump":  {slices.Concat(made("a", 1, 9, state.Schedule), made("b", 2, 0, state.Schedule)), "daily=1", "a-data a-seal"},
 		"our half, and not another node's":   {slices.Concat(made("a", 1, 0, state.User)[:1], theirs), "none", "a-data"},
+		"no half beside an unknown snapshot": {append(made("a", 1, 0, state.User)[:1], entry{kind: unknownKind}), "none", ""},
 		"a note that is outdated":            {slices.Concat(three[:2], note("old", deletedKind, 2), note("new", hereKind, 3)), "none", "old"},
 		"a note about no backup":             {note("alone", deletedKind, 1), "none", "alone"},
 	} {

@@ -92,13 +92,17 @@ func (x *index) read(ctx context.Context) (entries []entry, exists bool, _ error
 	switch {
 	case errors.Is(err, restic.ErrNoRepository):
 		return nil, false, x.checkNeverSeen()
+	case errors.Is(err, restic.ErrPartialList):
+		entries = append(entries, entry{kind: unknownKind})
 	case err != nil:
 		return nil, false, err
 	}
 	for _, s := range snapshots {
-		if e, ok := parseEntry(s); ok {
-			entries = append(entries, e)
+		e, ok := parseEntry(s)
+		if !ok {
+			e = entry{kind: unknownKind}
 		}
+		entries = append(entries, e)
 	}
 	return entries, true, nil
 }

@@ -24,6 +24,7 @@ const (
 	sealKind    kind = "seal"
 	deletedKind kind = "deleted" // a note
 	hereKind    kind = "here"    // a note
+	unknownKind kind = ""        // it could not be read or understood
 )
 
 // entry is one of the driver's snapshots, as its tags describe it. Data has only an ID, a name and an installation.

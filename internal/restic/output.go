@@ -28,6 +28,7 @@ const (
 var (
 	ErrNoRepository = errors.New("there is no repository")
 	ErrLocked       = errors.New("the repository is locked")
+	ErrPartialList  = errors.New("a snapshot cannot be read")
 )
 
 var errNoProgram = volume.ErrPrecondition.Errorf("restic is not on the driver's PATH: install version %s or later", leastVersion)
@@ -67,9 +68,9 @@ type complaints struct {
 	first  []string
 	last   string
 	isFull bool
-	// hasSkipped says that it has left something out for which it gives no exit code.
-	hasSkipped bool
-	failing    *time.Timer // runs from a request's failure until a success
+	// restic exits with 0 although it could not read an attribute, the list of snapshots, or one snapshot of that list.
+	lacksAttribute, lacksList, lacksSnapshot bool
+	failing                                  *time.Timer // runs from a request's failure until a success
 }
 
 // take reads a line, which since restic 0.18 may be JSON.
@@ -85,7 +86,9 @@ func (c *complaints) take(line []byte) {
 		}
 	}
 	c.isFull = c.isFull || strings.Contains(text, unix.ENOSPC.Error()) || strings.Contains(text, unix.EDQUOT.Error())
-	c.hasSkipped = c.hasSkipped || strings.HasPrefix(text, "can not obtain extended attribute")
+	c.lacksAttribute = c.lacksAttribute || strings.HasPrefix(text, "can not obtain extended attribute")
+	c.lacksList = c.lacksList || strings.HasPrefix(text, "could not load snapshots")
+	c.lacksSnapshot = c.lacksSnapshot || strings.HasPrefix(text, `Ignoring "`)
 	text = strings.Join(strings.Fields(strings.TrimPrefix(c.secrets.redact(text), "Fatal: ")), " ")
 	request, rest, isRetried := strings.Cut(text, " returned error, retrying after ")
 	if isRetried {
@@ -123,7 +126,7 @@ func (c *complaints) unserved(cause string) error {
 	return volume.ErrUnavailable.Errorf("the repository %s keeps failing (%s): see that it can be reached and has room, and check its address and credentials", c.location, cause)
 }
 
-// explain returns the error for an exit code, which is negative for a signal.
+// explain returns the error for an exit code, which is negative for a signal, or nil for a full success.
 func (c *complaints) explain(code int) error {
 	said := strings.Join(slices.DeleteFunc(append(c.first, c.last), func(line string) bool { return line == "" }), "; ")
 	switch {
@@ -135,10 +138,16 @@ func (c *complaints) explain(code int) error {
 		return volume.ErrUnavailable.Errorf("%w (%s): try again; the lock of a node that has died goes after 30 minutes", ErrLocked, said)
 	case code == exitWrongPassword:
 		return volume.ErrPrecondition.Errorf("the password is wrong for the repository %s: put the right one in --backup-password-file", c.location)
-	case c.isFull:
+	case c.isFull && code != 0:
 		return fullError(said)
-	case code == exitIncomplete, c.hasSkipped:
+	case code == exitIncomplete, c.lacksAttribute:
 		return fmt.Errorf("restic could not read all of it (%s): look for the cause in the kernel's log", said)
+	case c.lacksList:
+		return c.unserved(said)
+	case c.lacksSnapshot && code == 0, strings.Contains(said, "Error loading snapshot"):
+		return fmt.Errorf("%w (%s): run \"hostpath-csi backup check\"", ErrPartialList, said)
+	case code == 0:
+		return nil
 	}
 	return fmt.Errorf("restic failed with exit code %d (%s)", code, said)
 }

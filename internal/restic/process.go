@@ -61,13 +61,13 @@ func (r *Repository) execute(ctx context.Context, in invocation) error {
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, interruptTime
 	// Without a terminal, ssh fails instead of asking a question.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
-	if err = runOnOwnThread(cmd, in); err == nil && !said.hasSkipped {
-		return nil
+	if err = runOnOwnThread(cmd, in); err == nil {
+		return said.explain(0)
 	}
 	if cmd.ProcessState == nil {
 		return cmp.Or(context.Cause(ctx), volume.ErrPrecondition.Errorf("%s cannot be run (%w): install it again", path, err))
 	}
-	return cmp.Or(context.Cause(ctx), said.explain(cmd.ProcessState.ExitCode()))
+	return cmp.Or(context.Cause(ctx), said.explain(cmd.ProcessState.ExitCode()), err)
 }
 
 // runOnOwnThread gives restic its host name and its priority, which a child takes from the thread that starts it. The

@@ -72,7 +72,8 @@ type Snapshot struct {
 	Tags []string `json:"tags"`
 }
 
-// Snapshots returns those with a tag. It takes no lock, and so waits for none.
+// Snapshots returns those with a tag. It takes no lock, and so waits for none. With ErrPartialList it returns all
+// that it could read: one may be damaged, or have been removed just now.
 func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapshot, _ error) {
 	output, input := io.Pipe()
 	decoded := make(chan error)
@@ -89,7 +90,7 @@ func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapsho
 	}()
 	err := r.execute(ctx, invocation{args: []string{"snapshots", "--json", "--no-lock", "--tag=" + tag}, stdout: input})
 	_ = input.Close()
-	if unreadable := <-decoded; err == nil && unreadable != nil {
+	if unreadable := <-decoded; unreadable != nil && (err == nil || errors.Is(err, ErrPartialList)) {
 		err = fmt.Errorf("restic's list of snapshots cannot be read (%w): install version %s or later", unreadable, leastVersion)
 	}
 	return found, err
@@ -125,7 +126,12 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 	} else {
 		in.dir, in.args = filepath.Dir(s.Path), append(in.args, "--", filepath.Base(s.Path))
 	}
-	switch err = r.locked(ctx, savePatience, in); {
+	if err = r.locked(ctx, savePatience, in); errors.Is(err, ErrPartialList) {
+		// One damaged snapshot must not stop all backups. Without the search for the last, every file is read.
+		in.args = slices.Insert(in.args, 1, "--force")
+		err = r.locked(ctx, savePatience, in)
+	}
+	switch {
 	case errors.Is(err, unix.ENOSPC):
 		err = volume.ErrNoRoom.Errorf("the repository %s is full, or the disk of restic's cache or temporary files: free some space, or delete backups; %s", r.cfg, err.Error())
 	case err == nil && last.SnapshotID == "":
@@ -158,6 +164,10 @@ func (r *Repository) Dump(ctx context.Context, id, name string, w io.Writer) err
 func (r *Repository) ReadFile(ctx context.Context, id, name string) ([]byte, error) {
 	var text bytes.Buffer
 	err := r.execute(ctx, invocation{args: []string{"dump", "--no-lock", id, "/" + name}, stdout: &text})
+	if err != nil && !volume.HasKind(err) {
+		text.Reset() // A prune may have moved it. A lock keeps that from happening again, but takes longer.
+		err = r.Dump(ctx, id, name, &text)
+	}
 	return text.Bytes(), err
 }
 
@@ -175,10 +185,10 @@ func (r *Repository) read(ctx context.Context, in invocation) error {
 // mostForgotten keeps a command line short.
 const mostForgotten = 1000
 
-// Forget removes snapshots, and waits so long for all other runs to end.
+// Forget removes those of some snapshots that are still there, and waits so long for all other runs to end.
 func (r *Repository) Forget(ctx context.Context, ids []string, patience time.Duration) error {
 	for some := range slices.Chunk(ids, mostForgotten) {
-		if err := r.locked(ctx, patience, invocation{args: append([]string{"forget", "--"}, some...)}); err != nil {
+		if err := r.locked(ctx, patience, invocation{args: append([]string{"forget", "--"}, some...)}); err != nil && !errors.Is(err, ErrPartialList) {
 			return err
 		}
 	}

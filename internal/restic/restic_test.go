@@ -102,6 +102,10 @@ func TestExplain(t *testing.T) {
 		{1, "write /b/data/1: no space left on device\n", unix.ENOSPC, "/b/data/1"},
 		{3, `{"message_type":"error","error":{"message":"input/output error"},"item":"/data/f"}` + "\n", nil, "/data/f: input/output error"},
 		{0, "can not obtain extended attribute user.a for data/f:\n", nil, "could not read all of it (can not obtain"},
+		{0, "could not load snapshots: Access Denied\n", volume.ErrUnavailable, "Access Denied"},
+		{0, "Ignoring \"5c1d\": invalid data returned\n", ErrPartialList, "5c1d"},
+		{1, "Error loading snapshot 5c1d: invalid data returned\n", ErrPartialList, "backup check"},
+		{1, "Ignoring \"5c1d\": gone\nFatal: something else\n", nil, "exit code 1"},
 		{1, `{"message_type":"exit_error","message":"Fatal: not open sesame"}` + "\n", nil, "(not ***)"},
 		{99, strings.Repeat("noise\n", 10_000) + "the end\n", nil, "noise; the end)"},
 	} {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -172,6 +173,24 @@ func TestADamagedBackupMakesNoVolume(t *testing.T) {
 	}
 	wantOnly(t, d, 4)
 	wantRefusal(t, d, "backup check", failed, "is damaged", "restic check --read-data")
+}
+
+func TestDataIsKeptWhileItsSealCannotBeRead(t *testing.T) {
+	d, r := start(t)
+	v := store(t, d.Create(image("db")), "first")
+	b := backUp(t, d, v.ID)
+	d.Stop()
+	seal := slices.DeleteFunc(r.Files("snapshots"), func(path string) bool { return strings.HasSuffix(path, b.ResticSnapshot) })[0]
+	whole, err := os.ReadFile(seal)
+	rig.Check(t, errors.Join(err, os.WriteFile(seal, whole[1:], 0o600), os.RemoveAll(filepath.Join(d.DataDir, "backup-cache"))))
+	d.Start()
+	second := backUp(t, d, store(t, v, "second").ID)
+	rig.Check(t, v.Delete())
+	awaitNotedAsDeleted(t, v) // The driver has tidied the repository by then.
+	wantText(t, restoreAs(t, d, second, v.Spec, "second"), "second")
+
+	rig.Check(t, os.WriteFile(seal, whole, 0o600))
+	wantText(t, restoreAs(t, d, b, v.Spec, "first"), "first")
 }
 
 func TestARestoreWithoutRoomMakesNoVolume(t *testing.T) {
