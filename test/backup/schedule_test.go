@@ -3,6 +3,8 @@
 package backup
 
 import (
+	"os"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -33,6 +35,11 @@ func TestScheduledBackupsArePrunedAndOutliveTheirVolume(t *testing.T) {
 	rig.AwaitMetric(t, address, `volume_last_backup_timestamp_seconds\{.*name="db".*\} 1\.\d+e\+09`)
 	rig.AwaitMetric(t, address, `volume_last_backup_bytes\{.*name="db".*\} 6`)
 	rig.AwaitMetric(t, address, `volume_last_backup_success\{.*name="db".*\} 1`)
+	alerts, err := os.ReadFile(rig.Source("deploy/prometheus/alerts.yml"))
+	rig.Check(t, err)
+	for _, used := range regexp.MustCompile(`hostpath_csi_(\w+_backup_\w+)`).FindAllStringSubmatch(string(alerts), -1) {
+		rig.AwaitMetric(t, address, used[1]+`\{.*`)
+	}
 
 	rig.Check(t, v.Delete())
 	awaitNotedAsDeleted(t, v)

@@ -95,13 +95,15 @@ func TestMetricsShowCallsVolumesDisksAndPlugins(t *testing.T) {
 		fmt.Sprintf(`hostpath_csi_volume_used_bytes{id=%q,name="notes",plugin="tmpfs"} 1.048576e+06`, made.ID),
 		fmt.Sprintf(`hostpath_csi_volume_problem{id=%q,name="lost",plugin="mkdir",reason="DataGone",unusable="true"} 1`, lost.ID))
 
-	// These scrapes have every metric, so the alerts and the page can be held to them.
+	// These scrapes have every metric but those of backups, which test/backup sees to. So the alerts and the page can be held to them.
 	_, homes := startFleet(t, rig.OnXFS, rig.OnXFS)
 	homes[0].create("db", withStandby("n2")...)
 	homes[0].ok("volume", "sync", "db")
 	scrape += homes[0].get("/metrics", http.StatusOK) + homes[1].get("/metrics", http.StatusOK)
 	for _, name := range regexp.MustCompile(`hostpath_csi_\w+`).FindAllString(read(t, rig.Source("deploy/prometheus/alerts.yml")), -1) {
-		contains(t, scrape, "# TYPE "+name+" ")
+		if !strings.Contains(name, "_backup_") {
+			contains(t, scrape, "# TYPE "+name+" ")
+		}
 	}
 	page := operationsPage(t)
 	for _, match := range regexp.MustCompile(`# TYPE hostpath_csi_(\w+)`).FindAllStringSubmatch(scrape, -1) {

@@ -131,13 +131,13 @@ func TestRecoveryRefusesWhatWouldDoHarm(t *testing.T) {
 	n.holds(made.ID, "mine")
 }
 
-func TestBackupPageSavesAndRestoresAVolumeInUse(t *testing.T) {
+func TestOperationsPageExportsAndImportsAVolumeInUse(t *testing.T) {
 	n := startNode(t)
 	n.fill("notes", "hello")
-	n.follow(t, "Back up a volume")
-	n.follow(t, "Restore a volume")
+	n.follow(t, "Export a volume")
+	n.follow(t, "Import a volume")
 	n.holds("notes-restored", "hello")
 	if left := n.volumes(); len(left) != 2 || n.ok("snapshot", "list", "--json") != "[]\n" {
-		t.Errorf("the backup left something behind: %+v", left)
+		t.Errorf("the export left something behind: %+v", left)
 	}
 }
