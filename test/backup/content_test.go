@@ -184,7 +184,7 @@ func TestABusyVolumeIsBackedUpAsOfOneMomentOrRefused(t *testing.T) {
 			stopped <- err
 		}()
 		if s.Name == "directory" {
-			wantRefusal(t, d, "backup create directory", conflict, "changed while it was being read", "pause its workload", "pool")
+			rig.WantRefusal(t, d, "backup create directory", conflict, "changed while it was being read", "pause its workload", "pool")
 		} else {
 			restored := restoreAs(t, d, backUp(t, d, v.ID), s, "restored")
 			if a, z := get(t, restored.Mount()+"/a"), get(t, restored.Target()+"/z"); a != z && a != z+1 {
@@ -222,7 +222,7 @@ func TestATreeThatResticCannotReadWholeIsNoBackup(t *testing.T) {
 	d, r := start(t)
 	v := d.Create(spec("deep"))
 	treetest.Grow(t, v.Mount(), 1, false) // It has paths that are too long for restic.
-	wantRefusal(t, d, "backup create deep", failed, "could not read all of it")
+	rig.WantRefusal(t, d, "backup create deep", failed, "could not read all of it")
 	if got := list(t, d); len(got) != 0 || v.Problems() != "BackupFailed" {
 		t.Errorf("got the backups %v and the problems %q", got, v.Problems())
 	}
@@ -237,7 +237,7 @@ func TestAnSFTPServerTakesBackups(t *testing.T) {
 	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
 
 	stranger := newNode(t, r, sandbox.Dir(t)).Start()
-	wantRefusal(t, stranger, "backup list", failed, "Host key verification failed")
+	rig.WantRefusal(t, stranger, "backup list", failed, "Host key verification failed")
 }
 
 func TestABorrowedDirectoryComesBackOnlyAsANewVolume(t *testing.T) {
@@ -248,7 +248,7 @@ func TestABorrowedDirectoryComesBackOnlyAsANewVolume(t *testing.T) {
 		want := grow(t, dir, 7)
 		b := backUp(t, d, name)
 		wantTree(t, restoreAs(t, d, b, spec(name), "again-"+name), want)
-		wantRefusal(t, d, "backup restore --same-id "+b.ID, conflict, "as a new volume")
+		rig.WantRefusal(t, d, "backup restore --same-id "+b.ID, conflict, "as a new volume")
 	}
 	wipe(t, d, d.DataDir)
 	wantLost(t, d.Start())

@@ -89,7 +89,7 @@ func TestAFailureNamesItsCauseShowsInHealthAndDisturbsNothing(t *testing.T) {
 			file := filepath.Join(v.Mount(), "file")
 			diagnosis := make(chan string, 1)
 			go func() { out, _ := d.TryRun("doctor"); diagnosis <- out }()
-			wantRefusal(t, d, "backup create db", c.code, c.says)
+			rig.WantRefusal(t, d, "backup create db", c.code, c.says)
 			rig.Write(t, file, "later")
 			if out := d.Run("volume", "inspect", "db"); v.Problems() != "BackupFailed" || !strings.Contains(out, c.says) {
 				t.Errorf("its problems are %q:\n%s", v.Problems(), out)
@@ -130,7 +130,7 @@ func TestAFullRepositoryFailsTheBackupAndKeepsTheOthers(t *testing.T) {
 	v := store(t, d.Create(image("db")), "small")
 	small := backUp(t, d, v.ID)
 	storeNoise(t, v, 24*mib)
-	wantRefusal(t, d, "backup create db", noRoom, "is full", "delete backups")
+	rig.WantRefusal(t, d, "backup create db", noRoom, "is full", "delete backups")
 	wantText(t, restoreAs(t, d, small, v.Spec, "restored"), "small")
 	backUp(t, d, store(t, v, "small again").ID)
 	wantOnly(t, d, 2)
@@ -142,7 +142,7 @@ func TestADirectoryWithOtherFilesIsNotMadeARepository(t *testing.T) {
 	rig.Check(t, os.MkdirAll(filepath.Join(r.Dir, "photos"), 0o700))
 	d := newNode(t, r, sandbox.Dir(t)).Start()
 	d.Create(spec("db"))
-	wantRefusal(t, d, "backup create db", conflict, "neither a repository nor empty")
+	rig.WantRefusal(t, d, "backup create db", conflict, "neither a repository nor empty")
 }
 
 func TestADamagedBackupMakesNoVolume(t *testing.T) {
@@ -169,10 +169,10 @@ func TestADamagedBackupMakesNoVolume(t *testing.T) {
 		}
 	}
 	for _, b := range backups {
-		wantRefusal(t, d, "backup restore --as again "+b.ID, conflict, "may be damaged", "backup check")
+		rig.WantRefusal(t, d, "backup restore --as again "+b.ID, conflict, "may be damaged", "backup check")
 	}
 	wantOnly(t, d, 4)
-	wantRefusal(t, d, "backup check", failed, "is damaged", "restic check --read-data")
+	rig.WantRefusal(t, d, "backup check", failed, "is damaged", "restic check --read-data")
 }
 
 func TestDataIsKeptWhileItsSealCannotBeRead(t *testing.T) {
@@ -198,11 +198,11 @@ func TestARestoreWithoutRoomMakesNoVolume(t *testing.T) {
 	v := d.Create(rig.Spec{Name: "db", Bytes: 16 * mib}) // Its size is advisory.
 	storeNoise(t, v, 24*mib)
 	b := backUp(t, d, v.ID)
-	wantRefusal(t, d, "volume create tight --plugin image --size 16MiB --from "+b.ID, invalid, "does not fit", "larger volume")
+	rig.WantRefusal(t, d, "volume create tight --plugin image --size 16MiB --from "+b.ID, invalid, "does not fit", "larger volume")
 	wantOnly(t, d, 1)
 
 	small := newNode(t, r, sandbox.Disk(t, "ext4", 24*mib)).Start()
-	wantRefusal(t, small, "backup restore "+b.ID, noRoom)
+	rig.WantRefusal(t, small, "backup restore "+b.ID, noRoom)
 	wantOnly(t, small, 0)
 }
 
@@ -223,7 +223,7 @@ exit 1
 	v := d.Start().Create(spec("db"))
 	restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored")
 	rig.Write(t, d.Dir+"/blurt", "")
-	wantRefusal(t, d, "backup create db", failed, "refused ***, *** and ***")
+	rig.WantRefusal(t, d, "backup create db", failed, "refused ***, *** and ***")
 	diagnosis, _ := d.TryRun("doctor")
 	seen := diagnosis + d.Run("volume", "inspect", "db") + d.Log()
 	for _, path := range []string{d.Dir + "/arguments", d.DataDir + "/state.db", d.DataDir + "/labels", d.DataDir + "/backup-repository"} {

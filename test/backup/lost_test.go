@@ -81,7 +81,7 @@ func TestOneCommandBringsBackWhatAWipedDiskHeld(t *testing.T) {
 		if out := d.Run("backup", "restore", "--all"); !strings.Contains(out, "lost no volume") || len(d.List()) != 3 {
 			t.Errorf("a second run says: %s", out)
 		}
-		wantRefusal(t, d, "backup restore --same-id "+list(t, d, "image")[0].ID, conflict, "never overwrites")
+		rig.WantRefusal(t, d, "backup restore --same-id "+list(t, d, "image")[0].ID, conflict, "never overwrites")
 
 		d.Run("backup", "restore", "--same-id", ofDeleted.ID)
 		wantText(t, deleted, "unwanted")
@@ -117,7 +117,7 @@ func TestOneVolumeThatCannotComeBackStopsNoOther(t *testing.T) {
 	backUp(t, d, second.ID)
 	wipe(t, d, d.DataDir)
 	usurper := store(t, d.Start().Create(spec("first")), "new")
-	wantRefusal(t, d, "backup restore --all", conflict, "another volume has its name", `Restored volume "second"`, "1 of 2")
+	rig.WantRefusal(t, d, "backup restore --all", conflict, "another volume has its name", `Restored volume "second"`, "1 of 2")
 	wantText(t, usurper, "new")
 	rig.Check(t, usurper.Delete())
 	d.Run("backup", "restore", "--all")
@@ -142,7 +142,7 @@ func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
 	wipe(t, n1.Driver, n1.DataDir)
 	fleet.Start()
 	wantLost(t, n2.Driver)
-	wantRefusal(t, n2.Driver, "backup restore --all --node n1", conflict, "volume promote", `Restored volume "only"`, "1 of 2")
+	rig.WantRefusal(t, n2.Driver, "backup restore --all --node n1", conflict, "volume promote", `Restored volume "only"`, "1 of 2")
 	wantText(t, only, "backed up")
 	wantText(t, moved.On(n2), "later")
 	n2.Run("volume", "promote", copied.ID, "n2")
@@ -182,8 +182,8 @@ func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 	asked.Run("backup", "delete", b.ID)
 	_, err = asked.TryCreateOn(from(b, spec("too-late")), "new2")
 	rig.WantError(t, err, codes.NotFound, b.ID)
-	wantRefusal(t, asked.Driver, "backup restore "+b.ID, notFound, b.ID)
-	wantRefusal(t, asked.Driver, "backup restore latest", invalid, "backup list")
+	rig.WantRefusal(t, asked.Driver, "backup restore "+b.ID, notFound, b.ID)
+	rig.WantRefusal(t, asked.Driver, "backup restore latest", invalid, "backup list")
 	if left, _ := filepath.Glob(filepath.Join(other.DataDir, "volumes", "*")); len(left) != 1 {
 		t.Errorf("it has %q", left)
 	}

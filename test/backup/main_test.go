@@ -5,12 +5,10 @@ package backup
 
 import (
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -148,16 +146,6 @@ func restoreAs(t *testing.T, d *rig.Driver, b listed, like rig.Spec, name string
 func from(b listed, s rig.Spec) rig.Spec {
 	s.FromSnapshot, s.Params = b.ID, maps.Clone(s.Params)
 	return s
-}
-
-// wantRefusal runs a command that must fail with an exit code, and say each of the words.
-func wantRefusal(t *testing.T, d *rig.Driver, command string, code int, words ...string) {
-	t.Helper()
-	out, err := d.TryRun(strings.Fields(command)...)
-	exit, _ := errors.AsType[*exec.ExitError](err)
-	if exit == nil || exit.ExitCode() != code || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(out, word) }) {
-		t.Fatalf("%s: got %v, want exit code %d and %q:\n%s", command, err, code, words, out)
-	}
 }
 
 // wantOnly waits until a node has the storage of so many volumes and of no snapshot, and no mount of its own.

@@ -65,7 +65,7 @@ func TestAScheduleThatCannotBeKeptIsRefused(t *testing.T) {
 	_, err = d.TryCreate(spec("third", "backup-schedule", "daily=7"))
 	rig.WantError(t, err, codes.FailedPrecondition, "--backup-repository")
 	rig.WantError(t, other.Modify(rig.Params{"backup-schedule": "daily=7"}), codes.FailedPrecondition, "--backup-repository")
-	wantRefusal(t, d, "backup create db", conflict, "--backup-repository")
+	rig.WantRefusal(t, d, "backup create db", conflict, "--backup-repository")
 	if store(t, v, "still usable"); v.Problems() != "BackupFailed" {
 		t.Errorf("its problems are %q", v.Problems())
 	}

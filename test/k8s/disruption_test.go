@@ -150,6 +150,18 @@ func reboot(t *testing.T, c *cluster, n *node, whileOff func()) {
 	t.Logf("%d pods are back on %s", len(pods), n.name)
 }
 
+// awaitRefusedStart waits until the last line of some node's driver says the words.
+func awaitRefusedStart(t *testing.T, words string) {
+	t.Helper()
+	eventually(t, func() error {
+		log, err := try(nil, "kubectl", "logs", "--namespace", driverNamespace, "--selector", nodePods, "--tail=1")
+		if !strings.Contains(log, words) {
+			return errors.Join(fmt.Errorf("no driver has refused to start: %s", log), err)
+		}
+		return nil
+	})
+}
+
 func lostState(t *testing.T, c *cluster) {
 	n, driver := c.nodes[0], c.driver(t)
 	onNode := []string{"--selector", nodePods, "--field-selector", "spec.nodeName=" + n.name}
@@ -159,13 +171,7 @@ func lostState(t *testing.T, c *cluster) {
 	before := volumes()
 	n.sh(t, "rm "+dataDir+"/state.db")
 	driver.kubectl(append([]string{"delete", "pods"}, onNode...)...)
-	eventually(t, func() error {
-		log, err := try(nil, "kubectl", "logs", "--namespace", driverNamespace, "--selector", nodePods, "--tail=1")
-		if !strings.Contains(log, "identity file") {
-			return errors.Join(fmt.Errorf("no driver has refused to start: %s", log), err)
-		}
-		return nil
-	})
+	awaitRefusedStart(t, "identity file")
 	followWith(t, "rescue", "node="+n.name)
 	awaitRollout(t, c)
 	if after := volumes(); before == "" || after != before {

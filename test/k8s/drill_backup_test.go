@@ -4,7 +4,6 @@ package k8s
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -83,13 +82,7 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	load.stop()
 	run(t, "find", wiped.disks[dataDir], "-mindepth", "1", "-delete")
 	wiped.boot(t)
-	eventually(t, func() error {
-		log, err := try(nil, "kubectl", "logs", "--namespace", driverNamespace, "--selector", nodePods, "--tail=1")
-		if !strings.Contains(log, "state start-over") {
-			return errors.Join(fmt.Errorf("no driver has refused to start: %s", log), err)
-		}
-		return nil
-	})
+	awaitRefusedStart(t, "state start-over")
 
 	followWith(t, "start-over", "node="+wiped.name)
 	t.Log(followWith(t, "restore-all", "node="+wiped.name))

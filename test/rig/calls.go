@@ -2,8 +2,11 @@ package rig
 
 import (
 	"cmp"
+	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -224,6 +227,16 @@ func WantError(t testing.TB, err error, code codes.Code, words ...string) {
 		if !strings.Contains(status.Convert(err).Message(), word) {
 			t.Fatalf("got %v, want it to say %q", err, word)
 		}
+	}
+}
+
+// WantRefusal runs a command that must fail with an exit code, and say each of the words.
+func WantRefusal(t testing.TB, d *Driver, command string, code int, words ...string) {
+	t.Helper()
+	out, err := d.TryRun(strings.Fields(command)...)
+	exit, _ := errors.AsType[*exec.ExitError](err)
+	if exit == nil || exit.ExitCode() != code || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(out, word) }) {
+		t.Fatalf("%s: got %v, want exit code %d and %q:\n%s", command, err, code, words, out)
 	}
 }
 

@@ -105,7 +105,7 @@ func TestAGroupIsKeptAndDeletedWhole(t *testing.T) {
 	_, err = data.Revert(data.MemberOf(group))
 	rig.Check(t, err)
 	wantText(t, data, "data")
-	wantRefusal(t, d, "snapshot group monday data wal", 4, "already taken")
+	rig.WantRefusal(t, d, "snapshot group monday data wal", 4, "already taken")
 	if out := d.Run("snapshot", "group", "tuesday", "data", "wal"); !strings.Contains(out, "tuesday-wal-") {
 		t.Errorf("it says: %s", out)
 	}

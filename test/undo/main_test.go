@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -194,16 +193,6 @@ func wantEqual[T comparable](t *testing.T, what string, got []T, want ...T) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-// wantRefusal runs a command that must fail with an exit code, and say each of the words.
-func wantRefusal(t *testing.T, d *rig.Driver, command string, code int, words ...string) {
-	t.Helper()
-	out, err := d.TryRun(strings.Fields(command)...)
-	exit, _ := errors.AsType[*exec.ExitError](err)
-	if exit == nil || exit.ExitCode() != code || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(out, word) }) {
-		t.Fatalf("%s: got %v, want exit code %d and %q:\n%s", command, err, code, words, out)
 	}
 }
 

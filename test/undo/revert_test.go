@@ -100,18 +100,18 @@ func TestRevertRefusesWithTheFix(t *testing.T) {
 	v, other := store(t, d.Create(directory.named("db")), "mine"), store(t, d.Create(copied.named("other")), "theirs")
 	snapshot(t, v, "own")
 	snapshot(t, other, "of-other")
-	wantRefusal(t, d, "volume revert db of-other", 2, "another volume", "volume create --from")
-	wantRefusal(t, d, "volume revert db nothing", 3, `no snapshot "nothing"`)
+	rig.WantRefusal(t, d, "volume revert db of-other", 2, "another volume", "volume create --from")
+	rig.WantRefusal(t, d, "volume revert db nothing", 3, `no snapshot "nothing"`)
 
 	elsewhere := sandbox.Dir(t)
 	sandbox.Run(t, "mount", "--bind", v.Path(), elsewhere)
-	wantRefusal(t, d, "volume revert db own", 4, elsewhere, "stop the workload")
+	rig.WantRefusal(t, d, "volume revert db own", 4, elsewhere, "stop the workload")
 	sandbox.Release(elsewhere)
 
 	d.Run("volume", "create", "registered", "--param", "path="+lent+"/registered")
 	for _, name := range []string{"registered", "fixed"} {
 		d.Run("snapshot", "create", name, "of-"+name)
-		wantRefusal(t, d, "volume revert "+name+" of-"+name, 4)
+		rig.WantRefusal(t, d, "volume revert "+name+" of-"+name, 4)
 	}
 	wantText(t, v, "mine")
 	if len(v.Snapshots()) != 1 {

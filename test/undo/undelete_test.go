@@ -56,12 +56,12 @@ func TestTheCommandsForDeletedVolumes(t *testing.T) {
 	if out := d.Run("volume", "delete", "db"); !strings.Contains(out, "can be undeleted until") {
 		t.Errorf("the delete says: %s", out)
 	}
-	wantRefusal(t, d, "volume inspect db", 3, "volume undelete")
+	rig.WantRefusal(t, d, "volume inspect db", 3, "volume undelete")
 	second := store(t, d.Create(directory.named("db")), "second")
-	wantRefusal(t, d, "volume undelete db", 4, "--as")
+	rig.WantRefusal(t, d, "volume undelete db", 4, "--as")
 	rig.WantError(t, first.Undelete(""), codes.AlreadyExists, "--as")
 	d.Run("volume", "delete", "db")
-	wantRefusal(t, d, "volume purge db", 4, first.ID, second.ID)
+	rig.WantRefusal(t, d, "volume purge db", 4, first.ID, second.ID)
 
 	var listed []struct {
 		Deleted   time.Time
@@ -76,7 +76,7 @@ func TestTheCommandsForDeletedVolumes(t *testing.T) {
 	d.Restart()
 	wantText(t, first, "first")
 	wantText(t, second, "second")
-	wantRefusal(t, d, "volume purge db", 3, "no deleted volume")
+	rig.WantRefusal(t, d, "volume purge db", 3, "no deleted volume")
 	d.Run("volume", "delete", "db-old")
 	d.Run("volume", "purge", "db-old")
 	wantEqual(t, "entries", d.Entries("volumes"), second.UUID())
