@@ -61,9 +61,14 @@ func (s *Service) noteOutcome(volumeID string, err error) {
 	switch {
 	case err == nil:
 		s.failures.Delete(volumeID)
-	case !errors.Is(err, engine.ErrGaveWay) && !errors.Is(err, volume.ErrNotFound):
-		s.failures.Store(volumeID, &failure{cmp.Or(s.failures.get(volumeID), new(failure)).inARow + 1, err, time.Now()})
+	case !isCalledOff(err):
+		s.failures.Store(volumeID, &failure{err, time.Now()})
 	}
+}
+
+// isCalledOff reports whether a backup has ended because its volume is wanted for something else, or is gone.
+func isCalledOff(err error) bool {
+	return errors.Is(err, engine.ErrGaveWay) || errors.Is(err, volume.ErrNotFound)
 }
 
 // run is the making of one backup.

@@ -2,10 +2,8 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -81,7 +79,7 @@ func (s *Service) nextTurn(last turn, o outcome, plan volume.Schedule) turn {
 		return turn{}
 	}
 	pause := schedule.NextPause(last.pause, plan)
-	if !errors.Is(o.err, engine.ErrGaveWay) && !errors.Is(o.err, volume.ErrNotFound) && s.lifetime.Err() == nil {
+	if !isCalledOff(o.err) && s.lifetime.Err() == nil {
 		s.log.Warn("a scheduled backup failed", "id", o.volumeID, "next_try", pause.String(), "error", o.err)
 	}
 	return turn{pause: pause, notBefore: time.Now().Add(pause)}

@@ -20,7 +20,7 @@ import (
 // A node makes so many backups at once, and beside them as many restores. Each takes a restic, and so its memory.
 const runsAtOnce = 2
 
-// failureShown is how long the health of a volume without a schedule tells of a backup that has failed.
+// failureShown is how long the health of a volume tells of a backup that has failed.
 const failureShown = time.Hour
 
 // Peers is what a node needs of the others.
@@ -68,9 +68,8 @@ func (t *table[T]) get(id string) T {
 }
 
 type failure struct {
-	inARow int
-	cause  error
-	at     time.Time
+	cause error
+	at    time.Time
 }
 
 // signal wakes one goroutine, once for any number of sends.
@@ -125,7 +124,7 @@ func (s *Service) Status(volumeID string) (status volume.BackupStatus) {
 		status.Last, status.LastBytes = newest.Created, newest.Bytes
 	}
 	if f := s.failures.get(volumeID); f != nil && time.Since(f.at) < failureShown {
-		status.Failures, status.Failure = f.inARow, f.cause.Error()
+		status.Failure = f.cause
 	}
 	return status
 }

@@ -90,7 +90,7 @@ func (t *tidier) tidy(ctx context.Context, s *Service) error {
 	fault.Point("backup.prune.before")
 	began := time.Now()
 	s.hasUnused.Store(false)
-	if err := s.restic.Prune(ctx, 0); err != nil {
+	if err := s.restic.Prune(ctx); err != nil {
 		s.hasUnused.Store(true)
 		return err
 	}

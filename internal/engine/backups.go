@@ -123,14 +123,14 @@ func (p *parts) backupStatus(v *liveVolume) (status volume.BackupStatus) {
 	if r := p.repository.Load(); r != nil {
 		status = (*r).Status(v.WholeID())
 	} else if period > 0 {
-		status.Failures, status.Failure = 1, ErrNoRepository.Error()
+		status.Failure = ErrNoRepository
 	}
 	status.Period = period
 	return status
 }
 
 func (p *parts) backupProblem(v *liveVolume) *volume.Problem {
-	if status := p.backupStatus(v); status.Failures > 0 {
+	if status := p.backupStatus(v); status.Failure != nil {
 		return volume.NewImpairment(volume.BackupFailed, "its last backup has failed: %s", status.Failure)
 	}
 	return nil

@@ -246,7 +246,8 @@ func (c *creation) build(ctx context.Context) error {
 	if err := c.backings.Sync(&c.rec, written); err != nil {
 		return err
 	}
-	c.rec.Phase, c.rec.Intent = state.Ready, state.Intent{}
+	c.rec.Phase = state.Ready
+	c.rec.SetIntent(state.Intent{})
 	if err := c.store.Leftovers.Drop("create.ready", c.rec.ID, c.v.Put(c.rec)); err != nil {
 		return err
 	}

@@ -46,13 +46,16 @@ func (b *Backups) Reinstate(caller context.Context, kept state.Volume, backupID 
 			return none, volume.ErrExists.Errorf("another volume has its name, %s: delete that one, or restore the backup as a new volume", holder.WholeID())
 		}
 		if v := b.volumes.ByID(kept.ID); v != nil {
-			err = b.dropLostRecord(ctx, v, &kept)
+			if err := b.dropLostRecord(ctx, v, &kept); err != nil {
+				return none, err
+			}
 		}
-		if err = cmp.Or(err, b.checkNoStray(ctx, kept.ID)); err != nil {
+		if err := b.checkNoStray(ctx, kept.ID); err != nil {
 			return none, err
 		}
 		rec := begunHere(kept)
-		rec.Intent.Kind, rec.Deleted, rec.KeepUntil, rec.Unconfirmed = state.Restore, 0, 0, false
+		rec.SetIntent(state.Intent{Kind: state.Restore})
+		rec.Deleted, rec.KeepUntil, rec.Unconfirmed = 0, 0, false
 		var o volume.Options
 		if b.disks.Named(rec.Disk) != nil {
 			o.Disk = rec.Disk

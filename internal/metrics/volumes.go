@@ -123,8 +123,10 @@ var volumeGauges = []volumeMetric[volumeReading]{
 		}
 	}},
 	{"volume_last_backup_success", "1 if the last backup of a volume has succeeded, and 0 if it has failed.", func(v *volumeReading, emit emit) {
-		if b := v.backups(); !b.Last.IsZero() || b.Failures > 0 {
-			emit(int64(1 - min(b.Failures, 1)))
+		if b := v.backups(); b.Failure != nil {
+			emit(0)
+		} else if !b.Last.IsZero() {
+			emit(1)
 		}
 	}},
 	{"volume_backup_period_seconds", "The shortest period of a volume's backup schedule.", func(v *volumeReading, emit emit) {

@@ -196,8 +196,9 @@ func (r *Repository) Forget(ctx context.Context, ids []string, patience time.Dur
 }
 
 // Prune frees the room of what no snapshot has. It keeps all others from the repository, so it rewrites only a little at a time.
-func (r *Repository) Prune(ctx context.Context, patience time.Duration) error {
-	return r.locked(ctx, patience, invocation{args: []string{"prune", "--max-repack-size=512M"}})
+// It waits for no lock.
+func (r *Repository) Prune(ctx context.Context) error {
+	return r.locked(ctx, 0, invocation{args: []string{"prune", "--max-repack-size=512M"}})
 }
 
 // Check reads all that the repository holds.

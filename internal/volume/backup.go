@@ -36,9 +36,7 @@ type BackupStatus struct {
 	Period    time.Duration // the shortest of its schedule, or 0
 	Last      time.Time     // of its newest backup; zero if none is known
 	LastBytes int64
-	// Failures counts the last backups that have failed in a row, and Failure says why.
-	Failures int
-	Failure  string
+	Failure   error // of its last backup, or nil
 }
 
 // ParametersLike returns those that make a volume like a recorded one, but without standbys and on any disk. A registered or
