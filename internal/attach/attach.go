@@ -38,6 +38,7 @@ var _ interface {
 	volume.Examiner
 	volume.Tidier
 	volume.StageLister
+	volume.TrafficCounter
 } = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.

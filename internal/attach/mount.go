@@ -119,6 +119,11 @@ func (a *Attacher) bind(ctx context.Context, s volume.Storage, n *mountEntry, op
 	if err := setAttributes(tree, n.Attributes); err != nil {
 		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
 	}
+	if s.Image || s.Device || s.External {
+		if root, err := look(int(tree.Fd()), ""); err == nil {
+			n.TrafficBefore = a.trafficBefore(n, root)
+		}
+	}
 	unlock, err := a.targetLocks.Lock(ctx, n.Target)
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
 )
 
@@ -36,6 +37,8 @@ type mountEntry struct {
 	Options  string `json:"options,omitempty"`  // of the filesystem, a line each
 	// Placeholder marks a stage that shows nothing. Root is then the placeholder's.
 	Placeholder bool `json:"placeholder,omitempty"`
+	// TrafficBefore is what the volume's device had counted for its earlier users.
+	TrafficBefore filesystem.Traffic `json:"traffic_before,omitzero"`
 }
 
 // repeats reports whether n asks for just what old did.
@@ -43,7 +46,7 @@ func (n *mountEntry) repeats(old mountEntry) bool {
 	if old.Boot == "" {
 		old.Options = n.Options
 	}
-	old.Boot, old.Sequence, old.Placeholder = n.Boot, n.Sequence, n.Placeholder
+	old.Boot, old.Sequence, old.Placeholder, old.TrafficBefore = n.Boot, n.Sequence, n.Placeholder, n.TrafficBefore
 	return old == *n
 }
 

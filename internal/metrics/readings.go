@@ -37,6 +37,11 @@ type undoKeeper interface {
 	RoomStatuses() []volume.RoomStatus
 }
 
+// trafficCounter is a Volumes that can tell of reads and writes.
+type trafficCounter interface {
+	Traffic(id string) []volume.Traffic
+}
+
 // reading is how the node was at one time.
 type reading struct {
 	node     gauges

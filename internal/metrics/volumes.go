@@ -25,6 +25,7 @@ type volumeReading struct {
 	problems   []volume.Problem
 	usage      volume.Usage       // zero if it is not known
 	protection *volume.Protection // nil if it has no snapshot, backup or schedule
+	traffic    []volume.Traffic
 }
 
 func readVolumes(volumes Volumes) (all []volumeReading) {
@@ -41,6 +42,9 @@ func readVolumes(volumes Volumes) (all []volumeReading) {
 			if protection := keeper.Protection(v.ID); protection != (volume.Protection{}) {
 				r.protection = new(protection)
 			}
+		}
+		if counter, ok := volumes.(trafficCounter); ok {
+			r.traffic = counter.Traffic(v.ID)
 		}
 		all = append(all, r)
 	}
@@ -90,6 +94,10 @@ var volumeGauges = []volumeMetric[volumeReading]{
 			emit(v.usage.AvailableInodes)
 		}
 	}},
+	{"volume_reads_total", "Reads from a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.Reads })},
+	{"volume_read_bytes_total", "Bytes read from a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.ReadBytes })},
+	{"volume_writes_total", "Writes to a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.Writes })},
+	{"volume_written_bytes_total", "Bytes written to a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.WrittenBytes })},
 	{"volume_healthy", "1 if a volume has no problem.", func(v *volumeReading, emit emit) { emit(int64(1 - min(len(v.problems), 1))) }},
 	{"volume_claim_info", "1 for a volume that was made for a Kubernetes claim.", func(v *volumeReading, emit emit) {
 		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
@@ -139,6 +147,15 @@ var volumeGauges = []volumeMetric[volumeReading]{
 			emit(1, "reason", string(p.Reason), "unusable", strconv.FormatBool(p.Unusable))
 		}
 	}},
+}
+
+// perDevice makes a series for each device of a volume.
+func perDevice(count func(volume.Traffic) int64) func(*volumeReading, emit) {
+	return func(v *volumeReading, emit emit) {
+		for _, t := range v.traffic {
+			emit(count(t), "device", t.Device)
+		}
+	}
 }
 
 // labelEscaper quotes as Prometheus' text format asks.

@@ -57,6 +57,8 @@ func (s metricsSource) Protection(id string) volume.Protection {
 	return s.engine.Health().Protection(id)
 }
 
+func (s metricsSource) Traffic(id string) []volume.Traffic { return s.engine.Health().Traffic(id) }
+
 func (s metricsSource) RoomStatuses() []volume.RoomStatus { return s.engine.Health().Room() }
 
 func (s metricsSource) ReplicaIDs() []string { return s.engine.Replicas().IDs() }

@@ -88,3 +88,17 @@ type StageLister interface {
 	// Stages returns those of Mounts that are staging paths.
 	Stages(id string) []string
 }
+
+// TrafficCounter is an Attacher that can tell how much a volume is read and written.
+type TrafficCounter interface {
+	// Traffic returns that of each device under the volume's targets. For a plain directory, that is a whole disk's.
+	Traffic(id string) []Traffic
+}
+
+// Traffic counts the requests that have reached one of a volume's devices since the volume was mounted. What the page
+// cache answers is not among them.
+type Traffic struct {
+	Device               string // as the kernel names it
+	Reads, ReadBytes     int64
+	Writes, WrittenBytes int64
+}

@@ -98,6 +98,7 @@ func TestMetricsShowCallsVolumesDisksAndPlugins(t *testing.T) {
 	// These scrapes have every metric but those of backups, which test/backup sees to. So the alerts and the page can be held to them.
 	_, homes := startFleet(t, rig.OnXFS, rig.OnXFS)
 	homes[0].create("db", withStandby("n2")...)
+	homes[0].ok("volume", "mount", "db", "db")
 	homes[0].ok("volume", "sync", "db")
 	scrape += homes[0].get("/metrics", http.StatusOK) + homes[1].get("/metrics", http.StatusOK)
 	for _, name := range regexp.MustCompile(`hostpath_csi_\w+`).FindAllString(read(t, rig.Source("deploy/prometheus/alerts.yml")), -1) {

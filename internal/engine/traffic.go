@@ -1,0 +1,31 @@
+package engine
+
+import (
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Traffic returns the reads and writes of a volume that is in use on devices of its own, and nothing for any other.
+func (h *Health) Traffic(id string) []volume.Traffic {
+	v, err := h.volumes.Find(id)
+	counter, counts := h.attacher.(volume.TrafficCounter)
+	if err != nil || !counts {
+		return nil
+	}
+	rec := v.Record()
+	if rec.Kind == state.Directory && !volume.IsExternal(rec) {
+		return nil
+	}
+	if ofDisk := h.diskProblem(rec); ofDisk != nil && ofDisk.Reason == volume.DiskHung {
+		return nil
+	}
+	traffic, _ := watchdog.Ask(&v.looks, watchdog.ShortWait, func() []volume.Traffic {
+		traffic := counter.Traffic(rec.ID)
+		if len(traffic) > 0 && rec.Kind == state.Directory && !v.directoryUsage().isWholeFilesystem(h.backings.Path(rec)) {
+			return nil
+		}
+		return traffic
+	})
+	return traffic
+}
