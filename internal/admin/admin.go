@@ -9,6 +9,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -22,6 +23,7 @@ type local struct {
 	engine   *engine.Engine
 	replicas *replica.Service
 	backups  *backup.Service
+	mounts   *persist.Service
 	log      hclog.Logger
 }
 
@@ -30,10 +32,11 @@ type Node struct {
 	Engine   *engine.Engine
 	Replicas *replica.Service
 	Backups  *backup.Service // nil without a repository
+	Mounts   *persist.Service
 }
 
 func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, log: log}
+	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, log: log}
 }
 
 // ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no copy of the state.

@@ -72,6 +72,7 @@ func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportSe
 		Size:       hostvol.Range{Min: spec.GetBytes()},
 		Access:     hostvol.Access{Block: spec.GetBlock(), Filesystem: strings.ToLower(spec.GetFilesystem())},
 		Parameters: spec.GetParameters(),
+		Claim:      spec.GetClaim(),
 		Archive:    &archiveReader{stream: stream},
 	}
 	var volume hostvol.Volume

@@ -31,6 +31,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 			continue
 		}
 		described := l.addHomes(describeVolume(volume))
+		described.PersistentMounts = wire.Texts(l.mounts.Targets(volume.ID))
 		if req.GetMountsOnly() {
 			mounts, _ := l.engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
 			described.Mounts = wire.Texts(mounts)
@@ -66,6 +67,19 @@ func (l *local) addStatus(v *adminpb.Volume) {
 		problems = append(problems, hostvol.Problem{Reason: "Unknown", Message: err.Error()})
 	}
 	v.Problems, v.Mounts = wire.EncodeProblems(problems), wire.Texts(mounts)
+
+	protection := l.engine.Health().Protection(v.GetId())
+	v.Protection = &adminpb.Protection{
+		SnapshotPeriod: int64(protection.Period.Seconds()), BackupPeriod: int64(protection.Backups.Period.Seconds()),
+		LastBackup: max(protection.Backups.Last.Unix(), 0), SyncInterval: int64(l.engine.Health().Homes(v.GetId()).SyncInterval.Seconds()),
+	}
+	for _, t := range l.engine.Health().Traffic(v.GetId()) {
+		sum := v.GetTraffic()
+		v.Traffic = &adminpb.Traffic{
+			Reads: sum.GetReads() + t.Reads, ReadBytes: sum.GetReadBytes() + t.ReadBytes,
+			Writes: sum.GetWrites() + t.Writes, WrittenBytes: sum.GetWrittenBytes() + t.WrittenBytes,
+		}
+	}
 }
 
 // DescribeLeftovers puts leftovers into the protocol's terms.

@@ -177,15 +177,6 @@ func (s *socket) Import(stream adminpb.Admin_ImportServer) error {
 	return stream.SendAndClose(volume)
 }
 
-func (s *socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adminpb.UnmountResponse, error) {
-	if err := s.needStorage(); err != nil {
-		return nil, err
-	}
-	err := s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetTarget(), Keep: true})
-	s.logChange("Unmount", req.GetVolumeId(), err, "target", req.GetTarget())
-	return &adminpb.UnmountResponse{}, err
-}
-
 func (s *socket) Backup(_ *adminpb.BackupRequest, stream chunkStream) error {
 	if err := s.needStorage(); err != nil {
 		return err

@@ -57,6 +57,7 @@ var needsOf = map[string]remoteNeeds{
 	"state check":     {place: theOnlyOne},
 	"plugin check":    {place: theOnlyOne},
 	"node list":       {place: anywhere},
+	"status":          {place: anywhere},
 	"version":         {place: anywhere},
 	"doctor":          {place: eachInTurn},
 }
@@ -108,6 +109,9 @@ func planRemote(ctx context.Context, root *cobra.Command, args []string) (plan, 
 	cmd.SetContext(ctx)
 	operands := cmd.Flags().Args()
 	needs, special := needsOf[strings.TrimPrefix(cmd.CommandPath(), root.Name()+" ")]
+	if cmd.Flags().Changed(fromDirFlag) {
+		needs = remoteNeeds{place: theOnlyOne}
+	}
 	if position := max(needs.input, needs.output); position > 0 {
 		if p.direction = "in"; needs.output > 0 {
 			p.direction = "out"

@@ -58,6 +58,7 @@ that of the driver on this machine, also under Nomad or Kubernetes. With --json,
 	}
 	root.AddCommand(
 		serveCommand(),
+		statusCommand(),
 		volumeCommand(),
 		snapshotCommand(),
 		backupCommand(),

@@ -3,9 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -21,27 +18,30 @@ import (
 var orchestratorPaths = []string{"/kubernetes.io~csi/", "/kubernetes.io/csi/", "/per-alloc/"}
 
 func volumeMountCommand() *cobra.Command {
-	var readOnly bool
+	var readOnly, persist bool
 	cmd := &cobra.Command{
 		Use:   "mount VOLUME DIR",
 		Short: "Mount a volume of this node",
 		Long: `Mount a volume of this node on DIR, which must be empty or absent. For a raw block volume, DIR becomes
 a device file. The driver makes the mount, so if it runs in a container, DIR is a path in there.
-The mount outlives the driver, but not a reboot.
+The mount outlives the driver, but not a reboot. With --persist, each start of the driver makes it again,
+before its systemd unit is ready, until "volume unmount". One that fails then is the problem MountMissing,
+and is tried again. A start never takes a volume back from another node.
 
 On a standby, the mount first has the primary hand the volume over, and the two swap roles. That fails if the
 volume stays mounted there, or if the primary does not answer.`,
-		Example:           "  hostpath-csi volume mount notes /mnt/notes\n  hostpath-csi volume mount notes /mnt/look --read-only",
+		Example:           "  hostpath-csi volume mount notes /mnt/notes --persist\n  hostpath-csi volume mount notes /mnt/look --read-only",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
 	}
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "refuse writes through this mount")
+	cmd.Flags().BoolVar(&persist, "persist", false, "mount it again after each reboot")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		volume, err := c.findLocalVolume(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
 		target := fspath.Resolve(args[1])
-		if mountAt(volume, target) == "" {
+		if mountAt(volume.GetMounts(), target) == "" {
 			if err := checkVacant(target); err != nil {
 				return err
 			}
@@ -62,13 +62,20 @@ volume stays mounted there, or if the primary does not answer.`,
 			_, err := c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
 			return cmp.Or(err, failf(exitInvalid, "the driver runs in a container, and its mount at %s cannot be seen from here: choose a path on one of its disks", target))
 		}
-		return say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
+		if !persist {
+			return say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
+		}
+		if _, err := c.admin.Persist(cmd.Context(), &adminpb.PersistRequest{VolumeId: volume.GetId(), Target: target, ReadOnly: readOnly}); err != nil {
+			err = needsUpgrade(err, "make a mount persist")
+			return failf(exitCode(err), "volume %q is mounted at %s, but only until the next reboot: %s", volume.GetName(), target, message(err))
+		}
+		return say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)
 	})
 }
 
-// mountAt returns the driver's name for the volume's mount at a real path, if it has one there.
-func mountAt(volume *adminpb.Volume, target string) string {
-	for _, mount := range volume.GetMounts() {
+// mountAt returns the driver's name for the one of some mounts that is at a real path, if there is one.
+func mountAt(mounts []string, target string) string {
+	for _, mount := range mounts {
 		if fspath.Resolve(mount) == target {
 			return mount
 		}
@@ -78,24 +85,11 @@ func mountAt(volume *adminpb.Volume, target string) string {
 
 // checkVacant refuses a target whose contents a mount would hide.
 func checkVacant(target string) error {
-	info, err := os.Stat(target)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	vacant := info.Mode().IsRegular() && info.Size() == 0
-	if info.IsDir() {
-		entries, err := os.ReadDir(target)
-		if err != nil {
-			return err
-		}
-		vacant = len(entries) == 0
-	}
-	if !vacant {
+	vacant, err := fspath.IsVacant(target)
+	if err == nil && !vacant {
 		return failf(exitConflict, "%s is not empty, and a mount would hide what is there: choose an empty or new path", target)
 	}
-	return nil
+	return err
 }
 
 func volumeUnmountCommand() *cobra.Command {
@@ -104,6 +98,7 @@ func volumeUnmountCommand() *cobra.Command {
 		Aliases: []string{"umount"},
 		Short:   "Unmount a volume of this node",
 		Long: `Unmount a volume of this node. The directory stays; the device file of a raw block volume goes.
+A persistent mount ends too, also if it is missing.
 DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes made that.`,
 		Example:           "  hostpath-csi volume unmount notes\n  hostpath-csi volume unmount notes /mnt/look",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
@@ -113,33 +108,38 @@ DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes
 		if err != nil {
 			return err
 		}
-		if len(volume.GetMounts()) == 0 && !isFromPrimary(volume) {
+		mounts := slices.Compact(slices.Sorted(slices.Values(slices.Concat(volume.GetMounts(), volume.GetPersistentMounts()))))
+		if len(mounts) == 0 && !isFromPrimary(volume) {
 			return say(cmd, "Volume %q is not mounted on this node. Its primary is %s.", volume.GetName(), primaryOf(volume))
-		} else if len(volume.GetMounts()) == 0 {
+		} else if len(mounts) == 0 {
 			return say(cmd, "Volume %q is not mounted.", volume.GetName())
 		}
-		target, err := chooseMount(volume, args[1:])
+		target, err := chooseMount(volume, mounts, args[1:])
 		if err != nil {
 			return err
 		}
-		if volume.GetBlock() {
-			_, err = c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
-		} else {
+		isMounted := slices.Contains(volume.GetMounts(), target)
+		if !volume.GetBlock() || slices.Contains(volume.GetPersistentMounts(), target) {
 			_, err = c.admin.Unmount(cmd.Context(), &adminpb.UnmountRequest{VolumeId: volume.GetId(), Target: target})
 		}
+		if err == nil && volume.GetBlock() && isMounted {
+			_, err = c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
+		}
 		if err != nil {
 			return err
+		}
+		if !isMounted {
+			return say(cmd, "Volume %q will no longer be mounted at %s.", volume.GetName(), target)
 		}
 		return say(cmd, "Unmounted volume %q from %s.", volume.GetName(), target)
 	})
 }
 
-func chooseMount(volume *adminpb.Volume, given []string) (string, error) {
-	mounts := volume.GetMounts()
+func chooseMount(volume *adminpb.Volume, mounts, given []string) (string, error) {
 	listed := strings.Join(mounts, "\n")
 	if len(given) > 0 {
 		target := fspath.Resolve(given[0])
-		if mount := mountAt(volume, target); mount != "" {
+		if mount := mountAt(mounts, target); mount != "" {
 			return mount, nil
 		}
 		return "", failf(exitNotFound, "volume %q is not mounted at %s, but at:\n%s", volume.GetName(), target, listed)

@@ -40,6 +40,9 @@ type volumeView struct {
 	Usage      *usageView        `json:"usage"`
 	Problems   []problemView     `json:"problems"`
 	Mounts     []string          `json:"mounts"`
+	Persistent []string          `json:"persistent_mounts"`
+	Traffic    *trafficView      `json:"traffic"`
+	LastBackup time.Time         `json:"last_backup,omitzero"`
 	Inline     bool              `json:"inline"`
 	Deleted    time.Time         `json:"deleted,omitzero"`
 	KeptUntil  time.Time         `json:"kept_until,omitzero"`
@@ -49,6 +52,14 @@ type usageView struct {
 	UsedBytes      display.Size `json:"used_bytes"`
 	AvailableBytes display.Size `json:"available_bytes"`
 	UsedInodes     int64        `json:"used_inodes"`
+}
+
+// trafficView is what has reached a volume's devices since it was mounted.
+type trafficView struct {
+	Reads        int64        `json:"reads"`
+	ReadBytes    display.Size `json:"read_bytes"`
+	Writes       int64        `json:"writes"`
+	WrittenBytes display.Size `json:"written_bytes"`
 }
 
 type problemView struct {
@@ -64,11 +75,15 @@ func viewVolume(v *adminpb.Volume) volumeView {
 		Enforced: v.GetEnforced(), Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(),
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
 		Problems: viewProblems(v.GetProblems()), Mounts: append([]string{}, v.GetMounts()...),
+		Persistent: append([]string{}, v.GetPersistentMounts()...), LastBackup: fromUnix(v.GetProtection().GetLastBackup()),
 		Inline: v.GetInline(), Deleted: fromUnix(v.GetDeleted()), KeptUntil: fromUnix(v.GetKeptUntil()),
 	}
 	maps.Copy(view.Parameters, v.GetParameters())
 	if u := v.GetUsage(); u != nil {
 		view.Usage = &usageView{display.Size(u.GetUsedBytes()), display.Size(u.GetAvailableBytes()), u.GetUsedInodes()}
+	}
+	if t := v.GetTraffic(); t != nil {
+		view.Traffic = &trafficView{t.GetReads(), display.Size(t.GetReadBytes()), t.GetWrites(), display.Size(t.GetWrittenBytes())}
 	}
 	return view
 }
@@ -218,8 +233,17 @@ func (v volumeView) details() [][]string {
 	if v.Inline {
 		rows = append(rows, []string{"Inline", "it is deleted when its pod ends"})
 	}
+	if !v.LastBackup.IsZero() {
+		rows = append(rows, []string{"Last backup", localTime(v.LastBackup)})
+	}
 	for _, target := range v.Mounts {
+		if slices.Contains(v.Persistent, target) {
+			target += " (persistent)"
+		}
 		rows = append(rows, []string{"Mounted at", target})
+	}
+	if t := v.Traffic; t != nil {
+		rows = append(rows, []string{"Since then", fmt.Sprintf("%s in %d reads, %s in %d writes", t.ReadBytes, t.Reads, t.WrittenBytes, t.Writes)})
 	}
 	rows = append(rows, []string{"Health", v.health()})
 	for _, problem := range v.Problems {

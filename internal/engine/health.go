@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
@@ -17,7 +18,12 @@ import (
 type Health struct {
 	*parts
 	walkers map[string]chan struct{} // by disk, so that the walks on one that hangs keep no others waiting
+	// ofMounts, if set, tells of mounts that a volume should have and lacks.
+	ofMounts atomic.Pointer[func(id string) []volume.Problem]
 }
+
+// WatchMounts adds the problems that missing returns for a volume's ID to its health.
+func (h *Health) WatchMounts(missing func(id string) []volume.Problem) { h.ofMounts.Store(&missing) }
 
 func newHealth(p *parts) *Health {
 	h := &Health{parts: p, walkers: map[string]chan struct{}{}}
@@ -51,6 +57,9 @@ func (h *Health) OfVolume(id string) ([]volume.Problem, error) {
 		if p != nil {
 			problems = append(problems, *p)
 		}
+	}
+	if missing := h.ofMounts.Load(); missing != nil && err == nil {
+		problems = append(problems, (*missing)(id)...)
 	}
 	return problems, nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A standby lags if it is this many intervals and lagMargin behind, or so many syncs have failed in a row.
-const lagIntervals, lagMargin, failuresToReport = 3, time.Minute, 5
+// A standby lags if its copy is late, or so many syncs have failed in a row.
+const failuresToReport = 5
 
 // Status implements engine.Follower.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
@@ -51,7 +51,7 @@ func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume
 	if !home.AsOf.IsZero() {
 		behind = "is " + time.Since(home.AsOf).Round(time.Second).String() + " behind"
 	}
-	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > lagIntervals*volume.ReplicationOf(rec).SyncInterval+lagMargin
+	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > volume.LongestLag(volume.ReplicationOf(rec).SyncInterval)
 	switch {
 	case home.Err != nil && (isLate || failures >= failuresToReport):
 		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove\"", home.Node, behind, home.Err)

@@ -19,6 +19,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
@@ -46,6 +47,7 @@ type instance struct {
 	manager  *hostvol.Manager // the engine's public face
 	replicas *replica.Service // nil on a gateway
 	backups  *backup.Service  // nil without a repository
+	mounts   *persist.Service // nil on a gateway
 	cluster  *cluster.Cluster
 	metrics  *metrics.Metrics
 
@@ -89,6 +91,9 @@ func (in *instance) start(ctx context.Context) error {
 			return err
 		}
 		in.replicas = replica.New(in.engine, in.cluster, cfg.SyncBandwidth)
+		if in.mounts, err = persist.Open(in.engine, cfg.DataDir, in.replicas.Confirm); err != nil {
+			return err
+		}
 		if cfg.Backups.Location != "" {
 			in.backups = backup.New(in.engine, cfg.Backups, cfg.DataDir, admin.BackupPeers(in.cluster, in.engine.NodeKey()))
 		}
@@ -130,6 +135,7 @@ func (in *instance) start(ctx context.Context) error {
 		})
 	}
 	cfg.Log.Info("serving", "endpoint", "unix://"+socket, "node", cfg.NodeID, "version", version.String())
+	in.becomeReady(ctx)
 	return nil
 }
 

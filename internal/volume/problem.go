@@ -31,6 +31,7 @@ const (
 	SnapshotsGivenUp Reason = "SnapshotsGivenUp"
 
 	BackupFailed Reason = "BackupFailed"
+	MountMissing Reason = "MountMissing"
 
 	StandbyLagging  Reason = "StandbyLagging"
 	PrimarySilent   Reason = "PrimarySilent"

@@ -79,3 +79,6 @@ func parseFailover(text string) (auto bool, _ error) {
 	}
 	return false, ErrInvalid.Errorf("parameter %s is %.80q: give manual or auto", FailoverKey, text)
 }
+
+// LongestLag returns the age above which the copy of a standby with a sync interval counts as late.
+func LongestLag(interval time.Duration) time.Duration { return 3*interval + time.Minute }

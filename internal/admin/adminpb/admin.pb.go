@@ -77,7 +77,7 @@ func (x ChangeHomesRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeHomesRequest_Action.Descriptor instead.
 func (ChangeHomesRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type HomesProgress_Step int32
@@ -129,7 +129,7 @@ func (x HomesProgress_Step) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HomesProgress_Step.Descriptor instead.
 func (HomesProgress_Step) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type TendRepositoryRequest_Action int32
@@ -178,7 +178,7 @@ func (x TendRepositoryRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TendRepositoryRequest_Action.Descriptor instead.
 func (TendRepositoryRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45, 0}
 }
 
 type ListNodesRequest struct {
@@ -948,11 +948,15 @@ type Volume struct {
 	KeptUntil  int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
 	Inline     bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
 	// The rest is absent for a volume that has never had another home, and from an earlier release.
-	Node          string  `protobuf:"bytes,22,opt,name=node,proto3" json:"node,omitempty"`   // the key of the node that has answered
-	Role          string  `protobuf:"bytes,23,opt,name=role,proto3" json:"role,omitempty"`   // that node's: primary, standby, deposed, diverged, or for the deleted copy that a move has left, former
-	Homes         []*Home `protobuf:"bytes,24,rep,name=homes,proto3" json:"homes,omitempty"` // the primary first
-	Epoch         uint64  `protobuf:"varint,25,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Promotions    uint64  `protobuf:"varint,26,opt,name=promotions,proto3" json:"promotions,omitempty"` // of two answers, the one with more promotions is the later, and then the one with the higher epoch
+	Node             string   `protobuf:"bytes,22,opt,name=node,proto3" json:"node,omitempty"`   // the key of the node that has answered
+	Role             string   `protobuf:"bytes,23,opt,name=role,proto3" json:"role,omitempty"`   // that node's: primary, standby, deposed, diverged, or for the deleted copy that a move has left, former
+	Homes            []*Home  `protobuf:"bytes,24,rep,name=homes,proto3" json:"homes,omitempty"` // the primary first
+	Epoch            uint64   `protobuf:"varint,25,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Promotions       uint64   `protobuf:"varint,26,opt,name=promotions,proto3" json:"promotions,omitempty"`                                    // of two answers, the one with more promotions is the later, and then the one with the higher epoch
+	PersistentMounts []string `protobuf:"bytes,27,rep,name=persistent_mounts,json=persistentMounts,proto3" json:"persistent_mounts,omitempty"` // the targets at which each start mounts it
+	// These come with the status, but not from an earlier release.
+	Protection    *Protection `protobuf:"bytes,28,opt,name=protection,proto3" json:"protection,omitempty"`
+	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"` // absent unless it is in use on a device of its own
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1169,6 +1173,165 @@ func (x *Volume) GetPromotions() uint64 {
 	return 0
 }
 
+func (x *Volume) GetPersistentMounts() []string {
+	if x != nil {
+		return x.PersistentMounts
+	}
+	return nil
+}
+
+func (x *Volume) GetProtection() *Protection {
+	if x != nil {
+		return x.Protection
+	}
+	return nil
+}
+
+func (x *Volume) GetTraffic() *Traffic {
+	if x != nil {
+		return x.Traffic
+	}
+	return nil
+}
+
+// Protection tells of a volume's schedules and backups. Its snapshots may be on any node, and are listed there.
+type Protection struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotPeriod int64                  `protobuf:"varint,1,opt,name=snapshot_period,json=snapshotPeriod,proto3" json:"snapshot_period,omitempty"` // in seconds, the shortest of its schedule; 0 without one
+	BackupPeriod   int64                  `protobuf:"varint,2,opt,name=backup_period,json=backupPeriod,proto3" json:"backup_period,omitempty"`       // likewise
+	LastBackup     int64                  `protobuf:"varint,3,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`             // in Unix seconds; 0 if none is known
+	SyncInterval   int64                  `protobuf:"varint,4,opt,name=sync_interval,json=syncInterval,proto3" json:"sync_interval,omitempty"`       // in seconds; 0 if it has never had another home
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Protection) Reset() {
+	*x = Protection{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Protection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Protection) ProtoMessage() {}
+
+func (x *Protection) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Protection.ProtoReflect.Descriptor instead.
+func (*Protection) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Protection) GetSnapshotPeriod() int64 {
+	if x != nil {
+		return x.SnapshotPeriod
+	}
+	return 0
+}
+
+func (x *Protection) GetBackupPeriod() int64 {
+	if x != nil {
+		return x.BackupPeriod
+	}
+	return 0
+}
+
+func (x *Protection) GetLastBackup() int64 {
+	if x != nil {
+		return x.LastBackup
+	}
+	return 0
+}
+
+func (x *Protection) GetSyncInterval() int64 {
+	if x != nil {
+		return x.SyncInterval
+	}
+	return 0
+}
+
+// Traffic is what has reached a volume's devices since it was mounted.
+type Traffic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reads         int64                  `protobuf:"varint,1,opt,name=reads,proto3" json:"reads,omitempty"`
+	ReadBytes     int64                  `protobuf:"varint,2,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
+	Writes        int64                  `protobuf:"varint,3,opt,name=writes,proto3" json:"writes,omitempty"`
+	WrittenBytes  int64                  `protobuf:"varint,4,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traffic) Reset() {
+	*x = Traffic{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traffic) ProtoMessage() {}
+
+func (x *Traffic) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Traffic) GetReads() int64 {
+	if x != nil {
+		return x.Reads
+	}
+	return 0
+}
+
+func (x *Traffic) GetReadBytes() int64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *Traffic) GetWrites() int64 {
+	if x != nil {
+		return x.Writes
+	}
+	return 0
+}
+
+func (x *Traffic) GetWrittenBytes() int64 {
+	if x != nil {
+		return x.WrittenBytes
+	}
+	return 0
+}
+
 // Home is a node that keeps a volume.
 type Home struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1182,7 +1345,7 @@ type Home struct {
 
 func (x *Home) Reset() {
 	*x = Home{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1357,7 @@ func (x *Home) String() string {
 func (*Home) ProtoMessage() {}
 
 func (x *Home) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1370,7 @@ func (x *Home) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Home.ProtoReflect.Descriptor instead.
 func (*Home) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Home) GetNode() string {
@@ -1250,7 +1413,7 @@ type ChangeHomesRequest struct {
 
 func (x *ChangeHomesRequest) Reset() {
 	*x = ChangeHomesRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1425,7 @@ func (x *ChangeHomesRequest) String() string {
 func (*ChangeHomesRequest) ProtoMessage() {}
 
 func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1438,7 @@ func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHomesRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHomesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChangeHomesRequest) GetVolumeId() string {
@@ -1320,7 +1483,7 @@ type HomesProgress struct {
 
 func (x *HomesProgress) Reset() {
 	*x = HomesProgress{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1495,7 @@ func (x *HomesProgress) String() string {
 func (*HomesProgress) ProtoMessage() {}
 
 func (x *HomesProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1508,7 @@ func (x *HomesProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HomesProgress.ProtoReflect.Descriptor instead.
 func (*HomesProgress) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HomesProgress) GetStep() HomesProgress_Step {
@@ -1401,7 +1564,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1576,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1589,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1460,7 +1623,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1635,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1648,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1521,7 +1684,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1696,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1709,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1636,7 +1799,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1811,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1824,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1686,7 +1849,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1861,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1874,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type ForgetRequest struct {
@@ -1723,7 +1886,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1898,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1911,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -1766,7 +1929,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1941,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1954,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type RevertRequest struct {
@@ -1804,7 +1967,7 @@ type RevertRequest struct {
 
 func (x *RevertRequest) Reset() {
 	*x = RevertRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1979,7 @@ func (x *RevertRequest) String() string {
 func (*RevertRequest) ProtoMessage() {}
 
 func (x *RevertRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +1992,7 @@ func (x *RevertRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertRequest.ProtoReflect.Descriptor instead.
 func (*RevertRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RevertRequest) GetVolumeId() string {
@@ -1855,7 +2018,7 @@ type RevertResponse struct {
 
 func (x *RevertResponse) Reset() {
 	*x = RevertResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2030,7 @@ func (x *RevertResponse) String() string {
 func (*RevertResponse) ProtoMessage() {}
 
 func (x *RevertResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2043,7 @@ func (x *RevertResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertResponse.ProtoReflect.Descriptor instead.
 func (*RevertResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RevertResponse) GetReplaced() *Snapshot {
@@ -1900,7 +2063,7 @@ type UndeleteRequest struct {
 
 func (x *UndeleteRequest) Reset() {
 	*x = UndeleteRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2075,7 @@ func (x *UndeleteRequest) String() string {
 func (*UndeleteRequest) ProtoMessage() {}
 
 func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2088,7 @@ func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndeleteRequest.ProtoReflect.Descriptor instead.
 func (*UndeleteRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UndeleteRequest) GetVolumeId() string {
@@ -1952,7 +2115,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2127,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2140,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PurgeRequest) GetVolumeId() string {
@@ -2002,7 +2165,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2177,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2190,103 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+}
+
+type PersistRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Target        string                 `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly      bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PersistRequest) Reset() {
+	*x = PersistRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PersistRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PersistRequest) ProtoMessage() {}
+
+func (x *PersistRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PersistRequest.ProtoReflect.Descriptor instead.
+func (*PersistRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *PersistRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *PersistRequest) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *PersistRequest) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+type PersistResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PersistResponse) Reset() {
+	*x = PersistResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PersistResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PersistResponse) ProtoMessage() {}
+
+func (x *PersistResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PersistResponse.ProtoReflect.Descriptor instead.
+func (*PersistResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
 }
 
 type UnmountRequest struct {
@@ -2040,7 +2299,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2311,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2324,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -2090,7 +2349,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2361,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2374,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
 }
 
 type ExportRequest struct {
@@ -2128,7 +2387,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2399,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2412,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -2179,7 +2438,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2450,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2463,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -2224,7 +2483,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2236,7 +2495,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2249,7 +2508,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -2274,13 +2533,14 @@ type ImportSpec struct {
 	Block         bool                   `protobuf:"varint,4,opt,name=block,proto3" json:"block,omitempty"`
 	Filesystem    string                 `protobuf:"bytes,5,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
 	Parameters    map[string]string      `protobuf:"bytes,6,rep,name=parameters,proto3" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Claim         string                 `protobuf:"bytes,7,opt,name=claim,proto3" json:"claim,omitempty"` // NAMESPACE/NAME, if it is meant for one of Kubernetes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2552,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2565,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -2350,6 +2610,13 @@ func (x *ImportSpec) GetParameters() map[string]string {
 	return nil
 }
 
+func (x *ImportSpec) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2358,7 +2625,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2370,7 +2637,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2650,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
 }
 
 type VolumeBackup struct {
@@ -2407,7 +2674,7 @@ type VolumeBackup struct {
 
 func (x *VolumeBackup) Reset() {
 	*x = VolumeBackup{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2686,7 @@ func (x *VolumeBackup) String() string {
 func (*VolumeBackup) ProtoMessage() {}
 
 func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2699,7 @@ func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeBackup.ProtoReflect.Descriptor instead.
 func (*VolumeBackup) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *VolumeBackup) GetId() string {
@@ -2536,7 +2803,7 @@ type CreateBackupRequest struct {
 
 func (x *CreateBackupRequest) Reset() {
 	*x = CreateBackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2815,7 @@ func (x *CreateBackupRequest) String() string {
 func (*CreateBackupRequest) ProtoMessage() {}
 
 func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2828,7 @@ func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
 func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CreateBackupRequest) GetVolumeId() string {
@@ -2589,7 +2856,7 @@ type RestoreBackupRequest struct {
 
 func (x *RestoreBackupRequest) Reset() {
 	*x = RestoreBackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2868,7 @@ func (x *RestoreBackupRequest) String() string {
 func (*RestoreBackupRequest) ProtoMessage() {}
 
 func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +2881,7 @@ func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBackupRequest.ProtoReflect.Descriptor instead.
 func (*RestoreBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RestoreBackupRequest) GetNode() string {
@@ -2650,7 +2917,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +2929,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +2942,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *BackupProgress) GetBytes() int64 {
@@ -2717,7 +2984,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2729,7 +2996,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2742,7 +3009,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListBackupsRequest) GetNode() string {
@@ -2776,7 +3043,7 @@ type DeleteBackupsRequest struct {
 
 func (x *DeleteBackupsRequest) Reset() {
 	*x = DeleteBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +3055,7 @@ func (x *DeleteBackupsRequest) String() string {
 func (*DeleteBackupsRequest) ProtoMessage() {}
 
 func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +3068,7 @@ func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeleteBackupsRequest) GetNode() string {
@@ -2826,7 +3093,7 @@ type DeleteBackupsResponse struct {
 
 func (x *DeleteBackupsResponse) Reset() {
 	*x = DeleteBackupsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +3105,7 @@ func (x *DeleteBackupsResponse) String() string {
 func (*DeleteBackupsResponse) ProtoMessage() {}
 
 func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +3118,7 @@ func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{44}
 }
 
 type TendRepositoryRequest struct {
@@ -2864,7 +3131,7 @@ type TendRepositoryRequest struct {
 
 func (x *TendRepositoryRequest) Reset() {
 	*x = TendRepositoryRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +3143,7 @@ func (x *TendRepositoryRequest) String() string {
 func (*TendRepositoryRequest) ProtoMessage() {}
 
 func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3156,7 @@ func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TendRepositoryRequest.ProtoReflect.Descriptor instead.
 func (*TendRepositoryRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *TendRepositoryRequest) GetNode() string {
@@ -2920,7 +3187,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2932,7 +3199,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,7 +3212,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Repository) GetLocation() string {
@@ -3050,7 +3317,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xc5\x06\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xed\a\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3085,10 +3352,28 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05epoch\x18\x19 \x01(\x04R\x05epoch\x12\x1e\n" +
 	"\n" +
 	"promotions\x18\x1a \x01(\x04R\n" +
-	"promotions\x1a=\n" +
+	"promotions\x12+\n" +
+	"\x11persistent_mounts\x18\x1b \x03(\tR\x10persistentMounts\x12@\n" +
+	"\n" +
+	"protection\x18\x1c \x01(\v2 .hostpathcsi.admin.v1.ProtectionR\n" +
+	"protection\x127\n" +
+	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v1.TrafficR\atraffic\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Y\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
+	"\n" +
+	"Protection\x12'\n" +
+	"\x0fsnapshot_period\x18\x01 \x01(\x03R\x0esnapshotPeriod\x12#\n" +
+	"\rbackup_period\x18\x02 \x01(\x03R\fbackupPeriod\x12\x1f\n" +
+	"\vlast_backup\x18\x03 \x01(\x03R\n" +
+	"lastBackup\x12#\n" +
+	"\rsync_interval\x18\x04 \x01(\x03R\fsyncInterval\"{\n" +
+	"\aTraffic\x12\x14\n" +
+	"\x05reads\x18\x01 \x01(\x03R\x05reads\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x02 \x01(\x03R\treadBytes\x12\x16\n" +
+	"\x06writes\x18\x03 \x01(\x03R\x06writes\x12#\n" +
+	"\rwritten_bytes\x18\x04 \x01(\x03R\fwrittenBytes\"Y\n" +
 	"\x04Home\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x13\n" +
@@ -3162,7 +3447,12 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\fPurgeRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\"\x0f\n" +
-	"\rPurgeResponse\"E\n" +
+	"\rPurgeResponse\"b\n" +
+	"\x0ePersistRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\"\x11\n" +
+	"\x0fPersistResponse\"E\n" +
 	"\x0eUnmountRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\"\x11\n" +
@@ -3175,7 +3465,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"snapshotId\"Y\n" +
 	"\rImportRequest\x124\n" +
 	"\x04spec\x18\x01 \x01(\v2 .hostpathcsi.admin.v1.ImportSpecR\x04spec\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x91\x02\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xa7\x02\n" +
 	"\n" +
 	"ImportSpec\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
@@ -3187,7 +3477,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"filesystem\x12P\n" +
 	"\n" +
 	"parameters\x18\x06 \x03(\v20.hostpathcsi.admin.v1.ImportSpec.ParametersEntryR\n" +
-	"parameters\x1a=\n" +
+	"parameters\x12\x14\n" +
+	"\x05claim\x18\a \x01(\tR\x05claim\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
@@ -3247,7 +3538,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\frestic_error\x18\x03 \x01(\tR\vresticError\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06exists\x18\x05 \x01(\bR\x06exists\x12\x18\n" +
-	"\abackups\x18\x06 \x01(\x03R\abackups2\xf2\x0e\n" +
+	"\abackups\x18\x06 \x01(\x03R\abackups2\xca\x0f\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -3261,6 +3552,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bUndelete\x12%.hostpathcsi.admin.v1.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v1.Volume\x12P\n" +
 	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12^\n" +
 	"\vChangeHomes\x12(.hostpathcsi.admin.v1.ChangeHomesRequest\x1a#.hostpathcsi.admin.v1.HomesProgress0\x01\x12V\n" +
+	"\aPersist\x12$.hostpathcsi.admin.v1.PersistRequest\x1a%.hostpathcsi.admin.v1.PersistResponse\x12V\n" +
 	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
 	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
 	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
@@ -3285,7 +3577,7 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
 	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v1.HomesProgress.Step
@@ -3302,111 +3594,119 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ListRequest)(nil),               // 12: hostpathcsi.admin.v1.ListRequest
 	(*ListVolumesResponse)(nil),       // 13: hostpathcsi.admin.v1.ListVolumesResponse
 	(*Volume)(nil),                    // 14: hostpathcsi.admin.v1.Volume
-	(*Home)(nil),                      // 15: hostpathcsi.admin.v1.Home
-	(*ChangeHomesRequest)(nil),        // 16: hostpathcsi.admin.v1.ChangeHomesRequest
-	(*HomesProgress)(nil),             // 17: hostpathcsi.admin.v1.HomesProgress
-	(*Usage)(nil),                     // 18: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil),     // 19: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),                  // 20: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),             // 21: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),            // 22: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),             // 23: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),            // 24: hostpathcsi.admin.v1.ForgetResponse
-	(*RevertRequest)(nil),             // 25: hostpathcsi.admin.v1.RevertRequest
-	(*RevertResponse)(nil),            // 26: hostpathcsi.admin.v1.RevertResponse
-	(*UndeleteRequest)(nil),           // 27: hostpathcsi.admin.v1.UndeleteRequest
-	(*PurgeRequest)(nil),              // 28: hostpathcsi.admin.v1.PurgeRequest
-	(*PurgeResponse)(nil),             // 29: hostpathcsi.admin.v1.PurgeResponse
-	(*UnmountRequest)(nil),            // 30: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),           // 31: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),             // 32: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil),     // 33: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),             // 34: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),                // 35: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),             // 36: hostpathcsi.admin.v1.BackupRequest
-	(*VolumeBackup)(nil),              // 37: hostpathcsi.admin.v1.VolumeBackup
-	(*CreateBackupRequest)(nil),       // 38: hostpathcsi.admin.v1.CreateBackupRequest
-	(*RestoreBackupRequest)(nil),      // 39: hostpathcsi.admin.v1.RestoreBackupRequest
-	(*BackupProgress)(nil),            // 40: hostpathcsi.admin.v1.BackupProgress
-	(*ListBackupsRequest)(nil),        // 41: hostpathcsi.admin.v1.ListBackupsRequest
-	(*DeleteBackupsRequest)(nil),      // 42: hostpathcsi.admin.v1.DeleteBackupsRequest
-	(*DeleteBackupsResponse)(nil),     // 43: hostpathcsi.admin.v1.DeleteBackupsResponse
-	(*TendRepositoryRequest)(nil),     // 44: hostpathcsi.admin.v1.TendRepositoryRequest
-	(*Repository)(nil),                // 45: hostpathcsi.admin.v1.Repository
-	nil,                               // 46: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                               // 47: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),                 // 48: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),              // 49: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),                // 50: hostpathcsi.wire.v1.Chunk
+	(*Protection)(nil),                // 15: hostpathcsi.admin.v1.Protection
+	(*Traffic)(nil),                   // 16: hostpathcsi.admin.v1.Traffic
+	(*Home)(nil),                      // 17: hostpathcsi.admin.v1.Home
+	(*ChangeHomesRequest)(nil),        // 18: hostpathcsi.admin.v1.ChangeHomesRequest
+	(*HomesProgress)(nil),             // 19: hostpathcsi.admin.v1.HomesProgress
+	(*Usage)(nil),                     // 20: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil),     // 21: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),                  // 22: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),             // 23: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),            // 24: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),             // 25: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),            // 26: hostpathcsi.admin.v1.ForgetResponse
+	(*RevertRequest)(nil),             // 27: hostpathcsi.admin.v1.RevertRequest
+	(*RevertResponse)(nil),            // 28: hostpathcsi.admin.v1.RevertResponse
+	(*UndeleteRequest)(nil),           // 29: hostpathcsi.admin.v1.UndeleteRequest
+	(*PurgeRequest)(nil),              // 30: hostpathcsi.admin.v1.PurgeRequest
+	(*PurgeResponse)(nil),             // 31: hostpathcsi.admin.v1.PurgeResponse
+	(*PersistRequest)(nil),            // 32: hostpathcsi.admin.v1.PersistRequest
+	(*PersistResponse)(nil),           // 33: hostpathcsi.admin.v1.PersistResponse
+	(*UnmountRequest)(nil),            // 34: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),           // 35: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),             // 36: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil),     // 37: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),             // 38: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),                // 39: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),             // 40: hostpathcsi.admin.v1.BackupRequest
+	(*VolumeBackup)(nil),              // 41: hostpathcsi.admin.v1.VolumeBackup
+	(*CreateBackupRequest)(nil),       // 42: hostpathcsi.admin.v1.CreateBackupRequest
+	(*RestoreBackupRequest)(nil),      // 43: hostpathcsi.admin.v1.RestoreBackupRequest
+	(*BackupProgress)(nil),            // 44: hostpathcsi.admin.v1.BackupProgress
+	(*ListBackupsRequest)(nil),        // 45: hostpathcsi.admin.v1.ListBackupsRequest
+	(*DeleteBackupsRequest)(nil),      // 46: hostpathcsi.admin.v1.DeleteBackupsRequest
+	(*DeleteBackupsResponse)(nil),     // 47: hostpathcsi.admin.v1.DeleteBackupsResponse
+	(*TendRepositoryRequest)(nil),     // 48: hostpathcsi.admin.v1.TendRepositoryRequest
+	(*Repository)(nil),                // 49: hostpathcsi.admin.v1.Repository
+	nil,                               // 50: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                               // 51: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),                 // 52: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),              // 53: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),                // 54: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	5,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
 	11, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	48, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	52, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
 	10, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	49, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	53, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
 	14, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	46, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	18, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	49, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	15, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
-	0,  // 10: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	1,  // 11: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
-	14, // 12: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	20, // 13: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	20, // 14: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	35, // 15: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	47, // 16: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	37, // 17: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
-	14, // 18: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	2,  // 19: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
-	3,  // 20: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	6,  // 21: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	8,  // 22: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	12, // 23: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	12, // 24: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	21, // 25: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	23, // 26: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	25, // 27: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	27, // 28: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	28, // 29: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	16, // 30: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
-	30, // 31: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	32, // 32: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	33, // 33: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	34, // 34: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	36, // 35: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	38, // 36: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
-	39, // 37: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
-	41, // 38: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
-	42, // 39: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
-	44, // 40: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
-	4,  // 41: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	7,  // 42: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	9,  // 43: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	13, // 44: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	19, // 45: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	22, // 46: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	24, // 47: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	26, // 48: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	14, // 49: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	29, // 50: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	17, // 51: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	31, // 52: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	50, // 53: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	50, // 54: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	14, // 55: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	50, // 56: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	40, // 57: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	40, // 58: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	37, // 59: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
-	43, // 60: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
-	45, // 61: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
-	41, // [41:62] is the sub-list for method output_type
-	20, // [20:41] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	50, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	20, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	53, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	17, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
+	15, // 10: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
+	16, // 11: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
+	0,  // 12: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	1,  // 13: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
+	14, // 14: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	22, // 15: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	22, // 16: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	39, // 17: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	51, // 18: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	41, // 19: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
+	14, // 20: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	2,  // 21: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
+	3,  // 22: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	6,  // 23: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	8,  // 24: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	12, // 25: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	12, // 26: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	23, // 27: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	25, // 28: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	27, // 29: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	29, // 30: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	30, // 31: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	18, // 32: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
+	32, // 33: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
+	34, // 34: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	36, // 35: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	37, // 36: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	38, // 37: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	40, // 38: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	42, // 39: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
+	43, // 40: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
+	45, // 41: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
+	46, // 42: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
+	48, // 43: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
+	4,  // 44: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	7,  // 45: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	9,  // 46: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	13, // 47: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	21, // 48: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	24, // 49: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	26, // 50: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	28, // 51: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	14, // 52: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	31, // 53: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	19, // 54: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	33, // 55: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
+	35, // 56: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	54, // 57: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	54, // 58: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	14, // 59: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	54, // 60: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	44, // 61: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	44, // 62: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	41, // 63: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
+	47, // 64: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
+	49, // 65: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
+	44, // [44:66] is the sub-list for method output_type
+	22, // [22:44] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -3420,7 +3720,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   45,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

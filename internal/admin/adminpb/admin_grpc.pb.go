@@ -31,6 +31,7 @@ const (
 	Admin_Undelete_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Undelete"
 	Admin_Purge_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Purge"
 	Admin_ChangeHomes_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ChangeHomes"
+	Admin_Persist_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Persist"
 	Admin_Unmount_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Unmount"
 	Admin_Export_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Export"
 	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
@@ -70,7 +71,9 @@ type AdminClient interface {
 	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(ctx context.Context, in *ChangeHomesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[HomesProgress], error)
-	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
+	// Persist has a mount that exists made again at each start. It is never forwarded.
+	Persist(ctx context.Context, in *PersistRequest, opts ...grpc.CallOption) (*PersistResponse, error)
+	// Unmount is NodeUnpublishVolume without the removal of the target, and undoes Persist. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
@@ -214,6 +217,16 @@ func (c *adminClient) ChangeHomes(ctx context.Context, in *ChangeHomesRequest, o
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ChangeHomesClient = grpc.ServerStreamingClient[HomesProgress]
+
+func (c *adminClient) Persist(ctx context.Context, in *PersistRequest, opts ...grpc.CallOption) (*PersistResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PersistResponse)
+	err := c.cc.Invoke(ctx, Admin_Persist_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *adminClient) Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -399,7 +412,9 @@ type AdminServer interface {
 	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error
-	// Unmount is NodeUnpublishVolume without the removal of the target. It is never forwarded.
+	// Persist has a mount that exists made again at each start. It is never forwarded.
+	Persist(context.Context, *PersistRequest) (*PersistResponse, error)
+	// Unmount is NodeUnpublishVolume without the removal of the target, and undoes Persist. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
 	Export(*ExportRequest, grpc.ServerStreamingServer[wire.Chunk]) error
@@ -457,6 +472,9 @@ func (UnimplementedAdminServer) Purge(context.Context, *PurgeRequest) (*PurgeRes
 }
 func (UnimplementedAdminServer) ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error {
 	return status.Error(codes.Unimplemented, "method ChangeHomes not implemented")
+}
+func (UnimplementedAdminServer) Persist(context.Context, *PersistRequest) (*PersistResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Persist not implemented")
 }
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -700,6 +718,24 @@ func _Admin_ChangeHomes_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ChangeHomesServer = grpc.ServerStreamingServer[HomesProgress]
 
+func _Admin_Persist_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PersistRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Persist(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Persist_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Persist(ctx, req.(*PersistRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_Unmount_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UnmountRequest)
 	if err := dec(in); err != nil {
@@ -873,6 +909,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Purge",
 			Handler:    _Admin_Purge_Handler,
+		},
+		{
+			MethodName: "Persist",
+			Handler:    _Admin_Persist_Handler,
 		},
 		{
 			MethodName: "Unmount",

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+)
+
+// statusView is a cluster as "status --json" gives it.
+type statusView struct {
+	Nodes    []nodeStatus     `json:"nodes"`
+	Problems []findingView    `json:"problems"`
+	Volumes  []protectionView `json:"volumes"` // the least protected first
+}
+
+// nodeStatus is a node, with how many volumes it is a standby of.
+type nodeStatus struct {
+	nodeView
+	Standbys int `json:"standbys"`
+}
+
+// findingView is a problem, with what has it.
+type findingView struct {
+	Kind string `json:"kind"` // node, disk, plugin or volume
+	Name string `json:"name"` // for a volume, its claim if it has one
+	Node string `json:"node"`
+	problemView
+}
+
+func statusCommand() *cobra.Command {
+	var json jsonFlag
+	var all bool
+	var recent time.Duration
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the nodes, their room, problems and unprotected volumes on one screen",
+		Long: `Show the nodes with the room on their disks, all problems, and the volumes that have no recent snapshot,
+standby or backup. AVAILABLE is what can still be promised to volumes with an enforced size.
+
+A snapshot or backup is late when it is older than two periods of its schedule and five minutes, or without a
+schedule than --recent. A standby is late after three sync intervals and a minute. Long lists are cut short,
+unless you give --all or --json.
+
+The exit code is 5 if a node is silent or missing, and 1 for any other problem. A lack of protection is none.`,
+		Example: "  hostpath-csi status\n  hostpath-csi status --all --recent 168h",
+	}
+	json.bind(cmd)
+	cmd.Flags().BoolVar(&all, "all", false, "cut no list short, and show protected volumes too")
+	cmd.Flags().DurationVar(&recent, "recent", 24*time.Hour, "the `AGE` up to which a snapshot or backup without a schedule counts")
+	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
+		if recent <= 0 {
+			return failf(exitInvalid, "--recent is %s: give a positive time such as 24h", recent)
+		}
+		status, err := c.status(cmd.Context(), recent)
+		if err != nil {
+			return err
+		}
+		if json {
+			err = json.table(cmd, status, nil)
+		} else {
+			err = status.print(cmd.OutOrStdout(), all)
+		}
+		return cmp.Or(err, status.verdict())
+	})
+}
+
+func (s statusView) verdict() error {
+	switch {
+	case slices.ContainsFunc(s.Nodes, func(n nodeStatus) bool { return n.Error != "" }):
+		return failf(exitUnavailable, "not every node answers, so this may lack volumes and snapshots")
+	case len(s.Problems) > 0:
+		return failf(exitFailed, "%s found", count(len(s.Problems), "problem"))
+	}
+	return nil
+}
+
+// nodeReport is what one node has answered.
+type nodeReport struct {
+	inventory *adminpb.Inventory
+	volumes   []*adminpb.Volume
+	snapshots []*adminpb.Snapshot
+}
+
+func (c *client) reportOf(ctx context.Context, node string) (h nodeReport, err error) {
+	if h.inventory, err = c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Node: node, Count: true, Strays: true}); err != nil {
+		return h, err
+	}
+	if h.volumes, err = c.volumesOn(ctx, node, query{status: true}); err != nil {
+		return h, err
+	}
+	h.snapshots, err = c.snapshotsOn(ctx, node, query{})
+	return h, err
+}
+
+func (c *client) status(ctx context.Context, recent time.Duration) (statusView, error) {
+	cluster, err := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	if err != nil {
+		return statusView{}, err
+	}
+	nodes := cluster.GetNodes()
+	answers := make([]nodeReport, len(nodes))
+	eachNode(nodes, func(i int, node *adminpb.Node) {
+		if node.GetError() == "" {
+			var err error
+			if answers[i], err = c.reportOf(ctx, node.GetKey()); err != nil {
+				node.Error = message(err)
+			}
+		}
+	})
+
+	status := statusView{Nodes: []nodeStatus{}, Problems: []findingView{}, Volumes: []protectionView{}}
+	var volumes []*adminpb.Volume
+	silent, lastSnapshots := new(silentNodes), map[string]int64{}
+	for i, node := range nodes {
+		status.Nodes = append(status.Nodes, nodeStatus{viewNode(node, answers[i].inventory), len(slices.DeleteFunc(slices.Clone(answers[i].volumes), isFromPrimary))})
+		status.Problems = append(status.Problems, nodeFindings(node, answers[i])...)
+		if node.GetError() != "" {
+			silent.keys = append(silent.keys, node.GetKey())
+		}
+		volumes = append(volumes, answers[i].volumes...)
+		// A snapshot stays on the node that took it, wherever its volume goes.
+		for _, s := range answers[i].snapshots {
+			lastSnapshots[s.GetVolumeId()] = max(lastSnapshots[s.GetVolumeId()], s.GetCreated())
+		}
+	}
+	volumes = markSilentHomes(bestAnswers(volumes), silent)
+	slices.SortFunc(volumes, byName)
+	for _, v := range volumes {
+		for _, p := range viewProblems(v.GetProblems()) {
+			status.Problems = append(status.Problems, findingView{"volume", cmp.Or(v.GetClaim(), v.GetName()), primaryOf(v), p})
+		}
+		if !v.GetInline() {
+			status.Volumes = append(status.Volumes, judgeProtection(v, fromUnix(lastSnapshots[v.GetId()]), time.Now(), recent))
+		}
+	}
+	slices.SortStableFunc(status.Problems, func(a, b findingView) int { return cmp.Compare(b.gravity(), a.gravity()) })
+	slices.SortStableFunc(status.Volumes, func(a, b protectionView) int { return cmp.Compare(b.exposure(), a.exposure()) })
+	return status, ctx.Err()
+}
+
+// gravity puts what stops workloads first.
+func (f findingView) gravity() int {
+	if f.Unusable {
+		return 1
+	}
+	return 0
+}
+
+// nodeFindings returns the problems of a node that are no one volume's.
+func nodeFindings(node *adminpb.Node, h nodeReport) (found []findingView) {
+	key := cmp.Or(node.GetKey(), node.GetAddress())
+	add := func(kind, name string, p problemView) { found = append(found, findingView{kind, name, key, p}) }
+	switch {
+	case node.GetMissing():
+		add("node", key, problemView{"NodeMissing", node.GetError(), true})
+	case node.GetError() != "":
+		add("node", key, problemView{"NodeSilent", "it does not answer (" + node.GetError() + "): bring it back, or if it is gone for good, see \"hostpath-csi node forget --help\"", true})
+	}
+	if p := h.inventory.GetStateProblem(); p != nil {
+		add("node", key, problemView{p.GetReason(), p.GetMessage(), p.GetUnusable()})
+	}
+	if n := len(h.inventory.GetStrays()) + len(h.inventory.GetLeftovers()); n > 0 {
+		add("node", key, problemView{Reason: "UnknownData", Message: fmt.Sprintf("it has storage that belongs to no volume, in %s: run \"hostpath-csi doctor\" there", count(n, "place"))})
+	}
+	for _, disk := range node.GetDisks() {
+		for _, p := range viewProblems(disk.GetProblems()) {
+			add("disk", disk.GetName(), p)
+		}
+	}
+	// A plugin that nothing uses may well lack its tools.
+	for _, plugin := range node.GetPlugins() {
+		if plugin.GetError() != "" && slices.ContainsFunc(h.volumes, func(v *adminpb.Volume) bool { return v.GetPlugin() == plugin.GetName() }) {
+			add("plugin", plugin.GetName(), problemView{Reason: "PluginUnhealthy", Message: plugin.GetError()})
+		}
+	}
+	return found
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/holders"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// importDirectory reads the directory in this process, with the user's own view and rights, and sends it as an archive.
+func importDirectory(cmd *cobra.Command, c *client, spec *adminpb.ImportSpec, given string) (*adminpb.Volume, error) {
+	dir, err := sourceDirectory(given, isRemote(cmd))
+	if err != nil {
+		return nil, err
+	}
+	progress := display.StartProgress(cmd.ErrOrStderr(), "Measuring", 0)
+	usage, err := tree.Measure(cmd.Context(), dir)
+	if progress.Stop(); err != nil {
+		return nil, cmp.Or(cmd.Context().Err(), unreadable(dir, err))
+	}
+	if spec.GetBytes() > 0 && usage.Bytes > spec.GetBytes() {
+		return nil, failf(exitInvalid, "%s holds %s, which does not fit in %s: give a larger --size, or none", dir, display.Size(usage.Bytes), display.Size(spec.GetBytes()))
+	}
+	spec.Bytes = cmp.Or(spec.GetBytes(), sizeFor(usage))
+	if usage.Inodes == 1 {
+		c.warn(dir + " is empty: if it should not be, see that its disk is mounted and that this is the right node")
+	}
+	// A workload that is idle now would go on writing to the old place.
+	if scan, err := holders.All(); err == nil {
+		if holder := scan.OfDirectory(dir); holder != nil {
+			c.warn(dir + " is still " + holder.String() + ": what a workload writes there from now on is not imported")
+		}
+	}
+
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	archive, packed := io.Pipe()
+	defer func() { _ = archive.Close() }()
+	go func() { _ = packed.CloseWithError(unreadable(dir, tree.Pack(ctx, dir, packed, tree.Options{}))) }()
+	progress = display.StartProgress(cmd.ErrOrStderr(), "Importing", usage.Bytes)
+	defer progress.Stop()
+	return c.upload(ctx, spec, io.TeeReader(archive, progress))
+}
+
+// sourceDirectory returns the real path of a directory all of whose files a copy would reach.
+func sourceDirectory(given string, isRemote bool) (string, error) {
+	if given == "" {
+		return "", failf(exitInvalid, "--%s is empty: give a directory", fromDirFlag)
+	}
+	if isRemote && !filepath.IsAbs(given) {
+		return "", failf(exitInvalid, "--%s names a directory on the node, so give its whole path; for one on your own machine, pipe in what tar makes of it", fromDirFlag)
+	}
+	dir := fspath.Resolve(given)
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, fs.ErrNotExist) && isRemote:
+		return "", failf(exitNotFound, "the driver on this node sees no %s: check --node; a driver in a container sees it only under the chart's allowPaths or the job's allow_paths", dir)
+	case errors.Is(err, fs.ErrNotExist):
+		return "", failf(exitNotFound, "there is no directory %s: check its name", dir)
+	case err != nil:
+		return "", unreadable(dir, err)
+	case !info.IsDir():
+		return "", failf(exitInvalid, "%s is not a directory: for an archive, leave out --%s", dir, fromDirFlag)
+	}
+	inside, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return m.Mountpoint == dir || !fspath.Within(m.Mountpoint, dir), false
+	})
+	if len(inside) > 0 {
+		return "", failf(exitConflict, "%s has a mount at %s, whose files would be left out: unmount it, and import it by itself", dir, inside[0].Mountpoint)
+	}
+	return dir, err
+}
+
+// unreadable explains why a directory could not be read. It returns nil for nil.
+func unreadable(dir string, err error) error {
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case errors.Is(err, tree.ErrChanged):
+		return failf(exitConflict, "%s changed while it was being copied, so no volume was made: stop its workload, and run this again", dir)
+	case errors.Is(err, fs.ErrPermission):
+		return failf(exitFailed, "%v: run this as root", err)
+	}
+	return failf(exitFailed, "%v", err)
+}
+
+// sizeFor returns whole GiB that hold a tree in any kind of volume, and leave it half as much again to grow in.
+func sizeFor(usage tree.Usage) int64 {
+	// ext4 gets one inode for so many bytes.
+	const bytesPerInode, gib = 16 << 10, 1 << 30
+	needed := max(usage.Bytes, usage.Inodes*bytesPerInode)
+	return max((needed+needed/2+gib-1)/gib*gib, volume.DefaultBytes)
+}

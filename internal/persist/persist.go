@@ -1,0 +1,209 @@
+// Package persist brings back the mounts of "volume mount --persist" at each start, as an orchestrator does with its own.
+package persist
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// retryPause is the time between two tries of a mount that has failed.
+const retryPause = 5 * time.Second
+
+// Service keeps a node's persistent mounts.
+type Service struct {
+	engine *engine.Engine
+	// confirm asks a volume's standbys whether one of them has been promoted.
+	confirm func(ctx context.Context, id string)
+	list    *list
+
+	targetLocks keylock.Set
+	mu          sync.Mutex
+	failures    map[Mount]error // of each that this run has tried and not yet made
+}
+
+// Open reads the list of mounts. It makes none of them.
+func Open(e *engine.Engine, dataDir string, confirm func(ctx context.Context, id string)) (*Service, error) {
+	l, err := readList(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{engine: e, confirm: confirm, list: l, failures: map[Mount]error{}}
+	e.Health().WatchMounts(s.problems)
+	return s, nil
+}
+
+// Add makes a mount that exists persistent.
+func (s *Service) Add(ctx context.Context, m Mount) error {
+	m.Target = fspath.Resolve(m.Target)
+	unlock, err := s.targetLocks.Lock(ctx, m.Target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := s.engine.Mounts().Check(m.Volume, m.Target); err != nil {
+		return err
+	}
+	return s.list.replace(m.Target, m)
+}
+
+// Unmount takes a volume off a target, which stays in place. If that succeeds, the mount no longer persists.
+func (s *Service) Unmount(ctx context.Context, id, target string) error {
+	// The list's own spelling comes first, since a link may since have been put in its place.
+	if !slices.Contains(s.Targets(id), target) && filepath.IsAbs(target) {
+		target = fspath.Resolve(target)
+	}
+	unlock, err := s.targetLocks.Lock(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	isPersistent := slices.Contains(s.Targets(id), target)
+	// Something else may be in the place of a mount that is missing.
+	if !isPersistent || s.isMounted(Mount{Volume: id, Target: target}) {
+		err = s.engine.Mounts().Unmount(ctx, id, volume.Target{Path: target, Keep: true})
+	}
+	if err != nil || !isPersistent {
+		return err
+	}
+	return s.list.replace(target)
+}
+
+// Targets returns those at which a volume is mounted at each start.
+func (s *Service) Targets(id string) (targets []string) {
+	for _, m := range s.list.all() {
+		if m.Volume == id {
+			targets = append(targets, m.Target)
+		}
+	}
+	return targets
+}
+
+// Restore makes the mounts, and calls tried once each has been tried. It repeats those that have failed until ctx ends.
+func (s *Service) Restore(ctx context.Context, tried func()) {
+	var first, all sync.WaitGroup
+	mounts := s.list.all()
+	firstTries := make([]chan struct{}, len(mounts))
+	for i, m := range mounts {
+		firstTries[i] = make(chan struct{})
+		first.Go(func() { <-firstTries[i] })
+		all.Go(func() {
+			for j, outer := range mounts[:i] {
+				if fspath.Within(m.Target, outer.Target) {
+					<-firstTries[j]
+				}
+			}
+			isDone := s.try(ctx, m)
+			for close(firstTries[i]); !isDone; isDone = s.try(ctx, m) {
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(retryPause):
+				}
+			}
+		})
+	}
+	first.Wait()
+	tried()
+	all.Wait()
+}
+
+// try reports whether a mount needs no further try.
+func (s *Service) try(ctx context.Context, m Mount) bool {
+	unlock, err := s.targetLocks.Lock(ctx, m.Target)
+	if err != nil {
+		return true
+	}
+	defer unlock()
+	if slices.Contains(s.list.all(), m) {
+		err = s.mount(ctx, m)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil || ctx.Err() != nil {
+		delete(s.failures, m)
+		return true
+	}
+	if last := s.failures[m]; last == nil || last.Error() != err.Error() {
+		s.engine.Log().Error("a persistent mount has failed, and will be tried again", "id", m.Volume, "target", m.Target, "error", err)
+	}
+	s.failures[m] = err
+	return false
+}
+
+func (s *Service) mount(ctx context.Context, m Mount) error {
+	if s.isMounted(m) {
+		return nil
+	}
+	// Targets looks for nothing but the record.
+	if _, err := s.engine.Mounts().Targets(m.Volume); err != nil {
+		s.engine.Log().Warn("a persistent mount ends, since its volume is no longer on this node", "id", m.Volume, "target", m.Target, "error", err)
+		return s.list.replace(m.Target)
+	}
+	if err := s.checkPlace(m); err != nil {
+		return err
+	}
+	// A handover or a promotion is a person's or an orchestrator's decision, and never that of a start.
+	s.confirm(ctx, m.Volume)
+	if homes := s.engine.Health().Homes(m.Volume); homes.Role != "" && homes.Role != string(ownership.Primary) {
+		return errors.New("another node has become its primary, from which \"hostpath-csi volume mount\" takes it back")
+	}
+	v, err := s.engine.Volumes().Get(m.Volume)
+	if err == nil {
+		err = s.engine.Mounts().Mount(ctx, m.Volume, volume.Access{Block: v.Block, Filesystem: v.Filesystem}, volume.Target{Path: m.Target, ReadOnly: m.ReadOnly})
+	}
+	if err == nil {
+		s.engine.Log().Info("made a persistent mount", "name", v.Name, "id", m.Volume, "target", m.Target)
+	}
+	return err
+}
+
+// checkPlace refuses a target that is no longer what it was when the user chose it.
+func (s *Service) checkPlace(m Mount) error {
+	for _, outer := range s.list.all() {
+		if outer != m && fspath.Within(m.Target, outer.Target) && !s.isMounted(outer) {
+			return volume.ErrPrecondition.Errorf("it lies inside the mount at %q, which is missing too", outer.Target)
+		}
+	}
+	// A volume that holds another's target may have put a link in its place.
+	if now := fspath.Resolve(m.Target); now != m.Target {
+		return volume.ErrPrecondition.Errorf("that path now leads to %q", now)
+	}
+	vacant, err := fspath.IsVacant(m.Target)
+	if err == nil && !vacant {
+		err = errors.New("something has been written there, which a mount would hide until you move it away")
+	}
+	return err
+}
+
+func (s *Service) isMounted(m Mount) bool {
+	targets, _ := s.engine.Mounts().Targets(m.Volume) // A volume that is gone has none.
+	return slices.Contains(targets, m.Target)
+}
+
+func (s *Service) problems(id string) (problems []volume.Problem) {
+	for _, m := range s.list.all() {
+		if m.Volume != id || s.isMounted(m) {
+			continue
+		}
+		s.mu.Lock()
+		failure := s.failures[m]
+		s.mu.Unlock()
+		cause, fix := "", "run \"hostpath-csi volume mount\""
+		if failure != nil {
+			cause, fix = " ("+failure.Error()+")", "remove the cause"
+		}
+		problems = append(problems, *volume.NewImpairment(volume.MountMissing,
+			"its persistent mount at %q is missing%s: %s, or end the mount with \"hostpath-csi volume unmount\"", m.Target, cause, fix))
+	}
+	return problems
+}
