@@ -1,4 +1,4 @@
-# The image takes static binaries that are already built: use `make image`.
+# The image takes static binaries that are already built: those of a release archive, or of `make image`.
 # BASE may be any image of Debian or one of its derivatives.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}

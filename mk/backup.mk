@@ -1,11 +1,12 @@
-RESTIC_VERSION := v0.18.1
+RESTIC := github.com/restic/restic@v0.18.1
+RESTIC_SOURCE = "$$(go list -m -f '{{.Dir}}' $(RESTIC))"
+RESTIC_TAGS := disable_grpc_modules
 
-# The image gets this restic. Like the driver, it is built for the architecture in GOARCH, from a module whose checksum Go verifies.
+# The image and the archives get this restic. Like the driver, it is built for the architecture in GOARCH, from a module whose checksum Go verifies.
 .PHONY: bin/restic backup-tools e2e-backup
 bin/restic:
-	@go mod download github.com/restic/restic@$(RESTIC_VERSION)
-	go build -C "$$(go list -m -f '{{.Dir}}' github.com/restic/restic@$(RESTIC_VERSION))" -tags disable_grpc_modules -ldflags '-s -w' \
-		-o $(CURDIR)/$@ ./cmd/restic
+	@go mod download $(RESTIC)
+	go build -C $(RESTIC_SOURCE) -trimpath -tags $(RESTIC_TAGS) -ldflags '-s -w' -o $(CURDIR)/$@ ./cmd/restic
 
 backup-tools: bin/restic
 	@scripts/need.sh apt $(TEST_PACKAGES) openssh-client

@@ -1,11 +1,14 @@
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
+UNIT := deploy/systemd/hostpath-csi.service
 
 # The binary for the machine that builds it also writes the completion scripts.
 .PHONY: install
-install: $(BIN) ## Install the binary, the operator's scripts and shell completion under PREFIX (/usr/local), inside DESTDIR
+install: $(BIN) ## Install the binary, the operator's scripts, the systemd unit and shell completion under PREFIX (/usr/local), inside DESTDIR
 	install -D -m 755 $(BIN) '$(DESTDIR)$(PREFIX)/bin/hostpath-csi'
 	install -m 755 deploy/operator/* '$(DESTDIR)$(PREFIX)/bin'
+	awk -v program='$(subst %,%%,$(PREFIX))/bin/hostpath-csi' -F '"' -v OFS='"' '/^ExecStart=/ { $$2 = program } 1' $(UNIT) | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/lib/systemd/system/hostpath-csi.service'
 	$(BIN) completion bash | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/bash-completion/completions/hostpath-csi'
 	$(BIN) completion zsh | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/zsh/site-functions/_hostpath-csi'
 	$(BIN) completion fish | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/fish/vendor_completions.d/hostpath-csi.fish'
@@ -14,9 +17,23 @@ DIST ?= dist
 
 .PHONY: dist
 dist: ## Build the release archives and their checksums in dist/
-	scripts/dist.sh '$(DIST)' '$(VERSION)' '$(STAMP)' $(ARCHES)
+	@go mod download $(RESTIC)
+	RESTIC_SOURCE=$(RESTIC_SOURCE) RESTIC_TAGS=$(RESTIC_TAGS) scripts/dist.sh '$(DIST)' '$(VERSION)' '$(STAMP)' $(ARCHES)
 
 # The build also fetches the modules, which the tests, having no network, cannot.
 .PHONY: e2e-release
 e2e-release: $(BIN) ## Install from a release archive and from a clone, and use the result
+	@scripts/need.sh apt systemd
 	go test -tags e2e -count=1 -timeout 20m ./test/release
+
+DRILL := $(CURDIR)/.cache/drill
+
+# The tests have no network, so the image is built before them, from the archive's Dockerfile and programs.
+.PHONY: drill-database
+drill-database: $(BIN) nomad-tools k8s-tools backup-tools sidecars image-archive ## Follow docs/database.md from a release archive, on new Nomad and Kubernetes clusters (root)
+	rm -rf '$(DRILL)'
+	$(MAKE) dist DIST='$(DRILL)' ARCHES=$$(go env GOARCH)
+	tar --extract --strip-components=1 --directory '$(DRILL)' --file '$(DRILL)'/*.tar.gz
+	scripts/image-archive.sh localhost/hostpath-csi:e2e '$(DRILL)/image.tar' '$(DRILL)'
+	CI=true RELEASE_ARCHIVE=$$(echo '$(DRILL)'/*.tar.gz) IMAGE_ARCHIVE='$(DRILL)/image.tar' \
+		go test -tags e2e,drill -count 1 -timeout 30m -v -run TheDatabasePage ./test/nomad ./test/k8s

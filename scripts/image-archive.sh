@@ -1,10 +1,10 @@
 #!/bin/bash
-# image-archive.sh NAME OUT.tar: builds the Dockerfile into a docker-archive, on a base made from
-# Debian's packages, so that no image registry is needed. The base and the layers are kept in
+# image-archive.sh NAME OUT.tar [DIR]: builds the Dockerfile of DIR, or of the checkout, into a docker-archive,
+# on a base made from Debian's packages, so that no image registry is needed. The base and the layers are kept in
 # $IMAGE_CACHE (default .cache/image); remove it to pick up newer packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-name=$1 out=$2
+name=$1 out=$2 context=${3:-.}
 cache=$(realpath -m "${IMAGE_CACHE:-.cache/image}")
 suite=bookworm
 base=localhost/hostpath-csi-base:$suite
@@ -19,7 +19,7 @@ if [ -z "${IMAGE_UNSHARED:-}" ]; then
   IMAGE_UNSHARED=1 exec flock "$cache/lock" unshare --mount scripts/image-archive.sh "$@"
 fi
 
-inputs=$(echo "$name" | cat - Dockerfile bin/restic bin/hostpath-csi | sha256sum)
+inputs=$(echo "$name" | cat - "$context"/{Dockerfile,bin/restic,bin/hostpath-csi} | sha256sum)
 if [ -s "$out" ] && [ "$(cat "$out.inputs" 2>/dev/null)" = "$inputs" ]; then
   exit 0
 fi
@@ -48,7 +48,7 @@ if ! store inspect --type image "$base" >/dev/null 2>&1; then
 fi
 
 store build --quiet --layers --format docker --isolation chroot --pull-never \
-  --build-arg "BASE=$base" --tag "$name" . >/dev/null
+  --build-arg "BASE=$base" --tag "$name" "$context" >/dev/null
 rm -f "$out" "$out.inputs"
 store push --quiet "$name" "docker-archive:$out:$name"
 store rmi --prune >/dev/null
