@@ -30,7 +30,7 @@ k8s-tools:
 	scripts/need.sh conda kubernetes-server=$(KUBERNETES_VERSION) kubernetes-client=$(KUBERNETES_VERSION) \
 		etcd=$(ETCD_VERSION) kubernetes-helm=$(HELM_VERSION)
 
-e2e-k8s: k8s-tools sidecars image-archive ## Test the chart on a real two-node Kubernetes cluster (root)
+e2e-k8s: k8s-tools backup-tools sidecars image-archive ## Test the chart on a real two-node Kubernetes cluster (root)
 	go test -tags e2e -count 1 -parallel 6 -timeout 40m -v ./test/k8s
 
 drill-k8s: k8s-tools sidecars image-archive $(RELEASED_DIR)/bin/hostpath-csi ## Switch nodes off under PostgreSQL, and interrupt moves, on that cluster (root)

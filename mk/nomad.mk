@@ -4,7 +4,7 @@ nomad-tools:
 	@scripts/need.sh conda nomad=$(NOMAD_VERSION)
 	@scripts/need.sh apt btrfs-progs busybox-static docker.io e2fsprogs iproute2 jq postgresql xfsprogs
 
-e2e-nomad: $(BIN) image-archive nomad-tools ## Test the files in deploy/nomad on real Nomad clusters (root)
+e2e-nomad: $(BIN) image-archive nomad-tools backup-tools ## Test the files in deploy/nomad on real Nomad clusters (root)
 	go test -tags e2e -count 1 -parallel 8 -timeout 20m -v ./test/nomad
 
 # mk/compat.mk, which is read first, builds the release.

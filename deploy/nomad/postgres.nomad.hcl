@@ -48,6 +48,13 @@ job "postgres" {
       name     = var.name
       provider = "nomad"
       port     = "sql"
+
+      # With this, "nomad job run" waits until the database listens.
+      check {
+        type     = "tcp"
+        interval = "2s"
+        timeout  = "2s"
+      }
     }
 
     # The driver fences nothing. So a client that is cut off must stop the database before another client starts it.

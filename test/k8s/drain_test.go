@@ -12,8 +12,8 @@ import (
 )
 
 // drains needs a cluster without bare pods, which a plain drain refuses to evict.
-func drains(t *testing.T, c *cluster) {
-	db := startPostgres(t, c)
+func drains(t *testing.T, c *cluster, r reader) {
+	db := prepareLoad(t, c)
 	eventually(t, func() error {
 		volumes, err := list[struct{ Metadata struct{ Name string } }](c, "/api/v1/persistentvolumes")
 		if len(volumes) > 1 {
@@ -24,9 +24,9 @@ func drains(t *testing.T, c *cluster) {
 	load := db.startLoad()
 	from, to := c.nodeAndOther(db.awaitReady(db.pod))
 	load.awaitCommits(from, 20)
-	for range 2 {
+	for _, drain := range []func(){func() { r.follow("k8s-drain") }, func() { followWith(t, "drain", "node="+from.name) }} {
 		before := c.mountingTime(t)
-		followWith(t, "drain", "node="+from.name)
+		drain()
 		load.awaitCommits(to, 20)
 		t.Logf("draining %s: no commit for %s; the kubelets waited %s for the driver", from.name, load.downtime(),
 			(c.mountingTime(t) - before).Round(10*time.Millisecond))
@@ -35,7 +35,6 @@ func drains(t *testing.T, c *cluster) {
 	// The drains have evicted the controller. There is no need to wait for its leases to run out.
 	c.driver(t).kubectl("delete", "leases", "--all")
 	load.wantNothingLost()
-	follow(t, "postgres-clean-up")
 }
 
 func (c *cluster) nodeAndOther(name string) (named, other *node) {

@@ -107,3 +107,11 @@ func switchOn(t *testing.T, c *cluster, n *node) {
 	})
 	awaitRollout(t, c)
 }
+
+// startPostgres starts the guide's database.
+func startPostgres(t *testing.T, c *cluster) server {
+	c.loadPostgres(t)
+	follow(t, "standby-class")
+	follow(t, "postgres")
+	return prepareLoad(t, c)
+}

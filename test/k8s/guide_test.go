@@ -3,15 +3,13 @@
 package k8s
 
 import (
-	"os"
-	"regexp"
 	"slices"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 )
 
 const guidePath = "docs/kubernetes.md"
-
-var guideBlock = regexp.MustCompile("(?s)<!-- e2e: ([a-z-]+) -->\n```sh\n(.*?)```")
 
 // follow runs the guide's block of commands that has the comment <!-- e2e: NAME --> above it.
 func follow(t *testing.T, name string) string {
@@ -27,13 +25,5 @@ func followWith(t *testing.T, name string, environment ...string) string {
 
 func commands(t *testing.T, name string) string {
 	t.Helper()
-	guide, err := os.ReadFile(guidePath)
-	must(t, err)
-	for _, block := range guideBlock.FindAllStringSubmatch(string(guide), -1) {
-		if block[1] == name {
-			return block[2]
-		}
-	}
-	t.Fatalf("%s has no block named %q", guidePath, name)
-	return ""
+	return manual.Block(t, guidePath, name)
 }

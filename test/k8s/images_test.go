@@ -5,6 +5,7 @@ package k8s
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"debug/buildinfo"
 	"fmt"
@@ -33,7 +34,7 @@ var guideImages = []string{"localhost/hostpath-csi:dev", "localhost/hostpath-csi
 
 // loadImages puts every image on every node, since nothing can be pulled.
 func (c *cluster) loadImages(t *testing.T) {
-	driver, err := os.ReadFile(driverArchive)
+	driver, err := os.ReadFile(cmp.Or(os.Getenv("IMAGE_ARCHIVE"), driverArchive))
 	if err != nil {
 		t.Fatalf("%v: run this test by `make e2e-k8s`", err)
 	}

@@ -66,6 +66,7 @@ func addPoolAndInline(t *testing.T, c *cluster) {
 		t.Fatalf("with the old CSIDriver in place, the upgrade gave %v", err)
 	}
 	follow(t, "inline-on")
+	allowLocalPaths(t)
 	awaitRollout(t, c)
 	off := run(t, append(upgrade, "--set", "inline.maxSize=", "--dry-run=server")...)
 	if strings.Contains(off, "--inline-max-size") || !strings.Contains(off, "[Persistent, Ephemeral]") {

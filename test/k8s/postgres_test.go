@@ -48,7 +48,7 @@ func postgresPrograms(t *testing.T) string {
 func (c *cluster) loadPostgres(t *testing.T) {
 	bin := postgresPrograms(t)
 	lib := filepath.Join(bin, "../lib")
-	files := []string{bin + "/initdb", bin + "/postgres", lib + "/dict_snowball.so", lib + "/plpgsql.so"}
+	files := []string{bin + "/initdb", bin + "/postgres", bin + "/psql", bin + "/pg_isready", lib + "/dict_snowball.so", lib + "/plpgsql.so"}
 	for _, library := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(run(t, append([]string{"ldd"}, files...)...), -1) {
 		files = append(files, library[1])
 	}
@@ -63,7 +63,9 @@ func (c *cluster) loadPostgres(t *testing.T) {
 		tarEntry{name: "etc/passwd", content: []byte("postgres:x:999:999::/:/bin/sh\n")},
 		tarEntry{name: "bin/entrypoint", content: []byte(postgresEntrypoint)},
 		tarEntry{name: "bin/initdb", target: bin + "/initdb"},
-		tarEntry{name: "bin/postgres", target: bin + "/postgres"})
+		tarEntry{name: "bin/postgres", target: bin + "/postgres"},
+		tarEntry{name: "bin/psql", target: bin + "/psql"},
+		tarEntry{name: "bin/pg_isready", target: bin + "/pg_isready"})
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
 		content, err := os.ReadFile(file)
 		must(t, err)
@@ -85,11 +87,8 @@ func (c *cluster) server(t *testing.T, pod string) server {
 	return server{space: s, pod: pod, bin: postgresPrograms(t), password: string(password)}
 }
 
-// startPostgres starts the guide's database, and gives it the tables of a load.
-func startPostgres(t *testing.T, c *cluster) server {
-	c.loadPostgres(t)
-	follow(t, "standby-class")
-	follow(t, "postgres")
+// prepareLoad gives the examples' database the tables of a load.
+func prepareLoad(t *testing.T, c *cluster) server {
 	db := c.server(t, postgresPod)
 	db.query("CREATE TABLE ledger (entry bigint PRIMARY KEY)")
 	_, err := db.run("pgbench", "--initialize", "--quiet", "--init-steps=dtGvp")

@@ -36,6 +36,7 @@ func TestThreeClients(t *testing.T) {
 			"unpinned ones spread":                              spreadVolumes,
 			"those of per_alloc spread":                         perAlloc,
 			"the operator's script keeps files on its own side": operatorScript,
+			"a dynamic host volume moves in":                    moveIn,
 			"an image is managed from afar":                     manageImage,
 			"a quota is managed from afar":                      manageQuota,
 			"existing directories are registered":               registerDirectories,

@@ -21,8 +21,9 @@ spec:
           ports:
             - {name: postgres, containerPort: 5432}
           readinessProbe:
-            tcpSocket: {port: postgres}
+            exec: {command: [pg_isready, --host=127.0.0.1]}
             periodSeconds: 1
+            timeoutSeconds: 5
           volumeMounts:
             - {name: data, mountPath: /data}
   volumeClaimTemplates:

@@ -1,0 +1,16 @@
+# Values for a database with every protection: snapshots, a standby on a second node, and backups. See docs/database.md.
+pool:
+  size: 10Gi
+keepDeleted: 72h
+backups:
+  existingSecret: hostpath-csi-backups
+storageClasses:
+  hostpath-database:
+    parameters:
+      plugin: image
+      disk: pool
+      mode: "0777"
+      csi.storage.k8s.io/fstype: ext4
+      snapshot-schedule: hourly=24,daily=7
+      standbys: "1"
+      backup-schedule: hourly=6,daily=7,weekly=4
