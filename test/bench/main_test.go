@@ -30,20 +30,37 @@ func compare(what, unit string, subject, reference side) {
 }
 
 // compareIn is compare in no more than so many rounds, for sides that take long.
-func compareIn(most int, what, unit string, subject, reference side) {
-	var subjects, references, ratios []float64
-	for round := range min(most, *rounds) {
-		// Whichever goes second inherits the other's unwritten data.
-		var s, r float64
-		if round%2 == 0 {
-			r, s = reference(), subject()
-		} else {
-			s, r = subject(), reference()
+func compareIn(most int, what, unit string, measure, reference side) {
+	compareAll(min(most, *rounds), unit, reference, []subject{{what, measure}})
+}
+
+// subject is a side with the name of its ratio.
+type subject struct {
+	what    string
+	measure side
+}
+
+// compareAll is compare for several subjects, which share each round's measurement of the reference.
+func compareAll(rounds int, unit string, reference side, subjects []subject) {
+	all := append([]subject{{measure: reference}}, subjects...)
+	values := make([][]float64, len(all))
+	for round := range rounds {
+		// Each inherits the unwritten data of the one before it, so every other round runs backwards.
+		for i := range all {
+			if round%2 == 1 {
+				i = len(all) - 1 - i
+			}
+			values[i] = append(values[i], all[i].measure())
 		}
-		subjects, references, ratios = append(subjects, s), append(references, r), append(ratios, s/r)
 	}
-	fmt.Printf("%-58s %6.2f x  (%.2f to %.2f)  %.5g against %.5g %s\n",
-		what, median(ratios), slices.Min(ratios), slices.Max(ratios), median(subjects), median(references), unit)
+	for i, s := range subjects {
+		var ratios []float64
+		for round, value := range values[i+1] {
+			ratios = append(ratios, value/values[0][round])
+		}
+		fmt.Printf("%-58s %6.2f x  (%.2f to %.2f)  %.5g against %.5g %s\n",
+			s.what, median(ratios), slices.Min(ratios), slices.Max(ratios), median(values[i+1]), median(values[0]), unit)
+	}
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -68,14 +68,6 @@ func pgbench(db *postgres.Server, length time.Duration) side {
 	return func() float64 { return db.Bench(length) }
 }
 
-func BenchmarkUndoPool(b *testing.B) { atEachScale(b, measurePool) }
-
-func measurePool(b *testing.B, scale int) {
-	const length = 4 * time.Second
-	pooled, bare := database(b, startPool(b, "6GiB").image(4*rig.GiB).Mount(), scale), database(b, sandbox.Dir(b), scale)
-	compare("pgbench on an image in a pool, against the bare disk", "a second", pgbench(pooled, length), pgbench(bare, length))
-}
-
 // BenchmarkUndoSnapshots measures an image that has been through many snapshots under load, since each one leaves it in
 // more extents, and their number is what a snapshot costs.
 func BenchmarkUndoSnapshots(b *testing.B) { atEachScale(b, measureSnapshots) }
