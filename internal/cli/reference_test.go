@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -41,21 +43,54 @@ func TestExamplesAreValidCommands(t *testing.T) {
 		}
 		for line := range strings.Lines(cmd.Example) {
 			_, line, _ = strings.Cut(line, "hostpath-csi ")
-			if end := strings.IndexAny(line, "|&><#)\\"); end >= 0 {
-				line = line[:end]
-			}
-			example, args, err := rootCommand().Find(strings.Fields(line))
-			if err == nil {
-				err = example.ParseFlags(args)
-			}
-			if err == nil {
-				err = example.ValidateArgs(example.Flags().Args())
-			}
-			if err != nil {
+			if err := checkCommand(line); err != nil {
 				t.Errorf("example %q: %v", line, err)
 			}
 		}
 	}
+}
+
+func TestTheManualsCommandsAreValid(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	command := regexp.MustCompile(`(?m)^ *(?:hostpath-csi|nomad-hostpath|kubectl hostpath) ([a-z].*)`)
+	substitution := regexp.MustCompile(`"\$\([^)]*\)"`)
+	checked := 0
+	for _, page := range append(pages, "../../README.md") {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if page == referenceFile {
+			continue
+		}
+		for _, found := range command.FindAllStringSubmatch(substitution.ReplaceAllString(strings.ReplaceAll(string(text), "\\\n", ""), "1GiB"), -1) {
+			checked++
+			if err := checkCommand(found[1]); err != nil {
+				t.Errorf("%s has %q: %v", page, found[0], err)
+			}
+		}
+	}
+	if checked < 100 {
+		t.Errorf("only %d commands were found", checked)
+	}
+}
+
+// checkCommand parses what follows the program's name in a line for the shell.
+func checkCommand(line string) error {
+	if end := strings.IndexAny(line, "|&><#)\\"); end >= 0 {
+		line = line[:end]
+	}
+	cmd, args, err := rootCommand().Find(strings.Fields(line))
+	if err != nil {
+		return err
+	}
+	if cmd.HasSubCommands() {
+		return fmt.Errorf("%s has no command %q", cmd.CommandPath(), args)
+	}
+	if err := cmd.ParseFlags(args); err != nil {
+		return err
+	}
+	return cmd.ValidateArgs(cmd.Flags().Args())
 }
 
 func leaves(cmd *cobra.Command) (all []*cobra.Command) {

@@ -37,7 +37,7 @@ func Unpack(t testing.TB, checkout string) string {
 		sandbox.Run(t, "tar", "--extract", "--strip-components=1", "--file", archive, "--directory", dir)
 		return dir
 	}
-	for _, name := range []string{"bin", "deploy", "docs"} {
+	for _, name := range []string{"Dockerfile", ".dockerignore", "bin", "deploy", "docs"} {
 		sandbox.Run(t, "cp", "--recursive", filepath.Join(checkout, name), dir)
 	}
 	return dir
