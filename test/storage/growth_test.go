@@ -23,7 +23,7 @@ func expand(t *testing.T, v rig.Volume, bytes int64) (nodeRequired bool) {
 }
 
 func TestWritesPastTheSizeFailUntilAnOnlineExpansion(t *testing.T) {
-	each(t, withQuotas(imageExt4, imageXFS, imageRaw, deviceExt4, deviceXFS, deviceRaw), func(t *testing.T, k kind) {
+	each(t, withLVM(withQuotas(imageExt4, imageXFS, imageRaw, deviceExt4, deviceXFS, deviceRaw), lvmExt4, lvmXFS, lvmRaw), func(t *testing.T, k kind) {
 		if k.spec.Filesystem == "ext4" && !growsExt4Online() {
 			t.Skip("needs CAP_SYS_RESOURCE to grow ext4 online: make e2e-vm runs it")
 		}
@@ -56,7 +56,7 @@ func TestWritesPastTheSizeFailUntilAnOnlineExpansion(t *testing.T) {
 }
 
 func TestOfflineExpansionTakesEffectAtTheNextMount(t *testing.T) {
-	each(t, withQuotas(imageExt4, imageXFS, imageRaw, deviceExt4, deviceXFS, deviceRaw), func(t *testing.T, k kind) {
+	each(t, withLVM(withQuotas(imageExt4, imageXFS, imageRaw, deviceExt4, deviceXFS, deviceRaw), lvmExt4), func(t *testing.T, k kind) {
 		v := k.create(t)
 		v.Mount()
 		put(t, v, "kept")

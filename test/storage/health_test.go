@@ -59,7 +59,7 @@ func stats(t *testing.T, v rig.Volume) (bytes, inodes *csi.VolumeUsage) {
 }
 
 func TestStatsAreTheVolumesOwn(t *testing.T) {
-	each(t, withQuotas(directory, executable, imageExt4, imageXFS, deviceExt4), func(t *testing.T, k kind) {
+	each(t, withLVM(withQuotas(directory, executable, imageExt4, imageXFS, deviceExt4), lvmExt4), func(t *testing.T, k kind) {
 		v := k.create(t)
 		v.Mount()
 		empty, none := stats(t, v)

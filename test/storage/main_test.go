@@ -88,6 +88,8 @@ func (k kind) prepare(t *testing.T, diskBytes int64, args ...string) *rig.Driver
 	switch k.plugin {
 	case "device":
 		d.Plugin("device", devicePlugin)
+	case "lvm":
+		d.Example("lvm")
 	case "script":
 		d.Plugin("script", rig.Script("", ""))
 	}

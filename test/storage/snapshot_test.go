@@ -14,7 +14,7 @@ import (
 func TestCopiesAreIndependentAndMountBesideTheirSource(t *testing.T) {
 	kinds := withQuotas(directory, executable, imageExt4, imageXFS, imageRaw, deviceExt4, deviceXFS, deviceRaw,
 		imageXFS.on("xfs"), imageRaw.on("xfs"), imageExt4.on("btrfs"))
-	each(t, kinds, func(t *testing.T, k kind) {
+	each(t, withLVM(kinds, lvmExt4, lvmRaw), func(t *testing.T, k kind) {
 		v := k.create(t)
 		d := v.Driver
 		v.Mount()
@@ -58,7 +58,7 @@ func TestCopiesAreIndependentAndMountBesideTheirSource(t *testing.T) {
 }
 
 func TestSnapshotHoldsWhatWasWrittenButNotSynced(t *testing.T) {
-	each(t, withQuotas(imageExt4, imageRaw, imageExt4.on("xfs"), imageRaw.on("xfs"), deviceExt4, deviceRaw), func(t *testing.T, k kind) {
+	each(t, withLVM(withQuotas(imageExt4, imageRaw, imageExt4.on("xfs"), imageRaw.on("xfs"), deviceExt4, deviceRaw), lvmExt4), func(t *testing.T, k kind) {
 		v := k.create(t)
 		v.Mount()
 		_, err := open(t, v).WriteString("cached")

@@ -1,10 +1,12 @@
 #!/bin/bash
 # boot.sh WORK: runs guest.sh as root on Debian's kernel, under emulation and without a network.
-# WORK/share, which holds the test binaries, is the guest's /share. The rest of WORK caches the kernel.
+# WORK/share, which holds the tests and their files, is the guest's /share. The rest of WORK caches the kernel.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 cd "$1"
+
+modules='virtio_pci 9pnet_virtio 9p crc32c_generic loop quota_v2 ext4 xfs dm_mod'
 
 # The package is only unpacked: installing it would change how this machine boots.
 fetch_kernel() {
@@ -23,13 +25,13 @@ fetch_kernel() {
 	depmod --basedir kernel "$release"
 	rm -rf modules
 	mkdir modules
-	modprobe --dirname kernel --set-version "$release" --show-depends --all \
-		virtio_pci 9pnet_virtio 9p crc32c_generic loop quota_v2 ext4 xfs >modules.txt
+	xargs modprobe --dirname kernel --set-version "$release" --show-depends --all <<<"$modules" >modules.txt
 	while read -r verb file _; do
 		[ "$verb" != insmod ] || compgen -G "modules/*-${file##*/}" >/dev/null || cp "$file" "modules/$((order++))-${file##*/}"
 	done <modules.txt
 	mv kernel/boot/vmlinuz-* vmlinuz
 	rm -rf kernel modules.txt ./*.deb
+	echo "$modules" >fetched
 }
 
 make_initrd() {
@@ -40,7 +42,7 @@ make_initrd() {
 	(cd initramfs && find . | cpio --create --format=newc --quiet) >initrd
 }
 
-[ -f vmlinuz ] || fetch_kernel
+grep -qsxF "$modules" fetched || fetch_kernel
 make_initrd
 cp "$here/guest.sh" share/
 
