@@ -36,10 +36,12 @@ func TestReleaseArchivesServe(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		name := "hostpath-csi_" + version + "_linux_" + arch
 		shell(t, dir, `tar -xzf "$1.tar.gz"; cd "$1"
-			ls deploy/nomad/*.hcl deploy/k8s/chart/Chart.yaml deploy/prometheus/alerts.yml docs/cli.md
+			ls deploy/nomad/*.hcl deploy/k8s/chart/Chart.yaml deploy/prometheus/alerts.yml deploy/grafana/dashboard.json docs/cli.md Dockerfile
+			cmp hostpath-csi bin/hostpath-csi
 			test -x examples/plugins/tmpfs -a -x deploy/operator/kubectl-hostpath -a -x deploy/operator/nomad-hostpath`, name)
 		binary := filepath.Join(dir, name, "hostpath-csi")
 		checkStatic(t, binary, machine)
+		checkStatic(t, filepath.Join(dir, name, "bin/restic"), machine)
 		if arch != runtime.GOARCH {
 			continue
 		}
@@ -47,6 +49,18 @@ func TestReleaseArchivesServe(t *testing.T) {
 			t.Errorf("the binary calls itself %q", got)
 		}
 		use(t, binary)
+		// The unit names the place that the manual installs the binary in.
+		sandbox.Run(t, "mount", "--bind", filepath.Join(dir, name), "/usr/local")
+		verifyUnit(t, "/usr/local/deploy/systemd/hostpath-csi.service")
+		sandbox.Run(t, "umount", "/usr/local")
+	}
+}
+
+// verifyUnit also fails for a warning, which leaves the exit status at 0.
+func verifyUnit(t *testing.T, unit string) {
+	t.Helper()
+	if out, err := exec.Command("systemd-analyze", "verify", unit).CombinedOutput(); err != nil || len(out) > 0 {
+		t.Errorf("systemd-analyze verify %s: %v\n%s", unit, err, out)
 	}
 }
 
@@ -76,6 +90,7 @@ func TestInstallFromACloneServes(t *testing.T) {
 	}
 	shell(t, dir, `rm -rf clone; . "my prefix/share/bash-completion/completions/hostpath-csi"; complete -p hostpath-csi
 		test -x "my prefix/bin/kubectl-hostpath" -a -x "my prefix/bin/nomad-hostpath"`)
+	verifyUnit(t, filepath.Join(dir, "my prefix/lib/systemd/system/hostpath-csi.service"))
 	use(t, filepath.Join(dir, "my prefix/bin/hostpath-csi"))
 }
 
