@@ -17,7 +17,7 @@ fi
 cd "$2"
 unset "${!HOSTPATH_CSI_@}" CSI_ENDPOINT "${!NOMAD_@}"
 ip link set lo up
-(umask 077 && "$binary" secret >secret)
+(umask 077 && "$binary" secret >peer-secret)
 declare -A ports=([east]=7421 [west]=7422) drivers
 
 trap '[ $? = 0 ] || { echo "The demo failed. The logs of the drivers:" && tail -n 20 ./*.log; } >&2' EXIT
@@ -59,8 +59,8 @@ await() {
 start_driver() {
 	node=$1
 	local flags=(--node-id "$1" --pool pool=512MiB --peer-listen "127.0.0.1:${ports[$1]}" --peers "127.0.0.1:7421,127.0.0.1:7422")
-	echo "$1\$ hostpath-csi serve ${flags[*]} --peer-secret-file secret &"
-	"$binary" serve "${flags[@]}" --peer-secret-file secret --endpoint "$PWD/$1.sock" --data-dir "$PWD/$1" --plugin-dir "$PWD/plugins" 2>>"$1.log" &
+	echo "$1\$ hostpath-csi serve ${flags[*]} --peer-secret-file peer-secret &"
+	"$binary" serve "${flags[@]}" --peer-secret-file peer-secret --endpoint "$PWD/$1.sock" --data-dir "$PWD/$1" --plugin-dir "$PWD/plugins" 2>>"$1.log" &
 	drivers[$1]=$!
 	await hostpath-csi node list
 }

@@ -29,7 +29,7 @@ type screen struct {
 }
 
 func (s *screen) line(format string, args ...any) {
-	fmt.Fprintln(s, display.Line(fmt.Sprintf(format, args...)))
+	s.WriteString(display.Line(fmt.Sprintf(format, args...)) + "\n")
 }
 
 // shorten returns the items to show, and a function that tells of the rest.
