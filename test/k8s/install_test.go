@@ -51,7 +51,7 @@ func configure(t *testing.T, c *cluster) {
 	follow(t, "configure")
 	// Beside the guide's plugin go those of the examples, whose volumes are mounts of their own.
 	run(t, "bash", "-euo", "pipefail", "-c", `kubectl create configmap hostpath-csi-plugins --dry-run=client --output=yaml \
-		--from-file deploy/k8s/examples/labelled --from-file examples/plugins | kubectl replace --namespace hostpath-csi --filename=-`)
+		--from-file deploy/k8s/examples/labelled --from-file examples/plugins/tmpfs --from-file examples/plugins/loopfs | kubectl replace --namespace hostpath-csi --filename=-`)
 	if after := secret(); before == "" || after != before {
 		t.Error("the peer secret is empty, or changed in the upgrade")
 	}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	pages "github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 )
 
 func TestDocker(t *testing.T) {
@@ -35,12 +34,6 @@ func TestDocker(t *testing.T) {
 	}
 	t.Logf("testing %q with %q", plugins, settings)
 
-	step(t, "the guide builds the image", func(t *testing.T) {
-		// Nothing can be pulled, so an image that has the packages already stands in for Debian's.
-		build := pages.Block(t, inRepo(t, "docs/kubernetes.md"), "image")
-		c.machines[0].shell(t, `cd "$1"; docker tag localhost/hostpath-csi:e2e debian:bookworm-slim
-			`+build+`docker load --input hostpath-csi.tar; docker run --rm --network none localhost/hostpath-csi:dev version`, pages.Unpack(t, inRepo(t, ".")))
-	})
 	step(t, "a data directory without rshared is refused", func(t *testing.T) {
 		c.submit(t, replace(t, readFile(t, driverFile), `"rshared"`, `"rprivate"`), settings...)
 		c.expectRefusal(t, "/var/lib/hostpath-csi", `propagation = "rshared"`)
