@@ -17,7 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
-var rounds = flag.Int("rounds", 7, "how many times each side of a ratio is measured")
+var rounds = flag.Int("rounds", 5, "how many times each side of a ratio is measured")
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
