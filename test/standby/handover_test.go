@@ -122,7 +122,12 @@ func TestALostGrantIsSettledByAsking(t *testing.T) {
 	v := n[0].CreateOn(image(1), "n1")
 	write(t, v, "granted")
 	n[0].Arm("replica.granted", "kill")
-	rig.WantError(t, stageWithin(v.On(n[1]), 3*time.Second), codes.Unavailable, "volume promote")
+	// Every answer carries the record, so one that is sent between the commit and the kill delivers the grant after all.
+	if err := stageWithin(v.On(n[1]), 3*time.Second); err != nil {
+		rig.WantError(t, err, codes.Unavailable, "volume promote")
+	} else {
+		read(t, v.On(n[1]), "granted")
+	}
 	n[0].Wait()
 	n[0].Start()
 	write(t, v.On(n[0]), "back") // The standby takes over, and hands it back.
