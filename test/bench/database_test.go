@@ -4,6 +4,7 @@ package bench
 
 import (
 	"crypto/rand"
+	"os"
 	"testing"
 	"time"
 
@@ -11,22 +12,35 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
-// BenchmarkEachKind compares PostgreSQL on each kind of volume with PostgreSQL in a plain directory of the same disk.
-func BenchmarkEachKind(b *testing.B) { atEachScale(b, measureEachKind) }
+const databaseBytes = 4 * rig.GiB
 
-func measureEachKind(b *testing.B, scale int) {
-	const length, size = 4 * time.Second, 4 * rig.GiB
-	in := func(dir string) side { return pgbench(database(b, dir, scale), length) }
-	on := func(d *rig.Driver, plugin, filesystem string) side {
-		return in(d.Create(rig.Spec{Name: rand.Text(), Bytes: size, Filesystem: filesystem, Params: rig.Params{"plugin": plugin}}).Mount())
-	}
-	d := rig.Start(b)
-	compareAll(*rounds, "a second", in(sandbox.Dir(b)), []subject{
-		{"pgbench on mkdir, against the bare disk", on(d, "mkdir", "")},
-		{"pgbench on an ext4 image, against the bare disk", on(d, "image", "ext4")},
-		{"pgbench on an XFS image, against the bare disk", on(d, "image", "xfs")},
-		{"pgbench on an ext4 image in a pool, against the bare disk", in(startPool(b, "6GiB").image(size).Mount())},
+func pgbenchIn(b *testing.B, dir string, scale int) side {
+	return pgbench(database(b, dir, scale), 4*time.Second)
+}
+
+func mountNew(d *rig.Driver, plugin, filesystem string) string {
+	return d.Create(rig.Spec{Name: rand.Text(), Bytes: databaseBytes, Filesystem: filesystem, Params: rig.Params{"plugin": plugin}}).Mount()
+}
+
+// BenchmarkEachKind compares PostgreSQL on each kind of volume with PostgreSQL in a plain directory of the same disk.
+func BenchmarkEachKind(b *testing.B) {
+	atEachScale(b, func(b *testing.B, scale int) {
+		d := rig.Start(b)
+		compareAll(*rounds, "a second", pgbenchIn(b, sandbox.Dir(b), scale), []subject{
+			{"pgbench on mkdir, against the bare disk", pgbenchIn(b, mountNew(d, "mkdir", ""), scale)},
+			{"pgbench on an ext4 image, against the bare disk", pgbenchIn(b, mountNew(d, "image", "ext4"), scale)},
+			{"pgbench on an XFS image, against the bare disk", pgbenchIn(b, mountNew(d, "image", "xfs"), scale)},
+			{"pgbench on an ext4 image in a pool, against the bare disk", pgbenchIn(b, startPool(b, "6GiB").image(databaseBytes).Mount(), scale)},
+		})
 	})
-	btrfs := sandbox.QuotaDisk(b, "btrfs", 4*size)
-	compareIn(3, "pgbench on quota, against the bare btrfs", "a second", on(startOn(b, btrfs), "quota", ""), in(btrfs))
+}
+
+// BenchmarkEachKindOnBtrfs does the same for the kind that needs a disk of its own.
+func BenchmarkEachKindOnBtrfs(b *testing.B) {
+	atEachScale(b, func(b *testing.B, scale int) {
+		btrfs := sandbox.QuotaDisk(b, "btrfs", 4*databaseBytes)
+		rig.Check(b, os.Mkdir(btrfs+"/plain", 0o755))
+		compareIn(3, "pgbench on quota, against the bare btrfs", "a second",
+			pgbenchIn(b, mountNew(startOn(b, btrfs), "quota", ""), scale), pgbenchIn(b, btrfs+"/plain", scale))
+	})
 }
