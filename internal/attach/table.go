@@ -67,8 +67,14 @@ func (n *mountEntry) mountPoint() string {
 }
 
 func (n *mountEntry) onTop() bool {
+	_, onTop := n.top()
+	return onTop
+}
+
+// top returns what the mount point shows, and whether that is this entry's mount.
+func (n *mountEntry) top() (seen sight, onTop bool) {
 	seen, err := look(unix.AT_FDCWD, n.mountPoint())
-	return err == nil && seen.mounted && seen.identity == n.Root
+	return seen, err == nil && seen.mounted && seen.identity == n.Root
 }
 
 // holds reports whether the volume is still at the target. In doubt, it is.

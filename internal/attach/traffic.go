@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -16,7 +14,7 @@ func (s sight) device() uint64 { return cmp.Or(s.special, s.Device) }
 // trafficBefore returns what a device had counted when a volume's first target on it was mounted, which may be now.
 func (a *Attacher) trafficBefore(n *mountEntry, root sight) filesystem.Traffic {
 	for _, other := range a.table.of(n.Volume) {
-		if seen, _ := look(unix.AT_FDCWD, other.mountPoint()); seen.mounted && seen.identity == other.Root && seen.device() == root.device() {
+		if seen, onTop := other.top(); onTop && seen.device() == root.device() {
 			return other.TrafficBefore
 		}
 	}
@@ -27,8 +25,8 @@ func (a *Attacher) trafficBefore(n *mountEntry, root sight) filesystem.Traffic {
 // Traffic returns what each of the devices under a volume's targets has counted since it was mounted.
 func (a *Attacher) Traffic(id string) (all []volume.Traffic) {
 	for _, n := range a.table.of(id) {
-		seen, _ := look(unix.AT_FDCWD, n.mountPoint())
-		if !seen.mounted || seen.identity != n.Root {
+		seen, onTop := n.top()
+		if !onTop {
 			continue
 		}
 		name, err := filesystem.DeviceName(seen.device())

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
 )
 
 // Traffic counts the requests that a block device has completed.
@@ -24,13 +22,9 @@ func (t Traffic) Since(earlier Traffic) Traffic {
 	}
 }
 
-func sysfsDir(device uint64) string {
-	return fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
-}
-
 // TrafficOf returns the kernel's counts for a device. They go on when a loop device passes to another file.
 func TrafficOf(device uint64) (t Traffic, err error) {
-	text, err := os.ReadFile(sysfsDir(device) + "/stat")
+	text, err := os.ReadFile(sysDevice(device) + "/stat")
 	if err != nil {
 		return t, err
 	}
@@ -43,6 +37,6 @@ func TrafficOf(device uint64) (t Traffic, err error) {
 
 // DeviceName returns the kernel's name for a device, such as loop3 or dm-0.
 func DeviceName(device uint64) (string, error) {
-	link, err := os.Readlink(sysfsDir(device))
+	link, err := os.Readlink(sysDevice(device))
 	return filepath.Base(link), err
 }
