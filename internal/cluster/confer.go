@@ -88,7 +88,7 @@ func (c *Cluster) Holder(ctx context.Context, id string) (node string, isPrimary
 	if c.nodes == nil {
 		return "", false, nil
 	}
-	at, err := c.nodes.Locate(ctx, id)
+	at, err := c.nodes.LocateOnce(ctx, id)
 	if err == nil && at.Found && !c.directory.IsLocal(at.Node) {
 		return at.Node, at.IsPrimary, nil
 	}

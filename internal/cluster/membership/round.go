@@ -122,7 +122,7 @@ func (d *Directory) PromptNodes(ctx context.Context) []string {
 // Holders returns the keys of the nodes that answer within a short wait, and the nodes that may hold something and do
 // not, by their keys or else their addresses.
 func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
-	r := d.probeAll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, shortWait)
+	r := d.probeAll(ctx, func(e entry) bool { return e.err != nil }, shortWait)
 	if len(r.missing) > 0 || len(d.members.missing(r)) > 0 || d.self.GetGateway() {
 		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a node is forgotten, or missing.
 	}

@@ -39,7 +39,7 @@ func (f *Forwarder) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 	id, locate := req.GetVolumeId(), f.router.nodes.local.Locate
 	// It may have left since the caller looked for it, and the answer here would be that it is gone.
 	if locate != nil && transport.IsRouted(ctx) && locate(id, false).Presence < volume.AsStandby {
-		switch at, err := f.router.nodes.Locate(ctx, id); {
+		switch at, err := f.router.nodes.locateAnyHome(ctx, id); {
 		case errors.Is(err, errDeleted):
 			return &csi.DeleteVolumeResponse{}, nil
 		case err != nil:

@@ -31,15 +31,46 @@ type Location struct {
 	Travels bool
 	// IsPrimary says that the node has told so.
 	IsPrimary bool
+
+	// isPrimarySilent says that the node is a standby, whose primary has not answered.
+	isPrimarySilent bool
 }
 
 // errDeleted is part of the error for a volume that was deleted on another node than where it was born.
 var errDeleted = errors.New("has been deleted")
 
-// Locate finds the node that answers for a volume: its primary, or else a standby, which explains what to do. It asks
-// the node where the volume was born, and the others only if that is not its primary. For a volume that no node has,
-// it returns the first, unless one that may have it is silent.
+// Locate finds the node that answers for a volume: its primary, or else a standby, which explains what to do. It rides
+// out the restart of a node that may be the primary.
 func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
+	return n.retryLook(ctx, id, true)
+}
+
+// locateAnyHome is Locate for a call that a standby may be able to answer, and which therefore waits for no primary.
+func (n *Nodes) locateAnyHome(ctx context.Context, id string) (Location, error) {
+	return n.retryLook(ctx, id, false)
+}
+
+func (n *Nodes) retryLook(ctx context.Context, id string, wantsPrimary bool) (at Location, err error) {
+	withTombstones := true
+	_ = transport.Retry(ctx, func() error { // The last look's outcome is the result.
+		at, err = n.look(ctx, id, withTombstones)
+		withTombstones = false // For those, each node reads its whole record log.
+		if wantsPrimary && at.isPrimarySilent {
+			return transport.NoAnswer("the primary of volume %s does not answer", id)
+		}
+		return err
+	})
+	return at, err
+}
+
+// LocateOnce is Locate without the wait, for a caller that looks for many volumes.
+func (n *Nodes) LocateOnce(ctx context.Context, id string) (Location, error) {
+	return n.look(ctx, id, true)
+}
+
+// look asks the node where a volume was born, and the others only if that is not its primary. For a volume that no
+// node has, it returns the first, unless one that may have it is silent.
+func (n *Nodes) look(ctx context.Context, id string, withTombstones bool) (Location, error) {
 	local, birth, _ := ident.Split(id)
 	if !ident.IsUUID(local) {
 		return Location{Node: birth, Found: true}, nil
@@ -53,11 +84,11 @@ func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
 	if first.Presence == volume.AsPrimary {
 		return Location{Node: birth, Found: true, Travels: first.Travels, IsPrimary: true}, nil
 	}
-	return n.search(ctx, id, birthErr)
+	return n.search(ctx, id, birthErr, withTombstones)
 }
 
 // search asks every node for a volume. birthErr is why the node where it was born has not answered, if it has not.
-func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location, error) {
+func (n *Nodes) search(ctx context.Context, id string, birthErr error, withTombstones bool) (Location, error) {
 	birth, birthAnswers := ident.Node(id), birthErr == nil
 	keys, silent := n.directory.Holders(ctx)
 	keys = slices.DeleteFunc(keys, func(key string) bool { return key == birth && !birthAnswers })
@@ -68,7 +99,12 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location
 	answers, errs := ask(false)
 	best, travels := bestOf(keys, answers)
 	if best >= 0 && answers[best].Presence >= volume.AsStandby {
-		return Location{Node: keys[best], Found: true, Travels: travels, IsPrimary: answers[best].Presence == volume.AsPrimary}, nil
+		at := Location{Node: keys[best], Found: true, Travels: travels, IsPrimary: answers[best].Presence == volume.AsPrimary}
+		if primary := answers[best].Primary; !at.IsPrimary && !n.directory.IsForgotten(primary) {
+			asked := slices.Index(keys, primary)
+			at.isPrimarySilent = asked < 0 || errs[asked] != nil
+		}
+		return at, nil
 	}
 	for i, key := range keys {
 		if errs[i] != nil {
@@ -76,7 +112,7 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error) (Location
 		}
 	}
 
-	if len(silent) > 0 || !birthAnswers {
+	if withTombstones && (len(silent) > 0 || !birthAnswers) {
 		tombstones, _ := ask(true)
 		if slices.ContainsFunc(tombstones, func(w volume.Whereabouts) bool { return w.Presence == volume.DeletedHere }) {
 			if silent = nil; !birthAnswers && best < 0 {
@@ -132,12 +168,13 @@ func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool)
 
 // onVolume makes a call on the node that answers for a volume.
 func (m method[Req, Resp]) onVolume(ctx context.Context, n *Nodes, id string, req Req) (resp Resp, err error) {
-	at, err := n.Locate(ctx, id)
+	at, err := n.locateAnyHome(ctx, id)
 	if err != nil {
 		return resp, err
 	}
 	resp, err = m.at(ctx, n, at, req)
-	// If the volume has left that node meanwhile, the answer is as for one that does not exist.
+	// If the volume has left that node meanwhile, the answer is as for one that does not exist. A standby refuses
+	// what only the primary does.
 	_, isDelete := any(req).(*csi.DeleteVolumeRequest)
 	if code := rpcerror.Cause(err); at.Travels && (code == codes.NotFound || code == codes.Unavailable && !transport.IsUnanswered(err) || isDelete && err == nil) {
 		if now, unlocated := n.Locate(ctx, id); unlocated == nil && now.IsPrimary && now.Node != at.Node {
