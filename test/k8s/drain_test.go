@@ -9,10 +9,12 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 )
 
 // drains needs a cluster without bare pods, which a plain drain refuses to evict.
-func drains(t *testing.T, c *cluster, r reader) {
+func drains(t *testing.T, c *cluster, r manual.Reader) {
 	db := prepareLoad(t, c)
 	eventually(t, func() error {
 		volumes, err := list[struct{ Metadata struct{ Name string } }](c, "/api/v1/persistentvolumes")
@@ -24,7 +26,7 @@ func drains(t *testing.T, c *cluster, r reader) {
 	load := db.startLoad()
 	from, to := c.nodeAndOther(db.awaitReady(db.pod))
 	load.awaitCommits(from, 20)
-	for _, drain := range []func(){func() { r.follow("k8s-drain") }, func() { followWith(t, "drain", "node="+from.name) }} {
+	for _, drain := range []func(){func() { r.Follow("k8s-drain") }, func() { followWith(t, "drain", "node="+from.name) }} {
 		before := c.mountingTime(t)
 		drain()
 		load.awaitCommits(to, 20)

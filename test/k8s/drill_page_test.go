@@ -9,6 +9,6 @@ func TestDrillOfTheDatabasePage(t *testing.T) {
 	t.Chdir("../..")
 	r := newReader(t)
 	c := startCluster(t)
-	r.follow("k8s-namespace")
+	r.Follow("k8s-namespace")
 	followDatabasePage(t, c, r)
 }
