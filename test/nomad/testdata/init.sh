@@ -59,6 +59,9 @@ if [[ $services == *docker* ]]; then
 	done
 fi
 
+# Nomad's executors would leave their sockets in /tmp, which is the host's.
+export PLUGIN_UNIX_SOCKET_DIR=/run
+
 # Like a service manager, start the agent again if it ends. While it waits, bash reaps the orphans too.
 while :; do
 	nomad agent -config "$disk/nomad.d" &
