@@ -83,20 +83,24 @@ func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReques
 		return membership.IgnoreForgotten(m.onOwner(ctx, r.nodes, id, req))
 	}
 	id := func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() }
-	if req.GetSourceVolumeId() == "" {
-		entries, next, err := list(ctx, r, m, req, id)
+	respond := func(entries []*csi.ListSnapshotsResponse_Entry, next string, err error) (*csi.ListSnapshotsResponse, error) {
 		return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
+	}
+	if req.GetSourceVolumeId() == "" {
+		return respond(list(ctx, r, m, req, id))
 	}
 
 	// A snapshot is where its volume was when it was taken, and may outlive it.
-	at, err := r.nodes.Locate(ctx, req.GetSourceVolumeId())
-	if err == nil {
-		if resp, err := membership.IgnoreForgotten(m.at(ctx, r.nodes, at, req)); err != nil || at.Found && !at.Travels {
-			return resp, err
-		}
-	} else if !errors.Is(err, errDeleted) {
+	at, err := r.nodes.locateAnyHome(ctx, req.GetSourceVolumeId())
+	switch {
+	case errors.Is(err, errDeleted) || err == nil && at.Travels:
+		return respond(list(ctx, r, m, req, id))
+	case err != nil:
 		return nil, err
 	}
-	entries, next, err := listOn(ctx, r, r.nodes.Prompt(ctx), m, req, id)
-	return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
+	if resp, err := membership.IgnoreForgotten(m.at(ctx, r.nodes, at, req)); err != nil || at.Found {
+		return resp, err
+	}
+	// Nothing says where else a volume that is gone has been, and most have been nowhere else. So no other node is needed.
+	return respond(listOn(ctx, r, r.nodes.Prompt(ctx), m, req, id))
 }
