@@ -3,8 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -206,7 +204,7 @@ type backupPeers struct {
 
 // Initialise asks the nodes in the order of their keys, so that all who ask at one time come to the same one.
 func (p backupPeers) Initialise(ctx context.Context) {
-	for _, key := range slices.Sorted(maps.Keys(p.Answering(ctx))) {
+	for _, key := range p.Answering(ctx) {
 		if key > p.node {
 			return
 		}

@@ -45,12 +45,20 @@ func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body 
 	return resp.GetAnswer(), cmp.Or(unwritten, transport.ExplainUnimplemented(node, err), transport.DecodeError(resp.GetFailure()))
 }
 
-// Answering returns the other nodes that answer promptly, each with whether it is in this node's pool.
-func (c *Cluster) Answering(ctx context.Context) map[string]bool {
+// Answering returns the sorted keys of the other nodes that answer promptly.
+func (c *Cluster) Answering(ctx context.Context) []string {
 	if c.directory == nil {
 		return nil
 	}
-	return c.directory.Neighbours(ctx)
+	return c.directory.OtherNodes(ctx)
+}
+
+// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
+func (c *Cluster) PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string {
+	if c.directory == nil {
+		return nil
+	}
+	return c.directory.PoolNodes(ctx, enough, unwanted)
 }
 
 // Locate returns the key of the node that answers for a volume, or nothing for text that is no ID.

@@ -13,18 +13,14 @@ import (
 )
 
 // candidates returns the nodes to try for another home, in order: the one that is named, or else those of the parameter
-// standby-nodes, or else those of this node's pool.
-func (f *follower) candidates(ctx context.Context, rec *state.Volume, named string) []string {
+// standby-nodes, or else those of this node's pool. needed is how many homes are to be added.
+func (f *follower) candidates(ctx context.Context, rec *state.Volume, named string, needed int) []string {
 	if named != "" {
 		return []string{named}
 	}
 	nodes := volume.ReplicationOf(rec).Nodes
 	if len(nodes) == 0 {
-		for node, isInPool := range f.peers.Answering(ctx) {
-			if isInPool {
-				nodes = append(nodes, node)
-			}
-		}
+		nodes = f.peers.PoolNodes(ctx, needed, rec.Replica.View.HasHome)
 	}
 	return ident.Rendezvous(slices.DeleteFunc(nodes, rec.Replica.View.HasHome), rec.Name)
 }

@@ -64,7 +64,7 @@ func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []
 			return node == f.node || len(settings.Nodes) > 0 && !slices.Contains(settings.Nodes, node)
 		})
 	} else {
-		nodes = f.candidates(ctx, rec, "")
+		nodes = f.candidates(ctx, rec, "", settings.Standbys)
 	}
 	if len(nodes) < settings.Standbys {
 		return volume.ErrNoRoom.Errorf("it asks for %d standbys, and there are %d other nodes to choose from: ask for fewer, or add nodes to the node pool, the required topology or the parameter %s, and see that \"hostpath-csi node list\" shows them",

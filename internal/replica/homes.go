@@ -131,7 +131,7 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 			return err
 		}
 		if !view.HasHome(node) {
-			if node, _, err = f.choose(ctx, rec, f.candidates(ctx, rec, node), c.Disk, false); err != nil {
+			if node, _, err = f.choose(ctx, rec, f.candidates(ctx, rec, node, 1), c.Disk, false); err != nil {
 				return err
 			}
 		}

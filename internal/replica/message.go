@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
@@ -148,7 +146,7 @@ func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answe
 
 // askEveryNode is askEach for a volume whose homes may all be others by now.
 func (f *follower) askEveryNode(ctx context.Context) map[string]Answer {
-	return f.askEach(ctx, slices.Collect(maps.Keys(f.peers.Answering(ctx))))
+	return f.askEach(ctx, f.peers.Answering(ctx))
 }
 
 // hear takes in what another home has said.

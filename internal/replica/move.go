@@ -72,7 +72,7 @@ func (f *follower) prepareMove(ctx context.Context, rec *state.Volume, c Change)
 		}
 		return node, false, err
 	}
-	node, whole, err = f.choose(ctx, rec, f.candidates(ctx, rec, node), c.Disk, len(rec.Replica.View.Homes) == 1)
+	node, whole, err = f.choose(ctx, rec, f.candidates(ctx, rec, node, 1), c.Disk, len(rec.Replica.View.Homes) == 1)
 	if err != nil || whole {
 		return node, whole, err
 	}

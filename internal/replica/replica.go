@@ -28,8 +28,10 @@ import (
 type Peers interface {
 	// Confer sends a message, and after it what body writes unless that is nil, and returns the answer. It makes one attempt.
 	Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error)
-	// Answering returns the other nodes that answer promptly, each with whether it is in this node's pool.
-	Answering(ctx context.Context) map[string]bool
+	// Answering returns the other nodes that answer promptly.
+	Answering(ctx context.Context) []string
+	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
+	PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string
 }
 
 // Service keeps the other homes of one node's volumes.

@@ -139,13 +139,27 @@ func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
 	return r.keys, silent
 }
 
-// Neighbours returns the other nodes that answer within a short wait, each with whether it is in this node's pool.
-func (d *Directory) Neighbours(ctx context.Context) map[string]bool {
-	found := map[string]bool{}
-	for _, e := range d.probeAll(ctx, stale, shortWait).entries {
-		if key := e.node.GetNodeKey(); e.err == nil && !e.node.GetGateway() && !d.IsLocal(key) {
-			found[key] = e.node.GetNodePool() == d.self.GetNodePool()
+// OtherNodes is PromptNodes without this one.
+func (d *Directory) OtherNodes(ctx context.Context) []string {
+	return slices.DeleteFunc(d.PromptNodes(ctx), d.IsLocal)
+}
+
+// PoolNodes returns the keys of the other nodes of this node's pool that answer, but for the unwanted ones. If those
+// are fewer than enough, it rides out a restart.
+func (d *Directory) PoolNodes(ctx context.Context, enough int, unwanted func(key string) bool) (keys []string) {
+	_ = transport.Retry(ctx, func() error { // The caller explains a lack of nodes.
+		r := d.probeAll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, shortWait)
+		isInPool := map[string]bool{}
+		for _, e := range r.entries {
+			if e.err == nil && !e.node.GetGateway() {
+				isInPool[e.node.GetNodeKey()] = e.node.GetNodePool() == d.self.GetNodePool()
+			}
 		}
-	}
-	return found
+		keys = slices.DeleteFunc(r.keys, func(key string) bool { return d.IsLocal(key) || !isInPool[key] || unwanted(key) })
+		if len(keys) < enough && len(r.missing) > 0 {
+			return r.shortfall()
+		}
+		return nil
+	})
+	return keys
 }
