@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // scenario brings a client to just before an operation, and returns that. The client's first volume holds
@@ -153,6 +155,7 @@ func crashAtEveryStep(t *testing.T, k *kind, l layout, whileDown func(*machine))
 // crashIn kills the driver at each pass of each fault point that an undisturbed run of a scenario shows, and
 // calls whileDown before it is started again.
 func (m *machine) crashIn(t *testing.T, scenarios []scenario, only []string, k *kind, whileDown func(*machine)) {
+	m.Binary = rig.BinaryWithoutRace()
 	c := m.newClient()
 	source := ensurePublished(c, c.make(c.create(k)))
 	for slot := range source.data {

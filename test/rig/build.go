@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +24,9 @@ const (
 	rootEnv   = "RIG_ROOT"
 )
 
+// plainEnv hands the binary without the race detector on to the sandbox, where nothing can be built.
+const plainEnv = "RIG_BINARY_WITHOUT_RACE"
+
 // Main is the body of TestMain. It builds the driver with its fault points, and under the race detector if
 // the tests are, and then runs the tests in a sandbox.
 func Main(m *testing.M) {
@@ -36,7 +40,11 @@ func MainWithoutRace(m *testing.M) { run(m, false) }
 
 func run(m *testing.M, withRace bool) {
 	if Binary() == "" {
-		if err := build(withRace); err != nil {
+		err := build(false)
+		if withRace && err == nil {
+			err = errors.Join(os.Setenv(plainEnv, Binary()), build(true))
+		}
+		if err != nil {
 			fmt.Fprintln(os.Stderr, "FAIL: build the driver:", err)
 			os.Exit(1)
 		}
@@ -46,6 +54,9 @@ func run(m *testing.M, withRace bool) {
 
 // Binary returns the path of the driver.
 func Binary() string { return os.Getenv(binaryEnv) }
+
+// BinaryWithoutRace is Binary for one test of the kind that MainWithoutRace is for.
+func BinaryWithoutRace() string { return cmp.Or(os.Getenv(plainEnv), Binary()) }
 
 // Source returns the path of a file of the repository.
 func Source(relative string) string { return filepath.Join(os.Getenv(rootEnv), relative) }
