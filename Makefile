@@ -19,6 +19,8 @@ SHELL := bash
 export PATH := $(CURDIR)/.cache/bin:$(CURDIR)/.cache/conda/bin:$(PATH):/usr/sbin:/sbin
 # One setting for every target, so that they share compiled packages. Only the race detector differs.
 export CGO_ENABLED := 0
+# A release is built with -trimpath. `make lint` vets the tests, so they need not do it again.
+export GOFLAGS := $(shell go env GOFLAGS 2>/dev/null) -trimpath -vet=off
 # The linter's cache names files by their paths, so one that checkouts share reports another's findings.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 
@@ -48,6 +50,10 @@ test: ## Run the tests; as root, also those that need loop devices
 SOURCES = find . \( -name .git -o -name .cache -o -path ./bin -o -path ./dist \) -prune -o -type f
 LINTS := $(sort $(shell grep -hoE '^lint-[a-z0-9-]+' $(MAKEFILE_LIST)))
 
+ALL_TAGS := e2e,faults,conformance,drill
+# The packages with a file that is built only without one of those tags.
+LEFT_OUT_BY_TAGS = $(sort $(dir $(shell $(SOURCES) -name '*.go' -exec grep -l '^//go:build.*!' {} +)))
+
 .PHONY: lint $(LINTS)
 lint: $(LINTS) ## Run every lint-* target
 
@@ -55,10 +61,13 @@ lint-go: ## Check Go code with gofmt, go vet and golangci-lint
 	@scripts/need.sh conda golangci-lint=$(GOLANGCI_LINT_VERSION)
 	@unformatted=$$($(SOURCES) -name '*.go' -exec gofmt -l {} +); \
 		[ -z "$$unformatted" ] || { echo "Run gofmt -w on:" $$unformatted >&2; exit 1; }
-	go vet ./...
-	go vet -tags e2e,faults,conformance,drill ./...
-	golangci-lint run ./...
-	golangci-lint run --build-tags e2e,faults,conformance,drill ./...
+	go vet -tags $(ALL_TAGS) ./...
+	golangci-lint run --build-tags $(ALL_TAGS) ./...
+	go vet $(LEFT_OUT_BY_TAGS)
+	golangci-lint run $(LEFT_OUT_BY_TAGS)
+
+lint-arm64: ## Check that the driver compiles for arm64
+	GOARCH=arm64 go build $(UNOPTIMISED) -o /dev/null ./cmd/hostpath-csi
 
 lint-shell: ## Check every shell script with shellcheck
 	@command -v shellcheck >/dev/null || scripts/need.sh apt shellcheck

@@ -22,9 +22,9 @@ dist: ## Build the release archives and their checksums in dist/
 
 # The build also fetches the modules, which the tests, having no network, cannot.
 .PHONY: e2e-release
-e2e-release: $(BIN) ## Install from a release archive and from a clone, and use the result
+e2e-release: $(BIN) ## Install from the release archives for ARCHES and from a clone, and use the result
 	@scripts/need.sh apt procps systemd
-	go test -tags e2e -count=1 -timeout 20m ./test/release
+	go test -tags e2e -count=1 -timeout 20m ./test/release -args -arches '$(ARCHES)'
 
 DRILL := $(CURDIR)/.cache/drill
 

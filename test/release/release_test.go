@@ -5,6 +5,7 @@ package release_test
 
 import (
 	"debug/elf"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 
 const checkout = "../.."
 
+var arches = flag.String("arches", runtime.GOARCH, "the architectures to build archives for, with spaces between them")
+
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
 func shell(t *testing.T, dir, script string, args ...string) string {
@@ -29,11 +32,12 @@ func TestReleaseArchivesServe(t *testing.T) {
 	sandbox.NeedMounts(t)
 	const version = "v9.8.7"
 	dir := sandbox.Dir(t)
-	sandbox.Run(t, "make", "-C", checkout, "dist", "DIST="+dir, "VERSION="+version)
-	if checked := shell(t, dir, "sha256sum --check *_checksums.txt"); strings.Count(checked, ": OK") != 2 {
+	sandbox.Run(t, "make", "-C", checkout, "dist", "DIST="+dir, "VERSION="+version, "ARCHES="+*arches)
+	if checked := shell(t, dir, "sha256sum --check *_checksums.txt"); strings.Count(checked, ": OK") != len(strings.Fields(*arches)) {
 		t.Errorf("the checksums cover:\n%s", checked)
 	}
-	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+	for arch := range strings.FieldsSeq(*arches) {
+		machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]
 		name := "hostpath-csi_" + version + "_linux_" + arch
 		shell(t, dir, `tar -xzf "$1.tar.gz"; cd "$1"
 			ls deploy/nomad/*.hcl deploy/k8s/chart/Chart.yaml deploy/prometheus/alerts.yml deploy/grafana/dashboard.json docs/cli.md Dockerfile
