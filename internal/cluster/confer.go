@@ -25,7 +25,7 @@ func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body 
 	defer cancel()
 	stream, err := peerpb.NewPeerClient(c.directory.ReachOnce(node)).Confer(ctx)
 	if err != nil {
-		return nil, err
+		return nil, explainUnanswered(node, err)
 	}
 	// If a send fails, the answer has the cause. If the body does, the receiver is told, and has cleaned up when it answers.
 	var unsent, unwritten error
@@ -42,7 +42,15 @@ func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body 
 		})
 	}
 	resp, err := stream.CloseAndRecv()
-	return resp.GetAnswer(), cmp.Or(unwritten, transport.ExplainUnimplemented(node, err), transport.DecodeError(resp.GetFailure()))
+	return resp.GetAnswer(), cmp.Or(unwritten, explainUnanswered(node, err), transport.DecodeError(resp.GetFailure()))
+}
+
+// explainUnanswered puts a failure of the call itself into the engine's terms, so that it is not taken for a refusal.
+func explainUnanswered(node string, err error) error {
+	if code := status.Code(err); code == codes.DeadlineExceeded || code == codes.Canceled {
+		return transport.NoAnswerForLong("node %q has not answered in time: try again", node)
+	}
+	return transport.ExplainUnimplemented(node, err)
 }
 
 // Answering returns the sorted keys of the other nodes that answer promptly.

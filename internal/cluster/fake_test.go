@@ -91,8 +91,8 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// fakeCluster starts a node for each key, and returns them with the controller of the first.
-func fakeCluster(t *testing.T, keys ...string) (csi.ControllerServer, map[string]*fakeNode) {
+// startInstances starts an instance for each key, with the local part that a function gives it.
+func startInstances(t *testing.T, local func(key string) routing.Local, keys ...string) (instances []*Cluster) {
 	t.Helper()
 	secretFile := filepath.Join(t.TempDir(), "secret")
 	must(t, os.WriteFile(secretFile, []byte(secret.Generate()), 0o600))
@@ -103,23 +103,29 @@ func fakeCluster(t *testing.T, keys ...string) (csi.ControllerServer, map[string
 		must(t, err)
 		listeners, addresses = append(listeners, listener), append(addresses, listener.Addr().String())
 	}
-	var first csi.ControllerServer
-	nodes := map[string]*fakeNode{}
 	for i, key := range keys {
 		c, err := New(Config{NodeID: key, Peers: strings.Join(addresses, ","), SecretFile: secretFile})
 		must(t, err)
 		t.Cleanup(c.Close)
-		nodes[key] = &fakeNode{key: key, ids: map[string]string{}}
-		c.Bind(routing.Local{Volumes: nodes[key], Controller: nodes[key], Spec: func(req *csi.CreateVolumeRequest) (volume.Spec, error) {
-			return volume.Spec{Name: req.GetName()}, nil
-		}})
+		c.Bind(local(key))
 		server, err := c.NewServer()
 		must(t, err)
 		t.Cleanup(server.Stop)
 		go func() { _ = server.Serve(listeners[i]) }()
-		if i == 0 {
-			first = c.Controller()
-		}
+		instances = append(instances, c)
 	}
-	return first, nodes
+	return instances
+}
+
+// fakeCluster starts a node for each key, and returns them with the controller of the first.
+func fakeCluster(t *testing.T, keys ...string) (csi.ControllerServer, map[string]*fakeNode) {
+	t.Helper()
+	nodes := map[string]*fakeNode{}
+	instances := startInstances(t, func(key string) routing.Local {
+		nodes[key] = &fakeNode{key: key, ids: map[string]string{}}
+		return routing.Local{Volumes: nodes[key], Controller: nodes[key], Spec: func(req *csi.CreateVolumeRequest) (volume.Spec, error) {
+			return volume.Spec{Name: req.GetName()}, nil
+		}}
+	}, keys...)
+	return instances[0].Controller(), nodes
 }
