@@ -47,10 +47,11 @@ func TestDrillPromotion(t *testing.T) {
 	failOver(t, c.startPostgres(t, shipped(t, "standby", accounts)), func(dead, heir *machine) {
 		promote := replace(t, manual(t, "Fail over", "sh"), "client-2", heir.name)
 		// An operator may be quicker than Nomad, which then still has the dead client's allocations as running.
-		c.followAsOperator(t, promote)
+		// If not, it is this first run that releases the claim.
+		out := c.followAsOperator(t, "exec 2>&1\n"+promote)
 		c.awaitDown(t, dead)
-		if out := c.followAsOperator(t, "exec 2>&1\n"+promote); !strings.Contains(out, "releases the dead client's claim") {
-			t.Errorf("the promotion says:\n%s", out)
+		if out += c.followAsOperator(t, "exec 2>&1\n"+promote); !strings.Contains(out, "releases the dead client's claim") {
+			t.Errorf("the promotions say:\n%s", out)
 		}
 	})
 }
