@@ -70,7 +70,8 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	wiped, _ := c.nodeAndOther(db.awaitReady(db.pod))
 	load := db.startLoad()
 	follow(t, "backup-schedule")
-	kubectl(t, "hostpath", "volume", "modify", "default/"+postgresClaim, "--param", "backup-schedule=15s=3")
+	// None is removed: a node that is wiped during a removal leaves a lock, which holds backups up for 30 minutes.
+	kubectl(t, "hostpath", "volume", "modify", "default/"+postgresClaim, "--param", "backup-schedule=15s=100")
 	load.awaitCommits(wiped, 50)
 	promised := awaitBackup(t, time.Now())
 

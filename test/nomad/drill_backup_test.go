@@ -73,7 +73,8 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	must(t, err)
 	c.awaitPeers(t)
 	load := db.startLoad(t, 0)
-	c.followAsOperator(t, replace(t, manual(t, "Back a volume up", "sh"), "hourly=6,daily=7", "15s=3"))
+	// None is removed: a node that is wiped during a removal leaves a lock, which holds backups up for 30 minutes.
+	c.followAsOperator(t, replace(t, manual(t, "Back a volume up", "sh"), "hourly=6,daily=7", "15s=100"))
 	load.awaitCommits(t, 50)
 	promised := c.awaitBackup(t, time.Now())
 
