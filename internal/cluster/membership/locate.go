@@ -18,12 +18,12 @@ func (d *Directory) locate(ctx context.Context, key string) (string, error) {
 	began := time.Now()
 	// An address that has not answered may hide a second node with this key, so it is worth a short wait.
 	found := d.source.Known(ctx)
-	entries := d.probe(ctx, found.Addresses, func(e entry) bool { return e.err != nil && stale(e) }, shortWait)
+	entries := d.probe(ctx, found.Addresses, failedAndStale, shortWait)
 	addresses := d.addressesOf(entries, key)
 
 	if len(addresses) == 0 {
 		found = d.source.Current(ctx)
-		entries = d.probe(ctx, found.Addresses, func(e entry) bool { return e.err != nil || stale(e) }, shortWait)
+		entries = d.probe(ctx, found.Addresses, failedOrStale, shortWait)
 		addresses = d.addressesOf(entries, key)
 	}
 	if len(addresses) > 1 {
@@ -49,6 +49,12 @@ func (d *Directory) locate(ctx context.Context, key string) (string, error) {
 }
 
 func stale(e entry) bool { return time.Since(e.checked) > recent }
+
+// failedOrStale selects an address that has just failed too, since its node may be restarting.
+func failedOrStale(e entry) bool { return e.err != nil || stale(e) }
+
+// failedAndStale leaves alone the addresses that have answered, and those that have only just failed.
+func failedAndStale(e entry) bool { return e.err != nil && stale(e) }
 
 func fullWait(e entry) time.Time { return e.started.Add(2 * probeTimeout) }
 

@@ -103,7 +103,7 @@ func (m *members) announce(ctx context.Context) {
 		if own.Revision == 0 {
 			return
 		}
-		r := m.directory.probeAll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, shortWait)
+		r := m.directory.probeAll(ctx, failedAndStale, shortWait)
 		m.exchangeWith(ctx, r, func(e entry) bool { return m.told[e.node.GetInstance()] != own.Revision })
 		if m.stateOwn().Revision == own.Revision {
 			m.announced.Store(own.Standing == roster.Holding)

@@ -84,7 +84,7 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 // Peers counts the other nodes that answered when last called, and the nodes that are silent or missing. It
 // calls only the silent, so that watching an idle cluster keeps no connections open.
 func (d *Directory) Peers(ctx context.Context) (answering, silent int) {
-	r := d.probeAll(ctx, func(e entry) bool { return e.err != nil && stale(e) }, shortWait)
+	r := d.probeAll(ctx, failedAndStale, shortWait)
 	silent = len(r.missing) + len(d.members.missing(r))
 	return len(slices.DeleteFunc(r.keys, d.IsLocal)), silent
 }

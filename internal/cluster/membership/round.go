@@ -76,7 +76,7 @@ func (d *Directory) EveryHolder(ctx context.Context) ([]string, error) {
 
 func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error) {
 	err = transport.Retry(ctx, func() error {
-		r = d.probeAll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, func(e entry) time.Time {
+		r = d.probeAll(ctx, failedOrStale, func(e entry) time.Time {
 			if e.err == nil {
 				return fullWait(e)
 			}
@@ -148,7 +148,7 @@ func (d *Directory) OtherNodes(ctx context.Context) []string {
 // are fewer than enough, it rides out a restart.
 func (d *Directory) PoolNodes(ctx context.Context, enough int, unwanted func(key string) bool) (keys []string) {
 	_ = transport.Retry(ctx, func() error { // The caller explains a lack of nodes.
-		r := d.probeAll(ctx, func(e entry) bool { return e.err != nil || stale(e) }, shortWait)
+		r := d.probeAll(ctx, failedOrStale, shortWait)
 		isInPool := map[string]bool{}
 		for _, e := range r.entries {
 			if e.err == nil && !e.node.GetGateway() {
