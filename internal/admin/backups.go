@@ -89,7 +89,7 @@ func (l *local) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupPr
 		return err
 	}
 	ctx := stream.Context()
-	b, err := l.backups.Find(ctx, req.GetBackupId())
+	b, err := l.backups.Describe(ctx, req.GetBackupId())
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,16 +19,27 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Find implements engine.Repository.
+// Find implements engine.Repository. It always asks the repository, since any node may have removed the backup, and
+// restic would still restore it until the next prune.
 func (s *Service) Find(ctx context.Context, id string) (volume.Backup, error) {
 	e, err := s.find(ctx, id)
 	return e.Backup, err
 }
 
-func (s *Service) find(ctx context.Context, id string) (entry, error) {
+// Describe is quicker than Find, and no evidence that the backup is still there. The engine calls Find before it restores one.
+func (s *Service) Describe(ctx context.Context, id string) (volume.Backup, error) {
+	e, err := s.describe(ctx, id)
+	return e.Backup, err
+}
+
+func (s *Service) describe(ctx context.Context, id string) (entry, error) {
 	if e, isKnown := s.index.known().backups[id]; isKnown {
 		return e, nil
 	}
+	return s.find(ctx, id)
+}
+
+func (s *Service) find(ctx context.Context, id string) (entry, error) {
 	c, err := s.index.fresh(ctx)
 	if err != nil {
 		return entry{}, err
@@ -81,15 +93,21 @@ func (s *Service) restore(ctx context.Context, b volume.Backup, read func(*progr
 	if err == nil || ctx.Err() != nil || volume.IsFull(err) || volume.HasKind(err) {
 		return err
 	}
-	if c, unread := s.index.fresh(ctx); unread == nil && c.backups[b.ID].Snapshot == "" {
-		return volume.NotFound("backup", b.ID) // Another node has removed it.
+	if s.isRemoved(ctx, b.ID) {
+		return volume.NotFound("backup", b.ID)
 	}
 	return volume.ErrPrecondition.Errorf("backup %s could not be restored, and may be damaged: run \"hostpath-csi backup check\", or restore another; %s", b.ID, err.Error())
 }
 
+// isRemoved reports whether a backup could not be read because another node has removed it.
+func (s *Service) isRemoved(ctx context.Context, id string) bool {
+	_, err := s.find(ctx, id)
+	return errors.Is(err, volume.ErrNotFound)
+}
+
 // Record returns the record that a backup's volume had.
 func (s *Service) Record(ctx context.Context, id string) (record state.Volume, _ error) {
-	e, err := s.find(ctx, id)
+	e, err := s.describe(ctx, id)
 	if err != nil {
 		return record, err
 	}
@@ -98,6 +116,8 @@ func (s *Service) Record(ctx context.Context, id string) (record state.Volume, _
 		err = json.Unmarshal(text, &record)
 	}
 	switch {
+	case err != nil && s.isRemoved(ctx, id):
+		return record, volume.NotFound("backup", id)
 	case err != nil:
 		return record, fmt.Errorf("the record in backup %s cannot be read, so use \"hostpath-csi volume create --from\": %w", id, err)
 	case record.Format > state.Format() || ident.Join(record.ID, record.BornOn) != e.VolumeID:

@@ -120,9 +120,6 @@ func checkBackupID(id string) error {
 }
 
 func (c *client) findBackup(ctx context.Context, id string) (*adminpb.VolumeBackup, error) {
-	if err := checkBackupID(id); err != nil {
-		return nil, err
-	}
 	found, err := c.listBackups(ctx, &adminpb.ListBackupsRequest{BackupId: id})
 	if err != nil {
 		return nil, err

@@ -59,13 +59,18 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 		case dryRun:
 			return failf(exitInvalid, "--dry-run works only with --all")
 		}
-		b, err := c.findBackup(cmd.Context(), args[0])
-		if err != nil {
+		if err := checkBackupID(args[0]); err != nil {
 			return err
 		}
-		req := &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: b.GetId()}
+		req := &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: args[0], Name: name}
+		if !sameID && name == "" {
+			b, err := c.findBackup(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			req.Name = b.GetVolumeName()
+		}
 		if !sameID {
-			req.Name = cmp.Or(name, b.GetVolumeName())
 			if err := c.checkNameIsFree(cmd.Context(), req.GetName(), "a restore never writes into one: choose another name with --as"); err != nil {
 				return err
 			}

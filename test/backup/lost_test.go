@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
@@ -187,4 +188,40 @@ func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(other.DataDir, "volumes", "*")); len(left) != 1 {
 		t.Errorf("it has %q", left)
 	}
+}
+
+// Until the next prune, restic can still restore a removed backup from its cache and the repository's packs.
+func TestABackupThatAnotherNodeHasRemovedIsNotFound(t *testing.T) {
+	d, r := start(t)
+	b := backUp(t, d, store(t, d.Create(spec("db")), "data").ID)
+	none := filepath.Join(filepath.Dir(r.Dir), "no-snapshots")
+	rig.Check(t, os.Mkdir(none, 0o700))
+	swapSnapshots := func() {
+		rig.Check(t, unix.Renameat2(unix.AT_FDCWD, none, unix.AT_FDCWD, filepath.Join(r.Dir, "snapshots"), unix.RENAME_EXCHANGE))
+	}
+	// The node has seen the backup just before each question, which is the first after the removal.
+	afterItsRemoval := func(ask func()) {
+		t.Helper()
+		if got := list(t, d); len(got) != 1 {
+			t.Fatalf("got %v", got)
+		}
+		swapSnapshots()
+		defer swapSnapshots()
+		ask()
+	}
+
+	afterItsRemoval(func() {
+		_, err := d.TryCreate(from(b, spec("by-csi")))
+		rig.WantError(t, err, codes.NotFound, b.ID)
+	})
+	afterItsRemoval(func() {
+		found, err := d.Controller.ListSnapshots(d.Context(), &csi.ListSnapshotsRequest{SnapshotId: b.ID})
+		if rig.Check(t, err); len(found.GetEntries()) != 0 {
+			t.Errorf("got %v", found)
+		}
+	})
+	for _, command := range []string{"backup restore --as again", "backup restore --same-id", "backup restore", "volume create by-hand --from", "backup delete"} {
+		afterItsRemoval(func() { rig.WantRefusal(t, d, command+" "+b.ID, notFound, b.ID) })
+	}
+	wantOnly(t, d, 1)
 }
