@@ -73,8 +73,10 @@ func TestAScheduledSnapshotGivesWayToADeleteAndToARevert(t *testing.T) {
 		_, err := v.Revert(users)
 		return err
 	}
+	rig.Check(t, v.Schedule("1s=2"))
 	for _, request := range []func() error{revert, v.Delete} {
-		finish := d.Hold("snapshot.intent.after", func() error { return v.Schedule("1s=2") })
+		// The schedule gets to the point by itself.
+		finish := d.Hold("snapshot.intent.after", func() error { return nil })
 		result := make(chan error, 1)
 		go func() { result <- request() }()
 		// The request has the volume's lock once a change of the volume must wait.
