@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,11 +107,22 @@ func (c *cluster) output(cmd *exec.Cmd) (string, error) {
 	return stdout.String(), nil
 }
 
-// try runs Nomad's command line.
+// missedProbe matches Nomad's own refusals after its probe of an instance has met a restart. It then takes the
+// instance to be unhealthy and to have no capabilities until the next probe, 30 s later.
+var missedProbe = regexp.MustCompile(`plugin ("hostpath" )?does not support|expand is not implemented|no healthy controllers|failed to find clients running controller`)
+
+// try runs Nomad's command line, and repeats it where the manual says to after a restart of the driver.
 func (c *cluster) try(stdin string, args ...string) (string, error) {
-	cmd := exec.Command("nomad", args...)
-	cmd.Stdin = strings.NewReader(stdin)
-	return c.output(cmd)
+	deadline := time.Now().Add(time.Minute)
+	for {
+		cmd := exec.Command("nomad", args...)
+		cmd.Stdin = strings.NewReader(stdin)
+		out, err := c.output(cmd)
+		if err == nil || !missedProbe.MatchString(err.Error()) || time.Now().After(deadline) {
+			return out, err
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 func (c *cluster) nomad(t testing.TB, args ...string) string {
