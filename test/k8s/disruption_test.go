@@ -89,7 +89,7 @@ func statefulSet(t *testing.T, c *cluster) {
 			s.expect(name, checksum, sum)
 		}
 	}
-	s.kubectl("delete", "pods", "--selector=app=store")
+	s.replacePods("app=store")
 	verify()
 
 	follow(t, "upgrade")
@@ -99,7 +99,7 @@ func statefulSet(t *testing.T, c *cluster) {
 	}
 	verify()
 	// The new driver takes down what the old one mounted.
-	s.kubectl("delete", "pods", "--selector=app=store")
+	s.replacePods("app=store")
 	verify()
 }
 

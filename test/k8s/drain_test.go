@@ -35,7 +35,8 @@ func drains(t *testing.T, c *cluster, r manual.Reader) {
 		from, to = to, from
 	}
 	// The drains have evicted the controller. There is no need to wait for its leases to run out.
-	c.driver(t).kubectl("delete", "leases", "--all")
+	// The new controller takes them at once, and kubectl might then wait for those to go.
+	c.driver(t).kubectl("delete", "leases", "--all", "--wait=false")
 	load.wantNothingLost()
 }
 

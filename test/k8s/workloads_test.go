@@ -106,7 +106,7 @@ func (s space) start(objects ...object) {
 }
 
 type podState struct {
-	Metadata struct{ Name, Namespace string }
+	Metadata struct{ Name, Namespace, UID string }
 	Spec     struct{ NodeName string }
 	Status   struct {
 		PodIP             string
@@ -139,6 +139,31 @@ func (s space) awaitReady(name string) (node string) {
 		return nil
 	})
 	return node
+}
+
+// replacePods deletes pods that come back under their old names, and waits until the old ones have gone.
+// The wait of kubectl 1.34 can take such a new pod for the old one, and then never ends.
+func (s space) replacePods(selector string) {
+	s.Helper()
+	path := "/api/v1/namespaces/" + s.namespace + "/pods?labelSelector=" + selector
+	old, err := list[podState](s.cluster, path)
+	must(s.T, err)
+	if len(old) == 0 {
+		s.Fatalf("no pod has the labels %s", selector)
+	}
+	s.kubectl("delete", "pods", "--selector", selector, "--wait=false")
+	eventually(s.T, func() error {
+		pods, err := list[podState](s.cluster, path)
+		if err != nil {
+			return err
+		}
+		for _, p := range pods {
+			if slices.ContainsFunc(old, func(o podState) bool { return o.Metadata.UID == p.Metadata.UID }) {
+				return fmt.Errorf("the old pod %s is still there: %s", p.Metadata.Name, s.events("", p.Metadata.Name))
+			}
+		}
+		return nil
+	})
 }
 
 func (s space) events(kind, name string) string {
