@@ -118,6 +118,8 @@ func (s *Service) Record(ctx context.Context, id string) (record state.Volume, _
 	switch {
 	case err != nil && s.isRemoved(ctx, id):
 		return record, volume.NotFound("backup", id)
+	case volume.HasKind(err):
+		return record, err
 	case err != nil:
 		return record, fmt.Errorf("the record in backup %s cannot be read, so use \"hostpath-csi volume create --from\": %w", id, err)
 	case record.Format > state.Format() || ident.Join(record.ID, record.BornOn) != e.VolumeID:

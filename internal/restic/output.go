@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,10 @@ var (
 )
 
 var errNoProgram = volume.ErrPrecondition.Errorf("restic is not on the driver's PATH: install version %s or later", leastVersion)
+
+// shutOut matches the failures of access that restic does not retry: the repository does not open, the connection to an
+// SFTP server has ended, or a read is forbidden.
+var shutOut = regexp.MustCompile(`unable to open (repository at|config file)|\) failed: ssh command exited|^Load\(.*\) failed: .*(permission denied|Access Denied)`)
 
 // restic repeats a request that fails for 15 minutes. These are how long it may go on without a success: while it opens
 // the repository, and later.
@@ -68,6 +73,8 @@ type complaints struct {
 	first  []string
 	last   string
 	isFull bool
+	// isShutOut says that restic could not get at the repository, which is no evidence about what that holds.
+	isShutOut bool
 	// restic exits with 0 although it could not read an attribute, the list of snapshots, or one snapshot of that list.
 	lacksAttribute, lacksList, lacksSnapshot bool
 	failing                                  *time.Timer // runs from a request's failure until a success
@@ -86,6 +93,7 @@ func (c *complaints) take(line []byte) {
 		}
 	}
 	c.isFull = c.isFull || strings.Contains(text, unix.ENOSPC.Error()) || strings.Contains(text, unix.EDQUOT.Error())
+	c.isShutOut = c.isShutOut || shutOut.MatchString(text)
 	c.lacksAttribute = c.lacksAttribute || strings.HasPrefix(text, "can not obtain extended attribute")
 	c.lacksList = c.lacksList || strings.HasPrefix(text, "could not load snapshots")
 	c.lacksSnapshot = c.lacksSnapshot || strings.HasPrefix(text, `Ignoring "`)
@@ -123,7 +131,12 @@ func (c *complaints) stop() {
 }
 
 func (c *complaints) unserved(cause string) error {
-	return volume.ErrUnavailable.Errorf("the repository %s keeps failing (%s): see that it can be reached and has room, and check its address and credentials", c.location, cause)
+	settings := "its address and credentials"
+	if strings.HasPrefix(c.location, "sftp:") {
+		// restic can end before it has passed on ssh's message, so the cause may not name these.
+		settings = "its address, that it accepts the node's SSH key, and that the node knows the server's host key"
+	}
+	return volume.ErrUnavailable.Errorf("the repository %s keeps failing (%s): see that it can be reached and has room, and check %s", c.location, cause, settings)
 }
 
 // explain returns the error for an exit code, which is negative for a signal, or nil for a full success.
@@ -142,7 +155,7 @@ func (c *complaints) explain(code int) error {
 		return fullError(said)
 	case code == exitIncomplete, c.lacksAttribute:
 		return fmt.Errorf("restic could not read all of it (%s): look for the cause in the kernel's log", said)
-	case c.lacksList:
+	case c.lacksList, c.isShutOut && code != 0:
 		return c.unserved(said)
 	case c.lacksSnapshot && code == 0, strings.Contains(said, "Error loading snapshot"):
 		return fmt.Errorf("%w (%s): run \"hostpath-csi backup check\"", ErrPartialList, said)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -204,8 +205,11 @@ func (r *Repository) Prune(ctx context.Context) error {
 // Check reads all that the repository holds.
 func (r *Repository) Check(ctx context.Context) error {
 	err := r.locked(ctx, usualPatience, invocation{args: []string{"check", "--read-data"}, yields: true})
-	if err == nil || volume.HasKind(err) {
+	switch {
+	case err == nil || volume.HasKind(err):
 		return err
+	case strings.Contains(err.Error(), "repository contains errors"): // A repair can remove data, so only restic's verdict leads to one.
+		err = fmt.Errorf("the repository %s is damaged: run \"restic check --read-data\" for the details and the repair, and then back every volume up again; %w", r.cfg, err)
 	}
-	return cmp.Or(ctx.Err(), fmt.Errorf("the repository %s is damaged: run \"restic check --read-data\" for the details and the repair, and then back every volume up again; %w", r.cfg, err))
+	return cmp.Or(ctx.Err(), err)
 }

@@ -229,17 +229,6 @@ func TestATreeThatResticCannotReadWholeIsNoBackup(t *testing.T) {
 	sandbox.Await(t, "what restic has saved is removed", func() bool { return len(r.Files("snapshots")) == 0 })
 }
 
-func TestAnSFTPServerTakesBackups(t *testing.T) {
-	t.Parallel()
-	r, login := restic.OnSFTP(t, sandbox.Dir(t))
-	d := newNode(t, r.Prepare(), sandbox.Dir(t), "--backup-option", login).Start()
-	v := store(t, d.Create(spec("db")), "data")
-	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
-
-	stranger := newNode(t, r, sandbox.Dir(t)).Start()
-	rig.WantRefusal(t, stranger, "backup list", failed, "Host key verification failed")
-}
-
 func TestABorrowedDirectoryComesBackOnlyAsANewVolume(t *testing.T) {
 	registered, static := sandbox.Dir(t), sandbox.Dir(t)
 	d, _ := start(t, "--allow-path", filepath.Dir(registered), "--static", "fixed="+static)

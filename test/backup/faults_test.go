@@ -237,3 +237,12 @@ exit 1
 		}
 	}
 }
+
+func TestAMistypedOptionIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	r := newRepository(t)
+	d := newNode(t, r, sandbox.Dir(t), "--backup-option", "local.conections=2").Start()
+	if out, err := d.TryRun("backup", "check"); err == nil || !strings.Contains(out, "conections") || strings.Contains(out, "damaged") {
+		t.Errorf("got %v:\n%s", err, out)
+	}
+}

@@ -1,0 +1,63 @@
+//go:build e2e
+
+package backup
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+)
+
+func TestAnSFTPServerTakesBackups(t *testing.T) {
+	t.Parallel()
+	r, login := restic.OnSFTP(t, sandbox.Dir(t))
+	d := newNode(t, r.Prepare(), sandbox.Dir(t), "--backup-option", login).Start()
+	v := store(t, d.Create(spec("db")), "data")
+	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
+
+	// restic may end before it has passed on what ssh said, so only the driver's own words are certain.
+	stranger := newNode(t, r, sandbox.Dir(t)).Start()
+	rig.WantRefusal(t, stranger, "backup list", unavailable, "the server's host key")
+}
+
+func TestAServerThatGoesAwayIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	r, login := restic.OnSFTP(t, sandbox.Dir(t))
+	d := newNode(t, r.Prepare(), sandbox.Dir(t), "--backup-option", login).Start()
+	v := d.Create(spec("db"))
+	noise := storeNoise(t, v, mib)
+	b := backUp(t, d, v.ID)
+	wantUnavailable := func() {
+		t.Helper()
+		for _, command := range []string{"backup check", "backup restore --as again " + b.ID} {
+			rig.WantRefusal(t, d, command, unavailable, "keeps failing")
+		}
+		_, err := d.TryCreate(from(b, spec("again")))
+		rig.WantError(t, err, codes.Unavailable, "keeps failing")
+		wantOnly(t, d, 1)
+	}
+
+	r.StopServer()
+	wantUnavailable()
+	r.StartServer()
+
+	// This ssh loses its connection halfway through the volume's data.
+	ssh, err := exec.LookPath("ssh")
+	rig.Check(t, err)
+	broken := rig.New(t)
+	broken.Plugin("ssh", "#!/bin/bash\nstdbuf -o0 head -c 500000 < <(exec "+ssh+` "$@")`+"\nexit 255\n")
+	d.Env = []string{"PATH=" + broken.PluginDir + ":" + os.Getenv("PATH")}
+	d.Restart()
+	wantUnavailable()
+
+	d.Env = nil
+	d.Restart()
+	d.Run("backup", "check")
+	wantText(t, restoreAs(t, d, b, v.Spec, "again"), noise)
+}
