@@ -130,7 +130,7 @@ func TestResticAloneGetsOneFileBack(t *testing.T) {
 	if out := r.Run("snapshots", "--tag", "kind=data,name=notes"); !strings.Contains(out, b.ResticSnapshot[:8]) {
 		t.Errorf("restic lists:\n%s", out)
 	}
-	if got := r.Run("dump", b.ResticSnapshot, "/data/file"); got != "the text" {
+	if got := r.Run("dump", "--quiet", b.ResticSnapshot, "/data/file"); got != "the text" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -150,7 +150,7 @@ func TestThreeNodesShareARepositoryThroughKills(t *testing.T) {
 			sandbox.Await(t, fmt.Sprint("the first scheduled backup of ", v.Name, " is pruned"), func() bool { return !slices.Contains(scheduled(t, v), firsts[i]) })
 			rig.Check(t, v.Modify(rig.Params{"backup-schedule": "none"}))
 		}
-		if out := r.Run("check", "--read-data", "--retry-lock", "1m"); !strings.Contains(out, "no errors were found") {
+		if out := r.Run("check", "--read-data"); !strings.Contains(out, "no errors were found") {
 			t.Errorf("restic says:\n%s", out)
 		}
 		for b, text := range users {

@@ -49,7 +49,7 @@ func TestScheduledBackupsArePrunedAndOutliveTheirVolume(t *testing.T) {
 	}
 	wantText(t, restoreAs(t, d, users, v.Spec, "users"), "first")
 	wantText(t, d.Create(from(kept[len(kept)-1], spec("last"))), "second")
-	r.Run("ls", "--retry-lock", "1m", "--path", d.PluginDir, "latest")
+	r.Run("ls", "--path", d.PluginDir, "latest")
 	wantOnly(t, d, 2)
 }
 

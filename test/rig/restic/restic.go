@@ -113,9 +113,9 @@ func (r *Repository) Flags() []string {
 	return []string{"--backup-repository", r.Location, "--backup-password-file", r.PasswordFile, "--backup-env-file", r.EnvFile}
 }
 
-// Command returns a run of restic itself on the repository.
+// Command returns a run of restic itself on the repository. It waits for locks, since a driver may prune at any time.
 func (r *Repository) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command("restic", args...)
+	cmd := exec.Command("restic", append([]string{"--retry-lock=1m"}, args...)...)
 	cmd.Env = append(os.Environ(), "RESTIC_REPOSITORY="+r.Location, "RESTIC_PASSWORD="+Password, "RESTIC_CACHE_DIR="+filepath.Join(filepath.Dir(r.EnvFile), "cache"),
 		"AWS_ACCESS_KEY_ID="+AccessKey, "AWS_SECRET_ACCESS_KEY="+SecretKey)
 	return cmd
