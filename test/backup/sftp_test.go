@@ -5,6 +5,7 @@ package backup
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -21,9 +22,13 @@ func TestAnSFTPServerTakesBackups(t *testing.T) {
 	v := store(t, d.Create(spec("db")), "data")
 	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
 
-	// restic may end before it has passed on what ssh said, so only the driver's own words are certain.
-	stranger := newNode(t, r, sandbox.Dir(t)).Start()
+	// restic may end before it has passed on what ssh said, so the cause is read from ssh's own log.
+	sshLog := sandbox.Dir(t) + "/ssh.log"
+	stranger := newNode(t, r, sandbox.Dir(t), "--backup-option", "sftp.args=-E "+sshLog).Start()
 	rig.WantRefusal(t, stranger, "backup list", unavailable, "the server's host key")
+	if said := sandbox.Run(t, "cat", sshLog); !strings.Contains(said, "Host key verification failed") {
+		t.Errorf("ssh says:\n%s", said)
+	}
 }
 
 func TestAServerThatGoesAwayIsNotTakenForDamage(t *testing.T) {
