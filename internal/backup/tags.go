@@ -42,7 +42,7 @@ type entry struct {
 func (e *entry) textTags() map[string]*string {
 	return map[string]*string{
 		"kind": (*string)(&e.kind), "by": &e.installation, "id": &e.ID, "volume": &e.VolumeID, "name": &e.VolumeName, "claim": &e.Claim,
-		"node": &e.Node, "maker": (*string)(&e.Maker), "plugin": &e.Content.Plugin,
+		"node": &e.Node, "maker": (*string)(&e.Maker), "plugin": &e.Content.Plugin, "owner": &e.Content.Owner,
 	}
 }
 

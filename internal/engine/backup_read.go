@@ -57,7 +57,7 @@ func (b *Backups) readSnapshot(ctx context.Context, id string, read reader) erro
 	rec := b.snapshots.ByID(src.Storage.ID).Record()
 	still := Still{At: time.Unix(0, rec.Created), Record: state.Volume{
 		Meta: state.Meta{Format: state.Format(), BornOn: cmp.Or(rec.VolumeBornOn, rec.BornOn)}, ID: rec.VolumeID, Name: rec.Name, Phase: state.Ready,
-		Created: rec.Created, Namespace: volume.DefaultNamespace, Plugin: rec.Plugin, Block: src.Storage.Raw(), Filesystem: rec.Filesystem, Bytes: rec.Bytes,
+		Created: rec.Created, Namespace: volume.DefaultNamespace, Plugin: rec.Plugin, Block: src.Storage.Raw(), Filesystem: rec.Filesystem, Bytes: rec.Bytes, Owner: rec.Owner,
 	}}
 	if of := b.volumeRecord(rec.VolumeID); of != nil {
 		still.Record = *of
@@ -112,7 +112,7 @@ func (b *Backups) readVolume(ctx context.Context, id string, read reader) error 
 // visit completes the description of a source, and mounts its files.
 func (b *Backups) visit(ctx context.Context, src *transfer.Source, still Still, read reader) error {
 	c := src.Content
-	still.Content = volume.Content{Plugin: c.Plugin, Bytes: c.Bytes, LeastBytes: c.LeastBytes}
+	still.Content = volume.Content{Plugin: c.Plugin, Bytes: c.Bytes, LeastBytes: c.LeastBytes, Owner: c.Owner}
 	if still.Content.Image = src.Storage.Raw(); still.Content.Image {
 		still.Path = src.Storage.Path
 		return read(ctx, still)

@@ -55,6 +55,9 @@ func (p *parts) openBackup(ctx context.Context, id string) (*transfer.Source, er
 	if err != nil {
 		return nil, ofThisNode(err)
 	}
+	// The backup may be from before its volume got an owner.
+	local, _, _ := ident.Split(found.VolumeID)
+	found.Content.Owner = p.ownerOr(found.Content.Owner, local)
 	return transfer.FromBackup(found, *p.repository.Load()), nil
 }
 

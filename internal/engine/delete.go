@@ -3,22 +3,21 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// disposal says what a delete does with a volume's storage.
-type disposal int
-
-const (
-	forGood disposal = iota
-	keepForUndelete
-)
+// forGood is the time for which a delete keeps storage that cannot be undeleted.
+const forGood time.Duration = 0
 
 // Delete removes a volume that is not in use, or keeps it for an undelete. It succeeds if there is none.
-func (vs *Volumes) Delete(ctx context.Context, id string) error {
+func (vs *Volumes) Delete(ctx context.Context, id string) error { return vs.DeleteKeeping(ctx, id, 0) }
+
+// DeleteKeeping is Delete, but keeps the volume for an undelete for at least some time.
+func (vs *Volumes) DeleteKeeping(ctx context.Context, id string, atLeast time.Duration) error {
 	v, err := vs.volumes.Find(id)
 	if err == nil {
 		err = vs.change(ctx, v, func(ctx context.Context) error {
@@ -27,10 +26,10 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 				return volume.RefuseStandby(rec)
 			case rec.Deleted != 0:
 				return v.RewriteIfUncertain() // This call has waited behind another.
-			case vs.keepDeleted == 0 || rec.Borrowed || rec.Maker == state.Pod:
+			case rec.Borrowed || rec.Maker == state.Pod:
 				return vs.delete(ctx, v, forGood)
 			}
-			return vs.delete(ctx, v, keepForUndelete)
+			return vs.delete(ctx, v, max(vs.keepDeleted, atLeast))
 		})
 	}
 	if errors.Is(err, volume.ErrNotFound) {
@@ -39,8 +38,8 @@ func (vs *Volumes) Delete(ctx context.Context, id string) error {
 	return err
 }
 
-// delete begins a delete, or takes up one that was interrupted or has failed.
-func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err error) {
+// delete begins a delete, or takes up one that was interrupted or has failed. keep is how long it can be undone.
+func (vs *Volumes) delete(ctx context.Context, v *liveVolume, keep time.Duration) (err error) {
 	defer func() {
 		if err != nil && v.Record().Phase == state.Deleting {
 			v.lastProblem.Store(volume.NewProblem(volume.DeleteFailed, "it is being deleted, and that failed: %v", err))
@@ -80,8 +79,8 @@ func (vs *Volumes) delete(ctx context.Context, v *liveVolume, how disposal) (err
 	if err := vs.attacher.Release(ctx, vs.backings.StorageToDelete(&rec, verdict)); err != nil {
 		return err
 	}
-	if rec.Phase == state.Ready && how == keepForUndelete {
-		return vs.keep(v)
+	if rec.Phase == state.Ready && keep != forGood {
+		return vs.keep(v, keep)
 	}
 	if err := vs.beginDelete(ctx, v); err != nil {
 		return err

@@ -35,17 +35,19 @@ type keptState struct {
 }
 
 // keep is the last step of a delete that can be undone. The volume's lock is held.
-func (vs *Volumes) keep(v *liveVolume) error {
+func (vs *Volumes) keep(v *liveVolume, keep time.Duration) error {
 	rec := *v.Record()
-	vs.markKept(v, &rec)
+	markKeptFor(v, &rec, keep)
 	rec.Amend()
 	return v.Save("delete.keep", rec)
 }
 
-// markKept makes rec that of a volume that is deleted now.
-func (vs *Volumes) markKept(v *liveVolume, rec *state.Volume) {
+// markKept makes rec that of a volume that is deleted now, and kept for the node's usual time.
+func (vs *Volumes) markKept(v *liveVolume, rec *state.Volume) { markKeptFor(v, rec, vs.keepDeleted) }
+
+func markKeptFor(v *liveVolume, rec *state.Volume, keep time.Duration) {
 	now := time.Now()
-	until := now.Add(vs.keepDeleted)
+	until := now.Add(keep)
 	rec.Deleted, rec.KeepUntil = now.UnixNano(), until.UnixNano()
 	kept := new(keptState)
 	kept.notBefore.Store(&until)

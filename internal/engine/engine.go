@@ -229,6 +229,9 @@ func (e *Engine) Replicas() *Replicas { return e.replicas }
 // Backups returns what the keeper of backups needs.
 func (e *Engine) Backups() *Backups { return e.backups }
 
+// Owners returns the operations that say which tenant a volume belongs to.
+func (e *Engine) Owners() *Owners { return &Owners{e.parts} }
+
 // Deleted returns the operations on volumes that are deleted but not yet purged.
 func (e *Engine) Deleted() *Deleted { return e.deleted }
 

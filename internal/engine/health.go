@@ -157,7 +157,7 @@ func (h *Health) Protection(id string) (p volume.Protection) {
 		return p
 	}
 	for _, s := range h.snapshots.Under(records.SnapshotsOf(v.Record().ID)) {
-		if rec := s.Record(); rec.Phase == state.Ready && time.Unix(0, rec.Created).After(p.LastSnapshot) {
+		if rec := s.Record(); rec.Phase == state.Ready && rec.Deleted == 0 && time.Unix(0, rec.Created).After(p.LastSnapshot) {
 			p.LastSnapshot = time.Unix(0, rec.Created)
 		}
 	}

@@ -96,7 +96,7 @@ func (r *Replicas) Learn(ctx context.Context, id string, theirs *state.Volume) e
 // describeLike gives a standby's record the name, the size and the settings that the volume has now. An expansion is
 // not refused by a standby, so its disk may end up having promised more than it has.
 func (r *Replicas) describeLike(rec, theirs *state.Volume) {
-	rec.Claim, rec.Mutable = theirs.Claim, theirs.Mutable
+	rec.Claim, rec.Owner, rec.Mutable = theirs.Claim, theirs.Owner, theirs.Mutable
 	if rec.Replica.Whole {
 		return
 	}
@@ -168,7 +168,7 @@ func (h *Health) Homes(id string) (homes volume.Homes) {
 // divergences returns the snapshots that hold what promotions have left behind of a volume.
 func (p *parts) divergences(rec *state.Volume) []*liveSnapshot {
 	return slices.DeleteFunc(p.snapshots.Under(records.SnapshotsOf(rec.ID)), func(s *liveSnapshot) bool {
-		return s.Record().Maker != state.Divergence || s.Record().Phase != state.Ready
+		return s.Record().Maker != state.Divergence || s.Record().Phase != state.Ready || s.Record().Deleted != 0
 	})
 }
 

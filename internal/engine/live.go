@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
@@ -39,6 +40,8 @@ type liveVolume struct {
 // liveSnapshot is a snapshot's record.
 type liveSnapshot struct {
 	records.Entry[state.Snapshot]
+	// notBefore is as in keptState, for a snapshot that is deleted and kept.
+	notBefore atomic.Pointer[time.Time]
 }
 
 // lazily returns what a pointer holds, after giving it a zero value if it has none. Most volumes never need one.

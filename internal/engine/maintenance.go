@@ -42,6 +42,7 @@ func (m *maintenance) start() {
 		m.work.inBackground(func() { d.KeepPurging(m.work.ctx, m.ballast, m.log) })
 		m.work.inBackground(func() { m.repeat(maintenanceInterval, func() { m.maintain(d) }) })
 		m.work.inBackground(func() { m.repeat(expiryInterval, func() { m.deleted.expire(d) }) })
+		m.work.inBackground(func() { m.repeat(expiryInterval, func() { m.snapshotOps.expire(d) }) })
 		m.work.inBackground(func() { m.room.watch(d) })
 	}
 }

@@ -289,7 +289,7 @@ func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.S
 // momentSource returns a moment as the source of a copy.
 func momentSource(rec *state.Volume, path string) (_ *transfer.Source, err error) {
 	image := rec.Kind == state.Image
-	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes}
+	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner}
 	if image {
 		content.Bytes, err = fspath.Size(path)
 	}

@@ -79,7 +79,7 @@ func (sc *Schedules) Of(id string) (Scheduled, bool) {
 // scheduledSnapshots returns the ready snapshots that a volume's schedule has taken, the last first.
 func (p *parts) scheduledSnapshots(volumeID string) []*liveSnapshot {
 	list := slices.DeleteFunc(p.snapshots.Under(records.SnapshotsOf(volumeID)), func(s *liveSnapshot) bool {
-		return s.Record().Maker != state.Schedule || s.Record().Phase != state.Ready
+		return s.Record().Maker != state.Schedule || s.Record().Phase != state.Ready || s.Record().Deleted != 0
 	})
 	slices.SortFunc(list, func(a, b *liveSnapshot) int { return cmp.Compare(b.Record().Serial, a.Record().Serial) })
 	return list

@@ -129,12 +129,25 @@ func (ss *Snapshots) releaseSharedRoom(s *liveSnapshot) {
 
 // Delete removes a snapshot. It succeeds if there is none.
 func (ss *Snapshots) Delete(ctx context.Context, id string) error {
+	return ss.DeleteKeeping(ctx, id, forGood)
+}
+
+// DeleteKeeping is Delete, but keeps the snapshot for an undelete for some time.
+func (ss *Snapshots) DeleteKeeping(ctx context.Context, id string, keep time.Duration) error {
 	s, err := ss.snapshots.Find(id)
 	if err == nil && s.Record().Group.ID != "" {
 		return volume.ErrInvalid.Errorf("snapshot %q is part of the group snapshot %q, and cannot be deleted alone: delete the group, as with \"hostpath-csi snapshot delete --group\"", s.Record().Name, s.Record().Group.Name)
 	}
 	if err == nil {
-		err = volume.About("snapshot", s.Record().Name, ss.work.do(ctx, s.Lock, func(ctx context.Context) error { return ss.delete(ctx, s) }))
+		err = volume.About("snapshot", s.Record().Name, ss.work.do(ctx, s.Lock, func(ctx context.Context) error {
+			switch rec := s.Record(); {
+			case rec.Deleted != 0:
+				return s.RewriteIfUncertain() // This call has waited behind another.
+			case keep != forGood && rec.Phase == state.Ready:
+				return ss.keep(s, keep)
+			}
+			return ss.delete(ctx, s)
+		}))
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil

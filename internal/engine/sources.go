@@ -78,7 +78,7 @@ func (s *sources) pinLocked(v *liveVolume) (_ *transfer.Source, err error) {
 	rec := v.Record()
 	content := &volume.Content{
 		Plugin: rec.Plugin, Image: rec.Kind != state.Directory, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,
-		LeastBytes: s.leastRequest(v), SectorBytes: rec.SectorBytes, Advisory: !rec.Enforced,
+		LeastBytes: s.leastRequest(v), SectorBytes: rec.SectorBytes, Advisory: !rec.Enforced, Owner: rec.Owner,
 	}
 	if content.Image {
 		// A plugin may have made more than the recorded size, and all of it must be copied.
@@ -123,7 +123,7 @@ func (s *sources) pinSnapshot(ctx context.Context, id string) (*transfer.Source,
 	}
 	rec := snapshot.Record()
 	switch {
-	case errors.Is(err, records.ErrRemoved) || rec.Phase != state.Ready:
+	case errors.Is(err, records.ErrRemoved) || rec.Phase != state.Ready || rec.Deleted != 0:
 		return nil, volume.NotFound("snapshot", id)
 	case err != nil:
 		return nil, err
@@ -132,7 +132,7 @@ func (s *sources) pinSnapshot(ctx context.Context, id string) (*transfer.Source,
 		return nil, volume.ErrPrecondition.Errorf("the data of snapshot %q is gone (%w): bring it back, or delete the snapshot", rec.Name, err)
 	}
 	src := snapshotSource(d, rec)
-	src.Unpin = snapshot.Pin()
+	src.Content.Owner, src.Unpin = s.ownerOr(rec.Owner, rec.VolumeID), snapshot.Pin()
 	return src, nil
 }
 
@@ -141,7 +141,7 @@ func snapshotSource(d *disk.Disk, rec *state.Snapshot) *transfer.Source {
 	return &transfer.Source{
 		Content: &volume.Content{
 			Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,
-			LeastBytes: rec.LeastBytes, SectorBytes: rec.SectorBytes,
+			LeastBytes: rec.LeastBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner,
 			Advisory: !image, // A disk that compresses makes a tree larger than it measures.
 		},
 		Storage: volume.Storage{ID: rec.ID, Name: rec.Name, Path: d.SnapshotPath(rec.ID), Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},

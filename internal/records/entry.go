@@ -15,6 +15,9 @@ var ErrRemoved = volume.ErrNotFound.Errorf("it has been deleted")
 // ErrKept is what a caller gets who asks for a volume that is deleted, but not yet purged.
 var ErrKept = volume.ErrNotFound.Errorf("it has been deleted, and \"hostpath-csi volume undelete\" brings it back")
 
+// errSnapshotKept is ErrKept for a snapshot.
+var errSnapshotKept = volume.ErrNotFound.Errorf("it has been deleted, and \"hostpath-csi snapshot undelete\" brings it back")
+
 // Entry is one record in a Table. Anyone may read it at any time. All else needs its lock.
 type Entry[R Record] struct {
 	table   *shared[R]

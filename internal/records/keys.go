@@ -16,6 +16,7 @@ var (
 	BackedUpVolumes    = Key{index: "backed up"}  // those with a schedule for backups
 	ScheduledVolumes   = Key{index: "scheduled"}
 	ScheduledSnapshots = Key{index: "scheduled"}
+	DeletedSnapshots   = Key{index: "deleted"}
 )
 
 // FormerlyNamed selects the volumes that their plugins know by a name which they no longer hold.
@@ -60,6 +61,9 @@ func snapshotKeys(s *state.Snapshot) []Key {
 	}
 	if s.Group.ID != "" {
 		keys = append(keys, GroupWithID(s.Group.ID), GroupNamed(s.Group.Name))
+	}
+	if s.Deleted != 0 {
+		keys = append(keys, DeletedSnapshots)
 	}
 	return keys
 }

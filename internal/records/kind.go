@@ -31,6 +31,7 @@ func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted }
 type Kind[R Record] struct {
 	noun      string
 	line      disk.LineKind
+	errKept   error // the answer for a record that is deleted, but not yet purged
 	summarise func(*R) summary
 	keys      func(*R) []Key
 	put       func(*R) state.Change
@@ -39,7 +40,7 @@ type Kind[R Record] struct {
 
 // Volumes is the kind of volumes' records.
 var Volumes = &Kind[state.Volume]{
-	noun: "volume", line: disk.VolumeLine,
+	noun: "volume", line: disk.VolumeLine, errKept: ErrKept,
 	summarise: func(v *state.Volume) summary {
 		isFormer := v.Replica != nil && v.Replica.Role == ownership.Former
 		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed || v.Replica != nil, v.Deleted != 0, IsAtRisk(v), v.Replica, isFormer && v.Managed}
@@ -51,9 +52,9 @@ var Volumes = &Kind[state.Volume]{
 
 // Snapshots is the kind of snapshots' records.
 var Snapshots = &Kind[state.Snapshot]{
-	noun: "snapshot", line: disk.SnapshotLine,
+	noun: "snapshot", line: disk.SnapshotLine, errKept: errSnapshotKept,
 	summarise: func(s *state.Snapshot) summary {
-		return summary{s.ID, s.Name, s.Disk, s.Phase, &s.Meta, s.Reserved, false, false, false, nil, false}
+		return summary{s.ID, s.HeldName(), s.Disk, s.Phase, &s.Meta, s.Reserved, false, s.Deleted != 0, s.Deleted != 0, nil, false}
 	},
 	keys:   snapshotKeys,
 	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },

@@ -96,6 +96,9 @@ func (s *Store) prepare(contents *state.Contents) error {
 	if err := s.catchUp(contents); err != nil {
 		return err
 	}
+	if err := s.catchUpSnapshots(contents); err != nil {
+		return err
+	}
 	return s.dropDeleted(contents)
 }
 

@@ -70,3 +70,39 @@ func (s *Store) takeLater(contents *state.Contents, rec, later *state.Volume) er
 	*rec = *later
 	return nil
 }
+
+// SnapshotMayBeOutdated is MayBeOutdated for a snapshot that is deleted and kept.
+func (s *Store) SnapshotMayBeOutdated(rec *state.Snapshot) bool {
+	return s.unchecked[risk{id: rec.ID, deleted: rec.Deleted}]
+}
+
+// catchUpSnapshots takes the later record of each deleted snapshot from its disk's log, since it may have been undeleted.
+func (s *Store) catchUpSnapshots(contents *state.Contents) error {
+	for _, d := range s.disks.All() {
+		deleted := map[string]*state.Snapshot{}
+		for _, rec := range contents.Snapshots {
+			if rec.Disk == d.Name && rec.Phase == state.Ready && rec.Deleted != 0 {
+				deleted[rec.ID] = rec
+			}
+		}
+		var logged Logged
+		if len(deleted) > 0 && d.Usable(watchdog.ShortWait) == nil {
+			logged = ReadLog(d, func(id string) bool { return deleted[id] != nil })
+		}
+		for id, rec := range deleted {
+			if later := logged.Snapshots[id]; later != nil && later.Revision > rec.Revision {
+				if slices.ContainsFunc(contents.Snapshots, func(other *state.Snapshot) bool { return other.HeldName() == later.Name }) {
+					later.Name = later.ID
+				}
+				if err := s.dataDir.Ballast.Spend(func() error { return s.db.PutSnapshot(later) }); err != nil {
+					return err
+				}
+				*rec = *later
+			}
+			if !logged.Whole && rec.Deleted != 0 {
+				s.unchecked[risk{id: id, deleted: rec.Deleted}] = true
+			}
+		}
+	}
+	return nil
+}

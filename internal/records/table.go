@@ -153,7 +153,7 @@ func (t *Table[R, T]) Find(wholeID string) (none T, err error) {
 		if s := row.entry().summary(); s.isListed() {
 			return row, nil
 		} else if s.deleted && s.phase == state.Ready {
-			return none, fmt.Errorf("%s %s: %w", t.kind.noun, wholeID, ErrKept)
+			return none, fmt.Errorf("%s %s: %w", t.kind.noun, wholeID, t.kind.errKept)
 		}
 	}
 	if here := t.store.nodeKey; ok && bornOn != here {

@@ -48,7 +48,9 @@ func renameTwins(contents *state.Contents) (notes []string) {
 		}
 	}
 	for _, s := range slices.Backward(contents.Snapshots) {
-		keepUnique("snapshot", s.ID, &s.Name)
+		if s.Deleted == 0 {
+			keepUnique("snapshot", s.ID, &s.Name)
+		}
 	}
 	return notes
 }

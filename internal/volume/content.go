@@ -6,7 +6,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// ShapeLike gives a new record the size and the filesystem that its source calls for.
+// ShapeLike gives a new record its source's owner, and the size and the filesystem that the source calls for.
 func ShapeLike(rec *state.Volume, source Content, size Range) error {
 	raw := source.Image && source.Filesystem == ""
 	switch {
@@ -17,6 +17,7 @@ func ShapeLike(rec *state.Volume, source Content, size Range) error {
 	case source.Image && rec.Filesystem != "" && rec.Filesystem != source.Filesystem:
 		return ErrInvalid.Errorf("its source's filesystem is %s, not %q: ask for %s or for no type", source.Filesystem, rec.Filesystem, source.Filesystem)
 	}
+	rec.Owner = source.Owner
 	if source.Image {
 		rec.Filesystem, rec.SectorBytes = source.Filesystem, source.SectorBytes
 	}

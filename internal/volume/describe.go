@@ -12,7 +12,7 @@ import (
 // Describe returns what callers are told of a record whose storage is at path.
 func Describe(rec *state.Volume, path string) Volume {
 	return Volume{
-		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim,
+		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim, Owner: rec.Owner,
 		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
@@ -24,7 +24,7 @@ func Describe(rec *state.Volume, path string) Volume {
 func DescribeSnapshot(rec *state.Snapshot) Snapshot {
 	s := Snapshot{
 		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
-		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker,
+		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker, Owner: rec.Owner,
 	}
 	if rec.Group.ID != "" {
 		s.GroupID, s.GroupName = ident.Join(rec.Group.ID, rec.BornOn), rec.Group.Name

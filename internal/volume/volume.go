@@ -50,6 +50,7 @@ type Volume struct {
 	Name       string
 	Namespace  string
 	Claim      string // as in its Spec
+	Owner      string // the Nomad namespace that may use it, if one has been recorded
 	Plugin     string // "path" for a registered directory, "static" for a static volume
 	Parameters map[string]string
 	Disk       string
@@ -77,6 +78,7 @@ type Snapshot struct {
 	Bytes    int64 // the least size to ask for in a restore, which may make the volume larger
 	Created  time.Time
 	Maker    state.Maker
+	Owner    string // that of its volume
 	// GroupID and GroupName are set for a member of a group snapshot.
 	GroupID, GroupName string
 }
@@ -94,6 +96,12 @@ type Deleted struct {
 	Volume
 	At, KeptUntil time.Time
 	Problem       *Problem // why its purge has failed, if it has
+}
+
+// DeletedSnapshot describes a snapshot that can still be undeleted.
+type DeletedSnapshot struct {
+	Snapshot
+	At, KeptUntil time.Time
 }
 
 // Protection tells how far a volume can be undone.
@@ -125,6 +133,8 @@ type Content struct {
 	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
 	// AnyKind says that its files can also go into a new filesystem, as those of a backup can.
 	AnyKind bool `json:"any_kind,omitempty"`
+	// Owner is that of the source, and so of every copy.
+	Owner string `json:"owner,omitempty"`
 }
 
 // Remote reaches sources on other nodes, whose engines answer with Describe and Send.

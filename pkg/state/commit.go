@@ -67,7 +67,7 @@ func (s *Store) prepare(c Change) (write, error) {
 	case c.Volume != nil:
 		return preparePut(s.volumes, c.Volume.ID, c.Volume.HeldName(), c.Volume)
 	case c.Snapshot != nil:
-		return preparePut(s.snapshots, c.Snapshot.ID, c.Snapshot.Name, c.Snapshot)
+		return preparePut(s.snapshots, c.Snapshot.ID, c.Snapshot.HeldName(), c.Snapshot)
 	case c.DeleteSnapshot != "":
 		return prepareDelete(s.snapshots, c.DeleteSnapshot), nil
 	}

@@ -45,10 +45,10 @@ func everyKindOfRecord() Contents {
 	return Contents{Header{Format: 1, ID: "22222222-0000-4000-8000-000000000000", NodeID: "n1", Disks: []string{"default", "fast"}}, volumes, snapshots}
 }
 
-// migrated is everyKindOfRecord in format 2.
+// migrated is everyKindOfRecord in the current format.
 func migrated() Contents {
-	c, meta := everyKindOfRecord(), Meta{Format: 2, BornOn: "n1", Revision: 1}
-	c.Header.Format = 2
+	c, meta := everyKindOfRecord(), Meta{Format: 3, BornOn: "n1", Revision: 1}
+	c.Header.Format = 3
 	for _, v := range c.Volumes {
 		v.Meta, v.Borrowed = meta, v.Name == "registered"
 		if v.Name == "growing" {
@@ -63,7 +63,7 @@ func migrated() Contents {
 	return c
 }
 
-// everyFieldOfFormat2 is what testdata/format2.db holds, which is never written again either.
+// everyFieldOfFormat2 is what testdata/format2.db holds once it is migrated. That file is never written again either.
 func everyFieldOfFormat2() Contents {
 	c := migrated()
 	moved, scheduled := c.Volumes[2], c.Snapshots[2]

@@ -17,7 +17,7 @@ import (
 )
 
 // migrations[i] turns the records of format i+1 into the next format, and leaves later ones alone. Append only.
-var migrations = []func(*Contents) error{toFormat2}
+var migrations = []func(*Contents) error{toFormat2, toFormat3}
 
 // Format returns the version of the state files that this release writes.
 func Format() int { return 1 + len(migrations) }
@@ -53,6 +53,18 @@ func toFormat2(c *Contents) error {
 		if s.Meta = meta; s.Name == "" {
 			s.Maker = Driver
 		}
+	}
+	return nil
+}
+
+// toFormat3 changes no field. Format 3 adds fields that an earlier release would drop, or act against: it would
+// list a deleted snapshot, and forget an owner.
+func toFormat3(c *Contents) error {
+	for _, v := range slices.Concat(c.Volumes, c.Header.Leftovers) {
+		v.Format = max(v.Format, 3)
+	}
+	for _, s := range c.Snapshots {
+		s.Format = max(s.Format, 3)
 	}
 	return nil
 }

@@ -113,7 +113,7 @@ func (l *loaded) readRecords(tx *bolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	l.Snapshots, l.snapshots, err = readBucket(tx, snapshotBucket, func(s *Snapshot) (string, string) { return s.ID, s.Name })
+	l.Snapshots, l.snapshots, err = readBucket(tx, snapshotBucket, func(s *Snapshot) (string, string) { return s.ID, s.HeldName() })
 	return err
 }
 

@@ -102,7 +102,9 @@ type Volume struct {
 	Disk       string            `json:"disk"`
 	Shared     bool              `json:"shared,omitempty"`
 	Volatile   bool              `json:"volatile,omitempty"`
-	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of the Kubernetes claim that it was made for
+	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of its Kubernetes claim or its Nomad volume
+	// Owner is the Nomad namespace that may use the volume. It is empty while none has been recorded.
+	Owner string `json:"owner,omitempty"`
 
 	// Arrived is when this node began to make its copy of a volume that was created before, in Unix nanoseconds.
 	Arrived int64 `json:"arrived,omitempty"`
@@ -182,6 +184,12 @@ type Snapshot struct {
 	// Serial orders the scheduled snapshots of one volume, whatever the clock has done.
 	Serial uint64 `json:"serial,omitempty"`
 	Group  Group  `json:"group,omitzero"`
+	// Owner is that of its volume.
+	Owner string `json:"owner,omitempty"`
+	// Deleted is when a snapshot was deleted whose data is kept for an undelete, and KeepUntil is when that ends,
+	// both in Unix nanoseconds. Such a snapshot holds no name.
+	Deleted   int64 `json:"deleted,omitempty"`
+	KeepUntil int64 `json:"keep_until,omitempty"`
 
 	Kind        Kind   `json:"kind"`             // Directory or Image
 	Native      bool   `json:"native,omitempty"` // the plugin's to clone and discard
@@ -193,6 +201,14 @@ type Snapshot struct {
 	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes
 	Reserved        int64 `json:"reserved,omitempty"`
 	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
+}
+
+// HeldName returns the name that no other snapshot can have because of this one, if any.
+func (s *Snapshot) HeldName() string {
+	if s.Deleted != 0 {
+		return ""
+	}
+	return s.Name
 }
 
 // Group is what the snapshots that show one moment across volumes have in common. It has no record of its own: its

@@ -1958,11 +1958,12 @@ func (*ForgetResponse) Descriptor() ([]byte, []int) {
 }
 
 type RevertRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
-	SnapshotId    string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId       string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId     string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	DiscardCurrent bool                   `protobuf:"varint,3,opt,name=discard_current,json=discardCurrent,proto3" json:"discard_current,omitempty"` // keep no snapshot of what the volume holds now
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RevertRequest) Reset() {
@@ -2009,9 +2010,16 @@ func (x *RevertRequest) GetSnapshotId() string {
 	return ""
 }
 
+func (x *RevertRequest) GetDiscardCurrent() bool {
+	if x != nil {
+		return x.DiscardCurrent
+	}
+	return false
+}
+
 type RevertResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Replaced      *Snapshot              `protobuf:"bytes,1,opt,name=replaced,proto3" json:"replaced,omitempty"` // absent if the volume's data was gone
+	Replaced      *Snapshot              `protobuf:"bytes,1,opt,name=replaced,proto3" json:"replaced,omitempty"` // absent if the volume's data was gone, or was discarded
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3434,11 +3442,12 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0eAcceptResponse\",\n" +
 	"\rForgetRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"\x10\n" +
-	"\x0eForgetResponse\"M\n" +
+	"\x0eForgetResponse\"v\n" +
 	"\rRevertRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
-	"snapshotId\"L\n" +
+	"snapshotId\x12'\n" +
+	"\x0fdiscard_current\x18\x03 \x01(\bR\x0ediscardCurrent\"L\n" +
 	"\x0eRevertResponse\x12:\n" +
 	"\breplaced\x18\x01 \x01(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\breplaced\"B\n" +
 	"\x0fUndeleteRequest\x12\x1b\n" +
