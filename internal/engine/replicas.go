@@ -252,18 +252,28 @@ func (r *Replicas) CheckUnmounted(id string) error {
 // IsMounted reports whether a volume is staged or published here.
 func (r *Replicas) IsMounted(id string) bool { return r.CheckUnmounted(id) != nil }
 
+// targets returns where a volume is staged, and where it is published.
+func (r *Replicas) targets(local string) (stages, publishes []string) {
+	if lister, ok := r.attacher.(volume.StageLister); ok {
+		stages = lister.Stages(local)
+	}
+	return stages, slices.DeleteFunc(slices.Clone(r.attacher.Mounts(local)), func(target string) bool { return slices.Contains(stages, target) })
+}
+
+// IsPublished reports whether a workload has a volume here.
+func (r *Replicas) IsPublished(id string) bool {
+	local, _, _ := ident.Split(id)
+	_, publishes := r.targets(local)
+	return len(publishes) > 0
+}
+
 // Unstage takes off the stages of a volume that has no publish, for an orchestrator that will not get to it.
 func (r *Replicas) Unstage(ctx context.Context, id string) error {
 	return r.locked(ctx, id, func(ctx context.Context, v *liveVolume) error {
 		rec := v.Record()
-		var stages []string
-		if lister, ok := r.attacher.(volume.StageLister); ok {
-			stages = lister.Stages(rec.ID)
-		}
-		for _, target := range r.attacher.Mounts(rec.ID) {
-			if !slices.Contains(stages, target) {
-				return errInUse(target)
-			}
+		stages, publishes := r.targets(rec.ID)
+		if len(publishes) > 0 {
+			return errInUse(publishes[0])
 		}
 		for _, stage := range stages {
 			if err := r.attacher.Unmount(ctx, r.backings.StorageToUnmount(rec), volume.Target{Path: stage, Staging: true}); err != nil {

@@ -19,6 +19,9 @@ type contact struct {
 	err      error
 	failures int
 	sent     atomic.Int64
+	// stalls counts the syncs that were ended for lack of progress since the last good one.
+	stalls int
+	stall  stallTimer
 	// total is about how much the copy that is under way takes, of which sent less sentBefore has gone.
 	total, sentBefore int64
 	// due is the time up to which the background is to sync it, and syncing says that a goroutine is at that.

@@ -15,7 +15,7 @@ func (s *Service) Controller(inner csi.ControllerServer) csi.ControllerServer {
 	return controller{inner, s}
 }
 
-// Node returns a node's Node service, in which a mount on a standby is a handover.
+// Node returns a node's Node service, in which a mount on a standby is a handover, and the last unpublish waits for a sync.
 func (s *Service) Node(inner csi.NodeServer) csi.NodeServer { return nodeServer{inner, s} }
 
 type controller struct {
@@ -84,4 +84,12 @@ func (n nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublishV
 		}
 	}
 	return n.NodeServer.NodePublishVolume(ctx, req)
+}
+
+func (n nodeServer) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	resp, err := n.NodeServer.NodeUnpublishVolume(ctx, req)
+	if err == nil {
+		n.service.AwaitFinalSync(ctx, req.GetVolumeId())
+	}
+	return resp, err
 }

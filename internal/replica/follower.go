@@ -37,7 +37,7 @@ type follower struct {
 
 	// locks has one lock for each standby, which is held for a sync with it, and those named below.
 	locks keylock.Set
-	// urgent counts the handovers that wait for a sync, which is then not throttled.
+	// urgent counts the handovers and unpublishes that wait for a sync, which is then not throttled.
 	urgent, receiving, moving atomic.Int32
 
 	state    sync.Mutex // guards the rest

@@ -5,7 +5,6 @@ import (
 	"context"
 	"io"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -18,7 +17,7 @@ type meteredWriter struct {
 	to       io.Writer
 	follower *follower
 	node     string
-	sent     *atomic.Int64
+	contact  *contact
 }
 
 func (w *meteredWriter) Write(data []byte) (written int, _ error) {
@@ -32,8 +31,10 @@ func (w *meteredWriter) Write(data []byte) (written int, _ error) {
 				return written, w.ctx.Err()
 			}
 		}
+		w.contact.stall.start()
 		n, err := w.to.Write(piece)
-		w.sent.Add(int64(n))
+		w.contact.stall.stop()
+		w.contact.sent.Add(int64(n))
 		if written += n; err != nil {
 			return written, err
 		}

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -53,7 +54,7 @@ func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume
 	}
 	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > volume.LongestLag(volume.ReplicationOf(rec).SyncInterval)
 	switch {
-	case home.Err != nil && (isLate || failures >= failuresToReport):
+	case home.Err != nil && (isLate || failures >= failuresToReport || errors.Is(home.Err, errStalled)):
 		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove\"", home.Node, behind, home.Err)
 	case isLate:
 		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, since its sync takes so long: raise --sync-bandwidth, or look at the network and the two disks", home.Node, behind)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
@@ -134,7 +133,7 @@ func (f *follower) noteSync(rec *state.Volume, node string, asOf time.Time, err 
 			f.log.Info("a standby has caught up", "name", rec.Name, "id", f.id, "standby", node)
 		}
 		if c.err, c.failures = err, c.failures+1; err == nil {
-			c.failures = 0
+			c.failures, c.stalls = 0, 0
 		}
 		if asOf.After(c.asOf) {
 			c.asOf = asOf
@@ -258,9 +257,23 @@ func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d 
 	if d.Base == (ownership.Moment{}) {
 		total = f.engine.Measure(ctx, taken, d) // A delta is over too soon to be worth a second look at its extents.
 	}
-	var sent *atomic.Int64
-	f.with(taken.Record, node, func(c *contact) { sent, c.total, c.sentBefore = &c.sent, total, c.sent.Load() })
-	return f.ask(ctx, node, m, func(w io.Writer) error {
-		return f.engine.Send(ctx, taken, d, &meteredWriter{ctx: ctx, to: w, follower: f, node: node, sent: sent})
+	w := &meteredWriter{follower: f, node: node}
+	var limit time.Duration
+	f.with(taken.Record, node, func(c *contact) {
+		w.contact, limit = c, stallLimit<<min(c.stalls, mostDoublings)
+		c.total, c.sentBefore = total, c.sent.Load()
 	})
+	var answer Answer
+	err := w.contact.stall.watch(ctx, limit, func(ctx context.Context) (err error) {
+		answer, err = f.ask(ctx, node, m, func(to io.Writer) error {
+			defer w.contact.stall.start() // The answer comes once the standby has made the changes durable.
+			w.ctx, w.to = ctx, to
+			return f.engine.Send(ctx, taken, d, w)
+		})
+		return err
+	})
+	if errors.Is(err, errStalled) {
+		f.with(taken.Record, node, func(c *contact) { c.stalls++ })
+	}
+	return answer, err
 }
