@@ -23,9 +23,26 @@ const (
 // Grace is how long a call waits for addresses that it may not need.
 const Grace = 500 * time.Millisecond
 
+// administratorHeader marks a call that the command line has made, and not an orchestrator.
+const administratorHeader = "hostpath-csi-administrator"
+
+// AsAdministrator marks the calls of a context as the command line's. No orchestrator lets its users set a header.
+func AsAdministrator(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, administratorHeader, "1")
+}
+
+// IsAdministrator reports whether an incoming call is the command line's, even if another node has forwarded it.
+func IsAdministrator(ctx context.Context) bool {
+	return len(metadata.ValueFromIncomingContext(ctx, administratorHeader)) > 0
+}
+
 // AddressTo marks the calls of a context as meant for a node. Any other refuses them.
 func AddressTo(ctx context.Context, key string) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key, routedHeader, "1"))
+	ctx = metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key, routedHeader, "1"))
+	if IsAdministrator(ctx) {
+		return AsAdministrator(ctx)
+	}
+	return ctx
 }
 
 // IsRouted reports whether an incoming call is from a release that looks for where a volume is now.
