@@ -35,6 +35,9 @@ func Open(dataDir *disk.DataDir, disks *disk.Set, log hclog.Logger, vet func(sta
 		if err := cmp.Or(dataDir.Vet(c.Header, disks), c.Upgrade()); err != nil {
 			return err
 		}
+		if err := s.refuseDroppedDisks(c); err != nil {
+			return err
+		}
 		return vet(c)
 	})
 	if err != nil {
@@ -88,6 +91,7 @@ func (s *Store) prepare(contents *state.Contents) error {
 	if err := s.prepareDisks(contents); err != nil {
 		return err
 	}
+	s.noteAbsentDisks(contents.Header.Disks)
 	s.Leftovers = &Leftovers{store: s}
 	s.Leftovers.header.Store(new(contents.Header))
 	if err := s.catchUpHomes(contents); err != nil {

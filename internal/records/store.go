@@ -103,7 +103,12 @@ func (s *Store) Backup(w io.Writer) error {
 }
 
 // Close releases the state.
-func (s *Store) Close() error { return errors.Join(s.db.Close(), s.dirLock.Close()) }
+func (s *Store) Close() error {
+	if s.Leftovers != nil {
+		s.noteAbsentDisks(s.Leftovers.header.Load().Disks)
+	}
+	return errors.Join(s.db.Close(), s.dirLock.Close())
+}
 
 // statePatience is how long the state's disk may take to answer before it counts as failed. Probes have deadlines.
 const statePatience = 3 * time.Second
