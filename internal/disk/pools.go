@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -21,13 +20,17 @@ type pooled struct {
 	host *Disk
 
 	// These are set before the pool is opened.
-	want    pool.Want
-	plan    pool.Plan
-	found   pool.Found
-	granted int64 // how much the host was found to have room for
+	want     pool.Want
+	plan     pool.Plan
+	found    pool.Found
+	granted  int64 // how much the host was found to have room for
+	denied   error // why the host did not grant what the plan takes
+	promised int64 // how much of the host's room counts as this pool's
 
 	absent atomic.Pointer[error] // why the pool could not be opened, or has not been yet
 	length atomic.Int64          // of the file when it was mounted
+
+	sizeProblem atomic.Pointer[volume.Problem] // why the start has left it at another size than it was given
 }
 
 // addPools checks a layout's pools against the disks that the set has, and adds them.
@@ -59,7 +62,7 @@ func (s *Set) addPools(layout Layout) error {
 		d := newDisk(s, NamedDir{declared.Name, place.Dir()})
 		d.pool = &pooled{Pool: place, host: host, want: pool.Want{Bytes: bytes}}
 		s.disks, host.hostsPools = append(s.disks, d), true
-		s.Account(host.Name, bytes)
+		d.pool.promise(bytes)
 	}
 	return nil
 }
@@ -90,7 +93,7 @@ func (s *Set) VetPools(contents state.Contents) error {
 	}
 	for _, d := range s.pools() {
 		p := d.pool
-		p.granted, p.want.State, p.want.Existed = 0, contents.Header.ID, knowsDisk(contents, d.Name)
+		p.granted, p.denied, p.want.State, p.want.Existed = 0, nil, contents.Header.ID, knowsDisk(contents, d.Name)
 		for _, other := range s.plain() {
 			if other == p.host {
 				continue
@@ -156,49 +159,70 @@ func (p *pooled) hung() error {
 	return fmt.Errorf("it is still being made or mounted, or %s %w: if that lasts, look for the cause in the kernel's log", p.File(), watchdog.ErrHung)
 }
 
-// GrantPools refuses pools that their disks have no room to make or grow. It changes nothing on them. It is called
+// GrantPools decides which pools their disks have the room to make or grow, and changes nothing on the disks. A pool
+// without that room stays as it is, because nodes share their settings but not their free space. GrantPools is called
 // after VetPools, at a time when the disks have been told what the records have reserved.
-func (s *Set) GrantPools() error {
-	growing := slices.DeleteFunc(slices.Clone(s.pools()), func(d *Disk) bool { return d.pool.plan.Takes == 0 })
+func (s *Set) GrantPools() {
+	var growing []*pooled
+	for _, d := range s.pools() {
+		p := d.pool
+		if p.plan.Absent == nil {
+			p.promise(p.found.Length)
+		}
+		if p.plan.Takes > 0 {
+			growing = append(growing, p)
+		}
+	}
 	if len(growing) == 0 {
-		return nil
+		return
 	}
 	for _, d := range s.plain() {
 		_ = d.Usable(watchdog.ShortWait) // That shows which of them share a filesystem, and so their promises.
 	}
-	for _, d := range growing {
-		s.Account(d.pool.host.Name, -d.pool.plan.Takes)
-	}
 	taken := map[filesystemID]int64{}
-	var refusal error
-	for _, d := range growing {
-		refusal = cmp.Or(refusal, d.pool.grant(taken))
-		s.Account(d.pool.host.Name, d.pool.plan.Takes)
+	for _, p := range growing {
+		p.denied = p.grant(taken)
 	}
-	return refusal
 }
 
-// grant adds to taken what the pool is about to take of its host's free space.
+// promise sets how much of the host's room counts as the pool's.
+func (p *pooled) promise(bytes int64) {
+	p.host.set.Account(p.host.Name, bytes-p.promised)
+	p.promised = bytes
+}
+
+// grant adds to taken what the pool is about to take of its host's free space, or returns why it cannot have that.
 func (p *pooled) grant(taken map[filesystemID]int64) error {
 	if err := pool.CheckTools(); err != nil {
-		return fmt.Errorf("pool %q cannot be made or grown: %w", p.Name, err)
+		return fmt.Errorf("%w; then restart the driver", err)
 	}
 	space, err := watchdog.Ask(p.host.probes.guard, watchdog.LongWait, p.host.measureUnmarked)
 	if err != nil || space.total == 0 {
-		return nil // Nothing is granted, and a disk that fails does not stop the start.
+		return errHostUnmeasured
 	}
 	space.free += p.plan.Holds - taken[space.filesystem]
 	if room := space.Offer(true); room < p.plan.Takes {
-		has, fix := p.want.Bytes-p.plan.Takes, "make room there, or put it on another disk"
-		if _, err := pool.CheckSize(p.Name, has+room); err == nil {
-			fix = "give it a size of " + pool.Size(has+room) + " or less, or make room there"
+		fix := "make room there and restart the driver, or put it on another disk"
+		if _, err := pool.CheckSize(p.Name, p.found.Length+room); err == nil {
+			fix = "give it a size of " + pool.Size(p.found.Length+room) + " or less, or make room there and restart the driver"
 		}
-		return fmt.Errorf("pool %q needs %s more of disk %q, which has room for %s beyond its reserve and what it has promised: %s",
-			p.Name, pool.Size(p.plan.Takes), p.host.Name, pool.Size(room), fix)
+		return fmt.Errorf("it needs %s more of disk %q, which has room for %s beyond its reserve and what it has promised: %s",
+			pool.Size(p.plan.Takes), p.host.Name, pool.Size(room), fix)
 	}
 	taken[space.filesystem] += p.plan.Takes - p.plan.Holds
 	p.granted = p.plan.Takes
+	p.promise(p.want.Bytes)
 	return nil
+}
+
+var errHostUnmeasured = errors.New("its disk could not be measured at the start: restart the driver")
+
+// whyNotGranted also covers a pool whose disk hung at the start, so that no room was asked for.
+func (p *pooled) whyNotGranted() error {
+	if p.denied != nil {
+		return p.denied
+	}
+	return errHostUnmeasured
 }
 
 // measureUnmarked also measures a disk that the first start has yet to make. The result is empty if that fails.

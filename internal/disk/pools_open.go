@@ -63,12 +63,10 @@ func (d *Disk) preparePool(log hclog.Logger) {
 			log.Error("a pool's file has holes, so it will fail if its disk fills up: make room there, and restart the driver", "error", err)
 		}
 	}
-	if plan.Takes > p.granted {
-		log.Warn("a pool will grow at the next start, since its disk did not answer at this one")
-		plan.Takes = 0
-	}
-	if err := p.Grow(found, plan.Takes); err != nil {
-		log.Error("a pool could not grow, which the next start will try again", "error", err)
+	problem := p.grow(found, plan.Takes)
+	p.sizeProblem.Store(problem)
+	if problem != nil {
+		log.Error("a pool does not have the size that it was given", "error", problem.Message)
 	} else if plan.Takes > 0 {
 		log.Info("a pool has grown", "size", pool.Size(p.want.Bytes))
 	}
@@ -85,7 +83,7 @@ func (d *Disk) openPool() (found pool.Found, plan pool.Plan, err error) {
 	found = p.Look()
 	if plan, err = p.Decide(found, p.want); err == nil && plan.Make {
 		if plan.Takes > p.granted {
-			return found, plan, errors.New("it has not been made, since its disk could not be measured at the start: restart the driver")
+			return found, plan, fmt.Errorf("it has not been made, since %w", p.whyNotGranted())
 		}
 		if err := p.Make(p.want); err != nil {
 			return found, plan, err

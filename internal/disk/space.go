@@ -182,5 +182,6 @@ func (d *Disk) Status() volume.DiskStatus {
 	if full := s.Problem(); full != nil {
 		status.Problems = []volume.Problem{*full}
 	}
+	status.Problems = append(status.Problems, d.poolProblems()...)
 	return status
 }

@@ -16,17 +16,9 @@ func (r *Report) poolNeeds() {
 	}
 }
 
-// poolDevice tells what a running driver has only logged: that a pool is not as its start wanted it.
+// poolDevice describes a pool for which the running driver reports no problem.
 func (r *Report) poolDevice(p pool.Pool) {
-	check, found := "pool "+p.Name, p.Look()
-	switch {
-	case found.Holes() > 0:
-		r.addf(Fail, check, "%s of %s are not allocated, so it fails if its disk fills up: make room there, and restart the driver", pool.Size(found.Holes()), p.File())
-	case found.Unreadable == nil && found.IsBehind():
-		r.addf(Fail, check, "its filesystem has not grown to fill %s: look for the cause in the driver's log, and restart the driver", p.File())
-	default:
-		r.addf(OK, check, "%s, fully allocated in %s", pool.Size(found.Length), p.File())
-	}
+	r.addf(OK, "pool "+p.Name, "%s, fully allocated in %s", pool.Size(p.Look().Length), p.File())
 	if isCached(p.File()) {
 		r.addf(Note, "direct I/O", "pool %s has none, so its data is cached twice: the data is safe; for direct I/O, keep pools on ext4 or XFS", p.Name)
 	}

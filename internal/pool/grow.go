@@ -15,12 +15,18 @@ import (
 // Holes returns how much of the file has no blocks, as after it was brought back by a tool that copies sparsely.
 func (f Found) Holes() int64 { return max(f.Length-f.Allocated, 0) }
 
+// Holes is Found.Holes for the file as it is now. A file that cannot be measured has none.
+func (p Pool) Holes() int64 {
+	length, allocated, _ := measure(p.File())
+	return Found{Length: length, Allocated: allocated}.Holes()
+}
+
 // hasSurplus reports blocks past the file's end, from a growth that was interrupted and is no longer wanted.
 // The host counts its own map of the file's extents too, which is far smaller.
 func (f Found) hasSurplus() bool { return f.Allocated-f.Length > volume.MiB+f.Length/256 }
 
-// IsBehind reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
-func (f Found) IsBehind() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
+// isBehind reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
+func (f Found) isBehind() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
 
 // Refill allocates the holes in the file.
 func (p Pool) Refill(f Found) error {
@@ -38,7 +44,7 @@ func (p Pool) changeFile(change func(*os.File) error) error {
 // Grow lengthens the file of a mounted pool by some bytes, which may be none, and has the filesystem fill it. Each step
 // can be told from what is on the disk, so a later call finishes one that was interrupted.
 func (p Pool) Grow(f Found, by int64) error {
-	if by == 0 && !f.hasSurplus() && !f.IsBehind() {
+	if by == 0 && !f.hasSurplus() && !f.isBehind() {
 		return nil
 	}
 	fault.Point("pool.grow.before")
@@ -49,7 +55,7 @@ func (p Pool) Grow(f Found, by int64) error {
 		}
 		return lengthen(file, f.Length, f.Length+by)
 	})
-	if f.Length += by; err != nil || !f.IsBehind() {
+	if f.Length += by; err != nil || !f.isBehind() {
 		return err
 	}
 	fault.Point("pool.grow.synced")

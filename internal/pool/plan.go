@@ -42,10 +42,8 @@ func (p Pool) Decide(f Found, want Want) (Plan, error) {
 	case f.Length < f.Superblock.Bytes:
 		// Lengthening it would pass zeros off as the data that is lost.
 		return Plan{Absent: p.cutShort(f.Length, f.Superblock.Bytes)}, nil
-	case f.Length > want.Bytes:
-		return Plan{}, fmt.Errorf("pool %q has %s, and cannot shrink to %s: give it a size of %s or more", p.Name, Size(f.Length), Size(want.Bytes), Size(f.Length))
 	}
-	takes := want.Bytes - f.Length
+	takes := max(want.Bytes-f.Length, 0) // A pool that is larger than wanted keeps its size.
 	return Plan{Takes: takes, Holds: min(max(f.Allocated-f.Length, 0), takes)}, nil
 }
 

@@ -22,5 +22,6 @@ func VetPools(disks *disk.Set, contents state.Contents) error {
 		disks.Account(name, bytes)
 		defer disks.Account(name, -bytes)
 	}
-	return disks.GrantPools()
+	disks.GrantPools()
+	return nil
 }

@@ -62,7 +62,7 @@ func TestAMissingPoolIsNeverMadeAgain(t *testing.T) {
 		forget    func(*node)
 	}{
 		"only the header knows": {false, removeTrace},
-		"only a record knows":   {true, func(n *node) { removeTrace(n); dropFlag(n) }},
+		"only a record knows":   {true, func(n *node) { removeTrace(n); n.start().Stop(); dropFlag(n) }},
 		"the flag was dropped":  {false, dropFlag},
 		"the state was rebuilt": {true, func(n *node) {
 			rig.Check(n.t, os.Remove(n.DataDir+"/state.db"))
@@ -182,12 +182,12 @@ func TestAPoolThatCannotBeMadeOrGrownHarmsNothing(t *testing.T) {
 	n.Arm("pool.file.allocated", "error")
 	n.with("fast=400Mi").Restart()
 	n.wantWhole(320 * rig.MiB)
-	wantWords(t, n.Log(), "a pool could not grow")
+	n.wantProblem("GrowthFailed", "could not grow to 400MiB", "injected")
 	n.Arm("pool.grow.refreshed", "error")
 	n.Restart()
-	out, _ := n.TryRun("doctor")
-	wantWords(t, out, "has not grown to fill")
+	n.wantProblem("GrowthFailed", "could not grow to 400MiB")
 	n.Restart()
+	n.Run("status")
 	n.wantWhole(400 * rig.MiB)
 	wantData(t, v)
 }

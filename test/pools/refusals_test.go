@@ -14,20 +14,16 @@ func TestAFirstStartWithABadPoolLeavesNothing(t *testing.T) {
 	n := newNode(t).with()
 	other := sandbox.Dir(t)
 	for args, words := range map[string]string{
-		"--pool fast=299Mi":                                           "300MiB or more",
-		"--pool fast=3Gi":                                             "or less, or make room",
-		"--pool fast=1Gi --pool second=1Gi":                           `pool "second" needs 1GiB more`,
-		"--pool fast=1Gi --reserve 90%":                               "beyond its reserve",
-		"--pool fast=1Gi:nvme":                                        "add --disk nvme=DIR",
-		"--pool fast=1Gi --pool inner=300Mi:fast":                     `cannot lie in pool "fast"`,
-		"--pool inner=300Mi:fast --pool fast=1Gi":                     `cannot lie in pool "fast"`,
-		"--pool fast=1Gi:fast":                                        `cannot lie in pool "fast"`,
-		"--pool default=1Gi":                                          "a name of its own",
-		"--pool fast=300Mi --pool fast=300Mi":                         "a name of its own",
-		"--pool fast=300Mi --disk fast=" + other:                      "a name of its own",
-		"--pool fast=300Mi --disk inner=" + n.pool + "/x":             "keeps its pools",
-		"--pool fast=300Mi --static inner=" + n.pool + "/x":           "overlaps the driver's directory",
-		"--pool fast=1Gi --pool b=1Gi:b2 --disk b2=" + n.disk + "/b2": `pool "b" needs 1GiB more`,
+		"--pool fast=299Mi":                                 "300MiB or more",
+		"--pool fast=1Gi:nvme":                              "add --disk nvme=DIR",
+		"--pool fast=1Gi --pool inner=300Mi:fast":           `cannot lie in pool "fast"`,
+		"--pool inner=300Mi:fast --pool fast=1Gi":           `cannot lie in pool "fast"`,
+		"--pool fast=1Gi:fast":                              `cannot lie in pool "fast"`,
+		"--pool default=1Gi":                                "a name of its own",
+		"--pool fast=300Mi --pool fast=300Mi":               "a name of its own",
+		"--pool fast=300Mi --disk fast=" + other:            "a name of its own",
+		"--pool fast=300Mi --disk inner=" + n.pool + "/x":   "keeps its pools",
+		"--pool fast=300Mi --static inner=" + n.pool + "/x": "overlaps the driver's directory",
 	} {
 		n.Args = strings.Fields(args)
 		wantWords(t, n.refusal(), words)
@@ -43,39 +39,24 @@ func TestAFirstStartWithABadPoolLeavesNothing(t *testing.T) {
 	}
 
 	n.Args, n.Env = []string{"--pool", "fast=1Gi"}, []string{"PATH=" + other}
-	wantWords(t, n.refusal(), "mkfs.xfs", "install xfsprogs")
 	out, _ := n.TryRun("doctor", "--pool", "fast=1Gi")
 	if !regexp.MustCompile(`FAIL +needs of pools +mkfs.xfs .* install xfsprogs`).MatchString(out) {
 		t.Errorf("doctor does not say what is missing:\n%s", out)
 	}
 }
 
-func TestARefusedChangeLeavesThePoolAsItWas(t *testing.T) {
-	n := newNode(t).with("fast=400Mi")
+func TestAPoolThatIsGivenAnotherDiskIsLeftAsItWas(t *testing.T) {
+	n := newNode(t)
 	other := sandbox.Disk(t, "ext4", rig.GiB)
 	n.Args = []string{"--disk", "other=" + other}
 	v := n.start().volumeInUse("db")
-	promised := n.Create(rig.Spec{Name: "promised", Bytes: rig.GiB, Params: rig.Params{"plugin": "image", "thin": "true"}})
 	n.halt()
 	before := listing(t, n.disk) + listing(t, other)
-	for pools, words := range map[string]string{
-		"fast=399Mi":              "cannot shrink to 399MiB: give it a size of 400MiB or more",
-		"fast=1Gi":                "what it has promised",
-		"fast=400Mi:other":        `end its --pool with ":default"`,
-		"fast=500Mi,second=600Mi": `pool "second" needs 600MiB more`,
-	} {
-		wantWords(t, n.with(pools).refusal(), words)
-		if after := listing(t, n.disk) + listing(t, other); after != before {
-			t.Fatalf("%s has changed\n%s\nto\n%s", pools, before, after)
-		}
+	wantWords(t, n.with("fast=320Mi:other").refusal(), `end its --pool with ":default"`)
+	if after := listing(t, n.disk) + listing(t, other); after != before {
+		t.Fatalf("the refusal has changed\n%s\nto\n%s", before, after)
 	}
-
-	// The size that a refusal offers is one that fits.
-	offered := regexp.MustCompile(`a size of (\S+) or less`).FindStringSubmatch(n.with("fast=1Gi").refusal())[1]
-	n.with("fast=" + offered).start()
-	if host := n.disks()[0]; host.AvailableBytes > 8*rig.MiB || host.ReservedBytes != promised.Capacity+stat(t, n.file()).Size {
-		t.Errorf("with a pool of %s, its disk is %+v", offered, host)
-	}
+	n.with("fast=320Mi").start()
 	wantData(t, v)
 }
 
