@@ -11,6 +11,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
+	"github.com/hostpath-csi/hostpath-csi/internal/tenancy"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -24,6 +25,7 @@ type local struct {
 	replicas *replica.Service
 	backups  *backup.Service
 	mounts   *persist.Service
+	tenants  *tenancy.Guard
 	log      hclog.Logger
 }
 
@@ -33,10 +35,11 @@ type Node struct {
 	Replicas *replica.Service
 	Backups  *backup.Service // nil without a repository
 	Mounts   *persist.Service
+	Tenants  *tenancy.Guard
 }
 
 func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, log: log}
+	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, log: log}
 }
 
 // ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no copy of the state.
@@ -50,7 +53,7 @@ func (l *local) checkNode(key string) error {
 	return nil
 }
 
-func (l *local) GetInventory(_ context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
+func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
 	if l.engine == nil {
 		return &adminpb.Inventory{}, nil
 	}
@@ -60,6 +63,7 @@ func (l *local) GetInventory(_ context.Context, req *adminpb.GetInventoryRequest
 	inventory := &adminpb.Inventory{Key: l.engine.NodeKey(), Replaying: int64(l.engine.Replaying())}
 	if req.GetStrays() {
 		inventory.Strays, inventory.Leftovers = wire.Texts(l.engine.Health().Strays()), DescribeLeftovers(l.engine.Health().Leftovers())
+		inventory.Tenancy = l.describeTenancy(ctx)
 		if problem := l.engine.Health().OfState(); problem != nil {
 			inventory.StateProblem = wire.EncodeProblems([]hostvol.Problem{*problem})[0]
 		}

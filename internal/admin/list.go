@@ -27,7 +27,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 		list = l.engine.Volumes().AfterWithStandbys
 	}
 	for volume := range list(req.GetAfter()) {
-		if !wanted(req, volume.ID, volume.Name, volume.Claim) {
+		if !wanted(req, volume.ID, volume.Name, volume.Claim, volume.NomadID()) {
 			continue
 		}
 		described := l.addHomes(describeVolume(volume))
@@ -37,6 +37,7 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 			described.Mounts = wire.Texts(mounts)
 		} else if req.GetStatus() {
 			l.addStatus(described)
+			described.Problems = append(described.Problems, wire.EncodeProblems(l.tenants.Problems(volume))...)
 		}
 		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
 			page.Next = volume.ID
@@ -51,7 +52,7 @@ func describeVolume(v hostvol.Volume) *adminpb.Volume {
 		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Claim: v.Claim, Plugin: v.Plugin, Parameters: v.Parameters,
 		Disk: wire.Text(v.Disk), Path: wire.Text(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
 		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
-		Inline: v.Inline,
+		Inline: v.Inline, Owner: v.Owner,
 	}
 }
 
@@ -94,6 +95,9 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 	if err := l.checkNode(req.GetNode()); err != nil {
 		return nil, err
 	}
+	if req.GetDeleted() {
+		return l.listDeletedSnapshots(req), nil
+	}
 	page := &adminpb.ListSnapshotsResponse{}
 	for s := range l.engine.Snapshots().After(req.GetAfter()) {
 		if req.GetGroup() && !wanted(req, s.GroupID, s.GroupName) || !req.GetGroup() && !wanted(req, s.ID, s.Name) {
@@ -117,6 +121,6 @@ func (l *local) describeSnapshot(s hostvol.Snapshot) *adminpb.Snapshot {
 	source, _ := l.engine.Volumes().Get(s.VolumeID) // It may have been deleted.
 	return &adminpb.Snapshot{
 		Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, VolumeClaim: source.Claim, Bytes: s.Bytes, Created: s.Created.Unix(),
-		Maker: string(s.Maker), GroupId: s.GroupID, GroupName: s.GroupName,
+		Maker: string(s.Maker), GroupId: s.GroupID, GroupName: s.GroupName, Owner: s.Owner,
 	}
 }

@@ -18,7 +18,7 @@ func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesRespon
 		list = l.engine.Deleted().ListWithStandbys
 	}
 	for _, v := range list(req.GetAfter()) {
-		if !wanted(req, v.ID, v.Name, v.Claim) {
+		if !wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) {
 			continue
 		}
 		described := l.addHomes(describeVolume(v.Volume))

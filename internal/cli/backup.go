@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -155,8 +156,9 @@ func backupListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list [VOLUME]",
 		Short: "List the backups in the repository, or those of one volume",
-		Long: `List the backups of all nodes that share the repository, oldest first. VOLUME is a name, an ID or a
-Kubernetes claim as NAMESPACE/CLAIM, and need not exist any more. SIZE is the least size to ask for in a restore.`,
+		Long: `List the backups of all nodes that share the repository, oldest first. VOLUME is a name, an ID, or what
+Kubernetes or Nomad calls it, with or without NAMESPACE/. It need not exist any more.
+SIZE is the least size to ask for in a restore.`,
 		Example:           "  hostpath-csi backup list\n  hostpath-csi backup list notes --json",
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
@@ -171,7 +173,8 @@ Kubernetes claim as NAMESPACE/CLAIM, and need not exist any more. SIZE is the le
 		rows := [][]string{{"ID", "VOLUME", "CLAIM", "NODE", "SIZE", "DATA", "CREATED", "MADE BY"}}
 		for _, one := range list {
 			b := viewBackup(one)
-			if len(args) > 0 && !slices.Contains([]string{b.VolumeName, b.VolumeID, b.VolumeClaim}, args[0]) {
+			_, claimName, _ := strings.Cut(b.VolumeClaim, "/")
+			if len(args) > 0 && !slices.Contains([]string{b.VolumeName, b.VolumeID, b.VolumeClaim, claimName}, args[0]) {
 				continue
 			}
 			name := b.VolumeName

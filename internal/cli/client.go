@@ -19,6 +19,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 )
 
@@ -44,7 +45,7 @@ func dial(ctx context.Context, want wantedDriver) (*client, error) {
 	}
 	connect := func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx) }
 	conn, err := grpc.NewClient("passthrough:///localhost",
-		grpc.WithContextDialer(connect), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		grpc.WithContextDialer(connect), grpc.WithUnaryInterceptor(asAdministrator), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +58,11 @@ func dial(ctx context.Context, want wantedDriver) (*client, error) {
 		found:      socket.PID != 0,
 		warn:       func(string) {},
 	}, nil
+}
+
+// asAdministrator exempts a call from the checks that keep Nomad's namespaces apart.
+func asAdministrator(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	return invoke(transport.AsAdministrator(ctx), method, req, reply, conn, opts...)
 }
 
 func (c *client) close() { _ = c.conn.Close() }

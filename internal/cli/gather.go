@@ -20,7 +20,7 @@ type query struct {
 	certain    bool   // a name is refused unless every node answers
 	status     bool
 	mountsOnly bool // narrows status, which an older driver gives whole
-	deleted    bool // the volumes that are kept for an undelete, in place of the others
+	deleted    bool // what is kept for an undelete, in place of the rest
 	group      bool // the match is a group snapshot, whose members are wanted
 }
 
@@ -42,9 +42,10 @@ func (c *client) volumesOn(ctx context.Context, node string, q query) ([]*adminp
 
 func (c *client) snapshotsOn(ctx context.Context, node string, q query) ([]*adminpb.Snapshot, error) {
 	var all []*adminpb.Snapshot
-	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Group: q.group}); ; {
+	for req := (&adminpb.ListRequest{Node: node, Match: q.match, Group: q.group, Deleted: q.deleted}); ; {
 		page, err := c.admin.ListSnapshots(ctx, req)
-		all = append(all, page.GetSnapshots()...)
+		// An older driver answers with its other snapshots, which must not be shown as deleted.
+		all = append(all, slices.DeleteFunc(page.GetSnapshots(), func(s *adminpb.Snapshot) bool { return q.deleted && s.GetDeleted() == 0 })...)
 		if req.After = page.GetNext(); req.After == "" {
 			return all, err
 		}

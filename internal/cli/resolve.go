@@ -15,9 +15,9 @@ import (
 const (
 	lookOnNode = "look for the name only on this `NODE`"
 
-	referenceHelp = `Give a whole name, a whole ID, or for a volume its Kubernetes claim as NAMESPACE/CLAIM. A name is refused if
-several nodes hold it: then give the ID, or --node. While a node cannot be asked, a name works with a warning,
-except to delete, forget or accept.`
+	referenceHelp = `Give a whole name, a whole ID, or for a volume its Kubernetes claim as NAMESPACE/CLAIM, or its ID in Nomad with
+or without NAMESPACE/. A name that means several is refused: then give the ID, or --node. While a node cannot be
+asked, a name works with a warning, except to delete, forget or accept.`
 )
 
 // named is a volume or a snapshot.

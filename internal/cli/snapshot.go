@@ -27,6 +27,9 @@ type snapshotView struct {
 	MadeBy      string       `json:"made_by"` // user, schedule, revert or divergence
 	Group       string       `json:"group"`   // the name of its group snapshot, if it is part of one
 	GroupID     string       `json:"group_id"`
+	Owner       string       `json:"owner"` // the Nomad namespace that a restore belongs to
+	Deleted     time.Time    `json:"deleted,omitzero"`
+	KeptUntil   time.Time    `json:"kept_until,omitzero"`
 }
 
 func viewSnapshot(s *adminpb.Snapshot) snapshotView {
@@ -34,12 +37,14 @@ func viewSnapshot(s *adminpb.Snapshot) snapshotView {
 		ID: s.GetId(), Name: s.GetName(), Node: ident.Node(s.GetId()), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
 		VolumeClaim: s.GetVolumeClaim(), Bytes: display.Size(s.GetBytes()), Created: fromUnix(s.GetCreated()),
 		MadeBy: cmp.Or(s.GetMaker(), "user"), Group: s.GetGroupName(), GroupID: s.GetGroupId(),
+		Owner: s.GetOwner(), Deleted: fromUnix(s.GetDeleted()), KeptUntil: fromUnix(s.GetKeptUntil()),
 	}
 }
 
 func snapshotCommand() *cobra.Command {
 	return group("snapshot", "Create, list, export and delete snapshots",
-		snapshotCreateCommand(), snapshotGroupCommand(), snapshotListCommand(), snapshotExportCommand(), snapshotDeleteCommand())
+		snapshotCreateCommand(), snapshotGroupCommand(), snapshotListCommand(), snapshotExportCommand(), snapshotDeleteCommand(),
+		snapshotUndeleteCommand(), snapshotPurgeCommand())
 }
 
 func snapshotCreateCommand() *cobra.Command {
@@ -101,6 +106,7 @@ Restore it with "volume create --from".`,
 
 func snapshotListCommand() *cobra.Command {
 	var json jsonFlag
+	var deleted bool
 	cmd := &cobra.Command{
 		Use:               "list [VOLUME]",
 		Short:             "List the snapshots of all nodes, or of one volume",
@@ -109,6 +115,7 @@ func snapshotListCommand() *cobra.Command {
 		ValidArgsFunction: completeInOrder(complete(volumeNames)),
 	}
 	json.bind(cmd)
+	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the snapshots that were deleted through Nomad, and can still be undeleted")
 	bindNode(cmd, "list only this `NODE`")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		var volumeID string
@@ -122,7 +129,7 @@ func snapshotListCommand() *cobra.Command {
 				c.scope = primaryOf(volume)
 			}
 		}
-		snapshots, silence := gather(cmd.Context(), c, c.snapshotsOn, query{})
+		snapshots, silence := gather(cmd.Context(), c, c.snapshotsOn, query{deleted: deleted})
 		if silence != nil && len(snapshots) == 0 {
 			return silence
 		}
@@ -132,13 +139,16 @@ func snapshotListCommand() *cobra.Command {
 			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), byName(a, b))
 		})
 		views := []snapshotView{}
-		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "ID"}}
+		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "KEPT UNTIL", "ID"}}
 		for _, snapshot := range snapshots {
 			s := viewSnapshot(snapshot)
 			views = append(views, s)
-			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), localTime(s.Created), s.MadeBy, s.ID})
+			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), localTime(s.Created), s.MadeBy, localTime(s.KeptUntil), s.ID})
 		}
-		return cmp.Or(json.table(cmd, views, withoutEmptyColumn(withoutEmptyColumn(rows, "CLAIM"), "GROUP")), silence)
+		for _, heading := range []string{"CLAIM", "GROUP", "KEPT UNTIL"} {
+			rows = withoutEmptyColumn(rows, heading)
+		}
+		return cmp.Or(json.table(cmd, views, rows), silence)
 	})
 }
 

@@ -165,6 +165,9 @@ func nodeFindings(node *adminpb.Node, h nodeReport) (found []findingView) {
 	if p := h.inventory.GetStateProblem(); p != nil {
 		add("node", key, problemView{p.GetReason(), p.GetMessage(), p.GetUnusable()})
 	}
+	if t := h.inventory.GetTenancy(); t.GetListError() != "" && t.GetSeveralNamespaces() {
+		add("node", key, problemView{Reason: "NomadListUnreadable", Message: t.GetListError()})
+	}
 	if n := len(h.inventory.GetStrays()) + len(h.inventory.GetLeftovers()); n > 0 {
 		add("node", key, problemView{Reason: "UnknownData", Message: fmt.Sprintf("it has storage that belongs to no volume, in %s: run \"hostpath-csi doctor\" there", count(n, "place"))})
 	}

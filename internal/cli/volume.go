@@ -16,7 +16,7 @@ func volumeCommand() *cobra.Command {
 		volumeMountCommand(), volumeUnmountCommand(), volumeDeleteCommand(),
 		volumeModifyCommand(), volumeRevertCommand(), volumeUndeleteCommand(), volumePurgeCommand(), volumeAcceptCommand(), volumeForgetCommand(),
 		volumeSyncCommand(), volumeStandbyCommand(), volumeMoveCommand(), volumePromoteCommand(),
-		volumeExportCommand(), volumeImportCommand(), volumeManifestCommand())
+		volumeExportCommand(), volumeImportCommand(), volumeManifestCommand(), volumeGiveCommand())
 }
 
 func volumeExpandCommand() *cobra.Command {
@@ -103,7 +103,7 @@ Delete a volume of Nomad or Kubernetes there, not here.
 				return err
 			}
 			if kept, err := c.findVolume(cmd.Context(), query{match: volume.GetId(), deleted: true}); err == nil && !isFormer(kept) {
-				remark(cmd, "It can be undeleted until %s, unless its room is needed.", localTime(fromUnix(kept.GetKeptUntil())))
+				remark(cmd, "It can be undeleted until %s.", localTime(fromUnix(kept.GetKeptUntil())))
 			}
 		}
 		return nil

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/spf13/cobra"
@@ -28,7 +30,7 @@ func (f *manifestFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.orchestrator, "for", "", "the `ORCHESTRATOR`: kubernetes or nomad (required)")
 	flags.StringVar(&f.name, "name", "", "the `NAME` of the claim, or the volume's ID in Nomad (default: its old claim's name, else its own)")
-	flags.StringVar(&f.namespace, "namespace", "", "the `NAMESPACE` to put it in (default: the one that it was made for)")
+	flags.StringVar(&f.namespace, "namespace", "", "the `NAMESPACE` to put it in (default: its owner, else the one that it was made for)")
 	flags.StringVar(&f.storageClass, "storage-class", "", "Kubernetes: the claim's `CLASS`, without which it cannot be expanded")
 	flags.StringVar(&f.reclaimPolicy, "reclaim-policy", manifest.Retain, "Kubernetes: the `POLICY` Retain, or Delete to delete the volume with its claim")
 	flags.StringVar(&f.pluginID, "plugin-id", manifest.DefaultPluginID, "Nomad: the `ID` in the csi_plugin block of the driver's job")
@@ -110,6 +112,9 @@ The driver does not record mount options: add any that the volume had.
 		if flags.orchestrator == forKubernetes && flags.storageClass == "" && found.GetPlugin() != volume.StaticName {
 			remark(cmd, "This claim has no storage class, so it can never be expanded. --storage-class gives it one.")
 		}
+		if owner := found.GetOwner(); flags.orchestrator == forNomad && !slices.Contains([]string{"", volume.Everyone}, owner) && cmp.Or(flags.namespace, owner) != owner {
+			remark(cmd, "This volume belongs to the namespace %s. Jobs in %s can mount it after \"hostpath-csi volume give %s %[2]s\".", owner, flags.namespace, found.GetId())
+		}
 		_, err = io.WriteString(cmd.OutOrStdout(), text)
 		return err
 	})
@@ -117,7 +122,7 @@ The driver does not record mount options: add any that the volume had.
 
 func forManifest(v *adminpb.Volume) manifest.Volume {
 	return manifest.Volume{
-		ID: v.GetId(), Homes: usableOn(v), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Bytes: v.GetBytes(),
+		ID: v.GetId(), Homes: usableOn(v), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Owner: v.GetOwner(), Bytes: v.GetBytes(),
 		Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(), Static: v.GetPlugin() == volume.StaticName,
 	}
 }

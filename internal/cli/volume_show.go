@@ -25,7 +25,8 @@ type volumeView struct {
 	Node       string            `json:"node"`  // its primary's
 	Homes      []homeView        `json:"homes"` // the primary first
 	Namespace  string            `json:"namespace"`
-	Claim      string            `json:"claim"` // NAMESPACE/NAME, if Kubernetes made it
+	Claim      string            `json:"claim"` // NAMESPACE/NAME of its Kubernetes claim, or of its registration in Nomad
+	Owner      string            `json:"owner"` // the Nomad namespace that may mount it, or * for all
 	Plugin     string            `json:"plugin"`
 	Parameters map[string]string `json:"parameters"`
 	Disk       string            `json:"disk"`
@@ -76,7 +77,7 @@ func viewVolume(v *adminpb.Volume) volumeView {
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
 		Problems: viewProblems(v.GetProblems()), Mounts: append([]string{}, v.GetMounts()...),
 		Persistent: append([]string{}, v.GetPersistentMounts()...), LastBackup: fromUnix(v.GetProtection().GetLastBackup()),
-		Inline: v.GetInline(), Deleted: fromUnix(v.GetDeleted()), KeptUntil: fromUnix(v.GetKeptUntil()),
+		Owner: v.GetOwner(), Inline: v.GetInline(), Deleted: fromUnix(v.GetDeleted()), KeptUntil: fromUnix(v.GetKeptUntil()),
 	}
 	maps.Copy(view.Parameters, v.GetParameters())
 	if u := v.GetUsage(); u != nil {
@@ -218,7 +219,7 @@ func (v volumeView) details() [][]string {
 		holds = v.Filesystem
 	}
 	rows := [][]string{
-		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Claim", v.Claim}, {"Plugin", v.Plugin},
+		{"Name", v.Name}, {"ID", v.ID}, {"Node", v.Node}, {"Namespace", v.Namespace}, {"Claim", v.Claim}, {"Owner", v.Owner}, {"Plugin", v.Plugin},
 		{"Kind", holds}, {"Size", size}, {"Used", v.used()}, {"Disk", v.Disk}, {"Path", v.Path},
 		{"Shared", strconv.FormatBool(v.Shared)}, {"Source", v.Source}, {"Created", localTime(v.Created)},
 	}

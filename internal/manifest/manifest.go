@@ -15,7 +15,8 @@ type Volume struct {
 	Homes      []string // the keys of the nodes that can mount it; if empty, the one in its ID
 	Name       string
 	Namespace  string // its parameter of that name
-	Claim      string // NAMESPACE/NAME, if Kubernetes made it
+	Claim      string // NAMESPACE/NAME of its Kubernetes claim, or of its registration in Nomad
+	Owner      string // the Nomad namespace that may mount it
 	Bytes      int64  // 0 if it has no size
 	Block      bool
 	Filesystem string // empty for directories and raw block

@@ -11,10 +11,9 @@ import (
 const label = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 
 var (
-	dnsLabel       = regexp.MustCompile(`^` + label + `$`)
-	dnsSubdomain   = regexp.MustCompile(`^` + label + `(\.` + label + `)*$`)
-	notLabelText   = regexp.MustCompile(`[^a-z0-9]+`)
-	nomadNamespace = regexp.MustCompile(`^[A-Za-z0-9-]{1,128}$`)
+	dnsLabel     = regexp.MustCompile(`^` + label + `$`)
+	dnsSubdomain = regexp.MustCompile(`^` + label + `(\.` + label + `)*$`)
+	notLabelText = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
 // isObjectName is Kubernetes' rule for the name of a PersistentVolume, a claim or a StorageClass.

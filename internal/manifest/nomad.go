@@ -9,6 +9,7 @@ import (
 	"text/template"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // DefaultPluginID is the ID that the shipped Nomad job gives the driver.
@@ -71,7 +72,9 @@ topology_request {
 // Render returns a specification for "nomad volume register".
 func (n Nomad) Render(v Volume) (string, error) {
 	namespace, id := v.knownAs()
-	if v.Claim != "" || !nomadNamespace.MatchString(namespace) {
+	if volume.IsNomadNamespace(v.Owner) {
+		namespace = v.Owner
+	} else if v.Claim != "" || !volume.IsNomadNamespace(namespace) {
 		namespace = "" // Nomad then takes that of the command.
 	}
 	if !isNomadID(id) {
@@ -114,7 +117,7 @@ func (n Nomad) check() error {
 	switch {
 	case n.PluginID == "":
 		return errors.New("the plugin ID is empty: give one from \"nomad plugin status\"")
-	case n.Namespace != "" && !nomadNamespace.MatchString(n.Namespace):
+	case n.Namespace != "" && !volume.IsNomadNamespace(n.Namespace):
 		return fmt.Errorf("%q cannot be a Nomad namespace: give up to 128 letters, digits and hyphens", n.Namespace)
 	case !isNomadID(n.ID):
 		return fmt.Errorf("Nomad's commands cannot reach a volume with the ID %q: give printable text without /, ?, # and %%", n.ID) //nolint:staticcheck // It starts with a name.

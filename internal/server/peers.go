@@ -34,7 +34,7 @@ func (in *instance) openCluster() (err error) {
 func (in *instance) bindCluster() {
 	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities(), GroupCapabilities: controller.GroupCapabilities()}
 	if in.engine != nil {
-		local.Volumes, local.Controller, local.HoldsAny = clusterVolumes{in.manager, in.engine}, in.replicas.Controller(controller.New(in.manager)), in.engine.HoldsAny
+		local.Volumes, local.Controller, local.HoldsAny = clusterVolumes{in.manager, in.engine}, in.replicas.Controller(in.tenants.Controller(controller.New(in.manager))), in.engine.HoldsAny
 		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager), in.engine.Groups().Holds
 		local.Locate, local.Confer = in.engine.Replicas().Locate, in.replicas.Confer
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
 	"github.com/hostpath-csi/hostpath-csi/internal/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
+	"github.com/hostpath-csi/hostpath-csi/internal/tenancy"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -48,6 +49,7 @@ type instance struct {
 	replicas *replica.Service // nil on a gateway
 	backups  *backup.Service  // nil without a repository
 	mounts   *persist.Service // nil on a gateway
+	tenants  *tenancy.Guard   // nil on a gateway
 	cluster  *cluster.Cluster
 	metrics  *metrics.Metrics
 
@@ -91,6 +93,7 @@ func (in *instance) start(ctx context.Context) error {
 			return err
 		}
 		in.replicas = replica.New(in.engine, in.cluster, cfg.SyncBandwidth)
+		in.tenants = in.newGuard()
 		if in.mounts, err = persist.Open(in.engine, cfg.DataDir, in.replicas.Confirm); err != nil {
 			return err
 		}
@@ -110,9 +113,11 @@ func (in *instance) start(ctx context.Context) error {
 	in.registerAdmin(server)
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
-		csi.RegisterNodeServer(server, in.replicas.Node(node.New(cfg.NodeID, in.manager)))
+		csi.RegisterNodeServer(server, in.tenants.Node(in.replicas.Node(node.New(cfg.NodeID, in.manager))))
 		in.manager.Start()
-		if in.replicas.Start(); in.backups != nil {
+		in.replicas.Start()
+		in.tenants.Start(ctx)
+		if in.backups != nil {
 			in.backups.Start()
 		}
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
@@ -184,6 +189,9 @@ func (in *instance) drain(hasServed bool) error {
 	var err error
 	if in.engine != nil {
 		err = in.engine.Close(ctx)
+	}
+	if in.tenants != nil {
+		in.tenants.Wait()
 	}
 	if in.backups != nil {
 		in.backups.Wait()

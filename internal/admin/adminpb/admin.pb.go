@@ -77,7 +77,7 @@ func (x ChangeHomesRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeHomesRequest_Action.Descriptor instead.
 func (ChangeHomesRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type HomesProgress_Step int32
@@ -129,7 +129,7 @@ func (x HomesProgress_Step) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HomesProgress_Step.Descriptor instead.
 func (HomesProgress_Step) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17, 0}
 }
 
 type TendRepositoryRequest_Action int32
@@ -178,7 +178,7 @@ func (x TendRepositoryRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TendRepositoryRequest_Action.Descriptor instead.
 func (TendRepositoryRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{50, 0}
 }
 
 type ListNodesRequest struct {
@@ -544,6 +544,7 @@ type Inventory struct {
 	PluginDir     string                 `protobuf:"bytes,5,opt,name=plugin_dir,json=pluginDir,proto3" json:"plugin_dir,omitempty"`          // only the called instance's
 	Leftovers     []*Leftover            `protobuf:"bytes,6,rep,name=leftovers,proto3" json:"leftovers,omitempty"`                           // told with the strays
 	StateProblem  *wire.Problem          `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // told with the strays; absent while changes can be recorded
+	Tenancy       *Tenancy               `protobuf:"bytes,8,opt,name=tenancy,proto3" json:"tenancy,omitempty"`                               // told with the strays; absent unless the instance is a Nomad task
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +628,66 @@ func (x *Inventory) GetStateProblem() *wire.Problem {
 	return nil
 }
 
+func (x *Inventory) GetTenancy() *Tenancy {
+	if x != nil {
+		return x.Tenancy
+	}
+	return nil
+}
+
+// Tenancy tells how well an instance can keep Nomad's namespaces apart.
+type Tenancy struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	ListError         string                 `protobuf:"bytes,1,opt,name=list_error,json=listError,proto3" json:"list_error,omitempty"`                          // why it cannot read Nomad's list of volumes, with the fix
+	SeveralNamespaces bool                   `protobuf:"varint,2,opt,name=several_namespaces,json=severalNamespaces,proto3" json:"several_namespaces,omitempty"` // more than one is known to use the node
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Tenancy) Reset() {
+	*x = Tenancy{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tenancy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tenancy) ProtoMessage() {}
+
+func (x *Tenancy) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tenancy.ProtoReflect.Descriptor instead.
+func (*Tenancy) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Tenancy) GetListError() string {
+	if x != nil {
+		return x.ListError
+	}
+	return ""
+}
+
+func (x *Tenancy) GetSeveralNamespaces() bool {
+	if x != nil {
+		return x.SeveralNamespaces
+	}
+	return false
+}
+
 // Leftover is a failed creation whose storage was not deleted.
 type Leftover struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -641,7 +702,7 @@ type Leftover struct {
 
 func (x *Leftover) Reset() {
 	*x = Leftover{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +714,7 @@ func (x *Leftover) String() string {
 func (*Leftover) ProtoMessage() {}
 
 func (x *Leftover) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[7]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +727,7 @@ func (x *Leftover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leftover.ProtoReflect.Descriptor instead.
 func (*Leftover) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{7}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Leftover) GetId() string {
@@ -716,7 +777,7 @@ type Plugin struct {
 
 func (x *Plugin) Reset() {
 	*x = Plugin{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +789,7 @@ func (x *Plugin) String() string {
 func (*Plugin) ProtoMessage() {}
 
 func (x *Plugin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[8]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +802,7 @@ func (x *Plugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
 func (*Plugin) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{8}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Plugin) GetName() string {
@@ -779,7 +840,7 @@ type ListRequest struct {
 	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`                              // the previous answer's next
 	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`                           // also give volumes' usage, problems and mounts
 	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
-	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes instead; an earlier release ignores this, and lists the others
+	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes or snapshots instead; an earlier release ignores this, and lists the others
 	Group         bool                   `protobuf:"varint,7,opt,name=group,proto3" json:"group,omitempty"`                             // the match is the name or the ID of a group snapshot
 	Standbys      bool                   `protobuf:"varint,8,opt,name=standbys,proto3" json:"standbys,omitempty"`                       // also list the volumes of which the node is not the primary
 	unknownFields protoimpl.UnknownFields
@@ -788,7 +849,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +861,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[9]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +874,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListRequest) GetNode() string {
@@ -882,7 +943,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +955,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +968,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*Volume {
@@ -943,7 +1004,7 @@ type Volume struct {
 	Usage      *Usage                 `protobuf:"bytes,15,opt,name=usage,proto3" json:"usage,omitempty"`      // absent where it is unknown
 	Problems   []*wire.Problem        `protobuf:"bytes,16,rep,name=problems,proto3" json:"problems,omitempty"`
 	Mounts     []string               `protobuf:"bytes,17,rep,name=mounts,proto3" json:"mounts,omitempty"`
-	Claim      string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"`                           // NAMESPACE/NAME, if Kubernetes made it
+	Claim      string                 `protobuf:"bytes,18,opt,name=claim,proto3" json:"claim,omitempty"`                           // NAMESPACE/NAME of its Kubernetes claim, or of its registration in Nomad
 	Deleted    int64                  `protobuf:"varint,19,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
 	KeptUntil  int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
 	Inline     bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
@@ -957,13 +1018,14 @@ type Volume struct {
 	// These come with the status, but not from an earlier release.
 	Protection    *Protection `protobuf:"bytes,28,opt,name=protection,proto3" json:"protection,omitempty"`
 	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"` // absent unless it is in use on a device of its own
+	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`     // the Nomad namespace that may mount it, or * for all; empty until it has one
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1037,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1050,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Volume) GetId() string {
@@ -1194,6 +1256,13 @@ func (x *Volume) GetTraffic() *Traffic {
 	return nil
 }
 
+func (x *Volume) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // Protection tells of a volume's schedules and backups. Its snapshots may be on any node, and are listed there.
 type Protection struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1207,7 +1276,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1288,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1301,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Protection) GetSnapshotPeriod() int64 {
@@ -1276,7 +1345,7 @@ type Traffic struct {
 
 func (x *Traffic) Reset() {
 	*x = Traffic{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1357,7 @@ func (x *Traffic) String() string {
 func (*Traffic) ProtoMessage() {}
 
 func (x *Traffic) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1370,7 @@ func (x *Traffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
 func (*Traffic) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Traffic) GetReads() int64 {
@@ -1345,7 +1414,7 @@ type Home struct {
 
 func (x *Home) Reset() {
 	*x = Home{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1357,7 +1426,7 @@ func (x *Home) String() string {
 func (*Home) ProtoMessage() {}
 
 func (x *Home) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1370,7 +1439,7 @@ func (x *Home) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Home.ProtoReflect.Descriptor instead.
 func (*Home) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Home) GetNode() string {
@@ -1402,18 +1471,20 @@ func (x *Home) GetError() string {
 }
 
 type ChangeHomesRequest struct {
-	state         protoimpl.MessageState    `protogen:"open.v1"`
-	VolumeId      string                    `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
-	Action        ChangeHomesRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.ChangeHomesRequest_Action" json:"action,omitempty"`
-	Node          string                    `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"` // empty for SYNC; empty for ADD_STANDBY and MOVE to have the driver choose one that is no home yet
-	Disk          string                    `protobuf:"bytes,4,opt,name=disk,proto3" json:"disk,omitempty"` // of that node, for ADD_STANDBY and MOVE; empty to have it choose
+	state    protoimpl.MessageState    `protogen:"open.v1"`
+	VolumeId string                    `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Action   ChangeHomesRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.ChangeHomesRequest_Action" json:"action,omitempty"`
+	Node     string                    `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"` // empty for SYNC; empty for ADD_STANDBY and MOVE to have the driver choose one that is no home yet
+	Disk     string                    `protobuf:"bytes,4,opt,name=disk,proto3" json:"disk,omitempty"` // of that node, for ADD_STANDBY and MOVE; empty to have it choose
+	// With ADD_STANDBY: the standby that the new one is to replace. The volume may then have one more than the most, until that one is removed.
+	Replaces      string `protobuf:"bytes,5,opt,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ChangeHomesRequest) Reset() {
 	*x = ChangeHomesRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1496,7 @@ func (x *ChangeHomesRequest) String() string {
 func (*ChangeHomesRequest) ProtoMessage() {}
 
 func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1509,7 @@ func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHomesRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHomesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChangeHomesRequest) GetVolumeId() string {
@@ -1469,6 +1540,13 @@ func (x *ChangeHomesRequest) GetDisk() string {
 	return ""
 }
 
+func (x *ChangeHomesRequest) GetReplaces() string {
+	if x != nil {
+		return x.Replaces
+	}
+	return ""
+}
+
 type HomesProgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Step          HomesProgress_Step     `protobuf:"varint,1,opt,name=step,proto3,enum=hostpathcsi.admin.v1.HomesProgress_Step" json:"step,omitempty"`
@@ -1483,7 +1561,7 @@ type HomesProgress struct {
 
 func (x *HomesProgress) Reset() {
 	*x = HomesProgress{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1573,7 @@ func (x *HomesProgress) String() string {
 func (*HomesProgress) ProtoMessage() {}
 
 func (x *HomesProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1586,7 @@ func (x *HomesProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HomesProgress.ProtoReflect.Descriptor instead.
 func (*HomesProgress) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HomesProgress) GetStep() HomesProgress_Step {
@@ -1564,7 +1642,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1654,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1667,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1623,7 +1701,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1713,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1726,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1678,13 +1756,16 @@ type Snapshot struct {
 	Maker         string                 `protobuf:"bytes,9,opt,name=maker,proto3" json:"maker,omitempty"` // a state.Maker, which is empty for a user
 	GroupId       string                 `protobuf:"bytes,10,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
 	GroupName     string                 `protobuf:"bytes,11,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
+	Owner         string                 `protobuf:"bytes,12,opt,name=owner,proto3" json:"owner,omitempty"`                           // as in Volume
+	Deleted       int64                  `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
+	KeptUntil     int64                  `protobuf:"varint,14,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1696,7 +1777,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1709,7 +1790,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1789,6 +1870,27 @@ func (x *Snapshot) GetGroupName() string {
 	return ""
 }
 
+func (x *Snapshot) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Snapshot) GetDeleted() int64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *Snapshot) GetKeptUntil() int64 {
+	if x != nil {
+		return x.KeptUntil
+	}
+	return 0
+}
+
 type AcceptRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
@@ -1799,7 +1901,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1913,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1926,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1849,7 +1951,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1963,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1976,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type ForgetRequest struct {
@@ -1886,7 +1988,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2000,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2013,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -1929,7 +2031,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2043,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2056,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 type RevertRequest struct {
@@ -1968,7 +2070,7 @@ type RevertRequest struct {
 
 func (x *RevertRequest) Reset() {
 	*x = RevertRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2082,7 @@ func (x *RevertRequest) String() string {
 func (*RevertRequest) ProtoMessage() {}
 
 func (x *RevertRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2095,7 @@ func (x *RevertRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertRequest.ProtoReflect.Descriptor instead.
 func (*RevertRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RevertRequest) GetVolumeId() string {
@@ -2026,7 +2128,7 @@ type RevertResponse struct {
 
 func (x *RevertResponse) Reset() {
 	*x = RevertResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2038,7 +2140,7 @@ func (x *RevertResponse) String() string {
 func (*RevertResponse) ProtoMessage() {}
 
 func (x *RevertResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2051,7 +2153,7 @@ func (x *RevertResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertResponse.ProtoReflect.Descriptor instead.
 func (*RevertResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RevertResponse) GetReplaced() *Snapshot {
@@ -2071,7 +2173,7 @@ type UndeleteRequest struct {
 
 func (x *UndeleteRequest) Reset() {
 	*x = UndeleteRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2185,7 @@ func (x *UndeleteRequest) String() string {
 func (*UndeleteRequest) ProtoMessage() {}
 
 func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2198,7 @@ func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndeleteRequest.ProtoReflect.Descriptor instead.
 func (*UndeleteRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UndeleteRequest) GetVolumeId() string {
@@ -2123,7 +2225,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2237,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2250,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PurgeRequest) GetVolumeId() string {
@@ -2173,7 +2275,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2287,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2300,191 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+}
+
+type UndeleteSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotId    string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"` // empty for the one that it had
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndeleteSnapshotRequest) Reset() {
+	*x = UndeleteSnapshotRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndeleteSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndeleteSnapshotRequest) ProtoMessage() {}
+
+func (x *UndeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndeleteSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*UndeleteSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *UndeleteSnapshotRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+func (x *UndeleteSnapshotRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type PurgeSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotId    string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeSnapshotRequest) Reset() {
+	*x = PurgeSnapshotRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeSnapshotRequest) ProtoMessage() {}
+
+func (x *PurgeSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*PurgeSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *PurgeSnapshotRequest) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+type GiveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Owner         string                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"` // as in Volume
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GiveRequest) Reset() {
+	*x = GiveRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GiveRequest) ProtoMessage() {}
+
+func (x *GiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GiveRequest.ProtoReflect.Descriptor instead.
+func (*GiveRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *GiveRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *GiveRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+type GiveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GiveResponse) Reset() {
+	*x = GiveResponse{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GiveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GiveResponse) ProtoMessage() {}
+
+func (x *GiveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GiveResponse.ProtoReflect.Descriptor instead.
+func (*GiveResponse) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
 }
 
 type PersistRequest struct {
@@ -2212,7 +2498,7 @@ type PersistRequest struct {
 
 func (x *PersistRequest) Reset() {
 	*x = PersistRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2510,7 @@ func (x *PersistRequest) String() string {
 func (*PersistRequest) ProtoMessage() {}
 
 func (x *PersistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2523,7 @@ func (x *PersistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistRequest.ProtoReflect.Descriptor instead.
 func (*PersistRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PersistRequest) GetVolumeId() string {
@@ -2269,7 +2555,7 @@ type PersistResponse struct {
 
 func (x *PersistResponse) Reset() {
 	*x = PersistResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2567,7 @@ func (x *PersistResponse) String() string {
 func (*PersistResponse) ProtoMessage() {}
 
 func (x *PersistResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2580,7 @@ func (x *PersistResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistResponse.ProtoReflect.Descriptor instead.
 func (*PersistResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
 }
 
 type UnmountRequest struct {
@@ -2307,7 +2593,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2605,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2618,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -2357,7 +2643,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2369,7 +2655,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2382,7 +2668,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
 }
 
 type ExportRequest struct {
@@ -2395,7 +2681,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2407,7 +2693,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,7 +2706,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -2446,7 +2732,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2458,7 +2744,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2471,7 +2757,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -2491,7 +2777,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2503,7 +2789,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2516,7 +2802,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -2548,7 +2834,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2846,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2859,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -2633,7 +2919,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2931,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2944,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
 }
 
 type VolumeBackup struct {
@@ -2682,7 +2968,7 @@ type VolumeBackup struct {
 
 func (x *VolumeBackup) Reset() {
 	*x = VolumeBackup{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2694,7 +2980,7 @@ func (x *VolumeBackup) String() string {
 func (*VolumeBackup) ProtoMessage() {}
 
 func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2707,7 +2993,7 @@ func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeBackup.ProtoReflect.Descriptor instead.
 func (*VolumeBackup) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *VolumeBackup) GetId() string {
@@ -2811,7 +3097,7 @@ type CreateBackupRequest struct {
 
 func (x *CreateBackupRequest) Reset() {
 	*x = CreateBackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2823,7 +3109,7 @@ func (x *CreateBackupRequest) String() string {
 func (*CreateBackupRequest) ProtoMessage() {}
 
 func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2836,7 +3122,7 @@ func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
 func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CreateBackupRequest) GetVolumeId() string {
@@ -2864,7 +3150,7 @@ type RestoreBackupRequest struct {
 
 func (x *RestoreBackupRequest) Reset() {
 	*x = RestoreBackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +3162,7 @@ func (x *RestoreBackupRequest) String() string {
 func (*RestoreBackupRequest) ProtoMessage() {}
 
 func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3175,7 @@ func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBackupRequest.ProtoReflect.Descriptor instead.
 func (*RestoreBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RestoreBackupRequest) GetNode() string {
@@ -2925,7 +3211,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2937,7 +3223,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2950,7 +3236,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *BackupProgress) GetBytes() int64 {
@@ -2992,7 +3278,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3004,7 +3290,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3017,7 +3303,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListBackupsRequest) GetNode() string {
@@ -3051,7 +3337,7 @@ type DeleteBackupsRequest struct {
 
 func (x *DeleteBackupsRequest) Reset() {
 	*x = DeleteBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3063,7 +3349,7 @@ func (x *DeleteBackupsRequest) String() string {
 func (*DeleteBackupsRequest) ProtoMessage() {}
 
 func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[43]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3076,7 +3362,7 @@ func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{43}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeleteBackupsRequest) GetNode() string {
@@ -3101,7 +3387,7 @@ type DeleteBackupsResponse struct {
 
 func (x *DeleteBackupsResponse) Reset() {
 	*x = DeleteBackupsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3113,7 +3399,7 @@ func (x *DeleteBackupsResponse) String() string {
 func (*DeleteBackupsResponse) ProtoMessage() {}
 
 func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[44]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3126,7 +3412,7 @@ func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{44}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{49}
 }
 
 type TendRepositoryRequest struct {
@@ -3139,7 +3425,7 @@ type TendRepositoryRequest struct {
 
 func (x *TendRepositoryRequest) Reset() {
 	*x = TendRepositoryRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3151,7 +3437,7 @@ func (x *TendRepositoryRequest) String() string {
 func (*TendRepositoryRequest) ProtoMessage() {}
 
 func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3164,7 +3450,7 @@ func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TendRepositoryRequest.ProtoReflect.Descriptor instead.
 func (*TendRepositoryRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TendRepositoryRequest) GetNode() string {
@@ -3195,7 +3481,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3207,7 +3493,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3220,7 +3506,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Repository) GetLocation() string {
@@ -3292,7 +3578,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\bR\x05count\"\x8d\x02\n" +
+	"\x05count\x18\x03 \x01(\bR\x05count\"\xc6\x02\n" +
 	"\tInventory\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +
@@ -3301,7 +3587,12 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\n" +
 	"plugin_dir\x18\x05 \x01(\tR\tpluginDir\x12<\n" +
 	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v1.LeftoverR\tleftovers\x12A\n" +
-	"\rstate_problem\x18\a \x01(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fstateProblem\"t\n" +
+	"\rstate_problem\x18\a \x01(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fstateProblem\x127\n" +
+	"\atenancy\x18\b \x01(\v2\x1d.hostpathcsi.admin.v1.TenancyR\atenancy\"W\n" +
+	"\aTenancy\x12\x1d\n" +
+	"\n" +
+	"list_error\x18\x01 \x01(\tR\tlistError\x12-\n" +
+	"\x12several_namespaces\x18\x02 \x01(\bR\x11severalNamespaces\"t\n" +
 	"\bLeftover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -3325,7 +3616,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xed\a\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\x83\b\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3365,7 +3656,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\n" +
 	"protection\x18\x1c \x01(\v2 .hostpathcsi.admin.v1.ProtectionR\n" +
 	"protection\x127\n" +
-	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v1.TrafficR\atraffic\x1a=\n" +
+	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v1.TrafficR\atraffic\x12\x14\n" +
+	"\x05owner\x18\x1e \x01(\tR\x05owner\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
@@ -3386,12 +3678,13 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x13\n" +
 	"\x05as_of\x18\x03 \x01(\x03R\x04asOf\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\x83\x02\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\x9f\x02\n" +
 	"\x12ChangeHomesRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12G\n" +
 	"\x06action\x18\x02 \x01(\x0e2/.hostpathcsi.admin.v1.ChangeHomesRequest.ActionR\x06action\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
-	"\x04disk\x18\x04 \x01(\tR\x04disk\"_\n" +
+	"\x04disk\x18\x04 \x01(\tR\x04disk\x12\x1a\n" +
+	"\breplaces\x18\x05 \x01(\tR\breplaces\"_\n" +
 	"\x06Action\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\b\n" +
 	"\x04SYNC\x10\x01\x12\x0f\n" +
@@ -3420,7 +3713,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xa5\x02\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xf4\x02\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -3435,7 +3728,11 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bgroup_id\x18\n" +
 	" \x01(\tR\agroupId\x12\x1d\n" +
 	"\n" +
-	"group_name\x18\v \x01(\tR\tgroupName\"B\n" +
+	"group_name\x18\v \x01(\tR\tgroupName\x12\x14\n" +
+	"\x05owner\x18\f \x01(\tR\x05owner\x12\x18\n" +
+	"\adeleted\x18\r \x01(\x03R\adeleted\x12\x1d\n" +
+	"\n" +
+	"kept_until\x18\x0e \x01(\x03R\tkeptUntil\"B\n" +
 	"\rAcceptRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\bR\x05block\"\x10\n" +
@@ -3456,7 +3753,18 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\fPurgeRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\"\x0f\n" +
-	"\rPurgeResponse\"b\n" +
+	"\rPurgeResponse\"N\n" +
+	"\x17UndeleteSnapshotRequest\x12\x1f\n" +
+	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
+	"snapshotId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"7\n" +
+	"\x14PurgeSnapshotRequest\x12\x1f\n" +
+	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
+	"snapshotId\"@\n" +
+	"\vGiveRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\"\x0e\n" +
+	"\fGiveResponse\"b\n" +
 	"\x0ePersistRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
@@ -3547,7 +3855,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\frestic_error\x18\x03 \x01(\tR\vresticError\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06exists\x18\x05 \x01(\bR\x06exists\x12\x18\n" +
-	"\abackups\x18\x06 \x01(\x03R\abackups2\xca\x0f\n" +
+	"\abackups\x18\x06 \x01(\x03R\abackups2\xde\x11\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -3559,7 +3867,10 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12S\n" +
 	"\x06Revert\x12#.hostpathcsi.admin.v1.RevertRequest\x1a$.hostpathcsi.admin.v1.RevertResponse\x12O\n" +
 	"\bUndelete\x12%.hostpathcsi.admin.v1.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v1.Volume\x12P\n" +
-	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12^\n" +
+	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12a\n" +
+	"\x10UndeleteSnapshot\x12-.hostpathcsi.admin.v1.UndeleteSnapshotRequest\x1a\x1e.hostpathcsi.admin.v1.Snapshot\x12`\n" +
+	"\rPurgeSnapshot\x12*.hostpathcsi.admin.v1.PurgeSnapshotRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12M\n" +
+	"\x04Give\x12!.hostpathcsi.admin.v1.GiveRequest\x1a\".hostpathcsi.admin.v1.GiveResponse\x12^\n" +
 	"\vChangeHomes\x12(.hostpathcsi.admin.v1.ChangeHomesRequest\x1a#.hostpathcsi.admin.v1.HomesProgress0\x01\x12V\n" +
 	"\aPersist\x12$.hostpathcsi.admin.v1.PersistRequest\x1a%.hostpathcsi.admin.v1.PersistResponse\x12V\n" +
 	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
@@ -3586,7 +3897,7 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
 	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v1.HomesProgress.Step
@@ -3598,124 +3909,136 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*ForgetNodeResponse)(nil),        // 7: hostpathcsi.admin.v1.ForgetNodeResponse
 	(*GetInventoryRequest)(nil),       // 8: hostpathcsi.admin.v1.GetInventoryRequest
 	(*Inventory)(nil),                 // 9: hostpathcsi.admin.v1.Inventory
-	(*Leftover)(nil),                  // 10: hostpathcsi.admin.v1.Leftover
-	(*Plugin)(nil),                    // 11: hostpathcsi.admin.v1.Plugin
-	(*ListRequest)(nil),               // 12: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),       // 13: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                    // 14: hostpathcsi.admin.v1.Volume
-	(*Protection)(nil),                // 15: hostpathcsi.admin.v1.Protection
-	(*Traffic)(nil),                   // 16: hostpathcsi.admin.v1.Traffic
-	(*Home)(nil),                      // 17: hostpathcsi.admin.v1.Home
-	(*ChangeHomesRequest)(nil),        // 18: hostpathcsi.admin.v1.ChangeHomesRequest
-	(*HomesProgress)(nil),             // 19: hostpathcsi.admin.v1.HomesProgress
-	(*Usage)(nil),                     // 20: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil),     // 21: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),                  // 22: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),             // 23: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),            // 24: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),             // 25: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),            // 26: hostpathcsi.admin.v1.ForgetResponse
-	(*RevertRequest)(nil),             // 27: hostpathcsi.admin.v1.RevertRequest
-	(*RevertResponse)(nil),            // 28: hostpathcsi.admin.v1.RevertResponse
-	(*UndeleteRequest)(nil),           // 29: hostpathcsi.admin.v1.UndeleteRequest
-	(*PurgeRequest)(nil),              // 30: hostpathcsi.admin.v1.PurgeRequest
-	(*PurgeResponse)(nil),             // 31: hostpathcsi.admin.v1.PurgeResponse
-	(*PersistRequest)(nil),            // 32: hostpathcsi.admin.v1.PersistRequest
-	(*PersistResponse)(nil),           // 33: hostpathcsi.admin.v1.PersistResponse
-	(*UnmountRequest)(nil),            // 34: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),           // 35: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),             // 36: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil),     // 37: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),             // 38: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),                // 39: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),             // 40: hostpathcsi.admin.v1.BackupRequest
-	(*VolumeBackup)(nil),              // 41: hostpathcsi.admin.v1.VolumeBackup
-	(*CreateBackupRequest)(nil),       // 42: hostpathcsi.admin.v1.CreateBackupRequest
-	(*RestoreBackupRequest)(nil),      // 43: hostpathcsi.admin.v1.RestoreBackupRequest
-	(*BackupProgress)(nil),            // 44: hostpathcsi.admin.v1.BackupProgress
-	(*ListBackupsRequest)(nil),        // 45: hostpathcsi.admin.v1.ListBackupsRequest
-	(*DeleteBackupsRequest)(nil),      // 46: hostpathcsi.admin.v1.DeleteBackupsRequest
-	(*DeleteBackupsResponse)(nil),     // 47: hostpathcsi.admin.v1.DeleteBackupsResponse
-	(*TendRepositoryRequest)(nil),     // 48: hostpathcsi.admin.v1.TendRepositoryRequest
-	(*Repository)(nil),                // 49: hostpathcsi.admin.v1.Repository
-	nil,                               // 50: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                               // 51: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),                 // 52: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),              // 53: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),                // 54: hostpathcsi.wire.v1.Chunk
+	(*Tenancy)(nil),                   // 10: hostpathcsi.admin.v1.Tenancy
+	(*Leftover)(nil),                  // 11: hostpathcsi.admin.v1.Leftover
+	(*Plugin)(nil),                    // 12: hostpathcsi.admin.v1.Plugin
+	(*ListRequest)(nil),               // 13: hostpathcsi.admin.v1.ListRequest
+	(*ListVolumesResponse)(nil),       // 14: hostpathcsi.admin.v1.ListVolumesResponse
+	(*Volume)(nil),                    // 15: hostpathcsi.admin.v1.Volume
+	(*Protection)(nil),                // 16: hostpathcsi.admin.v1.Protection
+	(*Traffic)(nil),                   // 17: hostpathcsi.admin.v1.Traffic
+	(*Home)(nil),                      // 18: hostpathcsi.admin.v1.Home
+	(*ChangeHomesRequest)(nil),        // 19: hostpathcsi.admin.v1.ChangeHomesRequest
+	(*HomesProgress)(nil),             // 20: hostpathcsi.admin.v1.HomesProgress
+	(*Usage)(nil),                     // 21: hostpathcsi.admin.v1.Usage
+	(*ListSnapshotsResponse)(nil),     // 22: hostpathcsi.admin.v1.ListSnapshotsResponse
+	(*Snapshot)(nil),                  // 23: hostpathcsi.admin.v1.Snapshot
+	(*AcceptRequest)(nil),             // 24: hostpathcsi.admin.v1.AcceptRequest
+	(*AcceptResponse)(nil),            // 25: hostpathcsi.admin.v1.AcceptResponse
+	(*ForgetRequest)(nil),             // 26: hostpathcsi.admin.v1.ForgetRequest
+	(*ForgetResponse)(nil),            // 27: hostpathcsi.admin.v1.ForgetResponse
+	(*RevertRequest)(nil),             // 28: hostpathcsi.admin.v1.RevertRequest
+	(*RevertResponse)(nil),            // 29: hostpathcsi.admin.v1.RevertResponse
+	(*UndeleteRequest)(nil),           // 30: hostpathcsi.admin.v1.UndeleteRequest
+	(*PurgeRequest)(nil),              // 31: hostpathcsi.admin.v1.PurgeRequest
+	(*PurgeResponse)(nil),             // 32: hostpathcsi.admin.v1.PurgeResponse
+	(*UndeleteSnapshotRequest)(nil),   // 33: hostpathcsi.admin.v1.UndeleteSnapshotRequest
+	(*PurgeSnapshotRequest)(nil),      // 34: hostpathcsi.admin.v1.PurgeSnapshotRequest
+	(*GiveRequest)(nil),               // 35: hostpathcsi.admin.v1.GiveRequest
+	(*GiveResponse)(nil),              // 36: hostpathcsi.admin.v1.GiveResponse
+	(*PersistRequest)(nil),            // 37: hostpathcsi.admin.v1.PersistRequest
+	(*PersistResponse)(nil),           // 38: hostpathcsi.admin.v1.PersistResponse
+	(*UnmountRequest)(nil),            // 39: hostpathcsi.admin.v1.UnmountRequest
+	(*UnmountResponse)(nil),           // 40: hostpathcsi.admin.v1.UnmountResponse
+	(*ExportRequest)(nil),             // 41: hostpathcsi.admin.v1.ExportRequest
+	(*ExportSnapshotRequest)(nil),     // 42: hostpathcsi.admin.v1.ExportSnapshotRequest
+	(*ImportRequest)(nil),             // 43: hostpathcsi.admin.v1.ImportRequest
+	(*ImportSpec)(nil),                // 44: hostpathcsi.admin.v1.ImportSpec
+	(*BackupRequest)(nil),             // 45: hostpathcsi.admin.v1.BackupRequest
+	(*VolumeBackup)(nil),              // 46: hostpathcsi.admin.v1.VolumeBackup
+	(*CreateBackupRequest)(nil),       // 47: hostpathcsi.admin.v1.CreateBackupRequest
+	(*RestoreBackupRequest)(nil),      // 48: hostpathcsi.admin.v1.RestoreBackupRequest
+	(*BackupProgress)(nil),            // 49: hostpathcsi.admin.v1.BackupProgress
+	(*ListBackupsRequest)(nil),        // 50: hostpathcsi.admin.v1.ListBackupsRequest
+	(*DeleteBackupsRequest)(nil),      // 51: hostpathcsi.admin.v1.DeleteBackupsRequest
+	(*DeleteBackupsResponse)(nil),     // 52: hostpathcsi.admin.v1.DeleteBackupsResponse
+	(*TendRepositoryRequest)(nil),     // 53: hostpathcsi.admin.v1.TendRepositoryRequest
+	(*Repository)(nil),                // 54: hostpathcsi.admin.v1.Repository
+	nil,                               // 55: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                               // 56: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),                 // 57: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),              // 58: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),                // 59: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	5,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
-	11, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	52, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
-	10, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	53, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
-	14, // 5: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	50, // 6: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	20, // 7: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	53, // 8: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	17, // 9: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
-	15, // 10: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
-	16, // 11: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
-	0,  // 12: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	1,  // 13: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
-	14, // 14: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	22, // 15: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	22, // 16: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	39, // 17: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	51, // 18: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	41, // 19: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
-	14, // 20: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	2,  // 21: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
-	3,  // 22: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	6,  // 23: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	8,  // 24: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	12, // 25: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	12, // 26: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	23, // 27: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	25, // 28: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	27, // 29: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	29, // 30: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	30, // 31: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	18, // 32: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
-	32, // 33: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
-	34, // 34: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	36, // 35: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	37, // 36: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	38, // 37: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	40, // 38: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	42, // 39: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
-	43, // 40: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
-	45, // 41: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
-	46, // 42: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
-	48, // 43: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
-	4,  // 44: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	7,  // 45: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	9,  // 46: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	13, // 47: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	21, // 48: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	24, // 49: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	26, // 50: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	28, // 51: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	14, // 52: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	31, // 53: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	19, // 54: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	33, // 55: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
-	35, // 56: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	54, // 57: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	54, // 58: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	14, // 59: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	54, // 60: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	44, // 61: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	44, // 62: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	41, // 63: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
-	47, // 64: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
-	49, // 65: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
-	44, // [44:66] is the sub-list for method output_type
-	22, // [22:44] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	12, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
+	57, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	11, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
+	58, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	10, // 5: hostpathcsi.admin.v1.Inventory.tenancy:type_name -> hostpathcsi.admin.v1.Tenancy
+	15, // 6: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	55, // 7: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	21, // 8: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	58, // 9: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	18, // 10: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
+	16, // 11: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
+	17, // 12: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
+	0,  // 13: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	1,  // 14: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
+	15, // 15: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	23, // 16: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	23, // 17: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	44, // 18: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	56, // 19: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	46, // 20: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
+	15, // 21: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	2,  // 22: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
+	3,  // 23: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	6,  // 24: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	8,  // 25: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	13, // 26: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	13, // 27: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	24, // 28: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	26, // 29: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	28, // 30: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	30, // 31: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	31, // 32: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	33, // 33: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:input_type -> hostpathcsi.admin.v1.UndeleteSnapshotRequest
+	34, // 34: hostpathcsi.admin.v1.Admin.PurgeSnapshot:input_type -> hostpathcsi.admin.v1.PurgeSnapshotRequest
+	35, // 35: hostpathcsi.admin.v1.Admin.Give:input_type -> hostpathcsi.admin.v1.GiveRequest
+	19, // 36: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
+	37, // 37: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
+	39, // 38: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	41, // 39: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	42, // 40: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	43, // 41: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	45, // 42: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	47, // 43: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
+	48, // 44: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
+	50, // 45: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
+	51, // 46: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
+	53, // 47: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
+	4,  // 48: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	7,  // 49: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	9,  // 50: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	14, // 51: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	22, // 52: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	25, // 53: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	27, // 54: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	29, // 55: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	15, // 56: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	32, // 57: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	23, // 58: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
+	32, // 59: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	36, // 60: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
+	20, // 61: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	38, // 62: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
+	40, // 63: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	59, // 64: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	59, // 65: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	15, // 66: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	59, // 67: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	49, // 68: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	49, // 69: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	46, // 70: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
+	52, // 71: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
+	54, // 72: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
+	48, // [48:73] is the sub-list for method output_type
+	23, // [23:48] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
@@ -3729,7 +4052,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   49,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,28 +20,31 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_ListNodes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListNodes"
-	Admin_ForgetNode_FullMethodName     = "/hostpathcsi.admin.v1.Admin/ForgetNode"
-	Admin_GetInventory_FullMethodName   = "/hostpathcsi.admin.v1.Admin/GetInventory"
-	Admin_ListVolumes_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListVolumes"
-	Admin_ListSnapshots_FullMethodName  = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
-	Admin_Accept_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Accept"
-	Admin_Forget_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Forget"
-	Admin_Revert_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Revert"
-	Admin_Undelete_FullMethodName       = "/hostpathcsi.admin.v1.Admin/Undelete"
-	Admin_Purge_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Purge"
-	Admin_ChangeHomes_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ChangeHomes"
-	Admin_Persist_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Persist"
-	Admin_Unmount_FullMethodName        = "/hostpathcsi.admin.v1.Admin/Unmount"
-	Admin_Export_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Export"
-	Admin_ExportSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
-	Admin_Import_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Import"
-	Admin_Backup_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Backup"
-	Admin_CreateBackup_FullMethodName   = "/hostpathcsi.admin.v1.Admin/CreateBackup"
-	Admin_RestoreBackup_FullMethodName  = "/hostpathcsi.admin.v1.Admin/RestoreBackup"
-	Admin_ListBackups_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListBackups"
-	Admin_DeleteBackups_FullMethodName  = "/hostpathcsi.admin.v1.Admin/DeleteBackups"
-	Admin_TendRepository_FullMethodName = "/hostpathcsi.admin.v1.Admin/TendRepository"
+	Admin_ListNodes_FullMethodName        = "/hostpathcsi.admin.v1.Admin/ListNodes"
+	Admin_ForgetNode_FullMethodName       = "/hostpathcsi.admin.v1.Admin/ForgetNode"
+	Admin_GetInventory_FullMethodName     = "/hostpathcsi.admin.v1.Admin/GetInventory"
+	Admin_ListVolumes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListVolumes"
+	Admin_ListSnapshots_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
+	Admin_Accept_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Accept"
+	Admin_Forget_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Forget"
+	Admin_Revert_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Revert"
+	Admin_Undelete_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Undelete"
+	Admin_Purge_FullMethodName            = "/hostpathcsi.admin.v1.Admin/Purge"
+	Admin_UndeleteSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/UndeleteSnapshot"
+	Admin_PurgeSnapshot_FullMethodName    = "/hostpathcsi.admin.v1.Admin/PurgeSnapshot"
+	Admin_Give_FullMethodName             = "/hostpathcsi.admin.v1.Admin/Give"
+	Admin_ChangeHomes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ChangeHomes"
+	Admin_Persist_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Persist"
+	Admin_Unmount_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Unmount"
+	Admin_Export_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Export"
+	Admin_ExportSnapshot_FullMethodName   = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
+	Admin_Import_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Import"
+	Admin_Backup_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Backup"
+	Admin_CreateBackup_FullMethodName     = "/hostpathcsi.admin.v1.Admin/CreateBackup"
+	Admin_RestoreBackup_FullMethodName    = "/hostpathcsi.admin.v1.Admin/RestoreBackup"
+	Admin_ListBackups_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListBackups"
+	Admin_DeleteBackups_FullMethodName    = "/hostpathcsi.admin.v1.Admin/DeleteBackups"
+	Admin_TendRepository_FullMethodName   = "/hostpathcsi.admin.v1.Admin/TendRepository"
 )
 
 // AdminClient is the client API for Admin service.
@@ -68,6 +71,11 @@ type AdminClient interface {
 	Undelete(ctx context.Context, in *UndeleteRequest, opts ...grpc.CallOption) (*Volume, error)
 	// Purge removes such a volume for good.
 	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
+	// UndeleteSnapshot and PurgeSnapshot are the same for a snapshot that was deleted through Nomad.
+	UndeleteSnapshot(ctx context.Context, in *UndeleteSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error)
+	PurgeSnapshot(ctx context.Context, in *PurgeSnapshotRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
+	// Give makes a volume another Nomad namespace's.
+	Give(ctx context.Context, in *GiveRequest, opts ...grpc.CallOption) (*GiveResponse, error)
 	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(ctx context.Context, in *ChangeHomesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[HomesProgress], error)
@@ -193,6 +201,36 @@ func (c *adminClient) Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PurgeResponse)
 	err := c.cc.Invoke(ctx, Admin_Purge_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) UndeleteSnapshot(ctx context.Context, in *UndeleteSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Snapshot)
+	err := c.cc.Invoke(ctx, Admin_UndeleteSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) PurgeSnapshot(ctx context.Context, in *PurgeSnapshotRequest, opts ...grpc.CallOption) (*PurgeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PurgeResponse)
+	err := c.cc.Invoke(ctx, Admin_PurgeSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) Give(ctx context.Context, in *GiveRequest, opts ...grpc.CallOption) (*GiveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GiveResponse)
+	err := c.cc.Invoke(ctx, Admin_Give_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -409,6 +447,11 @@ type AdminServer interface {
 	Undelete(context.Context, *UndeleteRequest) (*Volume, error)
 	// Purge removes such a volume for good.
 	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
+	// UndeleteSnapshot and PurgeSnapshot are the same for a snapshot that was deleted through Nomad.
+	UndeleteSnapshot(context.Context, *UndeleteSnapshotRequest) (*Snapshot, error)
+	PurgeSnapshot(context.Context, *PurgeSnapshotRequest) (*PurgeResponse, error)
+	// Give makes a volume another Nomad namespace's.
+	Give(context.Context, *GiveRequest) (*GiveResponse, error)
 	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error
@@ -469,6 +512,15 @@ func (UnimplementedAdminServer) Undelete(context.Context, *UndeleteRequest) (*Vo
 }
 func (UnimplementedAdminServer) Purge(context.Context, *PurgeRequest) (*PurgeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Purge not implemented")
+}
+func (UnimplementedAdminServer) UndeleteSnapshot(context.Context, *UndeleteSnapshotRequest) (*Snapshot, error) {
+	return nil, status.Error(codes.Unimplemented, "method UndeleteSnapshot not implemented")
+}
+func (UnimplementedAdminServer) PurgeSnapshot(context.Context, *PurgeSnapshotRequest) (*PurgeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PurgeSnapshot not implemented")
+}
+func (UnimplementedAdminServer) Give(context.Context, *GiveRequest) (*GiveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Give not implemented")
 }
 func (UnimplementedAdminServer) ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error {
 	return status.Error(codes.Unimplemented, "method ChangeHomes not implemented")
@@ -707,6 +759,60 @@ func _Admin_Purge_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_UndeleteSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndeleteSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).UndeleteSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_UndeleteSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).UndeleteSnapshot(ctx, req.(*UndeleteSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_PurgeSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PurgeSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).PurgeSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_PurgeSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).PurgeSnapshot(ctx, req.(*PurgeSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_Give_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GiveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Give(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Give_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Give(ctx, req.(*GiveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Admin_ChangeHomes_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ChangeHomesRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -909,6 +1015,18 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Purge",
 			Handler:    _Admin_Purge_Handler,
+		},
+		{
+			MethodName: "UndeleteSnapshot",
+			Handler:    _Admin_UndeleteSnapshot_Handler,
+		},
+		{
+			MethodName: "PurgeSnapshot",
+			Handler:    _Admin_PurgeSnapshot_Handler,
+		},
+		{
+			MethodName: "Give",
+			Handler:    _Admin_Give_Handler,
 		},
 		{
 			MethodName: "Persist",
