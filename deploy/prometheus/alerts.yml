@@ -6,14 +6,35 @@ groups:
       - record: hostpath_csi:volume_claim
         expr: max by (id, claim_namespace, claim) (hostpath_csi_volume_claim_info or hostpath_csi_volume_role{claim!=""})
 
-      # Any job name works: a target counts once it has shown the driver's build_info.
+      # Any job name works. A target that is down counts as a driver if it has been one, if its labels say so, or if
+      # all that have answered in its job and namespace are drivers. The last two cover one that never starts at its
+      # new address. The alert keeps itself going, since the evidence is gone after a day.
       - alert: HostpathCSIDown
-        expr: up == 0 and on (job, instance) max_over_time(hostpath_csi_build_info[1d])
+        expr: |
+          up == 0 and on (job, instance) (
+            max_over_time(hostpath_csi_build_info[1d])
+            or max_over_time(ALERTS{alertname="HostpathCSIDown"}[1h])
+            or up{job=~".*hostpath.?csi.*"}
+            or up{app_kubernetes_io_name="hostpath-csi"}
+            or (
+              up{job!=""} and on (job, namespace) max_over_time(hostpath_csi_build_info[1d])
+              unless on (job, namespace) (max_over_time(up[1d]) == 1 unless on (job, instance) max_over_time(hostpath_csi_build_info[1d]))
+            )
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The driver on {{ $labels.instance }} does not answer.
           description: Mounted volumes keep working, but none can be mounted. Read its log, and run "hostpath-csi doctor" there.
+
+      # Service discovery drops a driver that is not running. While others run, they report it as a silent peer.
+      - alert: HostpathCSIGone
+        expr: group by (job) (max_over_time(hostpath_csi_build_info{job!=""}[1d])) unless on (job) up
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The job {{ $labels.job }} no longer finds any driver.
+          description: Mounted volumes keep working, but none can be mounted. Ask the orchestrator why the driver does not run.
 
       - alert: HostpathCSIVolumeUnusable
         expr: |
@@ -165,11 +186,19 @@ groups:
           description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
 
       - alert: HostpathCSIDiskProblem
-        expr: hostpath_csi_disk_problem == 1
+        expr: hostpath_csi_disk_problem{reason!~"PoolSizeDiffers|GrowthFailed|RoomShort"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has the problem {{ $labels.reason }}.
+          description: Run "hostpath-csi doctor" there.
+
+      - alert: HostpathCSIDiskImpaired
+        expr: hostpath_csi_disk_problem{reason=~"PoolSizeDiffers|GrowthFailed|RoomShort"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} works, but has the problem {{ $labels.reason }}.
           description: Run "hostpath-csi doctor" there.
 
       - alert: HostpathCSIStateFailed

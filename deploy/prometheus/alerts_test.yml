@@ -14,6 +14,58 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIDown", alertstate="firing", instance="a", severity="critical"}', value: 1}
 
+  - name: a driver that never starts at its new address, but not a stranger in a shared job
+    interval: 1m
+    input_series:
+      - {series: 'up{job="storage", instance="old"}', values: '1x5 stale'}
+      - {series: 'hostpath_csi_build_info{job="storage", instance="old"}', values: '1x5 stale'}
+      - {series: 'up{job="storage", instance="new"}', values: '_x6 0x40'}
+      - {series: 'up{job="system/hostpath-csi-metrics", instance="first"}', values: '0x40'}
+      - {series: 'up{job="pods", instance="driver"}', values: '1x40'}
+      - {series: 'hostpath_csi_build_info{job="pods", instance="driver"}', values: '1x40'}
+      - {series: 'up{job="pods", instance="web"}', values: '1x40'}
+      - {series: 'up{job="pods", instance="stranger"}', values: '0x40'}
+      - {series: 'up{job="pods", instance="labelled", app_kubernetes_io_name="hostpath-csi"}', values: '0x40'}
+    promql_expr_test:
+      - expr: group by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIDown", instance="new"}', value: 1}
+          - {labels: '{alertname="HostpathCSIDown", instance="first"}', value: 1}
+          - {labels: '{alertname="HostpathCSIDown", instance="labelled"}', value: 1}
+
+  - name: a driver that stays down for over a day
+    interval: 1m
+    input_series:
+      - {series: 'up{job="storage", instance="a"}', values: '1 0x1500'}
+      - {series: 'hostpath_csi_build_info{job="storage", instance="a"}', values: '1'}
+    promql_expr_test:
+      - expr: group by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="HostpathCSIDown"}', value: 1}
+
+  - name: the last driver leaves service discovery
+    interval: 1m
+    input_series:
+      - {series: 'up{job="storage", instance="a"}', values: '1x5 stale'}
+      - {series: 'hostpath_csi_build_info{job="storage", instance="a"}', values: '1x5 stale'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIGone", alertstate="firing", job="storage", severity="critical"}', value: 1}
+
+  - name: a pool of another size is only a warning
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_disk_problem{disk="pool", reason="PoolSizeDiffers"}', values: '1x40'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIDiskImpaired", alertstate="firing", disk="pool", reason="PoolSizeDiffers", severity="warning"}', value: 1}
+
   - name: a state that cannot be written, but not one that can
     interval: 1m
     input_series:
