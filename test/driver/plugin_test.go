@@ -267,15 +267,15 @@ func TestPluginsComeFailAndGo(t *testing.T) {
 	d.Create(rig.Spec{Name: "others work"})
 }
 
-func TestPluginsCanRunInAnotherMountNamespace(t *testing.T) {
+func TestPluginsCanRunInTheMountAndIPCNamespacesOfAnotherProcess(t *testing.T) {
 	sandbox.NeedMounts(t)
 	sandbox.NeedTools(t, "unshare")
 	own := fmt.Sprintf("/proc/%d/ns/mnt", os.Getpid())
 	d := rig.New(t, "--plugin-mount-ns", own)
-	d.Wrapper = []string{"unshare", "--mount", "--propagation", "unchanged"}
-	d.Plugin("script", rig.Script(`printf %s "$(readlink /proc/$$/ns/mnt)" >"$DHV_PLUGIN_DIR/../namespace"`, ""))
+	d.Wrapper = []string{"unshare", "--mount", "--ipc", "--propagation", "unchanged"}
+	d.Plugin("script", rig.Script(`readlink /proc/$$/ns/mnt /proc/$$/ns/ipc >"$DHV_PLUGIN_DIR/../namespace"`, ""))
 	d.Start().Create(script("v"))
-	want, err := os.Readlink(own)
-	rig.Check(t, err)
-	rig.WantFile(t, d.Dir+"/namespace", want)
+	// LVM waits for udev on a semaphore, so a plugin needs the IPC namespace that goes with those mounts.
+	want := sandbox.Run(t, "readlink", own, fmt.Sprintf("/proc/%d/ns/ipc", os.Getpid()))
+	rig.WantFile(t, d.Dir+"/namespace", want+"\n")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"syscall"
@@ -116,13 +117,41 @@ func (c *Catalog) start(cmd *exec.Cmd) error {
 	go func() {
 		// The thread is never unlocked, so it ends with this goroutine and its namespace reaches no other.
 		runtime.LockOSThread()
-		err := enterMountNamespace(c.cfg.MountNS)
+		err := enterIPCNamespaceBeside(c.cfg.MountNS)
+		if err == nil {
+			err = enterMountNamespace(c.cfg.MountNS)
+		}
 		if err == nil {
 			err = cmd.Start()
 		}
 		started <- err
 	}()
 	return <-started
+}
+
+// enterIPCNamespaceBeside joins /proc/PID/ns/ipc if the mount namespace is given as /proc/PID/ns/mnt. Tools such as
+// lvcreate wait on a System V semaphore that the host's udev releases, and would wait for ever in another namespace.
+func enterIPCNamespaceBeside(mountNamespace string) error {
+	if filepath.Base(mountNamespace) != "mnt" {
+		return nil
+	}
+	path := filepath.Join(filepath.Dir(mountNamespace), "ipc")
+	theirs, err := os.Stat(path)
+	if err != nil {
+		return nil // The mount namespace has been bound to a file of its own, or is about to be reported as missing.
+	}
+	if ours, err := os.Stat("/proc/thread-self/ns/ipc"); err == nil && os.SameFile(ours, theirs) {
+		return nil
+	}
+	namespace, err := os.Open(path)
+	if err == nil {
+		defer func() { _ = namespace.Close() }()
+		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWIPC)
+	}
+	if err != nil {
+		return fmt.Errorf("enter the IPC namespace %s, which takes CAP_SYS_ADMIN: %w", path, err)
+	}
+	return nil
 }
 
 func enterMountNamespace(path string) error {

@@ -44,6 +44,8 @@ spec:
       terminationGracePeriodSeconds: 90
       {{- if $plugins.useHostTools }}
       hostPID: true
+      # LVM waits for udev on a semaphore, which both must see.
+      hostIPC: true
       {{- end }}
       {{- include "hostpath-csi.placement" .Values.node | nindent 6 }}
       {{- with .Values.imagePullSecrets }}
