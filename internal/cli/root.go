@@ -70,6 +70,7 @@ that of the driver on this machine, also under Nomad or Kubernetes. With --json,
 		completionCommand(),
 		versionCommand(),
 	)
+	acceptDaysAndWeeks(root)
 	return root
 }
 

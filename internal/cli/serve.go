@@ -33,7 +33,8 @@ func serveCommand() *cobra.Command {
 		Long: `Serves CSI's Identity, Controller and Node on one Unix socket.
 
 Each flag has a twin in the environment, such as HOSTPATH_CSI_DATA_DIR for --data-dir. The twin of a
-repeatable flag takes a list with commas. Without root, the default paths follow XDG.
+repeatable flag takes a list with commas, and a variable with that prefix that is no twin stops the start.
+Durations take s, m, h, d and w. Without root, the default paths follow XDG.
 
 SIGHUP fingerprints the plugins again. SIGTERM lets the calls under way finish, and unmounts nothing.
 A second SIGTERM ends the driver at once, after it has thawed what it had frozen.`,
@@ -69,11 +70,11 @@ A second SIGTERM ends the driver at once, after it has thawed what it had frozen
 	f.StringVar(&cfg.NodePool, "node-pool", "default", "the `POOL` that plugins are told of")
 	f.Float64Var(&cfg.Overcommit, "overcommit", 1, "how many times over each disk may be promised, as a `FACTOR`")
 	f.Var((*reserveFlag)(&cfg.Reserve), "reserve", "the part of each disk that is never promised: a percentage or a `SIZE`")
-	f.DurationVar(&cfg.KeepDeleted, "keep-deleted", 0, "the `TIME` for which a deleted volume can be undeleted, such as 72h")
+	f.DurationVar(&cfg.KeepDeleted, "keep-deleted", 0, "the `TIME` for which a deleted volume can be undeleted, such as 72h or 7d")
 	f.Var(volumeSize{(*display.Size)(&cfg.InlineMaxBytes)}, "inline-max-size", "let Kubernetes pods have inline ephemeral volumes of up to this size")
 	f.StringVar(&cfg.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins; may be absent")
 	f.DurationVar(&cfg.PluginTimeout, "plugin-timeout", time.Minute, "the `TIME` that a plugin has for a create or a delete")
-	f.StringVar(&cfg.PluginMountNS, "plugin-mount-ns", "", "run executable plugins in the mount namespace that `FILE` names")
+	f.StringVar(&cfg.PluginMountNS, "plugin-mount-ns", "", "run executable plugins in the mount namespace that `FILE` names, and for /proc/PID/ns/mnt in that process's IPC namespace")
 	f.BoolVar(&cfg.StrictRestore, "strict-restore", false, "refuse to start if a stored volume's plugin is missing")
 	f.StringArrayVar(&cfg.AllowPaths, "allow-path", nil, "a `DIR` under which directories may be registered; repeatable")
 	f.Var((*namedDirs)(&cfg.Static), "static", "declare a volume, as `NAME=DIR`; repeatable")

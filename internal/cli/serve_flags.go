@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
@@ -15,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
@@ -35,27 +35,6 @@ func bindBackups(f *pflag.FlagSet, cfg *restic.Config) {
 	f.StringVar(&cfg.PasswordFile, "backup-password-file", "", "the `FILE` of the repository's password")
 	f.StringVar(&cfg.EnvFile, "backup-env-file", "", "a `FILE` of NAME=VALUE lines for restic, such as S3 credentials")
 	f.StringArrayVar(&cfg.Options, "backup-option", nil, "one of restic's extended options, as `KEY=VALUE`, such as sftp.args=-i FILE; repeatable")
-}
-
-// applyEnvironment gives each flag that was not set the value of its twin, HOSTPATH_CSI_<FLAG>.
-func applyEnvironment(cmd *cobra.Command, _ []string) error {
-	var errs []error
-	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		twin := "HOSTPATH_CSI_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		values := []string{os.Getenv(twin)}
-		if f.Changed || values[0] == "" {
-			return
-		}
-		if f.Value.Type() == repeatable {
-			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' })
-		}
-		for _, value := range values {
-			if err := cmd.Flags().Set(f.Name, strings.TrimSpace(value)); err != nil {
-				errs = append(errs, fmt.Errorf("$%s: %w", twin, err))
-			}
-		}
-	})
-	return errors.Join(errs...)
 }
 
 // repeatable is the type that pflag gives its own repeatable flags.
@@ -83,11 +62,11 @@ func (p *pools) Set(text string) error {
 	if sizeText == "" || !ident.IsStaticName(name) || hasHost && host == "" {
 		return errors.New("give NAME=SIZE or NAME=SIZE:DISK, with a name of 1 to 63 of a-z, 0-9 and -, that is not a UUID")
 	}
-	var size display.Size
-	if err := size.Set(sizeText); err != nil {
+	bytes, err := volume.ParseSizeWithUnit(sizeText)
+	if err != nil {
 		return err
 	}
-	*p = append(*p, disk.Pool{Name: name, Bytes: int64(size), Disk: host})
+	*p = append(*p, disk.Pool{Name: name, Bytes: bytes, Disk: host})
 	return nil
 }
 
@@ -105,10 +84,12 @@ func (r *reserveFlag) Set(text string) error {
 		*r = reserveFlag{Fraction: percent / 100}
 		return nil
 	}
-	var size display.Size
-	err := size.Set(text)
-	*r = reserveFlag{Bytes: int64(size)}
-	return err
+	bytes, err := volume.ParseSizeWithUnit(text)
+	if err != nil {
+		return fmt.Errorf("%w; or 10%% for a tenth of each disk", err)
+	}
+	*r = reserveFlag{Bytes: bytes}
+	return nil
 }
 
 func (r *reserveFlag) String() string {
@@ -127,8 +108,12 @@ type bandwidth int64
 const leastBandwidth = 64 << 10
 
 func (b *bandwidth) Set(text string) error {
+	text = strings.TrimSpace(text)
+	if strings.HasSuffix(text, "b/s") {
+		return errors.New("give bytes a second, not bits, as in 50MB/s")
+	}
 	var size display.Size
-	if text = strings.TrimSuffix(strings.TrimSpace(text), "/s"); text != "0" {
+	if text = strings.TrimSuffix(text, "/s"); text != "0" {
 		if err := size.Set(text); err != nil || size < leastBandwidth {
 			return errors.New("give bytes a second, at least 64KiB, as in 50MiB; or 0 for no limit")
 		}

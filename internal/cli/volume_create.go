@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -21,10 +20,11 @@ type volumeSize struct{ *display.Size }
 
 // Set asks for the unit of a number that is too small to be meant as bytes.
 func (s volumeSize) Set(text string) error {
-	if number, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && number > 0 && number < 1<<20 {
-		return fmt.Errorf("which unit do you mean? Write %[1]vMiB or %[1]vGiB, or %[1]vB for bytes", number)
+	bytes, err := volume.ParseSizeWithUnit(text)
+	if err == nil {
+		*s.Size = display.Size(bytes)
 	}
-	return s.Size.Set(text)
+	return err
 }
 
 // volumeFlags describe a new volume.

@@ -25,7 +25,7 @@ func InlineSpec(name string, attributes map[string]string, access Access, mostBy
 		case "mode", "uid", "gid":
 			spec.Parameters[key] = value
 		case "size":
-			bytes, err := ParseSize(value)
+			bytes, err := ParseSizeWithUnit(value)
 			if err != nil {
 				return spec, ErrInvalid.Errorf("attribute size is %q: %w", value, err)
 			}

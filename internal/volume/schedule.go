@@ -82,10 +82,9 @@ func parseSchedule(key, text string) (s Schedule, err error) {
 		name = strings.TrimSpace(name)
 		period, isNamed := namedPeriods[strings.ToLower(name)]
 		if !isNamed {
-			// Units keep their case, since 1M would be meant as a month.
-			duration, err := time.ParseDuration(name)
+			duration, err := ParseDuration(name)
 			if period = Period(duration); err != nil || duration < shortestPeriod {
-				return refuse("%.20q is none of hourly, daily, weekly, monthly and a duration of at least 1s in h, m and s", name)
+				return refuse("%.20q is none of hourly, daily, weekly, monthly and a duration of at least 1s in s, m, h, d and w", name)
 			}
 		}
 		count, err := strconv.Atoi(strings.TrimSpace(number))

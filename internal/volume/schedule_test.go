@@ -23,7 +23,7 @@ func TestParseSchedule(t *testing.T) {
 	}
 	for text, says := range map[string]string{
 		"daily": "needs a count", "daily=0": "from 1 to 1000", "daily=1001": "from 1 to 1000", "daily=1.5": "needs a count", "daily=-1": "needs a count",
-		"daily=7;weekly=4": "needs a count", "1d=7": `"1d" is none of`, "1M=3": `"1M" is none of`, "999ms=1": "at least 1s", "-1h=1": "at least 1s", "=3": "is none of",
+		"daily=7;weekly=4": "needs a count", "1y=7": `"1y" is none of`, "1M=3": `"1M" is none of`, "999ms=1": "at least 1s", "-1h=1": "at least 1s", "=3": "is none of",
 		"0 * * * *": "is none of", "daily=1,24h=2": "twice", ",": "no period", "1s=1,2s=1,3s=1,4s=1,5s=1,6s=1,7s=1,8s=1,9s=1": "more than 8",
 	} {
 		if _, err := ParseSchedule(text); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), "15m=4,daily=7") {

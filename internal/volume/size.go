@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -33,6 +34,14 @@ func ParseSize(text string) (int64, error) {
 		return 0, errors.New("give a size above 0 and below 8EiB, as in 500MB or 10GiB")
 	}
 	return int64(bytes), nil
+}
+
+// ParseSizeWithUnit is ParseSize, but asks for the unit of a number that is too small to be meant as bytes.
+func ParseSizeWithUnit(text string) (int64, error) {
+	if number, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && number > 0 && number < MiB {
+		return 0, fmt.Errorf("which unit do you mean? Write %[1]vMiB or %[1]vGiB, or %[1]vB for bytes", number)
+	}
+	return ParseSize(text)
 }
 
 // CheckRange refuses a size that no volume can have.

@@ -63,9 +63,9 @@ func parseSyncInterval(text string) (time.Duration, error) {
 	if text = strings.TrimSpace(text); text == "" {
 		return defaultSyncInterval, nil
 	}
-	interval, err := time.ParseDuration(text)
+	interval, err := ParseDuration(text)
 	if err != nil || interval < shortestSyncInterval {
-		return defaultSyncInterval, ErrInvalid.Errorf("parameter %s is %.80q: give a duration of at least 1s in h, m and s, such as 30s", SyncIntervalKey, text)
+		return defaultSyncInterval, ErrInvalid.Errorf("parameter %s is %.80q: give a duration of at least 1s in s, m, h, d and w, such as 30s", SyncIntervalKey, text)
 	}
 	return interval, nil
 }

@@ -37,7 +37,8 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"extraPools.pool.size=1Gi":                      "set pool.size",
 		"extraPools.Big.size=1Gi":                       "'Big'",
 		"extraPools.big.disk=default":                   "missing property 'size'",
-		"keepDeleted=7d":                                "/keepDeleted",
+		"reserve=0.05":                                  "/reserve",
+		"keepDeleted=7days":                             "/keepDeleted",
 		"keepDeleted=24":                                "/keepDeleted",
 		"pool.standbyClass=true":                        "set pool.size",
 		"syncBandwidth=50":                              "/syncBandwidth",
@@ -52,6 +53,16 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 	} {
 		if _, err := render(values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], complaint) {
 			t.Errorf("%s gave %v, want %q", values, err, complaint)
+		}
+	}
+}
+
+func TestDaysAndWeeksWorkInEveryDurationOfTheChart(t *testing.T) {
+	rendered, err := render("keepDeleted=1w,plugins.timeout=1d,controller.capacityPollInterval=1w2d30s,schedules.enabled=true,schedules.classes.x=2d=3")
+	must(t, err)
+	for _, want := range []string{"--keep-deleted=1w\n", "--plugin-timeout=1d\n", "--capacity-poll-interval=168h48h30s\n", "2d=3"} {
+		if !strings.Contains(rendered, want) {
+			t.Errorf("the chart lacks %q", want)
 		}
 	}
 }

@@ -149,7 +149,7 @@ func TestModify(t *testing.T) {
 	wantSchedule("daily=2")
 	d.Run("volume", "modify", "db", "--param", "snapshot-schedule=15m=4,daily=7")
 	rig.WantRefusal(t, d, "volume modify db --param snapshot-schedule=daily=1 --param mode=0777", 2, `"mode" cannot be changed`)
-	rig.WantRefusal(t, d, "volume modify db --param snapshot-schedule=1d=7", 2, `"1d"`, "15m=4,daily=7")
+	rig.WantRefusal(t, d, "volume modify db --param snapshot-schedule=1y=7", 2, `"1y"`, "15m=4,daily=7")
 	rig.WantRefusal(t, d, "volume create other --param snapshot-schedule=daily", 2, "needs a count")
 	d.Restart()
 	if again, err := d.Controller.CreateVolume(d.Context(), req); err != nil || !proto.Equal(again, first) {

@@ -26,7 +26,7 @@ pool:
   standbyClass: false
 # More pools, as NAME: {size: SIZE, disk: DISK}. Each makes the disk NAME and the StorageClass hostpath-pool-NAME.
 extraPools: {}
-# How long a deleted volume can be undeleted, such as 24h. It is given up sooner if its room is needed.
+# How long a deleted volume can be undeleted, such as 24h or 7d. It keeps its room for that long.
 keepDeleted: ""
 # The most that each node sends to standbys in a second, such as 50Mi. A handover's last changes are exempt.
 syncBandwidth: ""

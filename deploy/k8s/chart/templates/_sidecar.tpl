@@ -33,3 +33,14 @@ resources:
     - --kube-api-qps=20
     - --kube-api-burst=40
 {{- end }}
+
+{{/* A duration with its days and weeks turned into hours, since the sidecars know no larger unit. */}}
+{{- define "hostpath-csi.goDuration" -}}
+{{- range $part := regexFindAll "[0-9]+[a-z]+" . -1 }}
+  {{- $count := regexFind "[0-9]+" $part | atoi }}
+  {{- if hasSuffix "w" $part }}{{ mul $count 168 }}h
+  {{- else if hasSuffix "d" $part }}{{ mul $count 24 }}h
+  {{- else }}{{ $part }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -66,7 +66,7 @@ spec:
             - --extra-create-metadata
             - --enable-capacity
             - --capacity-ownerref-level=2
-            - --capacity-poll-interval={{ .Values.controller.capacityPollInterval }}
+            - --capacity-poll-interval={{ include "hostpath-csi.goDuration" .Values.controller.capacityPollInterval }}
             - --capacity-threads=4
             - --kube-api-capacity-qps=10
             - --kube-api-capacity-burst=20
