@@ -17,7 +17,9 @@ func ShapeLike(rec *state.Volume, source Content, size Range) error {
 	case source.Image && rec.Filesystem != "" && rec.Filesystem != source.Filesystem:
 		return ErrInvalid.Errorf("its source's filesystem is %s, not %q: ask for %s or for no type", source.Filesystem, rec.Filesystem, source.Filesystem)
 	}
-	rec.Owner = source.Owner
+	if source.Owner != Everyone { // A copy of a shared volume is private to the namespace that first uses it.
+		rec.Owner = source.Owner
+	}
 	if source.Image {
 		rec.Filesystem, rec.SectorBytes = source.Filesystem, source.SectorBytes
 	}
