@@ -18,8 +18,9 @@ func TryReflink(dir string) error {
 		defer func() { _ = file.Close() }()
 		files[i] = file
 	}
-	if _, err := files[0].Write(make([]byte, 4096)); err != nil {
+	const blockBytes = 4096
+	if _, err := files[0].Write(make([]byte, blockBytes)); err != nil {
 		return err
 	}
-	return unix.IoctlFileClone(int(files[1].Fd()), int(files[0].Fd()))
+	return unix.IoctlFileCloneRange(int(files[1].Fd()), &unix.FileCloneRange{Src_fd: int64(files[0].Fd()), Src_length: blockBytes})
 }

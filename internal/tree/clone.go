@@ -98,7 +98,8 @@ func (c *Clone) Finish(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return c.failed(err)
 	}
-	return c.failed(c.share(0, 0))
+	defer runtime.KeepAlive(c)
+	return c.failed(cloneFile(int(c.from.Fd()), int(c.to.Fd())))
 }
 
 func (c *Clone) finishInPieces(ctx context.Context) error {
@@ -154,12 +155,10 @@ func (c *Clone) shareDifferences(ctx context.Context, target *image, size int64,
 	return count, err
 }
 
-// share clones a range, holes included. A length of 0 reaches to the source's end.
+// share clones a range, holes included.
 func (c *Clone) share(offset, length int64) error {
 	defer runtime.KeepAlive(c)
-	return unix.IoctlFileCloneRange(int(c.to.Fd()), &unix.FileCloneRange{
-		Src_fd: int64(c.from.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(offset),
-	})
+	return cloneRange(int(c.from.Fd()), int(c.to.Fd()), offset, length)
 }
 
 func (c *Clone) images() (source, target *image, err error) {
@@ -172,6 +171,9 @@ func (c *Clone) images() (source, target *image, err error) {
 func (c *Clone) failed(err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, unix.EINVAL) {
+		err = fmt.Errorf("%w, which is also how older kernels report a clone that stopped halfway: check that the disk has room, and read the kernel's log", err)
 	}
 	return fmt.Errorf("clone image %q: %w", c.from.Name(), err)
 }

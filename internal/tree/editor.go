@@ -64,8 +64,12 @@ func (e Editor) File(ctx context.Context, parent *Node, name string) (*Node, err
 		return nil, fmt.Errorf("create: %w", err)
 	}
 	if old.IsRegular() {
-		if _, err := old.Open(os.O_RDONLY); err == nil {
-			_ = unix.IoctlFileClone(fd, old.fd) // This only saves space.
+		// The clone only saves space, but half of one must not stay.
+		if _, err := old.Open(os.O_RDONLY); err == nil && cloneFile(old.fd, fd) != nil {
+			if err := unix.Ftruncate(fd, 0); err != nil {
+				closeFD(fd)
+				return nil, fmt.Errorf("empty it after a failed clone: %w", err)
+			}
 		}
 	}
 	n, err := newNode(fd, &Place{parent.place, name}, parent.depth+1)

@@ -40,8 +40,14 @@ func copyImage(ctx context.Context, from, to *os.File, options Options) error {
 	if inodeOf(&source.stat) == inodeOf(&target.stat) {
 		return errors.New("the destination is the source")
 	}
-	if source.fits(ctx, options.Limit) && unix.IoctlFileClone(target.fd, source.fd) == nil {
-		return nil
+	if !source.device && !target.device && source.fits(ctx, options.Limit) {
+		if cloneFile(source.fd, target.fd) == nil {
+			return nil
+		}
+		// A clone that has stopped halfway may have lengthened the destination.
+		if target, err = imageOf(to); err != nil {
+			return err
+		}
 	}
 	verify, err := watchImage(ctx, source, options)
 	if err != nil {
