@@ -75,11 +75,21 @@ func (p *Links) Invoke(ctx context.Context, address, method string, req, reply a
 // NewStream opens a stream, which holds its link until it has been read to its end or its context is done.
 // explain is given each error of the stream, which is from NoAnswer unless it is the peer's own.
 func (p *Links) NewStream(ctx context.Context, address string, desc *grpc.StreamDesc, method string, explain func(error) error, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	l, err := p.acquire(address)
+	acquire := p.acquire
+	if carriesData(ctx) {
+		acquire = p.acquireOwn
+	}
+	l, err := acquire(address)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := l.conn.NewStream(ctx, desc, method, opts...)
+	if carriesData(ctx) {
+		err = l.startHeartbeat(ctx)
+	}
+	var stream grpc.ClientStream
+	if err == nil {
+		stream, err = l.conn.NewStream(ctx, desc, method, opts...)
+	}
 	if err != nil {
 		defer p.release(l)
 		return nil, explain(p.judge(ctx, l, err, nil))
@@ -118,11 +128,14 @@ func (p *Links) judge(ctx context.Context, l *link, err error, trailer metadata.
 	return NoAnswer("%s", Message(err))
 }
 
+var errStopping = NoAnswerForLong("this instance is stopping")
+
+// acquire returns the link that all short calls to an address share.
 func (p *Links) acquire(address string) (*link, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, &noAnswerError{message: "this instance is stopping", lasting: true}
+		return nil, errStopping
 	}
 	l := p.open[address]
 	if l != nil {
@@ -140,6 +153,22 @@ func (p *Links) acquire(address string) (*link, error) {
 		go p.watch(l)
 	}
 	l.calls++
+	return l, nil
+}
+
+// acquireOwn returns a new link for one stream. Releasing the link closes it.
+func (p *Links) acquireOwn(address string) (*link, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, errStopping
+	}
+	l, err := dial(address, p.secrets)
+	if err != nil {
+		return nil, err
+	}
+	l.calls++
+	go p.watch(l)
 	return l, nil
 }
 
@@ -166,7 +195,7 @@ func (p *Links) retire(l *link) {
 // watch closes a link once it is idle, or once the peer has gone silent. It counts beats rather than
 // reading the clock, so that a pause of this process is not held against the peer.
 func (p *Links) watch(l *link) {
-	for quiet := 0; quiet < quietBeats; {
+	for beats, quiet := 1, 0; quiet < quietBeats; beats++ {
 		time.Sleep(beat)
 		p.mu.Lock()
 		busy := l.calls > 0
@@ -179,7 +208,10 @@ func (p *Links) watch(l *link) {
 		case done:
 			return
 		case l.heard.Swap(false) || !busy:
-			quiet = 0
+			// The peer must hear from this end too, since its own ping would wait behind a long answer.
+			if quiet = 0; busy && beats%quietBeats == 0 {
+				go l.ping()
+			}
 		default:
 			quiet++
 			go l.ping()

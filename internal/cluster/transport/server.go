@@ -72,6 +72,9 @@ func (g gate) guardStream(server any, stream grpc.ServerStream, info *grpc.Strea
 	if err := g.authorize(stream.Context(), info.FullMethod); err != nil {
 		return err
 	}
+	if info.FullMethod == heartbeatMethod {
+		return sendHeartbeats(stream)
+	}
 	stream.SetTrailer(answered)
 	return next(server, stream)
 }
