@@ -7,7 +7,7 @@ UNIT := deploy/systemd/hostpath-csi.service
 install: $(BIN) ## Install the binary, the operator's scripts, the systemd unit and shell completion under PREFIX (/usr/local), inside DESTDIR
 	install -D -m 755 $(BIN) '$(DESTDIR)$(PREFIX)/bin/hostpath-csi'
 	install -m 755 deploy/operator/* '$(DESTDIR)$(PREFIX)/bin'
-	awk -v program='$(subst %,%%,$(PREFIX))/bin/hostpath-csi' -F '"' -v OFS='"' '/^ExecStart=/ { $$2 = program } 1' $(UNIT) | \
+	awk -v program='$(subst %,%%,$(PREFIX))/bin/hostpath-csi' -F '"' -v OFS='"' '/^Exec(Start|StopPost)=/ { $$2 = program } 1' $(UNIT) | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/lib/systemd/system/hostpath-csi.service'
 	$(BIN) completion bash | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/bash-completion/completions/hostpath-csi'
 	$(BIN) completion zsh | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/zsh/site-functions/_hostpath-csi'

@@ -29,6 +29,8 @@ type Attacher struct {
 	// atStart holds the mounts that were there at the start and were not in the mount table.
 	atStart *holders.Scan
 
+	cleanups failedCleanups
+
 	// A volume's lock is taken before a target's. It may be held during a call that hangs, and a target's may not.
 	volumeLocks, targetLocks keylock.Set
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -21,7 +22,12 @@ func eachLoop(s volume.Storage, fn func(*loop.Device) error) error {
 		return nil
 	}
 	devices, err := loop.Find(s.Path)
-	errs := []error{err}
+	return errors.Join(err, forOurs(s, devices, fn))
+}
+
+// forOurs calls fn for those of a volume's loop devices that the driver has attached, and closes them all.
+func forOurs(s volume.Storage, devices []*loop.Device, fn func(*loop.Device) error) error {
+	var errs []error
 	for _, device := range devices {
 		// On a plugin's device, a writable one is someone else's.
 		if s.Image || device.ReadOnly {
@@ -81,20 +87,25 @@ func (a *Attacher) detachIfUnused(s volume.Storage) error {
 	if !s.Raw() || len(a.table.live(s.ID)) > 0 {
 		return nil
 	}
-	found := false
-	err := eachLoop(s, func(d *loop.Device) error {
-		if a.table.unaccounted.has(s.ID) || a.atStart.OfDevice(d.Path) != nil {
+	isInDoubt := a.table.unaccounted.has(s.ID)
+	devices, err := loop.Find(s.Path)
+	if s.Image && (err != nil || fspath.IsAbsent(s.Path)) {
+		// The image's disk has failed or gone, and cannot be unmounted or repaired while a loop device holds it.
+		devices, err = loop.FindByName(s.Path)
+		isInDoubt = true
+	}
+	if err != nil || len(devices) == 0 {
+		return err
+	}
+	defer retry(loop.RemoveRetired)
+	return forOurs(s, devices, func(d *loop.Device) error {
+		if isInDoubt || a.atStart.OfDevice(d.Path) != nil {
 			if scan, err := holders.All(); err != nil || scan.OfDevice(d.Path) != nil {
 				return err
 			}
 		}
-		found = true
 		return d.Retire()
 	})
-	if found {
-		retry(loop.RemoveRetired)
-	}
-	return err
 }
 
 // Inspect tells what a plugin's device holds.

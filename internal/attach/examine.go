@@ -10,6 +10,7 @@ import (
 	mount "k8s.io/mount-utils"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -28,8 +29,12 @@ func refusal(f *failure, n *mountEntry) error {
 	return volume.ErrPrecondition.Errorf("%s", f.Message)
 }
 
-// Examine tells whether a volume's filesystem has failed, or a target of its raw device has come to show another.
+// Examine tells whether a volume's filesystem has failed or is still frozen, a target of its raw device has come to show
+// another, or its loop device could not be released.
 func (a *Attacher) Examine(s volume.Storage) *volume.Problem {
+	if problem := a.cleanups.retry(s.ID); problem != nil {
+		return problem
+	}
 	for _, n := range a.table.live(s.ID) {
 		if f := a.examineTarget(s, n); f != nil {
 			return &f.Problem
@@ -82,7 +87,30 @@ func examineTree(s volume.Storage, tree *os.File) *failure {
 	if s.Filesystem == "" {
 		return nil
 	}
-	return filesystemFailure(filesystem.Check("/proc/self/fd/" + strconv.Itoa(int(tree.Fd()))))
+	err := filesystem.Check("/proc/self/fd/" + strconv.Itoa(int(tree.Fd())))
+	if err == nil && s.Filesystem == "ext4" && isJournalAborted(s, tree) {
+		err = filesystem.ErrHalted
+	}
+	return filesystemFailure(err)
+}
+
+func isJournalAborted(s volume.Storage, tree *os.File) bool {
+	root, err := look(int(tree.Fd()), "")
+	if err != nil {
+		return false
+	}
+	var device *os.File
+	if s.Image {
+		device, err = loop.OpenReader(root.Device)
+	} else if own, _ := look(unix.AT_FDCWD, s.Path); own.special == root.Device {
+		device, err = os.Open(s.Path)
+	}
+	if device == nil || err != nil {
+		return false
+	}
+	defer func() { _ = device.Close() }()
+	_ = unix.Fadvise(int(device.Fd()), 0, 0, unix.FADV_RANDOM) // This only saves reading ahead.
+	return filesystem.IsJournalAborted(device)
 }
 
 func filesystemFailure(err error) *failure {

@@ -17,14 +17,12 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/thaw"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// _IOWR('X', 119, int) and _IOWR('X', 120, int), from linux/fs.h.
-const (
-	ioctlFreeze = 0xc0045877
-	ioctlThaw   = 0xc0045878
-)
+// ioctlFreeze is FIFREEZE in linux/fs.h.
+const ioctlFreeze = 0xc0045877
 
 // Freeze runs fn on a volume that holds still. The engine runs no Grow and no other Freeze of it meanwhile.
 func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context.Context) error) error {
@@ -43,8 +41,16 @@ func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context
 		return fn(ctx)
 	}
 	defer func() { _ = tree.Close() }()
+	// A freeze that is left from earlier would be taken for someone else's.
+	if problem := a.cleanups.retry(s.ID); problem != nil {
+		return volume.AsError(problem)
+	}
 	f := &freeze{tree: tree}
-	defer func() { _ = f.thaw() }()
+	defer func() {
+		if f.thaw() != nil {
+			a.thawLater(s.ID)
+		}
+	}()
 	if err := f.begin(filepath.Join(a.frozenDir, s.ID), s); err != nil {
 		return fmt.Errorf("freeze its filesystem: %w", err)
 	}
@@ -53,11 +59,20 @@ func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context
 	frozen, cancel := context.WithTimeout(ctx, volume.MostFrozen)
 	defer cancel()
 	defer context.AfterFunc(frozen, func() { _ = f.thaw() })()
-	if err = fn(frozen); err != nil && frozen.Err() != nil {
-		// Thawing writes, and a copy that follows must not take that for the workload's doing.
-		return cmp.Or(f.thaw(), onRoot(tree, unix.Syncfs), frozen.Err())
+	err = fn(frozen)
+	overran := err != nil && frozen.Err() != nil
+	if thawErr := f.thaw(); thawErr != nil {
+		return thawErr
 	}
-	return cmp.Or(f.thaw(), err)
+	// A driver that was stopped can finish fn before it notices that its time is up and the helper has thawed.
+	if !overran && !f.endedEarly {
+		return err
+	}
+	// Thawing writes, and a copy that follows must not take that for the workload's doing.
+	if err := onRoot(tree, unix.Syncfs); err != nil {
+		return err
+	}
+	return cmp.Or(ctx.Err(), context.DeadlineExceeded)
 }
 
 // rootIfMounted returns a mount of a volume's filesystem, or nil if it is mounted nowhere. The kernel is asked
@@ -73,9 +88,11 @@ func (a *Attacher) rootIfMounted(ctx context.Context, s volume.Storage) (*os.Fil
 type freeze struct {
 	tree *os.File
 
-	mu     sync.Mutex
-	marker *os.File // set and locked while the filesystem is frozen
-	err    error    // of the thaw
+	mu         sync.Mutex
+	marker     *os.File    // set and locked while the filesystem is frozen
+	guard      *thaw.Guard // set together with marker
+	endedEarly bool        // another process has thawed the filesystem
+	err        error       // of the thaw
 }
 
 // underWay holds the freezes of the whole process, since it is the process's exit that must end them.
@@ -122,7 +139,7 @@ func (f *freeze) begin(markerPath string, s volume.Storage) error {
 	// The lock tells a second driver that is started by mistake to leave this freeze alone.
 	_ = unix.Flock(int(marker.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err = json.NewEncoder(marker).Encode(freezeMarker{s, attachment(s)}); err == nil {
-		err = ioctlOnRoot(f.tree, ioctlFreeze)
+		err = onRoot(f.tree, f.freezeGuarded)
 	}
 	if err == nil {
 		f.marker = marker
@@ -135,12 +152,28 @@ func (f *freeze) begin(markerPath string, s volume.Storage) error {
 	return err
 }
 
+// freezeGuarded freezes a filesystem only once the helper process is ready to thaw it.
+func (f *freeze) freezeGuarded(root int) (err error) {
+	if f.guard, err = thaw.NewGuard(root); err != nil {
+		return err
+	}
+	if err := unix.IoctlSetInt(root, ioctlFreeze, 0); err != nil {
+		f.guard.Release()
+		return err
+	}
+	f.guard.Frozen()
+	return nil
+}
+
 // thaw may be called many times.
 func (f *freeze) thaw() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.marker != nil {
-		f.err = thawMarked(f.tree, f.marker.Name())
+		var wasFrozen bool
+		wasFrozen, f.err = thawMarked(f.tree, f.marker.Name())
+		f.endedEarly = !wasFrozen
+		f.guard.Release()
 		_ = f.marker.Close()
 		f.marker = nil
 	}
@@ -150,16 +183,15 @@ func (f *freeze) thaw() error {
 	return f.err
 }
 
-func thawMarked(tree *os.File, markerPath string) error {
-	// EINVAL: it is not frozen.
-	if err := ioctlOnRoot(tree, ioctlThaw); err != nil && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("thaw its filesystem (run \"fsfreeze -u\" on its mount): %w", err)
+func thawMarked(tree *os.File, markerPath string) (wasFrozen bool, err error) {
+	err = onRoot(tree, func(root int) (err error) {
+		wasFrozen, err = thaw.Filesystem(root)
+		return err
+	})
+	if err != nil {
+		return false, fmt.Errorf("thaw its filesystem (run \"fsfreeze -u\" on its mount): %w", err)
 	}
-	return os.Remove(markerPath)
-}
-
-func ioctlOnRoot(tree *os.File, request uint) error {
-	return onRoot(tree, func(fd int) error { return unix.IoctlSetInt(fd, request, 0) })
+	return wasFrozen, os.Remove(markerPath)
 }
 
 func onRoot(tree *os.File, fn func(fd int) error) error {

@@ -30,23 +30,38 @@ func attachment(s volume.Storage) string {
 	return bootID() + sequenceOf(seen)
 }
 
-// ThawLeftovers thaws what a killed driver had frozen. It needs nothing but the run directory, so it can come
-// before all that might refuse a start. Where nothing was frozen, it writes nothing.
-func ThawLeftovers(runDir string, log hclog.Logger) {
+// ThawLeftovers thaws what a killed driver had frozen, and reports whether that has succeeded. It needs nothing but the
+// run directory, so it can come before all that might refuse a start. Where nothing was frozen, it writes nothing.
+func ThawLeftovers(runDir string, log hclog.Logger) bool {
 	a := New(runDir, log)
-	if markers, _ := os.ReadDir(a.frozenDir); len(markers) > 0 {
-		_, _ = a.table.load(func(string) bool { return true }) // Without the mount table, the filesystem is mounted anew.
-		a.thawLeftovers()
+	if markers, _ := os.ReadDir(a.frozenDir); len(markers) == 0 {
+		return true
 	}
+	_, _ = a.table.load(func(string) bool { return true }) // Without the mount table, the filesystem is mounted anew.
+	return a.thawLeftovers()
 }
 
-func (a *Attacher) thawLeftovers() {
+func (a *Attacher) thawLeftovers() (succeeded bool) {
 	entries, _ := os.ReadDir(a.frozenDir)
+	succeeded = true
 	for _, entry := range entries {
 		if err := a.thawLeftover(filepath.Join(a.frozenDir, entry.Name())); err != nil && !isAbsent(err) {
 			a.log.Error("a filesystem may still be frozen", "id", entry.Name(), "error", err)
+			a.thawLater(entry.Name())
+			succeeded = false
 		}
 	}
+	return succeeded
+}
+
+// thawLater makes a failed thaw a problem of its volume, until another try succeeds.
+func (a *Attacher) thawLater(id string) {
+	a.cleanups.add(id, func() *volume.Problem {
+		if err := a.thawLeftover(filepath.Join(a.frozenDir, id)); err != nil && !isAbsent(err) {
+			return volume.NewProblem(volume.StillFrozen, "its filesystem was frozen for a snapshot, and may still hold up all writes (%v): remove the cause, or run \"fsfreeze -u\" on its mount", err)
+		}
+		return nil
+	})
 }
 
 func (a *Attacher) thawLeftover(markerPath string) error {
@@ -75,7 +90,8 @@ func (a *Attacher) thawLeftover(markerPath string) error {
 		return os.Remove(markerPath)
 	}
 	defer func() { _ = tree.Close() }()
-	return thawMarked(tree, markerPath)
+	_, err = thawMarked(tree, markerPath)
+	return err
 }
 
 // isMounted reports whether the kernel holds a volume's filesystem. A frozen one outlives its last mount.

@@ -31,12 +31,18 @@ func (a *Attacher) Unmount(ctx context.Context, s volume.Storage, target volume.
 	if err := a.unbind(ctx, s, target); err != nil || !s.Raw() {
 		return err
 	}
-	// A loop device that stays harms nobody: the next mount uses it, and a delete frees it.
-	finishes(func() {
+	detach := func() *volume.Problem {
 		unlock, _ := a.volumeLocks.Lock(context.Background(), s.ID) // It fails only for a context that ends.
 		defer unlock()
 		if err := a.detachIfUnused(s); err != nil {
-			a.log.Warn("left a loop device attached", "name", s.Name, "error", err)
+			return volume.NewImpairment(volume.DeviceStuck, "its loop device could not be released, and keeps its disk from being unmounted (%v): remove the cause, or detach it with \"losetup --detach\"", err)
+		}
+		return nil
+	}
+	finishes(func() {
+		if problem := detach(); problem != nil {
+			a.log.Warn("left a loop device attached", "name", s.Name, "error", problem.Message)
+			a.cleanups.add(s.ID, detach)
 		}
 	})
 	return nil

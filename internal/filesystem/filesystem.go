@@ -33,6 +33,8 @@ var types = []Type{{
 	// Small filesystems default to 1 KiB blocks, which would hamper one that grows.
 	mkfsArgs:  []string{"-q", "-F", "-b", "4096", "-m", "0", "-O", ext4Features},
 	thickArgs: []string{"-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0"},
+	// By default ext4 goes on writing after it has lost metadata, and only the kernel's log tells of that.
+	mountOptions: []string{"errors=remount-ro"},
 }, {
 	Name: "xfs", MinBytes: 300 << 20, tools: "xfsprogs", magic: "XFSB",
 	mkfsArgs:     []string{"-q", "-f"},

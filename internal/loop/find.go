@@ -52,6 +52,43 @@ func Find(backing string) ([]*Device, error) {
 	return devices, nil
 }
 
+// FindByName returns the loop devices on a file that cannot be examined, since its disk has failed or has been taken
+// away. It goes by the path that the kernel remembers, so the file's name must be unique. The caller closes them.
+func FindByName(backing string) ([]*Device, error) {
+	indexes, err := existing()
+	if err != nil {
+		return nil, err
+	}
+	var found []*Device
+	for _, index := range indexes {
+		name := nameOf(index)
+		if !isNamed(name, backing) {
+			continue
+		}
+		d, err := open(name, os.O_RDONLY)
+		switch {
+		case gone(err):
+		case err != nil:
+			closeAll(found)
+			return nil, fmt.Errorf("look for loop devices on %s: %w", backing, err)
+		case isNamed(name, backing): // Now that the device is open, it cannot pass to another file.
+			readOnly, _ := readAttribute(name, "ro")
+			d.ReadOnly = readOnly == "1"
+			found = append(found, d)
+		default:
+			_ = d.Close()
+		}
+	}
+	return found, nil
+}
+
+// isNamed reports whether a device's file has a path. If the mount through which the file was opened has gone, as with
+// an earlier container, the kernel gives only the part of the path below that mount.
+func isNamed(name, path string) bool {
+	file, err := readAttribute(name, "loop/backing_file")
+	return err == nil && filepath.IsAbs(file) && strings.HasSuffix(path, strings.TrimSuffix(file, " (deleted)"))
+}
+
 func find(path string, backing identity) ([]*Device, error) {
 	entries, err := os.ReadDir(sysBlock)
 	if err != nil {

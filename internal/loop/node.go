@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -54,6 +55,15 @@ func open(name string, flag int) (*Device, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// OpenReader opens the loop device with a number, for reading through the page cache.
+func OpenReader(number uint64) (*os.File, error) {
+	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(number), unix.Minor(number)))
+	if err != nil {
+		return nil, err
+	}
+	return openNode("/dev/"+filepath.Base(link), os.O_RDONLY, unix.S_IFBLK, number)
 }
 
 // openNode makes the node if need be: a container's /dev lacks the devices that appeared after it started.

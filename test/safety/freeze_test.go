@@ -41,10 +41,10 @@ func twoSignals(signal syscall.Signal) func(*testing.T, *rig.Driver) {
 	}
 }
 
-// refusedStart kills the driver, and starts one that is refused for the change.
+// refusedStart kills the driver and its helper, and starts one that is refused for the change.
 func refusedStart(change func(*rig.Driver) error) func(*testing.T, *rig.Driver) {
 	return func(t *testing.T, d *rig.Driver) {
-		d.Kill()
+		killWithHelper(t, d)
 		rig.Check(t, change(d))
 		if d.TryStart() {
 			t.Fatal("the start was not refused")
