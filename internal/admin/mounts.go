@@ -21,6 +21,9 @@ func (s *socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adm
 		return nil, err
 	}
 	err := s.mounts.Unmount(ctx, req.GetVolumeId(), req.GetTarget())
+	if err == nil {
+		s.replicas.AwaitFinalSync(ctx, req.GetVolumeId())
+	}
 	s.logChange("Unmount", req.GetVolumeId(), err, "target", req.GetTarget())
 	return &adminpb.UnmountResponse{}, err
 }

@@ -3,12 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/moby/sys/mountinfo"
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
@@ -26,7 +28,8 @@ func volumeMountCommand() *cobra.Command {
 a device file. The driver makes the mount, so if it runs in a container, DIR is a path in there.
 The mount outlives the driver, but not a reboot. With --persist, each start of the driver makes it again,
 before its systemd unit is ready, until "volume unmount". One that fails then is the problem MountMissing,
-and is tried again. A start never takes a volume back from another node.
+and is tried again. A start never takes a volume back from another node. The bare DIR is made immutable,
+so that nothing writes there while the volume is not mounted.
 
 On a standby, the mount first has the primary hand the volume over, and the two swap roles. That fails if the
 volume stays mounted there, or if the primary does not answer.`,
@@ -46,6 +49,7 @@ volume stays mounted there, or if the primary does not answer.`,
 				return err
 			}
 		}
+		wasPersistent := isImmutable(target)
 		if _, err := patiently(cmd, "Mounting", func(ctx context.Context) (*csi.NodePublishVolumeResponse, error) {
 			return c.node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
 				VolumeId:          volume.GetId(),
@@ -62,7 +66,13 @@ volume stays mounted there, or if the primary does not answer.`,
 			_, err := c.node.NodeUnpublishVolume(cmd.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: volume.GetId(), TargetPath: target})
 			return cmp.Or(err, failf(exitInvalid, "the driver runs in a container, and its mount at %s cannot be seen from here: choose a path on one of its disks", target))
 		}
-		if !persist {
+		switch {
+		case persist:
+		case slices.Contains(volume.GetPersistentMounts(), target):
+			return say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)
+		case wasPersistent:
+			return say(cmd, "Mounted volume %q at %s, but only until the next reboot. An earlier mount there was persistent: to have that again, repeat this with --persist.", volume.GetName(), target)
+		default:
 			return say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
 		}
 		if _, err := c.admin.Persist(cmd.Context(), &adminpb.PersistRequest{VolumeId: volume.GetId(), Target: target, ReadOnly: readOnly}); err != nil {
@@ -71,6 +81,12 @@ volume stays mounted there, or if the primary does not answer.`,
 		}
 		return say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)
 	})
+}
+
+// isImmutable reports whether a path has the flag that a persistent mount leaves on its bare mount point.
+func isImmutable(path string) bool {
+	var stat unix.Statx_t
+	return unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_IMMUTABLE != 0
 }
 
 // mountAt returns the driver's name for the one of some mounts that is at a real path, if there is one.
@@ -98,7 +114,8 @@ func volumeUnmountCommand() *cobra.Command {
 		Aliases: []string{"umount"},
 		Short:   "Unmount a volume of this node",
 		Long: `Unmount a volume of this node. The directory stays; the device file of a raw block volume goes.
-A persistent mount ends too, also if it is missing.
+A persistent mount ends too, also if it is missing, and its directory refuses writes until "chattr -i DIR".
+"volume revert" needs no unmount, and keeps a persistent mount.
 DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes made that.`,
 		Example:           "  hostpath-csi volume unmount notes\n  hostpath-csi volume unmount notes /mnt/look",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), completeDirs),
@@ -128,10 +145,17 @@ DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes
 		if err != nil {
 			return err
 		}
+		done := fmt.Sprintf("Unmounted volume %q from %s.", volume.GetName(), target)
 		if !isMounted {
-			return say(cmd, "Volume %q will no longer be mounted at %s.", volume.GetName(), target)
+			done = fmt.Sprintf("Volume %q will no longer be mounted at %s.", volume.GetName(), target)
 		}
-		return say(cmd, "Unmounted volume %q from %s.", volume.GetName(), target)
+		if slices.Contains(volume.GetPersistentMounts(), target) {
+			done += " The persistent mount has ended: to have it back after reboots, mount it with --persist."
+			if isImmutable(target) {
+				done += ` The bare mount point refuses writes, and cannot be removed, until you run "chattr -i" on it.`
+			}
+		}
+		return say(cmd, "%s", done)
 	})
 }
 

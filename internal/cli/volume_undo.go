@@ -63,6 +63,7 @@ func volumeRevertCommand() *cobra.Command {
 		Use:   "revert VOLUME SNAPSHOT",
 		Short: "Put a snapshot's content back into its volume",
 		Long: `Put a snapshot's content back into its volume, which keeps its ID and its size. Stop the workload first.
+Its persistent mounts are taken off for the revert, and then made again.
 What the volume holds now is kept as a new snapshot, so a revert can be undone by another. Delete that
 snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is handed over to that node first.`,
 		Example:           "  hostpath-csi snapshot list notes\n  hostpath-csi volume revert notes notes-monday",

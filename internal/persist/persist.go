@@ -4,6 +4,8 @@ package persist
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -29,6 +31,8 @@ type Service struct {
 	targetLocks keylock.Set
 	mu          sync.Mutex
 	failures    map[Mount]error // of each that this run has tried and not yet made
+	unprotected map[Mount]error // of each whose bare mount point takes writes
+	running     context.Context // ends when the driver stops
 }
 
 // Open reads the list of mounts. It makes none of them.
@@ -37,7 +41,7 @@ func Open(e *engine.Engine, dataDir string, confirm func(ctx context.Context, id
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{engine: e, confirm: confirm, list: l, failures: map[Mount]error{}}
+	s := &Service{engine: e, confirm: confirm, list: l, failures: map[Mount]error{}, unprotected: map[Mount]error{}, running: context.Background()}
 	e.Health().WatchMounts(s.problems)
 	return s, nil
 }
@@ -53,10 +57,28 @@ func (s *Service) Add(ctx context.Context, m Mount) error {
 	if err := s.engine.Mounts().Check(m.Volume, m.Target); err != nil {
 		return err
 	}
+	s.protect(m)
 	return s.list.replace(m.Target, m)
 }
 
+// protect keeps writes from a mount's bare mount point. A failure becomes a problem of the volume.
+func (s *Service) protect(m Mount) {
+	err := protect(m.Target)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.unprotected, m); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		s.unprotected[m] = err
+	}
+}
+
+func (s *Service) lifetime() context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.running
+}
+
 // Unmount takes a volume off a target, which stays in place. If that succeeds, the mount no longer persists.
+// Its bare directory goes on refusing writes, since a workload may still be set up to use it.
 func (s *Service) Unmount(ctx context.Context, id, target string) error {
 	// The list's own spelling comes first, since a link may since have been put in its place.
 	if !slices.Contains(s.Targets(id), target) && filepath.IsAbs(target) {
@@ -75,6 +97,9 @@ func (s *Service) Unmount(ctx context.Context, id, target string) error {
 	if err != nil || !isPersistent {
 		return err
 	}
+	if v, err := s.engine.Volumes().Get(id); err == nil && v.Block {
+		_ = unprotect(target) // The unpublish that follows removes the device file, and logs a failure.
+	}
 	return s.list.replace(target)
 }
 
@@ -90,6 +115,9 @@ func (s *Service) Targets(id string) (targets []string) {
 
 // Restore makes the mounts, and calls tried once each has been tried. It repeats those that have failed until ctx ends.
 func (s *Service) Restore(ctx context.Context, tried func()) {
+	s.mu.Lock()
+	s.running = ctx
+	s.mu.Unlock()
 	var first, all sync.WaitGroup
 	mounts := s.list.all()
 	firstTries := make([]chan struct{}, len(mounts))
@@ -103,18 +131,26 @@ func (s *Service) Restore(ctx context.Context, tried func()) {
 				}
 			}
 			isDone := s.try(ctx, m)
-			for close(firstTries[i]); !isDone; isDone = s.try(ctx, m) {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(retryPause):
-				}
+			close(firstTries[i])
+			if !isDone {
+				s.retry(ctx, m)
 			}
 		})
 	}
 	first.Wait()
 	tried()
 	all.Wait()
+}
+
+// retry repeats a mount that has failed, until it needs no further try or ctx ends.
+func (s *Service) retry(ctx context.Context, m Mount) {
+	for isDone := false; !isDone; isDone = s.try(ctx, m) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryPause):
+		}
+	}
 }
 
 // try reports whether a mount needs no further try.
@@ -142,6 +178,7 @@ func (s *Service) try(ctx context.Context, m Mount) bool {
 
 func (s *Service) mount(ctx context.Context, m Mount) error {
 	if s.isMounted(m) {
+		s.protect(m) // An earlier release may have made the mount.
 		return nil
 	}
 	// Targets looks for nothing but the record.
@@ -152,15 +189,20 @@ func (s *Service) mount(ctx context.Context, m Mount) error {
 	if err := s.checkPlace(m); err != nil {
 		return err
 	}
+	defer s.protect(m) // The mount may fail, or be the one to make the mount point.
+	v, err := s.engine.Volumes().Get(m.Volume)
+	if err == nil && !v.Block {
+		err = os.MkdirAll(m.Target, 0o750) // If it stayed absent, a workload could make it and write there.
+	}
+	if err != nil {
+		return err
+	}
 	// A handover or a promotion is a person's or an orchestrator's decision, and never that of a start.
 	s.confirm(ctx, m.Volume)
 	if homes := s.engine.Health().Homes(m.Volume); homes.Role != "" && homes.Role != string(ownership.Primary) {
 		return errors.New("another node has become its primary, from which \"hostpath-csi volume mount\" takes it back")
 	}
-	v, err := s.engine.Volumes().Get(m.Volume)
-	if err == nil {
-		err = s.engine.Mounts().Mount(ctx, m.Volume, volume.Access{Block: v.Block, Filesystem: v.Filesystem}, volume.Target{Path: m.Target, ReadOnly: m.ReadOnly})
-	}
+	err = s.engine.Mounts().Mount(ctx, m.Volume, volume.Access{Block: v.Block, Filesystem: v.Filesystem}, volume.Target{Path: m.Target, ReadOnly: m.ReadOnly})
 	if err == nil {
 		s.engine.Log().Info("made a persistent mount", "name", v.Name, "id", m.Volume, "target", m.Target)
 	}
@@ -192,12 +234,19 @@ func (s *Service) isMounted(m Mount) bool {
 
 func (s *Service) problems(id string) (problems []volume.Problem) {
 	for _, m := range s.list.all() {
-		if m.Volume != id || s.isMounted(m) {
+		if m.Volume != id {
 			continue
 		}
 		s.mu.Lock()
-		failure := s.failures[m]
+		failure, unprotected := s.failures[m], s.unprotected[m]
 		s.mu.Unlock()
+		if unprotected != nil {
+			problems = append(problems, *volume.NewImpairment(volume.MountPointWritable,
+				"the bare mount point %q could not be made to refuse writes (%v), so a workload that starts without the volume would write there: mount it elsewhere, or remove the cause and repeat \"hostpath-csi volume mount --persist\"", m.Target, unprotected))
+		}
+		if s.isMounted(m) {
+			continue
+		}
 		cause, fix := "", "run \"hostpath-csi volume mount\""
 		if failure != nil {
 			cause, fix = " ("+failure.Error()+")", "remove the cause"

@@ -19,9 +19,17 @@ func Dir(t testing.TB) string {
 	}
 	t.Cleanup(func() {
 		Release(dir)
-		_ = os.RemoveAll(dir)
+		removeAll(dir)
 	})
 	return dir
+}
+
+// removeAll also removes what is immutable, as the bare mount point of a persistent mount is.
+func removeAll(dir string) {
+	if os.RemoveAll(dir) != nil {
+		_ = exec.Command("chattr", "-R", "-f", "-i", dir).Run()
+		_ = os.RemoveAll(dir)
+	}
 }
 
 // Disk makes a filesystem of the given type and size on a loop device, and returns where it is mounted.

@@ -58,7 +58,7 @@ func enter() (int, error) {
 		return 0, err
 	}
 	// The tests' mounts exist only in their namespace, so this cannot cross one.
-	defer func() { _ = os.RemoveAll(tmp) }()
+	defer removeAll(tmp)
 	if err := os.Chmod(tmp, 0o755); err != nil {
 		return 0, err
 	}

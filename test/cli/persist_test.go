@@ -96,7 +96,7 @@ func TestAPersistentMountThatFailsIsReportedAndHoldsUpNoOther(t *testing.T) {
 		n.ok("volume", "mount", name, strings.Replace("mnt/"+name, "inner", "lost/inner", 1), "--persist")
 	}
 	n.boot(func() {
-		n.shell("echo stray >mnt/covered/file; touch mnt/ended/file mnt/deleted/file; rmdir mnt/linked; mkdir other; ln -s ../other mnt/linked")
+		n.shell("chattr -f -i mnt/* || true; echo stray >mnt/covered/file; touch mnt/ended/file mnt/deleted/file; rmdir mnt/linked; mkdir other; ln -s ../other mnt/linked")
 		rig.Check(t, os.Rename(made["lost"].Path, n.path("away")))
 	})
 	n.wantMounts("well")

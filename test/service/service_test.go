@@ -112,6 +112,7 @@ func TestTheOneMachinePage(t *testing.T) {
 
 	// A volume that cannot be mounted keeps its workload from starting, and holds up nothing else.
 	m.switchOff()
+	sandbox.Run(t, "chattr", "-i", m.disk+"/srv/notes")
 	rig.Write(t, m.disk+"/srv/notes/by-accident", "")
 	m.boot()
 	m.want("ls /srv/notes; systemctl is-active hostpath-csi; systemctl show --value --property AssertResult workload", "by-accident\nactive\nno")
