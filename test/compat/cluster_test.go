@@ -34,7 +34,7 @@ func via(d *rig.Driver, v rig.Volume) rig.Volume {
 
 func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
 	t.Parallel()
-	old, current := newNode(t, releasedBinary(t)), newNode(t, rig.Binary())
+	old, current := newNode(t, format1Binary(t)), newNode(t, rig.Binary())
 	old.NodeID, current.NodeID = "old", "new"
 	rig.Write(t, old.Dir+"/secret", old.Run("secret"))
 	// The tests have a network to themselves, so these ports are free.

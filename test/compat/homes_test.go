@@ -15,7 +15,7 @@ import (
 
 func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
 	t.Parallel()
-	born, target, old := newNode(t, releasedBinary(t)), newNode(t, rig.Binary()), newNode(t, releasedBinary(t))
+	born, target, old := newNode(t, format1Binary(t)), newNode(t, rig.Binary()), newNode(t, format1Binary(t))
 	born.NodeID, target.NodeID, old.NodeID = "born", "target", "old"
 	rig.Write(t, old.Dir+"/secret", old.Run("secret"))
 	for d, address := range map[*rig.Driver]string{born: "127.0.0.1:7011", target: "127.0.0.1:7012", old: "127.0.0.1:7013"} {

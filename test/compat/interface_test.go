@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,8 +17,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 )
 
 // names is a set of things that users' scripts may refer to.
@@ -83,32 +86,42 @@ func TestNoCommandOrFlagHasGone(t *testing.T) {
 
 // printedNames takes a driver through every command that prints JSON, and returns those fields and its metrics.
 func printedNames(t *testing.T, binary, address string) (fields, metrics names) {
-	d := newNode(t, binary)
-	d.Args = []string{"--http-listen", address, "--disk", "lost=" + d.Dir + "/lost"}
-	d.Start()
+	repository := restic.InDirectory(t, sandbox.Dir(t)).Prepare()
+	fleet := rig.NewFleet(t)
+	d, standby := fleet.Add(rig.OnBtrfs, repository.Flags()...), fleet.Add(rig.OnBtrfs)
+	d.Binary, standby.Binary = binary, binary
+	addPlugins(d.Driver)
+	d.Args = append(d.Args, "--http-listen", address, "--disk", "lost="+d.Dir+"/lost", "--keep-deleted", "1h")
+	fleet.Start()
 	fields, metrics = names{}, names{}
 	run := func(command string, args ...string) {
 		t.Helper()
-		out, _ := d.TryRun(slices.Concat(strings.Fields(command), args, []string{"--json"})...) // Some report a failure.
+		out, _ := d.OfflineCommand(slices.Concat(strings.Fields(command), args, []string{"--json"})...).Output() // Some report a failure.
 		var printed any
-		if err := json.NewDecoder(strings.NewReader(out)).Decode(&printed); err != nil {
+		if err := json.NewDecoder(bytes.NewReader(out)).Decode(&printed); err != nil {
 			t.Fatalf("%s: %v\n%s", command, err, out)
 		}
 		fields.addFields(command+" ", printed)
 	}
 	// Fields and metrics that tell of trouble show only while there is some.
-	d.Create(rig.Spec{Name: "lost", Params: rig.Params{"disk": "lost"}})
+	d.CreateOn(rig.Spec{Name: "lost", Params: rig.Params{"disk": "lost"}}, "n1")
 	rig.Check(t, os.RemoveAll(d.Dir+"/lost"))
-	fill(t, d.Create(kinds[2]))
-	run("volume create", "plugged", "--plugin", "by-id", "--param", "key=value")
+	protected := fill(t, d.CreateOn(rig.Spec{Name: "ext4", Bytes: 16 * rig.MiB, Params: rig.Params{"plugin": "image", "standbys": "1"}}, "n1"))
+	_, err := protected.ChangeHomes(adminpb.ChangeHomesRequest_SYNC, "")
+	rig.Check(t, err)
+	run("snapshot group", "together", "ext4")
+	run("backup create", "ext4")
+	rig.Check(t, protected.Modify(rig.Params{"snapshot-schedule": "weekly=1", "backup-schedule": "weekly=1"}))
+	rig.Check(t, d.CreateOn(rig.Spec{Name: "deleted"}, "n1").Delete())
+	run("volume create", "plugged", "--node", "n1", "--plugin", "by-id", "--param", "key=value")
 	run("snapshot create", "plugged", "saved")
-	run("volume create", "restored", "--from", "saved")
+	run("volume create", "restored", "--from", "saved", "--node", "n1")
 	d.Run("volume", "export", "plugged", d.Dir+"/archive.tar")
 	run("volume import", "imported", d.Dir+"/archive.tar")
 	for _, name := range []string{"lost", "ext4", "restored"} {
 		run("volume inspect", name)
 	}
-	for _, command := range []string{"volume list", "snapshot list", "node list", "plugin list", "doctor"} {
+	for _, command := range []string{"status", "volume list", "volume list --deleted", "backup list", "snapshot list", "node list", "plugin list", "doctor"} {
 		run(command)
 	}
 	run("plugin check", d.PluginDir+"/tmpfs")
@@ -123,7 +136,7 @@ func printedNames(t *testing.T, binary, address string) (fields, metrics names) 
 		for _, series := range regexp.MustCompile(`(?m)^(hostpath_csi_\w+)\{(.*)\}`).FindAllStringSubmatch(string(text), -1) {
 			metrics.addMatches(series[1]+" by ", `(\w+)="`, series[2])
 		}
-		return metrics["hostpath_csi_volume_size_bytes gauge"]
+		return metrics["hostpath_csi_volume_size_bytes gauge"] && metrics["hostpath_csi_volume_last_backup_bytes gauge"]
 	})
 
 	d.Run("state", "backup", d.Dir+"/backup")
@@ -140,6 +153,44 @@ func TestNoJSONFieldOrMetricHasGone(t *testing.T) {
 	fields, metrics := printedNames(t, rig.Binary(), "127.0.0.1:9002")
 	wantKept(t, "volume list [].problems[].reason string", oldFields, fields)
 	wantKept(t, "hostpath_csi_disk_problem by reason", oldMetrics, metrics)
+}
+
+// Between them, these volumes have every parameter that the release's manual shows.
+func TestNoParameterHasGone(t *testing.T) {
+	t.Parallel()
+	documented := names{}
+	documented.addMatches("", "(?m)^\\| `([a-z-]+)`", section(t, read(t, released(t, "docs/plugins.md")), "## The driver's parameters"))
+	fleet := rig.NewFleet(t)
+	lent := sandbox.Dir(t)
+	d := fleet.Add(rig.OnXFS, append(restic.InDirectory(t, sandbox.Dir(t)).Prepare().Flags(), "--allow-path", lent)...)
+	fleet.Add(rig.OnXFS)
+	fleet.Start()
+	rig.Check(t, os.Mkdir(lent+"/data", 0o755))
+	accepted := names{}
+	for name, parameters := range map[string]rig.Params{
+		"directory":  {"plugin": "mkdir", "mode": "0750", "uid": "1", "gid": "2", "shared": "true", "disk": "default", "namespace": "shop", "volatile": "false"},
+		"registered": {"path": lent + "/data"},
+		"image": {
+			"plugin": "image", "thin": "true", "snapshot-schedule": "15m=4,daily=7", "backup-schedule": "daily=7,weekly=4",
+			"standbys": "1", "standby-nodes": "n1,n2", "sync-interval": "30s", "failover": "auto",
+		},
+	} {
+		d.CreateOn(rig.Spec{Name: name, Bytes: 16 * rig.MiB, Params: parameters}, "n1")
+		for key := range parameters {
+			accepted[key] = true
+		}
+	}
+	wantKept(t, "sync-interval", documented, accepted)
+}
+
+// section returns the text of a Markdown page from a heading to the next.
+func section(t *testing.T, page, heading string) string {
+	_, text, found := strings.Cut(page, "\n"+heading+"\n")
+	if !found {
+		t.Fatalf("the page has no %q", heading)
+	}
+	text, _, _ = strings.Cut(text, "\n#")
+	return text
 }
 
 func read(t *testing.T, path string) string {

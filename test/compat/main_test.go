@@ -1,11 +1,13 @@
 //go:build e2e
 
-// Package compat runs the released driver and this one on the same data, and side by side.
+// Package compat runs the released drivers and this one on the same data, and side by side.
 package compat
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -17,16 +19,43 @@ import (
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // released returns the path of a file of the release, which "make e2e-compat" unpacks and builds.
-func released(t *testing.T, relative string) string {
+func released(t *testing.T, relative string) string { return unpacked(t, "RELEASED_DIR", relative) }
+
+func releasedBinary(t *testing.T) string { return released(t, "bin/hostpath-csi") }
+
+// format1Binary returns the driver of the release before that.
+func format1Binary(t *testing.T) string { return unpacked(t, "FORMAT1_DIR", "bin/hostpath-csi") }
+
+func unpacked(t *testing.T, variable, relative string) string {
 	t.Helper()
-	dir := os.Getenv("RELEASED_DIR")
+	dir := os.Getenv(variable)
 	if dir == "" {
-		sandbox.Skip(t, "needs the released driver: run make e2e-compat")
+		sandbox.Skip(t, "needs the released drivers: run make e2e-compat")
 	}
 	return filepath.Join(dir, relative)
 }
 
-func releasedBinary(t *testing.T) string { return released(t, "bin/hostpath-csi") }
+// eachFormat runs a test with the release that writes each earlier format of the state.
+func eachFormat(t *testing.T, test func(t *testing.T, format int, binary string)) {
+	t.Parallel()
+	for i, binary := range []string{format1Binary(t), releasedBinary(t)} {
+		t.Run(fmt.Sprint("format ", i+1), func(t *testing.T) {
+			t.Parallel()
+			test(t, i+1, binary)
+		})
+	}
+}
+
+// decode runs a command that must succeed, with --json.
+func decode[T any](t *testing.T, d *rig.Driver, args ...string) (result T) {
+	t.Helper()
+	out, err := d.Command(append(args, "--json")...).Output()
+	if err != nil {
+		t.Fatalf("%q: %v\n%s", args, err, out)
+	}
+	rig.Check(t, json.Unmarshal(out, &result))
+	return result
+}
 
 func of(plugin string) rig.Params { return rig.Params{"plugin": plugin} }
 
@@ -51,12 +80,16 @@ func newNode(t *testing.T, binary string) *rig.Driver {
 	disk := sandbox.QuotaDisk(t, "btrfs", 8*rig.GiB)
 	d := rig.New(t)
 	d.Binary, d.DataDir = binary, filepath.Join(disk, "data")
+	addPlugins(d)
+	return d
+}
+
+func addPlugins(d *rig.Driver) {
 	d.Plugin("by-id", rig.Script("", ""))
 	d.Plugin("by-name", rig.ByName(""))
 	d.Plugin("device", rig.DevicePlugin)
 	d.Example("tmpfs")
 	d.Example("loopfs")
-	return d
 }
 
 // dataFile returns a mounted volume's device, or a file in it.
