@@ -2,6 +2,9 @@
 #
 # With more than one client, the instances need a secret to talk to each other:
 #   hostpath-csi secret | nomad var put -out none nomad/jobs/hostpath-csi secret=-
+#
+# With ACLs, also apply hostpath-csi.policy.hcl. Nomad does not remember variables, so keep them in a file, and give it each time:
+#   nomad job run -var-file hostpath-csi.vars hostpath-csi.nomad.hcl
 
 variable "driver" {
   description = "raw_exec runs the binary on the host; docker runs the image."
@@ -104,13 +107,13 @@ variable "extra_pools" {
 }
 
 variable "keep_deleted" {
-  description = "How long a deleted volume can be undeleted, such as 24h. It is given up sooner if its room is needed."
+  description = "How long a deleted volume can be undeleted, such as 24h or 7d. It holds its room meanwhile."
   type        = string
   default     = ""
 
   validation {
-    condition     = regex_replace(var.keep_deleted, "^(0|([0-9]*[.]?[0-9]+[hms])+)$", "") == ""
-    error_message = "Give a duration in h, m or s, such as 24h, or 168h for a week."
+    condition     = regex_replace(var.keep_deleted, "^(0|([0-9]*[.]?[0-9]+[wdhms])+)$", "") == ""
+    error_message = "Give a duration in w, d, h, m or s, such as 24h or 7d."
   }
 }
 
@@ -257,6 +260,8 @@ job "hostpath-csi" {
     value     = "linux"
   }
 
+  # A driver that refuses to start, as without a pool that holds volumes, stops the rollout at its client.
+  # There is no auto_revert, because an older release cannot open a state that a newer one has upgraded.
   update {
     max_parallel     = 1
     min_healthy_time = "5s"
@@ -341,6 +346,11 @@ job "hostpath-csi" {
             }],
           )
         }
+      }
+
+      # With this token, the driver reads Nomad's list of volumes through the Task API.
+      identity {
+        file = true
       }
 
       env {

@@ -1,5 +1,5 @@
 # PostgreSQL, from the client's own packages, on a volume with a standby: see volumes/standby.hcl.
-# The blocks disconnect and reschedule suit any job whose volume has standbys.
+# The block reschedule suits any job whose volume has standbys.
 #
 # The password of the user postgres is read once, when the database is made:
 #   nomad var put -out none nomad/jobs/postgres password=-
@@ -57,10 +57,8 @@ job "postgres" {
       }
     }
 
-    # The driver fences nothing. So a client that is cut off must stop the database before another client starts it.
-    disconnect {
-      stop_on_client_after = "20s"
-    }
+    # There is no stop_on_client_after: an outage of Nomad's servers would stop the database, and Nomad would not start it
+    # again. A second database cannot start beside this one, because a standby mounts only after a handover or a promotion.
 
     # A mount on a standby fails until the volume is promoted. By default, Nomad would wait up to an hour to try again.
     reschedule {
@@ -101,7 +99,7 @@ job "postgres" {
 
       template {
         destination = "secrets/password"
-        change_mode = "noop"
+        once        = true # A template that keeps watching fails its task after minutes without the servers.
         data        = "{{ with nomadVar \"nomad/jobs/${var.name}\" }}{{ .password }}{{ end }}"
       }
 

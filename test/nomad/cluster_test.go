@@ -21,10 +21,13 @@ import (
 
 // cluster is one Nomad server with ACLs on, and its clients.
 type cluster struct {
-	subnet   int32
-	bridge   string
-	token    string
-	machines []*machine
+	subnet    int32
+	bridge    string
+	token     string
+	namespace string // of its user's calls; empty for the default
+	machines  []*machine
+	server    *exec.Cmd
+	serverDir string
 }
 
 var subnets atomic.Int32
@@ -49,6 +52,7 @@ func newClusterWith(t testing.TB, settings string, clients ...hardware) *cluster
 	sandbox.Run(t, "ip", "link", "add", c.bridge, "up", "address", fmt.Sprintf("02:00:00:00:00:%02x", c.subnet), "type", "bridge")
 	sandbox.Run(t, "ip", "address", "add", c.address(1)+"/24", "dev", c.bridge)
 	c.startServer(t, settings)
+	c.followAsOperator(t, manual(t, "Apply the policy", "sh"))
 	for i, parts := range clients {
 		c.machines = append(c.machines, newMachine(t, c, i+1, parts))
 	}
@@ -70,20 +74,25 @@ func (c *cluster) url() string { return "http://" + c.address(1) + ":4646" }
 
 func (c *cluster) startServer(t testing.TB, settings string) {
 	t.Helper()
-	dir := sandbox.Dir(t)
-	writeFile(t, dir+"/settings.hcl", settings)
-	server := exec.Command("nomad", "agent", "-config", "testdata/agent.hcl", "-config", "testdata/server.hcl",
-		"-config", dir+"/settings.hcl", "-data-dir", dir, "-bind", c.address(1), "-node", "server")
-	start(t, server, dir+"/nomad.log")
+	c.serverDir = sandbox.Dir(t)
+	writeFile(t, c.serverDir+"/settings.hcl", settings)
+	c.launchServer(t)
 	t.Cleanup(func() {
-		kill(server)
+		kill(c.server)
 		if t.Failed() {
-			showLog(t, "server", dir+"/nomad.log")
+			showLog(t, "server", c.serverDir+"/nomad.log")
 		}
 	})
 	var token struct{ SecretID string }
 	await(t, func() error { return c.call(http.MethodPut, "acl/bootstrap", "", &token) })
 	c.token = token.SecretID
+}
+
+func (c *cluster) launchServer(t testing.TB) {
+	t.Helper()
+	c.server = exec.Command("nomad", "agent", "-config", "testdata/agent.hcl", "-config", "testdata/server.hcl",
+		"-config", c.serverDir+"/settings.hcl", "-data-dir", c.serverDir, "-bind", c.address(1), "-node", "server")
+	start(t, c.server, c.serverDir+"/nomad.log")
 }
 
 // cleanEnv keeps the caller's proxies and the address of any real Nomad or Docker away from the tests.
@@ -94,7 +103,7 @@ func cleanEnv() []string {
 // output runs a command as the cluster's operator.
 func (c *cluster) output(cmd *exec.Cmd) (string, error) {
 	var stdout, stderr bytes.Buffer
-	cmd.Env = append(cleanEnv(), "NOMAD_ADDR="+c.url(), "NOMAD_TOKEN="+c.token)
+	cmd.Env = append(cleanEnv(), "NOMAD_ADDR="+c.url(), "NOMAD_TOKEN="+c.token, "NOMAD_NAMESPACE="+c.namespace)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
@@ -141,6 +150,11 @@ func (c *cluster) call(method, path, body string, answer any) error {
 	request, err := http.NewRequest(method, c.url()+"/v1/"+path, strings.NewReader(body))
 	if err != nil {
 		return err
+	}
+	if c.namespace != "" {
+		query := request.URL.Query()
+		query.Set("namespace", c.namespace)
+		request.URL.RawQuery = query.Encode()
 	}
 	request.Header.Set("X-Nomad-Token", c.token)
 	response, err := httpClient.Do(request)

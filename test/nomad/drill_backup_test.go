@@ -69,7 +69,10 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	for _, m := range c.machines {
 		m.shell(t, "install bin/restic /usr/local/bin")
 	}
-	_, err := c.operate(t, inRepo(t, "."), "repository=$1 password_file=$2 env_file=$3\n"+manual(t, "Turn backups on", "sh"), r.Location, r.PasswordFile, r.EnvFile)
+	variables := t.TempDir() + "/" + variablesFile
+	writeFile(t, variables, "pool_size = \"4GiB\"\n")
+	turnOn := replace(t, manual(t, "Turn backups on", "sh"), variablesFile, `"$4"`)
+	_, err := c.operate(t, inRepo(t, "."), "repository=$1 password_file=$2 env_file=$3\n"+turnOn, r.Location, r.PasswordFile, r.EnvFile, variables)
 	must(t, err)
 	c.awaitPeers(t)
 	load := db.startLoad(t, 0)

@@ -8,6 +8,8 @@ import (
 	"testing"
 )
 
+const variablesFile = "hostpath-csi.vars"
+
 // manual returns the code blocks in one language from a section of docs/nomad.md.
 func manual(t testing.TB, heading, language string) string {
 	t.Helper()
@@ -23,8 +25,8 @@ func manual(t testing.TB, heading, language string) string {
 	return code
 }
 
-// follow runs the commands of a section of the manual on the machine.
+// follow runs the commands of a section of the manual on the machine. The job's variables are kept outside the repository.
 func (m *machine) follow(t testing.TB, heading string) string {
 	t.Helper()
-	return m.shell(t, manual(t, heading, "sh"))
+	return m.shell(t, strings.ReplaceAll(manual(t, heading, "sh"), variablesFile, "/opt/"+variablesFile))
 }

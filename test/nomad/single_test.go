@@ -67,6 +67,7 @@ func followTheManual(t *testing.T, m *machine) {
 		duplicate.stop(t)
 	}
 	m.follow(t, "Delete")
+	m.shell(t, "hostpath-csi snapshot purge monday")
 }
 
 func useExecutables(t *testing.T, c *cluster) {

@@ -22,6 +22,7 @@ func checkVariables(t *testing.T, c *cluster) {
 	for variables, want := range map[string][]string{
 		"":                         nil, // so that the job still runs an older release
 		"pool_size=100GiB":         {"--pool=pool=100GiB:default"},
+		"keep_deleted=1w2d":        {"--keep-deleted=1w2d"},
 		"sync_bandwidth=50MiB":     {"--sync-bandwidth=50MiB"},
 		several:                    {"--pool=logs=20Gi", "--pool=pool=1.5T:ssd", "--keep-deleted=1h30m"},
 		several + " driver=docker": {"--pool=logs=20Gi", "--pool=pool=1.5T:ssd", "--keep-deleted=1h30m"},
@@ -52,7 +53,7 @@ func checkVariables(t *testing.T, c *cluster) {
 		`extra_pools={logs="big"}`:                    "a size with its unit",
 		`extra_pools={pool="1G"}`:                     "set pool_size",
 		"sync_bandwidth=50MiB/s":                      "such as 50MiB",
-		"keep_deleted=7d":                             "168h",
+		"keep_deleted=7":                              "24h or 7d",
 	} {
 		if _, err := render(variables); err == nil || !strings.Contains(err.Error(), fix) {
 			t.Errorf("%q is not refused with %q: %v", variables, fix, err)

@@ -4,7 +4,6 @@ package nomad
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -109,30 +108,28 @@ func (c *cluster) awaitUnclaimed(t testing.TB, id string) {
 func (c *cluster) delete(t testing.TB, id string) {
 	t.Helper()
 	m, externalID := c.holder(t, id), c.volume(t, id).ExternalID
-	traces := m.traces(t, externalID)
-	if len(traces) == 0 {
+	if len(m.traces(t, externalID)) == 0 {
 		t.Fatalf("volume %s has no data on %s", id, m.name)
 	}
 	c.nomad(t, "volume", "delete", id)
-	for _, path := range traces {
-		if _, err := os.Lstat(path); err == nil {
-			t.Errorf("deleting volume %s left %s on %s", id, path, m.name)
+	// The driver may wait to see whose registration Nomad drops.
+	await(t, func() error {
+		if left := m.traces(t, externalID); len(left) > 0 {
+			return fmt.Errorf("deleting volume %s left %q on %s", id, left, m.name)
 		}
-	}
+		return nil
+	})
 }
 
 // expectNothingLeft checks that no machine has a volume's data, mount or loop device.
 func (c *cluster) expectNothingLeft(t testing.TB) {
 	t.Helper()
 	for _, m := range c.machines {
-		left := m.shell(t, `find /var/lib/hostpath-csi/{volumes,snapshots} -mindepth 1 -maxdepth 1 -not -name '.*'
-			grep -E ' /(var/lib/hostpath-csi|opt/nomad/data/client/csi)/' /proc/self/mounts || :`)
-		if left != "" {
-			t.Errorf("%s is left with:\n%s", m.name, left)
-		}
 		await(t, func() error {
-			if loops := m.loops(t); len(loops) > 0 {
-				return fmt.Errorf("%s is left with %q", m.name, loops)
+			left := m.shell(t, `find /var/lib/hostpath-csi/{volumes,snapshots} -mindepth 1 -maxdepth 1 -not -name '.*'
+				grep -E ' /(var/lib/hostpath-csi|opt/nomad/data/client/csi)/' /proc/self/mounts || :`)
+			if loops := m.loops(t); left != "" || len(loops) > 0 {
+				return fmt.Errorf("%s is left with %q and\n%s", m.name, loops, left)
 			}
 			return nil
 		})
