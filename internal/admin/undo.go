@@ -40,7 +40,11 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 			return nil, err
 		}
 	}
-	replaced, err := l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId())
+	var replaced volume.Snapshot
+	err := l.mounts.WhileUnmounted(ctx, req.GetVolumeId(), func() (err error) {
+		replaced, err = l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId())
+		return err
+	})
 	l.logChange("Revert", req.GetVolumeId(), err, "snapshot", req.GetSnapshotId(), "replaced", replaced.ID)
 	if err != nil || replaced.ID == "" {
 		return &adminpb.RevertResponse{}, err
