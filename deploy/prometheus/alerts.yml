@@ -46,11 +46,11 @@ groups:
           summary: Volume {{ $labels.name }}{{ with $labels.claim }} of claim {{ $labels.claim_namespace }}/{{ . }}{{ end }} cannot be used ({{ $labels.reason }}).
           description: Run "hostpath-csi volume inspect {{ $labels.id }}" for the cause and the cure.
 
-      # A full disk, a failing schedule, snapshots that were given up, lag and diverged histories have alerts of their own.
+      # A full or short disk, a failing schedule, snapshots that were given up, lag and diverged histories have alerts of their own.
       - alert: HostpathCSIVolumeImpaired
         expr: |
-          (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
-          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1)
+          (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|RoomShort|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1) * on (id) group_left (claim_namespace, claim) hostpath_csi:volume_claim
+          or on (id, reason) (hostpath_csi_volume_problem{unusable="false", reason!~"DiskFull|RoomShort|ScheduleFailing|SnapshotsGivenUp|StandbyLagging|HistoryDiverged"} == 1)
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -182,11 +182,11 @@ groups:
           or (hostpath_csi_given_up_total > 0 unless max_over_time(hostpath_csi_given_up_total[1d] offset 1h))
         labels: {severity: warning}
         annotations:
-          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} has given up {{ if eq $labels.kind "snapshot" }}scheduled snapshots{{ else }}deleted volumes{{ end }} for room.
+          summary: Disk {{ $labels.disk }} on {{ $labels.instance }} is so short of room that schedules have dropped their oldest snapshots.
           description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
 
       - alert: HostpathCSIDiskProblem
-        expr: hostpath_csi_disk_problem{reason!~"PoolSizeDiffers|GrowthFailed|RoomShort"} == 1
+        expr: hostpath_csi_disk_problem{reason!~"PoolSizeDiffers|GrowthFailed"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -194,7 +194,7 @@ groups:
           description: Run "hostpath-csi doctor" there.
 
       - alert: HostpathCSIDiskImpaired
-        expr: hostpath_csi_disk_problem{reason=~"PoolSizeDiffers|GrowthFailed|RoomShort"} == 1
+        expr: hostpath_csi_disk_problem{reason=~"PoolSizeDiffers|GrowthFailed"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -240,8 +240,8 @@ tests:
     input_series:
       - {series: 'hostpath_csi_given_up_total{instance="a", disk="pool", kind="snapshot"}', values: '0x100 2x20'}
       - {series: 'hostpath_csi_volume_problem{id="u@n", reason="SnapshotsGivenUp", unusable="false"}', values: '_x100 1x20'}
-      - {series: 'hostpath_csi_given_up_total{instance="a", disk="pool", kind="deleted_volume"}', values: '0x120'}
-      - {series: 'hostpath_csi_given_up_total{instance="new", disk="default", kind="deleted_volume"}', values: '_x100 1x20'}
+      - {series: 'hostpath_csi_given_up_total{instance="a", disk="default", kind="snapshot"}', values: '0x120'}
+      - {series: 'hostpath_csi_given_up_total{instance="new", disk="default", kind="snapshot"}', values: '_x100 1x20'}
       - {series: 'hostpath_csi_given_up_total{instance="long-ago", disk="pool", kind="snapshot"}', values: '0x10 5x110'}
       - {series: 'hostpath_csi_given_up_total{instance="restarted", disk="pool", kind="snapshot"}', values: '5x100 0x20'}
     promql_expr_test:
@@ -255,11 +255,11 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, disk: pool, kind: snapshot, severity: warning}
             exp_annotations:
-              summary: Disk pool on a has given up scheduled snapshots for room.
+              summary: Disk pool on a is so short of room that schedules have dropped their oldest snapshots.
               description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
-          - exp_labels: {instance: new, disk: default, kind: deleted_volume, severity: warning}
+          - exp_labels: {instance: new, disk: default, kind: snapshot, severity: warning}
             exp_annotations:
-              summary: Disk default on new has given up deleted volumes for room.
+              summary: Disk default on new is so short of room that schedules have dropped their oldest snapshots.
               description: Less can be undone than was asked for. The driver's log names each. Grow the disk or the pool, or keep less.
 
   - name: an absent disk, which is not also nearly full
