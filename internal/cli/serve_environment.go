@@ -28,6 +28,10 @@ func applyEnvironment(cmd *cobra.Command, _ []string) error {
 		if f.Changed || values[0] == "" {
 			return
 		}
+		if trailingComment.MatchString(values[0]) {
+			errs = append(errs, fmt.Errorf("$%s has a # after a space, and would take that comment for a part of its value: put the comment on a line of its own", twin))
+			return
+		}
 		if f.Value.Type() == repeatable {
 			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' })
 		}
@@ -39,6 +43,9 @@ func applyEnvironment(cmd *cobra.Command, _ []string) error {
 	})
 	return errors.Join(errs...)
 }
+
+// trailingComment matches what a shell would drop from a line, but systemd's and Docker's environment files keep.
+var trailingComment = regexp.MustCompile(`\s#`)
 
 // otherVariables have the twins' prefix, but are no settings of serve: the twin of --json, those of the operator's
 // script, and those of the tests.

@@ -12,14 +12,15 @@ import (
 func TestASettingThatWouldBeMisreadStopsTheStart(t *testing.T) {
 	t.Parallel()
 	for setting, want := range map[string]string{
-		"HOSTPATH_CSI_KEEP_DELETE=72h":        "$HOSTPATH_CSI_KEEP_DELETE is not a setting: did you mean $HOSTPATH_CSI_KEEP_DELETED?",
-		"hostpath_csi_keep-deleted=72h":       "did you mean $HOSTPATH_CSI_KEEP_DELETED?",
-		"HOSTPATH_CSI_PEER_PORT=7443":         "$HOSTPATH_CSI_PEER_PORT is not a setting",
-		"HOSTPATH_CSI_RESERVE=10":             "10GiB, or 10B for bytes; or 10%",
-		"HOSTPATH_CSI_POOL=fast=100":          "which unit",
-		"HOSTPATH_CSI_KEEP_DELETED=7":         "which unit",
-		"HOSTPATH_CSI_PLUGIN_TIMEOUT=2 min":   "as in 90s",
-		"HOSTPATH_CSI_SYNC_BANDWIDTH=100Mb/s": "not bits",
+		"HOSTPATH_CSI_KEEP_DELETE=72h":                 "$HOSTPATH_CSI_KEEP_DELETE is not a setting: did you mean $HOSTPATH_CSI_KEEP_DELETED?",
+		"hostpath_csi_keep-deleted=72h":                "did you mean $HOSTPATH_CSI_KEEP_DELETED?",
+		"HOSTPATH_CSI_PEER_PORT=7443":                  "$HOSTPATH_CSI_PEER_PORT is not a setting",
+		"HOSTPATH_CSI_RESERVE=10":                      "10GiB, or 10B for bytes; or 10%",
+		"HOSTPATH_CSI_POOL=fast=100":                   "which unit",
+		"HOSTPATH_CSI_DISK=fast=/dev/null/fast # NVMe": "on a line of its own",
+		"HOSTPATH_CSI_KEEP_DELETED=7":                  "which unit",
+		"HOSTPATH_CSI_PLUGIN_TIMEOUT=2 min":            "as in 90s",
+		"HOSTPATH_CSI_SYNC_BANDWIDTH=100Mb/s":          "not bits",
 	} {
 		d := rig.New(t)
 		if d.Env = []string{setting}; d.TryStart() || !strings.Contains(d.Log(), want) {
