@@ -90,15 +90,19 @@ func (s *Service) Unmount(ctx context.Context, id, target string) error {
 	}
 	defer unlock()
 	isPersistent := slices.Contains(s.Targets(id), target)
+	if v, err := s.engine.Volumes().Get(id); isPersistent && err == nil && v.Block {
+		_ = unprotect(target) // The unmount removes a device file, and logs a failure to do so.
+	}
 	// Something else may be in the place of a mount that is missing.
 	if !isPersistent || s.isMounted(Mount{Volume: id, Target: target}) {
 		err = s.engine.Mounts().Unmount(ctx, id, volume.Target{Path: target, Keep: true})
 	}
-	if err != nil || !isPersistent {
+	if !isPersistent {
 		return err
 	}
-	if v, err := s.engine.Volumes().Get(id); err == nil && v.Block {
-		_ = unprotect(target) // The unpublish that follows removes the device file, and logs a failure.
+	if err != nil {
+		_ = protect(target) // The mount stays, and so does any problem with its mount point.
+		return err
 	}
 	return s.list.replace(target)
 }
