@@ -27,9 +27,11 @@ type Request struct {
 	Parameters map[string]string // the plugin's own, without the driver's
 	MinBytes   int64
 	MaxBytes   int64
-	HadBytes   int64  // the recorded size; 0 during the first creation
-	Block      bool   // raw block access was asked for
-	Filesystem string // the type that was asked for, if any
+	HadBytes   int64 // the recorded size; 0 during the first creation
+	// ExcessBytes is to be added to a directory's limit, since its data takes that much more here than where it came from.
+	ExcessBytes int64
+	Block       bool   // raw block access was asked for
+	Filesystem  string // the type that was asked for, if any
 
 	VolumesDir string
 	TrashDir   string // on the same disk; whatever is moved here is purged in the background
@@ -86,6 +88,12 @@ type Meter interface {
 type Refiller interface {
 	// Refill changes neither the image's data nor its size.
 	Refill(ctx context.Context, req Request) error
+}
+
+// Repairer is a Plugin whose volumes can lose their form, as in a restore of their disk from an archive.
+type Repairer interface {
+	// Repair runs before each replay. It changes none of the volume's data, and may take as long as a copy of it.
+	Repair(ctx context.Context, req Request) error
 }
 
 // Cloner is a Plugin that can copy its own volumes in an instant.

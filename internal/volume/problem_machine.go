@@ -1,9 +1,11 @@
 package volume
 
-// The kinds of problem with what the kernel holds for a volume.
+// The kinds of problem with what the kernel, a filesystem or the kubelet does for the driver.
 const (
-	MountPointWritable Reason = "MountPointWritable"
 	StillFrozen        Reason = "StillFrozen"
 	DeviceStuck        Reason = "DeviceStuck"
 	LimitMissing       Reason = "LimitMissing"
+	MountPointWritable Reason = "MountPointWritable"
+	TrashStuck         Reason = "TrashStuck"
+	NotRegistered      Reason = "NotRegistered"
 )

@@ -31,6 +31,7 @@ var _ interface {
 	volume.Planner
 	volume.Meter
 	volume.Cloner
+	volume.Repairer
 } = (*Plugin)(nil)
 
 // New returns the plugin for a node whose disks keep their volumes in these directories.
@@ -97,9 +98,9 @@ func (*Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, err
 		return volume.Answer{}, err
 	}
 	if req.First {
-		err = fsquota.Make(req.Path, bytes)
+		err = fsquota.Make(req.Path, bytes+req.ExcessBytes)
 	} else if _, err = os.Lstat(req.Path); err == nil { // lost data matters more than quotas that are off
-		err = fsquota.Raise(req.Path, bytes)
+		err = fsquota.Raise(req.Path, bytes+req.ExcessBytes)
 	}
 	if err != nil {
 		return volume.Answer{}, err
@@ -109,6 +110,9 @@ func (*Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, err
 
 // Delete takes the same time whatever the volume holds: btrfs or the trash frees the space afterwards.
 func (*Plugin) Delete(_ context.Context, req volume.Request) error {
+	if err := dropSpare(req); err != nil {
+		return err
+	}
 	if req.TrashIsPurged && fsquota.IsSubvolume(req.Path) {
 		return builtin.Trash(req)
 	}
