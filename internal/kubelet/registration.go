@@ -17,6 +17,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 const checkInterval = time.Second
@@ -27,6 +29,8 @@ type Config struct {
 	DriverName string
 	Socket     string // the CSI socket, at the absolute path by which the kubelet reaches it
 	Log        hclog.Logger
+	// Report, if set, is told the outcome of each registration: a problem, or nil once it has succeeded.
+	Report func(*volume.Problem)
 }
 
 // Register keeps the driver registered until ctx ends, and then withdraws it.
@@ -102,11 +106,17 @@ func (r *registrar) GetInfo(context.Context, *registration.InfoRequest) (*regist
 }
 
 func (r *registrar) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	var problem *volume.Problem
 	if status.GetPluginRegistered() {
 		r.config.Log.Info("registered with the kubelet")
 	} else {
 		r.config.Log.Error("the kubelet could not register the driver, and will try again",
 			"error", status.GetError(), "socket", r.config.Socket)
+		problem = volume.NewProblem(volume.NotRegistered,
+			"the kubelet has refused to register the driver (%s), so no pod on this node can mount its volumes: remove the cause, and the kubelet tries again", status.GetError())
+	}
+	if r.config.Report != nil {
+		r.config.Report(problem)
 	}
 	return &registration.RegistrationStatusResponse{}, nil
 }
