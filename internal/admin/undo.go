@@ -42,7 +42,7 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 	}
 	var replaced volume.Snapshot
 	err := l.mounts.WhileUnmounted(ctx, req.GetVolumeId(), func() (err error) {
-		replaced, err = l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId())
+		replaced, err = l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId(), req.GetDiscardCurrent())
 		return err
 	})
 	l.logChange("Revert", req.GetVolumeId(), err, "snapshot", req.GetSnapshotId(), "replaced", replaced.ID)

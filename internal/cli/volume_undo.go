@@ -54,21 +54,24 @@ Parameters:
 type revertView struct {
 	VolumeID   string        `json:"volume_id"`
 	SnapshotID string        `json:"snapshot_id"`
-	Replaced   *snapshotView `json:"replaced"` // null if the volume's data was gone
+	Replaced   *snapshotView `json:"replaced"` // null if the volume's data was gone, or was discarded
 }
 
 func volumeRevertCommand() *cobra.Command {
 	var json jsonFlag
+	var discard bool
 	cmd := &cobra.Command{
 		Use:   "revert VOLUME SNAPSHOT",
 		Short: "Put a snapshot's content back into its volume",
 		Long: `Put a snapshot's content back into its volume, which keeps its ID and its size. Stop the workload first.
 Its persistent mounts are taken off for the revert, and then made again.
 What the volume holds now is kept as a new snapshot, so a revert can be undone by another. Delete that
-snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is handed over to that node first.`,
+snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is handed over to that node first.
+If the disk has no room to keep what the volume holds now, the revert is refused, and asks for --discard-current.`,
 		Example:           "  hostpath-csi snapshot list notes\n  hostpath-csi volume revert notes notes-monday",
 		ValidArgsFunction: completeInOrder(complete(volumeNames), complete(snapshotNames)),
 	}
+	cmd.Flags().BoolVar(&discard, "discard-current", false, "keep no snapshot of what the volume holds now, and so need no room")
 	json.bind(cmd)
 	bindNode(cmd, lookOnNode)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
@@ -81,7 +84,7 @@ snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is 
 			return err
 		}
 		reverted, err := patiently(cmd, "Reverting", func(ctx context.Context) (*adminpb.RevertResponse, error) {
-			return c.admin.Revert(ctx, &adminpb.RevertRequest{VolumeId: volume.GetId(), SnapshotId: snapshot.GetId()})
+			return c.admin.Revert(ctx, &adminpb.RevertRequest{VolumeId: volume.GetId(), SnapshotId: snapshot.GetId(), DiscardCurrent: discard})
 		})
 		if err != nil {
 			return needsUpgrade(err, "revert a volume")

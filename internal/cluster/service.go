@@ -62,11 +62,7 @@ func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomR
 	if err := proto.Unmarshal(req.GetCreate(), create); err != nil {
 		return nil, volume.ErrInvalid.Errorf("decode the create request: %w", err)
 	}
-	refusal := s.local.Room(create)
-	if errors.Is(refusal, volume.ErrGivesUp) {
-		return &peerpb.RoomResponse{GivesUp: true}, nil
-	}
-	return &peerpb.RoomResponse{Refusal: transport.EncodeError(refusal)}, nil
+	return &peerpb.RoomResponse{Refusal: transport.EncodeError(s.local.Room(create))}, nil
 }
 
 func (s service) isToForward(ctx context.Context, source *peerpb.Source) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/group"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
 
@@ -32,11 +33,13 @@ type Disk struct {
 
 	allocating sync.Mutex // held while a thick image takes its room
 	reserved   int64      // guarded by Set.mu
+	accounts   accounts
 
 	reflinks atomic.Pointer[bool] // nil until it is known
 	sector   atomic.Int64         // 0 until it is known
 
 	trashFilled chan struct{}
+	removed     atomic.Int64 // when storage was last removed, in Unix nanoseconds; 0 once its room is back
 }
 
 func newDisk(set *Set, named NamedDir) *Disk {
@@ -92,9 +95,11 @@ func (d *Disk) Holds(path string) bool {
 
 // CanShare reports whether a copy of path on this disk would share its blocks, and so take neither time nor room.
 func (d *Disk) CanShare(path string) bool {
-	if !d.Holds(path) {
-		return false
-	}
+	return d.Holds(path) && d.MayShare()
+}
+
+// MayShare reports whether files on this disk can share their blocks.
+func (d *Disk) MayShare() bool {
 	if known := d.reflinks.Load(); known != nil {
 		return *known
 	}
@@ -102,8 +107,12 @@ func (d *Disk) CanShare(path string) bool {
 	if err == nil || errors.Is(err, unix.EOPNOTSUPP) {
 		d.reflinks.Store(new(err == nil))
 	}
-	return err == nil
+	// A disk that is too full for the trial is taken for what its kind of filesystem usually is.
+	return err == nil || volume.IsFull(err) && filesystem.UsuallyShares(d.Dir)
 }
+
+// IsBtrfs reports whether the disk was on btrfs at the last look.
+func (d *Disk) IsBtrfs() bool { return d.probes.lastFilesystem().btrfs != 0 }
 
 // SectorBytes returns the sector size for a new filesystem in an image on this disk, or 0 for the usual one.
 func (d *Disk) SectorBytes() int {

@@ -18,14 +18,24 @@ const (
 	btrfsQuiet = 2 * time.Second
 )
 
-// Exact measures again, after XFS has given back what it sets aside for writes to come. For an image that shares its
-// blocks, that can be many times what has been written.
-func (s Space) Exact() (Space, error) {
-	d := s.Disk
-	if s.filesystem.btrfs == 0 {
+// Settle has the disk give back the room of what has been deleted, and what XFS sets aside for writes to come. It waits
+// only if something has been deleted lately, and only until enough says so.
+func (d *Disk) Settle(ctx context.Context, enough func(Space) bool) {
+	switch {
+	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < longestSettling:
+		d.AwaitFreed(ctx, enough)
+	case !d.IsBtrfs():
 		d.flushFrees()
 	}
-	return d.Measure(watchdog.LongWait)
+}
+
+// NoteRemoval tells the disk that storage has been removed, whose room may come back only later.
+func (d *Disk) NoteRemoval() { d.removed.Store(time.Now().UnixNano()) }
+
+// HasTrash reports whether anything waits to be purged.
+func (d *Disk) HasTrash() bool {
+	trash, _ := os.ReadDir(d.TrashDir())
+	return len(trash) > 0
 }
 
 func (d *Disk) flushFrees() {
@@ -34,10 +44,11 @@ func (d *Disk) flushFrees() {
 }
 
 // AwaitFreed returns once the room of what has been deleted is free, or as soon as enough says so. The trash and
-// most filesystems free it in the background, and a caller who did not wait would delete more than is needed.
+// most filesystems free it in the background, and a caller who did not wait would refuse a request that fits.
 func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
 	ctx, cancel := context.WithTimeout(ctx, longestSettling)
 	defer cancel()
+	removed := d.removed.Load()
 	var flushed bool
 	var last int64
 	for grown := time.Now(); ; {
@@ -50,14 +61,15 @@ func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
 			grown = time.Now()
 		}
 		last = s.free
-		switch trash, _ := os.ReadDir(d.TrashDir()); {
-		case len(trash) > 0 && !flushed && time.Since(grown) < trashQuiet:
+		switch {
+		case d.HasTrash() && !flushed && time.Since(grown) < trashQuiet:
 			d.WakePurge()
 		case !flushed:
 			d.flushFrees()
 			flushed, grown = true, time.Now()
 			continue
 		case s.filesystem.btrfs == 0 || time.Since(grown) > btrfsQuiet:
+			d.removed.CompareAndSwap(removed, 0)
 			return
 		case time.Since(grown) > btrfsQuiet/2:
 			// What the cleaner has removed counts as free only after the next commit.

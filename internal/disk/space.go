@@ -5,7 +5,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
@@ -31,6 +30,7 @@ type Space struct {
 	released    int64 // of what has been promised; see Freeing
 	noInodes    bool
 	filesystem  filesystemID
+	headroom    account // of all volumes on the filesystem
 }
 
 // Measure returns the room on a disk that can take writes. It gives up after a wait from the package watchdog.
@@ -48,7 +48,7 @@ func (d *Disk) Measure(wait time.Duration) (Space, error) {
 		return Space{}, volume.ErrPrecondition.Errorf("disk %q at %s %w to writes: thaw it if it is frozen, or look for the cause in the kernel's log", d.Name, d.Dir, watchdog.ErrHung)
 	}
 	u := r.usage
-	return Space{d, u.TotalBytes, u.AvailableBytes, 0, u.TotalInodes > 0 && u.AvailableInodes == 0, r.filesystem}, r.usageErr
+	return Space{d, u.TotalBytes, u.AvailableBytes, 0, u.TotalInodes > 0 && u.AvailableInodes == 0, r.filesystem, d.headroomOn(r.filesystem)}, r.usageErr
 }
 
 // Problem returns DiskFull or nil.
@@ -78,11 +78,8 @@ func (s Space) Free() int64 { return s.free }
 // Reserve returns the bytes that are never promised.
 func (s Space) Reserve() int64 { return s.Disk.set.policy.Reserve.of(s.total) }
 
-// AboveReserve returns the free space beyond the reserve.
-func (s Space) AboveReserve() int64 { return max(s.free-s.Reserve(), 0) }
-
-// IsShort reports whether the disk is down to its reserve, or is full.
-func (s Space) IsShort() bool { return s.AboveReserve() == 0 || s.Problem() != nil }
+// AboveReserve returns the free space beyond the reserve and the headroom of volumes.
+func (s Space) AboveReserve() int64 { return max(s.free-s.Reserve()-s.Kept(), 0) }
 
 // Freeing returns the room that there would be without storage that has been promised some bytes, and takes some.
 // It is only for asking whether something would fit.
@@ -138,7 +135,12 @@ func (s Space) Promise(bytes int64, thick bool) error {
 
 func (s Space) fits(bytes int64, thick bool) error {
 	if room := s.promisable(thick); bytes > room {
-		return volume.ErrNoRoom.Errorf("%s has room for %s, not %s: ask for less, delete a volume or snapshot, or add a disk", s, volume.Human(room), volume.Human(bytes))
+		var kept string
+		if s.Kept() > 0 {
+			kept = fmt.Sprintf(", since it keeps %s free for its volumes to overwrite their data", volume.Human(s.Kept()))
+		}
+		lack := max(bytes-room, bytes+s.Reserve()+s.Kept()-s.free) + volume.MiB
+		return volume.ErrNoRoom.Errorf("%s has room for %s, not %s%s: ask for less, %s, delete a volume or snapshot, or add a disk", s, volume.Human(room), volume.Human(bytes), kept, s.Remedy(lack))
 	}
 	return nil
 }
@@ -146,6 +148,19 @@ func (s Space) fits(bytes int64, thick bool) error {
 // Allocate runs what takes bytes of the disk's free space at once, unless that would reach into the reserve.
 // Requests that were accepted side by side have each seen the same free space, so they take it one at a time.
 func (d *Disk) Allocate(bytes int64, take func() error) error {
+	return d.allocate(bytes, func(s Space) Space { return s }, take)
+}
+
+// FillHoles is Allocate for the holes of the thick image with a UUID. They are part of its own headroom, and come before
+// what thin volumes could take.
+func (d *Disk) FillHoles(id string, bytes int64, take func() error) error {
+	return d.allocate(bytes, func(s Space) Space {
+		s.headroom.claimed = Headroom{Shared: s.For(id).headroom.measured.Shared}
+		return s
+	}, take)
+}
+
+func (d *Disk) allocate(bytes int64, narrow func(Space) Space, take func() error) error {
 	d.allocating.Lock()
 	defer d.allocating.Unlock()
 	d.probes.forget() // The last look may be from before the last allocation had ended.
@@ -153,18 +168,10 @@ func (d *Disk) Allocate(bytes int64, take func() error) error {
 	if err != nil {
 		return err
 	}
-	if bytes > s.AboveReserve() {
+	if s = narrow(s); bytes > s.AboveReserve() {
 		return volume.ErrNoRoom.Errorf("%s has room for only %s above its reserve now: ask for less, delete a volume or snapshot, or add a disk", s, volume.Human(s.AboveReserve()))
 	}
 	return take()
-}
-
-// Floor returns what stops a copy at the disk's reserve. It is nil if there is no reserve, or d is nil.
-func (d *Disk) Floor() *tree.Floor {
-	if d == nil || d.set.policy.Reserve == (Reserve{}) {
-		return nil
-	}
-	return &tree.Floor{Dir: d.Dir, Bytes: d.set.policy.Reserve.of}
 }
 
 // Status describes the disk.

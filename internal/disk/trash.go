@@ -66,6 +66,7 @@ func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logg
 // Discard moves an entry of the disk into the trash. Even a file goes that way, since to free a large one takes long.
 func (d *Disk) Discard(path string) error {
 	defer d.WakePurge()
+	d.NoteRemoval()
 	if os.Rename(path, filepath.Join(d.TrashDir(), filepath.Base(path)+"."+rand.Text()[:8])) == nil {
 		return nil
 	}

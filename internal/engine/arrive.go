@@ -80,10 +80,7 @@ func (r *Replicas) CheckArrive(ctx context.Context, a Arrival, content volume.Co
 			return err
 		}
 		c, spec, o := r.arrivingWhole(a, ownership.Home{}, content, nil)
-		if err := c.chooseDisk(ctx, spec, o, nil); !errors.Is(err, volume.ErrGivesUp) {
-			return err
-		}
-		return nil
+		return c.chooseDisk(ctx, spec, o, nil)
 	})
 }
 

@@ -50,5 +50,6 @@ func (p *parts) awaitUnpinned(ctx context.Context, v *liveVolume) error {
 		rs.sending.Load().giveWay(ctx)
 	}
 	v.backingUp.Load().giveWay(ctx)
+	v.unsharing.Load().giveWay(ctx)
 	return v.CheckUnpinned()
 }

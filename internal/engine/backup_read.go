@@ -62,11 +62,7 @@ func (b *Backups) readSnapshot(ctx context.Context, id string, read reader) erro
 	if of := b.volumeRecord(rec.VolumeID); of != nil {
 		still.Record = *of
 	}
-	if src.Storage.Filesystem == "" {
-		return b.visit(ctx, src, still, read)
-	}
-	// Even a read-only mount replays the journal, and a snapshot must not change. So a copy is mounted.
-	return b.exports.withTemporarySnapshot(ctx, src, func(copied *transfer.Source) error { return b.visit(ctx, copied, still, read) })
+	return b.visit(ctx, src, still, read)
 }
 
 func (b *Backups) readVolume(ctx context.Context, id string, read reader) error {
@@ -91,7 +87,7 @@ func (b *Backups) readVolume(ctx context.Context, id string, read reader) error 
 			isRead = true
 			release()
 			// For as long as the snapshot is there, each block that the workload overwrites takes more room.
-			return d.Floor().Enforce(ctx, func(ctx context.Context) error { return b.visit(ctx, snapshot, still, read) })
+			return d.ReserveFloor().Enforce(ctx, func(ctx context.Context) error { return b.visit(ctx, snapshot, still, read) })
 		})
 		if isRead {
 			return err
@@ -117,10 +113,14 @@ func (b *Backups) visit(ctx context.Context, src *transfer.Source, still Still, 
 		still.Path = src.Storage.Path
 		return read(ctx, still)
 	}
-	return b.attacher.Visit(ctx, src.Storage, func(root string) error {
+	readFiles := func(root string) error {
 		still.Content.AnyKind, still.Path = true, root
 		return read(ctx, still)
-	})
+	}
+	if s := b.snapshots.ByID(src.Storage.ID); s != nil && s.Record().Maker != state.Driver && src.Storage.Filesystem != "" {
+		return b.exports.visitSnapshot(ctx, src, readFiles)
+	}
+	return b.attacher.Visit(ctx, src.Storage, readFiles)
 }
 
 // readWatched reads a volume's own storage, and fails if that has changed meanwhile.

@@ -11,7 +11,7 @@ import (
 )
 
 // Capacity returns the room for new volumes with these parameters, which is none where the plugin is missing or
-// unhealthy. It counts the room of deleted volumes, which a create would give up.
+// unhealthy.
 func (vs *Volumes) Capacity(parameters map[string]string, access volume.Access) (c volume.Capacity, _ error) {
 	o, err := volume.ParseOptions(parameters)
 	if err != nil {
@@ -25,7 +25,7 @@ func (vs *Volumes) Capacity(parameters map[string]string, access volume.Access) 
 	var counted []disk.Space
 	candidates, _ := vs.disks.Candidates(o.Disk, "") // Another node may have the disk.
 	for _, d := range candidates {
-		space, err := d.Measure(watchdog.ShortWait)
+		space, err := vs.room.space(vs.work.ctx, d, watchdog.ShortWait)
 		if err != nil {
 			continue
 		}
@@ -35,7 +35,6 @@ func (vs *Volumes) Capacity(parameters map[string]string, access volume.Access) 
 		if err != nil && !errors.Is(err, volume.ErrInvalid) {
 			continue
 		}
-		space = vs.room.withoutDeleted(space)
 		room := space.AboveReserve()
 		if plan.Enforced {
 			room = space.Offer(volume.IsThick(plan))

@@ -28,9 +28,11 @@ type capture struct {
 	serial     uint64      // of a scheduled snapshot
 	group      state.Group // of a member
 
-	disk *disk.Disk
-	s    *liveSnapshot
-	rec  state.Snapshot // the record as far as the capture has got
+	disk   *disk.Disk
+	claim  *claim // for the headroom of the source, if the snapshot shares its blocks
+	shares bool
+	s      *liveSnapshot
+	rec    state.Snapshot // the record as far as the capture has got
 }
 
 // keep makes a snapshot that stays.
@@ -53,14 +55,29 @@ func (c *capture) run(ctx context.Context, name string, maker state.Maker, then 
 	}
 	defer unlock()
 	defer c.abandonUnlessReady()
+	defer c.claim.end()
 	if err := c.s.Save("snapshot.intent", c.rec); err != nil {
 		return err
 	}
 	if err := c.copy(ctx); err != nil {
 		return transfer.Explain(err)
 	}
-	c.s.Remember(c.rec)
+	if err := c.finish(ctx); err != nil {
+		return err
+	}
 	return then()
+}
+
+// finish makes the entry of a copy durable, once it is certain that its disk has the room for it.
+func (c *capture) finish(ctx context.Context) error {
+	if c.rec.Maker == state.Divergence {
+		c.claim.end()
+	} else if err := c.claim.confirm(ctx); err != nil {
+		return err
+	}
+	c.rec.Frozen = c.source.WasFrozen
+	c.s.Remember(c.rec)
+	return durable.Sync(c.disk.SnapshotsDir())
 }
 
 func (c *capture) abandonUnlessReady() {
@@ -91,25 +108,39 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 	if err := c.estimate(ctx); err != nil {
 		return nil, err
 	}
-	fits := func(space disk.Space) error {
-		if err := needsReserve(space); err != nil {
-			return err
-		}
-		if err := src.CheckRoom(ctx, space); err != nil {
-			return err
-		}
-		return space.Fits(c.rec.Reserved, false)
+	c.claim = c.room.claim(ctx, src, c.disk)
+	space, err := c.room.find(ctx, c.disk, func(space disk.Space) error { return c.fits(ctx, space) })
+	if errors.Is(err, volume.ErrNoRoom) && maker == state.Schedule && c.giveUpOldest(ctx, space) {
+		space, err = c.room.find(ctx, c.disk, func(space disk.Space) error { return c.fits(ctx, space) })
 	}
-	find := c.room.find
-	if maker == state.Schedule {
-		find = measureFor // Nobody is asking, so nothing is given up.
+	if err == nil {
+		c.s = new(liveSnapshot)
+		unlock, err = c.snapshots.Insert(c.s, c.rec, space, false)
 	}
-	space, err := find(ctx, c.disk, fits)
 	if err != nil {
-		return nil, err
+		c.claim.end()
 	}
-	c.s = new(liveSnapshot)
-	return c.snapshots.Insert(c.s, c.rec, space, false)
+	return unlock, err
+}
+
+// fits returns ErrNoRoom unless the snapshot can be taken in some room, which has the claim for its source's headroom.
+func (c *capture) fits(ctx context.Context, space disk.Space) error {
+	// The way back, and the keeping of a history, take no room where blocks are shared. Only what a revert replaces
+	// adds to the headroom of the volume, which goes on being written.
+	switch maker := c.rec.Maker; {
+	case !c.shares:
+	case maker == state.Divergence, maker == state.Driver && !c.source.Live:
+		return nil
+	case maker == state.Reversion && (c.claim == nil || !c.claim.isNeeded || !space.IsTight()):
+		return nil
+	}
+	if err := space.CheckHeadroom(); err != nil {
+		return err
+	}
+	if err := c.source.CheckRoom(ctx, space); err != nil {
+		return err
+	}
+	return space.Fits(c.rec.Reserved, false)
 }
 
 // estimate finds the room that the snapshot takes, which is none if it shares its blocks with its volume.
@@ -118,12 +149,12 @@ func (c *capture) estimate(ctx context.Context) error {
 		c.rec.Reserved = c.rec.Bytes // Its holes show only when it is read.
 		return nil
 	}
-	shares := c.disk.CanShare(c.source.Storage.Path)
-	if shares && c.source.Enforced {
+	c.shares = c.disk.CanShare(c.source.Storage.Path)
+	if c.shares && c.source.Enforced {
 		return nil
 	}
 	used, err := c.source.Measure(ctx)
-	if !shares {
+	if !c.shares {
 		c.rec.Reserved = used
 	}
 	c.cover(used)
@@ -137,12 +168,20 @@ func (c *capture) cover(used int64) {
 	}
 }
 
+// floor returns what stops the copy, which is nothing for one that needs no room.
+func (c *capture) floor() *tree.Floor {
+	if c.shares && (c.rec.Maker == state.Reversion || c.rec.Maker == state.Divergence) {
+		return nil
+	}
+	return c.disk.Floor("")
+}
+
 func (c *capture) path() string { return c.disk.SnapshotPath(c.rec.ID) }
 
 func (c *capture) copy(ctx context.Context) (err error) {
 	fault.Point("snapshot.copy.before")
 	if c.rec.Kind == state.Image {
-		if err = c.copier.CopyImage(ctx, c.source, c.path(), c.disk.Floor()); err == nil {
+		if err = c.copier.CopyImage(ctx, c.source, c.path(), c.floor()); err == nil {
 			err = c.measureImage()
 		}
 	} else if err = c.cloneTree(ctx); errors.Is(err, errors.ErrUnsupported) && !c.nativeOnly {
@@ -152,7 +191,7 @@ func (c *capture) copy(ctx context.Context) (err error) {
 		return err
 	}
 	fault.Point("snapshot.copy.after")
-	return durable.Sync(c.disk.SnapshotsDir())
+	return nil
 }
 
 // cloneTree has the plugin copy a directory in an instant, or returns errors.ErrUnsupported.
@@ -182,7 +221,7 @@ func (c *capture) copyTree(ctx context.Context) error {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
 	}
-	if err := c.copier.CopyTree(ctx, c.source, path, tree.Options{Floor: c.disk.Floor()}); err != nil {
+	if err := c.copier.CopyTree(ctx, c.source, path, tree.Options{Floor: c.floor()}); err != nil {
 		return err
 	}
 	if err := durable.SyncFilesystem(path); err != nil || c.source.Enforced && c.rec.Reserved == 0 {

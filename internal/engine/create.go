@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
@@ -66,6 +67,7 @@ func (vs *Volumes) make(ctx context.Context, c *creation, spec volume.Spec, o vo
 		return err
 	}
 	defer unlock()
+	defer c.claim.end()
 	if !c.isBare() {
 		if err := c.v.Save("create.intent", c.rec); err != nil {
 			return errors.Join(err, vs.removeRecord("rollback.record", c.v))
@@ -184,6 +186,7 @@ type creation struct {
 	source *transfer.Source // nil for an empty volume
 	flags  []string         // that it is to be mounted with
 	maker  state.Maker
+	claim  *claim // for the headroom of a source whose blocks it will share
 	// arriving, if set, is the record of a volume that comes from another node, or back from a backup.
 	arriving *state.Volume
 }
@@ -212,6 +215,9 @@ func (c *creation) isBare() bool { return c.plan.Bare && c.plan.Managed && c.sou
 // build takes a reserved volume to Ready.
 func (c *creation) build(ctx context.Context) error {
 	req := c.backings.Request(&c.rec, c.rec.Asked)
+	if !volume.IsThick(c.plan) {
+		defer c.keepRoom(disk.Headroom{Thin: records.Reservation(&c.rec)})()
+	}
 	cloned, err := c.cloneNatively(ctx, req.Path)
 	if err != nil {
 		return err
@@ -231,6 +237,10 @@ func (c *creation) build(ctx context.Context) error {
 	}
 	if err := c.checkSchedule(&c.rec, c.rec.Kind); err != nil {
 		return err
+	}
+	if volume.IsThick(c.plan) && c.source != nil && c.disks.Named(c.rec.Disk).CanShare(c.source.Storage.Path) {
+		// A clone frees the blocks that have just been allocated.
+		defer c.keepRoom(disk.Headroom{Holes: c.rec.Bytes})()
 	}
 	written, err := c.populate(ctx, cloned)
 	if err := cmp.Or(err, volume.CheckFlags(&c.rec, c.flags)); err != nil {
@@ -252,8 +262,17 @@ func (c *creation) build(ctx context.Context) error {
 		return err
 	}
 	c.v.replayed.Store(true)
+	c.room.measure(ctx, c.v)
 	c.announce(c.v)
 	return nil
+}
+
+// keepRoom claims headroom for the new volume until the result is called.
+func (c *creation) keepRoom(h disk.Headroom) (release func()) {
+	if h == (disk.Headroom{}) {
+		return func() {}
+	}
+	return c.disks.Named(c.rec.Disk).ClaimHeadroom(c.rec.ID, h)
 }
 
 // cloneNatively has the plugin make the volume as a clone, if the source is its own and it can.

@@ -30,8 +30,7 @@ type keptState struct {
 	// forward, as on a machine that boots without knowing the date, does not cut a volume's time short.
 	notBefore atomic.Pointer[time.Time]
 	// failed is when such a purge last failed.
-	failed    atomic.Pointer[time.Time]
-	footprint atomic.Pointer[footprint]
+	failed atomic.Pointer[time.Time]
 }
 
 // keep is the last step of a delete that can be undone. The volume's lock is held.

@@ -36,9 +36,10 @@
 //     moments, for work on those.
 //  2. The lock of a record, for any change to it or its storage. A volume that is being made may also take its
 //     source's, just long enough to pin that. This cannot deadlock, since a source is Ready and waits for no other.
-//     A volume's lock comes before those of its snapshots, which lockAll takes in one order. Whoever needs room
-//     then takes a disk's lock in room.go, and under that waits only briefly for a record's.
-//  3. A volume's freeze lock (transfer), or a disk's lock for allocating (disk).
+//     A volume's lock comes before those of its snapshots, which lockAll takes in one order. A schedule that
+//     gives up its oldest snapshot waits only briefly for that one's.
+//  3. A volume's freeze lock (transfer), the lock for measuring a volume's headroom, or a disk's lock for
+//     allocating (disk).
 //  4. The attacher's lock of a volume, and then of a target.
 //  5. The leftovers' lock, or a record log's, and then the short ones that guard maps and counts. Those are never held
 //     during a system call: the paths' before a table's, and the disks' promises last.

@@ -107,7 +107,7 @@ func Open(cfg Config) (*Engine, error) {
 	e.inline, e.reverts = &Inline{p, e.volumes, e.mounts, cfg.InlineMaxBytes}, &Reverts{p, e.volumes}
 	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots, deleted: e.deleted, inline: e.inline}
 	e.replicas, e.backups = &Replicas{p, e.volumes}, &Backups{p, e.volumes, e.exports}
-	p.room, replay.reverts, replay.replicas = newRoomKeeper(p, e.deleted, e.snapshots), e.reverts, e.replicas
+	p.room, replay.reverts, replay.replicas = newRoomKeeper(p), e.reverts, e.replicas
 
 	known := func(id string) bool { return p.volumes.ByID(id) != nil }
 	if err := p.ballast.Spend(func() error { return p.attacher.Recover(p.work.ctx, known) }); err != nil {

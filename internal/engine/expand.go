@@ -87,6 +87,7 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 		grown.SetIntent(state.Intent{})
 		grown.Amend()
 		v.touch()
+		defer vs.room.measure(ctx, v)
 		return v.Save("expand.record", grown)
 	}
 	if ctx.Err() != nil {

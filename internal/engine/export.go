@@ -43,19 +43,27 @@ func (x *Exports) Send(ctx context.Context, from volume.Source, w io.Writer) err
 // Export writes the files of a volume or a snapshot as a tar stream, or for raw block its one image. Unless fuzzy,
 // it fails if it cannot get them as they were at one instant.
 func (x *Exports) Export(ctx context.Context, from volume.Source, fuzzy bool, w io.Writer) error {
-	packFiles := func(src *transfer.Source) error {
-		return x.attacher.Visit(ctx, src.Storage, func(root string) error { return tree.Pack(ctx, root, w, tree.Options{Fuzzy: src.Fuzzy}) })
-	}
 	return x.withStill(ctx, from, fuzzy, func(src *transfer.Source) error {
+		pack := func(root string) error { return tree.Pack(ctx, root, w, tree.Options{Fuzzy: src.Fuzzy}) }
 		switch {
 		case src.Storage.Filesystem == "":
 			return src.Pack(ctx, w)
 		case from.Snapshot != "":
-			// Even a read-only mount replays the journal, and a snapshot must not change. So a copy is mounted.
-			return x.withTemporarySnapshot(ctx, src, packFiles)
+			return x.visitSnapshot(ctx, src, pack)
 		}
-		return packFiles(src)
+		return x.attacher.Visit(ctx, src.Storage, pack)
 	})
+}
+
+// visitSnapshot runs fn on the files of a snapshot with a filesystem, and leaves the snapshot as it is. That needs no
+// room, unless the filesystem's journal must be replayed: then a temporary copy is mounted.
+func (x *Exports) visitSnapshot(ctx context.Context, src *transfer.Source, fn func(root string) error) error {
+	if viewer, ok := x.attacher.(volume.Viewer); ok {
+		if err := viewer.View(src.Storage, src.WasFrozen, fn); !errors.Is(err, volume.ErrNotClean) {
+			return err
+		}
+	}
+	return x.withTemporarySnapshot(ctx, src, func(copied *transfer.Source) error { return x.attacher.Visit(ctx, copied.Storage, fn) })
 }
 
 // withStill runs fn on a source. A stream is as slow as its reader, so a volume in use is read through a temporary
@@ -76,11 +84,26 @@ func (x *Exports) withStill(ctx context.Context, from volume.Source, fuzzy bool,
 			copied = true
 			return fn(still)
 		})
+		if !copied && errors.Is(err, volume.ErrNoRoom) {
+			return x.withoutRoom(ctx, src, err, fn)
+		}
 		if copied || !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 	}
 	return transfer.Explain(fn(src))
+}
+
+// withoutRoom runs fn on a volume in use, for which a temporary snapshot has been refused. That fails if it changes.
+func (x *Exports) withoutRoom(ctx context.Context, src *transfer.Source, refusal error, fn func(*transfer.Source) error) error {
+	if err := x.copier.Flush(ctx, src); err != nil {
+		return err
+	}
+	err := fn(src)
+	if errors.Is(err, tree.ErrChanged) {
+		return volume.ErrPrecondition.Errorf("%w, and there is no room for a temporary snapshot to read instead: pause the workload, or make room (%s)", err, refusal.Error())
+	}
+	return transfer.Explain(err)
 }
 
 func (x *Exports) withTemporarySnapshot(ctx context.Context, src *transfer.Source, fn func(*transfer.Source) error) error {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
@@ -123,6 +122,7 @@ func (gs *Groups) create(ctx context.Context, name string, volumeIDs []string) (
 		}
 		defer unlock()
 		defer c.abandonUnlessReady()
+		defer c.claim.end()
 		members[i] = c.s
 	}
 	if err := gs.commit("group.intent", captures, state.Creating); err != nil {
@@ -149,7 +149,7 @@ func (gs *Groups) commit(step string, captures []*capture, phase state.Phase) er
 func (gs *Groups) copy(ctx context.Context, captures []*capture) error {
 	members := make([]transfer.Member, len(captures))
 	for i, c := range captures {
-		members[i] = transfer.Member{Source: c.source, Path: c.path(), Floor: c.disk.Floor(), Clone: c.cloneTree, Copy: c.copyTree}
+		members[i] = transfer.Member{Source: c.source, Path: c.path(), Floor: c.floor(), Clone: c.cloneTree, Copy: c.copyTree}
 	}
 	fault.Point("group.copy.before")
 	if err := gs.copier.CopyTogether(ctx, members); err != nil {
@@ -162,10 +162,9 @@ func (gs *Groups) copy(ctx context.Context, captures []*capture) error {
 				return err
 			}
 		}
-		if err := durable.Sync(c.disk.SnapshotsDir()); err != nil {
-			return err
+		if err := c.finish(ctx); err != nil {
+			return volume.About("volume", c.source.Storage.Name, err)
 		}
-		c.s.Remember(c.rec)
 	}
 	return nil
 }

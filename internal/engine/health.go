@@ -122,7 +122,7 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 		return []*volume.Problem{ofDisk, contact, diverged}
 	}
 	failing, givenUp := scheduleProblems(v)
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), ofDisk, h.sizeProblem(v), failing, givenUp, h.backupProblem(v), contact, diverged}
+	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), h.room.problemOf(rec), ofDisk, h.sizeProblem(v), failing, givenUp, h.backupProblem(v), contact, diverged}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.
@@ -168,7 +168,7 @@ func (h *Health) Protection(id string) (p volume.Protection) {
 	return p
 }
 
-// Room tells what each disk could give up for room, and what it has given up.
+// Room tells how many deleted volumes each disk keeps, and how many snapshots it has given up.
 func (h *Health) Room() []volume.RoomStatus { return h.room.statuses() }
 
 // OfState returns why changes cannot be recorded, or nil if they can.
@@ -180,7 +180,12 @@ func (h *Health) Disks() []volume.DiskStatus {
 	list := make([]volume.DiskStatus, len(h.disks.All()))
 	var asking sync.WaitGroup
 	for i, d := range h.disks.All() {
-		asking.Go(func() { list[i] = d.Status() })
+		asking.Go(func() {
+			list[i] = d.Status()
+			if short := h.room.byDisk[d.Name].short.Load(); short != nil {
+				list[i].Problems = append(list[i].Problems, *short)
+			}
+		})
 	}
 	asking.Wait()
 	return list

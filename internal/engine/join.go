@@ -124,6 +124,7 @@ func (r *Replicas) Join(ctx context.Context, a Arrival) error {
 				return errors.Join(volume.AsNoRoom(err), r.momentsOf(&rec).Remove(), r.volumeOps.removeRecord("rollback.record", v))
 			}
 			r.log.Info("this node is now a standby of a volume", "name", rec.Name, "id", v.WholeID(), "primary", home.View.Term.Primary)
+			r.room.measure(ctx, v)
 			r.announceHomes(v)
 			return nil
 		})
@@ -144,38 +145,26 @@ func (r *Replicas) chooseStandbyDisk(ctx context.Context, a Arrival, rec *state.
 		return space.Fits(records.Reservation(rec), isThick(rec))
 	}
 	var refusal error
-	for _, givesUp := range []bool{false, true} {
-		for _, d := range candidates {
-			rec.Disk = d.Name
-			space, err := d.Measure(watchdog.ShortWait)
-			if err == nil {
-				err = r.checkInstant(rec, rec.Kind, d)
-			}
-			if err == nil {
-				_, err = r.planExisting(plugin, rec)
-			}
-			switch {
-			case err != nil:
-			case !givesUp:
-				if space, err = measureFor(ctx, d, fits); errors.Is(err, volume.ErrNoRoom) {
-					// The copy that has just been dropped here may be all that is in the way.
-					d.AwaitFreed(ctx, func(s disk.Space) bool { return fits(s) == nil })
-					space, err = measureFor(ctx, d, fits)
-				}
-			case take != nil:
-				space, err = r.room.find(ctx, d, fits)
-			case !r.room.wouldFit(ctx, d, fits):
-				continue
-			}
-			if err == nil && take != nil {
-				return take(space)
-			} else if err == nil {
-				return nil
-			}
-			// A disk that could serve at another time says more than one that never could.
-			if refusal == nil || errors.Is(refusal, volume.ErrInvalid) {
-				refusal = err
-			}
+	for _, d := range candidates {
+		rec.Disk = d.Name
+		space, err := d.Measure(watchdog.ShortWait)
+		if err == nil {
+			err = r.checkInstant(rec, rec.Kind, d)
+		}
+		if err == nil {
+			_, err = r.planExisting(plugin, rec)
+		}
+		if err == nil {
+			space, err = r.room.find(ctx, d, fits)
+		}
+		if err == nil && take != nil {
+			return take(space)
+		} else if err == nil {
+			return nil
+		}
+		// A disk that could serve at another time says more than one that never could.
+		if refusal == nil || errors.Is(refusal, volume.ErrInvalid) {
+			refusal = err
 		}
 	}
 	return refusal

@@ -20,6 +20,8 @@ type liveVolume struct {
 
 	// replayed says that the data has been found at its path since the start.
 	replayed atomic.Bool
+	// slowToMeasure says that the last measurement of its headroom took long.
+	slowToMeasure atomic.Bool
 	// lastProblem is why the last replay, mount or delete failed.
 	lastProblem atomic.Pointer[volume.Problem]
 	// replayProblem is why the last replay failed, if the volume is used nonetheless because its directory is in place.
@@ -34,6 +36,9 @@ type liveVolume struct {
 	replica  atomic.Pointer[replicaState]  // nil unless it has had another home
 	// backingUp is a backup that needs the volume's own storage now.
 	backingUp atomic.Pointer[backgroundRun]
+	// unsharing is the copying of its shared blocks, on a disk that others are filling.
+	unsharing atomic.Pointer[backgroundRun]
+	loan      atomic.Pointer[loan]      // nil unless a sync runs without headroom
 	kept      atomic.Pointer[keptState] // nil unless it is deleted
 }
 

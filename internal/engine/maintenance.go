@@ -120,9 +120,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		case rec.Disk != d.Name:
 		case records.IsLeaving(rec.Phase):
 			m.reconcileVolume(v)
-		case rec.IsStandby():
-		case rec.Deleted != 0:
-			m.room.measure(m.work.ctx, v)
+		case rec.IsStandby(), rec.Deleted != 0:
 		case m.unallocated(rec) > 0:
 			_ = m.change(m.work.ctx, v, func(ctx context.Context) error {
 				m.volumeOps.reallocate(ctx, v)

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
@@ -16,7 +17,7 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 	if err != nil {
 		return err
 	}
-	return vs.change(ctx, v, func(context.Context) error {
+	return vs.change(ctx, v, func(ctx context.Context) error {
 		rec := *v.Record()
 		switch {
 		case rec.Deleted != 0:
@@ -29,6 +30,11 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 		}
 		if err := cmp.Or(vs.checkSchedule(&rec, rec.Kind), vs.checkBackupSchedule(&rec, v.Record())); err != nil {
 			return err
+		}
+		if len(volume.ScheduleOf(&rec)) > 0 && len(volume.ScheduleOf(v.Record())) == 0 {
+			if err := vs.checkRoomToShare(ctx, v); err != nil {
+				return fmt.Errorf("its scheduled snapshots would have no room: %w", err)
+			}
 		}
 		rec.Amend()
 		if err := v.Save("modify.record", rec); err != nil {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/delta"
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/moments"
@@ -117,7 +119,7 @@ type CaptureOptions struct {
 	// Idle has it fail with ErrInUse unless the volume is idle, so that HandOver can follow.
 	Idle bool
 	// Thorough has it look at a subvolume even if that has not been mounted since its last moment, as Idle does too.
-	// Someone may have written to it by hand.
+	// Someone may have written to it by hand. It is for a user who waits, so the moment may also get a loan of room.
 	Thorough bool
 	// Synced is to be recorded with a new moment; see state.Replica.
 	Synced map[string]int64
@@ -152,7 +154,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 	changed := true
 	if !c.taken.Record.Replica.Whole {
 		var err error
-		if changed, err = r.cloneIfChanged(ctx, v, dir, &c, o.Anew); err != nil {
+		if changed, err = r.cloneIfChanged(ctx, v, dir, &c, o); err != nil {
 			return Taken{}, errors.Join(err, dir.DropParts())
 		}
 	}
@@ -216,19 +218,32 @@ func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownersh
 }
 
 // cloneIfChanged makes the next moment durable, unless the last one has the same content.
-func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moments.Dir, c *momentCapture, anew bool) (changed bool, _ error) {
+func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moments.Dir, c *momentCapture, o CaptureOptions) (changed bool, _ error) {
 	rec := c.taken.Record
 	last, next := rec.Replica.History.Last(), c.next.History.Last()
-	mayBeSame := !anew && dir.Has(last)
+	mayBeSame := !o.Anew && dir.Has(last)
 	if mayBeSame {
 		if same, err := r.isUnchanged(ctx, c, dir.Path(last)); err != nil || same {
 			return false, err
 		}
 	}
-	if !c.idle {
-		if _, err := measureFor(ctx, r.disks.Named(rec.Disk), needsReserve); err != nil {
-			return false, err // The clone of a volume in use would take room from its workload.
+	claim := r.room.claim(ctx, c.source, r.disks.Named(rec.Disk))
+	defer claim.end()
+	// Nothing writes to an idle volume, and the next mount gives the moment up if the headroom is lacking then.
+	needsHeadroom := !c.idle
+	if needsHeadroom {
+		err := r.room.findRoomForMoment(ctx, v)
+		if errors.Is(err, volume.ErrNoRoom) && o.Thorough {
+			var captured func()
+			if captured, err = r.room.lend(ctx, v, err); err == nil {
+				defer captured()
+				needsHeadroom = false
+			}
 		}
+		if err != nil {
+			return false, err
+		}
+		mayBeSame = mayBeSame && dir.Has(last)
 	}
 	// An earlier try may have got as far as the moment, and not recorded it.
 	if err := cmp.Or(dir.Make(), dir.DropParts(), dir.Drop(next)); err != nil {
@@ -236,6 +251,11 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 	}
 	if err := r.clone(ctx, rec, c.source, dir.PartPath(next)); err != nil {
 		return false, err
+	}
+	if needsHeadroom {
+		if err := claim.confirm(ctx); err != nil {
+			return false, err
+		}
 	}
 	if mayBeSame && !c.idle {
 		if same, err := delta.Equal(ctx, dir.Path(last), dir.PartPath(next)); err != nil || same {
@@ -259,14 +279,6 @@ func (r *Replicas) isUnchanged(ctx context.Context, c *momentCapture, lastPath s
 	return false, nil
 }
 
-// needsReserve refuses a disk that is down to its reserve.
-func needsReserve(space disk.Space) error {
-	if space.AboveReserve() == 0 {
-		return volume.ErrNoRoom.Errorf("%s has no room above its reserve: free some space, or delete a volume or snapshot", space)
-	}
-	return nil
-}
-
 // clone copies a volume or one of its moments in an instant, durably.
 func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.Source, to string) error {
 	if rec.Kind == state.Image {
@@ -274,7 +286,7 @@ func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.S
 		if (!rec.Block || !r.copier.IsInUse(src)) && r.momentsOf(rec).TakeSpare(to) {
 			return r.copier.UpdateImage(ctx, src, to)
 		}
-		return r.copier.CopyImage(ctx, src, to, r.disks.Named(rec.Disk).Floor())
+		return r.copier.CopyImage(ctx, src, to, r.disks.Named(rec.Disk).Floor(rec.ID))
 	}
 	err := errors.ErrUnsupported
 	if cloner := r.plugins.Cloner(rec.Plugin); cloner != nil {
@@ -340,4 +352,16 @@ func (r *Replicas) keepSpare(ctx context.Context, rec *state.Volume, dir moments
 		return err
 	}
 	return r.copier.UpdateImage(ctx, src, spare)
+}
+
+// makeEmptyImage makes the file for a standby's first copy. That of a thick image is written in place, as the volume's own is.
+func makeEmptyImage(path string, thick bool) error {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if thick {
+		err = filesystem.WriteInPlace(file)
+	}
+	return errors.Join(err, file.Close())
 }

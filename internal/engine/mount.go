@@ -30,7 +30,11 @@ func (m *Mounts) Mount(ctx context.Context, id string, access volume.Access, tar
 	if target.Path, err = m.backings.ResolveTarget(target.Path); err != nil {
 		return err
 	}
-	return m.change(ctx, v, func(ctx context.Context) error { return m.mount(ctx, v, target) })
+	if err := m.change(ctx, v, func(ctx context.Context) error { return m.mount(ctx, v, target) }); err != nil {
+		return err
+	}
+	m.room.afterMount(ctx, v)
+	return nil
 }
 
 func (m *Mounts) mount(ctx context.Context, v *liveVolume, target volume.Target) error {

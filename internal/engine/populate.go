@@ -106,7 +106,7 @@ func (c *creation) populateBlocks(ctx context.Context) error {
 		return c.format(ctx)
 	}
 	fault.Point("create.copy.before")
-	err := c.copier.FillImage(ctx, c.source, c.backings.Path(rec), c.backings.DiskTakenBy(rec).Floor())
+	err := c.copier.FillImage(ctx, c.source, c.backings.Path(rec), c.backings.DiskTakenBy(rec).Floor(rec.ID))
 	if fault.Point("create.copy.after"); err != nil || rec.Block {
 		rec.FilesystemBytes = rec.Bytes
 		return err
@@ -159,7 +159,7 @@ func (c *creation) fillTree(ctx context.Context, dir string) error {
 	d := c.backings.DiskTakenBy(&c.rec)
 	if d != nil && !c.rec.Managed {
 		// It was not known until now which disk the plugin would use.
-		space, err := d.Measure(watchdog.LongWait)
+		space, err := c.room.space(ctx, d, watchdog.LongWait)
 		if err == nil {
 			err = c.source.CheckRoom(ctx, space)
 		}
@@ -169,7 +169,7 @@ func (c *creation) fillTree(ctx context.Context, dir string) error {
 	}
 	fault.Point("create.copy.before")
 	defer fault.Point("create.copy.after")
-	err := c.copier.FillTree(ctx, c.source, dir, c.rec.Bytes, c.rec.Enforced, d.Floor())
+	err := c.copier.FillTree(ctx, c.source, dir, c.rec.Bytes, c.rec.Enforced, d.Floor(c.rec.ID))
 	// A copy reports a full disk and a full volume alike. A filesystem of the volume's own is full by itself, and so
 	// is a quota on a disk that has room.
 	if !volume.IsFull(err) || !c.rec.Enforced || d != nil && d.Problem() != nil {

@@ -20,9 +20,10 @@ func (p *parts) unallocated(rec *state.Volume) int64 {
 	return fspath.Holes(p.backings.Path(rec))
 }
 
-// reallocate fills the holes of a thick image if its disk has the room. That changes no data, so the volume may be
+// reallocate fills the holes of a thick image if its disk has the room, and measures the headroom of any volume. That changes no data, so the volume may be
 // in use; but a copy would take it for a write. The volume's lock is held.
 func (vs *Volumes) reallocate(ctx context.Context, v *liveVolume) {
+	defer vs.room.measure(ctx, v)
 	rec := v.Record()
 	holes := vs.unallocated(rec)
 	if holes == 0 || v.CheckUnpinned() != nil {
@@ -34,7 +35,7 @@ func (vs *Volumes) reallocate(ctx context.Context, v *liveVolume) {
 		return
 	}
 	// If there is no room, the volume's health says so.
-	_ = vs.disks.Named(rec.Disk).Allocate(holes, func() error {
+	_ = vs.disks.Named(rec.Disk).FillHoles(rec.ID, holes, func() error {
 		if err := refiller.Refill(ctx, vs.backings.Request(rec, rec.Asked)); err != nil {
 			vs.log.Warn("a thick image has holes, which could not be allocated", "name", rec.Name, "id", rec.ID, "error", err)
 		} else {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/delta"
@@ -77,7 +76,7 @@ func (r *Replicas) apply(ctx context.Context, rec *state.Volume, dir moments.Dir
 	if err := r.preparePart(ctx, rec, dir, d); err != nil {
 		return err
 	}
-	o := delta.Options{Floor: r.disks.Named(rec.Disk).Floor()}
+	o := delta.Options{Floor: r.disks.Named(rec.Disk).Floor(rec.ID)}
 	isWhole := d.Base == ownership.Moment{}
 	if isWhole {
 		o.Checkpoint = func(position int64) error { return dir.Checkpoint(d.Moment, position) }
@@ -115,7 +114,7 @@ func (r *Replicas) preparePart(ctx context.Context, rec *state.Volume, dir momen
 	case d.Base != ownership.Moment{}:
 		return errNoBase
 	case rec.Kind == state.Image:
-		return os.WriteFile(part, nil, 0o600)
+		return makeEmptyImage(part, isThick(rec))
 	}
 	return fsquota.Make(part, volume.MaxBytes)
 }

@@ -42,10 +42,12 @@ func (r *Replicas) Rehouse(ctx context.Context, id, diskName string) error {
 		if err := r.checkRehouse(ctx, v, diskName); err != nil {
 			return err
 		}
+		oldDisk := v.Record().Disk
 		if err := r.rehouse(ctx, v, diskName); err != nil {
 			return errors.Join(transfer.Explain(err), r.endRehouse(ctx, v))
 		}
 		defer r.announce(v)
+		r.room.noteRemoval(oldDisk, v.Record().ID)
 		defer r.volumeOps.reallocate(ctx, v)
 		return r.endRehouse(ctx, v)
 	})

@@ -17,7 +17,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Room returns nil if Create would take on the spec now, ErrGivesUp if it would at that cost, and otherwise the reason.
+// Room returns nil if Create would take on the spec now, and otherwise the reason.
 func (vs *Volumes) Room(spec volume.Spec) error {
 	return volume.About("volume", spec.Name, vs.checkRoom(vs.work.ctx, spec))
 }
@@ -67,8 +67,8 @@ func (c *creation) leftoverID() string {
 	return ""
 }
 
-// chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one. Deleted
-// volumes are given up only if no disk has the room without. With a nil take, it only answers as Room does.
+// chooseDisk finds the plugin, and plans the volume on one disk after another until take accepts one. The creation
+// then holds the claim for its source's headroom. With a nil take, it only answers as Room does.
 func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Options, take func(disk.Space) error) error {
 	asked, err := c.asked(spec, o)
 	if err != nil {
@@ -94,37 +94,27 @@ func (c *creation) chooseDisk(ctx context.Context, spec volume.Spec, o volume.Op
 		if err := c.planOn(ctx, space, spec.Mutable); err != nil {
 			return err
 		}
-		return space.Fits(records.Reservation(&c.rec), volume.IsThick(c.plan))
+		if err := space.Fits(records.Reservation(&c.rec), volume.IsThick(c.plan)); err != nil || c.claim == nil || space.Kept() == 0 {
+			return err
+		}
+		return space.CheckHeadroom()
 	}
 	var refusal error
-	var full []*disk.Disk
 	for _, d := range candidates {
-		space, err := d.Measure(wait)
-		if err == nil {
-			err = fits(space)
-		}
+		c.claim = c.room.claim(ctx, c.source, d)
+		space, err := c.room.findWithin(ctx, d, wait, fits)
 		if err == nil && take != nil {
-			err = take(space)
+			if err = take(space); err == nil {
+				return nil
+			}
 		}
-		if err == nil {
+		if c.claim.end(); err == nil {
 			return nil
 		}
-		if errors.Is(err, volume.ErrNoRoom) {
-			full = append(full, d)
-		}
 		// A disk that is merely full says more than one that could never serve.
-		if refusal == nil || len(full) == 1 && full[0] == d || errors.Is(refusal, volume.ErrPrecondition) && !errors.Is(err, volume.ErrPrecondition) {
+		isFirstFull := errors.Is(err, volume.ErrNoRoom) && !errors.Is(refusal, volume.ErrNoRoom)
+		if refusal == nil || isFirstFull || errors.Is(refusal, volume.ErrPrecondition) && !errors.Is(err, volume.ErrPrecondition) {
 			refusal = err
-		}
-	}
-	for _, d := range full {
-		if take == nil && c.room.wouldFit(ctx, d, fits) {
-			return volume.ErrGivesUp
-		}
-		if take != nil && c.maker == state.User {
-			if space, err := c.room.find(ctx, d, fits); err == nil {
-				return take(space)
-			}
 		}
 	}
 	return ofThisNode(refusal)

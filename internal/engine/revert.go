@@ -25,6 +25,9 @@ import (
 //     crash it has the old content or the new, and only the stage is left to remove.
 //   - A plugin's storage can only be written over. Until that has ended the volume cannot be used, and after a crash
 //     it is begun again. If the snapshot cannot be put there, the old content is put back.
+//
+// A user who discards the old content needs no room: no snapshot is taken, and a built-in volume is written over too
+// if there is no room for a stage.
 type Reverts struct {
 	*parts
 	volumeOps *Volumes
@@ -32,18 +35,24 @@ type Reverts struct {
 
 var errMayBeOutdated = volume.ErrPrecondition.Errorf("its revert has not ended, and is finished only if its disk is there at the start: restart the driver")
 
+// isWrittenOver reports whether a revert of the volume writes over its storage, or has begun to.
+func isWrittenOver(rec *state.Volume) bool { return !rec.Managed || rec.Intent.InPlace }
+
 // Revert gives an idle volume the content of one of its snapshots. It returns the snapshot of what that has replaced,
-// which is zero if the volume's data was gone.
-func (r *Reverts) Revert(ctx context.Context, id, snapshotID string) (volume.Snapshot, error) {
+// which is zero if the volume's data was gone, or is to be discarded.
+func (r *Reverts) Revert(ctx context.Context, id, snapshotID string, discard bool) (volume.Snapshot, error) {
 	v, err := r.volumes.Find(id)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
-	replaced, err := run(ctx, r.work, v.Lock, func(ctx context.Context) (volume.Snapshot, error) { return r.revert(ctx, v, snapshotID) })
+	replaced, err := run(ctx, r.work, v.Lock, func(ctx context.Context) (volume.Snapshot, error) { return r.revert(ctx, v, snapshotID, discard) })
+	if errors.Is(err, volume.ErrNoRoom) && !discard {
+		err = fmt.Errorf("%w; or revert it with --discard-current, which needs no room, and loses what it holds now", err)
+	}
 	return replaced, volume.About("volume", v.Record().Name, err)
 }
 
-func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) (replaced volume.Snapshot, _ error) {
+func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string, discard bool) (replaced volume.Snapshot, _ error) {
 	if err := cmp.Or(v.backing.Refusal(v.Record(), backing.Revert), volume.RefuseStandby(v.Record()), r.checkSnapshot(v, snapshotID)); err != nil {
 		return replaced, err
 	}
@@ -57,15 +66,20 @@ func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) 
 	}
 	v.touch()
 	defer r.announceHomes(v)
-	old, err := r.keepPresent(ctx, v)
+	old, err := r.keepPresent(ctx, v, discard)
 	if err != nil {
 		return replaced, err
 	}
-	wasHalfWritten := !v.Record().Managed && v.Record().Intent.Kind == state.Revert
-	if err = r.begin(ctx, v, src, old); err == nil && v.Record().Managed {
+	defer r.keepRoom(v)()
+	wasHalfWritten := isWrittenOver(v.Record()) && v.Record().Intent.Kind == state.Revert
+	err = r.begin(ctx, v, src, old, wasHalfWritten)
+	if err == nil && !isWrittenOver(v.Record()) {
 		if err = r.exchange(ctx, v, src); err != nil {
 			err = errors.Join(transfer.Explain(err), r.resume(ctx, v))
 		}
+	}
+	if errors.Is(err, volume.ErrNoRoom) && discard && !fspath.IsAbsent(r.backings.Path(v.Record())) && v.Record().Intent.Kind == "" {
+		err = r.begin(ctx, v, src, old, true)
 	}
 	if err != nil {
 		// The volume is as it was. Each further try would add a snapshot of it, on a disk that may be short of room.
@@ -77,7 +91,7 @@ func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) 
 	if old != nil {
 		replaced = volume.DescribeSnapshot(old.Record())
 	}
-	if !v.Record().Managed {
+	if isWrittenOver(v.Record()) {
 		return replaced, r.overwrite(ctx, v)
 	}
 	if err := r.resume(ctx, v); err != nil {
@@ -86,19 +100,23 @@ func (r *Reverts) revert(ctx context.Context, v *liveVolume, snapshotID string) 
 	return replaced, nil
 }
 
+// keepRoom keeps the room that a thick image's old content frees for its new content, until the result is called.
+func (r *Reverts) keepRoom(v *liveVolume) (release func()) {
+	rec := v.Record()
+	if !rec.Managed || !isThick(rec) || !r.disks.Named(rec.Disk).MayShare() {
+		return func() {}
+	}
+	return r.disks.Named(rec.Disk).ClaimHeadroom(rec.ID, mostHeadroom(rec))
+}
+
 // begin finds the room for the new content, and records the intent. old is the snapshot of the old content, or nil.
-func (r *Reverts) begin(ctx context.Context, v *liveVolume, src *transfer.Source, old *liveSnapshot) error {
+// With inPlace, the new content is to take the room of the old.
+func (r *Reverts) begin(ctx context.Context, v *liveVolume, src *transfer.Source, old *liveSnapshot, inPlace bool) error {
 	rec := *v.Record()
-	d := r.backings.DiskTakenBy(&rec)
-	if rec.Managed {
-		d = r.disks.Named(rec.Disk) // Even a thick image's new content lies beside it at first.
+	if err := r.findRoom(ctx, &rec, src, inPlace); err != nil {
+		return err
 	}
-	if d != nil {
-		if _, err := r.room.find(ctx, d, func(space disk.Space) error { return src.CheckRoom(ctx, space) }); err != nil {
-			return err
-		}
-	}
-	intent := state.Intent{Kind: state.Revert, Snapshot: src.Storage.ID}
+	intent := state.Intent{Kind: state.Revert, Snapshot: src.Storage.ID, InPlace: inPlace && rec.Managed}
 	if old != nil {
 		intent.Replaced = old.Record().ID
 	}
@@ -107,6 +125,37 @@ func (r *Reverts) begin(ctx context.Context, v *liveVolume, src *transfer.Source
 		rec.FilesystemBytes = min(rec.FilesystemBytes, src.Content.FilesystemBytes)
 	}
 	return v.Save("revert.intent", rec)
+}
+
+// findRoom refuses a revert whose copy of the snapshot would not fit. One that shares its blocks takes no room.
+func (r *Reverts) findRoom(ctx context.Context, rec *state.Volume, src *transfer.Source, inPlace bool) error {
+	d := r.backings.DiskTakenBy(rec)
+	if rec.Managed {
+		d = r.disks.Named(rec.Disk) // Even a thick image's new content lies beside it at first.
+	}
+	if d == nil || d.CanShare(src.Storage.Path) {
+		return nil
+	}
+	if !inPlace {
+		_, err := r.room.find(ctx, d, func(space disk.Space) error { return src.CheckRoom(ctx, space.For(rec.ID)) })
+		return err
+	}
+	// The old content is given up only if the new will then fit. That may take the reserve.
+	needed, err := src.Measure(ctx)
+	if err != nil {
+		return err
+	}
+	present, err := r.room.sharingOf(ctx, d, r.backings.Path(rec), rec.Kind)
+	if err != nil {
+		return err
+	}
+	_, err = r.room.find(ctx, d, func(space disk.Space) error {
+		if lack := needed - present.Own() - space.Free(); lack > 0 {
+			return volume.ErrNoRoom.Errorf("the snapshot holds more than the volume does now, and %s has no room for the rest: %s, or export the snapshot", space, space.Remedy(lack+volume.MiB))
+		}
+		return nil
+	})
+	return err
 }
 
 // checkSnapshot refuses a snapshot that is not of the volume as it is now.
@@ -138,7 +187,7 @@ func (r *Reverts) checkIdle(ctx context.Context, v *liveVolume) error {
 		return errBeingDeleted
 	case rec.Intent.Kind == state.Expand:
 		return volume.ErrPrecondition.Errorf("its expansion has not ended: expand it again, then revert it")
-	case !rec.Managed && r.store.MayBeOutdated(rec):
+	case isWrittenOver(rec) && r.store.MayBeOutdated(rec):
 		return errMayBeOutdated
 	case len(mounts) > 0:
 		return volume.ErrPrecondition.Errorf("it is still mounted at %q: stop the workload, then revert it again", mounts[0])
@@ -176,12 +225,12 @@ func (p *parts) release(ctx context.Context, v *liveVolume) error {
 	return p.attacher.Release(ctx, s)
 }
 
-// keepPresent returns a snapshot of what a volume holds now, or nil if its data is gone.
-func (r *Reverts) keepPresent(ctx context.Context, v *liveVolume) (*liveSnapshot, error) {
+// keepPresent returns a snapshot of what a volume holds now, or nil if its data is gone or is to be discarded.
+func (r *Reverts) keepPresent(ctx context.Context, v *liveVolume, discard bool) (*liveSnapshot, error) {
 	switch rec := v.Record(); {
-	case !rec.Managed && rec.Intent.Kind == state.Revert:
+	case isWrittenOver(rec) && rec.Intent.Kind == state.Revert:
 		return r.snapshots.ByID(rec.Intent.Replaced), nil // An earlier revert has failed, and left it half written.
-	case rec.Managed && fspath.IsAbsent(r.backings.Path(rec)):
+	case discard, rec.Managed && fspath.IsAbsent(r.backings.Path(rec)):
 		return nil, nil
 	}
 	src, err := r.volumeOps.sources.pinLocked(v)
@@ -201,9 +250,9 @@ func (r *Reverts) resume(ctx context.Context, v *liveVolume) error {
 	switch rec := v.Record(); {
 	case rec.Intent.Kind != state.Revert:
 		return nil
-	case !rec.Managed && r.store.MayBeOutdated(rec):
+	case isWrittenOver(rec) && r.store.MayBeOutdated(rec):
 		return errMayBeOutdated
-	case !rec.Managed:
+	case isWrittenOver(rec):
 		if err := r.overwrite(ctx, v); v.Record().Intent.Kind == state.Revert {
 			return err
 		} else if err != nil {
@@ -214,17 +263,18 @@ func (r *Reverts) resume(ctx context.Context, v *liveVolume) error {
 	if err := r.removeStage(ctx, v); err != nil {
 		return err
 	}
-	if err := r.end(v); err != nil {
-		return err
-	}
-	if d := r.disks.Named(v.Record().Disk); r.unallocated(v.Record()) > 0 {
-		d.AwaitFreed(ctx, func(s disk.Space) bool { return s.AboveReserve() >= r.unallocated(v.Record()) })
-		r.volumeOps.reallocate(ctx, v)
-	}
-	return nil
+	return r.end(ctx, v)
 }
 
-func (r *Reverts) end(v *liveVolume) error {
+// refill gives a thick image its blocks again, once the old content has freed them.
+func (r *Reverts) refill(ctx context.Context, v *liveVolume) {
+	if d := r.disks.Named(v.Record().Disk); r.unallocated(v.Record()) > 0 {
+		d.AwaitFreed(ctx, func(s disk.Space) bool { return s.For(v.Record().ID).AboveReserve() >= r.unallocated(v.Record()) })
+	}
+	r.volumeOps.reallocate(ctx, v)
+}
+
+func (r *Reverts) end(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
 	rec.SetIntent(state.Intent{})
 	if err := v.Save("revert.record", rec); err != nil {
@@ -234,15 +284,21 @@ func (r *Reverts) end(v *liveVolume) error {
 	v.lastProblem.Store(nil)
 	v.growthProblem.Store(nil)
 	v.usage.Store(nil)
+	r.refill(ctx, v)
 	return nil
 }
 
-// overwrite ends the revert of a plugin's storage with the new content, or else with the old and an error.
+// overwrite ends a revert that writes over the storage with the new content, or else with the old and an error.
 func (r *Reverts) overwrite(ctx context.Context, v *liveVolume) error {
 	intent := v.Record().Intent
 	failure := r.writeOver(ctx, v, intent.Snapshot)
 	if ctx.Err() != nil {
 		return errClosing
+	}
+	if failure != nil && intent.Replaced == "" {
+		problem := volume.NewProblem(volume.RevertFailed, "its revert failed (%v), and its old content has been discarded: the snapshot is safe; remove the cause, and its next use tries again", failure)
+		v.lastProblem.Store(problem)
+		return volume.AsError(problem)
 	}
 	if failure != nil {
 		if err := r.writeOver(ctx, v, intent.Replaced); err != nil {
@@ -252,10 +308,10 @@ func (r *Reverts) overwrite(ctx context.Context, v *liveVolume) error {
 		}
 		failure = fmt.Errorf("it was not reverted: %w", failure)
 	}
-	return errors.Join(failure, r.end(v))
+	return errors.Join(failure, r.end(ctx, v))
 }
 
-// writeOver replaces all that a plugin's directory or device holds with a snapshot's content, durably.
+// writeOver replaces all that a directory, an image or a device holds with a snapshot's content, durably.
 func (r *Reverts) writeOver(ctx context.Context, v *liveVolume, snapshotID string) error {
 	rec := v.Record()
 	s := r.snapshots.ByID(snapshotID)
@@ -273,13 +329,23 @@ func (r *Reverts) writeOver(ctx context.Context, v *liveVolume, snapshotID strin
 	path := r.backings.Path(rec)
 	fault.Point("revert.overwrite.before")
 	defer fault.Point("revert.overwrite.after")
-	if rec.Kind == state.Device {
-		return cmp.Or(r.copier.Overwrite(ctx, src, path), r.backings.Sync(rec, backing.ItsRoot))
+	if rec.Kind != state.Directory {
+		if err := r.copier.Overwrite(ctx, src, path); err != nil {
+			return err
+		}
+		return r.backings.Sync(rec, backing.ItsRoot)
 	}
 	if err := tree.Clear(ctx, path); err != nil {
 		return err
 	}
 	fault.Point("revert.overwrite.cleared")
+	if d := r.backings.DiskTakenBy(rec); d != nil {
+		d.NoteRemoval()
+		d.Settle(ctx, func(s disk.Space) bool { return s.Free() > src.Content.Bytes })
+	}
 	// No limit or reserve may stop this copy, since the volume has nothing else by now.
-	return cmp.Or(r.copier.CopyTree(ctx, src, path, tree.Options{}), r.backings.Sync(rec, backing.ItsTree))
+	if err := r.copier.CopyTree(ctx, src, path, tree.Options{}); err != nil {
+		return err
+	}
+	return r.backings.Sync(rec, backing.ItsTree)
 }

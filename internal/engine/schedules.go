@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -129,6 +130,37 @@ func (sc *Schedules) take(ctx context.Context, v *liveVolume, name string) error
 	return c.keep(ctx, name, state.Schedule)
 }
 
+// giveUpOldest deletes the oldest scheduled snapshot of a capture's volume if that makes the room for the next, and
+// reports whether it has. The newest always stays.
+func (c *capture) giveUpOldest(ctx context.Context, space disk.Space) bool {
+	all := slices.DeleteFunc(c.scheduledSnapshots(c.rec.VolumeID), func(s *liveSnapshot) bool { return !c.room.isIn(space, s.Record().Disk) })
+	if len(all) < 2 {
+		return false
+	}
+	oldest := all[len(all)-1]
+	rec := oldest.Record()
+	d := c.disks.Named(rec.Disk)
+	blocks, err := c.room.sharingOf(ctx, d, d.SnapshotPath(rec.ID), rec.Kind)
+	if err != nil || c.fits(ctx, space.Freeing(rec.Reserved, blocks.Own())) != nil {
+		return false
+	}
+	unlock, err := promptly(oldest.Lock)(ctx)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	// A user may have deleted the later ones meanwhile, and one that is being read stays.
+	if all = c.scheduledSnapshots(rec.VolumeID); slices.Index(all, oldest) < 1 || c.delete(ctx, oldest) != nil {
+		return false
+	}
+	c.room.byDisk[rec.Disk].snapshotsGivenUp.Add(1)
+	if v := c.volumes.ByID(rec.VolumeID); v != nil {
+		lazily(&v.schedule).givenUp.Store(new(time.Now()))
+	}
+	c.log.Warn("gave up a scheduled snapshot for the room of the next", "name", rec.Name, "id", oldest.WholeID(), "disk", rec.Disk)
+	return true
+}
+
 // timedName returns a name for a snapshot that the driver takes of a volume now.
 func timedName(volumeName, occasion string) string {
 	return ident.Derive(volumeName, occasion+time.Now().UTC().Format("-20060102-150405"))
@@ -160,7 +192,7 @@ func scheduleProblems(v *liveVolume) (failing, givenUp *volume.Problem) {
 		failing = volume.NewImpairment(volume.ScheduleFailing, "its last %d scheduled snapshots have failed: %v", f.inARow, f.last)
 	}
 	if at := schedule.givenUp.Load(); at != nil && time.Since(*at) < givenUpShown {
-		givenUp = volume.NewImpairment(volume.SnapshotsGivenUp, "its older scheduled snapshots were given up, last at %s, because disk %q was short of room: free some space, enlarge the pool, or keep fewer",
+		givenUp = volume.NewImpairment(volume.SnapshotsGivenUp, "its oldest scheduled snapshot was given up for the next, last at %s, because disk %q was short of room: free some space, enlarge the pool, or keep fewer",
 			at.UTC().Format(time.RFC3339), v.Record().Disk)
 	}
 	return failing, givenUp

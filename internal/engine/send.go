@@ -44,10 +44,17 @@ func (r *Replicas) Send(ctx context.Context, t Taken, d Delta, w io.Writer) erro
 	}
 	dir := r.momentsOf(t.Record)
 	base, target := d.paths(dir)
-	err := delta.Send(ctx, w, base, target, d.Position)
-	// A tree that is being removed just seems to have fewer files.
-	if !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
-		return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
+	// A moment that is being given up just seems to hold less.
+	check := func() error {
+		if !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
+			return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
+		}
+		return nil
+	}
+	defer r.room.whileSending(ctx, t.Record)()
+	err := delta.Send(ctx, baseWriter{w, check}, base, target, d.Position)
+	if gone := check(); gone != nil {
+		return gone
 	}
 	return err
 }

@@ -171,7 +171,7 @@ func (ss *Snapshots) checkDeletable(s *liveSnapshot) error {
 	if _, err := ss.disks.Usable(rec.Disk); err != nil {
 		return err
 	}
-	if v := ss.volumeRecord(rec.VolumeID); v != nil && !v.Managed && v.Deleted == 0 && (v.Intent.Snapshot == rec.ID || v.Intent.Replaced == rec.ID) {
+	if v := ss.volumeRecord(rec.VolumeID); v != nil && isWrittenOver(v) && v.Deleted == 0 && (v.Intent.Snapshot == rec.ID || v.Intent.Replaced == rec.ID) {
 		return volume.ErrPrecondition.Errorf("the revert of volume %q needs it: delete it again when that has ended", v.Name)
 	}
 	return s.CheckUnpinned()
@@ -242,6 +242,7 @@ func (ss *Snapshots) destroy(ctx context.Context, s *liveSnapshot) error {
 		return err
 	}
 	d.WakePurge()
+	ss.room.noteRemoval(rec.Disk, rec.ID)
 	return ss.store.Commit("snapshot.delete.record", s.Remove())
 }
 

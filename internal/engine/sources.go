@@ -145,6 +145,6 @@ func snapshotSource(d *disk.Disk, rec *state.Snapshot) *transfer.Source {
 			Advisory: !image, // A disk that compresses makes a tree larger than it measures.
 		},
 		Storage: volume.Storage{ID: rec.ID, Name: rec.Name, Path: d.SnapshotPath(rec.ID), Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},
-		Disk:    rec.Disk,
+		Disk:    rec.Disk, WasFrozen: rec.Frozen,
 	}
 }

@@ -60,7 +60,11 @@ func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Sou
 
 // fillStage makes durable storage of the volume's size, on the disk of rec. A thick image gets its room only once the old one has gone.
 func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume, src *transfer.Source, stage string) error {
-	floor := p.disks.Named(rec.Disk).Floor()
+	d := p.disks.Named(rec.Disk)
+	floor := d.Floor(rec.ID)
+	if d.CanShare(src.Storage.Path) {
+		floor = nil // The copy takes no room, and so may be made on a disk that is down to its reserve.
+	}
 	if rec.Kind == state.Image {
 		if err := p.copier.CopyImage(ctx, src, stage, floor); err != nil {
 			return err

@@ -98,38 +98,6 @@ func TestHowAnInterruptedRevertOfAPluginsVolumeEnds(t *testing.T) {
 	}
 }
 
-func TestHowMuchIsKeptFreeForABurstOfWrites(t *testing.T) {
-	type look struct {
-		after time.Duration
-		free  int64
-	}
-	const reserve, soon = 50, 100 * time.Millisecond
-	for name, test := range map[string]struct {
-		looks         []look
-		written, want int64
-	}{
-		"slow writes need only the reserve": {[]look{{0, 900}, {time.Second, 880}, {time.Second, 860}, {time.Second, 840}}, 300, 0},
-		"a burst over several looks":        {[]look{{0, 900}, {soon, 800}, {soon, 700}}, 300, 200},
-		"a burst across two windows":        {[]look{{0, 900}, {9 * soon, 800}, {2 * soon, 700}}, 300, 200},
-		"room that comes back meanwhile":    {[]look{{0, 900}, {soon, 800}, {soon, 900}, {soon, 800}}, 300, 200},
-		"no more than the images hold":      {[]look{{0, 900}, {soon, 100}}, 300, 300},
-		"someone else has taken the room":   {[]look{{0, 900}, {soon, 100}}, 0, 0},
-		"it is remembered":                  {[]look{{0, 900}, {soon, 700}, {time.Minute, 700}, {time.Minute, 600}}, 300, 200},
-		"but not for ever":                  {[]look{{0, 900}, {soon, 700}, {2 * time.Hour, 700}}, 300, 0},
-	} {
-		var p pace
-		var got int64
-		now := time.Now()
-		for _, l := range test.looks {
-			now = now.Add(l.after)
-			got = p.observe(now, l.free, reserve, func() int64 { return test.written })
-		}
-		if got != test.want {
-			t.Errorf("%s: got %d, want %d", name, got, test.want)
-		}
-	}
-}
-
 func TestWhichGroupsAreRefusedOnEveryNode(t *testing.T) {
 	type params = map[string]string
 	two := []string{"a@n1", "b@n1"}
@@ -158,7 +126,7 @@ func TestARevertTakesNothingFromAStageThatWasLeftBehind(t *testing.T) {
 	s, err := f.Snapshots().Create(t.Context(), "s", v.ID, nil)
 	stage := stagePath(f.parts.disks.All()[0], filepath.Base(v.Path))
 	check(t, cmp.Or(err, os.MkdirAll(stage+"/stale", 0o700)))
-	_, err = f.Reverts().Revert(t.Context(), v.ID, s.ID)
+	_, err = f.Reverts().Revert(t.Context(), v.ID, s.ID, false)
 	if check(t, err); !hasData(v.Path) || !fspath.IsAbsent(v.Path+"/stale") || !fspath.IsAbsent(filepath.Dir(stage)) {
 		t.Error("it holds other files than its snapshot, or the stage is still there")
 	}

@@ -46,7 +46,7 @@ type lockFunc func(context.Context) (unlock func(), err error)
 // lockPatience is how long work that nobody has asked for waits for a lock.
 const lockPatience = 2 * time.Second
 
-// promptly returns a lock that gives up soon. Its holder may itself be waiting for the caller to make room.
+// promptly returns a lock that gives up soon. It is for work that will be tried again.
 func promptly(lock lockFunc) lockFunc {
 	return func(ctx context.Context) (func(), error) {
 		ctx, cancel := context.WithTimeout(ctx, lockPatience)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -27,6 +28,19 @@ func (t Type) Mount(device, dir string, options []string) error {
 		return errors.New(oneLine(cmp.Or(output, err.Error())))
 	}
 	return nil
+}
+
+// MountReadOnly mounts the filesystem of a read-only device. That fails if its journal must be replayed.
+// A frozen XFS has all of its changes in place, but still marks its log as in use, so wasFrozen has that ignored.
+func (t Type) MountReadOnly(device, dir string, wasFrozen bool) error {
+	if t.Name == "ext4" && isHalfGrown(device) {
+		return errors.New("its growth was cut short")
+	}
+	options := slices.Clone(t.mountOptions)
+	if t.Name == "xfs" && wasFrozen {
+		options = append(options, "norecovery")
+	}
+	return os.NewSyscallError("mount", unix.Mount(device, dir, t.Name, unix.MS_RDONLY|unix.MS_NODEV, strings.Join(options, ",")))
 }
 
 // Remount asks a mounted filesystem to take more options. It may ignore some without a word.

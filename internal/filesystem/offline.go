@@ -62,6 +62,17 @@ func readSuperblocks(device *os.File) (saved, live superblock, err error) {
 	return head[:superblockBytes], head[superblockBytes:], err
 }
 
+// isHalfGrown reports whether the ext4 on a device needs undoGrowth before it is mounted.
+func isHalfGrown(path string) bool {
+	device, err := os.Open(path)
+	if err != nil {
+		return false // The mount fails too.
+	}
+	defer func() { _ = device.Close() }()
+	saved, live, err := readSuperblocks(device)
+	return err == nil && saved.isCopyOf(live)
+}
+
 // withUnmounted opens a device for synchronous writes, once nothing has it mounted or is working on it.
 func withUnmounted(path string, fn func(device *os.File, saved, live superblock) error) error {
 	// A killed tool has it until its last system call returns, and a child of ours keeps a mount until its exec.

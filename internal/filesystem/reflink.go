@@ -24,3 +24,9 @@ func TryReflink(dir string) error {
 	}
 	return unix.IoctlFileCloneRange(int(files[1].Fd()), &unix.FileCloneRange{Src_fd: int64(files[0].Fd()), Src_length: blockBytes})
 }
+
+// UsuallyShares reports whether a directory is on XFS or btrfs, which are made with reflinks by default.
+func UsuallyShares(dir string) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(dir, &fs) == nil && (uint32(fs.Type) == unix.XFS_SUPER_MAGIC || uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC)
+}

@@ -133,7 +133,8 @@ func (d disk) measureSubvolume(entry *os.File) (Usage, error) {
 	if !found {
 		return Usage{}, errors.Join(errors.New("it has no qgroup"), d.check())
 	}
-	return Usage{LimitBytes: int64(limit), UsedBytes: int64(info.word(infoReferencedWord))}, nil
+	used := int64(info.word(infoReferencedWord))
+	return Usage{LimitBytes: int64(limit), UsedBytes: used, SharedBytes: max(used-int64(info.word(infoExclusiveWord)), 0)}, nil
 }
 
 // firstNested returns one of the subvolumes that lie in a subvolume.

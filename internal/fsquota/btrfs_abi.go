@@ -41,6 +41,7 @@ const (
 const (
 	statusFlagsWord     = 2
 	infoReferencedWord  = 1
+	infoExclusiveWord   = 3
 	limitFlagsWord      = 0
 	limitReferencedWord = 1
 )

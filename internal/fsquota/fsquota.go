@@ -26,6 +26,7 @@ const (
 type Usage struct {
 	LimitBytes     int64
 	UsedBytes      int64
+	SharedBytes    int64 // the part of UsedBytes that other subvolumes have too; only btrfs tells it
 	AvailableBytes int64 // less than the rest of the limit if the disk is nearly full
 	UsedInodes     int64
 	FreeInodes     int64

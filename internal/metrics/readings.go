@@ -145,10 +145,9 @@ func (g *gauges) readDisks(disks []volume.DiskStatus) {
 
 func (g *gauges) readRoom(disks []volume.RoomStatus) {
 	deleted := g.add("deleted_volumes", "Deleted volumes that are kept for an undelete.")
-	givenUp := g.addCounter("given_up_total", "Deleted volumes and scheduled snapshots that were given up for room.")
+	givenUp := g.addCounter("given_up_total", "Scheduled snapshots that were given up for the room of the next.")
 	for _, d := range disks {
 		deleted.set(int64(d.DeletedVolumes), labels("disk", d.Disk))
-		givenUp.set(d.VolumesGivenUp, labels("disk", d.Disk, "kind", "deleted_volume"))
 		givenUp.set(d.SnapshotsGivenUp, labels("disk", d.Disk, "kind", "snapshot"))
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
@@ -100,6 +101,12 @@ func (d Dir) List() (c Contents, err error) {
 	return c, err
 }
 
+// Whole returns the whole moments, which are none if the directory cannot be read.
+func (d Dir) Whole() []ownership.Moment {
+	found, _ := d.List()
+	return found.Moments
+}
+
 // Checkpoint records how far the part of a moment is durable.
 func (d Dir) Checkpoint(m ownership.Moment, position int64) error {
 	return durable.Replace(d.Path(m)+positionSuffix, func(temporary string) error {
@@ -139,6 +146,46 @@ func (d Dir) Prune(keep []ownership.Moment) (int, error) {
 		m, isMoment := parse(name)
 		return isMoment && !slices.Contains(keep, m)
 	})
+}
+
+// GiveUp is Prune for a disk that is short of room, and removes the spare too. It frees the blocks of an image at once,
+// even if the image is open. So a reader must make sure, after each read, that the moment is still there.
+func (d Dir) GiveUp(keep []ownership.Moment) (removed int, err error) {
+	names := []string{spareName}
+	for _, m := range d.Whole() {
+		if !slices.Contains(keep, m) {
+			names = append(names, nameOf(m))
+		}
+	}
+	for _, name := range names {
+		path := filepath.Join(d.path, name)
+		if fspath.IsAbsent(path) {
+			continue
+		}
+		if err := d.giveUp(path); err != nil {
+			return removed, err
+		}
+		if name != spareName {
+			removed++
+		}
+	}
+	return removed, nil
+}
+
+func (d Dir) giveUp(path string) error {
+	image, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return d.disk.Discard(path) // It is a subvolume.
+	}
+	defer func() { _ = image.Close() }()
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	// The name must not come back after a power cut, with the data gone.
+	if err := durable.Sync(d.path); err != nil {
+		return err
+	}
+	return image.Truncate(0)
 }
 
 // Recycle makes the spare of a moment that is not among some, and returns its path. It returns nothing if there is no

@@ -15,6 +15,7 @@ var (
 	ReplicatedVolumes  = Key{index: "replicated"} // those that have, or have had, other homes
 	BackedUpVolumes    = Key{index: "backed up"}  // those with a schedule for backups
 	ScheduledVolumes   = Key{index: "scheduled"}
+	PromisedVolumes    = Key{index: "promised"} // those that hold room on their disks
 	ScheduledSnapshots = Key{index: "scheduled"}
 	DeletedSnapshots   = Key{index: "deleted"}
 )
@@ -32,6 +33,9 @@ func GroupWithID(id string) Key { return Key{"group", id} }
 func GroupNamed(name string) Key { return Key{"group name", name} }
 
 func volumeKeys(v *state.Volume) (keys []Key) {
+	if Reservation(v) > 0 {
+		keys = append(keys, PromisedVolumes)
+	}
 	switch {
 	case v.IsStandby(): // Its primary takes the snapshots, and says when it goes.
 	case v.Deleted != 0:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -34,6 +35,9 @@ func (c *Copier) ExcludeFreeze(ctx context.Context, id string) (unlock func(), e
 // copyImage copies a local image or device as it was at one instant.
 func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor *tree.Floor) error {
 	return Explain(withFile(src.Storage.Path, os.O_RDONLY, func(from *os.File) error {
+		if err := filesystem.WriteLike(to, from, !src.Storage.Thin); err != nil {
+			return err
+		}
 		opts := tree.Options{Fuzzy: src.Fuzzy, Floor: floor}
 		run := func(ctx context.Context) error { return tree.CopyImage(ctx, from, to, opts) }
 		if !src.Live {
@@ -127,7 +131,12 @@ func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Conte
 		return err
 	}
 	defer unlock()
-	return c.attacher.Freeze(ctx, src.Storage, run)
+	wasInUse := c.IsInUse(src)
+	return c.attacher.Freeze(ctx, src.Storage, func(ctx context.Context) error {
+		err := run(ctx)
+		src.WasFrozen = err == nil && ctx.Err() == nil && wasInUse && !src.Storage.Raw() && c.IsInUse(src)
+		return err
+	})
 }
 
 // isWorthFreezing reports whether a copy is expected to end before its freeze must.

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -95,6 +96,9 @@ func (c *Copier) prepare(ctx context.Context, p *part) (err error) {
 	if p.to, err = os.OpenFile(p.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return err
 	}
+	if err := filesystem.WriteLike(p.to, p.from, !src.Storage.Thin); err != nil {
+		return err
+	}
 	if p.instant, err = c.prepareClone(ctx, src, p.from, p.to); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
@@ -169,6 +173,7 @@ func copyFrozen(ctx context.Context, parts, frozen []*part) error {
 		if err := p.endWatch(ctx); err != nil {
 			return p.explain(err)
 		}
+		p.Source.WasFrozen = ctx.Err() == nil
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 )
 
-// Overwrite makes a device hold a snapshot's image and nothing else.
+// Overwrite makes a device or an image hold a snapshot's image and nothing else.
 func (c *Copier) Overwrite(ctx context.Context, src *Source, device string) error {
 	if err := c.FillImage(ctx, src, device, nil); err != nil || src.Content.Filesystem != "" {
 		return err

@@ -29,6 +29,8 @@ type Source struct {
 	Fuzzy    bool // a copy may show more than one instant
 	// FreezeOnlyIfBusy lets the clone of an image that nothing writes to be as after a power cut, with its journal to replay.
 	FreezeOnlyIfBusy bool
+	// WasFrozen says that a snapshot's filesystem was frozen for it. For a volume, the copy sets it.
+	WasFrozen bool
 	// Unpin, if set, lets the storage be deleted again.
 	Unpin func()
 
@@ -107,8 +109,8 @@ func (s *Source) CheckRoom(ctx context.Context, space disk.Space) error {
 	}
 	needed, err := s.Measure(ctx)
 	if err == nil && needed > room {
-		return volume.ErrNoRoom.Errorf("%s has room for %s above its reserve, and the copy takes %s: free some space, delete a volume or snapshot, or add a disk",
-			space, volume.Human(room), volume.Human(needed))
+		return volume.ErrNoRoom.Errorf("%s has room for %s above its reserve, and the copy takes %s: %s, delete a volume or snapshot, or add a disk",
+			space, volume.Human(room), volume.Human(needed), space.Remedy(needed+space.Reserve()+space.Kept()-space.Free()))
 	}
 	return err
 }

@@ -32,6 +32,20 @@ type fiemap struct {
 	}
 }
 
+// read asks the kernel for a batch of a file's extents, from an offset on.
+func (b *fiemap) read(fd int, offset int64, flags uint32) error {
+	b.start, b.length, b.flags, b.mapped, b.capacity = uint64(offset), uint64(math.MaxInt64-offset), flags, 0, uint32(len(b.extents))
+	for {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlFiemap, uintptr(unsafe.Pointer(b)))
+		if errno == 0 {
+			return nil
+		}
+		if errno != unix.EINTR {
+			return fmt.Errorf("read the map of extents: %w", errno)
+		}
+	}
+}
+
 // These stand in a mapping for a place on the disk.
 const (
 	// nowhere is the place of what reads as zeros: a hole, or space that is only reserved.
@@ -93,15 +107,8 @@ func (l *layout) readBatch() error {
 		l.batch, flags = new(fiemap), fiemapSync
 	}
 	b := l.batch
-	b.start, b.length, b.flags, b.mapped, b.capacity = uint64(l.known), uint64(math.MaxInt64-l.known), flags, 0, uint32(len(b.extents))
-	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.fd), ioctlFiemap, uintptr(unsafe.Pointer(b)))
-		if errno == 0 {
-			break
-		}
-		if errno != unix.EINTR {
-			return fmt.Errorf("read the map of extents: %w", errno)
-		}
+	if err := b.read(l.fd, l.known, flags); err != nil {
+		return err
 	}
 	l.known = math.MaxInt64
 	for _, e := range b.extents[:b.mapped] {

@@ -83,6 +83,16 @@ type Tidier interface {
 // ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.
 var ErrUnmountable = errors.New("its filesystem does not mount")
 
+// Viewer is an Attacher that can show a filesystem in an image without writing to the image.
+type Viewer interface {
+	// View runs fn on the root of the files. It returns ErrNotClean, and has not run fn, if the filesystem's journal
+	// must be replayed first. wasFrozen says that the image is a copy of a frozen filesystem, which never needs that.
+	View(s Storage, wasFrozen bool, fn func(root string) error) error
+}
+
+// ErrNotClean is the refusal of View.
+var ErrNotClean = errors.New("its filesystem does not mount read-only")
+
 // StageLister is an Attacher that can tell a volume's stages from its publishes.
 type StageLister interface {
 	// Stages returns those of Mounts that are staging paths.

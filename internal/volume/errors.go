@@ -55,9 +55,6 @@ func (e notHere) Unwrap() []error { return []error{e.error, ErrNotHere} }
 // NotHere marks an error as ErrNotHere.
 func NotHere(err error) error { return notHere{err} }
 
-// ErrGivesUp is the answer to a question for room, if a create would succeed only by giving up deleted volumes.
-var ErrGivesUp = errors.New("there is room only in place of deleted volumes")
-
 // NotFound is the error for the ID of a volume or a snapshot that does not exist.
 func NotFound(noun, id string) error {
 	return ErrNotFound.Errorf("%s %q does not exist: see \"hostpath-csi %s list\"", noun, id, noun)

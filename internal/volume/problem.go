@@ -25,6 +25,7 @@ const (
 	StateFailed      Reason = "StateFailed"
 	Unconfirmed      Reason = "Unconfirmed"
 	Unallocated      Reason = "Unallocated"
+	RoomShort        Reason = "RoomShort"
 
 	RevertFailed     Reason = "RevertFailed"
 	ScheduleFailing  Reason = "ScheduleFailing"

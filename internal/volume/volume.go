@@ -112,11 +112,10 @@ type Protection struct {
 	Backups      BackupStatus
 }
 
-// RoomStatus tells what a disk keeps that could be given up for room, and what it has given up since the start.
+// RoomStatus tells how many deleted volumes a disk keeps, and how many snapshots its schedules have dropped for room since the start.
 type RoomStatus struct {
 	Disk             string
 	DeletedVolumes   int
-	VolumesGivenUp   int64
 	SnapshotsGivenUp int64
 }
 

@@ -2,12 +2,10 @@ package hostvol
 
 import (
 	"context"
-	"errors"
 	"io"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Manager is one node's volumes and snapshots. It is safe for concurrent use.
@@ -54,12 +52,7 @@ func (m *Manager) Create(ctx context.Context, spec Spec) (Volume, error) {
 }
 
 // Room returns nil if Create would take on the spec now, and otherwise the reason.
-func (m *Manager) Room(spec Spec) error {
-	if err := m.engine().Volumes().Room(spec); !errors.Is(err, volume.ErrGivesUp) {
-		return err
-	}
-	return nil
-}
+func (m *Manager) Room(spec Spec) error { return m.engine().Volumes().Room(spec) }
 
 // Capacity returns the room for new volumes with these parameters.
 func (m *Manager) Capacity(parameters map[string]string, access Access) (Capacity, error) {

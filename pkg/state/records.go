@@ -85,6 +85,8 @@ type Intent struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// For a Move, Replaced is the UUID under which the old copy is to be kept as a deleted volume, if at all.
 	Replaced string `json:"replaced,omitempty"`
+	// InPlace says that a Revert writes over a built-in volume, since its disk has no room for the new content beside the old.
+	InPlace bool `json:"in_place,omitempty"`
 	// Disk is the one on which a Move has a copy that is not the volume: at first the new disk, and then the old.
 	Disk string `json:"disk,omitempty"`
 }
@@ -196,6 +198,8 @@ type Snapshot struct {
 	Filesystem  string `json:"filesystem,omitempty"`
 	SectorBytes int    `json:"sector_bytes,omitempty"`
 	Fuzzy       bool   `json:"fuzzy,omitempty"`
+	// Frozen says that its filesystem was frozen for it, and so can be read without replaying its journal.
+	Frozen bool `json:"frozen,omitempty"`
 
 	Bytes           int64 `json:"bytes"`
 	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes

@@ -59,7 +59,7 @@ func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 	}
 }
 
-func TestANodeWithRoomIsChosenBeforeADeletedVolumeIsGivenUp(t *testing.T) {
+func TestANodeWithRoomIsChosenAndNoDeletedVolumeIsGivenUp(t *testing.T) {
 	f := newFleet(t)
 	var nodes []*instance
 	for _, key := range []string{"n1", "n2"} {
@@ -70,14 +70,13 @@ func TestANodeWithRoomIsChosenBeforeADeletedVolumeIsGivenUp(t *testing.T) {
 	f.list(addresses(nodes...)...)
 	large := func(name string) rig.Spec { return rig.Spec{Name: name, Bytes: 150 * rig.MiB, Block: true} }
 	rig.Check(t, nodes[0].createOn("n2", large("deleted")).Delete())
-	for _, want := range []struct {
-		node    string
-		deleted int
-	}{{"n1", 1}, {"n2", 0}} {
-		v, err := nodes[0].tryPlace(large("for-"+want.node), &csi.TopologyRequirement{Preferred: on("n2")})
-		rig.Check(t, err)
-		if wantOn(t, v, want.node); len(nodes[1].Deleted()) != want.deleted {
-			t.Errorf("the deleted volumes are %q, want %d", nodes[1].Deleted(), want.deleted)
-		}
+	preferred := &csi.TopologyRequirement{Preferred: on("n2")}
+	v, err := nodes[0].tryPlace(large("first"), preferred)
+	rig.Check(t, err)
+	wantOn(t, v, "n1")
+	_, err = nodes[0].tryPlace(large("second"), preferred)
+	rig.WantError(t, err, codes.ResourceExhausted, "volume purge")
+	if deleted := nodes[1].Deleted(); len(deleted) != 1 {
+		t.Errorf("the deleted volumes are %q", deleted)
 	}
 }

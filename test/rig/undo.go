@@ -78,6 +78,12 @@ func (v Volume) Revert(snapshotID string) (string, error) {
 	return resp.GetReplaced().GetId(), err
 }
 
+// RevertDiscarding is Revert without a snapshot of what that replaces.
+func (v Volume) RevertDiscarding(snapshotID string) error {
+	_, err := v.Driver.Admin().Revert(v.Driver.Context(), &adminpb.RevertRequest{VolumeId: v.ID, SnapshotId: snapshotID, DiscardCurrent: true})
+	return err
+}
+
 // Undelete brings the volume back, under a name or, if that is empty, under its own.
 func (v Volume) Undelete(name string) error {
 	_, err := v.Driver.Admin().Undelete(v.Driver.Context(), &adminpb.UndeleteRequest{VolumeId: v.ID, Name: name})

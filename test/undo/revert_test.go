@@ -146,7 +146,7 @@ func TestRevertWithoutRoomLeavesTheVolumeAsItWas(t *testing.T) {
 	store(t, v, "small")
 	take(t, d.DataDir+"/../other", 80*mib)
 	_, err := v.Revert(large)
-	rig.WantError(t, err, codes.ResourceExhausted, "not reverted", "free some space")
+	rig.WantError(t, err, codes.ResourceExhausted, "not reverted", "--discard-current")
 	wantText(t, v, "small")
 	wantEqual(t, "entries", d.Entries("volumes"), v.UUID())
 	wantEqual(t, "snapshots", v.Snapshots(), large)

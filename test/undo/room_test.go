@@ -3,10 +3,11 @@ package undo
 import (
 	"cmp"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -17,7 +18,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -40,173 +40,272 @@ func leave(t *testing.T, d *rig.Driver, bytes int64) string {
 	return file.Name()
 }
 
-func TestARequestGetsTheRoomOfTheOldestDeletedVolumesAndNoMore(t *testing.T) {
-	each(t, []kind{copied, shared}, func(t *testing.T, k kind) {
-		address := metricsAddress()
-		d := k.start(t, rig.GiB, "--keep-deleted", "1h", "--reserve", "20Mi", "--http-listen", address)
-		room := func() int64 {
-			resp, err := d.Controller.GetCapacity(d.Context(), &csi.GetCapacityRequest{Parameters: k.spec.Params})
-			rig.Check(t, err)
-			return resp.GetMaximumVolumeSize().GetValue()
+// fill takes every block of a directory's filesystem that can be had.
+func fill(t *testing.T, dir string) {
+	t.Helper()
+	hog, err := os.MkdirTemp(dir, "hog")
+	rig.Check(t, err)
+	for size := int64(64 * mib); size >= 4096; {
+		file, err := os.CreateTemp(hog, "")
+		if err == nil {
+			err = errors.Join(unix.Fallocate(int(file.Fd()), 0, 0, size), file.Close())
 		}
-		sized := func(name string, bytes int64) rig.Spec {
-			spec := k.named(name)
-			spec.Bytes = bytes
-			return spec
+		if err != nil {
+			size /= 4
 		}
-		whole := room()
-		for _, name := range []string{"c", "a", "b", "d"} {
-			rig.Check(t, d.Create(sized(name, 200*mib)).Delete())
-		}
-		if now := room(); now < whole-8*mib {
-			t.Errorf("a scheduler is told of %d bytes, and was told of %d", now, whole)
-		}
-		_, err := d.TryCreate(sized("hopeless", 2*rig.GiB))
-		rig.WantError(t, err, codes.ResourceExhausted)
-		wantEqual(t, "deleted volumes", d.Deleted(), "a", "b", "c", "d")
+	}
+}
 
-		v := d.Create(sized("new", whole-700*mib))
-		wantEqual(t, "deleted volumes", d.Deleted(), "a", "b", "d")
-		_, err = v.Expand(whole - 500*mib)
-		rig.Check(t, err)
-		wantEqual(t, "deleted volumes", d.Deleted(), "b", "d")
-		rig.AwaitMetric(t, address, `given_up_total\{disk="default",kind="deleted_volume"\} 2`)
-		rig.AwaitMetric(t, address, `deleted_volumes\{disk="default"\} 2`)
+// inPool starts a driver with a pool, and returns a spec for thick ext4 images in it.
+func inPool(t *testing.T, size string, args ...string) (*rig.Driver, func(name string, bytes int64, parameters ...string) rig.Spec) {
+	t.Helper()
+	d := rig.New(t, args...)
+	d.AddPool("pool", size)
+	return d.Start(), func(name string, bytes int64, parameters ...string) rig.Spec {
+		spec := shared.named(name, append(parameters, "disk", "pool")...)
+		spec.Bytes = bytes
+		return spec
+	}
+}
+
+// resizePool restarts a driver with another size of its pool.
+func resizePool(d *rig.Driver, size string) {
+	d.Stop()
+	d.Args[slices.Index(d.Args, "--pool")+1] = "pool=" + size
+	d.Start()
+}
+
+func TestNothingIsDeletedForARequestOrForADiskThatFills(t *testing.T) {
+	each(t, []kind{copied, shared}, func(t *testing.T, k kind) {
+		d := k.start(t, rig.GiB, "--keep-deleted", "1h", "--reserve", "20Mi")
+		spec := k.named("db")
+		spec.Bytes = 500 * mib
+		old := store(t, d.Create(spec), "precious")
+		rig.Check(t, old.Delete())
+		resp, err := d.Controller.GetCapacity(d.Context(), &csi.GetCapacityRequest{Parameters: k.spec.Params})
+		if rig.Check(t, err); resp.GetMaximumVolumeSize().GetValue() >= spec.Bytes {
+			t.Errorf("a scheduler is told of room that a deleted volume has: %v", resp)
+		}
+		_, err = d.TryCreate(spec)
+		rig.WantError(t, err, codes.ResourceExhausted, "volume purge", `"db"`)
+		notes := store(t, d.Create(directory.named("notes")), "notes")
+		_, err = d.Create(k.named("small")).Expand(spec.Bytes)
+		rig.WantError(t, err, codes.OutOfRange, "volume purge", `"db"`)
+
+		for range 3 {
+			takeScheduled(t, notes)
+		}
+		all := notes.Snapshots()
+		hog := leave(t, d, 4*mib)
+		rig.Check(t, notes.Schedule("1s=10"))
+		sandbox.Await(t, "the schedule fails", func() bool { return strings.Contains(notes.Problems(), "ScheduleFailing") })
+		wantEqual(t, "snapshots", notes.Snapshots(), all...)
+		wantEqual(t, "deleted volumes", d.Deleted(), "db")
+
+		rig.Check(t, os.Remove(hog))
+		rig.Check(t, old.Undelete("old"))
+		wantText(t, old, "precious")
+		rig.Check(t, old.Delete())
+		rig.Check(t, old.Purge())
+		d.Create(spec)
 	})
 }
 
-func TestADiskAtItsReserveGivesUpDeletedVolumesThenOldScheduledSnapshots(t *testing.T) {
-	each(t, []kind{directory, shared, quotaOn("btrfs")}, func(t *testing.T, k kind) {
-		const piece = 40 * mib
-		address := metricsAddress()
-		d := k.start(t, 2*rig.GiB, "--keep-deleted", "1h", "--reserve", "300Mi", "--http-listen", address)
-		spec := k.named("deleted")
-		spec.Bytes = piece + 20*mib
-		deleted := d.Create(spec)
-		take(t, deleted.Mount()+"/bulk", piece)
-		deleted.Unmount()
-		rig.Check(t, deleted.Delete())
+func TestACreateThatFitsTakesNoSnapshots(t *testing.T) {
+	t.Parallel()
+	d, sized := inPool(t, "1Gi")
+	v := d.Create(sized("notes", 256*mib, "snapshot-schedule", "1s=100"))
+	v.Mount()
+	stop := keepWriting(t, v)
+	sandbox.Await(t, "there are snapshots", func() bool { return len(v.Snapshots()) >= 3 })
+	before := v.Snapshots()
+	d.Create(sized("second", 450*mib))
+	sandbox.Await(t, "there are more", func() bool { return len(v.Snapshots()) >= len(before)+3 })
+	stop()
+	wantEqual(t, "the first snapshots", v.Snapshots()[:len(before)], before...)
+}
 
-		// Each snapshot holds a piece that nothing else has.
-		spec.Name, spec.Bytes = "db", 3*piece
-		v := d.Create(spec)
+func TestWhatWouldLeaveNoRoomToOverwriteIsRefusedWithASizeThatDoes(t *testing.T) {
+	t.Parallel()
+	d, sized := inPool(t, "512Mi")
+	v := d.Create(sized("db", 300*mib))
+	file := v.Mount() + "/table"
+	rig.Check(t, d.DeleteSnapshot(snapshot(t, v, "empty"))) // The room goes by what is shared, not by the size.
+	take(t, file, 200*mib)
+
+	rig.WantError(t, v.Schedule("daily=7"), codes.ResourceExhausted, "overwrite")
+	_, err := d.Group("group", v)
+	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
+	_, err = v.Snapshot("refused", nil)
+	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
+	size := regexp.MustCompile(`a size of (\w+)`).FindStringSubmatch(err.Error())
+	if size == nil {
+		t.Fatalf("%v names no size", err)
+	}
+	d.Run("volume", "export", "db", d.Dir+"/quiet.tar")
+
+	resizePool(d, size[1])
+	snapshot(t, v, "first")
+	snapshot(t, v, "second") // The room is kept once for the volume.
+	_, err = d.TryCreate(sized("other", 100*mib, "thin", "true"))
+	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
+	take(t, file, 250*mib)
+	if problems := v.Problems(); problems != "" {
+		t.Errorf("its problems are %q", problems)
+	}
+}
+
+func TestAScheduleDropsOnlyItsOwnOldestForItsNext(t *testing.T) {
+	t.Parallel()
+	address := metricsAddress()
+	d, sized := inPool(t, "512Mi", "--http-listen", address, "--keep-deleted", "1h")
+	rig.Check(t, d.Create(sized("deleted", 16*mib)).Delete())
+	other := d.Create(sized("other", 16*mib))
+	takeScheduled(t, other)
+	takeScheduled(t, other)
+	v := d.Create(sized("db", 100*mib))
+	file := v.Mount() + "/table"
+	// Kept whole, these rewrites would take more than the pool has.
+	users := snapshot(t, v, "users")
+	for range 6 {
+		take(t, file, 60*mib)
+		takeScheduled(t, v)
+	}
+	take(t, file, 60*mib)
+	if all := v.Snapshots(); len(all) < 3 || len(all) > 6 || all[0] != users || len(other.Snapshots()) != 2 || v.Problems() != "SnapshotsGivenUp" {
+		t.Errorf("it has the snapshots %q and the problems %q, and its neighbour has %q", all, v.Problems(), other.Snapshots())
+	}
+	wantEqual(t, "deleted volumes", d.Deleted(), "deleted")
+	rig.AwaitMetric(t, address, `given_up_total\{disk="pool",kind="snapshot"\} [1-9]`)
+}
+
+func TestTheWayBackNeedsNoRoom(t *testing.T) {
+	xfsCopied := kind{"xfs-image-on-ext4", "ext4", xfsImage.spec}
+	each(t, []kind{directory, copied, xfsCopied, shared, xfsImage, raw, quotaOn("btrfs")}, func(t *testing.T, k kind) {
+		d := k.start(t, rig.GiB, "--keep-deleted", "1h")
+		v := d.Create(k.named("db"))
 		v.Mount()
-		take(t, v.Target()+"/bulk", piece)
-		users := snapshot(t, v, "users")
-		for n := 1; n <= 3; n++ {
-			take(t, v.Target()+"/bulk", piece)
-			takeScheduled(t, v)
-		}
-		take(t, v.Target()+"/bulk", piece)
-		all := v.Snapshots()
+		rig.Check(t, put(v, "good"))
+		good := snapshot(t, v, "good")
+		rig.Check(t, put(v, "bad"))
+		v.Unmount()
+		spare := snapshot(t, v, "spare")
+		store(t, v, "worse")
+		other := d.Create(directory.named("other"))
 		settle(t, d)
+		fill(t, filepath.Dir(d.DataDir))
 
-		leave(t, d, 300*mib-piece/2)
-		sandbox.Await(t, "the deleted volume is given up", func() bool { return len(d.Deleted()) == 0 })
-		awaitFree(t, d, 300*mib+piece/3)
-		wantEqual(t, "snapshots", v.Snapshots(), all...)
-
-		leave(t, d, 300*mib-piece/2)
-		sandbox.Await(t, "a snapshot is given up", func() bool { return len(v.Snapshots()) < len(all) })
-		awaitFree(t, d, 300*mib+piece/3)
-		wantEqual(t, "snapshots", v.Snapshots(), users, all[2], all[3])
-		rig.AwaitMetric(t, address, `given_up_total\{disk="default",kind="snapshot"\} 1`)
-		if v.Problems() != "SnapshotsGivenUp" || !strings.Contains(d.Log(), "gave up a scheduled snapshot") {
-			t.Errorf("its problems are %q, or the log says nothing", v.Problems())
+		archive := d.Dir + "/good.tar"
+		d.Run("snapshot", "export", "good", archive)
+		if data, err := os.ReadFile(archive); err != nil || !strings.Contains(string(data), "good    ") {
+			t.Errorf("the export lacks the snapshot's content: %v", err)
 		}
+		if _, err := v.Revert(good); err != nil {
+			rig.WantError(t, err, codes.ResourceExhausted, "--discard-current")
+			d.Run("volume", "revert", "db", "good", "--discard-current")
+		}
+		rig.Check(t, d.DeleteSnapshot(spare))
+		rig.Check(t, other.Delete())
+		rig.Check(t, other.Purge())
+		hogs, _ := filepath.Glob(filepath.Dir(d.DataDir) + "/hog*")
+		rig.Check(t, os.RemoveAll(hogs[0]))
+		wantText(t, v, "good")
+	})
+}
 
-		// Now nothing is enough. The snapshot fails, and the workload goes on.
-		leave(t, d, 300*mib-3*piece)
-		sandbox.Await(t, "all that may go is given up", func() bool { return len(v.Snapshots()) == 2 })
-		_, err := v.Snapshot("refused", nil)
-		rig.WantError(t, err, codes.ResourceExhausted, "reserve")
-		rig.Check(t, v.Schedule("1s=10"))
-		sandbox.Await(t, "the schedule fails", func() bool { return strings.Contains(v.Problems(), "ScheduleFailing") })
-		rig.Check(t, put(v, "still writing"))
-		wantEqual(t, "snapshots", v.Snapshots(), users, all[3])
+func TestARevertInPlaceIsFinishedAfterAKill(t *testing.T) {
+	each(t, []kind{directory, copied}, func(t *testing.T, k kind) {
+		d := k.start(t, 256*mib, "--reserve", "20Mi")
+		v := store(t, d.Create(k.named("db")), "good")
+		good := snapshot(t, v, "good")
+		store(t, v, "bad")
+		leave(t, d, 10*mib)
+		d.Arm("revert.overwrite.before", "kill")
+		if err := v.RevertDiscarding(good); err == nil {
+			t.Fatal("the revert did not write over the volume")
+		}
+		d.Wait()
+		d.Disarm("revert.overwrite.before")
+		d.Start()
+		wantText(t, v, "good")
+		wantEqual(t, "snapshots", v.Snapshots(), good)
+	})
+}
+
+func TestAFullDataDiskHarmsNoPool(t *testing.T) {
+	t.Parallel()
+	d := rig.New(t)
+	d.DataDir = sandbox.Disk(t, "ext4", 600*mib, "-m", "0") + "/data"
+	d.AddPool("pool", "400Mi")
+	v := d.Start().Create(shared.named("db", "disk", "pool"))
+	v.Mount()
+	logs := d.Create(directory.named("logs")).Mount()
+	for i := range 40 {
+		fill(t, logs) // The workload takes whatever the driver frees.
+		rig.Check(t, put(v, strconv.Itoa(i)))
+		snapshot(t, v, strconv.Itoa(i))
+	}
+	d.Run("snapshot", "export", "3", d.Dir+"/3.tar")
+	v.Unmount()
+	_, err := v.Revert(v.Snapshots()[3])
+	rig.Check(t, err)
+	wantText(t, v, "3")
+}
+
+func TestAThickVolumeTakesItsRoomBeforeOthersFillItsDisk(t *testing.T) {
+	t.Parallel()
+	d := shared.start(t, rig.GiB, "--reserve", "100Mi")
+	spec := shared.named("db")
+	spec.Bytes = 150 * mib
+	v := d.Create(spec)
+	file := v.Mount() + "/table"
+	rig.Check(t, put(v, "before"))
+	take(t, file, 100*mib)
+	saved := snapshot(t, v, "saved")
+	leave(t, d, 140*mib)
+	sandbox.Await(t, "its blocks are its own", func() bool { return strings.Contains(d.Log(), "copied the blocks") })
+	fill(t, filepath.Dir(d.DataDir))
+	take(t, file, 100*mib)
+	wantEqual(t, "snapshots", v.Snapshots(), saved)
+}
+
+func TestADiskThatLacksHeadroomKeepsAllAndSaysSo(t *testing.T) {
+	each(t, []kind{shared, quotaOn("btrfs")}, func(t *testing.T, k kind) {
+		d := k.start(t, rig.GiB, "--reserve", "20Mi")
+		spec := k.named("db")
+		spec.Bytes = 200 * mib
+		v := d.Create(spec)
+		take(t, v.Mount()+"/table", 150*mib)
+		takeScheduled(t, v)
+		takeScheduled(t, v)
+		all := v.Snapshots()
+		d.Stop()
+		hog := leave(t, d, 60*mib)
+		d.Start()
+		sandbox.Await(t, "the lack is reported", func() bool { return v.Problems() == "RoomShort" })
+		if out, _ := d.TryRun("status"); strings.Contains(out, "No problems") {
+			t.Errorf("status says:\n%s", out)
+		}
+		wantEqual(t, "snapshots", v.Snapshots(), all...)
+		rig.Check(t, os.Remove(hog))
+		sandbox.Await(t, "the problem is over", func() bool { return v.Problems() == "" })
 	})
 }
 
 // takeScheduled has a volume's schedule take exactly one snapshot, and prune none.
 func takeScheduled(t *testing.T, v rig.Volume) {
 	t.Helper()
-	before := len(v.Snapshots())
+	before := v.Snapshots()
 	finish := v.Driver.Hold("snapshot.intent.before", func() error { return v.Schedule("1s=10") })
 	rig.Check(t, cmp.Or(v.Schedule("none"), finish()))
-	sandbox.Await(t, "the snapshot is there", func() bool { return len(v.Snapshots()) == before+1 })
+	sandbox.Await(t, "the snapshot is there", func() bool {
+		now := v.Snapshots()
+		return len(now) > 0 && !slices.Contains(before, now[len(now)-1])
+	})
 }
 
 // settle has the filesystem count its free space exactly.
 func settle(t *testing.T, d *rig.Driver) {
 	t.Helper()
 	rig.Check(t, cmp.Or(durable.SyncFilesystem(d.DataDir), filesystem.FlushFrees(d.DataDir)))
-}
-
-func awaitFree(t *testing.T, d *rig.Driver, bytes int64) {
-	t.Helper()
-	sandbox.Await(t, "the room is free", func() bool {
-		settle(t, d)
-		usage, err := volume.StatFilesystem(d.DataDir)
-		return err == nil && usage.AvailableBytes > bytes && len(d.Entries("trash")) == 0
-	})
-}
-
-func TestAWorkloadInAPoolOutlivesItsSnapshotsRoom(t *testing.T) {
-	t.Parallel()
-	d := rig.New(t)
-	d.AddPool("pool", "500Mi")
-	spec := shared.named("db", "disk", "pool", "snapshot-schedule", "1s=1000")
-	spec.Bytes = 100 * mib
-	v := d.Start().Create(spec)
-	file, err := os.Create(v.Mount() + "/table")
-	rig.Check(t, err)
-	defer func() { rig.Check(t, file.Close()) }()
-	// Kept whole, these rewrites would take more than the pool has, and each is more than its reserve.
-	for range 10 {
-		last := v.Snapshots()
-		_, err := file.Seek(0, io.SeekStart)
-		rig.Check(t, cmp.Or(err, sandbox.Append(file, 70*mib)))
-		sandbox.Await(t, "there is a new snapshot", func() bool {
-			now := v.Snapshots()
-			return len(now) > 0 && !slices.Contains(last, now[len(now)-1])
-		})
-	}
-	if !strings.Contains(v.Problems(), "SnapshotsGivenUp") {
-		t.Errorf("its problems are %q", v.Problems())
-	}
-}
-
-func TestAPluginsDeletedVolumeIsGivenUpOnlyIfThatFreesTheDisk(t *testing.T) {
-	t.Parallel()
-	d := directory.start(t, 256*mib, "--keep-deleted", "1h", "--reserve", "20Mi")
-	d.Example("tmpfs")
-	d.Plugin("on-disk", rig.Script("", ""))
-	for _, plugin := range []string{"tmpfs", "by-name", "on-disk", "device"} {
-		v := d.Create(rig.Spec{Name: plugin, Bytes: 48 * mib, Params: rig.Params{"plugin": plugin}})
-		take(t, v.Mount()+"/bulk", 30*mib)
-		v.Unmount()
-		rig.Check(t, v.Delete())
-	}
-	leave(t, d, 30*mib)
-	d.Create(rig.Spec{Name: "needs-both", Bytes: 60 * mib, Block: true})
-	wantEqual(t, "deleted volumes", d.Deleted(), "by-name", "tmpfs")
-}
-
-func TestADeletedVolumeIsNotGivenUpForRoomThatItsSnapshotKeeps(t *testing.T) {
-	t.Parallel()
-	d := shared.start(t, rig.GiB, "--keep-deleted", "1h", "--reserve", "20Mi")
-	spec := shared.named("deleted")
-	spec.Bytes = 150 * mib
-	v := d.Create(spec)
-	take(t, v.Mount()+"/bulk", 110*mib)
-	v.Unmount()
-	kept := snapshot(t, v, "kept")
-	rig.Check(t, v.Delete())
-	leave(t, d, 40*mib)
-	wanted := rig.Spec{Name: "new", Bytes: 100 * mib, Block: true}
-	_, err := d.TryCreate(wanted)
-	rig.WantError(t, err, codes.ResourceExhausted)
-	wantEqual(t, "deleted volumes", d.Deleted(), "deleted")
-	rig.Check(t, d.DeleteSnapshot(kept))
-	d.Create(wanted)
 }

@@ -657,9 +657,7 @@ func (x *RoomRequest) GetCreate() []byte {
 type RoomResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent if there is room.
-	Refusal *Failure `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	// There is room only if deleted volumes are given up.
-	GivesUp       bool `protobuf:"varint,2,opt,name=gives_up,json=givesUp,proto3" json:"gives_up,omitempty"`
+	Refusal       *Failure `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -699,13 +697,6 @@ func (x *RoomResponse) GetRefusal() *Failure {
 		return x.Refusal
 	}
 	return nil
-}
-
-func (x *RoomResponse) GetGivesUp() bool {
-	if x != nil {
-		return x.GivesUp
-	}
-	return false
 }
 
 // Source holds the ID of either a snapshot or a volume.
@@ -1187,10 +1178,9 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\"%\n" +
 	"\vRoomRequest\x12\x16\n" +
-	"\x06create\x18\x01 \x01(\fR\x06create\"a\n" +
+	"\x06create\x18\x01 \x01(\fR\x06create\"L\n" +
 	"\fRoomResponse\x126\n" +
-	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\arefusal\x12\x19\n" +
-	"\bgives_up\x18\x02 \x01(\bR\agivesUp\"<\n" +
+	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\arefusalJ\x04\b\x02\x10\x03\"<\n" +
 	"\x06Source\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\"d\n" +

@@ -28,7 +28,7 @@ type Nodes interface {
 	// Prompt returns the keys of the nodes that answer within a short wait.
 	Prompt(ctx context.Context) []string
 	Holds(ctx context.Context, key string, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
-	// Room returns nil if a node would take on a create now, volume.ErrGivesUp if it would at that cost, and otherwise the reason.
+	// Room returns nil if a node would take on a create now, and otherwise the reason.
 	Room(ctx context.Context, key string, req *csi.CreateVolumeRequest) error
 	Create(ctx context.Context, key string, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error)
 	Describe(ctx context.Context, source volume.Source) (volume.Content, error)
@@ -140,21 +140,16 @@ func unchecked(req *csi.CreateVolumeRequest, err error) error {
 		req.GetName(), err, ident.TopologyKey)
 }
 
-// place leaves the nodes that would give up deleted volumes to the last.
+// place makes the volume on the first node that takes it.
 func (p *Placer) place(ctx context.Context, keys []string, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	refusals := make([]error, len(keys))
-	for _, isLastResort := range []bool{false, true} {
-		for i, key := range keys {
-			if !isLastResort {
-				refusals[i] = p.nodes.Room(ctx, key, req)
-			}
-			if refusals[i] != nil && (!isLastResort || !errors.Is(refusals[i], volume.ErrGivesUp)) {
-				continue
-			}
-			resp, err := p.nodes.Create(ctx, key, req)
-			if refusals[i] = p.lateRefusal(ctx, key, req, err); refusals[i] == nil {
-				return resp, err
-			}
+	for i, key := range keys {
+		if refusals[i] = p.nodes.Room(ctx, key, req); refusals[i] != nil {
+			continue
+		}
+		resp, err := p.nodes.Create(ctx, key, req)
+		if refusals[i] = p.lateRefusal(ctx, key, req, err); refusals[i] == nil {
+			return resp, err
 		}
 	}
 	return nil, refused(req.GetName(), keys, refusals)
@@ -173,7 +168,7 @@ func (p *Placer) lateRefusal(ctx context.Context, key string, req *csi.CreateVol
 	case rpcerror.IsNotHere(outcome):
 		refusal = declinedError{transport.Message(outcome)}
 	}
-	if refusal == nil || errors.Is(refusal, volume.ErrGivesUp) {
+	if refusal == nil {
 		return nil
 	}
 	// A rollback that failed keeps the name, and would draw a later retry to a second volume.

@@ -64,9 +64,6 @@ func (n *Nodes) Room(ctx context.Context, key string, req *csi.CreateVolumeReque
 	} else if err != nil {
 		return transport.NoAnswer("%s", transport.Message(err))
 	}
-	if resp.GetGivesUp() {
-		return volume.ErrGivesUp
-	}
 	return transport.DecodeError(resp.GetRefusal())
 }
 

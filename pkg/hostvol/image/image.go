@@ -105,6 +105,12 @@ func (Plugin) Create(_ context.Context, req volume.Request) (volume.Answer, erro
 	case thin:
 		return answer, file.Truncate(answer.Bytes)
 	}
+	if size == 0 {
+		// Otherwise each overwrite on btrfs would take new room.
+		if err := filesystem.WriteInPlace(file); err != nil {
+			return volume.Answer{}, err
+		}
+	}
 	return answer, allocate(file, size, answer.Bytes)
 }
 

@@ -1,0 +1,267 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// slowMeasurement is how long the measurement of a volume may take and still be repeated when the room is ample.
+const slowMeasurement = 50 * time.Millisecond
+
+// headroomOf returns a volume's headroom as it is, and as it would be after a snapshot that shares its blocks.
+func (k *roomKeeper) headroomOf(ctx context.Context, rec *state.Volume, d *disk.Disk) (now, shared disk.Headroom, _ error) {
+	path := k.backings.Path(rec)
+	switch {
+	case rec.Phase != state.Ready:
+		return now, now, nil
+	case rec.HasOnlyMoments():
+		now.Thin = max(rec.Bytes-k.bytesOfCopy(rec), 0)
+		return now, now, nil
+	}
+	blocks, err := k.sharingOf(ctx, d, path, rec.Kind)
+	if errors.Is(err, fs.ErrNotExist) {
+		return now, now, nil // Its health says that its data is gone.
+	} else if err != nil {
+		return mostHeadroom(rec), mostHeadroom(rec), err
+	}
+	rest, shareable := max(rec.Bytes-blocks.Shared-blocks.Own(), 0), blocks.Shared+blocks.Written
+	if d.IsBtrfs() {
+		shareable += blocks.Unwritten // XFS leaves such blocks out of a clone.
+	}
+	switch {
+	case rec.Kind == state.Directory:
+		return disk.Headroom{Shared: blocks.Shared, Thin: rest}, disk.Headroom{Shared: shareable, Thin: rest}, nil
+	case rec.Thin:
+		return disk.Headroom{Thin: blocks.Shared + rest}, disk.Headroom{Thin: shareable + rest}, nil
+	}
+	return disk.Headroom{Shared: blocks.Shared, Holes: rest}, disk.Headroom{Shared: shareable, Holes: rest}, nil
+}
+
+// mostHeadroom returns the headroom of a volume that has no block of its own.
+func mostHeadroom(rec *state.Volume) disk.Headroom {
+	if rec.Thin {
+		return disk.Headroom{Thin: rec.Bytes}
+	}
+	return disk.Headroom{Shared: rec.Bytes}
+}
+
+// bytesOfCopy returns the room that a standby's copy takes.
+func (k *roomKeeper) bytesOfCopy(rec *state.Volume) int64 {
+	path := k.momentsOf(rec).Path(rec.Replica.History.Last())
+	if rec.Kind != state.Image {
+		usage, _ := fsquota.Measure(path) // A standby without a copy has all of its size still to take.
+		return usage.UsedBytes
+	}
+	size, _ := fspath.Size(path)
+	return size - fspath.Holes(path)
+}
+
+// sharingOf measures a built-in volume, a snapshot or a moment, in the quickest way that its disk offers.
+func (k *roomKeeper) sharingOf(ctx context.Context, d *disk.Disk, path string, kind state.Kind) (tree.Sharing, error) {
+	canShare := d.MayShare()
+	if kind == state.Image && !canShare {
+		size, err := fspath.Size(path)
+		return tree.Sharing{Written: size - fspath.Holes(path)}, err
+	}
+	if kind == state.Image {
+		return tree.MeasureSharing(ctx, path)
+	}
+	if usage, err := fsquota.Measure(path); err == nil && fsquota.IsSubvolume(path) {
+		return tree.Sharing{Shared: usage.SharedBytes, Written: usage.UsedBytes - usage.SharedBytes}, nil
+	} else if err == nil && !canShare {
+		return tree.Sharing{Written: usage.UsedBytes}, nil
+	}
+	if !canShare {
+		usage, err := tree.Measure(ctx, path)
+		return tree.Sharing{Written: usage.Bytes}, err
+	}
+	return tree.MeasureSharing(ctx, path)
+}
+
+// measure tells a volume's disk of its headroom, and returns what that would be after a snapshot.
+func (k *roomKeeper) measure(ctx context.Context, v *liveVolume) (shared disk.Headroom) {
+	if records.Reservation(v.Record()) == 0 {
+		return shared
+	}
+	unlock, err := k.measuring.Lock(ctx, v.WholeID())
+	if err != nil {
+		return mostHeadroom(v.Record())
+	}
+	defer unlock()
+	rec, began := v.Record(), time.Now()
+	d := k.disks.Named(rec.Disk)
+	if d == nil || d.Usable(watchdog.LongWait) != nil {
+		return shared
+	}
+	now, shared, err := k.headroomOf(ctx, rec, d)
+	if err != nil && ctx.Err() != nil {
+		return shared
+	}
+	if rec.Kind == state.Image && shared != (disk.Headroom{}) && !rec.HasOnlyMoments() && rec.Phase == state.Ready && d.MayShare() {
+		_ = filesystem.CopySingleBlocks(k.backings.Path(rec)) // A disk that refuses this takes no writes either.
+	}
+	v.slowToMeasure.Store(time.Since(began) > slowMeasurement)
+	d.SetHeadroom(rec.ID, now)
+	if v.IsRemoved() || v.Record().Disk != rec.Disk {
+		d.SetHeadroom(rec.ID, disk.Headroom{})
+	}
+	return shared
+}
+
+// claim keeps a volume's headroom free for a snapshot, a clone or a moment that is about to share its blocks. A nil
+// claim is that of a copy which shares none.
+type claim struct {
+	keeper *roomKeeper
+	v      *liveVolume
+	disk   *disk.Disk
+	// isAmple says that the disk has room for the volume's whole size, so that no measurement is needed.
+	isAmple bool
+	// isNeeded is false if the volume shares all of its blocks already, so that the copy takes no room at all.
+	isNeeded bool
+	release  func()
+}
+
+// claim begins a copy of a source onto a disk. The caller then finds out whether the disk has the room, and calls end.
+func (k *roomKeeper) claim(ctx context.Context, src *transfer.Source, d *disk.Disk) *claim {
+	if src == nil || !src.Live {
+		return nil
+	}
+	v := k.volumes.ByID(src.Storage.ID)
+	if v == nil || records.Reservation(v.Record()) == 0 {
+		return nil
+	}
+	space, err := k.space(ctx, d, watchdog.ShortWait)
+	if err != nil || !d.CanShare(src.Storage.Path) {
+		return nil
+	}
+	rec := v.Record()
+	c := &claim{keeper: k, v: v, disk: k.disks.Named(rec.Disk), isAmple: space.AboveReserve() > rec.Bytes+space.Thin(), isNeeded: true}
+	wanted := mostHeadroom(rec)
+	if !c.isAmple {
+		// The copy will also share what the workload has still in memory. If this fails, confirm finds that out.
+		_ = k.flush(ctx, src)
+	}
+	if !c.isAmple || !v.slowToMeasure.Load() {
+		wanted = k.measure(ctx, v)
+		c.isNeeded = wanted != c.disk.Headroom(rec.ID)
+	}
+	c.release = c.disk.ClaimHeadroom(rec.ID, wanted)
+	return c
+}
+
+func (k *roomKeeper) flush(ctx context.Context, src *transfer.Source) error {
+	if !src.Content.Image {
+		return durable.SyncFilesystem(src.Storage.Path)
+	}
+	return k.copier.Flush(ctx, src)
+}
+
+// confirm follows the copy. It returns ErrNoRoom if the workload has written so much since the claim that the disk
+// cannot keep the headroom after all. The caller then removes the copy.
+func (c *claim) confirm(ctx context.Context) error {
+	if c == nil {
+		return nil
+	}
+	if c.end(); c.isAmple || !c.isNeeded {
+		return nil
+	}
+	_, err := c.keeper.find(ctx, c.disk, func(space disk.Space) error {
+		if space.IsTight() {
+			return space.CheckHeadroom()
+		}
+		return nil
+	})
+	return err
+}
+
+// end puts a measurement in the place of the claim. It may be called again.
+func (c *claim) end() {
+	if c == nil || c.release == nil {
+		return
+	}
+	if rec := c.v.Record(); c.isAmple && c.v.slowToMeasure.Load() {
+		c.keeper.assumeAllShared(c.v, rec, c.disk)
+	} else {
+		c.keeper.measure(c.keeper.work.ctx, c.v)
+	}
+	c.release()
+	c.release = nil
+}
+
+// assumeAllShared stands in for measure until the next round of watch.
+func (k *roomKeeper) assumeAllShared(v *liveVolume, rec *state.Volume, d *disk.Disk) {
+	unlock, _ := k.measuring.Lock(context.Background(), v.WholeID()) // It fails only when its context ends.
+	defer unlock()
+	d.SetHeadroom(rec.ID, mostHeadroom(rec))
+	k.byDisk[d.Name].hasShrunk.Store(true)
+}
+
+// checkRoomToShare returns ErrNoRoom if a snapshot of a volume would be refused for lack of headroom now. The volume's
+// lock is held.
+func (vs *Volumes) checkRoomToShare(ctx context.Context, v *liveVolume) error {
+	rec := v.Record()
+	d := vs.disks.Named(rec.Disk)
+	if d == nil || records.Reservation(rec) == 0 || d.Usable(watchdog.ShortWait) != nil {
+		return nil
+	}
+	src, err := vs.sources.pinLocked(v)
+	if err != nil {
+		return nil //nolint:nilerr // The volume's health says what is wrong with its storage.
+	}
+	defer src.Close()
+	c := vs.room.claim(ctx, src, d)
+	if c == nil {
+		return nil
+	}
+	defer c.end()
+	_, err = vs.room.find(ctx, d, func(space disk.Space) error {
+		if space.Kept() == 0 {
+			return nil
+		}
+		return space.CheckHeadroom()
+	})
+	return err
+}
+
+// CheckRoomToShare refuses a standby for a volume whose disk could not keep the headroom for its moments.
+func (r *Replicas) CheckRoomToShare(ctx context.Context, id string) error {
+	v, err := r.volumes.Find(id)
+	if err != nil {
+		return err
+	}
+	return r.work.do(ctx, v.Lock, func(ctx context.Context) error { return r.volumeOps.checkRoomToShare(ctx, v) })
+}
+
+// CheckRoomToTakeOver returns ErrNoRoom unless this standby's disk has the room to serve a volume as its primary.
+func (r *Replicas) CheckRoomToTakeOver(ctx context.Context, rec *state.Volume) error {
+	d, err := r.disks.Usable(rec.Disk)
+	if err != nil {
+		return err
+	}
+	_, err = r.room.find(ctx, d, func(space disk.Space) error {
+		var needed int64
+		if isThick(rec) && rec.HasOnlyMoments() {
+			needed = rec.Bytes - r.room.bytesOfCopy(rec)
+		}
+		// The volume may take half of the reserve, as the metadata of its writes would.
+		if lack := needed + space.For(rec.ID).Kept() + space.Reserve()/2 - space.Free(); lack > 0 || space.Problem() != nil {
+			return volume.ErrNoRoom.Errorf("%s has no room for it to be written: %s", space, space.Remedy(max(lack, 0)+space.Reserve()/2))
+		}
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// The driver admits nothing that would take a volume's headroom. But mkdir volumes and other programs write to a disk
+// without asking, so each disk is watched. What follows from a look deletes no snapshot and no volume.
+
+const (
+	// fastestWrites, in bytes a second, gives the time in which workloads could take a disk's spare room.
+	fastestWrites = 4 << 30
+	// A disk's room is looked at again after that time, within these bounds.
+	soonestLook, latestLook = 50 * time.Millisecond, time.Second
+	// After measuring all volumes, the watch rests so many times as long: on a disk that is tight, and on any other.
+	tightRest, usualRest = 20, 200
+)
+
+// untilTaken returns how soon workloads could have written some bytes.
+func untilTaken(bytes int64) time.Duration {
+	return time.Duration(bytes/(fastestWrites/1000)) * time.Millisecond
+}
+
+// roomWatch follows the room of one disk.
+type roomWatch struct {
+	*roomKeeper
+	disk *disk.Disk
+	room *diskRoom
+	// These describe the last measurement of all volumes.
+	free  int64
+	ended time.Time
+	took  time.Duration
+}
+
+// watch follows a disk's room until the engine closes.
+func (k *roomKeeper) watch(d *disk.Disk) {
+	w := &roomWatch{roomKeeper: k, disk: d, room: k.byDisk[d.Name]}
+	for {
+		select {
+		case <-k.work.ctx.Done():
+			return
+		case <-time.After(w.look(k.work.ctx)):
+		}
+	}
+}
+
+// needsRoom reports whether a disk is so full that the bases of deltas must go.
+func needsRoom(space disk.Space) bool {
+	return space.Unclaimed().IsTight() || space.Free() <= space.Reserve() || space.Problem() != nil
+}
+
+// look returns how soon to look again.
+func (w *roomWatch) look(ctx context.Context) time.Duration {
+	if !w.volumes.HasAny(records.PromisedVolumes) {
+		w.room.short.Store(nil)
+		return latestLook
+	}
+	space, err := w.space(ctx, w.disk, watchdog.ShortWait)
+	if err != nil {
+		return latestLook
+	}
+	isShort, rest := needsRoom(space), time.Duration(usualRest)
+	if isShort || w.room.short.Load() != nil {
+		rest = tightRest
+	}
+	hasChanged := space.Free() != w.free || w.room.hasShrunk.Load()
+	if space.Kept() > 0 && hasChanged && time.Since(w.ended) >= rest*w.took {
+		if space, err = w.measureAll(ctx, space); err != nil {
+			return latestLook
+		}
+	} else if space.Kept() > 0 && hasChanged && isShort {
+		return soonestLook // The figures are too old to act on.
+	}
+	if needsRoom(space) {
+		space = w.relieve(ctx, space)
+	}
+	w.report(space)
+	if needsRoom(space) {
+		return latestLook / 4
+	}
+	if space.Kept() == 0 && !w.volumes.HasAny(records.ReplicatedVolumes) {
+		return latestLook
+	}
+	return min(max(untilTaken(space.AboveReserve()), soonestLook), latestLook)
+}
+
+func (w *roomWatch) measureAll(ctx context.Context, space disk.Space) (disk.Space, error) {
+	if needsRoom(space) {
+		w.disk.Settle(ctx, func(s disk.Space) bool { return !needsRoom(s) })
+	}
+	// What has gone shares its blocks until the trash has been emptied.
+	w.room.hasShrunk.Store(w.disk.HasTrash())
+	began := time.Now()
+	space, err := w.remeasure(ctx, space)
+	w.free, w.ended, w.took = space.Free(), time.Now(), time.Since(began)
+	return space, err
+}
+
+// relieve protects the workloads on a disk that needs room, and returns its room afterwards.
+func (w *roomWatch) relieve(ctx context.Context, space disk.Space) disk.Space {
+	steps := []func(*liveVolume) bool{
+		func(v *liveVolume) bool { return w.giveUpBases(v, keepLastMoment) },
+		func(v *liveVolume) bool { return v.loan.Load() == nil && w.giveUpBases(v, keepLastMomentIfIdle) },
+		func(v *liveVolume) bool {
+			return space.Unclaimed().IsTight() && space.CanUnshare() && w.unshare(ctx, v)
+		},
+	}
+	volumes := w.promisedIn(space)
+	for _, step := range steps {
+		for _, v := range volumes {
+			if !step(v) {
+				continue
+			}
+			after, err := w.measureAll(ctx, space)
+			if err != nil {
+				return space
+			}
+			if space = after; !needsRoom(space) {
+				return space
+			}
+		}
+	}
+	return space
+}
+
+// unshare has a thick image take its headroom now, before others do. It reports whether it has.
+func (w *roomWatch) unshare(ctx context.Context, v *liveVolume) (done bool) {
+	rec := v.Record()
+	d := w.disks.Named(rec.Disk)
+	if !isThick(rec) || d.IsBtrfs() || d.Headroom(rec.ID).Shared == 0 || rec.IsHome() && len(w.momentsOf(rec).Whole()) > 0 {
+		return false
+	}
+	ctx, end := beginBackground(ctx, &v.unsharing)
+	defer end()
+	unlock, err := promptly(v.Lock)(ctx)
+	if err != nil {
+		return false
+	}
+	// A copy of the volume would take this for a write.
+	canBegin := v.Record().Phase == state.Ready && v.Record().Disk == rec.Disk && v.CheckUnpinned() == nil
+	defer v.Pin()()
+	if unlock(); !canBegin {
+		return false
+	}
+	if err := tree.Unshare(ctx, w.backings.Path(rec)); err != nil {
+		return false // If the disk then lacks room, it reports that.
+	}
+	w.log.Warn("copied the blocks that a volume shared, because others are filling its disk", "name", rec.Name, "id", v.WholeID(), "disk", d.Name)
+	return true
+}
+
+func (w *roomWatch) report(space disk.Space) {
+	lack := space.Lack()
+	if lack == 0 {
+		w.room.short.Store(nil)
+	} else if problem := space.ShortProblem(lack); w.room.short.Swap(problem) == nil {
+		w.log.Warn(problem.Message)
+	}
+}
