@@ -21,12 +21,13 @@ const pageSize = 400
 // local answers for this node alone.
 type local struct {
 	adminpb.UnimplementedAdminServer
-	engine   *engine.Engine
-	replicas *replica.Service
-	backups  *backup.Service
-	mounts   *persist.Service
-	tenants  *tenancy.Guard
-	log      hclog.Logger
+	engine       *engine.Engine
+	replicas     *replica.Service
+	backups      *backup.Service
+	mounts       *persist.Service
+	tenants      *tenancy.Guard
+	registration func() *hostvol.Problem
+	log          hclog.Logger
 }
 
 // Node is the parts of a driver that the service works on. A gateway has none.
@@ -36,10 +37,12 @@ type Node struct {
 	Backups  *backup.Service // nil without a repository
 	Mounts   *persist.Service
 	Tenants  *tenancy.Guard
+	// Registration returns why the kubelet has refused the driver, or nil.
+	Registration func() *hostvol.Problem
 }
 
 func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, log: log}
+	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, log: log}
 }
 
 // ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no copy of the state.
@@ -63,6 +66,9 @@ func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryReque
 	inventory := &adminpb.Inventory{Key: l.engine.NodeKey(), Replaying: int64(l.engine.Replaying())}
 	if req.GetStrays() {
 		inventory.Strays, inventory.Leftovers = wire.Texts(l.engine.Health().Strays()), DescribeLeftovers(l.engine.Health().Leftovers())
+		if problem := l.registration(); problem != nil {
+			inventory.NodeProblems = wire.EncodeProblems([]hostvol.Problem{*problem})
+		}
 		inventory.Tenancy = l.describeTenancy(ctx)
 		if problem := l.engine.Health().OfState(); problem != nil {
 			inventory.StateProblem = wire.EncodeProblems([]hostvol.Problem{*problem})[0]

@@ -165,6 +165,9 @@ func nodeFindings(node *adminpb.Node, h nodeReport) (found []findingView) {
 	if p := h.inventory.GetStateProblem(); p != nil {
 		add("node", key, problemView{p.GetReason(), p.GetMessage(), p.GetUnusable()})
 	}
+	for _, p := range viewProblems(h.inventory.GetNodeProblems()) {
+		add("node", key, p)
+	}
 	if t := h.inventory.GetTenancy(); t.GetListError() != "" && t.GetSeveralNamespaces() {
 		add("node", key, problemView{Reason: "NomadListUnreadable", Message: t.GetListError()})
 	}

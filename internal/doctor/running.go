@@ -62,6 +62,9 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	if n := d.Inventory.GetReplaying(); n > 0 {
 		r.addf(Note, "replay", "%d volumes are still being restored since the start: run this again later", n)
 	}
+	for _, problem := range d.Inventory.GetNodeProblems() {
+		r.addf(Fail, "node", "%s", problem.GetMessage())
+	}
 	r.tenancy(d.Inventory.GetTenancy())
 	r.volumes(d.Volumes)
 	r.homes(self.GetKey(), d.Volumes)

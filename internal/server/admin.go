@@ -18,5 +18,5 @@ func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
 }
 
 func (in *instance) adminNode() admin.Node {
-	return admin.Node{Engine: in.engine, Replicas: in.replicas, Backups: in.backups, Mounts: in.mounts, Tenants: in.tenants}
+	return admin.Node{Engine: in.engine, Replicas: in.replicas, Backups: in.backups, Mounts: in.mounts, Tenants: in.tenants, Registration: in.registration.Load}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -23,6 +24,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/replica"
 	"github.com/hostpath-csi/hostpath-csi/internal/tenancy"
 	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
 	"github.com/hostpath-csi/hostpath-csi/pkg/node"
@@ -52,6 +54,9 @@ type instance struct {
 	tenants  *tenancy.Guard   // nil on a gateway
 	cluster  *cluster.Cluster
 	metrics  *metrics.Metrics
+
+	// registration is why the kubelet has refused the driver, or nil.
+	registration atomic.Pointer[volume.Problem]
 
 	tasks   *errgroup.Group
 	servers []*grpc.Server
@@ -136,7 +141,7 @@ func (in *instance) start(ctx context.Context) error {
 	}
 	if cfg.KubeletDir != "" {
 		in.tasks.Go(func() error {
-			return kubelet.Register(ctx, kubelet.Config{Dir: cfg.KubeletDir, DriverName: cfg.DriverName, Socket: socket, Log: cfg.Log})
+			return kubelet.Register(ctx, kubelet.Config{Dir: cfg.KubeletDir, DriverName: cfg.DriverName, Socket: socket, Log: cfg.Log, Report: in.registration.Store})
 		})
 	}
 	cfg.Log.Info("serving", "endpoint", "unix://"+socket, "node", cfg.NodeID, "version", version.String())

@@ -545,6 +545,7 @@ type Inventory struct {
 	Leftovers     []*Leftover            `protobuf:"bytes,6,rep,name=leftovers,proto3" json:"leftovers,omitempty"`                           // told with the strays
 	StateProblem  *wire.Problem          `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // told with the strays; absent while changes can be recorded
 	Tenancy       *Tenancy               `protobuf:"bytes,8,opt,name=tenancy,proto3" json:"tenancy,omitempty"`                               // told with the strays; absent unless the instance is a Nomad task
+	NodeProblems  []*wire.Problem        `protobuf:"bytes,9,rep,name=node_problems,json=nodeProblems,proto3" json:"node_problems,omitempty"` // told with the strays
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,6 +632,13 @@ func (x *Inventory) GetStateProblem() *wire.Problem {
 func (x *Inventory) GetTenancy() *Tenancy {
 	if x != nil {
 		return x.Tenancy
+	}
+	return nil
+}
+
+func (x *Inventory) GetNodeProblems() []*wire.Problem {
+	if x != nil {
+		return x.NodeProblems
 	}
 	return nil
 }
@@ -3578,7 +3586,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x13GetInventoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06strays\x18\x02 \x01(\bR\x06strays\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\bR\x05count\"\xc6\x02\n" +
+	"\x05count\x18\x03 \x01(\bR\x05count\"\x89\x03\n" +
 	"\tInventory\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\x03R\avolumes\x12\x1c\n" +
@@ -3588,7 +3596,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"plugin_dir\x18\x05 \x01(\tR\tpluginDir\x12<\n" +
 	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v1.LeftoverR\tleftovers\x12A\n" +
 	"\rstate_problem\x18\a \x01(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fstateProblem\x127\n" +
-	"\atenancy\x18\b \x01(\v2\x1d.hostpathcsi.admin.v1.TenancyR\atenancy\"W\n" +
+	"\atenancy\x18\b \x01(\v2\x1d.hostpathcsi.admin.v1.TenancyR\atenancy\x12A\n" +
+	"\rnode_problems\x18\t \x03(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fnodeProblems\"W\n" +
 	"\aTenancy\x12\x1d\n" +
 	"\n" +
 	"list_error\x18\x01 \x01(\tR\tlistError\x12-\n" +
@@ -3967,78 +3976,79 @@ var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	11, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
 	58, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
 	10, // 5: hostpathcsi.admin.v1.Inventory.tenancy:type_name -> hostpathcsi.admin.v1.Tenancy
-	15, // 6: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	55, // 7: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	21, // 8: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	58, // 9: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	18, // 10: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
-	16, // 11: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
-	17, // 12: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
-	0,  // 13: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	1,  // 14: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
-	15, // 15: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	23, // 16: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	23, // 17: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	44, // 18: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	56, // 19: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	46, // 20: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
-	15, // 21: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	2,  // 22: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
-	3,  // 23: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	6,  // 24: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	8,  // 25: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	13, // 26: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	13, // 27: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	24, // 28: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	26, // 29: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	28, // 30: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	30, // 31: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	31, // 32: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	33, // 33: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:input_type -> hostpathcsi.admin.v1.UndeleteSnapshotRequest
-	34, // 34: hostpathcsi.admin.v1.Admin.PurgeSnapshot:input_type -> hostpathcsi.admin.v1.PurgeSnapshotRequest
-	35, // 35: hostpathcsi.admin.v1.Admin.Give:input_type -> hostpathcsi.admin.v1.GiveRequest
-	19, // 36: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
-	37, // 37: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
-	39, // 38: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	41, // 39: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	42, // 40: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	43, // 41: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	45, // 42: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	47, // 43: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
-	48, // 44: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
-	50, // 45: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
-	51, // 46: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
-	53, // 47: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
-	4,  // 48: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	7,  // 49: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	9,  // 50: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	14, // 51: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	22, // 52: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	25, // 53: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	27, // 54: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	29, // 55: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	15, // 56: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	32, // 57: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	23, // 58: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
-	32, // 59: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	36, // 60: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
-	20, // 61: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	38, // 62: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
-	40, // 63: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	59, // 64: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	59, // 65: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	15, // 66: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	59, // 67: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	49, // 68: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	49, // 69: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	46, // 70: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
-	52, // 71: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
-	54, // 72: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
-	48, // [48:73] is the sub-list for method output_type
-	23, // [23:48] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	58, // 6: hostpathcsi.admin.v1.Inventory.node_problems:type_name -> hostpathcsi.wire.v1.Problem
+	15, // 7: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
+	55, // 8: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	21, // 9: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
+	58, // 10: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	18, // 11: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
+	16, // 12: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
+	17, // 13: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
+	0,  // 14: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
+	1,  // 15: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
+	15, // 16: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	23, // 17: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
+	23, // 18: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
+	44, // 19: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
+	56, // 20: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	46, // 21: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
+	15, // 22: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
+	2,  // 23: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
+	3,  // 24: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
+	6,  // 25: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
+	8,  // 26: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
+	13, // 27: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
+	13, // 28: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
+	24, // 29: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
+	26, // 30: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
+	28, // 31: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
+	30, // 32: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
+	31, // 33: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
+	33, // 34: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:input_type -> hostpathcsi.admin.v1.UndeleteSnapshotRequest
+	34, // 35: hostpathcsi.admin.v1.Admin.PurgeSnapshot:input_type -> hostpathcsi.admin.v1.PurgeSnapshotRequest
+	35, // 36: hostpathcsi.admin.v1.Admin.Give:input_type -> hostpathcsi.admin.v1.GiveRequest
+	19, // 37: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
+	37, // 38: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
+	39, // 39: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
+	41, // 40: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
+	42, // 41: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
+	43, // 42: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
+	45, // 43: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
+	47, // 44: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
+	48, // 45: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
+	50, // 46: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
+	51, // 47: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
+	53, // 48: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
+	4,  // 49: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	7,  // 50: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	9,  // 51: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	14, // 52: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	22, // 53: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	25, // 54: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	27, // 55: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	29, // 56: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	15, // 57: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	32, // 58: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	23, // 59: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
+	32, // 60: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	36, // 61: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
+	20, // 62: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	38, // 63: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
+	40, // 64: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	59, // 65: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	59, // 66: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	15, // 67: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	59, // 68: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	49, // 69: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	49, // 70: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	46, // 71: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
+	52, // 72: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
+	54, // 73: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
+	49, // [49:74] is the sub-list for method output_type
+	24, // [24:49] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_internal_admin_adminpb_admin_proto_init() }
