@@ -25,6 +25,7 @@ type Attacher struct {
 	table      *mountTable
 	privateDir string // holds the driver's own temporary mounts
 	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
+	spares     spares
 
 	// atStart holds the mounts that were there at the start and were not in the mount table.
 	atStart *holders.Scan
@@ -47,7 +48,7 @@ var _ interface {
 func New(runDir string, log hclog.Logger) *Attacher {
 	return &Attacher{
 		log: log, table: newMountTable(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
-		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"),
+		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"), spares: spares{dir: filepath.Join(runDir, "spare")},
 	}
 }
 
@@ -74,6 +75,7 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 	for _, entry := range entries {
 		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
 	}
+	a.spares.prepare()
 	a.atStart, err = holders.Own(a.table.covers)
 	return err
 }

@@ -51,7 +51,7 @@ func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context
 			a.thawLater(s.ID)
 		}
 	}()
-	if err := f.begin(filepath.Join(a.frozenDir, s.ID), s); err != nil {
+	if err := f.begin(filepath.Join(a.frozenDir, s.ID), s, &a.spares); err != nil {
 		return fmt.Errorf("freeze its filesystem: %w", err)
 	}
 	fault.Point("freeze.frozen")
@@ -122,7 +122,7 @@ func ThawAll() {
 	}
 }
 
-func (f *freeze) begin(markerPath string, s volume.Storage) error {
+func (f *freeze) begin(markerPath string, s volume.Storage, spares *spares) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	underWay.Lock()
@@ -132,15 +132,12 @@ func (f *freeze) begin(markerPath string, s volume.Storage) error {
 	if exiting {
 		return volume.ErrUnavailable.Errorf("the driver is stopping: try again when it is back")
 	}
-	marker, err := os.OpenFile(markerPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	content, _ := json.Marshal(freezeMarker{s, attachment(s)}) // It always encodes.
+	marker, err := spares.writeMarker(markerPath, content)
 	if err != nil {
 		return err
 	}
-	// The lock tells a second driver that is started by mistake to leave this freeze alone.
-	_ = unix.Flock(int(marker.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err = json.NewEncoder(marker).Encode(freezeMarker{s, attachment(s)}); err == nil {
-		err = onRoot(f.tree, f.freezeGuarded)
-	}
+	err = onRoot(f.tree, f.freezeGuarded)
 	if err == nil {
 		f.marker = marker
 		return nil

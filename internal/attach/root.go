@@ -115,16 +115,33 @@ func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os
 
 // withPrivateDir gives fn a directory to mount on, and takes the mount off afterwards.
 func (a *Attacher) withPrivateDir(fn func(dir string) error) error {
-	parent, err := os.MkdirTemp(a.privateDir, parentPrefix)
+	dir, err := a.makePrivateDir(a.privateDir)
+	if volume.IsFull(err) {
+		inMemory, release, spareErr := a.spares.openDir()
+		if spareErr != nil {
+			return errors.Join(err, spareErr)
+		}
+		defer release()
+		dir, err = a.makePrivateDir(inMemory)
+	}
 	if err != nil {
 		return err
 	}
-	defer a.dropPrivate(parent)
+	defer a.dropPrivate(filepath.Dir(dir))
+	return fn(dir)
+}
+
+func (a *Attacher) makePrivateDir(in string) (string, error) {
+	parent, err := os.MkdirTemp(in, parentPrefix)
+	if err != nil {
+		return "", err
+	}
 	dir := filepath.Join(parent, volume.VisitedName)
 	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
+		a.dropPrivate(parent)
+		return "", err
 	}
-	return fn(dir)
+	return dir, nil
 }
 
 // parentPrefix begins the name of a directory that holds a private mount. One that the first release has left is a

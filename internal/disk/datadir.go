@@ -28,7 +28,7 @@ type DataDir struct {
 func NewDataDir(layout Layout) *DataDir {
 	return &DataDir{
 		Path: layout.DataDir, StatePath: filepath.Join(layout.DataDir, "state.db"),
-		Ballast: &Ballast{path: filepath.Join(layout.DataDir, "ballast")},
+		Ballast: &Ballast{path: filepath.Join(layout.DataDir, "ballast"), statePath: filepath.Join(layout.DataDir, "state.db")},
 		nodeID:  layout.NodeID, identityFile: layout.IdentityFile,
 	}
 }

@@ -84,7 +84,7 @@ func (s Space) AboveReserve() int64 { return max(s.free-s.Reserve()-s.Kept(), 0)
 // Freeing returns the room that there would be without storage that has been promised some bytes, and takes some.
 // It is only for asking whether something would fit.
 func (s Space) Freeing(promised, taken int64) Space {
-	s.released, s.free, s.noInodes = s.released+promised, min(s.free+taken, s.total), false
+	s.released, s.free = s.released+promised, min(s.free+taken, s.total)
 	return s
 }
 

@@ -3,15 +3,13 @@ package engine
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -71,7 +69,7 @@ func (k *roomKeeper) giveUpBasesLocked(v *liveVolume, keep []ownership.Moment) b
 func (k *roomKeeper) afterMount(ctx context.Context, v *liveVolume) {
 	rec := v.Record()
 	d := k.disks.Named(rec.Disk)
-	if d == nil || !rec.IsHome() || v.loan.Load() != nil {
+	if d == nil || !rec.IsHome() {
 		return
 	}
 	_, err := k.find(ctx, d, func(space disk.Space) error {
@@ -114,106 +112,30 @@ func (k *roomKeeper) findRoomForMoment(ctx context.Context, v *liveVolume) error
 	return err
 }
 
-const (
-	// loanPatience is how long a loan waits for its moment to be sent.
-	loanPatience = 10 * time.Second
-	// soonestLoanLook bounds how often a loan looks at its disk.
-	soonestLoanLook = 2 * time.Millisecond
-)
-
-// loan lets one sync that a user is waiting for go ahead without the headroom for its moment. The moment is given up
-// when it has been sent, or as soon as the workload has taken half of the room that was to spare.
-type loan struct {
-	busy  atomic.Int32 // counts the capture and the sends that are under way
-	sent  atomic.Bool
-	ended chan struct{}
+// liveMoment stands for a moment that has no clone, since its disk lacks the headroom for one. The mounted image itself is
+// sent, which succeeds only if nothing writes to it meanwhile. That is a copy of the whole each time, so it is done
+// only for a user who waits.
+type liveMoment struct {
+	path string
+	// verify returns an error unless the image is still as it was at the moment.
+	verify func() error
 }
 
-// lend begins a loan, unless the disk has no room to spare at all. The caller ends its capture by calling captured.
-func (k *roomKeeper) lend(ctx context.Context, v *liveVolume, refusal error) (captured func(), _ error) {
-	rec := v.Record()
-	d := k.disks.Named(rec.Disk)
-	space, err := k.space(ctx, d, watchdog.LongWait)
-	if err != nil {
-		return nil, err
+// watchLive begins a liveMoment. refusal is why there is no clone.
+func (r *Replicas) watchLive(ctx context.Context, v *liveVolume, c *momentCapture, refusal error) error {
+	errBusy := fmt.Errorf("%w; until then, it can be synced only while nothing writes to it", refusal)
+	isUnchanged, err := r.copier.AwaitStill(ctx, c.source)
+	if errors.Is(err, tree.ErrChanged) {
+		return errBusy
+	} else if err != nil {
+		return err
 	}
-	spare := space.For(rec.ID).AboveReserve()
-	if spare == 0 || rec.Replica.Role != ownership.Primary {
-		return nil, refusal
-	}
-	l := &loan{ended: make(chan struct{})}
-	l.busy.Add(1)
-	if !v.loan.CompareAndSwap(nil, l) {
-		return nil, volume.ErrPending.Errorf("its disk has room for only one sync at a time: try again")
-	}
-	if !k.work.spawn(&k.work.background, func() { k.guard(v, l, d, space.Free()-spare/2) }) {
-		v.loan.Store(nil)
-		return nil, errClosing
-	}
-	return func() { l.busy.Add(-1) }, nil
-}
-
-// guard ends a loan when it is over, or when the disk is down to some free bytes.
-func (k *roomKeeper) guard(v *liveVolume, l *loan, d *disk.Disk, leastFree int64) {
-	defer close(l.ended)
-	defer v.loan.Store(nil)
-	for wasBusy := time.Now(); k.work.accepting.Err() == nil; {
-		if l.busy.Load() > 0 {
-			wasBusy = time.Now()
-		} else if l.sent.Load() || time.Since(wasBusy) > loanPatience {
-			break
+	uses := c.uses
+	c.taken.live = &liveMoment{c.source.Storage.Path, func() error {
+		if !isUnchanged() || lazily(&v.replica).uses.Load() != uses {
+			return errBusy
 		}
-		space, err := d.Measure(watchdog.ShortWait)
-		if err != nil || space.Free() < leastFree {
-			break
-		}
-		time.Sleep(min(max(untilTaken(space.Free()-leastFree), soonestLoanLook), soonestLook))
-	}
-	// This must also work while the engine closes, and so takes the locks by itself.
-	lazily(&v.replica).running.Load().giveWay(k.work.ctx)
-	unlock, err := k.momentLocks.Lock(k.work.ctx, v.WholeID())
-	if err != nil {
-		return
-	}
-	defer unlock()
-	_ = underLock(k.work.ctx, v, func() error { // A volume that has gone has no moments.
-		k.giveUpBasesLocked(v, k.momentsToKeep(v.Record(), keepLastMomentIfIdle))
 		return nil
-	})
-	k.measure(k.work.ctx, v)
-}
-
-// whileSending keeps the loan of a volume, if it has one, until done is called. done waits for the loan's end.
-func (k *roomKeeper) whileSending(ctx context.Context, rec *state.Volume) (done func()) {
-	var l *loan
-	if v := k.volumes.ByID(rec.ID); v != nil {
-		l = v.loan.Load()
-	}
-	if l == nil {
-		return func() {}
-	}
-	l.busy.Add(1)
-	return func() {
-		l.sent.Store(true)
-		if l.busy.Add(-1) == 0 {
-			select {
-			case <-l.ended:
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
-// baseWriter passes on what is read from moments only while they are still there. One that is given up loses its name
-// first and its data afterwards, so nothing that was read too late gets through.
-type baseWriter struct {
-	io.Writer
-	check func() error
-}
-
-func (w baseWriter) Write(data []byte) (int, error) {
-	if err := w.check(); err != nil {
-		return 0, err
-	}
-	return w.Writer.Write(data)
+	}}
+	return nil
 }

@@ -38,7 +38,6 @@ type liveVolume struct {
 	backingUp atomic.Pointer[backgroundRun]
 	// unsharing is the copying of its shared blocks, on a disk that others are filling.
 	unsharing atomic.Pointer[backgroundRun]
-	loan      atomic.Pointer[loan]      // nil unless a sync runs without headroom
 	kept      atomic.Pointer[keptState] // nil unless it is deleted
 }
 

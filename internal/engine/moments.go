@@ -28,6 +28,8 @@ type Taken struct {
 	AsOf time.Time
 	// Content is what the moment holds.
 	Content volume.Content
+
+	live *liveMoment // nil if the moment has a clone
 }
 
 // Moment returns the moment.
@@ -119,7 +121,7 @@ type CaptureOptions struct {
 	// Idle has it fail with ErrInUse unless the volume is idle, so that HandOver can follow.
 	Idle bool
 	// Thorough has it look at a subvolume even if that has not been mounted since its last moment, as Idle does too.
-	// Someone may have written to it by hand. It is for a user who waits, so the moment may also get a loan of room.
+	// Someone may have written to it by hand. It is for a user who waits, so a quiet image is also synced without headroom.
 	Thorough bool
 	// Synced is to be recorded with a new moment; see state.Replica.
 	Synced map[string]int64
@@ -230,17 +232,14 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 	claim := r.room.claim(ctx, c.source, r.disks.Named(rec.Disk))
 	defer claim.end()
 	// Nothing writes to an idle volume, and the next mount gives the moment up if the headroom is lacking then.
-	needsHeadroom := !c.idle
-	if needsHeadroom {
+	if !c.idle {
 		err := r.room.findRoomForMoment(ctx, v)
-		if errors.Is(err, volume.ErrNoRoom) && o.Thorough {
-			var captured func()
-			if captured, err = r.room.lend(ctx, v, err); err == nil {
-				defer captured()
-				needsHeadroom = false
+		if errors.Is(err, volume.ErrNoRoom) && o.Thorough && rec.Kind == state.Image {
+			if err := r.watchLive(ctx, v, c, err); err != nil {
+				return false, err
 			}
-		}
-		if err != nil {
+			return true, dir.Drop(next)
+		} else if err != nil {
 			return false, err
 		}
 		mayBeSame = mayBeSame && dir.Has(last)
@@ -252,7 +251,7 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 	if err := r.clone(ctx, rec, c.source, dir.PartPath(next)); err != nil {
 		return false, err
 	}
-	if needsHeadroom {
+	if !c.idle {
 		if err := claim.confirm(ctx); err != nil {
 			return false, err
 		}

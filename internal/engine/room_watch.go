@@ -98,16 +98,21 @@ func (w *roomWatch) measureAll(ctx context.Context, space disk.Space) (disk.Spac
 	// What has gone shares its blocks until the trash has been emptied.
 	w.room.hasShrunk.Store(w.disk.HasTrash())
 	began := time.Now()
-	space, err := w.remeasure(ctx, space)
+	before, err := w.disk.Measure(watchdog.LongWait)
+	if err != nil {
+		return space, err
+	}
+	space, err = w.remeasure(ctx, space)
 	w.free, w.ended, w.took = space.Free(), time.Now(), time.Since(began)
-	return space, err
+	// What workloads have overwritten meanwhile may be missing from the free space, and still be in their headroom.
+	return space.Freeing(0, max(before.Free()-space.Free(), 0)), err
 }
 
 // relieve protects the workloads on a disk that needs room, and returns its room afterwards.
 func (w *roomWatch) relieve(ctx context.Context, space disk.Space) disk.Space {
 	steps := []func(*liveVolume) bool{
 		func(v *liveVolume) bool { return w.giveUpBases(v, keepLastMoment) },
-		func(v *liveVolume) bool { return v.loan.Load() == nil && w.giveUpBases(v, keepLastMomentIfIdle) },
+		func(v *liveVolume) bool { return w.giveUpBases(v, keepLastMomentIfIdle) },
 		func(v *liveVolume) bool {
 			return space.Unclaimed().IsTight() && space.CanUnshare() && w.unshare(ctx, v)
 		},

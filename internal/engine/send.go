@@ -19,9 +19,12 @@ type Delta struct {
 	Position int64 `json:"position,omitempty"`
 }
 
-func (d Delta) paths(dir moments.Dir) (base, target string) {
+func (d Delta) paths(dir moments.Dir, t Taken) (base, target string) {
 	if d.Base != (ownership.Moment{}) {
 		base = dir.Path(d.Base)
+	}
+	if t.live != nil && d.Moment == t.Moment() {
+		return base, t.live.path
 	}
 	return base, dir.Path(d.Moment)
 }
@@ -32,7 +35,7 @@ func (r *Replicas) Measure(ctx context.Context, t Taken, d Delta) (bytes int64) 
 		content, _ := (&Exports{r.parts, r.volumeOps.sources, nil}).Describe(volume.Source{Volume: volume.Describe(t.Record, "").ID})
 		return content.DataBytes
 	}
-	base, target := d.paths(r.momentsOf(t.Record))
+	base, target := d.paths(r.momentsOf(t.Record), t)
 	bytes, _ = delta.Size(ctx, base, target, d.Position)
 	return bytes
 }
@@ -43,18 +46,15 @@ func (r *Replicas) Send(ctx context.Context, t Taken, d Delta, w io.Writer) erro
 		return r.sendWhole(ctx, t, w)
 	}
 	dir := r.momentsOf(t.Record)
-	base, target := d.paths(dir)
-	// A moment that is being given up just seems to hold less.
-	check := func() error {
-		if !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
-			return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
-		}
-		return nil
+	base, target := d.paths(dir, t)
+	err := delta.Send(ctx, w, base, target, d.Position)
+	// A moment that is being given up just seems to hold less. The standby keeps nothing of a stream that ends in an error.
+	isLive := target != dir.Path(d.Moment)
+	if !isLive && !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
+		return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
 	}
-	defer r.room.whileSending(ctx, t.Record)()
-	err := delta.Send(ctx, baseWriter{w, check}, base, target, d.Position)
-	if gone := check(); gone != nil {
-		return gone
+	if err != nil || !isLive {
+		return err
 	}
-	return err
+	return t.live.verify()
 }

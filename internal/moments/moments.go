@@ -149,7 +149,7 @@ func (d Dir) Prune(keep []ownership.Moment) (int, error) {
 }
 
 // GiveUp is Prune for a disk that is short of room, and removes the spare too. It frees the blocks of an image at once,
-// even if the image is open. So a reader must make sure, after each read, that the moment is still there.
+// even if the image is open. So a reader must make sure afterwards that the moment is still there.
 func (d Dir) GiveUp(keep []ownership.Moment) (removed int, err error) {
 	names := []string{spareName}
 	for _, m := range d.Whole() {

@@ -103,7 +103,7 @@ func (e *Entry[R]) Put(rec R) Change {
 	s.meta.Revision = max(s.meta.Revision, old.meta.Revision) + 1
 	t := transition{old.phase, s.phase}
 	wasAtRisk, isAtRisk := old.atRisk, s.atRisk
-	return Change{transition: t, write: e.table.kind.put(&rec), ended: func(failure error) {
+	return Change{transition: t, write: e.table.kind.put(&rec), disk: s.disk, ended: func(failure error) {
 		if failure != nil {
 			e.uncertain = e.uncertain || t.leavesUncertain(failure) || !volume.IsFull(failure) && (wasAtRisk != isAtRisk || s.replica != nil)
 			e.account(old.disk, old.reserves)

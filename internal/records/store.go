@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,6 +47,7 @@ type Store struct {
 type Change struct {
 	transition transition // zero for the header
 	write      state.Change
+	disk       string // of a record that is put
 	ended      func(failure error)
 }
 
@@ -74,13 +76,20 @@ func (s *Store) Commit(step string, changes ...Change) (err error) {
 	}
 	if usesBallast {
 		err = s.dataDir.Ballast.Spend(write)
-	} else {
-		err = write()
+	} else if err = write(); volume.IsFull(err) && !slices.ContainsFunc(changes, s.isBesideState) {
+		// What is made on another disk adds nothing but its record to the full one.
+		err = s.dataDir.Ballast.Spend(write)
 	}
 	for _, c := range changes {
 		c.ended(err)
 	}
 	return err
+}
+
+// isBesideState reports whether a change is to a record whose storage may be on the state's own filesystem.
+func (s *Store) isBesideState(c Change) bool {
+	d := s.disks.Named(c.disk)
+	return d == nil || d.Holds(s.dataDir.Path)
 }
 
 // ID returns the state's, which no other installation of the driver has.

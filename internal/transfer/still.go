@@ -23,6 +23,35 @@ func isStill(path string) bool {
 	return unix.Stat(path, &st) == nil && time.Since(time.Unix(st.Ctim.Unix())) > stillTime
 }
 
+// stillPatience is how long AwaitStill waits for a workload's writes to end.
+const stillPatience = 3 * time.Second
+
+// AwaitStill flushes a mounted image, and returns a function that tells whether it is still unchanged since. It returns
+// tree.ErrChanged for an image that goes on being written.
+func (c *Copier) AwaitStill(ctx context.Context, src *Source) (isUnchanged func() bool, _ error) {
+	if err := c.Flush(ctx, src); err != nil {
+		return nil, err
+	}
+	path := src.Storage.Path
+	for began := time.Now(); ctx.Err() == nil; time.Sleep(stillTime / 10) {
+		var before unix.Stat_t
+		if err := unix.Stat(path, &before); err != nil {
+			return nil, &os.PathError{Op: "stat", Path: path, Err: err}
+		}
+		// Any later write then gets another time.
+		if time.Since(time.Unix(before.Ctim.Unix())) > stillTime {
+			return func() bool {
+				var now unix.Stat_t
+				return unix.Stat(path, &now) == nil && now.Ino == before.Ino && now.Ctim == before.Ctim
+			}, nil
+		}
+		if time.Since(began) > stillPatience {
+			return nil, tree.ErrChanged
+		}
+	}
+	return nil, ctx.Err()
+}
+
 // IsUnchanged reports whether a clone is known to have all that was written to a mounted image before the call. It
 // freezes nothing, and reads no data.
 func (c *Copier) IsUnchanged(ctx context.Context, src *Source, clonePath string) (bool, error) {

@@ -22,7 +22,12 @@ func (s Sharing) Own() int64 { return s.Written + s.Unwritten }
 func MeasureSharing(ctx context.Context, path string) (s Sharing, _ error) {
 	root, err := openRoot(path, unix.O_PATH)
 	if errors.Is(err, unix.ENOTDIR) {
-		return s, withImage(path, unix.O_RDONLY, func(fd int) error { return eachExtent(ctx, fd, new(fiemap), s.add) })
+		err = withImage(path, unix.O_RDONLY, func(fd int) error {
+			// What overwrites a shared block and is still in memory has taken its room, and would be counted again.
+			_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+			return eachExtent(ctx, fd, new(fiemap), s.add)
+		})
+		return s, err
 	} else if err != nil {
 		return s, err
 	}

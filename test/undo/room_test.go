@@ -43,8 +43,8 @@ func leave(t *testing.T, d *rig.Driver, bytes int64) string {
 // fill takes every block of a directory's filesystem that can be had.
 func fill(t *testing.T, dir string) {
 	t.Helper()
-	hog, err := os.MkdirTemp(dir, "hog")
-	rig.Check(t, err)
+	hog := filepath.Join(dir, "hog")
+	rig.Check(t, os.MkdirAll(hog, 0o700))
 	for size := int64(64 * mib); size >= 4096; {
 		file, err := os.CreateTemp(hog, "")
 		if err == nil {
@@ -167,12 +167,21 @@ func TestAScheduleDropsOnlyItsOwnOldestForItsNext(t *testing.T) {
 	file := v.Mount() + "/table"
 	// Kept whole, these rewrites would take more than the pool has.
 	users := snapshot(t, v, "users")
-	for range 6 {
+	// The driver runs for just one snapshot after each, until its schedule must give one up.
+	d.Arm("snapshot.ready.after", "kill")
+	take(t, file, 60*mib)
+	_ = v.Schedule("1s=100") // The driver may die before it answers.
+	for d.Wait(); !strings.Contains(d.Log(), "gave up a scheduled snapshot"); d.Wait() {
 		take(t, file, 60*mib)
-		takeScheduled(t, v)
+		d.Arm("snapshot.ready.after", "kill")
+		d.Launch()
 	}
 	take(t, file, 60*mib)
-	if all := v.Snapshots(); len(all) < 3 || len(all) > 6 || all[0] != users || len(other.Snapshots()) != 2 || v.Problems() != "SnapshotsGivenUp" {
+	d.Disarm("snapshot.ready.after")
+	d.Start()
+	sandbox.Await(t, "it is reported", func() bool { return v.Problems() == "SnapshotsGivenUp" })
+	take(t, file, 60*mib)
+	if all := v.Snapshots(); len(all) < 3 || all[0] != users || len(other.Snapshots()) != 2 {
 		t.Errorf("it has the snapshots %q and the problems %q, and its neighbour has %q", all, v.Problems(), other.Snapshots())
 	}
 	wantEqual(t, "deleted volumes", d.Deleted(), "deleted")
@@ -207,8 +216,7 @@ func TestTheWayBackNeedsNoRoom(t *testing.T) {
 		rig.Check(t, d.DeleteSnapshot(spare))
 		rig.Check(t, other.Delete())
 		rig.Check(t, other.Purge())
-		hogs, _ := filepath.Glob(filepath.Dir(d.DataDir) + "/hog*")
-		rig.Check(t, os.RemoveAll(hogs[0]))
+		rig.Check(t, os.RemoveAll(filepath.Dir(d.DataDir)+"/hog"))
 		wantText(t, v, "good")
 	})
 }
