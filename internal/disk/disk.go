@@ -38,8 +38,9 @@ type Disk struct {
 	reflinks atomic.Pointer[bool] // nil until it is known
 	sector   atomic.Int64         // 0 until it is known
 
-	trashFilled chan struct{}
-	removed     atomic.Int64 // when storage was last removed, in Unix nanoseconds; 0 once its room is back
+	trashFilled  chan struct{}
+	trashProblem atomic.Pointer[volume.Problem] // set while the purge fails
+	removed      atomic.Int64                   // when storage was last removed, in Unix nanoseconds; 0 once its room is back
 }
 
 func newDisk(set *Set, named NamedDir) *Disk {

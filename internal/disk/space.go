@@ -189,6 +189,9 @@ func (d *Disk) Status() volume.DiskStatus {
 	if full := s.Problem(); full != nil {
 		status.Problems = []volume.Problem{*full}
 	}
+	if stuck := d.trashProblem.Load(); stuck != nil {
+		status.Problems = append(status.Problems, *stuck)
+	}
 	status.Problems = append(status.Problems, d.poolProblems()...)
 	return status
 }

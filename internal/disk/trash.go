@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/trash"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 )
 
@@ -21,6 +22,8 @@ const (
 	purgeRest = 20
 	// heldRetry is how soon the purge looks again at a tree that was still held.
 	heldRetry = 3 * time.Second
+	// failedRetry is how soon it tries again after any other failure.
+	failedRetry = 30 * time.Second
 )
 
 // WakePurge tells KeepPurging that there may be something new in the trash.
@@ -45,8 +48,12 @@ func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logg
 			log.Warn("the trash could not be emptied, which will be retried", "disk", d.Name, "error", err)
 		}
 		var retry <-chan time.Time
-		if errors.Is(err, trash.ErrHeld) {
+		switch d.trashProblem.Store(nil); {
+		case errors.Is(err, trash.ErrHeld):
 			retry = time.After(heldRetry)
+		case err != nil && ctx.Err() == nil && !errors.Is(err, os.ErrNotExist):
+			retry = time.After(failedRetry)
+			d.trashProblem.Store(volume.NewImpairment(volume.TrashStuck, "deleted data in %s cannot be removed, and keeps its room (%v): remove the cause, and the driver tries again", d.TrashDir(), err))
 		}
 		ballast.Refill()
 		select {

@@ -75,7 +75,7 @@ func (c *capture) finish(ctx context.Context) error {
 	} else if err := c.claim.confirm(ctx); err != nil {
 		return err
 	}
-	c.rec.Frozen = c.source.WasFrozen
+	c.rec.Frozen, c.rec.ChargedBytes = c.source.WasFrozen, c.charge(c.source, true)
 	c.s.Remember(c.rec)
 	return durable.Sync(c.disk.SnapshotsDir())
 }

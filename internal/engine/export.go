@@ -27,10 +27,11 @@ func (x *Exports) Describe(from volume.Source) (volume.Content, error) {
 		return volume.Content{}, err
 	}
 	defer src.Close()
+	content := *src.Content
+	content.ChargedBytes = x.charge(src, false)
 	// The other node can do without this figure, so a large tree is not waited for.
 	ctx, cancel := context.WithTimeout(x.work.ctx, time.Second)
 	defer cancel()
-	content := *src.Content
 	content.DataBytes, _ = src.Measure(ctx)
 	return content, nil
 }

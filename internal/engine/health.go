@@ -122,7 +122,7 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 		return []*volume.Problem{ofDisk, contact, diverged}
 	}
 	failing, givenUp := scheduleProblems(v)
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), h.room.problemOf(rec), ofDisk, h.sizeProblem(v), failing, givenUp, h.backupProblem(v), contact, diverged}
+	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), h.room.problemOf(rec), ofDisk, h.sizeProblem(v), h.quotaProblem(rec), failing, givenUp, h.backupProblem(v), contact, diverged}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.

@@ -155,10 +155,17 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 	defer c.source.Close()
 	changed := true
 	if !c.taken.Record.Replica.Whole {
+		// The moments of an earlier release lack the charge, without which a standby could not keep the volume's room.
+		if rec := c.taken.Record; role == ownership.Primary && hasQuota(rec) && rec.ChargedBytes == 0 && !r.lacksLimit(rec) {
+			o.Anew = true
+		}
 		var err error
 		if changed, err = r.cloneIfChanged(ctx, v, dir, &c, o); err != nil {
 			return Taken{}, errors.Join(err, dir.DropParts())
 		}
+	}
+	if c.taken.Content.ChargedBytes = c.taken.Record.ChargedBytes; changed {
+		c.taken.Content.ChargedBytes = r.charge(c.source, !c.taken.Record.Replica.Whole)
 	}
 	err := underLock(ctx, v, func() error {
 		rec := *v.Record()
@@ -171,6 +178,7 @@ func (r *Replicas) capture(ctx context.Context, v *liveVolume, dir moments.Dir, 
 				return err
 			}
 			rec.SetHome(home)
+			rec.ChargedBytes = c.taken.Content.ChargedBytes
 			if rec.Replica.AsOf = c.taken.AsOf.UnixNano(); o.Synced != nil {
 				rec.Replica.Synced = o.Synced
 			}
@@ -300,7 +308,7 @@ func (r *Replicas) clone(ctx context.Context, rec *state.Volume, src *transfer.S
 // momentSource returns a moment as the source of a copy.
 func momentSource(rec *state.Volume, path string) (_ *transfer.Source, err error) {
 	image := rec.Kind == state.Image
-	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner}
+	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner, ChargedBytes: rec.ChargedBytes}
 	if image {
 		content.Bytes, err = fspath.Size(path)
 	}

@@ -29,13 +29,15 @@ func (c *creation) populate(ctx context.Context, cloned bool) (backing.Written, 
 		return c.populateEmptyDirectory()
 	}
 	path := c.backings.Path(&c.rec)
+	var fill func() error
 	if !cloned {
 		if err := c.takeOverDirectory(ctx); err != nil {
 			return 0, err
 		}
-		if err := c.fillTree(ctx, path); err != nil {
-			return 0, err
-		}
+		fill = func() error { return c.fillTree(ctx, path) }
+	}
+	if err := c.fillQuota(ctx, c.v, &c.rec, c.backings.Request(&c.rec, c.rec.Asked), c.source, fill); err != nil {
+		return 0, err
 	}
 	_, err := setRoot(path, c.plan.Root)
 	return backing.ItsTree, err

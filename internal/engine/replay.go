@@ -62,7 +62,8 @@ func (r *replayer) locate(ctx context.Context, v *liveVolume) error {
 	}
 	// A failed replay is tried again until it succeeds, but not under a workload.
 	isDue := v.replayProblem.Load() != nil && !r.isMounted(rec)
-	if v.replayed.Load() && !isDue && v.backing.Undisturbed(rec) || r.confirmInUse(v) {
+	// A replay sets a lost limit again, which disturbs no workload.
+	if !r.lacksLimit(rec) && (v.replayed.Load() && !isDue && v.backing.Undisturbed(rec) || r.confirmInUse(v)) {
 		return nil
 	}
 	v.replayed.Store(false)
@@ -140,6 +141,12 @@ func (r *replayer) replay(ctx context.Context, v *liveVolume, accept bool) *volu
 	}
 	failed := func(err error) *volume.Problem {
 		return volume.NewProblem(volume.ReplayFailed, "it could not be restored, which the next use will try again: %v", err)
+	}
+	if repairer, ok := plugin.(volume.Repairer); ok && !r.isMounted(old) {
+		if err := repairer.Repair(ctx, r.backings.Request(old, old.Asked)); err != nil {
+			return failed(err)
+		}
+		r.disks.Named(old.Disk).WakePurge()
 	}
 	// A plugin that has grown the volume may refuse the old size.
 	answer, err := r.runPlugin(ctx, "replay.plugin", v, plugin, cmp.Or(old.Intent.Size, old.Asked))

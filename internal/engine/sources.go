@@ -141,7 +141,7 @@ func snapshotSource(d *disk.Disk, rec *state.Snapshot) *transfer.Source {
 	return &transfer.Source{
 		Content: &volume.Content{
 			Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes,
-			LeastBytes: rec.LeastBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner,
+			LeastBytes: rec.LeastBytes, SectorBytes: rec.SectorBytes, ChargedBytes: rec.ChargedBytes, Owner: rec.Owner,
 			Advisory: !image, // A disk that compresses makes a tree larger than it measures.
 		},
 		Storage: volume.Storage{ID: rec.ID, Name: rec.Name, Path: d.SnapshotPath(rec.ID), Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},

@@ -27,7 +27,7 @@ func stagePath(d *disk.Disk, id string) string { return d.VolumePath(id) + ".rev
 
 // exchange makes a snapshot's content in a built-in volume's stage, and then exchanges the two.
 func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Source) error {
-	rec := v.Record()
+	rec := new(*v.Record())
 	d := r.disks.Named(rec.Disk)
 	// A recovery of the state may have lost the intent of an earlier revert, whose stage must not be mixed into this one.
 	if err := r.removeStage(ctx, v); err != nil {
@@ -55,10 +55,12 @@ func (r *Reverts) exchange(ctx context.Context, v *liveVolume, src *transfer.Sou
 		return &os.PathError{Op: "exchange the new content with", Path: path, Err: err}
 	}
 	fault.Point("revert.exchanged")
+	v.Remember(*rec) // The end of the revert saves its new excess.
 	return nil
 }
 
 // fillStage makes durable storage of the volume's size, on the disk of rec. A thick image gets its room only once the old one has gone.
+// It sets the ExcessBytes of rec, which the caller is to save.
 func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume, src *transfer.Source, stage string) error {
 	d := p.disks.Named(rec.Disk)
 	floor := d.Floor(rec.ID)
@@ -88,10 +90,12 @@ func (p *parts) fillStage(ctx context.Context, v *liveVolume, rec *state.Volume,
 	if _, err := v.backing.Create(ctx, plugin, rec, req); err != nil {
 		return err
 	}
+	var fill func() error
 	if !cloned {
-		if err := p.copier.CopyTree(ctx, src, stage, tree.Options{Floor: floor}); err != nil {
-			return err
-		}
+		fill = func() error { return p.copier.CopyTree(ctx, src, stage, tree.Options{Floor: floor}) }
+	}
+	if err := p.fillQuota(ctx, v, rec, req, src, fill); err != nil {
+		return err
 	}
 	return durable.SyncFilesystem(stage)
 }

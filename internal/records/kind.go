@@ -68,7 +68,7 @@ func IsAtRisk(v *state.Volume) bool { return v.Deleted != 0 || v.Intent.Kind == 
 // Reservation returns the room that a volume holds on its disk. An executable's storage is its own affair.
 func Reservation(v *state.Volume) int64 {
 	if v.Managed && v.Enforced {
-		return max(v.Bytes, v.Intent.Size.Min)
+		return max(v.Bytes, v.Intent.Size.Min) + v.ExcessBytes
 	}
 	return 0
 }

@@ -43,7 +43,7 @@ func (c *Copier) FillTree(ctx context.Context, src *Source, dir string, bytes in
 	opts := tree.Options{Limit: bytes, Floor: floor}
 	// What a volume holds fits in its copy, on any node, though it may be over its size or have many entries.
 	if src.Content != nil {
-		if opts.DataOnly = true; !enforced && (src.stream == nil || src.Content.Advisory) {
+		if opts.DataOnly = true; src.Content.ChargedBytes > 0 || !enforced && (src.stream == nil || src.Content.Advisory) {
 			opts.Limit = 0
 		}
 	}

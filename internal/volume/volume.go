@@ -130,6 +130,8 @@ type Content struct {
 	LeastBytes      int64  `json:"least_bytes,omitempty"`  // a request that is enough for a copy; 0 for Bytes
 	SectorBytes     int    `json:"sector_bytes,omitempty"` // of an image; 0 for 512
 	Advisory        bool   `json:"advisory,omitempty"`     // it may hold more than Bytes
+	// ChargedBytes is how much of Bytes the data of a quota volume uses, or 0 if that is not known. A copy may take more.
+	ChargedBytes int64 `json:"charged_bytes,omitempty"`
 	// AnyKind says that its files can also go into a new filesystem, as those of a backup can.
 	AnyKind bool `json:"any_kind,omitempty"`
 	// Owner is that of the source, and so of every copy.

@@ -155,6 +155,10 @@ type Volume struct {
 	Growing         Bounds `json:"growing,omitzero"`           // the size of an Expand intent, as format 1 has it
 	Answered        int64  `json:"answered,omitempty"`         // the plugin's own last figure
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"` // the Bytes that the filesystem last grew to
+	// ExcessBytes is added to a quota, whose data takes that much more here than where it came from.
+	ExcessBytes int64 `json:"excess_bytes,omitempty"`
+	// ChargedBytes is how much of a quota's size the volume's last moment used on its primary.
+	ChargedBytes int64 `json:"charged_bytes,omitempty"`
 }
 
 // HeldName returns the name that no other volume can have because of this one, if any.
@@ -205,6 +209,7 @@ type Snapshot struct {
 	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes
 	Reserved        int64 `json:"reserved,omitempty"`
 	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
+	ChargedBytes    int64 `json:"charged_bytes,omitempty"` // how much of its size a quota volume had used
 }
 
 // HeldName returns the name that no other snapshot can have because of this one, if any.
