@@ -16,7 +16,7 @@ func (l *local) describeTenancy(ctx context.Context) *adminpb.Tenancy {
 	}
 	described := &adminpb.Tenancy{SeveralNamespaces: status.SeveralNamespaces}
 	if status.ListError != nil {
-		described.ListError = wire.Text("Nomad's list of volumes cannot be read, so a delete that may be another namespace's is only kept for an undelete, and not refused; " + status.ListError.Error())
+		described.ListError = wire.Text("Nomad's list of volumes cannot be read, so another namespace's delete may be kept for an undelete rather than refused; " + status.ListError.Error())
 	}
 	return described
 }

@@ -25,15 +25,6 @@ func (g *Guard) mayBeTenant(ctx context.Context, owner string) bool {
 	return (g.isNomadTask || owner != "" && !g.IsKubernetes) && !transport.IsAdministrator(ctx)
 }
 
-// noteRegistration records that Nomad is about to register a volume, which is new or has existed before.
-func (g *Guard) noteRegistration(id string, isNew bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	_, isKnown := g.registeredOnce[id]
-	g.registeredOnce[id] = isNew && !isKnown
-	g.requestSync()
-}
-
 // CreateVolume refuses the name of a registered volume. Nomad sends no create for a registration that it already has,
 // so the caller would get a volume that is in use under another.
 func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
@@ -46,9 +37,13 @@ func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 	id := resp.GetVolume().GetVolumeId()
 	if !transport.IsAdministrator(ctx) {
 		if existed {
-			if registered, _ := g.list(ctx); len(registered[id]) > 0 {
+			registered, listErr := g.list(ctx)
+			if len(registered[id]) > 0 {
 				return nil, volume.ErrExists.Errorf("volume %q already exists, and Nomad has it in another namespace or under another ID: "+
 					"choose another name, since all namespaces share them; the id can stay", req.GetName())
+			}
+			if v, err := g.Engine.Volumes().Get(id); listErr != nil && err == nil && v.NomadID() != "" {
+				g.noteRival(id)
 			}
 		}
 		g.noteRegistration(id, !existed)

@@ -31,19 +31,15 @@ func (c controller) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotR
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (resp *csi.DeleteVolumeResponse, err error) {
 	g := c.guard
 	v, err := g.Engine.Volumes().Get(req.GetVolumeId())
-	g.mu.Lock()
 	// A volume with several homes may have been registered through another node.
-	hasOneRegistration := g.registeredOnce[v.ID] && v.Homes == nil
-	g.mu.Unlock()
+	hasOneRegistration := g.evidenceOf(v.ID) == registeredOnce && v.Homes == nil
 	if err != nil || !canBeOwned(v) || !g.mayBeTenant(ctx, v.Owner) || hasOneRegistration {
 		resp, err = c.ControllerServer.DeleteVolume(ctx, req)
 	} else {
 		resp, err = &csi.DeleteVolumeResponse{}, g.deleteKeeping(ctx, v)
 	}
 	if err == nil {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.registeredOnce, v.ID)
+		g.dropEvidence(v.ID)
 	}
 	return resp, err
 }
@@ -51,7 +47,11 @@ func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 // deleteKeeping deletes a volume so that it can be undeleted. Even a list that names only the owner is no proof of who
 // asks, since another namespace may have deregistered the volume while its own delete waited in Nomad.
 func (g *Guard) deleteKeeping(ctx context.Context, v volume.Volume) error {
-	registered, _ := g.list(ctx)
+	registered, listErr := g.list(ctx)
+	if listErr != nil && g.evidenceOf(v.ID) == contested {
+		return volume.ErrPrecondition.Errorf("volume %q: another Nomad namespace may have registered it too: \"nomad volume deregister\" drops a registration and keeps the data; "+
+			"a delete needs Nomad's list of volumes, but %s", v.Name, listErr.Error())
+	}
 	registrants := registered.namespaces(v.ID)
 	if err := checkDelete(g.ownerOf(v, registered), registrants); err != nil {
 		return volume.About("volume", v.Name, err)

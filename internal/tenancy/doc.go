@@ -8,7 +8,8 @@
 //   - Nomad's list of volumes, which the job may read under an ACL policy, shows which namespaces have registered a
 //     volume. The caller of a delete or an expansion is one of them.
 //
-// Where neither source identifies the caller, a delete is kept for an undelete.
+// Where neither source identifies the caller, a delete is refused if there are signs of a second namespace, and is
+// otherwise kept for an undelete.
 //
 // The checks run on the node that has the volume, so they also cover forwarded calls. They do not apply to the command
 // line, whose user is root on a client.

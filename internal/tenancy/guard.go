@@ -49,16 +49,15 @@ type Guard struct {
 	mu sync.Mutex
 	// latest is Nomad's last list, or nil if the last attempt has failed.
 	latest registry
-	// registeredOnce is true for a volume that Nomad has created during this run and has not registered again. Every
-	// registration passes through the driver, so only its creator can ask for the delete of such a volume.
-	registeredOnce map[string]bool
+	// seen holds what Nomad's calls during this run have shown of each volume, by its ID.
+	seen map[string]evidence
 	// hasRefused is set once a namespace has tried to mount another's volume.
 	hasRefused bool
 }
 
 // New returns a guard, which finds Nomad through the environment of the driver's task.
 func New(cfg Config) *Guard {
-	g := &Guard{Config: cfg, syncSoon: make(chan struct{}, 1), registeredOnce: map[string]bool{}}
+	g := &Guard{Config: cfg, syncSoon: make(chan struct{}, 1), seen: map[string]evidence{}}
 	if g.isNomadTask = os.Getenv("NOMAD_ALLOC_ID") != ""; g.isNomadTask {
 		g.api = newTaskAPI(os.Getenv("NOMAD_SECRETS_DIR"))
 	}
@@ -184,7 +183,7 @@ func (g *Guard) Give(ctx context.Context, id, owner string) error {
 			return volume.ErrPrecondition.Errorf("a job of the namespace %q has volume %s mounted, and would go on using it: stop that job first", stage.Namespace, id)
 		}
 	}
-	g.noteRegistration(id, false)
+	g.noteGift(id)
 	return g.Engine.Owners().Give(ctx, id, owner)
 }
 

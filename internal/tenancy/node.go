@@ -88,9 +88,7 @@ func (g *Guard) checkMount(ctx context.Context, v volume.Volume, namespace strin
 	if owner = cmp.Or(g.ownerOf(v, registered), namespace); mayMount(owner, namespace) {
 		return owner, nil
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.hasRefused = true
+	g.noteRefusal(v.ID)
 	return "", volume.About("volume", v.Name, errNotOwner)
 }
 

@@ -117,12 +117,16 @@ func TestTwoTenants(t *testing.T) {
 			t.Errorf("shop/data is %+v, not %s", found, id)
 		}
 	})
-	step(t, "without the policy, another's delete is taken back", func(t *testing.T) {
+	step(t, "without the policy, another's delete is refused or taken back", func(t *testing.T) {
 		c.nomad(t, "acl", "policy", "delete", "hostpath-csi")
 		_, err := c.operate(t, t.TempDir(), "nomad-hostpath doctor")
 		expectError(t, err, "hostpath-csi.policy.hcl")
 		analytics.create(t, data)
 		analytics.expectNoMount(t, "data")
+		_, err = analytics.try("", "volume", "delete", "data")
+		expectError(t, err, "may have registered it too")
+		c.restartDriver(t) // The driver forgets that it has seen the second namespace.
+		c.awaitPeers(t)
 		analytics.nomad(t, "volume", "delete", "data")
 		shop.expectHolds(t, "data", held)
 	})

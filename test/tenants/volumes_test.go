@@ -63,10 +63,15 @@ func TestWithoutNomadsListNoDeleteInDoubtIsForGood(t *testing.T) {
 			node := n.start(1, rig.OnPlain)[0]
 			own := n.create("shop", node, data).write()
 			foreign := n.create("analytics", node, data)
+			rig.WantError(t, foreign.delete(), codes.FailedPrecondition)
 			foreign.wantNoMount()
 			rig.WantRefusal(t, node.Driver, "doctor", 1, "namespaces", "hostpath-csi.policy.hcl")
 			rig.WantRefusal(t, node.Driver, "status", 1, "NomadListUnreadable")
 
+			rig.WantError(t, foreign.delete(), codes.FailedPrecondition, "nomad volume deregister", "hostpath-csi.policy.hcl")
+
+			// A restart forgets the second create, so the delete is only kept.
+			node.Restart()
 			rig.Check(t, foreign.delete())
 			node.Restart()
 			rig.WantError(t, foreign.stage(), codes.NotFound)
