@@ -83,6 +83,7 @@ func duplicate(t *testing.T, w writer, held contents, source, restored spec, els
 	if list := snapshots(); strings.Contains(list, snapshot) {
 		t.Errorf("snapshot %s is still listed:\n%s", snapshot, list)
 	}
+	c.followAsOperator(t, "nomad-hostpath snapshot purge "+snapshot)
 	c.nomad(t, "volume", "deregister", id)
 	c.register(t, shipped(t, "register", id+"-again").set("external_id", externalID).on(t, home))
 
