@@ -6,7 +6,7 @@ CONFORMANCE := .cache/conformance
 UNOPTIMISED := -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w'
 NEED_HELM = scripts/need.sh conda kubernetes-helm=$(HELM_VERSION)
 
-.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s drill-k8s drill-k8s-backups conformance-k8s
+.PHONY: manifests lint-manifests sidecars k8s-tools e2e-k8s drill-k8s drill-k8s-backups drill-k8s-power conformance-k8s
 
 manifests: ## Generate the plain Kubernetes manifests from the chart
 	@$(NEED_HELM)
@@ -38,6 +38,11 @@ drill-k8s: k8s-tools sidecars image-archive $(RELEASED_DIR)/bin/hostpath-csi ## 
 
 drill-k8s-backups: k8s-tools backup-tools sidecars image-archive ## Wipe a node's disk under PostgreSQL, and restore it from backups (root)
 	CI=true go test -tags e2e,drill -count 1 -timeout 30m -v -run DrillsOfBackups ./test/k8s
+
+CUTS ?= 10
+
+drill-k8s-power: k8s-tools sidecars image-archive ## Cut a node's power as its drain returns, CUTS times under a busy PostgreSQL (root)
+	CI=true go test -tags e2e,drill -count 1 -timeout 1h -v -run DrillsOfPowerCuts ./test/k8s -args -cuts $(CUTS)
 
 $(CONFORMANCE)/built: test/conformance/go.mod test/conformance/go.sum
 	go test -C test/conformance -c -vet=off $(UNOPTIMISED) -o $(CURDIR)/$(CONFORMANCE)/e2e.test k8s.io/kubernetes/test/e2e

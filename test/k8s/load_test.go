@@ -85,10 +85,14 @@ func (l *load) write(ctx context.Context) {
 		if !echoes.Scan() {
 			return
 		}
-		l.mu.Lock()
-		l.commits = append(l.commits, commit{entry: echoes.Text(), node: node, at: time.Now()})
-		l.mu.Unlock()
+		l.acknowledge(echoes.Text(), node)
 	}
+}
+
+func (l *load) acknowledge(entry, node string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.commits = append(l.commits, commit{entry: entry, node: node, at: time.Now()})
 }
 
 func (l *load) acknowledged() []commit {
@@ -134,6 +138,9 @@ func (l *load) wantNothingLost() {
 		l.db.Errorf("pgbench has had %d commits acknowledged, and the database has %d", l.history, history)
 	}
 	l.db.wantBalanced()
+	if l.db.Failed() {
+		return
+	}
 	l.db.Logf("the database has all %d acknowledged entries of the ledger, and %d transactions of pgbench for %d acknowledged",
 		len(l.acknowledged()), history, l.history)
 }
