@@ -19,6 +19,8 @@ func TestDrills(t *testing.T) {
 	upgradeFromRelease(t, c)
 	startPostgres(t, c)
 	for _, s := range []step{
+		{"an upgrade that drops the pool stops at the first node, and is rolled back", droppedPool},
+		{"a pool size that does not fit is reported, and rolled back", oversizedPool},
 		{"a standby is removed and added under a running database", changeStandbys},
 		{"a move that is interrupted at any point is finished by the next", interruptedMoves},
 		{"a claim that is deleted while its PersistentVolume is gone keeps its data", claimDeletedMeanwhile},
