@@ -15,11 +15,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -41,6 +43,8 @@ type Log struct {
 	lines    int  // as of the last compaction
 	appended int  // since then
 	missed   bool // a line that a recovery needs could not be appended
+	// failure is why the last compaction has failed. It is read without mu, which a disk that hangs can hold.
+	failure atomic.Pointer[volume.Problem]
 }
 
 // LineKind says what a line of the log is.
@@ -207,7 +211,12 @@ type Current struct {
 func (l *Log) Compact(now time.Time, current func() Current) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer func() { l.missed = l.missed && err != nil }()
+	defer func() {
+		l.failure.Store(nil)
+		if l.missed = err != nil; l.missed {
+			l.failure.Store(volume.NewImpairment(volume.RecordLogFailed, "the record log %s is out of date (%v), so a recovery of the state would miss changes: remove the cause, and the driver tries again", l.path, err))
+		}
+	}()
 	c, before, after := current(), sha256.New(), sha256.New()
 	others, err := l.read(func(id string) bool { return !c.Has(id) }, before)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -189,8 +189,10 @@ func (d *Disk) Status() volume.DiskStatus {
 	if full := s.Problem(); full != nil {
 		status.Problems = []volume.Problem{*full}
 	}
-	if stuck := d.trashProblem.Load(); stuck != nil {
-		status.Problems = append(status.Problems, *stuck)
+	for _, problem := range []*volume.Problem{d.trashProblem.Load(), d.Log.failure.Load()} {
+		if problem != nil {
+			status.Problems = append(status.Problems, *problem)
+		}
 	}
 	status.Problems = append(status.Problems, d.poolProblems()...)
 	return status

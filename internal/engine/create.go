@@ -262,6 +262,7 @@ func (c *creation) build(ctx context.Context) error {
 		return err
 	}
 	c.v.replayed.Store(true)
+	c.chores.succeed(c.rec.ID)
 	c.room.measure(ctx, c.v)
 	c.announce(c.v)
 	return nil

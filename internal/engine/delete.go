@@ -169,6 +169,7 @@ func (vs *Volumes) releaseIfRemoved(v *liveVolume) {
 	if id := v.Record().ID; v.IsRemoved() {
 		vs.backings.Release(id)
 		vs.copier.Forget(id)
+		vs.chores.succeed(id)
 		vs.room.noteRemoval(v.Record().Disk, id)
 	}
 }

@@ -151,6 +151,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 		return err
 	}
 	v.kept.Store(nil)
+	ds.chores.succeed(rec.ID)
 	if last := v.lastProblem.Load(); last != nil && last.Reason == volume.DeleteFailed {
 		v.lastProblem.Store(nil)
 		v.replayed.Store(false) // Whatever kept it from being purged is found again at its next use.
@@ -203,7 +204,7 @@ func (ds *Deleted) purgeUnasked(v *liveVolume, stillWanted func(*liveVolume, *st
 		return err
 	})
 	if err != nil && !v.IsRemoved() && !ds.work.isStop(err) {
-		ds.log.Error("a deleted volume could not be purged, which will be retried", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+		ds.noteUnremoved("a deleted volume whose time is up", v.Record().Name, v.Record().ID, v.Record().Disk, err)
 	}
 	return purged
 }

@@ -79,6 +79,7 @@ type parts struct {
 	copier    *transfer.Copier
 	attacher  volume.Attacher
 	room      *roomKeeper
+	chores    chores
 	// onSchedule, if set, is told of each volume whose schedule has begun or changed.
 	onSchedule atomic.Pointer[func(id string)]
 
@@ -166,18 +167,24 @@ func (p *parts) checkPlugins(stored state.Contents, strict bool) error {
 func (p *parts) addStatics(statics []disk.NamedDir) {
 	for _, declared := range statics {
 		if p.volumes.ByName(declared.Name) != nil {
-			p.log.Warn("ignoring a static volume, because another volume has its name", "name", declared.Name)
+			p.ignoreStatic(declared, errors.New("another volume has its name"))
 			continue
 		}
 		rec, b, err := p.backings.NewStatic(declared, p.store.NewMeta(state.User))
 		if err != nil {
-			p.log.Warn("ignoring a static volume", "name", declared.Name, "error", err)
+			p.ignoreStatic(declared, err)
 			continue
 		}
 		v := &liveVolume{backing: b}
 		v.replayed.Store(true)
 		p.volumes.Add(v, rec)
 	}
+}
+
+func (p *parts) ignoreStatic(declared disk.NamedDir, cause error) {
+	p.log.Warn("ignoring a static volume", "name", declared.Name, "error", cause)
+	p.chores.fail("static/"+declared.Name, disk.Default, volume.NewImpairment(volume.StaticIgnored,
+		"the static volume %q is not served (%v): give it another name or directory, and restart the driver", declared.Name, cause))
 }
 
 // Start begins replay and the maintenance. Call it once, when Config.Remote can be used, and before any change.

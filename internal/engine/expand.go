@@ -128,13 +128,13 @@ func (p *parts) growFilesystem(ctx context.Context, v *liveVolume) error {
 		err = p.attacher.Grow(ctx, p.backings.Storage(&rec))
 	}
 	if err == nil {
-		rec.FilesystemBytes = rec.Bytes
+		rec.FilesystemBytes, rec.GrowthFailure = rec.Bytes, ""
 		err = v.Save("expand.filesystem", rec)
 	}
 	if err != nil {
-		v.growthProblem.Store(volume.NewImpairment(volume.GrowthFailed, "its filesystem has not grown to %s, which the next mount will try again: %v", volume.Human(rec.Bytes), err))
-		return err
+		rec = *v.Record()
+		rec.GrowthFailure = err.Error()
+		p.saveFailures(v, rec)
 	}
-	v.growthProblem.Store(nil)
-	return nil
+	return err
 }

@@ -95,13 +95,13 @@ func (r *Replicas) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 				// It has been promoted in order to be undeleted, which may be long after its time was up.
 				rec.KeepUntil = time.Now().UnixNano() + max(rec.KeepUntil-rec.Deleted, int64(time.Hour))
 			}
+			rec.MountFailure, rec.GrowthFailure = "", "" // They were those of other content.
 			if err := r.saveHome("replica.takeover", v, rec, home); err != nil {
 				return err
 			}
 			rs := lazily(&v.replica)
 			rs.settled.Store(&settledMoment{rs.uses.Load(), home.History.Last()})
 			v.lastProblem.Store(nil)
-			v.growthProblem.Store(nil)
 			v.usage.Store(nil)
 			tookOver = true
 			return nil

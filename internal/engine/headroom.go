@@ -38,7 +38,7 @@ func (k *roomKeeper) headroomOf(ctx context.Context, rec *state.Volume, d *disk.
 	} else if err != nil {
 		return mostHeadroom(rec), mostHeadroom(rec), err
 	}
-	rest, shareable := max(rec.Bytes-blocks.Shared-blocks.Own(), 0), blocks.Shared+blocks.Written
+	rest, shareable := max(rec.Bytes+rec.ExcessBytes-blocks.Shared-blocks.Own(), 0), blocks.Shared+blocks.Written
 	if d.IsBtrfs() {
 		shareable += blocks.Unwritten // XFS leaves such blocks out of a clone.
 	}
@@ -56,7 +56,7 @@ func mostHeadroom(rec *state.Volume) disk.Headroom {
 	if rec.Thin {
 		return disk.Headroom{Thin: rec.Bytes}
 	}
-	return disk.Headroom{Shared: rec.Bytes}
+	return disk.Headroom{Shared: rec.Bytes + rec.ExcessBytes}
 }
 
 // bytesOfCopy returns the room that a standby's copy takes.

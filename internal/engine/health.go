@@ -122,7 +122,11 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 		return []*volume.Problem{ofDisk, contact, diverged}
 	}
 	failing, givenUp := scheduleProblems(v)
-	return []*volume.Problem{last, v.replayProblem.Load(), h.mountProblem(rec), v.growthProblem.Load(), h.allocationProblem(rec), h.room.problemOf(rec), ofDisk, h.sizeProblem(v), h.quotaProblem(rec), failing, givenUp, h.backupProblem(v), contact, diverged}
+	unmountable, ungrown := recordedProblems(rec)
+	return []*volume.Problem{
+		cmp.Or(last, unmountable), v.replayProblem.Load(), h.mountProblem(rec), ungrown, h.allocationProblem(rec), h.room.problemOf(rec), ofDisk,
+		h.sizeProblem(v), h.quotaProblem(rec), failing, givenUp, h.backupProblem(v), contact, diverged,
+	}
 }
 
 // mountProblem tells whether a mounted image or device has stopped serving.
@@ -185,6 +189,7 @@ func (h *Health) Disks() []volume.DiskStatus {
 			if short := h.room.byDisk[d.Name].short.Load(); short != nil {
 				list[i].Problems = append(list[i].Problems, *short)
 			}
+			list[i].Problems = append(list[i].Problems, h.chores.problemsOf(d.Name)...)
 		})
 	}
 	asking.Wait()

@@ -95,6 +95,6 @@ func (in *Inline) removeIfUnused(ctx context.Context, handle string) {
 		return
 	}
 	if err := in.volumeOps.Delete(ctx, v.WholeID()); err != nil && !in.work.isStop(err) {
-		in.log.Warn("an inline volume could not be deleted, which will be retried", "name", handle, "id", v.WholeID(), "error", err)
+		in.noteUnremoved("the inline volume of a pod that has gone", handle, v.Record().ID, v.Record().Disk, err)
 	}
 }

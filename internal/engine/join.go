@@ -33,6 +33,7 @@ func (r *Replicas) recordHere(a Arrival, home ownership.Home, whole bool) state.
 func begunHere(rec state.Volume) state.Volume {
 	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
 	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed, rec.Replica = "", "", 0, false, false, nil
+	rec.MountFailure, rec.GrowthFailure = "", ""
 	rec.SetIntent(state.Intent{})
 	return rec
 }

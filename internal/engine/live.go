@@ -22,12 +22,10 @@ type liveVolume struct {
 	replayed atomic.Bool
 	// slowToMeasure says that the last measurement of its headroom took long.
 	slowToMeasure atomic.Bool
-	// lastProblem is why the last replay, mount or delete failed.
+	// lastProblem is why the last replay or delete failed.
 	lastProblem atomic.Pointer[volume.Problem]
 	// replayProblem is why the last replay failed, if the volume is used nonetheless because its directory is in place.
 	replayProblem atomic.Pointer[volume.Problem]
-	// growthProblem is why the filesystem last failed to grow.
-	growthProblem atomic.Pointer[volume.Problem]
 
 	looks watchdog.Guard // for looks at the storage, which may hang
 	usage atomic.Pointer[directoryUsage]

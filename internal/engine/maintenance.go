@@ -10,6 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 const (
@@ -105,6 +106,11 @@ func (m *maintenance) inspect(d *disk.Disk) {
 				m.log.Error("the half copy of a move could not be removed", "path", d.VolumePath(id), "error", err)
 			}
 		}
+		for _, s := range m.snapshots.All() {
+			if s.Record().Disk == d.Name {
+				m.checkSnapshotData(d, s)
+			}
+		}
 		m.inline.sweep(d)
 		m.store.CompactLog(d)
 	}
@@ -118,7 +124,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 	for _, v := range m.volumes.All() {
 		switch rec := v.Record(); {
 		case rec.Disk != d.Name:
-		case records.IsLeaving(rec.Phase):
+		case records.IsLeaving(rec.Phase), rec.Intent.Kind == state.Move && m.chores.hasFailed(rec.ID):
 			m.reconcileVolume(v)
 		case rec.IsStandby(), rec.Deleted != 0:
 		case m.unallocated(rec) > 0:
@@ -131,6 +137,8 @@ func (m *maintenance) maintain(d *disk.Disk) {
 	for _, s := range m.snapshots.All() {
 		if rec := s.Record(); rec.Disk == d.Name && records.IsLeaving(rec.Phase) {
 			m.reconcileSnapshot(s)
+		} else if rec.Disk == d.Name {
+			m.checkSnapshotData(d, s)
 		}
 	}
 	m.inline.sweep(d)
@@ -142,8 +150,12 @@ func (m *maintenance) maintain(d *disk.Disk) {
 
 func (m *maintenance) reconcileVolume(v *liveVolume) {
 	err := m.change(m.work.ctx, v, func(ctx context.Context) error { return m.volumeOps.reconcile(ctx, v) })
-	if m.isWorthLogging(err) {
-		m.log.Error("replay failed", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+	switch rec := v.Record(); {
+	case !m.isWorthLogging(err):
+	case (!records.IsListed(rec.Phase) || rec.Phase == state.Deleting && rec.Deleted != 0) && !v.IsRemoved():
+		m.noteUnremoved("an unfinished or deleted volume", rec.Name, rec.ID, rec.Disk, err)
+	default:
+		m.log.Error("replay failed", "name", rec.Name, "id", v.WholeID(), "error", err)
 	}
 }
 

@@ -10,9 +10,10 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Mounts are the operations that bring volumes to workloads. They change no record, since the kernel keeps mounts.
+// Mounts are the operations that bring volumes to workloads. They record only failures, since the kernel keeps mounts.
 type Mounts struct {
 	*parts
 	replayer *replayer
@@ -52,18 +53,42 @@ func (m *Mounts) mount(ctx context.Context, v *liveVolume, target volume.Target)
 	}
 	v.touch()
 	// After one failure, only a stage or an expansion tries again, or the first use: it can be slow.
-	if v.growthProblem.Load() == nil || target.Staging || !m.isMounted(v.Record()) {
+	if v.Record().GrowthFailure == "" || target.Staging || !m.isMounted(v.Record()) {
 		if err := m.growFilesystem(ctx, v); err != nil {
 			m.log.Error("mounting a volume whose filesystem could not be grown", "name", v.Record().Name, "id", v.WholeID(), "error", err)
 		}
 	}
 	err = m.ballast.Spend(func() error { return m.attacher.Mount(ctx, m.backings.Storage(v.Record()), target) })
+	rec := *v.Record()
 	if errors.Is(err, volume.ErrUnmountable) {
-		v.lastProblem.Store(volume.NewProblem(volume.MountFailed, "%v", err))
+		rec.MountFailure = err.Error()
 	} else if err == nil {
+		rec.MountFailure = ""
 		v.lastProblem.Store(nil)
 	}
+	m.saveFailures(v, rec)
 	return err
+}
+
+// saveFailures records a change of a volume's GrowthFailure or MountFailure. Its lock is held.
+func (p *parts) saveFailures(v *liveVolume, rec state.Volume) {
+	if old := v.Record(); old.MountFailure == rec.MountFailure && old.GrowthFailure == rec.GrowthFailure {
+		return
+	}
+	if p.store.EnsureVerified(&rec) != nil || v.Save("failure.record", rec) != nil {
+		v.Remember(rec) // It is then a problem until the driver stops.
+	}
+}
+
+// recordedProblems returns the problems that a volume's record tells of, or nil in the place of each.
+func recordedProblems(rec *state.Volume) (mount, growth *volume.Problem) {
+	if rec.MountFailure != "" {
+		mount = volume.NewProblem(volume.MountFailed, "%s", rec.MountFailure)
+	}
+	if rec.GrowthFailure != "" && volume.IsUngrown(rec) {
+		growth = volume.NewImpairment(volume.GrowthFailed, "its filesystem has not grown to %s, which the next mount will try again: %s", volume.Human(rec.Bytes), rec.GrowthFailure)
+	}
+	return mount, growth
 }
 
 // Unmount undoes Mount. It takes no lock of the engine's, and works for a volume that the engine doesn't know.

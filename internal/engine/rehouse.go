@@ -134,8 +134,7 @@ func (r *Replicas) endRehouse(ctx context.Context, v *liveVolume) error {
 	}
 	rec := *v.Record()
 	if r.disks.Named(rec.Intent.Disk) == nil { // That disk has been taken away, and its copy with it.
-		rec.SetIntent(state.Intent{})
-		return v.Save("move.end", rec)
+		return r.saveMoveEnd(v, rec)
 	}
 	other := rec
 	other.Disk = rec.Intent.Disk
@@ -150,8 +149,13 @@ func (r *Replicas) endRehouse(ctx context.Context, v *liveVolume) error {
 		err = r.backings.Delete(ctx, "move", v.backing, &other, verdict)
 	}
 	if err := cmp.Or(err, moments.Of(d, rec.ID).Remove()); err != nil {
-		return fmt.Errorf("the copy that its move has left on disk %q could not be removed, which its next use will try again: %w", d.Name, err)
+		return fmt.Errorf("the copy that its move has left on disk %q could not be removed, which will be tried again: %w", d.Name, err)
 	}
+	return r.saveMoveEnd(v, rec)
+}
+
+func (r *Replicas) saveMoveEnd(v *liveVolume, rec state.Volume) error {
+	r.chores.succeed(rec.ID)
 	rec.SetIntent(state.Intent{})
 	return v.Save("move.end", rec)
 }

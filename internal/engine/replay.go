@@ -43,7 +43,7 @@ func (r *replayer) ready(ctx context.Context, v *liveVolume) error {
 func (r *replayer) finishIntent(ctx context.Context, v *liveVolume) error {
 	// The other disk may be the dead one that the volume was to leave, and the volume is whole without it.
 	if err := r.replicas.endRehouse(ctx, v); err != nil {
-		r.log.Warn("a move to another disk has left a copy", "name", v.Record().Name, "id", v.WholeID(), "error", err)
+		r.noteUnremoved("the copy that a move has left of a volume", v.Record().Name, v.Record().ID, v.Record().Disk, err)
 	}
 	return r.reverts.resume(ctx, v)
 }

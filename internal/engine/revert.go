@@ -277,12 +277,12 @@ func (r *Reverts) refill(ctx context.Context, v *liveVolume) {
 func (r *Reverts) end(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
 	rec.SetIntent(state.Intent{})
+	// What was wrong may have been the old content's fault.
+	rec.MountFailure, rec.GrowthFailure = "", ""
 	if err := v.Save("revert.record", rec); err != nil {
 		return err
 	}
-	// What was wrong may have been the old content's fault.
 	v.lastProblem.Store(nil)
-	v.growthProblem.Store(nil)
 	v.usage.Store(nil)
 	r.refill(ctx, v)
 	return nil

@@ -30,7 +30,7 @@ func (vs *Volumes) rollBack(ctx context.Context, v *liveVolume, cause error, res
 		err = vs.destroy(ctx, "rollback", v, verdict)
 	}
 	if err != nil {
-		vs.log.Error("rollback failed, and will be retried", "name", rec.Name, "id", rec.ID, "error", err)
+		vs.noteUnremoved("an unfinished volume", rec.Name, rec.ID, rec.Disk, err)
 		return fmt.Errorf("%w; undoing it failed too, and will be retried: %v", cause, err) //nolint:errorlint // The kind is the cause's.
 	}
 	return cause

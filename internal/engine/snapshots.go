@@ -221,7 +221,7 @@ func (ss *Snapshots) abandon(s *liveSnapshot) {
 }
 
 func (ss *Snapshots) logUnremoved(s *liveSnapshot, err error) {
-	ss.log.Error("an unfinished snapshot could not be removed, which will be retried", "name", s.Record().Name, "id", s.Record().ID, "error", err)
+	ss.noteUnremoved("a snapshot that is no longer wanted", s.Record().Name, s.Record().ID, s.Record().Disk, err)
 }
 
 // destroy removes a snapshot's data, and then its record. The data is the entry snapshots/ID, so it is always ours.
@@ -243,7 +243,12 @@ func (ss *Snapshots) destroy(ctx context.Context, s *liveSnapshot) error {
 	}
 	d.WakePurge()
 	ss.room.noteRemoval(rec.Disk, rec.ID)
-	return ss.store.Commit("snapshot.delete.record", s.Remove())
+	if err := ss.store.Commit("snapshot.delete.record", s.Remove()); err != nil {
+		return err
+	}
+	ss.chores.succeed(rec.ID)
+	ss.checkSnapshotData(d, s)
+	return nil
 }
 
 func (ss *Snapshots) removeData(ctx context.Context, d *disk.Disk, rec *state.Snapshot) error {

@@ -90,6 +90,7 @@ func (ss *Snapshots) undelete(s *liveSnapshot, name string) error {
 		return err
 	}
 	rec.Name, rec.Deleted, rec.KeepUntil = name, 0, 0
+	ss.chores.succeed(rec.ID)
 	return s.Save("snapshot.undelete", rec)
 }
 

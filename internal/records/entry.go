@@ -124,7 +124,9 @@ func (e *Entry[R]) Put(rec R) Change {
 		case wasAtRisk != isAtRisk:
 			e.table.store.appendDurably(d, e.table.kind.logLine(&rec))
 		default:
-			_ = d.Log.Append(e.table.kind.logLine(&rec)) // The next start makes up for a line that is missing.
+			if d.Log.Append(e.table.kind.logLine(&rec)) != nil {
+				d.Log.NoteMissed()
+			}
 		}
 	}}
 }

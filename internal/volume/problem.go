@@ -27,6 +27,11 @@ const (
 	Unallocated      Reason = "Unallocated"
 	RoomShort        Reason = "RoomShort"
 
+	RemovalFailed   Reason = "RemovalFailed"
+	SnapshotGone    Reason = "SnapshotGone"
+	RecordLogFailed Reason = "RecordLogFailed"
+	StaticIgnored   Reason = "StaticIgnored"
+
 	RevertFailed     Reason = "RevertFailed"
 	ScheduleFailing  Reason = "ScheduleFailing"
 	SnapshotsGivenUp Reason = "SnapshotsGivenUp"

@@ -147,6 +147,10 @@ type Volume struct {
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Failure is why the creation failed, in the record of a leftover.
 	Failure string `json:"failure,omitempty"`
+	// GrowthFailure and MountFailure are why the last growth and the last mount of its filesystem have failed. A start
+	// tries neither, so they are recorded to stay problems.
+	GrowthFailure string `json:"growth_failure,omitempty"`
+	MountFailure  string `json:"mount_failure,omitempty"`
 
 	Bytes           int64  `json:"bytes"`
 	Requested       int64  `json:"requested,omitempty"` // the size that was last asked for, before any rounding; 0 if unknown

@@ -45,6 +45,10 @@ func TestDeviceThatComesBackBlankIsNotFormattedAgain(t *testing.T) {
 	if err := v.Stage(); err == nil || v.Problems() != "MountFailed" {
 		t.Errorf("staging gave %v, and the problems %q", err, v.Problems())
 	}
+	d.Restart()
+	if d.AwaitReplay(); v.Problems() != "MountFailed" {
+		t.Errorf("after a restart, its problems are %q", v.Problems())
+	}
 	if got := allocated(t, file); got != 0 {
 		t.Errorf("%d bytes were written to it", got)
 	}

@@ -114,8 +114,12 @@ func TestFailedResizeIsReportedAndDoesNotBlockMounting(t *testing.T) {
 		expand(t, v, 2*v.Capacity)
 		v.Mount()
 		put(t, v, "usable")
-		if got := v.Problems(); got != "GrowthFailed" {
-			t.Errorf("its problems are %q", got)
+		for _, when := range []string{"before", "after"} {
+			if got := v.Problems(); got != "GrowthFailed" {
+				t.Errorf("%s a restart, its problems are %q", when, got)
+			}
+			d.Restart()
+			d.AwaitReplay()
 		}
 		if v.NodeExpand(2*v.Capacity) == nil || !expand(t, v, 2*v.Capacity) {
 			t.Error("the failure was kept from the orchestrator")

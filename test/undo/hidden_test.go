@@ -1,0 +1,62 @@
+package undo
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+func awaitStatus(t *testing.T, d *rig.Driver, word string) {
+	t.Helper()
+	sandbox.Await(t, "status says "+word, func() bool {
+		out, _ := d.TryRun("status")
+		return strings.Contains(out, word)
+	})
+}
+
+func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
+	t.Run("the data of a snapshot is gone", func(t *testing.T) {
+		t.Parallel()
+		d := rig.Start(t)
+		id := snapshot(t, d.Create(directory.named("db")), "monday")
+		local, _, _ := strings.Cut(id, "@")
+		rig.Check(t, os.Remove(filepath.Join(d.DataDir, "snapshots", local)))
+		d.Restart()
+		awaitStatus(t, d, "SnapshotGone")
+		rig.Check(t, d.DeleteSnapshot(id))
+		awaitStatus(t, d, "No problems")
+	})
+	t.Run("a deleted volume cannot be purged", func(t *testing.T) {
+		t.Parallel()
+		d := rig.Start(t, "--keep-deleted", "1s")
+		v := d.Create(directory.named("db"))
+		d.Arm("delete.intent.before", "error")
+		rig.Check(t, v.Delete())
+		awaitStatus(t, d, "RemovalFailed")
+		d.Disarm("delete.intent.before")
+		rig.Check(t, v.Purge())
+		awaitStatus(t, d, "No problems")
+	})
+	t.Run("a static volume is ignored", func(t *testing.T) {
+		t.Parallel()
+		d := rig.Start(t)
+		d.Create(directory.named("media"))
+		d.Args = append(d.Args, "--static", "media="+sandbox.Dir(t))
+		d.Restart()
+		awaitStatus(t, d, "StaticIgnored")
+	})
+	t.Run("the record log cannot be written", func(t *testing.T) {
+		t.Parallel()
+		d := rig.Start(t)
+		d.Create(directory.named("db"))
+		d.Stop()
+		log := filepath.Join(d.DataDir, "labels")
+		rig.Check(t, os.Remove(log))
+		rig.Check(t, os.Mkdir(log, 0o700))
+		awaitStatus(t, d.Start(), "RecordLogFailed")
+	})
+}
