@@ -40,7 +40,7 @@ func milliseconds(t time.Time) int64 {
 // ChangeHomes ends with a message that names the volume's primary in its place. The socket's service fills in the rest.
 func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStream) (err error) {
 	ctx := stream.Context()
-	change := replica.Change{ID: req.GetVolumeId(), Node: req.GetNode(), Disk: req.GetDisk(), Tell: func(p replica.Progress) {
+	change := replica.Change{ID: req.GetVolumeId(), Node: req.GetNode(), Disk: req.GetDisk(), Replaces: req.GetReplaces(), Tell: func(p replica.Progress) {
 		step := adminpb.HomesProgress_COPYING
 		if p.Waiting {
 			step = adminpb.HomesProgress_WAITING

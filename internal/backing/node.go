@@ -152,7 +152,7 @@ func (n *Node) Missing(rec *state.Volume) *volume.Problem {
 	if err == nil {
 		err = fmt.Errorf("%q is not a %s", path, rec.Kind)
 	}
-	return volume.NewProblem(volume.DataGone, "its data is gone (%v), and the driver will not put an empty volume in its place: bring the data back, or delete the volume", err)
+	return volume.NewProblem(volume.DataGone, "its data is gone (%v), and the driver will not put an empty volume in its place: bring the data back, or %s", err, volume.IfDataIsGone(rec))
 }
 
 // Unconfirmed returns the problem of a record that a recovery had no evidence for, or nil.

@@ -161,10 +161,8 @@ func (s *Service) Reinstate(ctx context.Context, id string) (none volume.Volume,
 	switch holder, isPrimary, err := s.peers.Holder(ctx, ident.Join(record.ID, record.BornOn)); {
 	case err != nil:
 		return none, err
-	case holder != "" && !isPrimary:
-		return none, volume.ErrPrecondition.Errorf("node %q has a copy of its volume, which may be newer than any backup: use \"hostpath-csi volume promote\" for a standby, or \"hostpath-csi volume undelete\" or \"purge\" for what a move has left", holder)
 	case isPrimary:
-		return none, volume.ErrExists.Errorf("node %q has its volume, and a restore never overwrites one: restore the backup as a new volume", holder)
+		return none, volume.ErrExists.Errorf("node %q has its volume, and a restore never overwrites one: restore the backup as a new volume, or if the data there is gone, run this on that node", holder)
 	}
 	return s.engine.Reinstate(ctx, record, id)
 }

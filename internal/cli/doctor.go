@@ -87,6 +87,9 @@ func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error
 	d.Nodes = cluster.GetNodes()
 	if d.Inventory, err = c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
 		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
+		if err == nil {
+			d.Snapshots, err = c.snapshotsOn(ctx, "", query{})
+		}
 		d.Repository, _ = c.admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // An earlier release has none.
 	}
 	if len(d.Nodes) > 1 {

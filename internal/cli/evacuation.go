@@ -123,7 +123,11 @@ func (e *evacuation) take(v *adminpb.Volume) *step {
 }
 
 func (e *evacuation) change(s *step, action adminpb.ChangeHomesRequest_Action, node string) error {
-	last, err := e.client.changeHomes(e.cmd, &adminpb.ChangeHomesRequest{VolumeId: s.volume.GetId(), Action: action, Node: node}, e.patience)
+	req := &adminpb.ChangeHomesRequest{VolumeId: s.volume.GetId(), Action: action, Node: node}
+	if action == adminpb.ChangeHomesRequest_ADD_STANDBY {
+		req.Replaces = e.from
+	}
+	last, err := e.client.changeHomes(e.cmd, req, e.patience)
 	if err != nil {
 		return err
 	}
@@ -161,8 +165,7 @@ func (e *evacuation) move(s *step) error {
 	return e.change(s, adminpb.ChangeHomesRequest_MOVE, to)
 }
 
-// replaceStandby has the new standby take its first copy before the old one goes, where the volume may have both.
-// The driver is not left to choose it, since that could choose the very node that has just been removed.
+// replaceStandby has the new standby take its first copy before the old one goes, so that the volume never has fewer copies.
 func (e *evacuation) replaceStandby(s *step) error {
 	leave := func() error { return e.change(s, adminpb.ChangeHomesRequest_REMOVE_STANDBY, e.from) }
 	if homeOn(s.volume, e.from).GetRole() == string(volume.ArrivingHome) {
@@ -170,33 +173,20 @@ func (e *evacuation) replaceStandby(s *step) error {
 		return leave()
 	}
 	candidates, others := e.candidates(s.volume), e.otherStandbys(s.volume)
-	isFull := len(others)+1 >= volume.MostStandbys
-	if isFull && others[0].GetAsOf() == 0 && e.answers(others[0].GetNode()) && parameterOf(s.volume, volume.StandbysKey) != strconv.Itoa(volume.MostStandbys) {
-		candidates, isFull = []string{others[0].GetNode()}, false // An earlier run has begun to copy there.
-	}
-	if isFull {
-		if err := leave(); err != nil {
-			return err
-		}
+	hasEmptySecond := len(others) == 1 && others[0].GetAsOf() == 0 && e.answers(others[0].GetNode()) && parameterOf(s.volume, volume.StandbysKey) != strconv.Itoa(volume.MostStandbys)
+	if hasEmptySecond || len(others) >= volume.MostStandbys {
+		candidates = []string{others[len(others)-1].GetNode()} // An earlier run has begun to copy there.
 	}
 	var refusal error
 	for _, node := range candidates {
 		if refusal = e.change(s, adminpb.ChangeHomesRequest_ADD_STANDBY, node); refusal == nil {
 			return leave()
 		} else if node == e.to || !isUnplaceable(refusal) {
-			return e.explainLoss(isFull, s.volume, refusal)
+			return refusal
 		}
 	}
 	s.reason = "it has one copy fewer; " + whyNoOther(s.volume, refusal)
 	return leave()
-}
-
-// explainLoss adds to the failure of a new standby that the old one has gone, since a second run would not know.
-func (e *evacuation) explainLoss(hasLeft bool, v *adminpb.Volume, err error) error {
-	if !hasLeft {
-		return err
-	}
-	return failf(exitCode(err), "its standby on %s has been removed, but no other added (%s): run \"hostpath-csi volume standby add %s NODE\"", e.from, message(err), v.GetId())
 }
 
 // whyNoOther says why a volume gets no new home. The refusal is nil if there was no node to ask.

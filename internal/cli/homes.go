@@ -82,7 +82,6 @@ func bestAnswers(answers []*adminpb.Volume) (volumes []*adminpb.Volume) {
 		return cmp.Or(strings.Compare(a.GetId(), b.GetId()), byMerit(a, b))
 	})
 	for _, answer := range answers {
-		markDeposed(answer)
 		if len(volumes) > 0 && volumes[len(volumes)-1].GetId() == answer.GetId() {
 			supplement(volumes[len(volumes)-1], answer)
 			continue
@@ -101,12 +100,30 @@ func supplement(best, other *adminpb.Volume) {
 		best.Homes = append(homesOf(best), keeperOf(other))
 	} else if home := homeOn(best, node); home != nil && node != primaryOf(best) && other.GetRole() == string(ownership.Standby) {
 		// Standbys do not know the age of each other's copies, and that decides which to promote.
-		home.AsOf = max(home.GetAsOf(), homeOn(other, node).GetAsOf())
+		if own := homeOn(other, node); own.GetAsOf() == 0 {
+			home.AsOf, home.Error = 0, cmp.Or(home.GetError(), own.GetError())
+		} else {
+			home.AsOf = max(home.GetAsOf(), own.GetAsOf())
+		}
+	}
+	if areTwoPrimaries(best, other) {
+		best.Problems = append(best.Problems, &wire.Problem{
+			Reason: string(volume.TwoPrimaries),
+			Message: fmt.Sprintf("nodes %s and %s both take themselves for its primary: stop any workload on %[2]s, and let the two reach each other, after which what only one of them has is kept in a snapshot",
+				answererOf(best), node),
+		})
 	}
 	// These are not marked as unusable, since none of them stops the primary.
 	for _, p := range other.GetProblems() {
 		best.Problems = append(best.Problems, &wire.Problem{Reason: p.GetReason(), Message: "on node " + node + ": " + p.GetMessage()})
 	}
+}
+
+// areTwoPrimaries reports whether two answers show that two nodes may mount a volume. Answers from before and after a
+// handover do not.
+func areTwoPrimaries(a, b *adminpb.Volume) bool {
+	mayBeHandover := a.GetPromotions() == b.GetPromotions() && a.GetEpoch() != b.GetEpoch()
+	return isFromPrimary(a) && isFromPrimary(b) && answererOf(a) != answererOf(b) && b.GetDeleted() == 0 && !mayBeHandover
 }
 
 // keeperOf describes the node that keeps a copy of a deleted volume. These are all the homes that such a volume has.
@@ -136,17 +153,6 @@ func markSilentHomes(volumes []*adminpb.Volume, silence error) []*adminpb.Volume
 		}
 	}
 	return volumes
-}
-
-// markDeposed tells of a workload that still runs on a primary which has been replaced.
-func markDeposed(v *adminpb.Volume) {
-	if v.GetRole() == string(ownership.Deposed) && len(v.GetMounts()) > 0 {
-		v.Problems = append(v.Problems, &wire.Problem{
-			Reason: string(volume.HistoryDiverged),
-			Message: fmt.Sprintf("node %s has been promoted, but it is still mounted at %s, where writes no longer reach the volume: stop that workload, and they are kept in a snapshot",
-				primaryOf(v), v.GetMounts()[0]),
-		})
-	}
 }
 
 // keepersToPurge returns the nodes that must be told to purge a deleted volume. Standbys follow their primary.

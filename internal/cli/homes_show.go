@@ -7,6 +7,8 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -81,4 +83,14 @@ func whereabouts(v *adminpb.Volume) string {
 	default:
 		return fmt.Sprintf("Its primary is %s, and its standbys are %s.", primaryOf(v), strings.Join(standbys, " and "))
 	}
+}
+
+// untoldDivergences returns a finding for each divergence snapshot whose volume does not report one, as when it has been deleted.
+func untoldDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume) (found []findingView) {
+	for _, s := range doctor.UntoldDivergences(snapshots, volumes) {
+		node := ident.Node(s.GetId())
+		p := volume.DivergenceProblem(node, s.GetName(), s.GetId())
+		found = append(found, findingView{"snapshot", s.GetName(), node, problemView{Reason: string(p.Reason), Message: p.Message}})
+	}
+	return found
 }

@@ -39,3 +39,17 @@ func TestTheLatestTermAndThenThePrimaryAnswersForAVolume(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoPrimariesAreAProblemButAHandoverIsNone(t *testing.T) {
+	primary := func(node string, promotions, epoch uint64) *adminpb.Volume {
+		return &adminpb.Volume{Id: "v@a", Node: node, Role: "primary", Promotions: promotions, Epoch: epoch}
+	}
+	for name, test := range map[string]struct {
+		other *adminpb.Volume
+		want  int
+	}{"a promotion that it has missed": {primary("a", 0, 0), 1}, "two promotions": {primary("c", 1, 1), 1}, "asked before and after a handover": {primary("c", 1, 2), 0}} {
+		if got := bestAnswers([]*adminpb.Volume{primary("b", 1, 1), test.other})[0].GetProblems(); len(got) != test.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

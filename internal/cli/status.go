@@ -27,7 +27,7 @@ type nodeStatus struct {
 
 // findingView is a problem, with what has it.
 type findingView struct {
-	Kind string `json:"kind"` // node, disk, plugin or volume
+	Kind string `json:"kind"` // node, disk, plugin, volume or snapshot
 	Name string `json:"name"` // for a volume, its claim if it has one
 	Node string `json:"node"`
 	problemView
@@ -138,6 +138,9 @@ func (c *client) status(ctx context.Context, recent time.Duration) (statusView, 
 		if !v.GetInline() {
 			status.Volumes = append(status.Volumes, judgeProtection(v, fromUnix(lastSnapshots[v.GetId()]), time.Now(), recent))
 		}
+	}
+	for _, answer := range answers {
+		status.Problems = append(status.Problems, untoldDivergences(answer.snapshots, volumes)...)
 	}
 	slices.SortStableFunc(status.Problems, func(a, b findingView) int { return cmp.Compare(b.gravity(), a.gravity()) })
 	slices.SortStableFunc(status.Volumes, func(a, b protectionView) int { return cmp.Compare(b.exposure(), a.exposure()) })

@@ -119,7 +119,7 @@ it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a stand
 		if done.promotedAsOf.IsZero() && primaryOf(done.before) == done.node {
 			return fmt.Sprintf("Node %s is the primary of volume %q already.", done.node, done.after.GetName())
 		}
-		age := "its last sync"
+		age := "a time that is not known"
 		if !done.promotedAsOf.IsZero() {
 			age = fmt.Sprintf("%s, %s ago", localTime(done.promotedAsOf), display.Age(time.Since(done.promotedAsOf)))
 		}

@@ -21,6 +21,9 @@ func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body 
 	if c.directory == nil {
 		return nil, transport.NoAnswerForLong("node %q cannot be reached, since node %q has no --peers", node, c.self.GetNodeKey())
 	}
+	if body == nil {
+		ctx = transport.WithoutData(ctx)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := peerpb.NewPeerClient(c.directory.ReachOnce(node)).Confer(ctx)
@@ -59,6 +62,11 @@ func (c *Cluster) Answering(ctx context.Context) []string {
 		return nil
 	}
 	return c.directory.OtherNodes(ctx)
+}
+
+// IsForgotten reports whether a node is known to have been forgotten.
+func (c *Cluster) IsForgotten(node string) bool {
+	return c.directory != nil && c.directory.IsForgotten(node)
 }
 
 // PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.

@@ -6,11 +6,12 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // isAboutHomes reports whether a problem lies between a volume's homes, and not in the volume itself.
 func isAboutHomes(p *wire.Problem) bool {
-	return slices.Contains([]volume.Reason{volume.StandbyLagging, volume.PrimarySilent, volume.HistoryDiverged}, volume.Reason(p.GetReason()))
+	return slices.Contains([]volume.Reason{volume.StandbyLagging, volume.PrimarySilent, volume.HistoryDiverged, volume.StandbyUnfit}, volume.Reason(p.GetReason()))
 }
 
 // homes reports the moves that have not ended, and good news about standbys. The bad news is among the volumes' problems.
@@ -39,5 +40,24 @@ func (r *Report) homes(self string, volumes []*adminpb.Volume) {
 	}
 	if primaries+standbys > 0 && !hasProblem {
 		r.addf(OK, "standbys", "none lags; this node is the primary of %d with other homes, and a standby of %d", primaries, standbys)
+	}
+}
+
+// UntoldDivergences returns the divergence snapshots that none of some volumes reports as its problem.
+func UntoldDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume) []*adminpb.Snapshot {
+	isDiverged := func(p *wire.Problem) bool { return p.GetReason() == string(volume.HistoryDiverged) }
+	return slices.DeleteFunc(slices.Clone(snapshots), func(s *adminpb.Snapshot) bool {
+		return s.GetMaker() != string(state.Divergence) || slices.ContainsFunc(volumes, func(v *adminpb.Volume) bool {
+			return v.GetId() == s.GetVolumeId() && slices.ContainsFunc(v.GetProblems(), isDiverged)
+		})
+	})
+}
+
+// divergences reports the writes that were left behind on a node which is no longer a home of their volume.
+func (r *Report) divergences(self string, d Driver) {
+	untold := UntoldDivergences(d.Snapshots, d.Volumes)
+	for _, s := range untold[:min(len(untold), mostListed)] {
+		p := volume.DivergenceProblem(self, s.GetName(), s.GetId())
+		r.addf(Fail, "snapshots", "%s: %s", p.Reason, p.Message)
 	}
 }

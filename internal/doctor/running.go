@@ -20,7 +20,8 @@ type Driver struct {
 	Nodes      []*adminpb.Node
 	Inventory  *adminpb.Inventory
 	Repository *adminpb.Repository
-	Volumes    []*adminpb.Volume // those that it is a home of, in any role, with their status
+	Volumes    []*adminpb.Volume   // those that it is a home of, in any role, with their status
+	Snapshots  []*adminpb.Snapshot // its own
 	// Everywhere holds the volumes of all nodes that answer, each once, if there are several.
 	Everywhere []*adminpb.Volume
 }
@@ -68,6 +69,7 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	r.tenancy(d.Inventory.GetTenancy())
 	r.volumes(d.Volumes)
 	r.homes(self.GetKey(), d.Volumes)
+	r.divergences(self.GetKey(), d)
 	r.directIO(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
 	r.leftovers(d.Inventory.GetLeftovers())

@@ -82,8 +82,8 @@ func Contents(found hostvol.Recovered) (r Report) {
 	for _, note := range found.Notes {
 		r.addf(Note, "state", "%s", note)
 	}
-	for _, name := range found.Missing[:min(len(found.Missing), mostListed)] {
-		r.addf(Fail, "volumes", "the data of %q is not there: mount its disk and give it with --disk or --pool, or delete the volume", name)
+	for i, name := range found.Missing[:min(len(found.Missing), mostListed)] {
+		r.addf(Fail, "volumes", "the data of %q is not there: mount its disk and give it with --disk or --pool, or %s", name, found.IfGone[i])
 	}
 	if more := len(found.Missing) - mostListed; more > 0 {
 		r.addf(Fail, "volumes", "the data of %d more is not there", more)

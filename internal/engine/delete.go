@@ -101,7 +101,7 @@ func (vs *Volumes) hasNamesake(v *liveVolume) bool {
 // have a commit of their own: one that fails may still have reached the disk, and the volume may then be kept after all.
 func (vs *Volumes) beginDelete(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
-	scheduled, unlock, err := lockAll(ctx, vs.scheduledSnapshots(rec.ID))
+	scheduled, unlock, err := lockAll(ctx, vs.snapshotsGoingWith(&rec))
 	if err != nil {
 		return err
 	}

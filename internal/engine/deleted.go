@@ -143,7 +143,7 @@ func (ds *Deleted) undelete(v *liveVolume, name string) error {
 		if err := ds.store.EnsureVerified(&rec); err != nil {
 			return err
 		}
-		rec.SetHome(rec.Replica.Revive())
+		rec.SetHome(rec.Replica.Revive(time.Now().UnixNano()))
 	}
 	rec.Deleted, rec.KeepUntil = 0, 0
 	rec.Amend()

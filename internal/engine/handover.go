@@ -60,7 +60,7 @@ func (r *Replicas) Promote(ctx context.Context, id string, from ownership.Term) 
 			case rec.Replica.View.Term != from:
 				return volume.ErrPending.Errorf("its primary has changed meanwhile: try again")
 			case err != nil:
-				return volume.ErrPrecondition.Errorf("%w: promote another standby, or restore a backup", err)
+				return volume.ErrPending.Errorf("%w: try again", err)
 			case !rec.Replica.Whole && !dir.Has(home.History.Last()):
 				return errCopyGone
 			}

@@ -3,13 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
-	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -33,12 +32,40 @@ func (r *Replicas) prepare(ctx context.Context, v *liveVolume) error {
 	if err := r.volumeOps.replayer.ready(ctx, v); err != nil || v.Record().Replica != nil {
 		return err
 	}
+	return r.saveFirstHome(v)
+}
+
+// saveFirstHome gives a volume its first Home. A volume that has arrived here without one was restored under its old ID,
+// and the time of that is its generation. Its lock is held.
+func (r *Replicas) saveFirstHome(v *liveVolume) error {
 	rec := *v.Record()
-	if err := r.disks.Named(rec.Disk).NoteMoments(); err != nil {
+	d, err := r.disks.Usable(rec.Disk)
+	if err != nil {
+		return err
+	}
+	if err := d.NoteMoments(); err != nil {
 		return volume.AsNoRoom(err)
 	}
-	rec.SetHome(ownership.First(r.nodeKey, newToken()))
+	rec.SetHome(ownership.First(r.nodeKey, newToken(), rec.Arrived))
 	return v.Save("replica.home", rec)
+}
+
+// MeetOtherGeneration gives a volume its first Home if another node has a copy from before or after a restore under
+// the same ID. The two can then compare their terms.
+func (r *Replicas) MeetOtherGeneration(ctx context.Context, id string, theirs ownership.Term) error {
+	applies := func(rec *state.Volume) bool {
+		return rec.Replica == nil && rec.Phase == state.Ready && rec.Deleted == 0 && !rec.Borrowed && !rec.Unconfirmed && rec.Arrived != theirs.Generation
+	}
+	v, missing := r.find(id)
+	if missing != nil || !applies(v.Record()) {
+		return nil //nolint:nilerr // This node has no such copy.
+	}
+	return r.work.do(ctx, v.Lock, func(context.Context) error {
+		if err := r.ensureAgreed(v); err != nil || !applies(v.Record()) {
+			return err
+		}
+		return r.saveFirstHome(v)
+	})
 }
 
 // ChangeHomes has the primary take a step of the package ownership that adds or removes homes. whole is as in
@@ -77,9 +104,7 @@ func (r *Replicas) Learn(ctx context.Context, id string, theirs *state.Volume) e
 			if !home.View.Supersedes(rec.Replica.View) {
 				return nil
 			}
-			if home.Role == ownership.Deposed && rec.Replica.Role == ownership.Primary {
-				r.log.Warn("another node has been promoted, so this one takes no more mounts", "name", rec.Name, "id", id, "primary", home.View.Term.Primary)
-			}
+			r.noteDeposed(&rec, home)
 			if home.Role != ownership.Primary {
 				r.describeLike(&rec, theirs)
 			}
@@ -91,6 +116,20 @@ func (r *Replicas) Learn(ctx context.Context, id string, theirs *state.Volume) e
 		return r.work.do(ctx, r.volumes.NameLock(name), func(context.Context) error { return learn(ctx) })
 	}
 	return learn(ctx)
+}
+
+// noteDeposed adjusts the record of a primary that a step is about to depose.
+func (r *Replicas) noteDeposed(rec *state.Volume, next ownership.Home) {
+	if next.Role != ownership.Deposed || rec.Replica.Role != ownership.Primary {
+		return
+	}
+	r.log.Warn("another node has become the primary, so this one takes no more mounts", "name", rec.Name, "id", rec.ID, "primary", next.View.Term.Primary)
+	replica := *rec.Replica
+	replica.Synced = nil
+	if len(replica.View.Homes) == 1 && errors.Is(r.CheckInstant(rec), volume.ErrInvalid) {
+		replica.Whole = true // It cannot take a last moment, so its storage itself is kept as the snapshot.
+	}
+	rec.Replica = &replica
 }
 
 // describeLike gives a standby's record the name, the size and the settings that the volume has now. An expansion is
@@ -109,19 +148,33 @@ func (r *Replicas) describeLike(rec, theirs *state.Volume) {
 	}
 }
 
-// Leave drops a standby's copy, if a step of the package ownership makes it a former home. The copy that a move has
-// left goes as a deleted volume does.
+// Leave takes a step of the package ownership towards the end of this home, and drops the copy once the step makes it a
+// former one. The copy that a move has left goes as a deleted volume does.
 func (r *Replicas) Leave(ctx context.Context, id string, step func(ownership.Home) ownership.Home) error {
-	if known := r.Record(id); !known.IsStandby() || step(known.Replica.Home).Role != ownership.Former {
+	changes := func(rec *state.Volume) bool {
+		if !rec.IsHome() {
+			return false
+		}
+		next := step(rec.Replica.Home)
+		return next.Role != rec.Replica.Role || next.View.Term != rec.Replica.View.Term
+	}
+	if !changes(r.Record(id)) {
 		return nil
 	}
 	return r.locked(ctx, id, func(ctx context.Context, v *liveVolume) error {
 		rec := *v.Record()
-		home := step(rec.Replica.Home)
-		if home.Role != ownership.Former || !rec.IsStandby() {
+		if !changes(&rec) {
 			return nil
 		}
-		if err := cmp.Or(r.ensureAgreed(v), r.awaitUnpinned(ctx, v)); err != nil {
+		home := step(rec.Replica.Home)
+		if home.Role != ownership.Former {
+			r.noteDeposed(&rec, home)
+			return r.saveHome("replica.home", v, rec, home)
+		}
+		if err := r.ensureAgreed(v); err != nil {
+			return err
+		}
+		if err := r.awaitUnpinned(ctx, v); err != nil {
 			return err
 		}
 		now := time.Now()
@@ -148,41 +201,4 @@ func (r *Replicas) Discard(ctx context.Context, id string) error {
 		return err
 	}
 	return r.change(ctx, v, func(ctx context.Context) error { return r.volumeOps.delete(ctx, v, forGood) })
-}
-
-// Homes tells where a volume is kept. It is zero for one that has never had another home.
-func (h *Health) Homes(id string) (homes volume.Homes) {
-	v, err := h.findAny(id)
-	if err != nil || v.Record().Replica == nil {
-		return homes
-	}
-	rec := v.Record()
-	term := rec.Replica.View.Term
-	homes = volume.Homes{Role: string(rec.Replica.Role), Epoch: term.Epoch, Promotions: term.Promotions, SyncInterval: volume.ReplicationOf(rec).SyncInterval, Diverged: len(h.divergences(rec))}
-	if f := h.follower.Load(); f != nil {
-		homes.All, _ = (*f).Status(rec)
-	}
-	return homes
-}
-
-// divergences returns the snapshots that hold what promotions have left behind of a volume.
-func (p *parts) divergences(rec *state.Volume) []*liveSnapshot {
-	return slices.DeleteFunc(p.snapshots.Under(records.SnapshotsOf(rec.ID)), func(s *liveSnapshot) bool {
-		return s.Record().Maker != state.Divergence || s.Record().Phase != state.Ready || s.Record().Deleted != 0
-	})
-}
-
-// homeProblems returns one for each thing that may be wrong between a volume's homes, or nil in its place.
-func (h *Health) homeProblems(rec *state.Volume) (contact, diverged *volume.Problem) {
-	if rec.Replica == nil {
-		return nil, nil
-	}
-	if f := h.follower.Load(); f != nil {
-		_, contact = (*f).Status(rec)
-	}
-	if kept := h.divergences(rec); len(kept) > 0 {
-		diverged = volume.NewImpairment(volume.HistoryDiverged, "writes on node %q that a promotion has left behind are kept in snapshot %q: take what you need from it with \"hostpath-csi volume create --from\", then delete it",
-			h.nodeKey, kept[0].Record().Name)
-	}
-	return contact, diverged
 }

@@ -66,6 +66,9 @@ func (r *Replicas) makeWay(ctx context.Context, a Arrival, onlyAsking bool) erro
 		}
 		return nil
 	}
+	if _, tombstone := r.store.Fate(id); tombstone != nil && tombstone.Outranks(a.Record.Replica.Home) {
+		return volume.ErrPrecondition.Errorf("node %q knows that it has been deleted after a promotion", r.nodeKey)
+	}
 	return r.checkNoStray(ctx, id)
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -14,12 +15,15 @@ import (
 // longer among the node's. A disk that is merely absent may yet come back.
 func (b *Backups) HasLostData(id string) bool {
 	v, err := b.volumes.Find(id)
-	return err == nil && b.hasLostData(v.Record())
+	return err == nil && !v.Record().IsStandby() && b.hasLostData(v.Record())
 }
 
 func (b *Backups) hasLostData(rec *state.Volume) bool {
-	if !rec.Managed || rec.Phase != state.Ready || rec.Deleted != 0 || rec.Intent.Kind != "" || rec.Replica != nil && len(rec.Replica.View.Homes) > 1 {
+	if !rec.Managed || rec.Phase != state.Ready || rec.Deleted != 0 || rec.Intent.Kind != "" {
 		return false
+	}
+	if rec.IsStandby() {
+		return b.lacksData(rec)
 	}
 	if b.disks.Named(rec.Disk) == nil {
 		return true
@@ -29,13 +33,18 @@ func (b *Backups) hasLostData(rec *state.Volume) bool {
 }
 
 // Reinstate makes a lost volume again from a backup, as the record that was kept with that describes it: with the same
-// ID, name and parameters, but no other home. The caller has made sure that no other node has the volume.
+// ID, name and parameters, but no other home. It begins a new generation, which outranks any copy on a node that is down.
 func (b *Backups) Reinstate(caller context.Context, kept state.Volume, backupID string) (volume.Volume, error) {
 	if !ident.IsUUID(kept.ID) || kept.Borrowed || volume.IsReservedName(kept.Plugin) {
 		return volume.Volume{}, volume.ErrPrecondition.Errorf("it was a registered or static directory, which the driver never fills: restore its backup as a new volume")
 	}
 	if err := volume.CheckName(kept.Name); err != nil {
 		return volume.Volume{}, err
+	}
+	if f := b.follower.Load(); f != nil {
+		if err := (*f).CheckLost(caller, ident.Join(kept.ID, kept.BornOn)); err != nil {
+			return volume.Volume{}, err
+		}
 	}
 	return run(caller, b.work, b.volumes.NameLock(kept.Name), func(ctx context.Context) (none volume.Volume, _ error) {
 		src, err := b.openBackup(ctx, backupID)
@@ -56,6 +65,12 @@ func (b *Backups) Reinstate(caller context.Context, kept state.Volume, backupID 
 		rec := begunHere(kept)
 		rec.SetIntent(state.Intent{Kind: state.Restore})
 		rec.Deleted, rec.KeepUntil, rec.Unconfirmed = 0, 0, false
+		if kept.Replica != nil {
+			rec.Arrived = max(rec.Arrived, kept.Replica.View.Term.Generation+1) // This node's clock may be behind.
+		}
+		if kept.Replica != nil || kept.BornOn != b.nodeKey {
+			rec.SetHome(ownership.First(b.nodeKey, newToken(), rec.Arrived)) // So it looks for older copies on other nodes.
+		}
 		var o volume.Options
 		if b.disks.Named(rec.Disk) != nil {
 			o.Disk = rec.Disk
@@ -67,6 +82,7 @@ func (b *Backups) Reinstate(caller context.Context, kept state.Volume, backupID 
 		if err := b.volumeOps.make(ctx, c, volume.Spec{Name: rec.Name}, o); err != nil {
 			return none, err
 		}
+		b.announceHomes(c.v)
 		return b.backings.Describe(&c.rec), nil
 	})
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
@@ -34,6 +33,10 @@ type Follower interface {
 	Changed(id string)
 	// Status tells how the contact with a volume's other homes is going.
 	Status(rec *state.Volume) ([]volume.Home, *volume.Problem)
+	// DivergedElsewhere returns the divergence snapshots that nodes which are no longer homes have told of.
+	DivergedElsewhere(rec *state.Volume) []Divergence
+	// CheckLost returns nil if no node has a copy of a volume, and otherwise says what to do with that copy.
+	CheckLost(ctx context.Context, id string) error
 }
 
 // replicaState is what this run has learnt of a volume with other homes.
@@ -144,10 +147,11 @@ func (r *Replicas) Describe(id string) (volume.Volume, bool) {
 func (r *Replicas) Locate(id string, tombstone bool) volume.Whereabouts {
 	v, err := r.findAny(id)
 	if err != nil {
+		var found volume.Whereabouts
 		if local, _, _ := ident.Split(id); tombstone {
-			return volume.Whereabouts{Presence: r.store.Fates(func(other string) bool { return other == local })[local]}
+			found.Presence, found.Tombstone = r.store.Fate(local)
 		}
-		return volume.Whereabouts{}
+		return found
 	}
 	rec := v.Record()
 	if rec.Replica == nil {
@@ -156,7 +160,7 @@ func (r *Replicas) Locate(id string, tombstone bool) volume.Whereabouts {
 	found := volume.Whereabouts{Presence: volume.AsPrimary, Primary: rec.Replica.View.Term.Primary, Travels: true}
 	switch home := rec.Replica; {
 	case home.Role == ownership.Former && home.View.HasHome(home.Node):
-		found.Presence = volume.DeletedHere
+		found.Presence, found.Tombstone = volume.DeletedHere, new(ownership.Tombstone(home.Home))
 	case home.Role == ownership.Former:
 		found.Presence = volume.OldCopy
 	case rec.Phase == state.Ready && (rec.IsStandby() || r.store.IsUnverified(rec.ID)):
@@ -208,34 +212,6 @@ func (r *Replicas) saveHome(step string, v *liveVolume, rec state.Volume, home o
 	}
 	return nil
 }
-
-// Fault returns why this node cannot serve a volume in its role, or nil. While there is one, other homes must not
-// count on what its record says.
-func (r *Replicas) Fault(ctx context.Context, id string) error {
-	v, err := r.find(id)
-	if err != nil {
-		return err
-	}
-	rec := v.Record()
-	if problem := r.disks.Problem(rec.Disk); problem != nil && problem.Unusable {
-		return volume.AsError(problem)
-	}
-	if !r.store.IsLogged(rec.ID) {
-		if err := r.work.do(ctx, promptly(v.Lock), func(context.Context) error { return r.ensureAgreed(v) }); err != nil {
-			return err
-		}
-	}
-	switch home := rec.Replica; {
-	case home == nil:
-	case home.IsGranted() && !home.Whole && !r.momentsOf(rec).Has(home.History.Last()):
-		return errCopyGone
-	case home.Role == ownership.Primary && rec.Managed && fspath.IsAbsent(r.backings.Path(rec)) && v.Record() == rec:
-		return volume.AsError(r.backings.Missing(rec))
-	}
-	return nil
-}
-
-var errCopyGone = volume.ErrPrecondition.Errorf("this node's copy of it is gone from its disk: promote another home, or restore a backup")
 
 // MayTell reports whether other homes may be told of a record that has been read before this call.
 func (r *Replicas) MayTell(rec *state.Volume) bool { return r.store.IsLogged(rec.ID) }

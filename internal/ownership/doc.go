@@ -6,17 +6,19 @@
 //	         ┌──────────────────────────────────────────────────┐
 //	         │                   HandOver                       ▼
 //	  ┌─▶ Standby ◀───────────────────────────────────────── Primary
-//	  │    │  │  ▲                                              │ Learn, of a later term
+//	  │    │  │  ▲                                              │ Learn or Deleted, of a later term; WentBack
 //	  │    │  │  └────────── Settle ───────┐                    ▼
 //	  │    │  └─ Leave ─▶ Former           ├───────────────── Deposed
 //	  │    ▼ Learn, Receive                │
 //	  └─ Diverged ◀────────────────────────┘
 //	Keep
 //
-// Homes only ever send each other a Report of themselves, and the primary sends copies. No step depends on a clock,
-// and any message may be lost, late or repeated.
+// Nodes only ever send each other a Report or a Tombstone, and the primary sends copies. Any node may tell any other,
+// and any message may be lost, late or repeated. No step waits for a clock.
 //
 // Two rules give the safety. The right to mount passes only by HandOver, which ends it at the giver in the same step
-// and names one copy that is known to hold everything; or by Promote, which someone must choose. And a copy is
-// replaced or dropped only for a History that includes it, or once it has been kept as a snapshot.
+// and names one copy that is known to hold everything; or by a promotion or a restore, which someone must choose. And a
+// copy is replaced or dropped only for a History that includes it, or once it has been kept as a snapshot.
+//
+// The section "Every state and its way out" of docs/standbys.md has the table of roles and events.
 package ownership

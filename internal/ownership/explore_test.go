@@ -34,9 +34,9 @@ func explore(b bounds, f flaw) (int, error) {
 		if broken = m.checkWorld(&w); broken != nil {
 			return
 		}
-		w = world{nodes: w.nodes, spent: w.spent, hasJoinedLate: w.hasJoinedLate}
-		w.spent.tally = tally{promotions: w.spent.promotions, newDisks: w.spent.newDisks, deletions: w.spent.deletions, rollbacks: w.spent.rollbacks}
-		if _, ok := canProgress[w]; !ok && (f == noFlaw || f == neverSettles) {
+		w = world{nodes: w.nodes, spent: w.spent, deletion: w.deletion}
+		w.spent.writes, w.spent.moments, w.spent.handovers, w.spent.promotions, w.spent.changes, w.spent.joins = 0, 0, 0, 0, 0, 0
+		if _, ok := canProgress[w]; !ok && (f == noFlaw || f >= neverSettles) {
 			canProgress[w], broken = struct{}{}, m.checkProgress(w)
 		}
 	}
@@ -110,6 +110,18 @@ var scenarios = []struct {
 	{"two homes delete", 2, 2, false,
 		tally{writes: 1, moments: 1, handovers: 2, joins: 1, deletions: 1},
 		tally{writes: 1, moments: 1, handovers: 1, promotions: 1, joins: 1, deletions: 1, newDisks: 1}},
+	{"two homes are promoted and delete", 2, 2, false,
+		tally{writes: 1, promotions: 1, joins: 1, deletions: 1},
+		tally{writes: 1, moments: 1, promotions: 2, joins: 1, deletions: 1}},
+	{"two homes delete and restore", 2, 2, false,
+		tally{promotions: 1, deletions: 1, restores: 1},
+		tally{writes: 1, moments: 1, promotions: 1, deletions: 2, restores: 1}},
+	{"two homes lose a disk before the first copy, and restore", 2, 2, true,
+		tally{moments: 1, joins: 1, newDisks: 1, restores: 1},
+		tally{writes: 1, moments: 2, promotions: 1, joins: 1, newDisks: 1, restores: 1}},
+	{"two homes get an older disk", 2, 2, false,
+		tally{writes: 1, moments: 1, handovers: 1, olderDisks: 1},
+		tally{writes: 2, moments: 1, handovers: 1, promotions: 1, olderDisks: 1}},
 	{"two homes are put back", 2, 2, false,
 		tally{writes: 1, moments: 2, handovers: 1, rollbacks: 1},
 		tally{writes: 2, moments: 1, handovers: 1, promotions: 1, rollbacks: 1}},
@@ -134,6 +146,9 @@ var scenarios = []struct {
 	{"three homes change and delete", 3, 3, false,
 		tally{handovers: 1, changes: 1, deletions: 1},
 		tally{handovers: 2, changes: 1, joins: 1, deletions: 1}},
+	{"a removed home returns", 3, 3, false,
+		tally{promotions: 1, changes: 1},
+		tally{promotions: 2, changes: 2}},
 	{"two homes and a third node", 3, 2, false,
 		tally{writes: 1, moments: 1, handovers: 1, changes: 1, joins: 1},
 		tally{writes: 1, moments: 1, handovers: 2, changes: 1, joins: 2}},
@@ -173,7 +188,12 @@ func TestExplorationFindsFlaws(t *testing.T) {
 		{"a deposed primary takes no last moment", settlesUncaptured, two(tally{writes: 1, promotions: 1}), errDiscarded},
 		{"a diverged home keeps no snapshot", keepsNoSnapshot, two(tally{writes: 1, moments: 1, promotions: 1}), errDiscarded},
 		{"an empty disk is taken for a deletion", takesUnknownForDeleted, two(tally{writes: 1, moments: 1, newDisks: 1}), errDiscarded},
+		{"a start trusts an older disk", trustsOlderDisk, two(tally{writes: 1, moments: 1, olderDisks: 1}), errLacksWrite},
 		{"a deposed primary stays so", neverSettles, two(tally{promotions: 1}), errStuck},
+		{"a home asks only the homes that it knows", asksOnlyHomes, two(tally{promotions: 1, changes: 2}), errStuck},
+		{"a primary ignores a tombstone", primaryIgnoresTombstone, two(tally{promotions: 1, deletions: 1}), errStuck},
+		{"a node joins despite its tombstone", joinsDespiteTombstone, two(tally{promotions: 1, joins: 1, deletions: 1}), errUndeleted},
+		{"a restore begins no new generation", restoreKeepsGeneration, two(tally{deletions: 1, restores: 1}), errOutranked},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if _, err := explore(c.bounds, noFlaw); err != nil {

@@ -11,8 +11,8 @@ const (
 	Primary Role = "primary"
 	// Standby holds one moment, or none yet, and takes later ones from the primary.
 	Standby Role = "standby"
-	// Deposed was the primary until it learnt of a promotion. Its storage may hold writes that are in no moment, and
-	// may still be mounted.
+	// Deposed was the primary until it learnt of a later term, or its storage went back in time. That storage may
+	// hold writes that are in no moment, and may still be mounted.
 	Deposed Role = "deposed"
 	// Diverged holds a moment that the primary's history lacks, and must keep that as a snapshot before all else.
 	Diverged Role = "diverged"
@@ -47,9 +47,10 @@ var (
 	ErrNoCopy     = errors.New("this node has no whole copy of it yet")
 )
 
-// First returns the home of a volume that has been on one node alone so far.
-func First(node, copyID string) Home {
-	return Home{Node: node, Copy: copyID, Role: Primary, View: View{Term: Term{Primary: node, Copy: copyID}, Homes: []string{node}}}
+// First returns the home of a volume that has been on one node alone so far. generation is 0 unless the volume has
+// been restored under an old ID.
+func First(node, copyID string, generation int64) Home {
+	return Home{Node: node, Copy: copyID, Role: Primary, View: View{Term: Term{Generation: generation, Primary: node, Copy: copyID}, Homes: []string{node}}}
 }
 
 // Join returns the home of a node that knows nothing of a volume, and that its primary has made a standby.

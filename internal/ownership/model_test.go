@@ -32,7 +32,13 @@ const (
 	settlesUncaptured
 	keepsNoSnapshot
 	takesUnknownForDeleted
+	trustsOlderDisk
+	// These break only the promises about progress.
 	neverSettles
+	asksOnlyHomes
+	primaryIgnoresTombstone
+	joinsDespiteTombstone
+	restoreKeepsGeneration
 )
 
 type action string
@@ -54,6 +60,7 @@ const (
 	keeps        action = "keeps a snapshot"
 	drops        action = "drops its copy"
 	deletes      action = "deletes the volume"
+	restores     action = "restores the volume under its ID"
 	hearsDeleted action = "hears of the deletion"
 	hearsUnknown action = "hears that its primary does not know the volume"
 	crashes      action = "crashes"
@@ -61,6 +68,7 @@ const (
 	losesDisk    action = "gets an empty disk"
 	isImaged     action = "has an image of its machine taken"
 	isPutBack    action = "is put back to that image"
+	getsOldDisk  action = "gets the disk of that image, and keeps its state"
 )
 
 // move is what leads from one world to the next.
@@ -77,13 +85,14 @@ type model struct {
 	catalog
 	flaw      flaw
 	reactions map[[2]recordID]reaction
+	deletes   map[[2]recordID]recordID // what a home becomes through a tombstone
 	steps     map[stepKey]recordID
 	// visit is called with each world that the moves lead to.
 	visit func(move, world)
 }
 
 func newModel(b bounds, f flaw) *model {
-	return &model{bounds: b, catalog: newCatalog(), flaw: f, reactions: map[[2]recordID]reaction{}, steps: map[stepKey]recordID{}}
+	return &model{bounds: b, catalog: newCatalog(), flaw: f, reactions: map[[2]recordID]reaction{}, deletes: map[[2]recordID]recordID{}, steps: map[stepKey]recordID{}}
 }
 
 // reaction is what a home would become through a message. Each is the home itself if nothing changes.
@@ -139,7 +148,7 @@ func isPrimary(h *record) bool { return h.Role == ownership.Primary }
 // start returns the first world.
 func (m *model) start() world {
 	var w world
-	h := ownership.First(names[0], names[0]+"0")
+	h := ownership.First(names[0], names[0]+"0", 0)
 	for _, name := range names[1:m.homes] {
 		h = orSame(h.Add(name, false))
 	}
@@ -197,7 +206,7 @@ func (m *model) commit(before, w world, mv move, next recordID) {
 	mv.cut = crashes
 	m.visit(mv, m.started(w, i, false))
 	// Nobody has seen the step, so it counts towards no bound.
-	mv.cut, w.spent, w.doomed, w.hasJoinedLate = isRestored, before.spent, before.doomed, before.hasJoinedLate
+	mv.cut, w.spent, w.doomed, w.deletion = isRestored, before.spent, before.doomed, before.deletion
 	m.visit(mv, m.started(w, i, true))
 }
 
@@ -283,7 +292,7 @@ func (m *model) act(before world, i int) {
 func (m *model) bury(own recordID) recordID {
 	return m.once(stepKey{from: own, action: drops}, func(r record) record {
 		if r.View.HasHome(r.Node) {
-			return record{Home: ownership.Home{Node: r.Node}, Tombstone: deleted}
+			return record{Home: ownership.Home{Node: r.Node}, Tombstone: deleted, Last: ownership.Tombstone(r.Home)}
 		}
 		return record{Home: ownership.Home{Node: r.Node}, Tombstone: moved}
 	})
@@ -297,12 +306,15 @@ func (m *model) choose(before world, i int) {
 		w.spent.promotions++
 		m.commit(before, w, move{node: i, action: isPromoted}, m.step(stepKey{from: own, action: isPromoted}, func(h ownership.Home) ownership.Home { return orSame(h.Promote()) }))
 	}
+	if w := before; h.Role == "" && w.spent.restores < m.restores {
+		m.restore(w, i)
+	}
 	if h.Role != ownership.Primary {
 		return
 	}
 	if w := before; w.spent.deletions < m.deletions && !w.nodes[i].isMounted {
 		w.spent.deletions++
-		w.doomed |= w.nodes[i].live
+		w.doomed, w.deletion = w.doomed|w.nodes[i].live, m.bury(own)
 		m.commit(before, w, move{node: i, action: deletes}, m.bury(own))
 	}
 	w := before
@@ -323,6 +335,21 @@ func (m *model) choose(before world, i int) {
 			}
 		}
 	}
+}
+
+// restore makes the volume anew from a backup without any write. It may do so whatever the other nodes have, since
+// they may all be down or forgotten.
+func (m *model) restore(before world, i int) {
+	w := before
+	w.spent.restores++
+	w.nodes[i].live = 0
+	generation := int64(w.spent.restores)
+	if m.flaw == restoreKeepsGeneration {
+		generation = 0
+	}
+	m.commit(before, w, move{node: i, action: restores}, m.once(stepKey{0, restores, uint8(i), w.spent.restores}, func(record) record {
+		return record{Home: ownership.First(names[i], fmt.Sprint(names[i], "r", w.spent.restores), generation)}
+	}))
 }
 
 // deliver has what a node may do with a message.
@@ -353,8 +380,8 @@ func (m *model) join(before world, i int, message recordID) {
 		return
 	}
 	w := before
-	if m.deletions > 0 && m.named(&w, m.records[message].Node) != &m.records[message] {
-		w.hasJoinedLate = true
+	if own := m.home(&w, i); own.Tombstone == deleted && own.Last.Outranks(m.records[message].Home) && m.flaw != joinsDespiteTombstone {
+		return
 	}
 	w.spent.joins++
 	w.spent.copies[i]++
@@ -364,20 +391,19 @@ func (m *model) join(before world, i int, message recordID) {
 	}))
 }
 
-// deliverTombstone tells a standby of a deletion. It believes the primary of its term. If that says that the volume
-// has moved away, it believes any node, as long as none is a primary.
+// deliverTombstone tells a home of a deletion on any node.
 func (m *model) deliverTombstone(w world, i int, message recordID) {
-	primary, from := m.home(&w, i).View.Term.Primary, &m.records[message]
-	if primary == "" || from.Tombstone != deleted {
+	h := m.home(&w, i)
+	if h.Role == "" || m.records[message].Tombstone != deleted || isPrimary(h) && m.flaw == primaryIgnoresTombstone {
 		return
 	}
-	if primary == from.Node || m.named(&w, primary).Tombstone == moved && m.find(&w, isPrimary) < 0 {
-		m.takeAsDeleted(w, move{node: i, action: hearsDeleted, message: message})
+	own := w.nodes[i].file
+	next, ok := m.deletes[[2]recordID{own, message}]
+	if !ok {
+		next = m.idOf(record{Home: h.Deleted(m.records[message].Last), Content: h.Content})
+		m.deletes[[2]recordID{own, message}] = next
 	}
-}
-
-func (m *model) takeAsDeleted(w world, mv move) {
-	m.commit(w, w, mv, m.step(stepKey{from: w.nodes[mv.node].file, action: hearsDeleted}, func(h ownership.Home) ownership.Home { return h.Deleted(h.View.Term) }))
+	m.commit(w, w, move{node: i, action: hearsDeleted, message: message}, next)
 }
 
 // fail has the faults that come between commits.
@@ -392,7 +418,7 @@ func (m *model) fail(before world, i int) {
 		}
 	}
 	if primary := m.home(&before, i).View.Term.Primary; m.flaw == takesUnknownForDeleted && primary != "" && m.named(&before, primary).Node == "" {
-		m.takeAsDeleted(before, move{node: i, action: hearsUnknown})
+		m.commit(before, before, move{node: i, action: hearsUnknown}, m.step(stepKey{from: before.nodes[i].file, action: hearsUnknown}, ownership.Home.Abandon))
 	}
 	if w := before; w.spent.newDisks < m.newDisks && w.nodes[i] != (machine{}) {
 		w.spent.newDisks++
@@ -401,17 +427,40 @@ func (m *model) fail(before world, i int) {
 		m.visit(move{node: i, action: losesDisk}, w)
 	}
 	switch w := before; {
-	case w.spent.rollbacks == m.rollbacks:
+	case w.spent.rollbacks == m.rollbacks && w.spent.olderDisks == m.olderDisks:
 	case w.imaged == 0:
 		w.image, w.imaged = w.nodes[i], uint8(i+1)
 		w.image.isMounted, w.image.isOnBranch = false, false
 		m.visit(move{node: i, action: isImaged}, w)
-	case int(w.imaged) == i+1:
+	case int(w.imaged) != i+1:
+	case w.spent.rollbacks < m.rollbacks:
 		w.spent.rollbacks++
 		w.doomed |= m.holds(&w, i)
-		if w.nodes[i] = w.image; w.spent.rollbacks == m.rollbacks {
-			w.image = machine{}
-		}
+		w.nodes[i], w.image = w.image, machine{}
 		m.visit(move{node: i, action: isPutBack}, w)
+	default:
+		m.putDiskBack(w, i)
 	}
+}
+
+// putDiskBack gives a node the disk of its image, and starts its driver with the state that it has.
+func (m *model) putDiskBack(w world, i int) {
+	state, logged := *m.home(&w, i), m.records[w.image.log]
+	if logged.Role == "" {
+		return // The driver finds the data gone, which is as with an empty disk.
+	}
+	w.spent.olderDisks++
+	w.doomed |= m.holds(&w, i)
+	n := &w.nodes[i]
+	if n.live, n.kept = w.image.live, w.image.kept; logged.Role != ownership.Primary && logged.Role != ownership.Deposed {
+		n.live = logged.Content
+	}
+	switch {
+	case state.Role == "":
+		n.file = w.image.log
+	case state.Role != ownership.Former && state.History.Last() != logged.History.Last() && m.flaw != trustsOlderDisk:
+		n.file = m.idOf(record{Home: state.WentBack(logged.History, state.Copy+"'"), Content: logged.Content})
+	}
+	w.image = machine{}
+	m.visit(move{node: i, action: getsOldDisk}, m.started(w, i, false))
 }

@@ -53,7 +53,7 @@ func (h Home) HandOver(to Report) (Home, error) {
 	case to.Role != Standby || to.View.Version != h.View.Version || len(h.History) == 0 || to.History.Last() != h.History.Last():
 		return h, ErrBehind
 	}
-	next := View{Term: Term{h.View.Term.Promotions, h.View.Term.Epoch + 1, to.Node, to.Copy}, Origin: h.History, Homes: h.View.Homes}
+	next := View{Term: h.View.Term.next(to), Origin: h.History, Homes: h.View.Homes}
 	switch h.View.Arriving {
 	case "":
 	case to.Node:

@@ -9,6 +9,8 @@ func (h Home) Receive(from Report) (Home, error) {
 		return h, ErrOtherTerm
 	case h.Role != Standby:
 		return h, ErrNotStandby
+	case !h.View.HasHome(h.Node):
+		return h, ErrNotHome
 	case len(from.History) == 0:
 		return h, ErrNoCopy
 	case h.isCoveredBy(from.History):
@@ -54,7 +56,8 @@ func (h Home) Promote() (Home, error) {
 	case len(h.History) == 0:
 		return h, ErrNoCopy
 	}
-	next := View{Term: Term{h.View.Term.Promotions + 1, h.View.Term.Epoch + 1, h.Node, h.Copy}, Origin: h.History, Homes: h.View.with(h.Node)}
+	next := View{Term: h.View.Term.next(h), Origin: h.History, Homes: h.View.with(h.Node)}
+	next.Term.Promotions++
 	if h.View.Arriving != h.Node {
 		next.Arriving = h.View.Arriving
 	}
@@ -62,30 +65,17 @@ func (h Home) Promote() (Home, error) {
 	return h, nil
 }
 
-// Leave makes a standby a former home, if the primary reports that it is no longer one, and has all that it holds.
-// So the source of a move keeps its copy until the target has taken over.
-func (h Home) Leave(from Report) Home {
-	h = h.Learn(from)
-	if h.Role == Standby && from.Role == Primary && from.View.Term == h.View.Term && !h.View.HasHome(h.Node) && h.isCoveredBy(from.History) {
-		h.Role = Former
-	}
-	return h
-}
+// IsLeftBehind reports whether the home's copy is of a history that the volume has not continued. The time at which
+// such a copy was taken says nothing about which of the volume's writes it has.
+func (h Home) IsLeftBehind() bool { return h.Kept || h.Role == Deposed || h.Role == Diverged }
 
-// Deleted makes a standby a former home, on the news that the primary of a term has deleted the volume. A primary
-// that merely does not know the volume is no such news: that is what a replaced disk looks like.
-func (h Home) Deleted(in Term) Home {
-	if h.Role == Standby && h.View.Term == in && !h.IsGranted() {
-		h.Role = Former
+// IsAheadOf reports whether a promotion of this home would lose less than that of another in the same term.
+func (h Home) IsAheadOf(other Report) bool {
+	switch {
+	case len(h.History) == 0 || len(other.History) == 0:
+		return len(h.History) > 0
+	case h.IsLeftBehind() || other.IsLeftBehind():
+		return !h.IsLeftBehind()
 	}
-	return h
-}
-
-// Revive makes a former home the only one, for a user who undeletes its copy when no node has the volume.
-func (h Home) Revive() Home {
-	if h.Role == Former {
-		h.Role = Primary
-		h.View = View{Term: Term{h.View.Term.Promotions + 1, h.View.Term.Epoch + 1, h.Node, h.Copy}, Origin: h.History, Homes: []string{h.Node}}
-	}
-	return h
+	return h.History.Last() != other.History.Last() && h.History.Includes(other.History.Last())
 }

@@ -104,7 +104,7 @@ func TestOnlyAPrimaryMayMount(t *testing.T) {
 
 func TestFirstAndJoin(t *testing.T) {
 	checkSteps(t, []stepCase{
-		{"first", gives(ownership.First("a", "a1")), gives(at("a", primary, view(term(0, 0, "a"), "", 0, "a", ""), ""))},
+		{"first", gives(ownership.First("a", "a1", 0)), gives(at("a", primary, view(term(0, 0, "a"), "", 0, "a", ""), ""))},
 		{"a home", tried(ownership.Join("b", "b1", primaryA)), gives(at("b", standby, first, ""))},
 		{"no home", tried(ownership.Join("d", "d1", primaryA)), outcome{err: ownership.ErrNotHome}},
 		{"its own report", tried(ownership.Join("a", "a2", primaryA)), outcome{err: ownership.ErrNotHome}},
@@ -231,19 +231,70 @@ func TestLeave(t *testing.T) {
 		{"removed", gives(standbyB.Leave(at("a", primary, withoutB, "xx"))), gives(at("b", former, withoutB, "xx"))},
 		{"still a home", gives(standbyB.Leave(primaryA)), gives(standbyB)},
 		{"told by a standby", gives(standbyB.Leave(at("c", standby, withoutB, "xx"))), stays},
-		{"the primary lacks its moment", gives(standbyB.Leave(at("a", primary, withoutB, "x"))), stays},
+		{"the primary lacks its moment", gives(standbyB.Leave(at("a", primary, withoutB, "x"))), gives(at("b", diverged, withoutB, "xx"))},
 		{"a late report", gives(at("b", standby, handed, "xx").Leave(at("a", primary, withoutB, "xx"))), gives(at("b", standby, handed, "xx"))},
 	})
 }
 
 func TestDeletedAndRevive(t *testing.T) {
 	granted, later := at("b", standby, handed, "xx"), at("c", standby, handed, "xx")
+	revived := view(term(1, 1, "b"), "xx", 0, "b", "")
+	revived.Term.Generation = 7
 	checkSteps(t, []stepCase{
-		{"in its term", gives(standbyB.Deleted(first.Term)), gives(at("b", former, first, "xx"))},
-		{"in an earlier term", gives(later.Deleted(first.Term)), gives(later)},
-		{"granted", gives(granted.Deleted(handed.Term)), gives(granted)},
-		{"a primary", gives(primaryA.Deleted(first.Term)), gives(primaryA)},
-		{"a former home is revived", gives(at("b", former, first, "xx").Revive()), gives(at("b", primary, view(term(1, 1, "b"), "xx", 0, "b", ""), "xx"))},
-		{"a standby is revived", gives(standbyB.Revive()), gives(standbyB)},
+		{"in its term", gives(laggingC.Deleted(ownership.Tombstone(primaryA))), gives(at("c", former, first, "xx"))},
+		{"in an earlier term", gives(later.Deleted(ownership.Tombstone(primaryA))), gives(later)},
+		{"granted", gives(granted.Deleted(ownership.Tombstone(later))), gives(granted)},
+		{"a primary, by its standby", gives(primaryA.Deleted(ownership.Tombstone(standbyB))), gives(primaryA)},
+		{"a former home is revived", gives(at("b", former, first, "xx").Revive(7)), gives(at("b", primary, revived, "xx"))},
+		{"a standby is revived", gives(standbyB.Revive(7)), gives(standbyB)},
 	})
+}
+
+// TestEveryRoleMeetsEveryEvent has the cells of the table in doc.go that need no I/O.
+func TestEveryRoleMeetsEveryEvent(t *testing.T) {
+	const refused ownership.Role = "refused"
+	deletedLater := ownership.Tombstone(at("c", primary, promoted, "xz"))
+	events := []func(home) ownership.Role{
+		func(h home) ownership.Role { return h.Deleted(deletedLater).Role },
+		func(h home) ownership.Role { return h.Leave(ownership.First("d", "d1", 1)).Role },
+		func(h home) ownership.Role {
+			promoted, err := h.Promote()
+			if promoted, _ = promoted.TakeOver(); err != nil {
+				return refused
+			}
+			return promoted.Role
+		},
+		func(h home) ownership.Role { return h.WentBack(line("x"), "new").Role },
+	}
+	for name, row := range map[string]struct {
+		home home
+		want [4]ownership.Role // after a deletion in a later term, a restore, its own promotion, and an older disk
+	}{
+		"a primary":                   {primaryA, [4]ownership.Role{deposed, deposed, refused, deposed}},
+		"a primary without standbys":  {ownership.First("a", "a1", 0), [4]ownership.Role{deposed, deposed, refused, primary}},
+		"a standby":                   {at("b", standby, first, "x"), [4]ownership.Role{former, diverged, primary, standby}},
+		"a standby that is ahead":     {standbyB, [4]ownership.Role{diverged, diverged, primary, standby}},
+		"a standby without a copy":    {at("b", standby, first, ""), [4]ownership.Role{former, former, refused, standby}},
+		"a standby with its snapshot": {kept(standbyB), [4]ownership.Role{former, former, primary, standby}},
+		"a deposed home":              {at("a", deposed, handed, "xy"), [4]ownership.Role{deposed, deposed, refused, deposed}},
+		"a diverged home":             {at("a", diverged, handed, "xy"), [4]ownership.Role{diverged, diverged, refused, diverged}},
+		"a former home":               {at("b", former, withoutB, "xx"), [4]ownership.Role{former, former, refused, former}},
+	} {
+		for i, event := range events {
+			if got := event(row.home); got != row.want[i] {
+				t.Errorf("%s, event %d: got %s, want %s", name, i, got, row.want[i])
+			}
+		}
+	}
+}
+
+func TestWhichCopyIsAhead(t *testing.T) {
+	ascending := []home{at("d", standby, first, ""), kept(at("a", standby, first, "xyy")), laggingC, standbyB}
+	for i, h := range ascending {
+		for j, other := range ascending {
+			if got := h.IsAheadOf(other); got != (i > j) {
+				t.Errorf("%s is ahead of %s: %t", h.Node, other.Node, got)
+			}
+		}
+	}
 }

@@ -7,6 +7,9 @@ import (
 
 // Term is a span in which one copy has the right to be mounted.
 type Term struct {
+	// Generation is 0 at first, and rises when a volume that was lost or deleted is brought back under its ID. It
+	// outranks the rest, so that no copy from before that time can take the volume over.
+	Generation int64 `json:"generation,omitempty"`
 	// Promotions counts the terms that began without the consent of the last primary. It outranks Epoch, so that a
 	// promotion also wins over handovers that went on behind a partition.
 	Promotions uint64 `json:"promotions,omitempty"`
@@ -20,7 +23,18 @@ type Term struct {
 
 // Compare orders terms. Of two promotions that did not know of each other, every home takes the same for the later.
 func (t Term) Compare(other Term) int {
-	return cmp.Or(cmp.Compare(t.Promotions, other.Promotions), cmp.Compare(t.Epoch, other.Epoch), cmp.Compare(t.Primary, other.Primary), cmp.Compare(t.Copy, other.Copy))
+	return cmp.Or(cmp.Compare(t.Generation, other.Generation), cmp.Compare(t.Promotions, other.Promotions), cmp.Compare(t.Epoch, other.Epoch), cmp.Compare(t.Primary, other.Primary), cmp.Compare(t.Copy, other.Copy))
+}
+
+// next returns the term in which the right to mount has passed to a home's copy.
+func (t Term) next(to Home) Term {
+	t.Epoch, t.Primary, t.Copy = t.Epoch+1, to.Node, to.Copy
+	return t
+}
+
+// Continues reports whether only handovers can lie between two terms, so that both have the same history.
+func (t Term) Continues(other Term) bool {
+	return t.Generation == other.Generation && t.Promotions == other.Promotions
 }
 
 // View is what all of a volume's homes come to agree on. Only the primary changes it, and a promotion.

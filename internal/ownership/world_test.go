@@ -25,6 +25,8 @@ type record struct {
 	Content content
 	// Tombstone is set, with only the node's name beside it, once a node has dropped the volume.
 	Tombstone tombstone
+	// Last is what the tombstone of a deletion carries.
+	Last ownership.Tombstone
 }
 
 type tombstone string
@@ -50,7 +52,7 @@ type machine struct {
 
 // tally counts the events that are bounded.
 type tally struct {
-	writes, moments, handovers, promotions, changes, joins, deletions, newDisks, rollbacks uint8
+	writes, moments, handovers, promotions, changes, joins, deletions, restores, newDisks, olderDisks, rollbacks uint8
 }
 
 // spent is what has been used up: events, and the names that stand for random ones.
@@ -66,15 +68,19 @@ type world struct {
 	spent spent
 	// doomed are the writes that were on a disk when it was lost, put back, or had the volume deleted.
 	doomed content
-	// hasJoinedLate says that a node has joined on a report that its sender had already left behind. That
-	// matters only to deletions, whose tombstones it replaces.
-	hasJoinedLate bool
-	// image is the earlier time that machine number imaged-1 may be put back to.
+	// deletion is the tombstone of the last deletion.
+	deletion recordID
+	// image is the earlier time that machine number imaged-1, or only its disk, may be put back to.
 	image  machine
 	imaged uint8
 }
 
 func (w world) allWrites() content { return 1<<w.spent.writes - 1 }
+
+// hasLostStorage reports whether a disk or a machine has been replaced or put back, and has taken what it knew along.
+func (w world) hasLostStorage() bool {
+	return w.spent.newDisks+w.spent.olderDisks+w.spent.rollbacks > 0
+}
 
 // mailID stands for a set of records in a catalog: all that were ever sent. Any of them may arrive at any node at
 // any time, or never, which covers messages that are lost, late, reordered and repeated.
@@ -149,7 +155,7 @@ func (r record) String() string {
 	case r.Node == "":
 		return "nothing"
 	case r.Tombstone != "":
-		return fmt.Sprintf("%s's tombstone, %s", r.Node, r.Tombstone)
+		return fmt.Sprintf("%s's tombstone, %s in term %v", r.Node, r.Tombstone, r.Last.View.Term)
 	}
 	text := fmt.Sprintf("%s %s, term %v from %v, version %d of %v", r.Copy, r.Role, r.View.Term, r.View.Origin, r.View.Version, r.View.Homes)
 	if r.View.Arriving != "" {

@@ -1,9 +1,14 @@
 package records
 
 import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -18,15 +23,15 @@ func (s *Store) catchUpHomes(contents *state.Contents) error {
 	for _, d := range s.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			s.absentAtStart = append(s.absentAtStart, d.Name)
-		} else if d.HasHadMoments() {
+		} else if d.HasHadMoments() || slices.ContainsFunc(contents.Volumes, func(rec *state.Volume) bool { return rec.Disk == d.Name && rec.Replica != nil }) {
 			logs[d.Name] = ReadLog(d, func(string) bool { return true })
 		}
 	}
 	var changes []state.Change
 	contents.Volumes = slices.DeleteFunc(contents.Volumes, func(rec *state.Volume) bool {
-		hasLeft := logs[rec.Disk].saysMoved(rec)
+		hasLeft := logs[rec.Disk].saysMoved(rec) || logs[rec.Disk].Deleted[rec.ID] && s.wasPurged(rec)
 		if hasLeft {
-			s.log.Warn("dropped the record of a volume that had been moved", "name", rec.Name, "id", rec.ID)
+			s.log.Warn("dropped the record of a volume that had been moved or deleted", "name", rec.Name, "id", rec.ID)
 			changes = append(changes, state.Change{DeleteVolume: rec.ID})
 		}
 		return hasLeft
@@ -42,11 +47,50 @@ func (s *Store) catchUpHomes(contents *state.Contents) error {
 		}
 	}
 	for _, rec := range contents.Volumes {
-		if rec.Replica != nil && rec.Phase == state.Ready {
-			s.checkAgainstLog(rec, logs[rec.Disk])
+		if rec.Replica == nil || rec.Phase != state.Ready {
+			continue
 		}
+		if s.wentBack(rec, logs[rec.Disk]) {
+			if err := s.takeEarlier(rec, logs[rec.Disk].Volumes[rec.ID]); err != nil {
+				return err
+			}
+		}
+		s.checkAgainstLog(rec, logs[rec.Disk])
 	}
 	return nil
+}
+
+// wasPurged reports whether the very copy that a record describes has a tombstone, and no storage. The record then
+// comes from an old state, and would take the place of the tombstone that other homes may still need.
+func (s *Store) wasPurged(rec *state.Volume) bool {
+	if rec.Replica == nil || rec.Phase != state.Ready || !rec.Managed || s.disks.Named(rec.Disk).HasVolume(rec.ID) {
+		return false
+	}
+	_, tombstone := s.Fate(rec.ID)
+	return tombstone != nil && tombstone.Copy == rec.Replica.Copy
+}
+
+// wentBack reports whether a volume's disk is from an earlier time than its record, as when an older pool file has been
+// put back. A moment is durable before it is recorded, so a crash never leaves both the log and the disk without it.
+func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
+	known, last := logged.Volumes[rec.ID], rec.Replica.History.Last()
+	if known == nil || !rec.IsHome() || rec.Replica.Whole || last == (ownership.Moment{}) || known.Replica != nil && known.Replica.History.Last() == last {
+		return false
+	}
+	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).Has(last)
+}
+
+// takeEarlier makes a record say what its disk really holds, which is what the disk's own record says.
+func (s *Store) takeEarlier(rec, earlier *state.Volume) error {
+	var held state.Replica
+	if earlier.Replica != nil {
+		held = *earlier.Replica
+	}
+	rec.SetHome(rec.Replica.WentBack(held.History, rand.Text()[:12]))
+	rec.Replica.AsOf, rec.Replica.Synced, rec.FilesystemBytes = held.AsOf, nil, earlier.FilesystemBytes
+	rec.Revision++
+	s.log.Warn("a volume's disk has been put back to an earlier time", "name", rec.Name, "id", rec.ID, "disk", rec.Disk)
+	return s.dataDir.Ballast.Spend(func() error { return s.db.PutVolume(rec) })
 }
 
 func (s *Store) takeLaterHomes(contents *state.Contents, d *disk.Disk, logged Logged) error {
@@ -94,7 +138,7 @@ func (l Logged) saysMoved(rec *state.Volume) bool {
 
 // checkAgainstLog notes whether a record is known to be no older than its disk's log, and has the log catch up.
 func (s *Store) checkAgainstLog(rec *state.Volume, logged Logged) {
-	if !logged.Whole || logged.contradicts(rec) {
+	if !logged.Whole || logged.contradicts(rec) || s.wentBack(rec, logged) {
 		s.unverified.Store(rec.ID, true)
 		return
 	}
@@ -187,6 +231,43 @@ func (s *Store) EnsureLogged(rec *state.Volume) error {
 		return volume.ErrPrecondition.Errorf("a change of its primary could not be noted on disk %q: free some space there, or repair it", rec.Disk)
 	}
 	return nil
+}
+
+// homeMark stands between the time of a tombstone and the last home that it carries.
+const homeMark = " home "
+
+// withLastHome adds to the tombstone of a volume with other homes what they need to tell whether it concerns them.
+func withLastHome(tombstone disk.Line, replica *state.Replica) disk.Line {
+	if replica != nil {
+		text, _ := json.Marshal(replica.Home) // A home always encodes.
+		tombstone.Data = slices.Concat(tombstone.Data, []byte(homeMark), text)
+	}
+	return tombstone
+}
+
+// Fate tells what the disks' logs say of a volume that has no record. The tombstone is nil unless the volume was
+// deleted after it has had other homes.
+func (s *Store) Fate(id string) (fate volume.Presence, latest *ownership.Tombstone) {
+	for _, d := range s.disks.All() {
+		if d.Usable(watchdog.ShortWait) != nil {
+			continue
+		}
+		lines, _ := d.Log.Read(func(other string) bool { return other == id }) // What cannot be read is no evidence.
+		line := lines[id]
+		if line.Kind != disk.Tombstone {
+			continue
+		}
+		if _, hasMoved := line.Departure(); hasMoved {
+			fate = max(fate, volume.MovedAway)
+			continue
+		}
+		fate = volume.DeletedHere
+		var found ownership.Tombstone
+		if _, text, _ := bytes.Cut(line.Data, []byte(homeMark)); json.Unmarshal(text, &found) == nil && (latest == nil || found.View.Supersedes(latest.View)) {
+			latest = &found
+		}
+	}
+	return fate, latest
 }
 
 // Fates tells what the disks' logs say of some volumes that have no record.

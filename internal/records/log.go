@@ -92,7 +92,7 @@ func (s *Store) NoteArrival(d *disk.Disk, rec *state.Volume) error {
 // writeTombstone says on a record's disk that it is deleted. Where its missing data does not say so too, the
 // tombstone is made to survive a full disk and a power cut.
 func (s *Store) writeTombstone(of summary) {
-	d, line := s.disks.Named(of.disk), disk.NewTombstone(of.id, time.Now())
+	d, line := s.disks.Named(of.disk), withLastHome(disk.NewTombstone(of.id, time.Now()), of.replica)
 	switch {
 	case d == nil:
 	case of.replica != nil && !of.replica.View.HasHome(of.replica.Node):

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -17,11 +18,21 @@ type Recovered struct {
 	Volumes   []volume.Volume
 	Snapshots []volume.Snapshot
 	Missing   []string // the names of volumes whose data is not there
+	IfGone    []string // for each of Missing, what to do if its data does not come back
 	Strays    []string // data without a record
 	Leftovers []volume.Leftover
 	Pools     []Pool
 	Notes     []string // what the operator should know
 	SetAside  string   // where the file that was replaced has been kept
+}
+
+// lacksData reports whether a volume's data is not there. A standby has only its last moment, or nothing before its first copy.
+func (n *node) lacksData(backings *backing.Node, rec *state.Volume) bool {
+	if !rec.HasOnlyMoments() {
+		return backings.Missing(rec) != nil
+	}
+	d := n.disks.Named(rec.Disk)
+	return d == nil || len(rec.Replica.History) > 0 && !moments.Of(d, rec.ID).Has(rec.Replica.History.Last()) && backings.Missing(rec) != nil
 }
 
 // report describes a state as a running driver would.
@@ -39,8 +50,8 @@ func (n *node) report(contents state.Contents) Recovered {
 		if records.IsListed(rec.Phase) && rec.Deleted == 0 {
 			result.Volumes = append(result.Volumes, backings.Describe(rec))
 		}
-		if rec.Phase == state.Ready && rec.Managed && !isUnseen(rec.Disk) && (n.hangs(rec.Disk) || backings.Missing(rec) != nil) {
-			result.Missing = append(result.Missing, rec.Name)
+		if rec.Phase == state.Ready && rec.Managed && !isUnseen(rec.Disk) && (n.hangs(rec.Disk) || n.lacksData(backings, rec)) {
+			result.Missing, result.IfGone = append(result.Missing, rec.Name), append(result.IfGone, volume.IfDataIsGone(rec))
 		}
 	}
 	for _, rec := range contents.Snapshots {

@@ -22,24 +22,46 @@ func (s *Service) Confer(ctx context.Context, message []byte, body io.Reader) ([
 	if m.Record == nil && m.Request != askNothing && m.Request != askToAsk {
 		return nil, volume.ErrPending.Errorf("the asking node's record of it cannot be counted on: %s", m.Fault)
 	}
-	if f := s.homeOf(m.ID); f != nil {
+	if m.Record != nil {
+		if err := s.engine.MeetOtherGeneration(ctx, m.ID, m.Record.Replica.View.Term); err != nil {
+			return nil, err
+		}
+	}
+	if f := s.homeOf(m.ID); f != nil && m.Record != nil {
 		if err := f.hear(ctx, m.Statement); err != nil {
 			return nil, err
 		}
+		f.sight(m.Record.Replica.Node, m.Statement)
 		f.heardFrom(m)
 	}
-	var answer Answer
+	var inUse string
 	if err := s.serve(ctx, m, body); errors.Is(err, engine.ErrInUse) && m.Request == askHandover {
-		answer.InUse = err.Error()
+		inUse = err.Error()
 	} else if err != nil {
 		return nil, err
 	}
-	answer.Statement, answer.Stopping = s.statement(ctx, m.ID), s.stopping.Load()
-	answer.Presence = s.engine.Locate(m.ID, m.Request == askNothing).Presence
+	answer := s.answer(ctx, m)
+	answer.InUse = inUse
+	return json.Marshal(answer)
+}
+
+// answer returns what this node says of a volume, once it has done what a message asks for.
+func (s *Service) answer(ctx context.Context, m Message) Answer {
+	answer := Answer{Statement: s.statement(ctx, m.ID), Stopping: s.stopping.Load()}
+	found := s.engine.Locate(m.ID, m.Request == askNothing)
+	answer.Presence, answer.Tombstone = found.Presence, found.Tombstone
 	if rec := answer.Record; rec != nil && rec.IsStandby() {
 		answer.Contents, answer.HearsPrimary = s.engine.Moments(rec), s.follower(m.ID).hearsPrimary()
 	}
-	return json.Marshal(answer)
+	if m.WantsFitness && answer.Record.IsStandby() {
+		if err := s.follower(m.ID).checkFit(ctx); err != nil {
+			answer.Unfit = err.Error()
+		}
+	}
+	if m.WantsSnapshots {
+		answer.Snapshots = s.engine.ScheduledSnapshots(m.ID)
+	}
+	return answer
 }
 
 // homeOf returns the follower of a volume of which this node is one of several homes, or nil.
@@ -71,6 +93,9 @@ func (s *Service) serve(ctx context.Context, m Message, body io.Reader) error {
 			go f.prune()
 		}
 		return nil
+	case m.Request == askFailover:
+		_, _ = f.askPrimary(ctx, askNothing) // That notes since when the primary is silent.
+		return f.failOver(ctx)
 	case m.Request == askToAsk:
 		f.wake()
 		return nil

@@ -36,6 +36,10 @@ const failoverAfter = 60 * time.Second
 // enter forgets what was learnt in another term than a record's. f.state is held.
 func (f *follower) enter(rec *state.Volume) {
 	if term := rec.Replica.View.Term; term.Compare(f.term) > 0 {
+		if !term.Continues(f.term) && f.term != (ownership.Term{}) {
+			// What was up to date in a history that has been left behind is not so in the new one.
+			f.current, f.others = ownership.Moment{}, map[string]sighting{}
+		}
 		f.term, f.taken, f.silentSince, f.silence = term, engine.Taken{}, time.Time{}, nil
 		f.contacts = map[string]*contact{}
 	}
@@ -114,7 +118,7 @@ func (f *follower) synced(rec *state.Volume) map[string]int64 {
 // lastAsOf returns the time up to which the last moment of a record is known to have every write, or zero.
 func (f *follower) lastAsOf(rec *state.Volume) (asOf time.Time) {
 	last := rec.Replica.History.Last()
-	if last == (ownership.Moment{}) {
+	if last == (ownership.Moment{}) || rec.Replica.IsLeftBehind() || rec.IsStandby() && f.engine.LacksData(rec) {
 		return asOf
 	}
 	if rec.Replica.AsOf != 0 {
@@ -122,7 +126,7 @@ func (f *follower) lastAsOf(rec *state.Volume) (asOf time.Time) {
 	}
 	f.state.Lock()
 	defer f.state.Unlock()
-	if f.current == last && f.asOf.After(asOf) {
+	if f.enter(rec); f.current == last && f.asOf.After(asOf) {
 		return f.asOf
 	}
 	return asOf
@@ -133,6 +137,9 @@ func (f *follower) heardPrimary(moment ownership.Moment, asOf time.Time) {
 	rec := f.engine.Record(f.id)
 	f.state.Lock()
 	defer f.state.Unlock()
+	if rec.IsHome() {
+		f.enter(rec)
+	}
 	f.heard, f.silentSince, f.silence = time.Now(), time.Time{}, nil
 	if rec != nil && moment == rec.Replica.History.Last() && (moment != f.current || asOf.After(f.asOf)) {
 		f.current, f.asOf = moment, asOf
@@ -169,7 +176,7 @@ func (f *follower) hearsPrimary() bool {
 
 // heardFrom ends the pause of a sync with a standby that has shown itself again.
 func (f *follower) heardFrom(m Message) {
-	if m.Record == nil || m.Fault != "" {
+	if m.Fault != "" {
 		return
 	}
 	f.state.Lock()

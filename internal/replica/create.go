@@ -20,8 +20,12 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 	}
 	defer unlock()
 	if f := s.homeOf(s.engine.Named(name)); f != nil {
-		// The name may be held by the standby of a volume that was deleted while this node was down.
+		// The name may be held by a copy of a volume that was deleted while this node was down.
+		f.confirm(ctx)
 		if rec, err := f.record(); err == nil && rec.IsStandby() {
+			if rec.Replica.Role != ownership.Standby {
+				f.noteFailure(settling, s.engine.Settle(ctx, f.id))
+			}
 			if _, err := f.askPrimary(ctx, askNothing); err != nil && !errors.Is(err, volume.ErrNotFound) {
 				return false, volume.ErrUnavailable.Errorf("node %q has a standby of a volume named %q, and cannot tell whether that still exists: %s", s.node, name, err.Error())
 			}
@@ -69,6 +73,9 @@ func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []
 	if len(nodes) < settings.Standbys {
 		return volume.ErrNoRoom.Errorf("it asks for %d standbys, and there are %d other nodes to choose from: ask for fewer, or add nodes to the node pool, the required topology or the parameter %s, and see that \"hostpath-csi node list\" shows them",
 			settings.Standbys, len(nodes), volume.StandbyNodesKey)
+	}
+	if err := f.engine.CheckRoomToShare(ctx, f.id); err != nil {
+		return err
 	}
 	var chosen []string
 	for range settings.Standbys {

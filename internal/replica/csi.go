@@ -54,7 +54,11 @@ func requisiteNodes(topology *csi.TopologyRequirement) (keys []string) {
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	id, replicas := req.GetVolumeId(), c.service.engine
 	before := replicas.Locate(id, false)
-	c.service.Confirm(ctx, id)
+	if isDone, err := c.service.prepareDelete(ctx, id); err != nil {
+		return nil, err
+	} else if isDone {
+		return &csi.DeleteVolumeResponse{}, nil
+	}
 	resp, err := c.ControllerServer.DeleteVolume(ctx, req)
 	// A move may have ended while the delete waited, and left it nothing to do.
 	if err == nil && before.Travels && before.Presence >= volume.AsStandby && replicas.Locate(id, true).Presence.HasLeft() {

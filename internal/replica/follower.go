@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"hash/crc64"
 	"sync"
 	"sync/atomic"
@@ -55,6 +54,13 @@ type follower struct {
 	// A standby has last heard from a primary that serves at heard, and has failed to since silentSince.
 	heard, silentSince time.Time
 	silence            error
+	// others is what each node has last said of the volume, since the last promotion.
+	others map[string]sighting
+	// failures has the last error of each task that has not succeeded since.
+	failures [taskCount]error
+	// promised is the largest size that another node has told the primary of, and growing says that grow is at work.
+	promised int64
+	growing  bool
 }
 
 // These name locks, and are no keys of nodes.
@@ -138,7 +144,7 @@ var staggerTable = crc64.MakeTable(crc64.ISO)
 
 // tellOfDelete has the standbys of a volume that was deleted here ask now, and so find its tombstone.
 func (f *follower) tellOfDelete(last *state.Volume) {
-	if last == nil || last.IsStandby() {
+	if last == nil || last.IsStandby() && len(last.Replica.History) > 0 { // One without a copy may have deleted it; see prepareDelete.
 		return
 	}
 	ctx, cancel := context.WithTimeout(f.lifetime, shortWait)
@@ -155,10 +161,8 @@ func (f *follower) prune() {
 		return
 	}
 	if found := f.engine.Moments(rec).Moments; len(found) == 0 || len(found) == 1 && len(rec.Replica.View.Homes) > 1 {
+		f.noteFailure(pruning, nil)
 		return
 	}
-	err = f.engine.Prune(f.lifetime, f.id, f.neededBases)
-	if err != nil && f.lifetime.Err() == nil && !errors.Is(err, volume.ErrPending) && !errors.Is(err, volume.ErrNotFound) {
-		f.log.Warn("old moments of a volume could not be removed, which will be retried", "name", rec.Name, "id", f.id, "error", err)
-	}
+	f.noteFailure(pruning, f.engine.Prune(f.lifetime, f.id, f.neededBases))
 }

@@ -29,12 +29,12 @@ const (
 	handedAtOnce = 8
 )
 
-// Acquire makes this node the primary of a volume of which it is a home, before a mount or a revert. It does nothing
-// for any other volume.
+// Acquire makes this node the primary of a volume of which it is a home, before a mount or a revert. For a volume
+// that only other nodes have, it says where that is.
 func (s *Service) Acquire(ctx context.Context, id string) error {
 	f := s.homeOf(id)
 	if f == nil {
-		return nil
+		return s.explainAbsence(ctx, id)
 	}
 	rec, err := f.record()
 	if err != nil {
@@ -46,7 +46,7 @@ func (s *Service) Acquire(ctx context.Context, id string) error {
 	return volume.About("volume", rec.Name, f.acquire(ctx))
 }
 
-// Confirm has a primary ask its standbys, briefly, whether one of them has been promoted.
+// Confirm has a primary ask its standbys, and the nodes that it has not surveyed yet, whether it has been replaced.
 func (s *Service) Confirm(ctx context.Context, id string) {
 	if f := s.homeOf(id); f != nil {
 		f.confirm(ctx)
@@ -61,8 +61,8 @@ func (f *follower) confirm(ctx context.Context) {
 	if err != nil || !isDue {
 		return
 	}
-	for _, answer := range f.askEach(ctx, rec.Replica.View.Others(f.node)) {
-		if answer.Presence.HasLeft() {
+	for node, answer := range f.askEach(ctx, append(f.unsurveyed(rec, f.peers.Answering(ctx)), rec.Replica.View.Others(f.node)...)) {
+		if answer.Presence.HasLeft() && rec.Replica.View.HasHome(node) {
 			f.askEveryNode(ctx)
 			break
 		}
@@ -80,8 +80,11 @@ func (f *follower) acquire(ctx context.Context) error {
 			return err
 		}
 		rec, err := f.record()
-		if err != nil || !rec.IsStandby() || rec.Deleted != 0 {
-			return err
+		if err != nil {
+			return cmp.Or(f.explainAbsence(ctx, f.id), err)
+		}
+		if !rec.IsStandby() || rec.Deleted != 0 {
+			return nil
 		}
 		patience, err := f.tryToAcquire(ctx, rec)
 		if err == nil {
@@ -142,12 +145,12 @@ func (f *follower) tryToAcquire(ctx context.Context, rec *state.Volume) (patienc
 	switch {
 	case f.receiving.Load() > 0:
 		return inUseWait + silenceWait, refusal
-	case !volume.ReplicationOf(rec).AutoFailover || len(rec.Replica.History) == 0:
+	case !volume.ReplicationOf(rec).AutoFailover || len(f.newestCopy(rec).History) == 0:
 		return silenceWait, refusal
 	case silent < failoverAfter || asking.Err() != nil:
 		return failoverAfter + silenceWait, fmt.Errorf("%w; failover=auto does that once the primary has been silent for %s", refusal, failoverAfter)
 	}
-	if _, err := f.promote(ctx, true); err != nil {
+	if err := f.failOver(ctx); err != nil {
 		return silenceWait, fmt.Errorf("%w; failover=auto has not done that, since %s", refusal, err.Error())
 	}
 	return 0, nil
@@ -182,12 +185,15 @@ func (f *follower) handOver(ctx context.Context, node string, lastStep func() er
 	if rec.Replica.Whole {
 		return volume.ErrPending.Errorf("it is being moved: try again")
 	}
-	answer, err := f.sync(ctx, node, syncOptions{due: began, idle: true})
-	if err == nil && lastStep != nil {
-		if err = lastStep(); err == nil {
-			answer, err = f.greet(ctx, node, "")
+	if _, err := f.sync(ctx, node, syncOptions{due: began, idle: true}); err != nil {
+		return err
+	}
+	if lastStep != nil {
+		if err := lastStep(); err != nil {
+			return err
 		}
 	}
+	answer, err := f.ask(ctx, node, Message{WantsFitness: true}, nil)
 	if err != nil {
 		return err
 	}
@@ -201,6 +207,8 @@ func (f *follower) grant(ctx context.Context, node string, answer Answer, began 
 		return volume.ErrUnavailable.Errorf("the driver of node %q is stopping, and takes no volume over: try again when it is back", node)
 	case answer.Record == nil || answer.Fault != "":
 		return volume.ErrUnavailable.Errorf("node %q cannot take it over: %s", node, cmp.Or(answer.Fault, "it has dropped its copy"))
+	case answer.Unfit != "":
+		return volume.ErrPrecondition.Errorf("node %q cannot take it over: %s", node, answer.Unfit)
 	}
 	if err := f.engine.HandOver(ctx, f.id, answer.Record.Replica.Home); err != nil {
 		return err

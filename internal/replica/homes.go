@@ -28,6 +28,8 @@ type Change struct {
 	ID   string
 	Node string // empty to have one chosen
 	Disk string // of that node; empty for any
+	// Replaces is a standby that is to be removed once the new one has its copy, and so does not count.
+	Replaces string
 	// Tell is called with the progress, never concurrently.
 	Tell func(Progress)
 }
@@ -124,10 +126,17 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 		if node == s.node || view.HasHome(node) && node != view.Arriving {
 			return nil
 		}
-		if standbysOf(view) >= volume.MostStandbys {
+		staying := view
+		if c.Replaces != s.node && c.Replaces != view.Arriving {
+			staying.Homes = view.Others(c.Replaces)
+		}
+		if standbysOf(staying) >= volume.MostStandbys {
 			return volume.ErrPrecondition.Errorf("it has %d standbys, which is the most: remove one first", volume.MostStandbys)
 		}
 		if err := s.engine.CheckInstant(rec); err != nil {
+			return err
+		}
+		if err := s.engine.CheckRoomToShare(ctx, c.ID); err != nil {
 			return err
 		}
 		if !view.HasHome(node) {
@@ -196,19 +205,10 @@ func (s *Service) RemoveStandby(ctx context.Context, c Change) error {
 		_, err := s.volumes.Get(c.ID)
 		return err
 	}
+	if rec, err := f.primaryRecord(); err == nil && rec.Replica.View.HasHome(c.Node) {
+		if err := f.checkNotLastCopy(ctx, c.Node, false); err != nil {
+			return err
+		}
+	}
 	return f.remove(ctx, c.Node)
-}
-
-// Promote makes this node the primary of a volume whose primary does not serve. It returns the time up to which its
-// copy has every write, which is zero if nothing is left behind.
-func (s *Service) Promote(ctx context.Context, id string) (time.Time, error) {
-	f := s.homeOf(id)
-	if f != nil {
-		f.confirm(ctx)
-		return f.promote(ctx, false)
-	}
-	if s.engine.Locate(id, false).Presence == volume.AsPrimary {
-		return time.Time{}, nil
-	}
-	return time.Time{}, volume.ErrPrecondition.Errorf("node %q has no copy of volume %s: promote one of the standbys that \"hostpath-csi volume inspect\" shows", s.node, id)
 }

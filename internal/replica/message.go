@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
@@ -27,9 +28,10 @@ const (
 	askHandover Request = "handover" // of the primary, by a standby that is to mount
 	askCheck    Request = "check"    // whether Join, or with Content a move of the whole, would succeed
 	askJoin     Request = "join"
-	askReceive  Request = "receive" // the Shipment that follows
-	askPrune    Request = "prune"   // of a standby that is in step: drop the moments that are not among Bases
-	askToAsk    Request = "ask"     // of a standby, by a primary that has deleted the volume: have it ask now
+	askReceive  Request = "receive"  // the Shipment that follows
+	askPrune    Request = "prune"    // of a standby that is in step: drop the moments that are not among Bases
+	askFailover Request = "failover" // of a standby, by one with an older copy that failover=auto would have promoted
+	askToAsk    Request = "ask"      // of a standby, by a primary that has deleted the volume: have it ask now
 )
 
 // Statement is what a node says of a volume, in a message or an answer.
@@ -38,8 +40,12 @@ type Statement struct {
 	Record *state.Volume `json:"record,omitempty"`
 	// Fault is why the node cannot serve it, as when its disk has failed.
 	Fault string `json:"fault,omitempty"`
-	// AsOf is a time up to which the last moment of a primary has every write.
+	// AsOf is a time up to which the node's last moment has every write.
 	AsOf time.Time `json:"as_of,omitzero"`
+	// NoCopy says that the node is certain to have no data of it, whatever its record says.
+	NoCopy bool `json:"no_copy,omitempty"`
+	// Diverged are the node's divergence snapshots of it.
+	Diverged []engine.Divergence `json:"diverged,omitempty"`
 }
 
 // Message is what one of a volume's homes sends to another. Releases meet, so fields may only be added.
@@ -52,15 +58,24 @@ type Message struct {
 	Shipment *engine.Shipment `json:"shipment,omitempty"`
 	// Bases are the moments that the primary keeps for its other standbys. One that takes over needs them too.
 	Bases []ownership.Moment `json:"bases,omitempty"`
+	// WantsFitness asks for Answer.Unfit, and WantsSnapshots for Answer.Snapshots.
+	WantsFitness   bool `json:"wants_fitness,omitempty"`
+	WantsSnapshots bool `json:"wants_snapshots,omitempty"`
 }
 
 // Answer is the answer to a Message.
 type Answer struct {
 	Statement
 	Presence volume.Presence `json:"presence,omitempty"`
+	// Tombstone is as in volume.Whereabouts.
+	Tombstone *ownership.Tombstone `json:"tombstone,omitempty"`
+	// Snapshots are the node's scheduled snapshots of the volume.
+	Snapshots []engine.ScheduledSnapshot `json:"snapshots,omitempty"`
 	moments.Contents
 	// InUse is why a handover has been refused for now.
 	InUse string `json:"in_use,omitempty"`
+	// Unfit is why a standby could not take the volume over now.
+	Unfit string `json:"unfit,omitempty"`
 	// Stopping says that the node accepts no handover.
 	Stopping bool `json:"stopping,omitempty"`
 	// HearsPrimary says that a standby has heard from a primary that serves, within the time for a failover.
@@ -82,19 +97,21 @@ func (s Statement) check(id string) error {
 
 // statement returns what this node says of a volume now.
 func (s *Service) statement(ctx context.Context, id string) Statement {
-	rec := s.engine.Record(id)
+	rec, said := s.engine.Record(id), Statement{Diverged: s.engine.Divergences(id)}
 	if !rec.IsHome() {
-		return Statement{}
+		return said
 	}
-	said := Statement{Record: rec}
+	f := s.follower(id)
 	if err := s.engine.Fault(ctx, id); err != nil {
 		said.Fault = err.Error()
 	}
 	if !s.engine.MayTell(rec) {
-		return Statement{Fault: cmp.Or(said.Fault, "its record is not yet on its disk")}
+		said.Fault = cmp.Or(said.Fault, "its record is not yet on its disk")
+		return said
 	}
-	if rec.Replica.Role == ownership.Primary {
-		said.AsOf = s.follower(id).lastAsOf(rec)
+	said.Record, said.AsOf, said.NoCopy = rec, f.lastAsOf(rec), s.engine.LacksData(rec)
+	if err := f.failure(takingOver); err != nil && rec.Replica.IsGranted() {
+		said.Fault = cmp.Or(said.Fault, "it has failed to take the volume over: "+err.Error())
 	}
 	return said
 }
@@ -125,17 +142,37 @@ func (f *follower) ask(ctx context.Context, node string, m Message, body func(io
 	}
 	answer, err := f.confer(ctx, node, m, body)
 	if err != nil {
+		f.loseSightOf(node)
 		return answer, err
 	}
-	return answer, f.hear(ctx, answer.Statement)
+	if err := f.hear(ctx, answer.Statement); err != nil {
+		return answer, err
+	}
+	if answer.Tombstone != nil {
+		if err := f.hearOfDelete(ctx, *answer.Tombstone); err != nil {
+			return answer, err
+		}
+	}
+	f.sight(node, answer.Statement)
+	return answer, nil
 }
 
-// askEach asks nodes for their statements side by side, for a short while, and returns the answers that came.
-func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answer {
+// hearOfDelete takes in the tombstone of any node.
+func (f *follower) hearOfDelete(ctx context.Context, tombstone ownership.Tombstone) error {
+	err := f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) })
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil // This node has just dropped its copy.
+	}
+	return err
+}
+
+// collect runs ask for nodes side by side, for a short while, and returns the answers that came.
+func collect(ctx context.Context, nodes []string, ask func(ctx context.Context, node string) (Answer, error)) map[string]Answer {
 	ctx, cancel := context.WithTimeout(ctx, shortWait)
 	defer cancel()
 	found := map[string]Answer{}
-	answers, errs := transport.Each(nodes, func(node string) (Answer, error) { return f.ask(ctx, node, Message{}, nil) })
+	nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
+	answers, errs := transport.Each(nodes, func(node string) (Answer, error) { return ask(ctx, node) })
 	for i, node := range nodes {
 		if errs[i] == nil {
 			found[node] = answers[i]
@@ -144,9 +181,25 @@ func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answe
 	return found
 }
 
+// askEach exchanges statements with nodes.
+func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answer {
+	return collect(ctx, nodes, func(ctx context.Context, node string) (Answer, error) { return f.ask(ctx, node, Message{}, nil) })
+}
+
 // askEveryNode is askEach for a volume whose homes may all be others by now.
 func (f *follower) askEveryNode(ctx context.Context) map[string]Answer {
-	return f.askEach(ctx, f.peers.Answering(ctx))
+	nodes := f.peers.Answering(ctx)
+	if rec, err := f.record(); err == nil {
+		nodes = append(nodes, rec.Replica.View.Others(f.node)...)
+	}
+	return f.askEach(ctx, nodes)
+}
+
+// poll returns what each node that answers says of a volume, this one included. It changes nothing on any of them.
+func (s *Service) poll(ctx context.Context, m Message) map[string]Answer {
+	answers := collect(ctx, s.peers.Answering(ctx), func(ctx context.Context, node string) (Answer, error) { return s.confer(ctx, node, m, nil) })
+	answers[s.node] = s.answer(ctx, m)
+	return answers
 }
 
 // hear takes in what another home has said.
@@ -165,6 +218,7 @@ func (f *follower) learn(ctx context.Context, said Statement) error {
 	if err := f.engine.Learn(ctx, f.id, said.Record); err != nil {
 		return err
 	}
+	f.growTo(said.Record)
 	if rec := f.engine.Record(f.id); rec != nil && rec.IsStandby() && said.serves() && theirs.View.Term == rec.Replica.View.Term {
 		f.heardPrimary(theirs.History.Last(), said.AsOf)
 		return f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) })

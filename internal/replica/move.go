@@ -107,7 +107,8 @@ func (f *follower) whenIdle(ctx context.Context, c Change, node string, try func
 
 // moveByChanges copies while the volume is in use, and hands it over once it is idle.
 func (f *follower) moveByChanges(ctx context.Context, c Change, node string) error {
-	if err := f.syncFor(ctx, c, node, time.Now()); err != nil {
+	// A volume in use may lack the room for a moment, which an idle one does not need.
+	if err := f.syncFor(ctx, c, node, time.Now()); err != nil && (!errors.Is(err, volume.ErrNoRoom) || !f.engine.IsMounted(f.id)) {
 		return f.unlessHandedTo(node, err)
 	}
 	mark := func(arriving bool) error {
@@ -185,8 +186,8 @@ func (f *follower) awaitTakeOver(ctx context.Context, node string) error {
 			return nil //nolint:nilerr // As above.
 		}
 		if time.Since(began) > silenceWait || !pause(ctx, handoverPoll) {
-			return volume.ErrUnavailable.Errorf("it has been handed to node %q, which has not confirmed that (%v): both nodes keep it until then, so move it again when that answers; if that is lost, promote node %q",
-				node, cmp.Or(err, errors.New("see its log")), f.node)
+			return volume.ErrUnavailable.Errorf("it has been handed to node %q, which has not confirmed that (%v): both nodes keep it until then, so move it again when that answers; if that is lost, run \"hostpath-csi volume promote %s %s\"",
+				node, cmp.Or(err, errors.New("see its log")), f.id, f.node)
 		}
 	}
 }

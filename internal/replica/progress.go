@@ -94,7 +94,7 @@ func (f *follower) awaitFinalSync(ctx context.Context, node string, due time.Tim
 	ended := make(chan error, 1)
 	go func() {
 		for try := 1; ; try++ {
-			_, err := f.sync(f.lifetime, node, syncOptions{due: due})
+			_, err := f.sync(f.lifetime, node, syncOptions{due: due, thorough: true})
 			if !errors.Is(err, volume.ErrPending) || try == finalSyncTries || !pause(f.lifetime, handoverPoll) {
 				ended <- err
 				return

@@ -4,8 +4,9 @@
 //
 // Each volume with other homes has a follower, which is woken by a change and by the clock. On the primary it syncs
 // each standby, and on a standby it asks after the primary. Every message and every answer carries its sender's
-// record, so any one that gets through settles whatever was lost before it. No lock of the engine's is held while
-// another node is waited for.
+// record, so any one that gets through settles whatever was lost before it. Since a node that was down may know
+// none of the present homes, each home also asks every other node once; see survey.go. No lock of the engine's is held
+// while another node is waited for.
 package replica
 
 import (
@@ -30,6 +31,8 @@ type Peers interface {
 	Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error)
 	// Answering returns the other nodes that answer promptly.
 	Answering(ctx context.Context) []string
+	// IsForgotten reports whether an operator has said that a node is gone for good.
+	IsForgotten(node string) bool
 	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
 	PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string
 }
@@ -63,7 +66,11 @@ func New(e *engine.Engine, peers Peers, bytesPerSecond int64) *Service {
 }
 
 // Start follows the volumes that have other homes, until the engine closes.
-func (s *Service) Start() { s.engine.Follow(s) }
+func (s *Service) Start() {
+	s.engine.Follow(s)
+	go s.keepSurveying()
+	go s.keepExpiring()
+}
 
 // Changed implements engine.Follower.
 func (s *Service) Changed(id string) { s.follower(id).wake() }
@@ -74,7 +81,7 @@ func (s *Service) follower(id string) *follower {
 	defer s.mu.Unlock()
 	f := s.followers[id]
 	if f == nil {
-		f = &follower{Service: s, id: id, woken: make(chan struct{}, 1), contacts: map[string]*contact{}}
+		f = &follower{Service: s, id: id, woken: make(chan struct{}, 1), contacts: map[string]*contact{}, others: map[string]sighting{}}
 		s.followers[id] = f
 		go f.follow()
 	}

@@ -3,13 +3,10 @@ package replica
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -24,17 +21,35 @@ func (f *follower) lookAfterPrimary(rec *state.Volume) time.Duration {
 	}
 	if rec, gone := f.record(); gone == nil && f.engine.NeedsSettling(rec) {
 		err = f.engine.Settle(ctx, f.id)
-		if now, gone := f.record(); err == nil && gone == nil && rec.Replica.Role != ownership.Standby {
-			f.askEach(ctx, []string{now.Replica.View.Term.Primary}) // The primary need not wait to sync it.
+		if err == nil && rec.Replica.Role != ownership.Standby {
+			_, _ = f.askPrimary(ctx, askNothing) // The primary need not wait to sync it, nor this node to drop its copy.
 		}
 	}
-	if err = cmp.Or(err, f.takeOverIfGranted(ctx)); err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrInUse) && !errors.Is(err, volume.ErrPending) && !errors.Is(err, volume.ErrNotFound) {
-		f.log.Warn("a standby has work left, which will be retried", "name", rec.Name, "id", f.id, "error", err)
+	f.noteFailure(settling, err)
+	if takeOverErr := f.takeOverIfGranted(ctx); takeOverErr != nil {
+		err = takeOverErr
+	}
+	if rec, gone := f.record(); err == nil && gone == nil && rec.IsStandby() && rec.Replica.View.HasHome(f.node) {
+		err = f.checkFit(ctx)
 	}
 	if silent, _ := f.silentFor(rec); err != nil || volume.ReplicationOf(rec).AutoFailover || silent > 0 && silent < failoverAfter || !rec.Replica.View.HasHome(f.node) {
 		return keenAsking
 	}
 	return usualAsking
+}
+
+// checkFit returns why this standby could not take the volume over now, or nil.
+func (f *follower) checkFit(ctx context.Context) error {
+	rec, err := f.record()
+	if err != nil {
+		return err
+	}
+	if f.engine.NeedsSettling(rec) {
+		f.noteFailure(settling, f.engine.Settle(ctx, f.id)) // That frees the storage which it had as the primary.
+	}
+	err = f.engine.CheckTakeOver(ctx, rec)
+	f.noteFailure(beingFit, err)
+	return err
 }
 
 // askPrimary sends a request to the node that this standby takes for the primary. If that does not serve, the other
@@ -46,9 +61,9 @@ func (f *follower) askPrimary(ctx context.Context, request Request) (answer Answ
 	}
 	term, began := rec.Replica.View.Term, time.Now()
 	if term.Primary == f.node {
-		err = volume.ErrUnavailable.Errorf("the copy that it was handed over to has been lost")
+		err = errLost{volume.ErrUnavailable.Errorf("its copy has been lost, or its disk has been put back to an earlier time")}
 	} else if answer, err = f.askWithin(ctx, term.Primary, request); err == nil && !answer.serves() {
-		err = volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.Fault, "it does not have the volume, as when its disk has been replaced"))
+		err = whyNotServing(answer, term)
 	} else if err == nil || !transport.IsUnanswered(err) && request == askHandover && ctx.Err() == nil {
 		return answer, err
 	}
@@ -56,22 +71,46 @@ func (f *follower) askPrimary(ctx context.Context, request Request) (answer Answ
 		return answer, ctx.Err()
 	}
 
-	isDeleted := answer.Presence == volume.DeletedHere
-	if now, gone := f.record(); gone == nil && now.Replica.View.Term == term && !isDeleted {
-		if answer.Presence.HasLeft() {
-			isDeleted = saysDeleted(f.askEveryNode(ctx))
-		} else {
-			f.askEach(ctx, slices.DeleteFunc(rec.Replica.View.Others(f.node), func(node string) bool { return node == term.Primary }))
+	if now, gone := f.record(); gone == nil && now.Replica.View.Term == term {
+		if err := f.askAround(ctx, now, answer); err != nil {
+			return answer, err
 		}
 	}
-	if isDeleted {
-		return answer, cmp.Or(f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Deleted(term) }), volume.NotFound("volume", f.id))
-	}
-	if now, gone := f.record(); gone == nil && now.Replica.View.Term != term {
+	switch now, gone := f.record(); {
+	case gone != nil && answer.Presence == volume.DeletedHere:
+		return answer, volume.NotFound("volume", f.id)
+	case gone != nil || now.Replica.View.Term != term:
 		return answer, nil // It is another node's turn to be asked.
 	}
 	f.missedPrimary(rec, began, err)
 	return answer, errSilent{err}
+}
+
+// whyNotServing explains the answer of a node that was taken for the primary of a term.
+func whyNotServing(answer Answer, term ownership.Term) error {
+	err := volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.Fault, "it does not have the volume, as when its disk has been replaced or put back"))
+	switch {
+	case answer.Presence == volume.DeletedHere:
+		return volume.ErrUnavailable.Errorf("it has deleted the volume")
+	case answer.NoCopy, answer.Record != nil && answer.Record.Replica.View.Term == term && answer.Record.Replica.Copy != term.Copy:
+		return errLost{err}
+	}
+	return err
+}
+
+// askAround asks the other nodes what has become of a volume whose primary has given an answer, or none, and does not serve it.
+func (f *follower) askAround(ctx context.Context, rec *state.Volume, ofPrimary Answer) error {
+	primary, answers := rec.Replica.View.Term.Primary, map[string]Answer{}
+	if ofPrimary.Presence.HasLeft() {
+		answers = f.askEveryNode(ctx)
+	} else {
+		nodes := append(f.unsurveyed(rec, f.peers.Answering(ctx)), rec.Replica.View.Others(f.node)...)
+		f.askEach(ctx, slices.DeleteFunc(nodes, func(node string) bool { return node == primary }))
+	}
+	if answers[primary] = ofPrimary; !saysDeletedWithoutTerm(answers) {
+		return nil
+	}
+	return f.hearOfDelete(ctx, ownership.Tombstone(rec.Replica.Home))
 }
 
 // askWithin bounds a call, but for a handover, which may have to send everything.
@@ -89,13 +128,19 @@ type errSilent struct{ error }
 
 func (e errSilent) Unwrap() error { return e.error }
 
-// saysDeleted reports whether some node has deleted a volume, and none has it.
-func saysDeleted(answers map[string]Answer) (deleted bool) {
+// errLost marks a primary that is known to have lost its copy, so that there is no point in waiting for it.
+type errLost struct{ error }
+
+func (e errLost) Unwrap() error { return e.error }
+
+// saysDeletedWithoutTerm reports whether no node has a volume, and one has a tombstone that names no term. Earlier
+// releases wrote those, and so does a volume that has had no other home since it was restored.
+func saysDeletedWithoutTerm(answers map[string]Answer) (deleted bool) {
 	for _, answer := range answers {
 		if answer.Presence == volume.AsPrimary {
 			return false
 		}
-		deleted = deleted || answer.Presence == volume.DeletedHere
+		deleted = deleted || answer.Presence == volume.DeletedHere && answer.Tombstone == nil
 	}
 	return deleted
 }
@@ -110,54 +155,11 @@ func (f *follower) takeOverIfGranted(ctx context.Context) error {
 	f.tookOver = began // The change of its role wakes the follower.
 	f.state.Unlock()
 	tookOver, err := f.engine.TakeOver(ctx, f.id)
-	if tookOver {
+	if f.noteFailure(takingOver, err); tookOver {
 		f.state.Lock()
 		f.confirmed, f.bases = time.Now(), nil
 		f.state.Unlock()
 		f.log.Info("took a volume over", "name", rec.Name, "id", f.id, "epoch", rec.Replica.View.Term.Epoch, "took", time.Since(began).Round(time.Microsecond).String())
 	}
 	return err
-}
-
-// promote makes this standby the primary, unless one serves. It returns the time up to which its copy has every write.
-func (f *follower) promote(ctx context.Context, unasked bool) (asOf time.Time, _ error) {
-	rec, err := f.record()
-	if err != nil {
-		return asOf, err
-	}
-	answers := f.askEach(ctx, rec.Replica.View.Others(f.node))
-	if now, _ := f.record(); now != nil && now.Replica.View.Term != rec.Replica.View.Term {
-		answers = f.askEach(ctx, now.Replica.View.Others(f.node))
-	} else if answers[rec.Replica.View.Term.Primary].Presence.HasLeft() {
-		answers = f.askEveryNode(ctx)
-	}
-	if err := f.takeOverIfGranted(ctx); err != nil {
-		return asOf, err
-	}
-	if rec, err = f.record(); err != nil || !rec.IsStandby() {
-		return asOf, err
-	}
-	term := rec.Replica.View.Term
-	for node, answer := range answers {
-		if answer.serves() && answer.Record.Replica.View.Term == term {
-			return asOf, volume.ErrPrecondition.Errorf("its primary, node %q, answers, so nothing need be lost: stop its workload and start it on node %q, which hands it over", node, f.node)
-		}
-		if unasked && answer.HearsPrimary {
-			return asOf, volume.ErrPending.Errorf("node %q still hears its primary", node)
-		}
-	}
-	if err := cmp.Or(ctx.Err(), f.engine.Fault(ctx, f.id)); err != nil {
-		return asOf, err
-	}
-
-	asOf = f.lastAsOf(rec)
-	if err := f.engine.Promote(ctx, f.id, term); err != nil {
-		return asOf, err
-	}
-	f.log.Warn("promoted a standby; what its old primary has not sent is left behind", "name", rec.Name, "id", f.id, "old_primary", term.Primary, "as_of", asOf.UTC().Format(time.RFC3339Nano))
-	if err := f.takeOverIfGranted(ctx); err != nil {
-		return asOf, err
-	}
-	f.askEach(ctx, slices.Collect(maps.Keys(answers))) // Calls are routed by what they know.
-	return asOf, nil
 }

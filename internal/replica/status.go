@@ -3,7 +3,6 @@ package replica
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
@@ -14,12 +13,15 @@ import (
 // A standby lags if its copy is late, or so many syncs have failed in a row.
 const failuresToReport = 5
 
+var errLeftBehind = errors.New("what it has is of a history that was left behind")
+
 // Status implements engine.Follower.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
 	f, view := s.follower(wholeID(rec)), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
 	if silent, cause := f.silentFor(rec); rec.IsStandby() && cause != nil {
-		if homes[0].Err = cause; silent > failoverAfter {
+		_, isLost := errors.AsType[errLost](cause)
+		if homes[0].Err = cause; silent > failoverAfter || isLost {
 			problem = volume.NewImpairment(volume.PrimarySilent, "its primary, node %q, has not served it for %s (%v): bring that back, or if it is lost, %s", view.Term.Primary, silent.Round(time.Second), cause, f.howToPromote(rec))
 		}
 	}
@@ -29,13 +31,15 @@ func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volum
 			home.Role = volume.ArrivingHome
 		}
 		if node == s.node {
-			home.AsOf = f.lastAsOf(rec)
+			if home.AsOf = f.lastAsOf(rec); rec.Replica.IsLeftBehind() {
+				home.Err = errLeftBehind
+			}
 		} else if rec.Replica.Role == ownership.Primary {
 			problem = cmp.Or(problem, f.describeStandby(rec, &home))
 		}
 		homes = append(homes, home)
 	}
-	return homes, problem
+	return homes, cmp.Or(problem, f.taskProblem(rec))
 }
 
 // describeStandby fills in what the primary knows of a standby, and returns the problem if that lags.
@@ -55,19 +59,9 @@ func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume
 	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > volume.LongestLag(volume.ReplicationOf(rec).SyncInterval)
 	switch {
 	case home.Err != nil && (isLate || failures >= failuresToReport || errors.Is(home.Err, errStalled)):
-		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove\"", home.Node, behind, home.Err)
+		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove %s %s\"", home.Node, behind, home.Err, f.id, home.Node)
 	case isLate:
 		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, since its sync takes so long: raise --sync-bandwidth, or look at the network and the two disks", home.Node, behind)
 	}
 	return nil
-}
-
-// howToPromote says what a promotion of this standby would lose, and how it is done.
-func (f *follower) howToPromote(rec *state.Volume) string {
-	asOf := f.lastAsOf(rec)
-	if len(rec.Replica.History) == 0 {
-		return fmt.Sprintf("promote another standby or restore a backup, since node %q has no copy yet", f.node)
-	}
-	return fmt.Sprintf("run \"hostpath-csi volume promote %s %s\", whose copy is %s old: what was written after %s is then left behind",
-		f.id, f.node, time.Since(asOf).Round(time.Second), asOf.UTC().Format(time.RFC3339))
 }

@@ -86,7 +86,7 @@ type syncOptions struct {
 	due time.Time
 	// idle has the sync fail with engine.ErrInUse unless the volume is idle, for a handover.
 	idle bool
-	// thorough is for a user, who may have written to the volume by hand.
+	// thorough is for a caller who waits; see engine.CaptureOptions.
 	thorough bool
 	disk     string // for a node that has yet to join
 }

@@ -34,7 +34,7 @@ func TestWhichDeltaIsSent(t *testing.T) {
 }
 
 func TestWhichCreatesStillNeedTheirStandbys(t *testing.T) {
-	first := ownership.First("n1", "copy")
+	first := ownership.First("n1", "copy", 0)
 	added, _ := first.Add("n2", false)
 	removed, _ := added.Remove("n2")
 	standby, _ := ownership.Join("n2", "other", added)

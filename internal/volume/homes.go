@@ -1,8 +1,11 @@
 package volume
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -15,7 +18,8 @@ type Homes struct {
 	SyncInterval      time.Duration
 	// All has the primary first. It is empty for a volume that has never had another home.
 	All []Home
-	// Diverged counts this node's snapshots of histories that a promotion has left behind.
+	// Diverged counts the snapshots of histories that were left behind: this node's, and on the primary also those of
+	// nodes that are no longer homes.
 	Diverged int
 }
 
@@ -47,8 +51,42 @@ func RefuseStandby(rec *state.Volume) error {
 	if !rec.IsStandby() {
 		return nil
 	}
-	return ErrUnavailable.Errorf("node %q is only its standby, and its primary is node %q: try again when that answers, or if it is lost, run \"hostpath-csi volume promote\"",
-		rec.Replica.Node, rec.Replica.View.Term.Primary)
+	return ErrUnavailable.Errorf("node %q is only its standby, and its primary is node %q: try again when that answers, or if it is lost, %s",
+		rec.Replica.Node, rec.Replica.View.Term.Primary, HowToPromote(rec))
+}
+
+// HowToPromote returns the advice for a volume whose primary is lost, as far as a home's record alone tells it.
+func HowToPromote(rec *state.Volume) string {
+	id, view := ident.Join(rec.ID, rec.BornOn), rec.Replica.View
+	if others := view.Others(view.Term.Primary); len(others) == 1 && !rec.Replica.IsLeftBehind() {
+		return fmt.Sprintf("run \"hostpath-csi volume promote %s %s\"", id, others[0])
+	}
+	return fmt.Sprintf("see which home has the newest copy with \"hostpath-csi volume inspect %s\", and give that to \"hostpath-csi volume promote\"", id)
+}
+
+// IfDataIsGone returns what to do about a volume whose data is not where its record says, and will not come back.
+func IfDataIsGone(rec *state.Volume) string {
+	switch {
+	case !rec.IsHome() || len(rec.Replica.View.Homes) == 1:
+		return "delete the volume"
+	case rec.Replica.View.Term.Primary != rec.Replica.Node:
+		return fmt.Sprintf("have its primary send a new copy with \"hostpath-csi volume sync %s\"", ident.Join(rec.ID, rec.BornOn))
+	}
+	return "go on with a standby's copy: " + HowToPromote(rec)
+}
+
+// The problems between a volume's homes, beside those in problem.go.
+const (
+	// StandbyUnfit is a standby that could not take the volume over now.
+	StandbyUnfit Reason = "StandbyUnfit"
+	// TwoPrimaries is a volume that two nodes may mount, because they cannot reach each other.
+	TwoPrimaries Reason = "TwoPrimaries"
+)
+
+// DivergenceProblem returns the problem of a snapshot with writes that are not part of the volume's history.
+func DivergenceProblem(node, snapshotName, snapshotID string) *Problem {
+	return NewImpairment(HistoryDiverged, "writes on node %q that a promotion, a restore or an older disk has left behind are kept in snapshot %q: take what you need from it with \"hostpath-csi volume create NAME --from %s\", then run \"hostpath-csi snapshot delete %[3]s\"",
+		node, snapshotName, snapshotID)
 }
 
 // Presence is what a node has of a volume. The numbers are part of the peer protocol, and a higher one is the better
@@ -73,4 +111,6 @@ type Whereabouts struct {
 	Presence Presence
 	Primary  string // as far as the node knows
 	Travels  bool   // it has, or has had, other homes
+	// Tombstone is set with DeletedHere, unless the volume never had another home or an earlier release deleted it.
+	Tombstone *ownership.Tombstone
 }

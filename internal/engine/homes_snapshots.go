@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// A scheduled snapshot stays on the node that took it, also when its volume goes elsewhere.
+
+// snapshotsGoingWith returns the snapshots that the removal of a record takes along. There are none if only this node's
+// copy goes, and the volume lives on.
+func (p *parts) snapshotsGoingWith(rec *state.Volume) []*liveSnapshot {
+	if rec.Replica != nil && !rec.Replica.View.HasHome(rec.Replica.Node) {
+		return nil
+	}
+	return p.scheduledSnapshots(rec.ID)
+}
+
+// WithScatteredSnapshots returns the IDs of the volumes that have scheduled snapshots here, and may have some on other nodes.
+func (r *Replicas) WithScatteredSnapshots() []string {
+	ids, seen := map[string]bool{}, map[string]bool{}
+	for _, s := range r.snapshots.Under(records.ScheduledSnapshots) {
+		if local := s.Record().VolumeID; !seen[local] {
+			seen[local] = true
+			if rec := r.volumeRecord(local); ident.IsUUID(local) && (rec == nil || rec.Replica != nil) {
+				ids[volume.DescribeSnapshot(s.Record()).VolumeID] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(ids))
+}
+
+// ScheduledSnapshot is a snapshot as a volume's retention needs to know it.
+type ScheduledSnapshot struct {
+	ID      string `json:"id"`
+	Created int64  `json:"created"` // Unix nanoseconds
+}
+
+// ScheduledSnapshots returns this node's scheduled snapshots of a volume, the last first.
+func (r *Replicas) ScheduledSnapshots(id string) (list []ScheduledSnapshot) {
+	local, _, _ := ident.Split(id)
+	for _, s := range r.scheduledSnapshots(local) {
+		list = append(list, ScheduledSnapshot{s.WholeID(), s.Record().Created})
+	}
+	return list
+}
+
+// DeleteSnapshot removes a snapshot of this node for good.
+func (r *Replicas) DeleteSnapshot(ctx context.Context, id string) error {
+	return r.volumeOps.snapshotOps.Delete(ctx, id)
+}

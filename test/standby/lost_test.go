@@ -1,0 +1,222 @@
+package standby_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+)
+
+// These tests have a disk that is lost, older or full. Each leaves by the very command that the driver advises.
+
+func poolFile(n *rig.Node) string { return filepath.Join(n.DataDir, "pools", "pool.img") }
+
+// losePool restarts a node with an empty pool.
+func losePool(t *testing.T, n *rig.Node) {
+	t.Helper()
+	n.ReleasePools(n.DataDir)
+	rig.Check(t, os.Remove(poolFile(n)))
+	rig.Write(t, filepath.Join(n.DataDir, "pools", "pool.lost"), "")
+	n.Start()
+}
+
+// savePool copies a node's pool, and returns a function that restarts the node with that copy.
+func savePool(t *testing.T, n *rig.Node) (putBack func()) {
+	t.Helper()
+	saved := filepath.Join(sandbox.Dir(t), "pool.img")
+	n.ReleasePools(n.DataDir)
+	sandbox.Run(t, "cp", "--sparse=always", poolFile(n), saved)
+	n.Start()
+	return func() {
+		n.ReleasePools(n.DataDir)
+		rig.Check(t, os.Remove(poolFile(n)))
+		sandbox.Run(t, "cp", "--sparse=always", saved, poolFile(n))
+		n.Start()
+	}
+}
+
+// awaitStatus waits until the command status says a text, and returns all that it says, without line breaks.
+func awaitStatus(t *testing.T, n *rig.Node, text string) (said string) {
+	t.Helper()
+	sandbox.Await(t, "status says "+text, func() bool {
+		out, _ := n.TryRun("status")
+		said = strings.Join(strings.Fields(out), " ")
+		return strings.Contains(said, text)
+	})
+	return said
+}
+
+// loseBeforeFirstCopy returns a volume whose standby n2 has joined, and whose primary n1 is off.
+func loseBeforeFirstCopy(t *testing.T, n []*rig.Node) rig.Volume {
+	t.Helper()
+	n[0].Arm("peer-send-chunk", "hold")
+	v := n[0].CreateOn(image(1), "n1")
+	switchOff(n[0])
+	n[0].Disarm("peer-send-chunk")
+	return v.On(n[1])
+}
+
+func TestALostPoolLeadsToTheStandbyAndNotToADelete(t *testing.T) {
+	n := start(t, 2, rig.OnPool)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "the last copy")
+	change(t, v, doSync, "")
+	n[1].Kill()
+	n[1].Run("state", "check", "--pool", "pool=1Gi") // A standby has no storage but its moment, and is whole.
+	losePool(t, n[0])
+
+	rig.WantError(t, v.Delete(), codes.FailedPrecondition, "last copy", "volume standby remove "+v.ID+" n2")
+	n[1].Start()
+	sandbox.Await(t, "n1 reaches n2", func() bool { return n[0].Reaches() == 2 })
+	rig.WantError(t, v.Delete(), codes.FailedPrecondition, "volume promote "+v.ID+" n2")
+	_, err := v.ChangeHomes(remove, "n2")
+	rig.WantError(t, err, codes.FailedPrecondition, "volume promote "+v.ID+" n2")
+	advice := awaitStatus(t, n[0], "DataGone")
+	if strings.Contains(advice, "delete the volume") {
+		t.Fatalf("status says: %s", advice)
+	}
+	n[0].Follow(advice, "volume promote")
+	read(t, v.On(n[1]), "the last copy")
+	read(t, v, "the last copy")
+}
+
+func TestAnOlderPoolDoesNotOverwriteTheStandby(t *testing.T) {
+	n := start(t, 2, rig.OnPool)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "monday")
+	change(t, v, doSync, "")
+	putBack := savePool(t, n[0])
+	write(t, v, "tuesday")
+	change(t, v, doSync, "")
+	putBack()
+
+	err := stageWithin(v, 5*time.Second)
+	rig.WantError(t, err, codes.Unavailable, "earlier time")
+	awaitStatus(t, n[1], "PrimarySilent")
+	n[0].Follow(err.Error(), "volume promote")
+	read(t, v, "tuesday")
+	kept := divergences(t, n[0])
+	if len(kept) != 1 {
+		t.Fatalf("it has kept %q", kept)
+	}
+	read(t, n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n1"), "monday")
+}
+
+func TestAStandbyWithAnOlderPoolTellsItsRealAge(t *testing.T) {
+	n := start(t, 2, rig.OnPool)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "monday")
+	change(t, v, doSync, "")
+	putBack := savePool(t, n[1])
+	written := time.Now()
+	write(t, v, "tuesday")
+	change(t, v, doSync, "")
+	switchOff(n[0])
+	putBack()
+	if asOf := ownAsOf(t, n[1], v); asOf == 0 || asOf > written.UnixMilli() {
+		t.Fatalf("its copy is as of %d, and lacks a write of %d", asOf, written.UnixMilli())
+	}
+	change(t, v.On(n[1]), promote, "n2")
+	read(t, v.On(n[1]), "monday")
+}
+
+// ownAsOf returns the time up to which a standby says that it has every write.
+func ownAsOf(t *testing.T, n *rig.Node, v rig.Volume) int64 {
+	t.Helper()
+	for _, home := range on(t, n, v).GetHomes() {
+		if home.GetNode() == n.NodeID {
+			return home.GetAsOf()
+		}
+	}
+	return 0
+}
+
+func TestAVolumeThatWasLostBeforeItsFirstCopyCanBeDeleted(t *testing.T) {
+	for name, returns := range map[string]bool{"its node is back with a new disk": true, "its node is gone": false} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, 2, rig.OnXFS)
+			v := loseBeforeFirstCopy(t, n)
+			if returns {
+				rig.Check(t, os.RemoveAll(n[0].DataDir))
+				n[0].Start()
+				sandbox.Await(t, "n2 reaches n1", func() bool { return n[1].Reaches() == 2 })
+			} else {
+				n[1].Follow(n[1].Refusal("volume", "delete", v.ID), "node forget")
+			}
+			n[1].Follow(n[1].Refusal("volume", "promote", v.ID, "n2"), "volume delete")
+			awaitNothing(t, n[1], v)
+		})
+	}
+}
+
+func TestAFullStandbyIsNotHandedTheVolume(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "stays")
+	change(t, v, doSync, "")
+	usage, err := volume.StatFilesystem(n[1].Disk)
+	rig.Check(t, err)
+	filler := filepath.Join(n[1].Disk, "filler")
+	sandbox.Run(t, "fallocate", "-l", fmt.Sprint(usage.AvailableBytes-8*rig.MiB), filler)
+	awaitStatus(t, n[1], "DiskFull")
+
+	n[0].Restart()
+	if role := on(t, n[0], v).GetRole(); role != "primary" {
+		t.Fatalf("after a restart it is the %s", role)
+	}
+	if err := v.On(n[1]).Stage(); err == nil {
+		t.Fatal("it has been handed to a full disk")
+	}
+	awaitStatus(t, n[0], "StandbyUnfit")
+	read(t, v, "stays")
+	rig.Check(t, os.Remove(filler))
+	sandbox.Await(t, "the standby takes it", func() bool { return v.On(n[1]).Stage() == nil })
+	read(t, v.On(n[1]), "stays")
+}
+
+func TestAHandoverThatItsTargetCannotTakeUpIsUndoneByAPromotion(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	v := n[0].CreateOn(image(1), "n1")
+	write(t, v, "handed")
+	volumes := filepath.Join(n[1].DiskDir, "volumes")
+	sandbox.Run(t, "chattr", "+i", volumes)
+	defer sandbox.Run(t, "chattr", "-i", volumes)
+	if err := v.On(n[1]).Stage(); err == nil {
+		t.Fatal("it has been mounted without its storage")
+	}
+	awaitStatus(t, n[0], "StandbyUnfit")
+	err := stageWithin(v, 5*time.Second)
+	rig.WantError(t, err, codes.Unavailable, "failed to take")
+	n[0].Follow(err.Error(), "volume promote")
+	read(t, v, "handed")
+	wantNoDivergence(t, n...)
+}
+
+func TestAMountOnANodeWithoutACopyNamesTheCopyAndTheCommand(t *testing.T) {
+	n := start(t, 3, rig.OnXFS)
+	v := n[0].CreateOn(image(1, "standby-nodes", "n3"), "n1")
+	write(t, v, "on n3")
+	change(t, v, doSync, "")
+	n[0].Kill()
+	rig.Check(t, os.RemoveAll(n[0].DataDir))
+	n[0].Start()
+
+	err := v.Stage()
+	rig.WantError(t, err, codes.NotFound, `is on node "n3"`)
+	n[0].Follow(err.Error(), "volume promote")
+	change(t, v, remove, "n1")
+	err = v.On(n[1]).Stage()
+	rig.WantError(t, err, codes.Unavailable, `is on node "n3"`)
+	n[1].Follow(err.Error(), "volume standby add")
+	read(t, v.On(n[1]), "on n3")
+	n[0].Follow(v.Stage().Error(), "volume move")
+	read(t, v, "on n3")
+}
