@@ -56,7 +56,7 @@ func (k *roomKeeper) giveUpBasesLocked(v *liveVolume, keep []ownership.Moment) b
 	if rec.Phase != state.Ready || k.store.EnsureVerified(rec) != nil || v.RewriteIfUncertain() != nil {
 		return false
 	}
-	removed, _ := k.momentsOf(rec).GiveUp(keep) // What stays is found again at the next look.
+	removed, _ := k.momentsOf(rec).GiveUp(keep, rec.Replica.History.Last()) // What stays is found again at the next look.
 	if removed > 0 {
 		k.byDisk[rec.Disk].hasShrunk.Store(true)
 		k.log.Warn("gave up what the next sync would have built on, because its disk is short of room", "name", rec.Name, "id", v.WholeID(), "disk", rec.Disk)

@@ -246,7 +246,7 @@ func (r *Replicas) cloneIfChanged(ctx context.Context, v *liveVolume, dir moment
 			if err := r.watchLive(ctx, v, c, err); err != nil {
 				return false, err
 			}
-			return true, dir.Drop(next)
+			return true, dir.LeaveTrace(next, last)
 		} else if err != nil {
 			return false, err
 		}

@@ -19,7 +19,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
@@ -31,6 +30,8 @@ const (
 	partSuffix     = ".part"
 	positionSuffix = ".position"
 	spareName      = "spare"
+	// traceSuffix ends the name of an empty file for a moment that was taken and has no clone.
+	traceSuffix = ".trace"
 )
 
 // Dir is one volume's directory of moments. Whoever changes it holds a lock of the engine's.
@@ -70,6 +71,27 @@ func (d Dir) Has(m ownership.Moment) bool {
 	_, err := os.Lstat(d.Path(m))
 	return err == nil
 }
+
+// HasHad reports whether a moment is there, or has left a trace. If not, the disk is from before that moment.
+func (d Dir) HasHad(m ownership.Moment) bool {
+	return d.Has(m) || !fspath.IsAbsent(d.Path(m)+traceSuffix)
+}
+
+// LeaveTrace notes durably that a moment is taken without a clone. Of the other traces, only that of last stays.
+func (d Dir) LeaveTrace(m, last ownership.Moment) error {
+	if err := d.Make(); err != nil {
+		return err
+	}
+	if _, err := d.remove(func(name string) bool { return name == nameOf(m) || isTrace(name) && name != nameOf(last)+traceSuffix }); err != nil {
+		return err
+	}
+	if err := os.WriteFile(d.Path(m)+traceSuffix, nil, 0o600); err != nil {
+		return err
+	}
+	return durable.Sync(d.path)
+}
+
+func isTrace(name string) bool { return strings.HasSuffix(name, traceSuffix) }
 
 // Contents is what a directory holds.
 type Contents struct {
@@ -122,11 +144,11 @@ func (d Dir) Finish(m ownership.Moment) error {
 	return durable.Sync(d.path)
 }
 
-// DropParts removes all but the whole moments and the spare, durably, so that no position is taken for that of a later part.
+// DropParts removes all but the whole moments, the traces and the spare, durably, so that no position is taken for that of a later part.
 func (d Dir) DropParts() error {
 	removed, err := d.remove(func(name string) bool {
 		_, isMoment := parse(name)
-		return !isMoment && name != spareName
+		return !isMoment && name != spareName && !isTrace(name)
 	})
 	if err != nil || removed == 0 {
 		return err
@@ -140,52 +162,55 @@ func (d Dir) Drop(m ownership.Moment) error {
 	return err
 }
 
-// Prune removes the whole moments but some, and returns how many that were.
+// Prune removes the whole moments and the traces but some, and returns how many that were.
 func (d Dir) Prune(keep []ownership.Moment) (int, error) {
 	return d.remove(func(name string) bool {
-		m, isMoment := parse(name)
+		m, isMoment := parse(strings.TrimSuffix(name, traceSuffix))
 		return isMoment && !slices.Contains(keep, m)
 	})
 }
 
 // GiveUp is Prune for a disk that is short of room, and removes the spare too. It frees the blocks of an image at once,
 // even if the image is open. So a reader must make sure afterwards that the moment is still there.
-func (d Dir) GiveUp(keep []ownership.Moment) (removed int, err error) {
-	names := []string{spareName}
-	for _, m := range d.Whole() {
-		if !slices.Contains(keep, m) {
-			names = append(names, nameOf(m))
-		}
+// last is the moment that the volume's record ends in, which leaves a trace if it goes.
+func (d Dir) GiveUp(keep []ownership.Moment, last ownership.Moment) (removed int, err error) {
+	if err := d.DropSpare(); err != nil {
+		return 0, err
 	}
-	for _, name := range names {
-		path := filepath.Join(d.path, name)
-		if fspath.IsAbsent(path) {
+	_ = os.Truncate(d.Path(last)+traceSuffix, 0) // A crash may have left it with its data.
+	for _, m := range d.Whole() {
+		if slices.Contains(keep, m) {
 			continue
 		}
-		if err := d.giveUp(path); err != nil {
+		if err := d.giveUp(d.Path(m)); err != nil {
 			return removed, err
 		}
-		if name != spareName {
-			removed++
-		}
+		removed++
 	}
-	return removed, nil
+	_, err = d.remove(func(name string) bool { return isTrace(name) && name != nameOf(last)+traceSuffix })
+	return removed, err
 }
 
+// giveUp turns a moment into its trace. For an image, that takes no room.
 func (d Dir) giveUp(path string) error {
-	image, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW, 0)
-	if err != nil {
-		return d.disk.Discard(path) // It is a subvolume.
+	trace := path + traceSuffix
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		if err := os.WriteFile(trace, nil, 0o600); err != nil {
+			return err
+		}
+		if err := durable.Sync(d.path); err != nil {
+			return err
+		}
+		return d.disk.Discard(path)
 	}
-	defer func() { _ = image.Close() }()
-	if err := os.Remove(path); err != nil {
+	if err := os.Rename(path, trace); err != nil {
 		return err
 	}
 	// The name must not come back after a power cut, with the data gone.
 	if err := durable.Sync(d.path); err != nil {
 		return err
 	}
-	return image.Truncate(0)
+	return os.Truncate(trace, 0)
 }
 
 // Recycle makes the spare of a moment that is not among some, and returns its path. It returns nothing if there is no

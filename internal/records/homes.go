@@ -71,13 +71,13 @@ func (s *Store) wasPurged(rec *state.Volume) bool {
 }
 
 // wentBack reports whether a volume's disk is from an earlier time than its record, as when an older pool file has been
-// put back. A moment is durable before it is recorded, so a crash never leaves both the log and the disk without it.
+// put back. A moment or its trace is durable before it is recorded, so a crash never leaves both the log and the disk without it.
 func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
 	known, last := logged.Volumes[rec.ID], rec.Replica.History.Last()
 	if known == nil || !rec.IsHome() || rec.Replica.Whole || last == (ownership.Moment{}) || known.Replica != nil && known.Replica.History.Last() == last {
 		return false
 	}
-	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).Has(last)
+	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).HasHad(last)
 }
 
 // takeEarlier makes a record say what its disk really holds, which is what the disk's own record says.

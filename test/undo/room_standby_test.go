@@ -69,3 +69,18 @@ func TestASyncThatNobodyWaitsForIsRefusedWithoutHeadroom(t *testing.T) {
 	take(t, v.Target()+"/table", 150*mib)
 	primary.Start()
 }
+
+func TestAPrimaryWithoutItsLastMomentIsNotTakenForAnOlderDisk(t *testing.T) {
+	t.Parallel()
+	primary, _, v := tightPrimary(t, "1h")
+	primary.Arm("replica.capture.after", "kill") // The state then has a moment that the record log lacks.
+	if syncNow(v) == nil {
+		t.Fatal("the sync took no moment")
+	}
+	primary.Wait()
+	primary.Disarm("replica.capture.after")
+	primary.Start()
+	v.Unmount()
+	v.Mount()
+	rig.Check(t, put(v, "still the primary"))
+}
