@@ -185,7 +185,7 @@ func (n *Node) Request(rec *state.Volume, asked state.Bounds) volume.Request {
 		ID: rec.ID, Name: volume.NameForPlugin(rec), Namespace: rec.Namespace, Parameters: rec.Parameters,
 		MinBytes: asked.Min, MaxBytes: asked.Max, Block: rec.Block, Filesystem: rec.Filesystem,
 		VolumesDir: d.VolumesDir(), TrashDir: d.TrashDir(), TrashIsPurged: true, Path: cmp.Or(rec.Path, d.VolumePath(rec.ID)),
-		First: rec.Phase == state.Creating,
+		First: rec.Phase == state.Creating, ExcessBytes: rec.ExcessBytes,
 	}
 	if !req.First {
 		req.HadBytes = rec.Bytes

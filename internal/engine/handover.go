@@ -87,7 +87,7 @@ func (r *Replicas) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 				return nil //nolint:nilerr // A later term has come meanwhile.
 			}
 			if !rec.Replica.Whole {
-				if err := r.materialise(ctx, v, dir); err != nil {
+				if err := r.materialise(ctx, v, &rec, dir); err != nil {
 					return err
 				}
 			}
@@ -116,9 +116,8 @@ func (r *Replicas) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 	return tookOver, err
 }
 
-// materialise gives a standby storage that holds its moment. Its lock is held.
-func (r *Replicas) materialise(ctx context.Context, v *liveVolume, dir moments.Dir) error {
-	rec := v.Record()
+// materialise gives a standby storage that holds its moment. Its lock is held, and the caller saves rec afterwards.
+func (r *Replicas) materialise(ctx context.Context, v *liveVolume, rec *state.Volume, dir moments.Dir) error {
 	held := rec.Replica.History.Last()
 	if !dir.Has(held) {
 		return errCopyGone

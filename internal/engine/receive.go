@@ -54,6 +54,7 @@ func (r *Replicas) Receive(ctx context.Context, id string, theirs *state.Volume,
 			}
 			rec.SetHome(home)
 			rec.Replica.AsOf, rec.FilesystemBytes = s.AsOf.UnixNano(), s.Content.FilesystemBytes
+			rec.ChargedBytes = s.Content.ChargedBytes
 			return r.saveHome("replica.receive", v, rec, home)
 		}
 		if err := underLock(ctx, v, func() error { return accept(false) }); err != nil {
@@ -105,6 +106,11 @@ func (r *Replicas) preparePart(ctx context.Context, rec *state.Volume, dir momen
 	}
 	part, base := dir.PartPath(d.Moment), cmp.Or(d.Base, rec.Replica.History.Last())
 	switch {
+	case fsquota.IsPlainOnBtrfs(dir.Path(base)): // The disk has been restored from an archive.
+		if err := fsquota.Make(part, volume.MaxBytes); err != nil {
+			return err
+		}
+		return tree.Copy(ctx, dir.Path(base), part, tree.Options{})
 	case dir.Has(base):
 		src, err := momentSource(rec, dir.Path(base))
 		if err != nil {
