@@ -344,7 +344,18 @@ func (r *Reverts) writeOver(ctx context.Context, v *liveVolume, snapshotID strin
 		d.Settle(ctx, func(s disk.Space) bool { return s.Free() > src.Content.Bytes })
 	}
 	// No limit or reserve may stop this copy, since the volume has nothing else by now.
-	if err := r.copier.CopyTree(ctx, src, path, tree.Options{}); err != nil {
+	fill := func() error { return r.copier.CopyTree(ctx, src, path, tree.Options{}) }
+	if !hasQuota(rec) {
+		err = fill()
+	} else {
+		rec = new(*rec)
+		req := r.backings.Request(rec, rec.Asked)
+		req.First = true // This sets the limit exactly, and so can lower it again.
+		if err = r.fillQuota(ctx, v, rec, req, src, fill); err == nil {
+			v.Remember(*rec) // The end of the revert saves its new excess.
+		}
+	}
+	if err != nil {
 		return err
 	}
 	return r.backings.Sync(rec, backing.ItsTree)

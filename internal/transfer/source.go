@@ -13,6 +13,7 @@ import (
 	"os"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -101,7 +102,9 @@ func (s *Source) CheckRoom(ctx context.Context, space disk.Space) error {
 	}
 	room, isLocal := space.AboveReserve(), s.isLocal()
 	// The size of a snapshot or an enforced volume is a bound, which usually saves the walk.
-	if isBound := !s.Live || s.Enforced; isLocal && isBound && s.Content.Bytes <= room {
+	// That does not hold for files that may share blocks or be compressed, or that have been.
+	isBound := (!s.Live || s.Enforced) && s.Content.ChargedBytes == 0 && !fsquota.IsSubvolume(s.Storage.Path)
+	if isLocal && isBound && s.Content.Bytes <= room {
 		return nil
 	}
 	if isLocal && room > 0 && space.Disk.CanShare(s.Storage.Path) {
