@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,19 +20,21 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
 type node struct {
 	dir, socket, log string
+	problem          *atomic.Pointer[volume.Problem]
 }
 
 func newNode(t *testing.T) node {
 	dir := sandbox.Dir(t)
 	registry := filepath.Join(dir, "plugins_registry")
 	must(t, os.Mkdir(registry, 0o750))
-	return node{dir: dir, socket: filepath.Join(registry, "test.csi-reg.sock"), log: filepath.Join(dir, "log")}
+	return node{dir: dir, socket: filepath.Join(registry, "test.csi-reg.sock"), log: filepath.Join(dir, "log"), problem: new(atomic.Pointer[volume.Problem])}
 }
 
 func must(t *testing.T, err error) {
@@ -49,6 +52,7 @@ func (n node) register(t *testing.T) (stop func()) {
 	go func() {
 		done <- kubelet.Register(ctx, kubelet.Config{
 			Dir: n.dir, DriverName: "test.csi", Socket: "/plugins/csi.sock", Log: hclog.New(&hclog.LoggerOptions{Output: log}),
+			Report: n.problem.Store,
 		})
 	}()
 	stop = sync.OnceFunc(func() {
@@ -107,7 +111,7 @@ func TestStoppingWithdrawsTheDriver(t *testing.T) {
 	}
 }
 
-func TestARefusalIsLoggedAndTheKubeletCanTryAgain(t *testing.T) {
+func TestARefusalIsReportedAndTheKubeletCanTryAgain(t *testing.T) {
 	n := newNode(t)
 	n.register(t)
 	_, err := n.discover(t).NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{Error: "topology value collision"})
@@ -117,7 +121,13 @@ func TestARefusalIsLoggedAndTheKubeletCanTryAgain(t *testing.T) {
 	if !strings.Contains(string(log), "topology value collision") {
 		t.Errorf("the log lacks the kubelet's reason:\n%s", log)
 	}
-	n.discover(t)
+	if p := n.problem.Load(); p == nil || !strings.Contains(p.Message, "topology value collision") {
+		t.Errorf("the problem is %v", p)
+	}
+	_, err = n.discover(t).NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{PluginRegistered: true})
+	if must(t, err); n.problem.Load() != nil {
+		t.Error("the problem has outlasted a registration")
+	}
 }
 
 func TestAWrongDirectoryNamesTheFlag(t *testing.T) {
