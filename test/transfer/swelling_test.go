@@ -3,6 +3,8 @@ package transfer_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -105,4 +107,35 @@ func TestACopyHasTheRoomOfItsSource(t *testing.T) {
 	_, err = v.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "n2")
 	rig.Check(t, err)
 	wantRoom(t, v.On(second), 41)
+}
+
+func TestARevertInPlaceHasTheRoomOfItsSnapshot(t *testing.T) {
+	t.Parallel()
+	disk := sandbox.Disk(t, "btrfs", rig.GiB, "--mixed") // Its free space is then one figure, which can be set.
+	sandbox.Run(t, "btrfs", "quota", "enable", disk)
+	d := startWithQuotas(t, "btrfs")
+	d.Args = []string{"--disk", "other=" + disk + "/csi", "--reserve", "1MiB"}
+	d.Restart()
+	spec := quotaVolume("db", "0")
+	spec.Params["disk"] = "default"
+	v := d.Create(spec)
+	fillCompactly(t, v)
+	d.Run("snapshot", "create", "db", "monday")
+	sandbox.Run(t, "sh", "-ec", `cd "$0"; rm ./*; sync -f .; head -c 50M /dev/urandom >other`, v.Mount())
+	v.Unmount()
+	d.Run("volume", "move", "db", "n1", "--disk", "other")
+
+	// The snapshot's 180 MiB fit on the other disk only in place of the volume's 50.
+	var fs unix.Statfs_t
+	rig.Check(t, unix.Statfs(disk, &fs))
+	sandbox.Run(t, "fallocate", "--length", strconv.FormatInt(int64(fs.Bavail)*fs.Bsize-160*rig.MiB, 10), disk+"/hog")
+	sandbox.Run(t, "sync", "--file-system", disk)
+	passed := d.Trace()
+	d.Run("volume", "revert", "db", "monday", "--discard-current")
+	if !slices.Contains(passed(), "revert.overwrite.cleared") {
+		t.Fatal("the revert was not made in place")
+	}
+	rig.Check(t, os.Remove(disk+"/hog"))
+	sandbox.Run(t, "sync", "--file-system", disk)
+	wantRoom(t, v, 41)
 }
