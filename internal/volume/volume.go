@@ -49,7 +49,7 @@ type Volume struct {
 	ID         string
 	Name       string
 	Namespace  string
-	Claim      string // as in its Spec
+	Claim      string // NAMESPACE/NAME of its Kubernetes claim or its Nomad volume
 	Owner      string // the Nomad namespace that may use it, if one has been recorded
 	Plugin     string // "path" for a registered directory, "static" for a static volume
 	Parameters map[string]string
