@@ -109,7 +109,7 @@ func supplement(best, other *adminpb.Volume) {
 	if areTwoPrimaries(best, other) {
 		best.Problems = append(best.Problems, &wire.Problem{
 			Reason: string(volume.TwoPrimaries),
-			Message: fmt.Sprintf("nodes %s and %s both take themselves for its primary: stop any workload on %[2]s, and let the two reach each other, after which what only one of them has is kept in a snapshot",
+			Message: fmt.Sprintf("nodes %s and %s both take themselves for its primary: stop the workload on one of them, and let the two reach each other, after which what only one of them has is kept in a snapshot",
 				answererOf(best), node),
 		})
 	}

@@ -123,7 +123,7 @@ it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a stand
 		if !done.promotedAsOf.IsZero() {
 			age = fmt.Sprintf("%s, %s ago", localTime(done.promotedAsOf), display.Age(time.Since(done.promotedAsOf)))
 		}
-		return fmt.Sprintf("Node %s is now the primary of volume %q, with its copy as of %s. Later writes are not in it: "+
+		return fmt.Sprintf("Node %s is now the primary of volume %q, with its copy as of %s. Later writes are not in it, nor a later expansion: "+
 			"if node %s returns with any, it keeps them in a snapshot named %s-diverged-TIME.",
 			done.node, done.after.GetName(), age, primaryOf(done.before), done.after.GetName())
 	})

@@ -67,6 +67,26 @@ func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 	return resp, err
 }
 
+func (c controller) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+	defer c.service.tellStandbys(ctx, req.GetVolumeId())
+	return c.ControllerServer.ControllerExpandVolume(ctx, req)
+}
+
+func (c controller) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+	defer c.service.tellStandbys(ctx, req.GetVolumeId())
+	return c.ControllerServer.ControllerModifyVolume(ctx, req)
+}
+
+// tellStandbys gives the standbys that answer a volume's new size or settings before the caller hears of them, so that
+// a promotion does not undo those.
+func (s *Service) tellStandbys(ctx context.Context, id string) {
+	if rec := s.engine.Record(id); rec.IsHome() && !rec.IsStandby() {
+		ctx, cancel := withMargin(ctx)
+		defer cancel()
+		s.follower(id).askEach(ctx, rec.Replica.View.Others(s.node))
+	}
+}
+
 type nodeServer struct {
 	csi.NodeServer
 	service *Service
