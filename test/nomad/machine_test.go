@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -144,9 +145,14 @@ func (m *machine) powerOff(t testing.TB) {
 		kill(m.init)
 	}
 	m.init = nil
+	off := time.Now()
 	await(t, func() error {
 		loops := m.loops(t)
 		for _, device := range loops {
+			// A filesystem that was frozen at that moment outlives its mounts, and holds its device until it is thawed.
+			if time.Since(off) > 10*time.Second {
+				_ = exec.Command("unshare", "--mount", "sh", "-c", `mount "$0" "$1" && fsfreeze --unfreeze "$1"`, device, m.disk+"/nomad.d").Run()
+			}
 			_ = exec.Command("losetup", "--detach", device).Run()
 		}
 		if len(loops) > 0 {
