@@ -458,7 +458,7 @@ func (m *model) putDiskBack(w world, i int) {
 	switch {
 	case state.Role == "":
 		n.file = w.image.log
-	case state.Role != ownership.Former && state.History.Last() != logged.History.Last() && m.flaw != trustsOlderDisk:
+	case state.Role != ownership.Former && (state.History.Last() != logged.History.Last() || state.Kept && !logged.Kept) && m.flaw != trustsOlderDisk:
 		n.file = m.idOf(record{Home: state.WentBack(logged.History, state.Copy+"'"), Content: logged.Content})
 	}
 	w.image = machine{}

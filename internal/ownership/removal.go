@@ -66,9 +66,12 @@ func (h Home) Revive(now int64) Home {
 // WentBack returns the home of a node whose storage has been put back to an earlier history, while its state has not.
 // A primary loses its right to mount, as with a lost disk, since its standbys may have later writes.
 func (h Home) WentBack(to History, copyID string) Home {
-	h.History, h.Kept = to, false
-	if h.Role == Primary && len(h.View.Homes) > 1 {
+	switch {
+	case h.Role == Primary && len(h.View.Homes) > 1:
 		h.Role, h.Copy = Deposed, copyID
+	case h.Role == Standby && h.Kept:
+		h.Role = Diverged // Its snapshot may have been on the later disk only.
 	}
+	h.History, h.Kept = to, false
 	return h
 }

@@ -275,7 +275,7 @@ func TestEveryRoleMeetsEveryEvent(t *testing.T) {
 		"a standby":                   {at("b", standby, first, "x"), [4]ownership.Role{former, diverged, primary, standby}},
 		"a standby that is ahead":     {standbyB, [4]ownership.Role{diverged, diverged, primary, standby}},
 		"a standby without a copy":    {at("b", standby, first, ""), [4]ownership.Role{former, former, refused, standby}},
-		"a standby with its snapshot": {kept(standbyB), [4]ownership.Role{former, former, primary, standby}},
+		"a standby with its snapshot": {kept(standbyB), [4]ownership.Role{former, former, primary, diverged}},
 		"a deposed home":              {at("a", deposed, handed, "xy"), [4]ownership.Role{deposed, deposed, refused, deposed}},
 		"a diverged home":             {at("a", diverged, handed, "xy"), [4]ownership.Role{diverged, diverged, refused, diverged}},
 		"a former home":               {at("b", former, withoutB, "xx"), [4]ownership.Role{former, former, refused, former}},

@@ -74,6 +74,9 @@ func (s *Store) wasPurged(rec *state.Volume) bool {
 // put back. A moment or its trace is durable before it is recorded, so a crash never leaves both the log and the disk without it.
 func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
 	known, last := logged.Volumes[rec.ID], rec.Replica.History.Last()
+	if known != nil && rec.IsHome() && rec.Replica.Kept && (known.Replica == nil || !known.Replica.Kept) {
+		return true // The disk is from before the divergence snapshot. After a mere crash, that is taken once more.
+	}
 	if known == nil || !rec.IsHome() || rec.Replica.Whole || last == (ownership.Moment{}) || known.Replica != nil && known.Replica.History.Last() == last {
 		return false
 	}

@@ -41,29 +41,41 @@ func (s *Service) CheckLost(ctx context.Context, id string) error {
 	return nil
 }
 
+// holding ranks what a node has of a volume. A higher one is the better copy to send a user to.
+type holding int
+
+const (
+	holdsNothing holding = iota
+	holdsOldCopy
+	holdsUnknown // it has a record, but cannot tell of it or cannot use its disk
+	holdsStandby
+	holdsPrimary
+)
+
+func (a Answer) holding() holding {
+	switch {
+	case a.NoCopy || a.Presence < volume.OldCopy:
+		return holdsNothing
+	case a.Presence == volume.OldCopy:
+		return holdsOldCopy
+	case a.Record == nil || a.Fault != "":
+		return holdsUnknown
+	case !a.serves():
+		return holdsStandby
+	}
+	return holdsPrimary
+}
+
 // bestHolder returns the node that serves a volume, or else the one with the newest copy.
 func bestHolder(answers map[string]Answer) (best string, found bool) {
-	rank := func(a Answer) int {
-		switch {
-		case a.NoCopy || a.Presence < volume.OldCopy:
-			return 0
-		case a.Presence == volume.OldCopy:
-			return 1
-		case a.Record == nil || a.Fault != "":
-			return 2
-		case !a.serves():
-			return 3
-		}
-		return 4
-	}
-	var most int
 	for _, node := range slices.Sorted(maps.Keys(answers)) {
-		answer := answers[node]
-		if r := rank(answer); r > most || r == most && r == 3 && answer.Record.Replica.IsAheadOf(answers[best].Record.Replica.Home) {
-			best, most = node, r
+		answer, other := answers[node], answers[best]
+		areStandbys := answer.holding() == holdsStandby && other.holding() == holdsStandby
+		if answer.holding() > other.holding() || areStandbys && answer.Record.Replica.IsAheadOf(other.Record.Replica.Home) {
+			best = node
 		}
 	}
-	return best, most > 0
+	return best, best != ""
 }
 
 // prepareDelete refuses the delete of a volume whose primary has lost its data, while a standby may have the last copy.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -128,6 +129,22 @@ func TestFailoverAutoTakesTheNewestCopy(t *testing.T) {
 	rig.WantError(t, stageWithin(v.On(n[2]), 5*time.Second), codes.Unavailable, "volume promote "+v.ID)
 	read(t, v.On(n[2]), "only on n2")
 	wantNoDivergence(t, n[1], n[2])
+}
+
+func TestFailoverAutoLeavesALaggingCopyToAPerson(t *testing.T) {
+	n := start(t, 2, rig.OnXFS)
+	v := n[0].CreateOn(image(1, "failover", "auto", "sync-interval", "1s"), "n1")
+	write(t, v, "early")
+	change(t, v, doSync, "")
+	n[1].Kill()
+	write(t, v, "late")
+	time.Sleep(volume.LongestLag(time.Second) + time.Second) // Only the passing of this time makes the copy lag.
+	switchOff(n[0])
+	n[1].Start()
+	err := stageWithin(v.On(n[1]), 2*time.Minute)
+	rig.WantError(t, err, codes.Unavailable, "may lack more")
+	n[1].Follow(err.Error(), "volume promote")
+	read(t, v.On(n[1]), "early")
 }
 
 func TestAPromotedStandbyGrowsToTheSizeThatItHasMissed(t *testing.T) {
