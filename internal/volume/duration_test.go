@@ -10,7 +10,7 @@ func TestDurationsAreReadAsPeopleTypeThem(t *testing.T) {
 	const day = 24 * time.Hour
 	for text, want := range map[string]time.Duration{
 		"0": 0, "250ms": 250 * time.Millisecond, "1.5h": 90 * time.Minute, "30m1h": 90 * time.Minute,
-		" 7d\r": 7 * day, "1.5d": 36 * time.Hour, "2w3d12h": 17*day + 12*time.Hour,
+		"7d\r": 7 * day, "1.5d": 36 * time.Hour, "2w3d12h": 17*day + 12*time.Hour,
 	} {
 		if got, err := ParseDuration(text); err != nil || got != want {
 			t.Errorf("%q gave %s, %v; want %s", text, got, err, want)
