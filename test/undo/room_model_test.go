@@ -151,7 +151,7 @@ func (m *roomModel) sizeFor(holds content) int64 {
 	if m.spec.Block {
 		return int64(len(holds)) * modelPage
 	}
-	return int64(len(holds))*modelPage*5/2 + 4*mib
+	return int64(len(holds))*modelPage*2 + 4*mib
 }
 
 func (m *roomModel) restore() {
@@ -258,11 +258,20 @@ func (m *roomModel) write(v *modelVolume, first, stride int) {
 		return
 	}
 	m.serial++
-	file, err := os.OpenFile(dataPath(v.Volume), os.O_WRONLY|os.O_CREATE, 0o600)
-	rig.Check(m.t, err)
-	for i := first; i < len(v.content) && err == nil; i += stride {
+	for i := first; i < len(v.content); i += stride {
 		v.content[i] = m.serial
-		_, err = file.WriteAt(pageOf(m.serial), int64(i)*modelPage)
+	}
+	// A quota counts all of an extent of which a file still has any part, so its file is written anew.
+	flags := os.O_WRONLY
+	if !v.Block {
+		flags |= os.O_CREATE | os.O_TRUNC
+	}
+	file, err := os.OpenFile(dataPath(v.Volume), flags, 0o600)
+	rig.Check(m.t, err)
+	for i, write := range v.content {
+		if err == nil && (write == m.serial || !v.Block) {
+			_, err = file.WriteAt(pageOf(write), int64(i)*modelPage)
+		}
 	}
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		m.t.Fatalf("a write to %s failed, with %d MiB free before it: %v", v.Name, usage.AvailableBytes/mib, err)
