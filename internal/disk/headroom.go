@@ -17,27 +17,30 @@ type Headroom struct {
 	Shared int64
 	// Holes is the part of a thick image that has no blocks.
 	Holes int64
-	// Thin is what a volume can take that was never promised its blocks: a thin image, the unused part of a quota, or
-	// a standby. It is kept free only while it could otherwise come out of another volume's Shared or Holes.
+	// Unused is the part of a quota that holds no data, or the part of a thick volume's size that a standby's copy lacks.
+	Unused int64
+	// Thin is what a thin image can take. It is kept free only while it could otherwise come out of other headroom.
 	Thin int64
 }
 
 func (h Headroom) plus(o Headroom) Headroom {
-	return Headroom{h.Shared + o.Shared, h.Holes + o.Holes, h.Thin + o.Thin}
+	return Headroom{h.Shared + o.Shared, h.Holes + o.Holes, h.Unused + o.Unused, h.Thin + o.Thin}
 }
 
-func (h Headroom) minus(o Headroom) Headroom { return h.plus(Headroom{-o.Shared, -o.Holes, -o.Thin}) }
+func (h Headroom) minus(o Headroom) Headroom {
+	return h.plus(Headroom{-o.Shared, -o.Holes, -o.Unused, -o.Thin})
+}
 
 func (h Headroom) atLeast(o Headroom) Headroom {
-	return Headroom{max(h.Shared, o.Shared), max(h.Holes, o.Holes), max(h.Thin, o.Thin)}
+	return Headroom{max(h.Shared, o.Shared), max(h.Holes, o.Holes), max(h.Unused, o.Unused), max(h.Thin, o.Thin)}
 }
 
-// kept returns how much free space is kept for it.
+// kept returns how much free space is kept for it. Overcommit applies to what has never had its blocks.
 func (h Headroom) kept(overcommit float64) int64 {
-	if h.Shared+h.Holes <= 0 {
+	if h.Shared+h.Holes+h.Unused <= 0 {
 		return 0
 	}
-	return h.Shared + h.Holes + int64(float64(h.Thin)/max(overcommit, 1))
+	return h.Shared + h.Holes + int64(float64(h.Unused+h.Thin)/max(overcommit, 1))
 }
 
 // account is the headroom of one volume, or the sum of several. A measurement stays an upper bound while the volume is
@@ -136,14 +139,20 @@ func (s Space) For(id string) Space {
 	return s
 }
 
-// Lack returns how much more free space it would take for every write within a thick volume's size to succeed.
-// It is 0 while no blocks are shared, since holes are a problem of their own.
-func (s Space) Lack() int64 {
-	if s.headroom.measured.Shared <= 0 {
-		return 0
-	}
-	return max(s.Unclaimed().Kept()-s.free, 0)
+// With returns the room that there would be with more headroom.
+func (s Space) With(h Headroom) Space {
+	s.headroom = s.headroom.plus(account{measured: h, claimed: h})
+	return s
 }
+
+// Firm returns the headroom of the blocks that volumes have had already, which comes before all other.
+func (s Space) Firm() int64 { return s.headroom.measured.Shared + s.headroom.measured.Holes }
+
+// Lack returns how much more free space it would take for every write within a volume's size to succeed.
+func (s Space) Lack() int64 { return max(s.Unclaimed().Kept()-s.free, 0) }
+
+// HasShared reports whether any headroom is for shared blocks.
+func (s Space) HasShared() bool { return s.headroom.measured.Shared > 0 }
 
 // CanUnshare reports whether all shared blocks could be copied now.
 func (s Space) CanUnshare() bool {
@@ -182,7 +191,7 @@ func (s Space) CheckHeadroom() error {
 
 // ShortProblem returns the problem RoomShort for a disk that lacks some bytes of headroom.
 func (s Space) ShortProblem(lack int64) *volume.Problem {
-	return volume.NewImpairment(volume.RoomShort, "%s lacks %s for its volumes to overwrite what they share with snapshots or clones, so their writes can fail: %s, or delete a volume or snapshot",
+	return volume.NewImpairment(volume.RoomShort, "%s lacks %s for its volumes to overwrite what snapshots or clones hold, so their writes can fail: %s, or delete a volume or snapshot",
 		s, volume.Human(lack), s.Remedy(lack+s.Reserve()))
 }
 

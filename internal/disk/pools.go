@@ -28,7 +28,7 @@ type pooled struct {
 	promised int64 // how much of the host's room counts as this pool's
 
 	absent atomic.Pointer[error] // why the pool could not be opened, or has not been yet
-	length atomic.Int64          // of the file when it was mounted
+	length atomic.Int64          // of the file when it was mounted, or had grown
 
 	sizeProblem atomic.Pointer[volume.Problem] // why the start has left it at another size than it was given
 }

@@ -65,6 +65,9 @@ func (d *Disk) preparePool(log hclog.Logger) {
 	}
 	problem := p.grow(found, plan.Takes)
 	p.sizeProblem.Store(problem)
+	if problem == nil {
+		p.length.Store(found.Length + plan.Takes)
+	}
 	if problem != nil {
 		log.Error("a pool does not have the size that it was given", "error", problem.Message)
 	} else if plan.Takes > 0 {

@@ -10,6 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -71,6 +72,11 @@ func (k *roomKeeper) afterMount(ctx context.Context, v *liveVolume) {
 	d := k.disks.Named(rec.Disk)
 	if d == nil || !rec.IsHome() {
 		return
+	}
+	if space, err := d.Measure(watchdog.LongWait); err != nil || space.For(rec.ID).With(mostHeadroom(rec)).IsTight() {
+		k.measure(ctx, v)
+	} else {
+		k.assumeAllShared(v, rec, d) // A handover need not wait for a measurement.
 	}
 	_, err := k.find(ctx, d, func(space disk.Space) error {
 		if space.Unclaimed().IsTight() {

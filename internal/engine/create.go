@@ -216,7 +216,7 @@ func (c *creation) isBare() bool { return c.plan.Bare && c.plan.Managed && c.sou
 func (c *creation) build(ctx context.Context) error {
 	req := c.backings.Request(&c.rec, c.rec.Asked)
 	if !volume.IsThick(c.plan) {
-		defer c.keepRoom(disk.Headroom{Thin: records.Reservation(&c.rec)})()
+		defer c.keepRoom(newHeadroom(&c.rec))()
 	}
 	cloned, err := c.cloneNatively(ctx, req.Path)
 	if err != nil {
@@ -266,6 +266,14 @@ func (c *creation) build(ctx context.Context) error {
 	c.room.measure(ctx, c.v)
 	c.announce(c.v)
 	return nil
+}
+
+// newHeadroom returns that of a thin image or a quota that is still empty.
+func newHeadroom(rec *state.Volume) disk.Headroom {
+	if rec.Thin {
+		return disk.Headroom{Thin: records.Reservation(rec)}
+	}
+	return disk.Headroom{Unused: records.Reservation(rec)}
 }
 
 // keepRoom claims headroom for the new volume until the result is called.

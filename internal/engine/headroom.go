@@ -29,7 +29,7 @@ func (k *roomKeeper) headroomOf(ctx context.Context, rec *state.Volume, d *disk.
 	case rec.Phase != state.Ready:
 		return now, now, nil
 	case rec.HasOnlyMoments():
-		now.Thin = max(rec.Bytes-k.bytesOfCopy(rec), 0)
+		now = k.headroomOfStandby(ctx, rec, d)
 		return now, now, nil
 	}
 	blocks, err := k.sharingOf(ctx, d, path, rec.Kind)
@@ -42,13 +42,53 @@ func (k *roomKeeper) headroomOf(ctx context.Context, rec *state.Volume, d *disk.
 	if d.IsBtrfs() {
 		shareable += blocks.Unwritten // XFS leaves such blocks out of a clone.
 	}
-	switch {
-	case rec.Kind == state.Directory:
-		return disk.Headroom{Shared: blocks.Shared, Thin: rest}, disk.Headroom{Shared: shareable, Thin: rest}, nil
-	case rec.Thin:
-		return disk.Headroom{Thin: blocks.Shared + rest}, disk.Headroom{Thin: shareable + rest}, nil
+	now, shared = headroomFor(rec, blocks.Shared, rest), headroomFor(rec, shareable, rest)
+	// The bases of an idle volume go at its next mount if their headroom is lacking. So until then they hold up nobody.
+	if space, err := d.Measure(watchdog.LongWait); err == nil && rec.IsHome() && !k.isMounted(rec) && space.For(rec.ID).With(now).IsTight() {
+		now = headroomFor(rec, k.sharedWithHistory(ctx, rec, d, blocks.Shared), rest)
 	}
-	return disk.Headroom{Shared: blocks.Shared, Holes: rest}, disk.Headroom{Shared: shareable, Holes: rest}, nil
+	return now, shared, nil
+}
+
+// headroomFor returns the headroom of a volume that shares some bytes, and has no blocks for some more.
+func headroomFor(rec *state.Volume, shared, rest int64) disk.Headroom {
+	switch {
+	case rec.Thin:
+		return disk.Headroom{Thin: shared + rest}
+	case rec.Kind == state.Directory || rec.HasOnlyMoments():
+		return disk.Headroom{Shared: shared, Unused: rest}
+	}
+	return disk.Headroom{Shared: shared, Holes: rest}
+}
+
+// headroomOfStandby returns what a standby needs in order to take a volume over.
+func (k *roomKeeper) headroomOfStandby(ctx context.Context, rec *state.Volume, d *disk.Disk) disk.Headroom {
+	copied := k.bytesOfCopy(rec)
+	var shared int64
+	if len(k.readySnapshots(rec.ID)) > 0 {
+		blocks, _ := k.sharingOf(ctx, d, k.momentsOf(rec).Path(rec.Replica.History.Last()), rec.Kind) // A standby without a copy shares nothing.
+		shared = k.sharedWithHistory(ctx, rec, d, blocks.Shared)
+	}
+	return headroomFor(rec, shared, max(rec.Bytes-copied, 0))
+}
+
+// sharedWithHistory returns how many of a volume's shared bytes would at most stay shared without its moments.
+func (k *roomKeeper) sharedWithHistory(ctx context.Context, rec *state.Volume, d *disk.Disk, shared int64) int64 {
+	if volume.SourceOf(rec) != (volume.Source{}) && rec.Arrived == 0 {
+		return shared // It may share them with its source.
+	}
+	var sum int64
+	for _, s := range k.snapshots.Under(records.SnapshotsOf(rec.ID)) {
+		snapshot := s.Record()
+		if snapshot.Disk != d.Name {
+			continue
+		}
+		blocks, err := k.sharingOf(ctx, d, d.SnapshotPath(snapshot.ID), snapshot.Kind)
+		if sum += blocks.Shared; sum >= shared || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return shared
+		}
+	}
+	return sum
 }
 
 // mostHeadroom returns the headroom of a volume that has no block of its own.
@@ -252,13 +292,17 @@ func (r *Replicas) CheckRoomToTakeOver(ctx context.Context, rec *state.Volume) e
 	if err != nil {
 		return err
 	}
+	if v := r.volumes.ByID(rec.ID); v != nil {
+		r.room.measure(ctx, v)
+	}
 	_, err = r.room.find(ctx, d, func(space disk.Space) error {
-		var needed int64
-		if isThick(rec) && rec.HasOnlyMoments() {
-			needed = rec.Bytes - r.room.bytesOfCopy(rec)
+		own := d.Headroom(rec.ID)
+		if !isThick(rec) {
+			own.Unused = 0 // It is no worse off than on a primary whose disk has promised that much.
 		}
 		// The volume may take half of the reserve, as the metadata of its writes would.
-		if lack := needed + space.For(rec.ID).Kept() + space.Reserve()/2 - space.Free(); lack > 0 || space.Problem() != nil {
+		needed := own.Shared + own.Unused + space.For(rec.ID).Firm() + space.Reserve()/2
+		if lack := needed - space.Free(); lack > 0 || space.Problem() != nil {
 			return volume.ErrNoRoom.Errorf("%s has no room for it to be written: %s", space, space.Remedy(max(lack, 0)+space.Reserve()/2))
 		}
 		return nil

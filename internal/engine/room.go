@@ -148,7 +148,7 @@ func (k *roomKeeper) noteRemoval(diskName, id string) {
 
 // problemOf returns RoomShort for a volume whose writes can fail because its disk lacks headroom, and otherwise nil.
 func (k *roomKeeper) problemOf(rec *state.Volume) *volume.Problem {
-	if d := k.disks.Named(rec.Disk); d != nil && d.Headroom(rec.ID).Shared > 0 {
+	if d := k.disks.Named(rec.Disk); d != nil && d.Headroom(rec.ID).Shared+d.Headroom(rec.ID).Unused > 0 {
 		return k.byDisk[d.Name].short.Load()
 	}
 	return nil

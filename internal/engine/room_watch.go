@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/disk"
@@ -163,9 +164,15 @@ func (w *roomWatch) unshare(ctx context.Context, v *liveVolume) (done bool) {
 
 func (w *roomWatch) report(space disk.Space) {
 	lack := space.Lack()
-	if lack == 0 {
+	// Without snapshots, what is lacking shows as Unallocated or DiskFull.
+	if lack == 0 || !space.HasShared() && !w.hasSnapshotsIn(space) {
 		w.room.short.Store(nil)
 	} else if problem := space.ShortProblem(lack); w.room.short.Swap(problem) == nil {
 		w.log.Warn(problem.Message)
 	}
+}
+
+// hasSnapshotsIn reports whether some room holds a snapshot that has not been promised its size.
+func (k *roomKeeper) hasSnapshotsIn(space disk.Space) bool {
+	return slices.ContainsFunc(k.snapshots.All(), func(s *liveSnapshot) bool { return s.Record().Reserved == 0 && k.isIn(space, s.Record().Disk) })
 }

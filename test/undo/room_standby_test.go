@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -83,4 +85,48 @@ func TestAPrimaryWithoutItsLastMomentIsNotTakenForAnOlderDisk(t *testing.T) {
 	v.Unmount()
 	v.Mount()
 	rig.Check(t, put(v, "still the primary"))
+}
+
+// onSmallDisk returns an idle volume on the first of two nodes, whose disk has some bytes free beside it.
+func onSmallDisk(t *testing.T, bytes, free int64) (first, second *rig.Node, v rig.Volume) {
+	t.Helper()
+	fleet := rig.NewFleet(t)
+	first, second = fleet.Add(rig.OnXFS, "--reserve", "20Mi"), fleet.Add(rig.OnXFS)
+	fleet.Start()
+	spec := shared.named("db", "standbys", "1", "sync-interval", "1h")
+	spec.Bytes = bytes
+	v = first.CreateOn(spec, "n1")
+	rig.Check(t, syncNow(v))
+	leave(t, first.Driver, free)
+	return first, second, v
+}
+
+func TestAStandbyKeepsTheRoomToTakeItsVolumeBack(t *testing.T) {
+	t.Parallel()
+	first, second, v := onSmallDisk(t, 120*mib, 300*mib)
+	take(t, v.Mount()+"/table", 80*mib)
+	good := snapshot(t, v, "good")
+	v.Unmount()
+	store(t, v.On(second), "elsewhere")
+	sandbox.Await(t, "the old primary has only its moment", func() bool { return len(first.Entries("volumes")) == 0 && len(first.Entries("trash")) == 0 })
+	takeAllOnOffer(t, first.Driver)
+	take(t, v.Mount()+"/table", 90*mib)
+	v.Unmount()
+	rig.Check(t, v.RevertDiscarding(good))
+	take(t, v.Mount()+"/table", 90*mib)
+}
+
+func TestTheBaseOfAnIdleVolumeHoldsUpNobodyAndHidesNoLack(t *testing.T) {
+	t.Parallel()
+	first, _, v := onSmallDisk(t, 200*mib, 110*mib)
+	neighbour := first.CreateOn(shared.named("neighbour"), "n1")
+	store(t, v, "good")
+	good := snapshot(t, v, "good")
+	take(t, v.Mount()+"/table", 150*mib)
+	v.Unmount()
+	rig.Check(t, syncNow(v))
+	snapshot(t, neighbour, "its-own")
+	_, err := v.Revert(good)
+	rig.WantError(t, err, codes.ResourceExhausted, "--discard-current")
+	take(t, v.Mount()+"/table", 150*mib)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
@@ -73,6 +74,45 @@ func resizePool(d *rig.Driver, size string) {
 	d.Stop()
 	d.Args[slices.Index(d.Args, "--pool")+1] = "pool=" + size
 	d.Start()
+}
+
+// sizeNamedIn returns the size of a pool that a refusal advises.
+func sizeNamedIn(t *testing.T, refusal error) string {
+	t.Helper()
+	size := regexp.MustCompile(`a size of (\w+)`).FindStringSubmatch(refusal.Error())
+	if size == nil {
+		t.Fatalf("%v names no size", refusal)
+	}
+	return size[1]
+}
+
+// takeAllOnOffer makes the largest thick volume that a node's default disk admits.
+func takeAllOnOffer(t *testing.T, d *rig.Driver) {
+	t.Helper()
+	settle(t, d)
+	spec := raw.named("neighbour", "plugin", "image")
+	for spec.Bytes = rig.GiB; spec.Bytes > 0; spec.Bytes -= 16 * mib {
+		req := spec.Request()
+		req.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: d.NodeID}}}}
+		_, err := d.Controller.CreateVolume(d.Context(), req)
+		if err == nil {
+			return
+		}
+		rig.WantError(t, err, codes.ResourceExhausted)
+	}
+}
+
+func TestAQuotaKeepsItsRoomWhenItsSnapshotHoldsRemovedFiles(t *testing.T) {
+	t.Parallel()
+	k := quotaOn("btrfs")
+	d, spec := k.start(t, rig.GiB), k.named("db")
+	spec.Bytes = 220 * mib
+	v := d.Create(spec)
+	take(t, v.Mount()+"/old", 170*mib)
+	snapshot(t, v, "old")
+	rig.Check(t, os.Remove(v.Target()+"/old"))
+	takeAllOnOffer(t, d)
+	take(t, v.Target()+"/new", 190*mib)
 }
 
 func TestNothingIsDeletedForARequestOrForADiskThatFills(t *testing.T) {
@@ -138,17 +178,16 @@ func TestWhatWouldLeaveNoRoomToOverwriteIsRefusedWithASizeThatDoes(t *testing.T)
 	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
 	_, err = v.Snapshot("refused", nil)
 	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
-	size := regexp.MustCompile(`a size of (\w+)`).FindStringSubmatch(err.Error())
-	if size == nil {
-		t.Fatalf("%v names no size", err)
-	}
 	d.Run("volume", "export", "db", d.Dir+"/quiet.tar")
 
-	resizePool(d, size[1])
+	resizePool(d, sizeNamedIn(t, err))
 	snapshot(t, v, "first")
 	snapshot(t, v, "second") // The room is kept once for the volume.
-	_, err = d.TryCreate(sized("other", 100*mib, "thin", "true"))
+	other := sized("other", 100*mib, "thin", "true")
+	_, err = d.TryCreate(other)
 	rig.WantError(t, err, codes.ResourceExhausted, "overwrite")
+	resizePool(d, sizeNamedIn(t, err))
+	d.Create(other)
 	take(t, file, 250*mib)
 	if problems := v.Problems(); problems != "" {
 		t.Errorf("its problems are %q", problems)
