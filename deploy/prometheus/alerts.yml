@@ -209,6 +209,14 @@ groups:
           summary: The driver on {{ $labels.instance }} cannot write its state.
           description: Volumes can be unmounted, but none can be created, changed or deleted. Run "hostpath-csi doctor" there.
 
+      - alert: HostpathCSIRepositoryFailing
+        expr: hostpath_csi_backup_repository_healthy == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver on {{ $labels.instance }} has trouble with the repository for backups.
+          description: Run "hostpath-csi doctor" there.
+
       - alert: HostpathCSIDiskNearlyFull
         expr: hostpath_csi_disk_free_bytes / hostpath_csi_disk_size_bytes < 0.1
         for: 15m

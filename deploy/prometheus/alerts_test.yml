@@ -77,6 +77,17 @@ tests:
         exp_samples:
           - {labels: 'ALERTS{alertname="HostpathCSIStateFailed", alertstate="firing", instance="a", severity="critical"}', value: 1}
 
+  - name: a repository for backups that is in trouble, but not one that was for a moment
+    interval: 1m
+    input_series:
+      - {series: 'hostpath_csi_backup_repository_healthy{instance="a"}', values: '0x40'}
+      - {series: 'hostpath_csi_backup_repository_healthy{instance="b"}', values: '1x35 0x4'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="HostpathCSIRepositoryFailing", alertstate="firing", instance="a", severity="warning"}', value: 1}
+
   - name: a volume whose data is gone
     interval: 1m
     input_series:

@@ -66,9 +66,11 @@ func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryReque
 	inventory := &adminpb.Inventory{Key: l.engine.NodeKey(), Replaying: int64(l.engine.Replaying())}
 	if req.GetStrays() {
 		inventory.Strays, inventory.Leftovers = wire.Texts(l.engine.Health().Strays()), DescribeLeftovers(l.engine.Health().Leftovers())
+		problems := l.engine.Health().OfRepository()
 		if problem := l.registration(); problem != nil {
-			inventory.NodeProblems = wire.EncodeProblems([]hostvol.Problem{*problem})
+			problems = append(problems, *problem)
 		}
+		inventory.NodeProblems = wire.EncodeProblems(problems)
 		inventory.Tenancy = l.describeTenancy(ctx)
 		if problem := l.engine.Health().OfState(); problem != nil {
 			inventory.StateProblem = wire.EncodeProblems([]hostvol.Problem{*problem})[0]

@@ -15,6 +15,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
@@ -38,6 +40,7 @@ func describeBackup(b volume.Backup) *adminpb.VolumeBackup {
 	return &adminpb.VolumeBackup{
 		Id: b.ID, VolumeId: b.VolumeID, VolumeName: wire.Text(b.VolumeName), VolumeClaim: wire.Text(b.Claim), Node: wire.Text(b.Node), Created: milliseconds(b.Created),
 		Maker: wire.Text(string(b.Maker)), Plugin: wire.Text(b.Content.Plugin), Block: b.Content.Image, Bytes: b.AsSnapshot().Bytes, DataBytes: b.Bytes, ResticSnapshot: b.Snapshot,
+		Inexact: wire.Text(b.Inexact),
 	}
 }
 
@@ -61,6 +64,31 @@ func tellProgress(stream backupProgressStream, look func() *adminpb.BackupProgre
 	}
 }
 
+// relayProgress sends at intervals what tell was last told, until stop is called.
+func relayProgress(stream backupProgressStream) (tell restic.Progress, stop func()) {
+	var done, total atomic.Int64
+	stop = tellProgress(stream, func() *adminpb.BackupProgress {
+		return &adminpb.BackupProgress{Bytes: done.Load(), TotalBytes: total.Load()}
+	})
+	return func(bytes, of int64) {
+		done.Store(bytes)
+		total.Store(of)
+	}, stop
+}
+
+func (l *local) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProgressStream) error {
+	if err := l.needRepository(""); err != nil {
+		return err
+	}
+	tell, stop := relayProgress(stream)
+	verified, err := l.backups.Verify(stream.Context(), req.GetVolumeId(), tell)
+	stop()
+	if l.logChange("VerifyBackup", "", err, "id", req.GetVolumeId(), "backup", verified.ID); err != nil {
+		return err
+	}
+	return stream.Send(&adminpb.BackupProgress{Backup: describeBackup(verified)})
+}
+
 func (l *local) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProgressStream) error {
 	if err := l.needRepository(""); err != nil {
 		return err
@@ -69,14 +97,8 @@ func (l *local) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProg
 	if from.Snapshot == "" {
 		from.Volume = req.GetVolumeId()
 	}
-	var done, total atomic.Int64
-	stop := tellProgress(stream, func() *adminpb.BackupProgress {
-		return &adminpb.BackupProgress{Bytes: done.Load(), TotalBytes: total.Load()}
-	})
-	made, err := l.backups.Create(stream.Context(), from, func(bytes, of int64) {
-		done.Store(bytes)
-		total.Store(of)
-	})
+	tell, stop := relayProgress(stream)
+	made, err := l.backups.Create(stream.Context(), from, tell)
 	stop()
 	if l.logChange("CreateBackup", "", err, "name", made.VolumeName, "id", from.Volume+from.Snapshot, "backup", made.ID); err != nil {
 		return err
@@ -117,6 +139,9 @@ func (l *local) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream
 	for i := 0; err == nil && i < len(list); i++ {
 		described := describeBackup(list[i].Backup)
 		described.VolumeDeleted = list[i].VolumeDeleted
+		if refusal := list[i].Refusal; refusal != nil {
+			described.Refusal, described.RefusalCode = errorText(refusal), uint32(rpcerror.Cause(rpcerror.Status(nil, refusal)))
+		}
 		err = stream.Send(described)
 	}
 	return err
@@ -128,7 +153,7 @@ func (l *local) selectBackups(ctx context.Context, req *adminpb.ListBackupsReque
 		found, err := l.backups.Find(ctx, req.GetBackupId())
 		return []backup.Listed{{Backup: found}}, err
 	case req.GetLost():
-		return l.backups.Lost(ctx)
+		return l.backups.Lost(ctx, req.GetDryRun())
 	}
 	return l.backups.List(ctx)
 }
@@ -163,6 +188,7 @@ func (l *local) TendRepository(ctx context.Context, req *adminpb.TendRepositoryR
 func DescribeRepository(p backup.Probed) *adminpb.Repository {
 	return &adminpb.Repository{
 		Location: wire.Text(p.Location), ResticVersion: p.ResticVersion, ResticError: errorText(p.ResticErr), Error: errorText(p.Err), Exists: p.Exists, Backups: int64(p.Backups),
+		OnDisks: wire.Texts(p.OnDisks),
 	}
 }
 
@@ -174,6 +200,14 @@ func (s *socket) CreateBackup(req *adminpb.CreateBackupRequest, stream backupPro
 		}
 	}
 	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.CreateBackup, adminpb.AdminClient.CreateBackup))
+}
+
+func (s *socket) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProgressStream) error {
+	key, err := s.cluster.Locate(stream.Context(), req.GetVolumeId())
+	if err != nil {
+		return err
+	}
+	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.VerifyBackup, adminpb.AdminClient.VerifyBackup))
 }
 
 func (s *socket) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupProgressStream) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // catalog is what the repository held at one time. It never changes.
@@ -15,12 +16,6 @@ type catalog struct {
 	// backups are the seals that have their data, by ID, each with Snapshot set.
 	backups map[string]entry
 	volumes map[string]*history // by ID; only those with a backup
-}
-
-// history is what the repository has of one volume.
-type history struct {
-	backups []entry // the last first
-	last    entry   // its last seal or note
 }
 
 func newCatalog(entries []entry) *catalog {
@@ -39,13 +34,15 @@ func newCatalog(entries []entry) *catalog {
 			continue
 		}
 		if e.Snapshot = data[e.ID]; c.volumes[e.VolumeID] == nil {
-			c.volumes[e.VolumeID] = &history{last: e}
+			c.volumes[e.VolumeID] = new(history)
 		}
 		c.backups[e.ID], c.volumes[e.VolumeID].backups = e, append(c.volumes[e.VolumeID].backups, e)
 	}
 	for _, e := range entries {
-		if h := c.volumes[e.VolumeID]; h != nil && e.isNote() && e.serial > h.last.serial {
-			h.last = e
+		h := c.volumes[e.VolumeID]
+		if h != nil && (e.isNote() || c.backups[e.ID].snapshot == e.snapshot) && h.lastOf(e.incarnation).serial == 0 {
+			h.lasts = append(h.lasts, e)
+			slices.SortFunc(h.lasts, func(a, b entry) int { return cmp.Compare(a.incarnation, b.incarnation) })
 		}
 	}
 	return c
@@ -53,35 +50,34 @@ func newCatalog(entries []entry) *catalog {
 
 func (e entry) isNote() bool { return e.kind == deletedKind || e.kind == hereKind }
 
-// nextSerial returns the serial for a volume's next seal or note.
-func (c *catalog) nextSerial(volumeID string) int64 {
-	if h := c.volumes[volumeID]; h != nil {
-		return max(h.last.serial+1, time.Now().UnixMilli())
-	}
-	return time.Now().UnixMilli()
-}
-
-// newest returns the backup with the latest data. Those of the volume itself go by their serials, whatever the clock has
-// done. One of a snapshot that was made after them may be older all the same.
-func (h *history) newest() entry {
-	newest := h.backups[0]
-	for _, e := range h.backups {
-		if e.Created.After(newest.Created) {
-			newest = e
+// unreadable returns an error if a snapshot could not be read.
+func (c *catalog) unreadable() error {
+	for _, e := range c.entries {
+		if e.unreadable != "" {
+			return volume.ErrPrecondition.Errorf("%s; no room is freed until that file in the repository's directory snapshots is repaired or removed", e.unreadable)
 		}
-		if !e.ofSnapshot {
-			break
-		}
-	}
-	return newest
-}
-
-// scheduled returns the backups that a volume's schedule has made, the last first.
-func (c *catalog) scheduled(volumeID string) []entry {
-	if h := c.volumes[volumeID]; h != nil {
-		return slices.DeleteFunc(slices.Clone(h.backups), func(e entry) bool { return !e.isScheduled() })
 	}
 	return nil
+}
+
+// nextSerial returns the serial for a volume's next seal or note.
+func (c *catalog) nextSerial(volumeID string) int64 {
+	serial := time.Now().UnixMilli()
+	if h := c.volumes[volumeID]; h != nil {
+		for _, last := range h.lasts {
+			serial = max(serial, last.serial+1, last.incarnation+1)
+		}
+	}
+	return serial
+}
+
+// expired returns the backups that a volume's schedule no longer keeps. They are its own incarnation's, and were made by
+// this installation or by another home of the volume.
+func (c *catalog) expired(volumeID string, rec *state.Volume, installation string) []entry {
+	own := slices.DeleteFunc(c.volumes[volumeID].backupsOf(rec.Restored), func(e entry) bool {
+		return !e.isScheduled() || e.incarnation != rec.Restored || e.installation != installation && rec.Replica == nil
+	})
+	return schedule.Surplus(volume.BackupScheduleOf(rec), volume.WarmupOf(rec).Settled, own, func(e entry) time.Time { return e.Created })
 }
 
 // snapshotsOf returns restic's IDs for all the parts of some backups.
@@ -94,12 +90,12 @@ func (c *catalog) snapshotsOf(isWanted func(backupID string) bool) (snapshots []
 	return snapshots
 }
 
-// garbage returns restic's IDs for what can go: the backups that some volumes' schedules no longer keep, the notes that
-// say nothing any more, and the halves of backups that this installation has begun. It is making none now.
-func (c *catalog) garbage(schedules map[string]volume.Schedule, installation string) []string {
+// garbage returns restic's IDs for what can go: the backups that some volumes' schedules no longer keep, and this
+// installation's outdated notes and halves of backups. It is making no backup now.
+func (c *catalog) garbage(scheduled map[string]*state.Volume, installation string) []string {
 	unwanted := map[string]bool{}
-	for id, s := range schedules {
-		for _, e := range schedule.Surplus(s, c.scheduled(id), func(e entry) time.Time { return e.Created }) {
+	for id, rec := range scheduled {
+		for _, e := range c.expired(id, rec, installation) {
 			unwanted[e.ID] = true
 		}
 	}
@@ -109,10 +105,10 @@ func (c *catalog) garbage(schedules map[string]volume.Schedule, installation str
 	for _, e := range c.entries {
 		_, isWhole := c.backups[e.ID]
 		switch h := c.volumes[e.VolumeID]; {
-		case !isComplete:
-		case e.isNote() && (h == nil || h.last.snapshot != e.snapshot):
+		case !isComplete || e.installation != installation:
+		case e.isNote() && (h == nil || h.lastOf(e.incarnation).snapshot != e.snapshot):
 			notes = append(notes, e.snapshot)
-		case !e.isNote() && !isWhole && e.installation == installation:
+		case !e.isNote() && !isWhole:
 			unwanted[e.ID] = true
 		}
 	}

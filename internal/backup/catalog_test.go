@@ -26,7 +26,15 @@ func made(id string, serial int64, day int, maker state.Maker) []entry {
 }
 
 func note(name string, k kind, serial int64) []entry {
-	return []entry{{Backup: volume.Backup{VolumeID: volumeID}, kind: k, snapshot: name, serial: serial}}
+	return []entry{{Backup: volume.Backup{VolumeID: volumeID}, kind: k, snapshot: name, serial: serial, installation: "ours"}}
+}
+
+// by gives entries to an installation, whose node has its name but for a digit, and to an incarnation.
+func by(installation string, incarnation int64, entries []entry) []entry {
+	for i := range entries {
+		entries[i].installation, entries[i].Node, entries[i].incarnation = installation, strings.TrimRight(installation, "0123456789"), incarnation
+	}
+	return entries
 }
 
 func TestGarbage(t *testing.T) {
@@ -38,6 +46,9 @@ func TestGarbage(t *testing.T) {
 		schedule, want string
 	}{
 		"the oldest of a schedule":           {three, "daily=2", "a-data a-seal"},
+		"not another installation's":         {slices.Concat(by("spare", 0, made("a", 1, 0, state.Schedule)), three[2:]), "daily=1", "b-data b-seal"},
+		"not another incarnation's":          {slices.Concat(three[:2], by("ours", 2, made("b", 2, 1, state.Schedule))), "daily=1", ""},
+		"not another's note":                 {by("spare", 0, note("alone", deletedKind, 1)), "none", ""},
 		"nothing without a schedule":         {three, "none", ""},
 		"never a user's":                     {slices.Concat(made("u", 1, 0, state.User), made("a", 2, 1, state.Schedule)), "daily=1", ""},
 		"no more for one that lost its data": {slices.Concat(three[:4], three[5:]), "daily=2", "c-seal"},
@@ -47,9 +58,9 @@ func TestGarbage(t *testing.T) {
 		"a note that is outdated":            {slices.Concat(three[:2], note("old", deletedKind, 2), note("new", hereKind, 3)), "none", "old"},
 		"a note about no backup":             {note("alone", deletedKind, 1), "none", "alone"},
 	} {
-		schedules := map[string]volume.Schedule{}
-		if s, _ := volume.ParseSchedule(c.schedule); s != nil {
-			schedules[volumeID] = s
+		schedules := map[string]*state.Volume{}
+		if c.schedule != "none" {
+			schedules[volumeID] = &state.Volume{Mutable: map[string]string{volume.BackupScheduleKey: c.schedule}}
 		}
 		got := newCatalog(slices.Clone(c.entries)).garbage(schedules, "ours")
 		if slices.Sort(got); strings.Join(got, " ") != c.want {
@@ -69,32 +80,85 @@ func TestNewest(t *testing.T) {
 		"of a new snapshot":         slices.Concat(made("of the volume", 1, 0, state.User), ofSnapshot(made("of a new snapshot", 2, 5, state.User))),
 		"whole":                     slices.Concat(made("whole", 1, 0, state.User), made("without data", 2, 1, state.User)[1:]),
 	} {
-		if got := newCatalog(entries).volumes[volumeID].newest(); got.ID != want || got.Snapshot != want+"-data" {
+		if got, _ := newest(newCatalog(entries).volumes[volumeID].backups); got.ID != want || got.Snapshot != want+"-data" {
 			t.Errorf("got %+v, want %q", got, want)
 		}
 	}
 }
 
-func TestNoteDue(t *testing.T) {
-	for _, c := range []struct {
+func TestNotesDue(t *testing.T) {
+	ours := func() []entry { return made("a", 1, 0, state.User) }
+	rehearsal := by("spare", 5, note("restored", hereKind, 5))
+	for name, c := range map[string]struct {
 		standing engine.Standing
-		last     kind
-		lastNode string
+		entries  []entry
 		want     kind
 	}{
-		{engine.Here, sealKind, "n1", ""},
-		{engine.Here, sealKind, "n2", hereKind},
-		{engine.Here, deletedKind, "n1", hereKind},
-		{engine.Gone, sealKind, "n1", deletedKind},
-		{engine.Gone, hereKind, "n1", deletedKind},
-		{engine.Gone, deletedKind, "n1", ""},
-		{engine.Gone, hereKind, "n2", ""},
-		{engine.Elsewhere, sealKind, "n1", ""},
-		{engine.Elsewhere, deletedKind, "n2", ""},
+		"known to be here":            {engine.Here, ours(), ""},
+		"come from another node":      {engine.Here, by("other", 0, ours()), hereKind},
+		"undeleted":                   {engine.Here, slices.Concat(ours(), note("gone", deletedKind, 2)), hereKind},
+		"alive after a rehearsal":     {engine.Here, slices.Concat(ours(), rehearsal), hereKind},
+		"and has said so":             {engine.Here, slices.Concat(ours(), rehearsal, note("alive", hereKind, 6)), ""},
+		"deleted here":                {engine.Gone, ours(), deletedKind},
+		"known to be deleted":         {engine.Gone, slices.Concat(ours(), note("gone", deletedKind, 2)), ""},
+		"deleted, but not last ours":  {engine.Gone, by("other", 0, ours()), ""},
+		"nothing is known of it here": {engine.Elsewhere, ours(), ""},
 	} {
-		got, isDue := noteDue(c.standing, entry{Backup: volume.Backup{Node: c.lastNode}, kind: c.last}, "n1")
-		if isDue != (c.want != "") || isDue && got != c.want {
-			t.Errorf("%+v: got %q and %v", c, got, isDue)
+		got := append(newCatalog(c.entries).volumes[volumeID].notesDue(c.standing, 0, "ours"), entry{})
+		if got[0].kind != c.want {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestWhichBackupALostNodeGets(t *testing.T) {
+	backup := func(id, installation string, incarnation, serial int64) []entry {
+		return by(installation, incarnation, made(id, serial, int(serial), state.Schedule))
+	}
+	first := backup("first", "n1", 0, 1)
+	for name, c := range map[string]struct {
+		later           []entry
+		want, successor string
+	}{
+		"a second loss":                  {backup("restored", "n2", 5, 6), "restored", ""},
+		"a second loss before a backup":  {by("n2", 5, note("restored", hereKind, 5)), "first", ""},
+		"a rehearsal that went on":       {slices.Concat(backup("live", "n1", 0, 7), backup("stale", "n2", 5, 8)), "live", ""},
+		"a rehearsal that was cleared":   {slices.Concat(backup("stale", "n2", 5, 6), by("n2", 5, note("gone", deletedKind, 7))), "first", ""},
+		"a loss after a rehearsal":       {slices.Concat(backup("live", "n1", 0, 7), backup("stale", "n2", 5, 8), by("n3", 9, note("restored", hereKind, 9))), "live", ""},
+		"a restore on another node":      {backup("moved on", "spare", 5, 6), "first", "moved on"},
+		"restored and deleted by itself": {by("n1", 5, note("gone", deletedKind, 7)), "", ""},
+	} {
+		h := newCatalog(slices.Concat(first, c.later)).volumes[volumeID]
+		var got, successor entry
+		if last, wasHere := h.lastOn("n"); wasHere {
+			got, _ = newest(h.backupsOf(last.incarnation))
+			if later, isReplaced := h.successorOf(last.incarnation); isReplaced {
+				successor = later
+			}
+		}
+		if got.ID != c.want || successor.ID != c.successor {
+			t.Errorf("%s: got %q, replaced by %q", name, got.ID, successor.ID)
+		}
+	}
+}
+
+func TestWhenATrialIsDue(t *testing.T) {
+	const month = 30 * 24 * time.Hour
+	failed := trial{}.after(volume.ErrPrecondition.Errorf("damaged"), monday)
+	for name, c := range map[string]struct {
+		trial     trial
+		want      time.Duration
+		isProblem bool
+	}{
+		"passed":               {failed.after(nil, monday), month, false},
+		"failed":               {failed, trialRetry, true},
+		"skipped":              {trial{}.after(volume.ErrNoRoom, monday), trialRetry, false},
+		"failed, then skipped": {failed.after(volume.ErrNoRoom, monday), trialRetry, true},
+		"out of reach":         {trial{}.after(volume.ErrUnavailable.Errorf("down"), monday), outageRetry, true},
+		"by a wrong clock":     {trial{}.after(nil, monday.AddDate(1, 0, 0)), 0, false},
+	} {
+		if got := c.trial.untilDue(month, monday); got != c.want || (c.trial.Failure != "") != c.isProblem {
+			t.Errorf("%s: %+v is due in %s", name, c.trial, got)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
@@ -33,37 +34,51 @@ func (s *Service) create(ctx context.Context, from volume.Source, maker state.Ma
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.lifetime, cancel)()
-	unlock, err := s.volumeLocks.Lock(ctx, from.Volume+from.Snapshot)
+	source := from.Volume + from.Snapshot
+	unlock, err := s.volumeLocks.Lock(ctx, source)
 	if err != nil {
 		return volume.Backup{}, err
 	}
 	defer unlock()
-	if err := s.saves.Acquire(ctx, 1); err != nil {
+	s.prepareResume(ctx, source)
+	leave, err := takePlace(ctx, s.saves)
+	if err != nil {
 		return volume.Backup{}, err
 	}
-	defer s.saves.Release(1)
+	defer leave()
+	if err := s.underWay.Acquire(ctx, 1); err != nil {
+		return volume.Backup{}, err
+	}
+	defer s.underWay.Release(1)
 
-	r := &run{Service: s, tell: tell, seal: entry{
-		Backup: volume.Backup{ID: ident.NewBackupID(), Node: s.node, Maker: maker}, kind: sealKind, installation: s.installation, ofSnapshot: from.Snapshot != "",
+	r := &run{Service: s, tell: tell, leave: leave, seal: entry{
+		Backup: volume.Backup{Node: s.node, Maker: maker}, kind: sealKind, installation: s.installation, ofSnapshot: from.Snapshot != "",
 	}}
+	end := s.noteUnderWay(source)
 	err = r.save(ctx, from)
-	if err != nil && r.seal.VolumeID != "" {
-		s.hasUnused.Store(true)
-		s.tidyUp.send()
+	end(err != nil && (ctx.Err() != nil || errors.Is(err, volume.ErrUnavailable)))
+	if err != nil && r.tries > 0 {
+		s.ledger.update(func(p *pending) { p.HasUnused = true })
 	}
 	if from.Volume != "" && ctx.Err() == nil {
 		s.noteOutcome(from.Volume, err)
 	}
+	if err != nil && r.tries > 0 || r.tries > 1 || s.tidyFailures.Load() > 0 {
+		s.tidyUp.send()
+	}
+	s.reverify.send()
 	return r.seal.Backup, err
 }
 
 func (s *Service) noteOutcome(volumeID string, err error) {
-	switch {
-	case err == nil:
-		s.failures.Delete(volumeID)
-	case !isCalledOff(err):
-		s.failures.Store(volumeID, &failure{err, time.Now()})
-	}
+	s.ledger.update(func(p *pending) {
+		switch {
+		case err == nil:
+			delete(p.Failures, volumeID)
+		case !isCalledOff(err):
+			p.Failures[volumeID] = failure{err.Error(), time.Now()}
+		}
+	})
 }
 
 // isCalledOff reports whether a backup has ended because its volume is wanted for something else, or is gone.
@@ -75,12 +90,17 @@ func isCalledOff(err error) bool {
 type run struct {
 	*Service
 	tell   restic.Progress
+	leave  func() // gives its place to another backup
+	tries  int    // to save the data
 	seal   entry
 	record state.Volume
 }
 
 func (r *run) save(ctx context.Context, from volume.Source) error {
 	if _, err := r.index.loaded(ctx); err != nil {
+		return err
+	}
+	if _, err := restic.Version(ctx); err != nil {
 		return err
 	}
 	if !r.index.hasSeen() {
@@ -93,6 +113,7 @@ func (r *run) save(ctx context.Context, from volume.Source) error {
 	} else if err != nil {
 		return err
 	}
+	r.leave()
 	fault.Point("backup.seal.before")
 	data := entry{Backup: volume.Backup{ID: r.seal.ID}, kind: dataKind, snapshot: r.seal.Snapshot, installation: r.installation}
 	if err := r.saveRecord(ctx, &r.seal, &r.record); err != nil {
@@ -104,12 +125,14 @@ func (r *run) save(ctx context.Context, from volume.Source) error {
 }
 
 func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
+	r.tries++
+	if err := r.describe(ctx, still); err != nil {
+		return err
+	}
 	b := &r.seal.Backup
-	r.record, b.VolumeID = still.Record, ident.Join(still.Record.ID, still.Record.BornOn)
-	b.VolumeName, b.Claim, b.Created, b.Content = still.Record.Name, still.Record.Claim, still.At, still.Content
 	data := entry{Backup: volume.Backup{ID: b.ID, VolumeName: b.VolumeName}, kind: dataKind, installation: r.installation}
-	saving := restic.Saving{Path: still.Path, Host: b.VolumeID, Tags: data.tags()}
-	total := r.Status(b.VolumeID).LastBytes
+	saving := restic.Saving{Path: still.Path, Host: b.VolumeID, Tags: data.tags(), Parent: r.parent(still.Origin), Bytes: b.Takes, Stalled: r.leave}
+	total := r.Status(b.VolumeID, &r.record).LastBytes
 	if still.Content.Image {
 		saving.BytesAs, total = volume.VisitedName, still.Content.Bytes
 	}
@@ -124,6 +147,41 @@ func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
 	return err
 }
 
+// describe fills in the seal. Each try gets another ID, so that no seal can be taken for that of an earlier try's data.
+func (r *run) describe(ctx context.Context, still engine.Still) error {
+	e := &r.seal
+	r.record, e.ID, e.VolumeID, e.incarnation = still.Record, ident.NewBackupID(), ident.Join(still.Record.ID, still.Record.BornOn), still.Record.Restored
+	e.VolumeName, e.Claim, e.Created, e.Content = still.Record.Name, still.Record.Claim, still.At, still.Content
+	if still.Content.Image {
+		e.Takes, e.Content.DataBytes = cmp.Or(still.Content.DataBytes, still.Content.Bytes), 0
+		return nil
+	}
+	found, err := takeSurvey(ctx, still)
+	if err != nil {
+		return err
+	}
+	if e.Takes, e.Inexact, e.origin = found.bytes, found.inexact(), still.Origin; found.hasFalseTimes {
+		e.origin = ""
+	}
+	// A built-in directory has no limit, or one that makes room for what a restore adds.
+	if rec := &still.Record; rec.Filesystem != "" || rec.Enforced && !rec.Managed {
+		var isTooSmall bool
+		if e.Need, isTooSmall = found.need(rec.Filesystem, e.Content.Bytes); isTooSmall {
+			e.Content.Bytes, e.Content.LeastBytes = e.Need, cmp.Or(e.Content.LeastBytes, e.Content.Bytes)
+		}
+	}
+	return nil
+}
+
+// parent returns restic's ID for the last backup whose times tell which files are unchanged, or nothing.
+func (r *run) parent(origin string) string {
+	backups := r.index.known().volumes[r.seal.VolumeID].backupsOf(r.seal.incarnation)
+	if i := slices.IndexFunc(backups, func(e entry) bool { return e.origin == origin && e.installation == r.installation }); origin != "" && i >= 0 {
+		return backups[i].Snapshot
+	}
+	return ""
+}
+
 // saveRecord saves a seal or a note, and gives it its serial and its ID in restic.
 func (s *Service) saveRecord(ctx context.Context, e *entry, record *state.Volume) error {
 	dir, err := os.MkdirTemp("", "hostpath-csi-seal")
@@ -136,16 +194,13 @@ func (s *Service) saveRecord(ctx context.Context, e *entry, record *state.Volume
 	if err := os.WriteFile(path, text, 0o600); err != nil {
 		return err
 	}
-	e.serial = s.index.known().nextSerial(e.VolumeID)
-	e.snapshot, _, err = s.restic.Save(ctx, restic.Saving{Path: path, Host: sealHost, Tags: e.tags()})
+	e.serial = max(s.index.known().nextSerial(e.VolumeID), e.incarnation)
+	e.snapshot, _, err = s.restic.Save(ctx, restic.Saving{Path: path, Host: sealHost, Tags: e.tags(), FollowsSuccess: e.kind == sealKind})
 	return err
 }
 
 // initialise has the repository made, unless it is there.
 func (s *Service) initialise(ctx context.Context) error {
-	if _, err := restic.Version(ctx); err != nil {
-		return err
-	}
 	s.peers.Initialise(ctx)
 	return s.Initialise(ctx)
 }
@@ -165,5 +220,6 @@ func (s *Service) Initialise(ctx context.Context) error {
 		return err
 	}
 	s.index.noteSeen()
+	s.tidyUp.send()
 	return nil
 }

@@ -16,9 +16,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// listTime bounds the reading of the list, for a repository that takes connections and never answers.
-const listTime = 5 * time.Minute
-
 // index is this node's copy of the catalog. Each run of restic takes most of a second, so the copy is read again only
 // where what other nodes have done matters.
 type index struct {
@@ -86,14 +83,12 @@ func (x *index) since(ctx context.Context, t time.Time) (*catalog, error) {
 }
 
 func (x *index) read(ctx context.Context) (entries []entry, exists bool, _ error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, listTime, x.silence())
-	defer cancel()
 	snapshots, err := x.restic.Snapshots(ctx, ownTag)
 	switch {
 	case errors.Is(err, restic.ErrNoRepository):
 		return nil, false, x.checkNeverSeen()
 	case errors.Is(err, restic.ErrPartialList):
-		entries = append(entries, entry{kind: unknownKind})
+		entries = append(entries, entry{kind: unknownKind, unreadable: err.Error()})
 	case err != nil:
 		return nil, false, err
 	}

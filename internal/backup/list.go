@@ -3,9 +3,11 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -16,6 +18,8 @@ const deletePatience = 2 * time.Minute
 type Listed struct {
 	volume.Backup
 	VolumeDeleted bool
+	// Refusal is why the backup of a lost volume is not restored, or nil.
+	Refusal error
 }
 
 // List returns the backups of all nodes, the oldest first.
@@ -25,7 +29,7 @@ func (s *Service) List(ctx context.Context) (list []Listed, _ error) {
 		return nil, err
 	}
 	for _, e := range c.backups {
-		list = append(list, Listed{e.Backup, c.volumes[e.VolumeID].last.kind == deletedKind})
+		list = append(list, Listed{Backup: e.Backup, VolumeDeleted: c.volumes[e.VolumeID].isDeletedFor(s.installation)})
 	}
 	slices.SortFunc(list, func(a, b Listed) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return list, nil
@@ -45,11 +49,28 @@ func (s *Service) Delete(ctx context.Context, ids []string) error {
 		wanted[id] = true
 	}
 	defer s.tidyUp.send()
-	return s.forget(ctx, c.snapshotsOf(func(id string) bool { return wanted[id] }), deletePatience)
+	s.ledger.update(func(p *pending) { clear(p.Unfinished) }) // The user may need the room for those very backups.
+	if err := s.forget(ctx, c.snapshotsOf(func(id string) bool { return wanted[id] }), deletePatience); err != nil {
+		return err
+	}
+	if c, err = s.index.fresh(ctx); err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if _, remains := c.backups[id]; remains {
+			return volume.ErrPrecondition.Errorf("the repository %s still has backup %s: let the node delete there, or wait until the store's object lock has ended", s.index.location, id)
+		}
+	}
+	return nil
 }
 
 func (s *Service) forget(ctx context.Context, snapshots []string, patience time.Duration) error {
-	s.hasUnused.Store(true)
+	noteUnused := func() {
+		s.forgets.Add(1)
+		s.ledger.update(func(p *pending) { p.HasUnused = true })
+	}
+	noteUnused()       // for a kill
+	defer noteUnused() // for a prune that has run meanwhile
 	if err := s.restic.Forget(ctx, snapshots, patience); err != nil {
 		return err
 	}
@@ -59,9 +80,18 @@ func (s *Service) forget(ctx context.Context, snapshots []string, patience time.
 
 // Check reads all the data of the repository. No backup can be made meanwhile, by any node.
 func (s *Service) Check(ctx context.Context) error {
-	if err := s.saves.Acquire(ctx, runsAtOnce); err != nil {
+	if err := s.underWay.Acquire(ctx, allRuns); err != nil {
 		return err
 	}
-	defer s.saves.Release(runsAtOnce)
-	return s.restic.Check(ctx)
+	defer s.underWay.Release(allRuns)
+	defer s.tidyUp.send()
+	err := s.restic.Check(ctx)
+	s.ledger.update(func(p *pending) {
+		if err == nil {
+			p.Damage = ""
+		} else if errors.Is(err, restic.ErrDamaged) {
+			p.Damage = err.Error()
+		}
+	})
+	return err
 }

@@ -18,15 +18,26 @@ type Probed struct {
 	ResticErr, Err error
 	Exists         bool
 	Backups        int
+	// OnDisks names the node's disks that would be lost together with the repository.
+	OnDisks []string
 }
 
 // Probe looks at the repository of a driver that is not running.
 func Probe(ctx context.Context, cfg restic.Config, dataDir string) Probed {
-	return newIndex(restic.New(cfg, "", ""), cfg, dataDir).probe(ctx)
+	return newIndex(restic.New(cfg, "", nil), cfg, dataDir).probe(ctx)
 }
 
 // Probe looks at this node's repository.
-func (s *Service) Probe(ctx context.Context) Probed { return s.index.probe(ctx) }
+func (s *Service) Probe(ctx context.Context) Probed {
+	p := s.index.probe(ctx)
+	if p.ResticErr == nil && p.Err == nil {
+		p.OnDisks = s.locate()
+		if s.tidyFailures.Load() > 0 {
+			s.tidyUp.send() // The user may have removed the cause.
+		}
+	}
+	return p
+}
 
 func (x *index) probe(ctx context.Context) Probed {
 	p := Probed{Location: x.location}

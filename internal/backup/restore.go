@@ -1,20 +1,17 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path/filepath"
-	"slices"
 	"sync/atomic"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -50,14 +47,6 @@ func (s *Service) find(ctx context.Context, id string) (entry, error) {
 	return entry{}, volume.NotFound("backup", id)
 }
 
-// progress counts the bytes that a restore has written.
-type progress struct{ atomic.Int64 }
-
-func (p *progress) Write(data []byte) (int, error) {
-	p.Add(int64(len(data)))
-	return len(data), nil
-}
-
 // Restored returns how many bytes of a backup have been written by a restore that is under way.
 func (s *Service) Restored(id string) int64 {
 	if p := s.restoring.get(id); p != nil {
@@ -68,28 +57,44 @@ func (s *Service) Restored(id string) int64 {
 
 // RestoreFiles implements engine.Repository.
 func (s *Service) RestoreFiles(ctx context.Context, b volume.Backup, visited string) error {
-	return s.restore(ctx, b, func(p *progress) error {
-		return s.restic.Restore(ctx, b.Snapshot, filepath.Dir(visited), func(done, _ int64) { p.Store(done) })
-	})
+	return s.restore(ctx, b, func(r reader) error { return r.RestoreFiles(ctx, b, visited) })
 }
 
 // RestoreImage implements engine.Repository.
 func (s *Service) RestoreImage(ctx context.Context, b volume.Backup, w io.Writer) error {
-	return s.restore(ctx, b, func(p *progress) error {
-		return s.restic.Dump(ctx, b.Snapshot, volume.VisitedName, io.MultiWriter(w, p))
-	})
+	return s.restore(ctx, b, func(r reader) error { return r.RestoreImage(ctx, b, w) })
 }
 
-func (s *Service) restore(ctx context.Context, b volume.Backup, read func(*progress) error) error {
-	if err := s.restores.Acquire(ctx, 1); err != nil {
+// restore runs read when it is its turn, and keeps its progress for Restored.
+func (s *Service) restore(ctx context.Context, b volume.Backup, read func(reader) error) error {
+	leave, err := takePlace(ctx, s.restores)
+	if err != nil {
 		return err
 	}
-	defer s.restores.Release(1)
-	p := new(progress)
+	defer leave()
+	p := new(atomic.Int64)
 	s.restoring.Store(b.ID, p)
 	defer s.restoring.CompareAndDelete(b.ID, p)
 	fault.Point("restore.read.before")
-	err := read(p)
+	return read(reader{s, restic.Reading{Progress: func(done, _ int64) { p.Store(done) }, Stalled: leave}})
+}
+
+// reader is a transfer.Restorer that reads in one way.
+type reader struct {
+	service *Service
+	how     restic.Reading
+}
+
+func (r reader) RestoreFiles(ctx context.Context, b volume.Backup, visited string) error {
+	return r.service.explain(ctx, b, r.service.restic.Restore(ctx, b.Snapshot, filepath.Dir(visited), r.how))
+}
+
+func (r reader) RestoreImage(ctx context.Context, b volume.Backup, w io.Writer) error {
+	return r.service.explain(ctx, b, r.service.restic.Dump(ctx, b.Snapshot, volume.VisitedName, w, r.how))
+}
+
+// explain gives the failure to read a backup its kind and its fix.
+func (s *Service) explain(ctx context.Context, b volume.Backup, err error) error {
 	if err == nil || ctx.Err() != nil || volume.IsFull(err) || volume.HasKind(err) {
 		return err
 	}
@@ -105,13 +110,10 @@ func (s *Service) isRemoved(ctx context.Context, id string) bool {
 	return errors.Is(err, volume.ErrNotFound)
 }
 
-// Record returns the record that a backup's volume had.
-func (s *Service) Record(ctx context.Context, id string) (record state.Volume, _ error) {
-	e, err := s.describe(ctx, id)
-	if err != nil {
-		return record, err
-	}
-	text, err := s.restic.ReadFile(ctx, e.snapshot, recordName)
+// record returns the one that a backup's volume had.
+func (s *Service) record(ctx context.Context, e entry, how restic.Reading) (record state.Volume, _ error) {
+	id := e.ID
+	text, err := s.restic.ReadFile(ctx, e.snapshot, recordName, how)
 	if err == nil {
 		err = json.Unmarshal(text, &record)
 	}
@@ -128,50 +130,15 @@ func (s *Service) Record(ctx context.Context, id string) (record state.Volume, _
 	return record, nil
 }
 
-// Lost returns the newest backup of each volume that the repository takes for this node's, and that has no data here.
-// One whose primary is another node, or that was deleted, is not lost.
-func (s *Service) Lost(ctx context.Context) (lost []Listed, _ error) {
-	c, err := s.index.fresh(ctx)
-	if err != nil {
-		return nil, err
-	}
-	standings := s.engine.Standings(slices.Collect(maps.Keys(c.volumes)))
-	for id, h := range c.volumes {
-		isMissing := standings[id] == engine.Elsewhere && h.last.Node == s.node && h.last.kind != deletedKind
-		if !isMissing && !s.engine.HasLostData(id) || volume.IsReservedName(h.backups[0].Content.Plugin) {
-			continue
-		}
-		if _, isPrimary, _ := s.peers.Holder(ctx, id); !isPrimary {
-			lost = append(lost, Listed{Backup: h.newest().Backup})
-		}
-	}
-	// Of two that had one name, the later gets it.
-	slices.SortFunc(lost, func(a, b Listed) int {
-		return cmp.Or(cmp.Compare(a.VolumeName, b.VolumeName), b.Created.Compare(a.Created))
-	})
-	return lost, nil
-}
-
-// Reinstate makes a backup's volume again on this node, under its old ID, unless some node has it.
-func (s *Service) Reinstate(ctx context.Context, id string) (none volume.Volume, _ error) {
-	record, err := s.Record(ctx, id)
-	if err != nil {
-		return none, err
-	}
-	switch holder, isPrimary, err := s.peers.Holder(ctx, ident.Join(record.ID, record.BornOn)); {
-	case err != nil:
-		return none, err
-	case isPrimary:
-		return none, volume.ErrExists.Errorf("node %q has its volume, and a restore never overwrites one: restore the backup as a new volume, or if the data there is gone, run this on that node", holder)
-	}
-	return s.engine.Reinstate(ctx, record, id)
-}
-
-// RestoreAs makes a new volume on this node from a backup, like the one that it was taken of, but without standbys.
+// RestoreAs makes a new volume on this node from a backup, like the one that it was taken of.
 func (s *Service) RestoreAs(ctx context.Context, id, name string) (volume.Volume, error) {
-	record, err := s.Record(ctx, id)
+	e, err := s.describe(ctx, id)
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	return s.engine.CreateLike(ctx, &record, name, id)
+	record, err := s.record(ctx, e, restic.Reading{})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return s.engine.CreateLike(ctx, &record, name, e.Backup)
 }

@@ -34,9 +34,9 @@ func (s *Service) followSchedules() {
 				delete(turns, id)
 			}
 		}
-		for id, plan := range schedules {
+		for id, rec := range schedules {
 			t := turns[id]
-			switch wait := max(time.Until(t.notBefore), untilDue(s.index.known(), id, plan)); {
+			switch wait := max(time.Until(t.notBefore), untilDue(s.index.known(), id, rec)); {
 			case t.running:
 			case wait > 0:
 				sleep = min(sleep, wait)
@@ -44,7 +44,7 @@ func (s *Service) followSchedules() {
 				turns[id] = turn{running: true, pause: t.pause}
 				s.background.Go(func() {
 					select {
-					case ended <- outcome{id, s.takeScheduled(s.lifetime, id, plan)}:
+					case ended <- outcome{id, s.takeScheduled(s.lifetime, id, rec)}:
 					case <-s.lifetime.Done():
 					}
 				})
@@ -61,24 +61,22 @@ func (s *Service) followSchedules() {
 	}
 }
 
-func untilDue(c *catalog, volumeID string, plan volume.Schedule) time.Duration {
+func untilDue(c *catalog, volumeID string, rec *state.Volume) time.Duration {
 	var last time.Time
-	if h := c.volumes[volumeID]; h != nil {
-		for _, e := range h.backups {
-			if e.isScheduled() {
-				last = e.Created
-				break
-			}
+	for _, e := range c.volumes[volumeID].backupsOf(rec.Restored) {
+		if e.isScheduled() {
+			last = e.Created
+			break
 		}
 	}
-	return schedule.UntilDue(volumeID, plan, last)
+	return schedule.UntilDue(volumeID, volume.BackupScheduleOf(rec), volume.WarmupOf(rec), last)
 }
 
-func (s *Service) nextTurn(last turn, o outcome, plan volume.Schedule) turn {
-	if o.err == nil || plan == nil {
+func (s *Service) nextTurn(last turn, o outcome, rec *state.Volume) turn {
+	if o.err == nil || rec == nil {
 		return turn{}
 	}
-	pause := schedule.NextPause(last.pause, plan)
+	pause := schedule.NextPause(last.pause, volume.BackupScheduleOf(rec))
 	if !isCalledOff(o.err) && s.lifetime.Err() == nil {
 		s.log.Warn("a scheduled backup failed", "id", o.volumeID, "next_try", pause.String(), "error", o.err)
 	}
@@ -86,13 +84,13 @@ func (s *Service) nextTurn(last turn, o outcome, plan volume.Schedule) turn {
 }
 
 // takeScheduled makes a backup if one is due, and has the older ones pruned only if that has succeeded.
-func (s *Service) takeScheduled(ctx context.Context, volumeID string, plan volume.Schedule) error {
+func (s *Service) takeScheduled(ctx context.Context, volumeID string, rec *state.Volume) error {
 	c, err := s.index.loaded(ctx)
 	if err != nil {
 		s.noteOutcome(volumeID, err)
 		return err
 	}
-	if untilDue(c, volumeID, plan) > 0 {
+	if untilDue(c, volumeID, rec) > 0 {
 		return nil
 	}
 	made, err := s.create(ctx, volume.Source{Volume: volumeID}, state.Schedule, nil)
@@ -100,7 +98,10 @@ func (s *Service) takeScheduled(ctx context.Context, volumeID string, plan volum
 		return err
 	}
 	s.log.Info("made a scheduled backup", "name", made.VolumeName, "id", volumeID, "backup", made.ID)
-	s.toPrune.Store(volumeID, true)
+	if made.Inexact != "" {
+		s.log.Warn("a backup does not have everything as it is", "name", made.VolumeName, "backup", made.ID, "differences", made.Inexact)
+	}
+	s.ledger.update(func(p *pending) { p.ToExpire[volumeID] = true })
 	s.tidyUp.send()
 	return nil
 }

@@ -36,18 +36,27 @@ type entry struct {
 	ofSnapshot   bool   // it is the backup of a snapshot, and so shows an earlier time than its making
 	// serial orders the seals and notes of a volume. It follows the clock, but never goes back with it.
 	serial int64
+	// incarnation is the record's Restored; see incarnations.go.
+	incarnation int64
+	// origin is that of the engine.Still, unless the files' times cannot be trusted.
+	origin string
+	// unreadable is restic's complaint, in the entry that stands for all snapshots which cannot be read.
+	unreadable string
 }
 
 // textTags, numberTags and flagTags name the fields that tags hold.
 func (e *entry) textTags() map[string]*string {
 	return map[string]*string{
 		"kind": (*string)(&e.kind), "by": &e.installation, "id": &e.ID, "volume": &e.VolumeID, "name": &e.VolumeName, "claim": &e.Claim,
-		"node": &e.Node, "maker": (*string)(&e.Maker), "plugin": &e.Content.Plugin, "owner": &e.Content.Owner,
+		"node": &e.Node, "maker": (*string)(&e.Maker), "plugin": &e.Content.Plugin, "owner": &e.Content.Owner, "origin": &e.origin, "inexact": &e.Inexact,
 	}
 }
 
 func (e *entry) numberTags() map[string]*int64 {
-	return map[string]*int64{"serial": &e.serial, "bytes": &e.Bytes, "size": &e.Content.Bytes, "least": &e.Content.LeastBytes}
+	return map[string]*int64{
+		"serial": &e.serial, "restored": &e.incarnation, "bytes": &e.Bytes, "size": &e.Content.Bytes, "least": &e.Content.LeastBytes,
+		"charged": &e.Content.ChargedBytes, "takes": &e.Takes, "need": &e.Need,
+	}
 }
 
 func (e *entry) flagTags() map[string]*bool {

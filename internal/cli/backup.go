@@ -34,19 +34,20 @@ type backupView struct {
 	Created        time.Time    `json:"created"`
 	MadeBy         string       `json:"made_by"` // user or schedule
 	ResticSnapshot string       `json:"restic_snapshot"`
+	Inexact        string       `json:"inexact,omitempty"` // what a restore does not bring back as it was
 }
 
 func viewBackup(b *adminpb.VolumeBackup) backupView {
 	return backupView{
 		ID: b.GetId(), VolumeID: b.GetVolumeId(), VolumeName: b.GetVolumeName(), VolumeClaim: b.GetVolumeClaim(), VolumeDeleted: b.GetVolumeDeleted(),
 		Node: b.GetNode(), Plugin: b.GetPlugin(), Block: b.GetBlock(), Bytes: display.Size(b.GetBytes()), DataBytes: display.Size(b.GetDataBytes()),
-		Created: time.UnixMilli(b.GetCreated()).UTC(), MadeBy: cmp.Or(b.GetMaker(), "user"), ResticSnapshot: b.GetResticSnapshot(),
+		Created: time.UnixMilli(b.GetCreated()).UTC(), MadeBy: cmp.Or(b.GetMaker(), "user"), ResticSnapshot: b.GetResticSnapshot(), Inexact: b.GetInexact(),
 	}
 }
 
 func backupCommand() *cobra.Command {
 	return group("backup", "Back volumes up to a restic repository, and restore them",
-		backupCreateCommand(), backupListCommand(), backupRestoreCommand(), backupDeleteCommand(), backupCheckCommand())
+		backupCreateCommand(), backupListCommand(), backupRestoreCommand(), backupVerifyCommand(), backupDeleteCommand(), backupCheckCommand())
 }
 
 func backupCreateCommand() *cobra.Command {
@@ -55,8 +56,8 @@ func backupCreateCommand() *cobra.Command {
 		Use:   "create VOLUME|SNAPSHOT",
 		Short: "Back up a volume or a snapshot",
 		Long: `Back up a volume as it is now, or a snapshot, and print the backup's ID. Only you delete this backup.
-A volume without instant snapshots is read as it is, and the backup fails if it changes meanwhile.
-An interrupt ends the backup.`,
+A volume without instant snapshots is read as it is, or from a quick copy if it changes meanwhile.
+An interrupt ends the backup, and the next one does not send the same data again.`,
 		Example:           "  hostpath-csi backup create notes\n  hostpath-csi backup create notes-monday --json",
 		ValidArgsFunction: completeInOrder(complete(volumeNames, snapshotNames)),
 	}
@@ -73,8 +74,15 @@ An interrupt ends the backup.`,
 			return failf(exitCode(err), "%q was not backed up: %s", source.GetName(), message(err))
 		}
 		view := viewBackup(last.GetBackup())
+		defer remarkOnInexact(cmd, last.GetBackup())
 		return json.line(cmd, view, "Backed up %s of volume %q: %s", view.DataBytes, view.VolumeName, view.ID)
 	})
+}
+
+func remarkOnInexact(cmd *cobra.Command, b *adminpb.VolumeBackup) {
+	if b.GetInexact() != "" {
+		remark(cmd, "Not all of volume %q comes back as it was: %s.", b.GetVolumeName(), b.GetInexact())
+	}
 }
 
 // receiveAll gives take each answer to a call about backups.

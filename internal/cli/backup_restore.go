@@ -3,9 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -30,7 +35,8 @@ func backupRestoreCommand() *cobra.Command {
 		Use:   "restore [BACKUP]",
 		Short: "Make a volume from a backup, or bring back all that a node has lost",
 		Long: `Make a new volume from a backup, with the plugin, the size and the parameters that its volume had, but
-without standbys. For another plugin or size, use "volume create --from BACKUP".
+without standbys or a backup schedule. It is larger if its files need that. For another
+plugin or size, use "volume create --from BACKUP".
 
 After the loss of a disk, --all brings back each volume of the node that has a backup, that no node has, and
 that was not deleted. Each comes from its newest backup, under its old ID, name and parameters, so the
@@ -47,7 +53,7 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 	cmd.Flags().StringVar(&name, "as", "", "the new volume's `NAME` (default: that of the backup's volume)")
 	cmd.Flags().BoolVar(&all, "all", false, "bring back every volume that the node has lost")
 	cmd.Flags().BoolVar(&sameID, "same-id", false, "bring back the backup's own volume, under its old ID")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --all, say what would be restored, and change nothing")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --all, say what would be restored or refused, and change nothing")
 	cmd.MarkFlagsMutuallyExclusive("as", "all", "same-id")
 	bindNode(cmd, "restore on this `NODE` (default: the driver's own)")
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
@@ -85,7 +91,7 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 }
 
 func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error {
-	lost, err := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true})
+	lost, err := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true, DryRun: dryRun})
 	if err != nil {
 		return err
 	}
@@ -95,15 +101,20 @@ func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error
 		b := viewBackup(one)
 		view := restoredView{ID: b.VolumeID, Name: b.VolumeName, Claim: b.VolumeClaim, BackupID: b.ID, AsOf: b.Created}
 		var last *adminpb.BackupProgress
-		if !dryRun {
-			last, err = followBackup(cmd, "Restoring "+b.VolumeName, &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: b.ID}, c.admin.RestoreBackup)
-			if view.Restored = err == nil; err != nil {
-				view.Error, failures = message(err), append(failures, err)
-			}
+		var failure error
+		if one.GetRefusal() != "" {
+			failure = status.Error(codes.Code(one.GetRefusalCode()), one.GetRefusal())
+		} else if !dryRun {
+			last, failure = followBackup(cmd, "Restoring "+b.VolumeName, &adminpb.RestoreBackupRequest{Node: c.scope, BackupId: b.ID}, c.admin.RestoreBackup)
+			view.Restored = failure == nil
+		}
+		if failure != nil {
+			view.Error, failures = message(failure), append(failures, failure)
 		}
 		if views = append(views, view); !json {
-			_ = say(cmd, "%s", view.sentence()) // The work matters more than a reader that has gone.
+			_ = say(cmd, "%s", view.sentence(dryRun)) // The work matters more than a reader that has gone.
 		}
+		remarkOnInexact(cmd, one)
 		if remarkOnStandbys(cmd, last.GetVolume()); cmd.Context().Err() != nil {
 			return cmd.Context().Err()
 		}
@@ -111,15 +122,36 @@ func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error
 	if bool(json) || len(views) == 0 {
 		err = json.line(cmd, views, "This node has lost no volume that has a backup.")
 	}
+	if len(views) == 0 {
+		remarkOnNodes(cmd, c)
+	}
 	if len(failures) > 0 {
-		return failf(exitCode(failures[0]), "%d of %d volumes were not restored: deal with the causes, and run this again", len(failures), len(views))
+		outcome := "were not"
+		if dryRun {
+			outcome = "would not be"
+		}
+		return failf(exitCode(failures[0]), "%d of %d volumes %s restored: deal with the causes, and run this again", len(failures), len(views), outcome)
 	}
 	return err
 }
 
-func (v restoredView) sentence() string {
+// remarkOnNodes names the nodes that have made backups, since a node that has lost nothing may have had another ID.
+func remarkOnNodes(cmd *cobra.Command, c *client) {
+	all, _ := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{}) // It is only a hint.
+	nodes := map[string]bool{}
+	for _, b := range all {
+		nodes[b.GetNode()] = true
+	}
+	if len(nodes) > 0 {
+		remark(cmd, "The repository has the backups of these node IDs: %s.", strings.Join(slices.Sorted(maps.Keys(nodes)), ", "))
+	}
+}
+
+func (v restoredView) sentence(dryRun bool) string {
 	what := fmt.Sprintf("volume %q (%s) as of %s, from %s", v.Name, cmp.Or(v.Claim, v.ID), localTime(v.AsOf), v.BackupID)
 	switch {
+	case v.Error != "" && dryRun:
+		return "Would not restore " + what + ": " + v.Error
 	case v.Error != "":
 		return "Did not restore " + what + ": " + v.Error
 	case v.Restored:

@@ -15,10 +15,12 @@ const scheduleSlack = 5 * time.Minute
 type freshness string
 
 const (
-	recentCopy  freshness = "recent"
-	lateCopy    freshness = "late"
-	noCopy      freshness = "none"
-	unknownCopy freshness = "unknown" // only its primary could tell
+	recentCopy   freshness = "recent"
+	lateCopy     freshness = "late"
+	noCopy       freshness = "none"
+	earlyCopy    freshness = "early"     // from before the workload had begun, and so empty or nearly
+	sameDiskCopy freshness = "same-disk" // it would be lost together with the volume
+	unknownCopy  freshness = "unknown"   // only its primary could tell
 )
 
 // copyView is a volume's newest copy of one kind.
@@ -36,6 +38,8 @@ type protectionView struct {
 	Snapshot copyView `json:"snapshot"`
 	Standby  copyView `json:"standby"`
 	Backup   copyView `json:"backup"`
+	// Verified is when a backup last passed a trial restore.
+	Verified time.Time `json:"verified,omitzero"`
 }
 
 func judgeProtection(v *adminpb.Volume, lastSnapshot, now time.Time, recent time.Duration) protectionView {
@@ -66,6 +70,15 @@ func judgeProtection(v *adminpb.Volume, lastSnapshot, now time.Time, recent time
 		Standby:  judge(fromUnixMilli(lastSync), volume.LongestLag(time.Duration(p.GetSyncInterval())*time.Second)),
 		Backup:   judge(fromUnix(p.GetLastBackup()), limitFor(p.GetBackupPeriod())),
 	}
+	view.Verified = fromUnix(p.GetLastVerified())
+	for c, period := range map[*copyView]int64{&view.Snapshot: p.GetSnapshotPeriod(), &view.Backup: p.GetBackupPeriod()} {
+		if c.State == recentCopy && period > 0 && (p.GetUnused() || c.AsOf.Unix() < p.GetStarted()) {
+			c.State = earlyCopy
+		}
+	}
+	if view.Backup.State != noCopy && p.GetBackupOnOwnDisk() {
+		view.Backup.State = sameDiskCopy
+	}
 	if !isFromPrimary(v) {
 		for _, c := range []*copyView{&view.Snapshot, &view.Backup} {
 			if c.State != recentCopy {
@@ -83,7 +96,7 @@ func (p protectionView) exposure() (weight int) {
 		switch c.State {
 		case lateCopy:
 			weight += 8
-		case noCopy, unknownCopy:
+		case noCopy, unknownCopy, earlyCopy, sameDiskCopy:
 			weight += 1 << i
 		case recentCopy:
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 )
@@ -133,10 +134,14 @@ func (s *screen) protection(volumes []protectionView) {
 		return
 	}
 	volumes, tellRest := shorten(s, volumes, shownVolumes, "volume")
-	rows := [][]string{{"VOLUME", "NODE", "SNAPSHOT", "STANDBY", "BACKUP"}}
+	rows := [][]string{{"VOLUME", "NODE", "SNAPSHOT", "STANDBY", "BACKUP", "VERIFIED"}}
 	for _, v := range volumes {
-		rows = append(rows, []string{cmp.Or(v.Claim, v.Name), v.Node, v.Snapshot.String(), v.Standby.String(), v.Backup.String()})
+		var verified string
+		if !v.Verified.IsZero() {
+			verified = display.Age(time.Since(v.Verified)) + " ago"
+		}
+		rows = append(rows, []string{cmp.Or(v.Claim, v.Name), v.Node, v.Snapshot.String(), v.Standby.String(), v.Backup.String(), verified})
 	}
-	_ = display.Table(s, rows)
+	_ = display.Table(s, withoutEmptyColumn(rows, "VERIFIED"))
 	tellRest()
 }

@@ -44,6 +44,8 @@ type volumeView struct {
 	Persistent []string          `json:"persistent_mounts"`
 	Traffic    *trafficView      `json:"traffic"`
 	LastBackup time.Time         `json:"last_backup,omitzero"`
+	Verified   time.Time         `json:"last_verified,omitzero"`
+	Unverified string            `json:"verify_skipped,omitempty"`
 	Inline     bool              `json:"inline"`
 	Deleted    time.Time         `json:"deleted,omitzero"`
 	KeptUntil  time.Time         `json:"kept_until,omitzero"`
@@ -77,6 +79,7 @@ func viewVolume(v *adminpb.Volume) volumeView {
 		Source: v.GetSource(), Created: fromUnix(v.GetCreated()),
 		Problems: viewProblems(v.GetProblems()), Mounts: append([]string{}, v.GetMounts()...),
 		Persistent: append([]string{}, v.GetPersistentMounts()...), LastBackup: fromUnix(v.GetProtection().GetLastBackup()),
+		Verified: fromUnix(v.GetProtection().GetLastVerified()), Unverified: v.GetProtection().GetVerifySkipped(),
 		Owner: v.GetOwner(), Inline: v.GetInline(), Deleted: fromUnix(v.GetDeleted()), KeptUntil: fromUnix(v.GetKeptUntil()),
 	}
 	maps.Copy(view.Parameters, v.GetParameters())
@@ -236,6 +239,14 @@ func (v volumeView) details() [][]string {
 	}
 	if !v.LastBackup.IsZero() {
 		rows = append(rows, []string{"Last backup", localTime(v.LastBackup)})
+		verified := "never"
+		if !v.Verified.IsZero() {
+			verified = localTime(v.Verified)
+		}
+		if v.Unverified != "" {
+			verified += "; the last try was skipped: " + v.Unverified
+		}
+		rows = append(rows, []string{"Last verified", verified})
 	}
 	for _, target := range v.Mounts {
 		if slices.Contains(v.Persistent, target) {

@@ -24,6 +24,8 @@ Parameters:
   snapshot-schedule  PERIOD=COUNT,... takes a snapshot in each period and keeps that many, and none takes
                      no more. A period is hourly, daily, weekly, monthly or a duration such as 15m.
   backup-schedule    The same for backups.
+  backup-verify-interval
+                     How often the newest backup is restored as a trial: 30d unless it is set, or none.
   sync-interval      How often standbys get the changes: 1s or more.
   failover           manual, or auto for a mount on a standby to promote it when the primary is lost.
   standby-nodes      The nodes that new standbys are chosen from, with commas.`,

@@ -1,8 +1,9 @@
 package doctor
 
 import (
+	"strings"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 )
 
 // repository judges what a probe has found. A driver of an earlier release tells of none.
@@ -15,14 +16,13 @@ func (r *Report) repository(found *adminpb.Repository) {
 		r.addf(Fail, "restic", "%s", found.GetResticError())
 		return
 	}
-	if version := found.GetResticVersion(); restic.IsBefore(version, restic.FullVersion) {
-		r.addf(Note, "restic", "version %s drops ACLs when it restores onto XFS what was on another filesystem: install %s or later", version, restic.FullVersion)
-	} else {
-		r.addf(OK, "restic", "version %s", version)
-	}
+	r.addf(OK, "restic", "version %s", found.GetResticVersion())
 	switch {
 	case found.GetError() != "":
 		r.addf(Fail, "backups", "%s", found.GetError())
+	case len(found.GetOnDisks()) > 0:
+		r.addf(Note, "backups", "the repository %s would be lost together with the volumes on disk %s, and so does not protect them: mount its own disk there, or give another --backup-repository; backups: %d",
+			found.GetLocation(), strings.Join(found.GetOnDisks(), ", "), found.GetBackups())
 	case found.GetExists():
 		r.addf(OK, "backups", "the repository %s opens; backups: %d", found.GetLocation(), found.GetBackups())
 	default:

@@ -87,6 +87,8 @@ type parts struct {
 	follower atomic.Pointer[Follower]
 	// repository, if set, has the backups. It is told of each volume that has changed.
 	repository atomic.Pointer[Repository]
+	// verifying is the trial restore that is under way. It gives its room to any request.
+	verifying atomic.Pointer[backgroundRun]
 	// momentLocks has a lock for the moments of each such volume; see Replicas.withMoments.
 	momentLocks keylock.Set
 	// interrupted gives, for each disk, what its record log says of the creations that the last run had begun.
@@ -107,7 +109,7 @@ func Open(cfg Config) (*Engine, error) {
 	e.deleted, e.schedules = &Deleted{p, e.volumes}, &Schedules{p, e.snapshots}
 	e.inline, e.reverts = &Inline{p, e.volumes, e.mounts, cfg.InlineMaxBytes}, &Reverts{p, e.volumes}
 	e.maintenance = &maintenance{parts: p, volumeOps: e.volumes, snapshotOps: e.snapshots, deleted: e.deleted, inline: e.inline}
-	e.replicas, e.backups = &Replicas{p, e.volumes}, &Backups{p, e.volumes, e.exports}
+	e.replicas, e.backups = &Replicas{p, e.volumes}, &Backups{parts: p, volumeOps: e.volumes, exports: e.exports}
 	p.room, replay.reverts, replay.replicas = newRoomKeeper(p), e.reverts, e.replicas
 
 	known := func(id string) bool { return p.volumes.ByID(id) != nil }

@@ -122,10 +122,11 @@ func (h *Health) otherProblems(v *liveVolume, ofDisk *volume.Problem) []*volume.
 		return []*volume.Problem{ofDisk, contact, diverged}
 	}
 	failing, givenUp := scheduleProblems(v)
+	notBackedUp, notRestored := h.backupProblems(v)
 	unmountable, ungrown := recordedProblems(rec)
 	return []*volume.Problem{
 		cmp.Or(last, unmountable), v.replayProblem.Load(), h.mountProblem(rec), ungrown, h.allocationProblem(rec), h.room.problemOf(rec), ofDisk,
-		h.sizeProblem(v), h.quotaProblem(rec), failing, givenUp, h.backupProblem(v), contact, diverged,
+		h.sizeProblem(v), h.quotaProblem(rec), failing, givenUp, notBackedUp, notRestored, contact, diverged,
 	}
 }
 
@@ -165,6 +166,7 @@ func (h *Health) Protection(id string) (p volume.Protection) {
 			p.LastSnapshot = time.Unix(0, rec.Created)
 		}
 	}
+	p.Warmup = volume.WarmupOf(v.Record())
 	p.Period, p.Backups = volume.ScheduleOf(v.Record()).Shortest(), h.backupStatus(v)
 	if schedule := v.schedule.Load(); schedule != nil {
 		p.Failures = cmp.Or(schedule.failure.Load(), new(scheduleFailure)).inARow

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -13,7 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Mounts are the operations that bring volumes to workloads. They record only failures, since the kernel keeps mounts.
+// Mounts are the operations that bring volumes to workloads. They record only failures and a first use, since the kernel keeps mounts.
 type Mounts struct {
 	*parts
 	replayer *replayer
@@ -65,14 +66,18 @@ func (m *Mounts) mount(ctx context.Context, v *liveVolume, target volume.Target)
 	} else if err == nil {
 		rec.MountFailure = ""
 		v.lastProblem.Store(nil)
+		if rec.Unused {
+			rec.Unused, rec.FirstUsed = false, time.Now().UnixNano()
+			defer m.announce(v) // Its schedules take their first copies again.
+		}
 	}
 	m.saveFailures(v, rec)
 	return err
 }
 
-// saveFailures records a change of a volume's GrowthFailure or MountFailure. Its lock is held.
+// saveFailures records a change of a volume's GrowthFailure or MountFailure, or its first use. Its lock is held.
 func (p *parts) saveFailures(v *liveVolume, rec state.Volume) {
-	if old := v.Record(); old.MountFailure == rec.MountFailure && old.GrowthFailure == rec.GrowthFailure {
+	if old := v.Record(); old.MountFailure == rec.MountFailure && old.GrowthFailure == rec.GrowthFailure && old.Unused == rec.Unused {
 		return
 	}
 	if p.store.EnsureVerified(&rec) != nil || v.Save("failure.record", rec) != nil {

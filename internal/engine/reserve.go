@@ -166,8 +166,14 @@ func (c *creation) planOn(ctx context.Context, space disk.Space, mutable map[str
 	if c.plan.Image && !rec.Block && !c.copiesImage() {
 		rec.SectorBytes = space.Disk.SectorBytes()
 	}
-	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), c.checkSettings(space.Disk), volume.Modify(rec, mutable), c.checkBackupSchedule(rec, c.arriving)); err != nil || !rec.Managed {
+	if err := cmp.Or(volume.CheckFlags(rec, c.flags), c.checkSource(), c.checkSettings(space.Disk), volume.Modify(rec, mutable), c.checkBackupSchedule(rec, c.arriving)); err != nil {
 		return err
+	}
+	if c.arriving == nil {
+		rec.Unused = volume.BeginsEmpty(rec) && len(volume.ScheduleOf(rec))+len(volume.BackupScheduleOf(rec)) > 0
+	}
+	if !rec.Managed {
+		return nil
 	}
 	// An advisory volume needs no room by the count, but is of no use on a full disk.
 	if full := space.Problem(); full != nil {

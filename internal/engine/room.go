@@ -98,6 +98,7 @@ func (k *roomKeeper) findWithin(ctx context.Context, d *disk.Disk, wait time.Dur
 	if err := fits(space); !errors.Is(err, volume.ErrNoRoom) {
 		return space, err
 	}
+	k.verifying.Load().giveWay(ctx)
 	d.Settle(ctx, func(s disk.Space) bool { return fits(s) == nil })
 	if space, err = k.remeasure(ctx, space); err != nil {
 		return space, err

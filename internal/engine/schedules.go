@@ -45,6 +45,7 @@ type scheduleFailure struct {
 type Scheduled struct {
 	Name, Disk, Plugin string
 	Schedule           volume.Schedule
+	Warmup             volume.Warmup
 	Snapshots          []volume.Snapshot // those that the schedule has taken, the last first
 }
 
@@ -70,7 +71,7 @@ func (sc *Schedules) Of(id string) (Scheduled, bool) {
 		return Scheduled{}, false
 	}
 	rec := v.Record()
-	found := Scheduled{Name: rec.Name, Disk: rec.Disk, Plugin: rec.Plugin, Schedule: volume.ScheduleOf(rec)}
+	found := Scheduled{Name: rec.Name, Disk: rec.Disk, Plugin: rec.Plugin, Schedule: volume.ScheduleOf(rec), Warmup: volume.WarmupOf(rec)}
 	for _, s := range sc.scheduledSnapshots(rec.ID) {
 		found.Snapshots = append(found.Snapshots, volume.DescribeSnapshot(s.Record()))
 	}

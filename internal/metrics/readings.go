@@ -29,6 +29,7 @@ type Volumes interface {
 // stateKeeper is a Volumes that has a state file to tell of.
 type stateKeeper interface {
 	StateProblem() *volume.Problem
+	RepositoryProblems() []volume.Problem
 }
 
 // undoKeeper is a Volumes that can tell of snapshots, schedules and deleted volumes.
@@ -94,6 +95,7 @@ func (r *readings) renew() {
 	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.volumes.Replaying()), nil)
 	if keeper, ok := r.volumes.(stateKeeper); ok {
 		all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(keeper.StateProblem() == nil, nil)
+		all.add("backup_repository_healthy", "0 if the repository for backups has a problem, and otherwise 1.").setBool(len(keeper.RepositoryProblems()) == 0, nil)
 	}
 	all.readDisks(r.volumes.Disks())
 	if keeper, ok := r.volumes.(undoKeeper); ok {

@@ -137,6 +137,11 @@ var volumeGauges = []volumeMetric[volumeReading]{
 			emit(1)
 		}
 	}},
+	{"volume_last_verified_timestamp_seconds", "When a backup of a volume last passed a trial restore.", func(v *volumeReading, emit emit) {
+		if b := v.backups(); !b.Verified.IsZero() {
+			emit(b.Verified.Unix())
+		}
+	}},
 	{"volume_backup_period_seconds", "The shortest period of a volume's backup schedule.", func(v *volumeReading, emit emit) {
 		if b := v.backups(); b.Period > 0 {
 			emit(int64(b.Period.Seconds()))

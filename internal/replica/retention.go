@@ -76,5 +76,5 @@ func surplus(plan volume.Schedule, all []engine.ScheduledSnapshot, now time.Time
 	slices.SortFunc(all, func(a, b engine.ScheduledSnapshot) int {
 		return cmp.Or(cmp.Compare(b.Created, a.Created), cmp.Compare(a.ID, b.ID))
 	})
-	return schedule.Surplus(plan, all, func(s engine.ScheduledSnapshot) time.Time { return time.Unix(0, s.Created) })
+	return schedule.Surplus(plan, time.Time{}, all, func(s engine.ScheduledSnapshot) time.Time { return time.Unix(0, s.Created) })
 }

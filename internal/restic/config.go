@@ -35,11 +35,17 @@ func (c *Config) Check() error {
 		return fmt.Errorf("--backup-option is %q: give KEY=VALUE, as \"restic options\" lists them", c.Options[i])
 	case c.Location == "":
 		return nil
+	case strings.Contains(c.Location, " #") || strings.Contains(c.Location, "\t#"):
+		return errors.New("--backup-repository ends in a comment, which would be part of its name: put the comment on a line of its own")
 	case c.PasswordFile == "":
 		return errors.New("--backup-repository needs --backup-password-file: make a password with \"hostpath-csi secret\", and keep a copy of it off this node")
 	}
 	paths := []*string{&c.PasswordFile, &c.EnvFile}
-	if dir := c.directory(); dir != "" {
+	if dir := c.Directory(); dir != "" {
+		if !filepath.IsAbs(dir) {
+			here, _ := filepath.Abs(dir)
+			return fmt.Errorf("--backup-repository is %q, which would be the directory %s: give an absolute path, or an address such as s3:https://HOST/BUCKET", dir, here)
+		}
 		c.Location, paths = dir, append(paths, &c.Location)
 	}
 	for _, path := range paths {
@@ -54,8 +60,8 @@ func (c *Config) Check() error {
 	return nil
 }
 
-// directory returns the path of a repository that is a directory of this machine, or nothing.
-func (c Config) directory() string {
+// Directory returns the path of a repository that is a directory of this machine, or nothing.
+func (c Config) Directory() string {
 	if dir, isLocal := strings.CutPrefix(c.Location, "local:"); isLocal || strings.HasPrefix(dir, "/") || !strings.Contains(dir, ":") {
 		return dir
 	}

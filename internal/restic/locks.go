@@ -40,7 +40,7 @@ func (r *Repository) DropOwnLocks(ctx context.Context) error {
 	if l.clean || l.running > 0 {
 		return nil
 	}
-	err := r.execute(ctx, invocation{args: []string{"unlock"}, hostName: r.hostName, alone: true})
+	err := r.execute(ctx, invocation{args: []string{"unlock"}, hostName: r.hostName, alone: true, lockIsOptional: true})
 	l.clean = err == nil
 	return err
 }
@@ -49,7 +49,8 @@ func (r *Repository) DropOwnLocks(ctx context.Context) error {
 func (r *Repository) locked(ctx context.Context, patience time.Duration, in invocation) error {
 	in.hostName = r.hostName
 	for began, pause := time.Now(), firstLockRetry; ; pause = min(2*pause, longestLockRetry) {
-		if err := r.DropOwnLocks(ctx); err != nil {
+		// An old lock that cannot be removed is in the way only of runs that need the repository to themselves.
+		if err := r.DropOwnLocks(ctx); err != nil && !errors.Is(err, errCannotLock) {
 			return err
 		}
 		err := r.counted(ctx, in)
@@ -91,6 +92,6 @@ func (r *Repository) dropAgedLocks(ctx context.Context) {
 	}
 	l.mu.Unlock()
 	if isDue {
-		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock"}) // The next try tells of a failure.
+		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock", lockIsOptional: true}) // The next try tells of a failure.
 	}
 }

@@ -3,6 +3,7 @@ package restic
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -28,10 +29,21 @@ const (
 
 // invocation is one run of restic.
 type invocation struct {
-	args   []string
-	dir    string
-	stdout io.Writer
-	yields bool
+	args []string
+	dir  string
+	// Its standard output is either data, or lines that tell its status. Both may be nil.
+	data, status io.Writer
+	yields       bool
+	noCache      bool
+	// repeatable says that the run may be ended and begun again.
+	repeatable bool
+	// patient lets the run go without progress for longestStall. stalled, if set, is called after stallTime of that.
+	patient bool
+	stalled func()
+	// followsSuccess says that the repository has just worked, so a failure to open it is no wrong setting.
+	followsSuccess bool
+	// lockIsOptional ends the run with errCannotLock as soon as a lock cannot be written or removed.
+	lockIsOptional bool
 	// hostName is what restic writes into its lock, and compares other locks with.
 	hostName string
 	// alone runs it in a PID namespace of its own, where it finds no other process.
@@ -39,6 +51,15 @@ type invocation struct {
 }
 
 func (r *Repository) execute(ctx context.Context, in invocation) error {
+	err := r.executeOnce(ctx, in)
+	if errors.Is(err, errCacheFull) {
+		in.noCache = true
+		return r.executeOnce(ctx, in)
+	}
+	return err
+}
+
+func (r *Repository) executeOnce(ctx context.Context, in invocation) error {
 	path, err := exec.LookPath(program)
 	if err != nil {
 		return errNoProgram
@@ -49,19 +70,28 @@ func (r *Repository) execute(ctx context.Context, in invocation) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	said := &complaints{secrets: s, location: r.cfg.String(), giveUp: cancel}
+	m := new(meter)
+	said := &complaints{secrets: s, location: r.cfg.String(), giveUp: cancel, followsSuccess: in.followsSuccess}
+	// A run that has written some of its output cannot be begun again without a lock.
+	said.mayDropLock = func() bool { return in.lockIsOptional && !m.hasOutput.Load() }
 	defer said.stop()
 
-	flags := r.cfg.flags()
-	if r.cacheDir == "" {
+	flags, cacheDir := r.cfg.flags(), ""
+	if r.cache != nil {
+		cacheDir = r.cache.Dir
+	}
+	hasCache, release := r.cache.use()
+	defer release()
+	if in.noCache = in.noCache || !hasCache; in.noCache {
 		flags = append(flags, "--no-cache")
 	}
 	cmd := exec.CommandContext(ctx, path, append(flags, in.args...)...)
-	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = r.cfg.environment(s, r.cacheDir), in.dir, in.stdout, &lineWriter{take: said.take}
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = r.cfg.environment(s, cacheDir), in.dir, m.output(in), m.messages(&lineWriter{take: said.take})
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, interruptTime
 	// Without a terminal, ssh fails instead of asking a question.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
-	if err = runOnOwnThread(cmd, in); err == nil {
+	err = runOnOwnThread(cmd, in, func(pid int) { cancel(r.supervise(ctx, pid, in, m, said)) })
+	if err == nil {
 		return said.explain(0)
 	}
 	if cmd.ProcessState == nil {
@@ -70,9 +100,47 @@ func (r *Repository) execute(ctx context.Context, in invocation) error {
 	return cmp.Or(context.Cause(ctx), said.explain(cmd.ProcessState.ExitCode()), err)
 }
 
+// supervise watches a run until ctx ends, or returns why the run has to be ended.
+func (r *Repository) supervise(ctx context.Context, pid int, in invocation, m *meter, said *complaints) error {
+	volunteerForOOM(pid)
+	defer r.stalled.Delete(pid)
+	var clock stallClock
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks:
+		}
+		switch idle := clock.tick(m.read(pid)); {
+		case isNearMemoryLimit(ownCgroup()):
+			return errMemory
+		case in.repeatable && !in.noCache && r.cache.Room() < cacheRoom/2:
+			return errCacheFull
+		case idle < stallTime:
+			r.stalled.Delete(pid)
+		case idle >= longestStall || !in.patient:
+			return said.stall(idle)
+		default:
+			r.stalled.Store(pid, said.stall(idle))
+			if in.stalled != nil {
+				in.stalled()
+			}
+		}
+	}
+}
+
+// Stall returns the trouble of a run that is under way and makes no progress, or nil.
+func (r *Repository) Stall() error {
+	for _, stall := range r.stalled.Range {
+		err, _ := stall.(error)
+		return err
+	}
+	return nil
+}
+
 // runOnOwnThread gives restic its host name and its priority, which a child takes from the thread that starts it. The
-// kernel kills restic when that thread ends, as it does with the driver.
-func runOnOwnThread(cmd *exec.Cmd, in invocation) error {
+// kernel kills restic when that thread ends, as it does with the driver. supervise runs beside it.
+func runOnOwnThread(cmd *exec.Cmd, in invocation, supervise func(pid int)) error {
 	ended := make(chan error)
 	go func() {
 		runtime.LockOSThread() // It is never unlocked, so Go does not use it again.
@@ -84,7 +152,16 @@ func runOnOwnThread(cmd *exec.Cmd, in invocation) error {
 			_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), yieldingNiceness)
 			_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, ioprioWhoThread, uintptr(unix.Gettid()), ioprioLowestBest)
 		}
-		ended <- cmd.Run()
+		if err := cmd.Start(); err != nil {
+			ended <- err
+			return
+		}
+		go supervise(cmd.Process.Pid)
+		err := cmd.Wait()
+		if err != nil {
+			_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) // An ssh that hangs would outlive restic.
+		}
+		ended <- err
 	}()
 	return <-ended
 }

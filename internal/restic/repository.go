@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,15 +30,16 @@ const (
 // Repository runs restic. It is safe for concurrent use.
 type Repository struct {
 	cfg      Config
-	cacheDir string
+	cache    *Cache
 	hostName string
 	locks    locks
+	stalled  sync.Map // an error by the process ID of each run that is stalled
 }
 
 // New returns a repository for one installation of the driver, whose name no other has. It runs nothing. Without a
-// cacheDir, nothing is written on this node.
-func New(cfg Config, installation, cacheDir string) *Repository {
-	return &Repository{cfg: cfg, cacheDir: cacheDir, hostName: "hostpath-csi-" + installation}
+// cache, nothing is written on this node.
+func New(cfg Config, installation string, cache *Cache) *Repository {
+	return &Repository{cfg: cfg, cache: cache, hostName: "hostpath-csi-" + installation}
 }
 
 // beforeInit is what a directory may hold that is to become a repository. An interrupted init leaves the first five.
@@ -46,7 +48,7 @@ var beforeInit = []string{"data", "index", "keys", "locks", "snapshots", "lost+f
 // Init makes the repository, unless it is there. Two that do so at once can leave one that does not open, so the
 // caller keeps other nodes from it.
 func (r *Repository) Init(ctx context.Context) error {
-	if path := r.cfg.directory(); path != "" {
+	if path := r.cfg.Directory(); path != "" {
 		if err := os.MkdirAll(path, 0o700); err != nil {
 			return volume.ErrPrecondition.Errorf("the repository cannot be made (%w): correct --backup-repository", err)
 		}
@@ -89,7 +91,7 @@ func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapsho
 		_, _ = io.Copy(io.Discard, output)
 		decoded <- err
 	}()
-	err := r.execute(ctx, invocation{args: []string{"snapshots", "--json", "--no-lock", "--tag=" + tag}, stdout: input})
+	err := r.execute(ctx, invocation{args: []string{"snapshots", "--json", "--no-lock", "--tag=" + tag}, data: input})
 	_ = input.Close()
 	if unreadable := <-decoded; unreadable != nil && (err == nil || errors.Is(err, ErrPartialList)) {
 		err = fmt.Errorf("restic's list of snapshots cannot be read (%w): install version %s or later", unreadable, leastVersion)
@@ -103,18 +105,38 @@ type Saving struct {
 	Path string
 	// BytesAs, if set, has the bytes at Path, which may be a device, saved as a file of this name.
 	BytesAs string
-	// Host groups snapshots. Files that are as in the group's last are not read again.
-	Host string
-	Tags []string // without commas
+	Host    string
+	// Parent, if set, is a snapshot whose files are not read again if they still have its times, sizes and inodes.
+	Parent string
+	// Bytes is about how much there is to save.
+	Bytes int64
+	// Stalled, if set, is called when the run makes no progress.
+	Stalled func()
+	// FollowsSuccess says that the repository has just worked, so an outage is waited out from the beginning.
+	FollowsSuccess bool
+	Tags           []string // without commas
 	// Progress may be nil. With Scan, it is told of the total, which takes another walk.
 	Progress Progress
 	Scan     bool
 }
 
+// A pack that is on its way is sent again after a failure or a restart, and restic sends five at a time. Up to
+// smallPacksUpTo, that would be much of the whole, so a server gets the smallest packs.
+const smallPacksUpTo = 4 << 30
+
 // Save makes a snapshot, and returns its ID and the length of its files. After an error there may be one all the same.
 func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64, err error) {
 	var last summary
-	in := invocation{args: []string{"backup", "--json", "--host=" + s.Host, "--group-by=host"}, stdout: readProgress(s.Progress, &last), yields: true}
+	in := invocation{
+		args: []string{"backup", "--json", "--host=" + s.Host, "--force"}, status: readProgress(s.Progress, &last),
+		yields: true, repeatable: true, patient: true, stalled: s.Stalled, followsSuccess: s.FollowsSuccess,
+	}
+	if s.Parent != "" {
+		in.args[len(in.args)-1] = "--parent=" + s.Parent
+	}
+	if r.cfg.Directory() == "" && s.Bytes < smallPacksUpTo {
+		in.args = append(in.args, "--pack-size=4")
+	}
 	for _, tag := range s.Tags {
 		in.args = append(in.args, "--tag="+tag)
 	}
@@ -127,12 +149,10 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 	} else {
 		in.dir, in.args = filepath.Dir(s.Path), append(in.args, "--", filepath.Base(s.Path))
 	}
-	if err = r.locked(ctx, savePatience, in); errors.Is(err, ErrPartialList) {
-		// One damaged snapshot must not stop all backups. Without the search for the last, every file is read.
-		in.args = slices.Insert(in.args, 1, "--force")
-		err = r.locked(ctx, savePatience, in)
-	}
-	switch {
+	switch err = r.locked(ctx, savePatience, in); {
+	case err != nil && s.Parent != "" && ctx.Err() == nil && !volume.HasKind(err) && !volume.IsFull(err):
+		s.Parent = "" // It may be damaged, or have been removed.
+		return r.Save(ctx, s)
 	case errors.Is(err, unix.ENOSPC):
 		err = volume.ErrNoRoom.Errorf("the repository %s is full, or the disk of restic's cache or temporary files: free some space, or delete backups; %s", r.cfg, err.Error())
 	case err == nil && last.SnapshotID == "":
@@ -141,43 +161,70 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 	return last.SnapshotID, last.Bytes, err
 }
 
+// Reading says how a snapshot is read.
+type Reading struct {
+	// Progress and Stalled may be nil. Stalled is called when the run makes no progress.
+	Progress Progress
+	Stalled  func()
+	// Trial reads at a low priority, and takes nothing from the cache, which a new machine would not have.
+	Trial bool
+}
+
+func (how Reading) invocation(args ...string) invocation {
+	return invocation{args: args, patient: true, stalled: how.Stalled, yields: how.Trial, noCache: how.Trial}
+}
+
+const selinuxLabel = "security.selinux"
+
 // Restore puts a snapshot's entries into a directory, with their holes, and reads them back.
-func (r *Repository) Restore(ctx context.Context, id, dir string, tell Progress) error {
-	version, err := Version(ctx)
-	if err != nil {
+func (r *Repository) Restore(ctx context.Context, id, dir string, how Reading) error {
+	if _, err := Version(ctx); err != nil {
 		return err
 	}
-	args := []string{"restore", "--json", "--sparse", "--verify", "--target=" + dir, id}
-	if !IsBefore(version, FullVersion) {
-		// XFS lists each ACL under this name too. restic would remove that as an attribute which the file should not
-		// have, and with it the ACL.
-		args = append(args, "--exclude-xattr=trusted.SGI_ACL_*")
+	// XFS lists each ACL under a second name too. restic would remove that as an attribute which the file should not
+	// have, and with it the ACL.
+	in := how.invocation("restore", "--json", "--sparse", "--verify", "--exclude-xattr=trusted.SGI_ACL_*", "--target="+dir, id)
+	in.status = readProgress(how.Progress, new(summary))
+	err := r.read(ctx, in)
+	if errors.Is(err, errLabel) {
+		// SELinux lets nobody remove a label, or set one that it does not know. The files keep those that this host gives them.
+		in.args = append(in.args, "--exclude-xattr="+selinuxLabel)
+		return r.read(ctx, in)
 	}
-	return r.read(ctx, invocation{args: args, stdout: readProgress(tell, new(summary))})
+	return err
 }
 
 // Dump writes one file of a snapshot's root.
-func (r *Repository) Dump(ctx context.Context, id, name string, w io.Writer) error {
-	return r.read(ctx, invocation{args: []string{"dump", id, "/" + name}, stdout: w})
+func (r *Repository) Dump(ctx context.Context, id, name string, w io.Writer, how Reading) error {
+	in := how.invocation("dump", id, "/"+name)
+	if in.data = w; how.Progress != nil {
+		var done int64
+		in.data = io.MultiWriter(w, writerFunc(func(data []byte) {
+			done += int64(len(data))
+			how.Progress(done, 0)
+		}))
+	}
+	return r.read(ctx, in)
 }
 
 // ReadFile returns one small file of a snapshot's root.
-func (r *Repository) ReadFile(ctx context.Context, id, name string) ([]byte, error) {
+func (r *Repository) ReadFile(ctx context.Context, id, name string, how Reading) ([]byte, error) {
 	var text bytes.Buffer
-	err := r.execute(ctx, invocation{args: []string{"dump", "--no-lock", id, "/" + name}, stdout: &text})
+	err := r.execute(ctx, invocation{args: []string{"dump", "--no-lock", id, "/" + name}, data: &text, noCache: how.Trial})
 	if err != nil && !volume.HasKind(err) {
 		text.Reset() // A prune may have moved it. A lock keeps that from happening again, but takes longer.
-		err = r.Dump(ctx, id, name, &text)
+		err = r.Dump(ctx, id, name, &text, how)
 	}
 	return text.Bytes(), err
 }
 
-// read goes on without a lock if it cannot get one, as when the node that is being replaced has died with one. A prune
-// can then make the reading fail, but not give other data.
+// read goes on without a lock if it cannot get one, as when the repository is read-only or full, or the node that is being
+// replaced has died with one. A prune can then make the reading fail, but not give other data.
 func (r *Repository) read(ctx context.Context, in invocation) error {
+	in.lockIsOptional = true
 	err := r.locked(ctx, restorePatience, in)
-	if errors.Is(err, ErrLocked) {
-		in.args = append([]string{"--no-lock"}, in.args...)
+	if errors.Is(err, ErrLocked) || errors.Is(err, errCannotLock) {
+		in.args, in.lockIsOptional = append([]string{"--no-lock"}, in.args...), false
 		return r.execute(ctx, in)
 	}
 	return err
@@ -199,17 +246,23 @@ func (r *Repository) Forget(ctx context.Context, ids []string, patience time.Dur
 // Prune frees the room of what no snapshot has. It keeps all others from the repository, so it rewrites only a little at a time.
 // It waits for no lock.
 func (r *Repository) Prune(ctx context.Context) error {
-	return r.locked(ctx, 0, invocation{args: []string{"prune", "--max-repack-size=512M"}})
+	return r.locked(ctx, 0, invocation{args: []string{"prune", "--max-repack-size=512M"}, patient: true})
+}
+
+// Reindex adds the packs of interrupted backups to the index, so that their data is not sent again. restic itself indexes
+// what it has sent only every ten minutes. This waits so long for all other runs to end.
+func (r *Repository) Reindex(ctx context.Context, patience time.Duration) error {
+	return r.locked(ctx, patience, invocation{args: []string{"repair", "index"}})
 }
 
 // Check reads all that the repository holds.
 func (r *Repository) Check(ctx context.Context) error {
-	err := r.locked(ctx, usualPatience, invocation{args: []string{"check", "--read-data"}, yields: true})
+	err := r.locked(ctx, usualPatience, invocation{args: []string{"check", "--read-data"}, yields: true, patient: true})
 	switch {
 	case err == nil || volume.HasKind(err):
 		return err
 	case strings.Contains(err.Error(), "repository contains errors"): // A repair can remove data, so only restic's verdict leads to one.
-		err = fmt.Errorf("the repository %s is damaged: run \"restic check --read-data\" for the details and the repair, and then back every volume up again; %w", r.cfg, err)
+		err = fmt.Errorf("the repository %s is %w: run \"restic check --read-data\" for the details and the repair, and then back every volume up again; %w", r.cfg, ErrDamaged, err)
 	}
 	return cmp.Or(ctx.Err(), err)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,8 +26,10 @@ func TestCheck(t *testing.T) {
 		{given: Config{PasswordFile: "p", EnvFile: "e"}},
 		{given: Config{Location: "/b"}, refusal: "needs --backup-password-file"},
 		{given: Config{Options: []string{"fast"}}, refusal: "KEY=VALUE"},
-		{given: Config{Location: "b", PasswordFile: "p"}, location: "/b", shown: "/b"},
-		{given: Config{Location: "local:b:c", PasswordFile: "p"}, location: "/b:c", shown: "/b:c"},
+		{given: Config{Location: "minio.lan/bucket", PasswordFile: "p"}, refusal: "the directory /minio.lan/bucket"},
+		{given: Config{Location: "~/backups", PasswordFile: "p"}, refusal: "absolute path"},
+		{given: Config{Location: "/b  # on the NAS", PasswordFile: "p"}, refusal: "comment"},
+		{given: Config{Location: "local:/b:c", PasswordFile: "p"}, location: "/b:c", shown: "/b:c"},
 		{given: Config{Location: "s3:https://host/bucket\r\n", PasswordFile: "p"}, location: "s3:https://host/bucket", shown: "s3:https://host/bucket"},
 		{given: Config{Location: "rest:https://me:a@b@host/", PasswordFile: "p"}, location: "rest:https://me:a@b@host/", shown: "rest:https://me:***@host/"},
 		{given: Config{Location: "sftp://me@host:22//b", PasswordFile: "p"}, location: "sftp://me@host:22//b", shown: "sftp://me@host:22//b"},
@@ -113,6 +116,8 @@ func TestExplain(t *testing.T) {
 		{1, "Load(<data/5c1d>, 9, 0) failed: open /b/data/5c/5c1d: no such file or directory\n", nil, "exit code 1"},
 		{1, "Ignoring \"5c1d\": gone\nFatal: something else\n", nil, "exit code 1"},
 		{1, `{"message_type":"exit_error","message":"Fatal: not open sesame"}` + "\n", nil, "(not ***)"},
+		{0, "Remove(<snapshot/5c1d>) failed: Access Denied\nunable to remove snapshot/5c1d from the repository\n", volume.ErrPrecondition, "refuses to remove"},
+		{1, "ignoring error for /data/f: xattr.LRemove /t/data/f security.selinux: permission denied\n", errLabel, "/data/f"},
 		{99, strings.Repeat("noise\n", 10_000) + "the end\n", nil, "noise; the end)"},
 	} {
 		said := &complaints{secrets: secrets{password: "open sesame"}, location: "/b", giveUp: context.CancelCauseFunc(func(error) {})}
@@ -125,11 +130,58 @@ func TestExplain(t *testing.T) {
 
 func TestCheckVersion(t *testing.T) {
 	for output, isEnough := range map[string]bool{
-		"restic 0.17.1 compiled with go1.23": true, "restic 0.18.0-dev (compiled manually)": true, "restic 1.0.0": true,
+		"restic 0.17.1 compiled with go1.23": false, "restic 0.18.0-dev (compiled manually)": true, "restic 1.0.0": true,
 		"restic 0.17.0": false, "restic 0.9.6": false, "rustic 0.20.0": false, "": false,
 	} {
 		if _, err := checkVersion(output); (err == nil) != isEnough {
 			t.Errorf("%q: got %v", output, err)
+		}
+	}
+}
+
+func TestOnlyProgressKeepsARunFromStalling(t *testing.T) {
+	for name, c := range map[string]struct {
+		at        func(second int64) activity
+		isStalled bool
+	}{
+		"an upload at 32 kbit/s":     {func(s int64) activity { return activity{traffic: s * 4000} }, false},
+		"a slow walk":                {func(s int64) activity { return activity{steps: s / 30} }, false},
+		"the reading of an index":    {func(s int64) activity { return activity{ticks: s * 50} }, false},
+		"retries and locks":          {func(s int64) activity { return activity{traffic: s * 200, ticks: s} }, true},
+		"a collection of its memory": {func(s int64) activity { return activity{ticks: s / 20 * 100} }, true},
+	} {
+		var clock stallClock
+		var longest time.Duration
+		for second := range int64(600) {
+			longest = max(longest, clock.tick(c.at(second)))
+		}
+		if c.isStalled && longest < longestStall || !c.isStalled && longest >= stallTime {
+			t.Errorf("%s is idle for %s", name, longest)
+		}
+	}
+}
+
+func TestAStatusWhoseClockAloneChangesIsNoStep(t *testing.T) {
+	m := new(meter)
+	_, _ = m.output(invocation{}).Write([]byte(`{"seconds_elapsed":1,"seconds_remaining":9,"files_done":1}
+{"seconds_elapsed":2,"files_done":1}
+[0:01] 10.00%  1 / 10 files deleted
+[0:02] 10.00%  1 / 10 files deleted
+[0:03] 20.00%  2 / 10 files deleted
+`))
+	if got := m.steps.Load(); got != 3 {
+		t.Errorf("got %d steps", got)
+	}
+}
+
+func TestNearMemoryLimit(t *testing.T) {
+	for limit, want := range map[string]bool{"max\n": false, "2000\n": false, "1000\n": true} {
+		dir := t.TempDir()
+		if err := errors.Join(os.WriteFile(dir+"/memory.max", []byte(limit), 0o600), os.WriteFile(dir+"/memory.stat", []byte("anon 950\nfile 1040\nanon_thp 0\n"), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if isNearMemoryLimit(dir) != want {
+			t.Errorf("wrong for a limit of %q", limit)
 		}
 	}
 }

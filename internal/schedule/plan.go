@@ -20,12 +20,16 @@ func stagger(id string, s volume.Schedule) time.Duration {
 
 // UntilDue returns how long it is until a volume's next snapshot or backup, given when the last was taken, or zero if
 // there is none.
-func UntilDue(id string, s volume.Schedule, last time.Time) time.Duration {
+func UntilDue(id string, s volume.Schedule, w volume.Warmup, last time.Time) time.Duration {
 	if last.IsZero() {
 		return 0
 	}
 	now := time.Now()
-	return due(s, stagger(id, s), last, now).Sub(now)
+	next := due(s, stagger(id, s), last, now)
+	if again := w.Retake(last); !again.IsZero() && again.Before(next) {
+		next = again
+	}
+	return next.Sub(now)
 }
 
 // The pause after a failure doubles between these, but is never longer than the schedule's shortest period.
@@ -54,14 +58,19 @@ func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time
 
 // Surplus returns the snapshots or backups that no part of a schedule keeps. They are given in the order of their taking, the
 // last first. Each part keeps the first snapshot of each of the last periods that have one, up to its count. Since
-// periods without a snapshot do not count, no outage and no jump of the clock makes more of them go.
-func Surplus[T any](s volume.Schedule, snapshots []T, created func(T) time.Time) (unwanted []T) {
+// periods without a snapshot do not count, no outage and no jump of the clock makes more of them go. A snapshot from
+// before the volume had settled stands for its period only if that has no later one.
+func Surplus[T any](s volume.Schedule, settled time.Time, snapshots []T, created func(T) time.Time) (unwanted []T) {
 	periods := make([]int, len(s)) // how many each part has kept
 	for i, snapshot := range snapshots {
 		kept := i == 0
 		for j, r := range s {
-			isFirst := i == len(snapshots)-1 || !r.Period.Start(created(snapshot)).Equal(r.Period.Start(created(snapshots[i+1])))
-			if isFirst && periods[j] < r.Count {
+			isSamePeriod := func(other int) bool {
+				return other >= 0 && other < len(snapshots) && r.Period.Start(created(snapshot)).Equal(r.Period.Start(created(snapshots[other])))
+			}
+			isFirst := !isSamePeriod(i+1) || created(snapshots[i+1]).Before(settled)
+			isReplaced := created(snapshot).Before(settled) && isSamePeriod(i-1)
+			if isFirst && !isReplaced && periods[j] < r.Count {
 				kept, periods[j] = true, periods[j]+1
 			}
 		}

@@ -61,7 +61,7 @@ func (h *history) run(from time.Time, length time.Duration) {
 		}
 		h.taken++
 		h.snapshots = slices.Insert(h.snapshots, 0, volume.Snapshot{ID: strconv.Itoa(h.taken), Created: now})
-		unwanted := Surplus(h.schedule, h.snapshots, createdOf)
+		unwanted := Surplus(h.schedule, time.Time{}, h.snapshots, createdOf)
 		h.snapshots = slices.DeleteFunc(h.snapshots, func(s volume.Snapshot) bool { return slices.Contains(unwanted, s) })
 	}
 }
@@ -96,7 +96,7 @@ func TestRetentionGoesByCountThroughOutagesAndJumpsOfTheClock(t *testing.T) {
 
 func TestTheLastSnapshotIsKeptEvenIfNoPeriodWantsIt(t *testing.T) {
 	snapshots := []volume.Snapshot{{ID: "3", Created: at(t, "2026-05-04 12:00")}, {ID: "2", Created: at(t, "2026-05-04 11:00")}, {ID: "1", Created: at(t, "2026-05-04 10:00")}}
-	if got := Surplus(parse(t, "daily=1"), snapshots, createdOf); !slices.Equal(got, snapshots[1:2]) {
+	if got := Surplus(parse(t, "daily=1"), time.Time{}, snapshots, createdOf); !slices.Equal(got, snapshots[1:2]) {
 		t.Errorf("got %v", got)
 	}
 }

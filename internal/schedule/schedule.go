@@ -103,7 +103,7 @@ func untilDue(id string, v engine.Scheduled) time.Duration {
 	if len(v.Snapshots) == 0 {
 		return 0
 	}
-	return UntilDue(id, v.Schedule, v.Snapshots[0].Created)
+	return UntilDue(id, v.Schedule, v.Warmup, v.Snapshots[0].Created)
 }
 
 func createdOf(s volume.Snapshot) time.Time { return s.Created }
@@ -125,7 +125,7 @@ func (s *scheduler) take(ctx context.Context, id string, v engine.Scheduled) err
 	if !isScheduled {
 		return nil
 	}
-	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Snapshots, createdOf)) {
+	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Warmup.Settled, v.Snapshots, createdOf)) {
 		// One that is being restored is refused, and goes after a later snapshot.
 		if err := s.engine.Snapshots().Delete(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "name", snapshot.Name, "id", snapshot.ID, "error", err)

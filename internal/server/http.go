@@ -53,6 +53,8 @@ type metricsSource struct {
 
 func (s metricsSource) StateProblem() *hostvol.Problem { return s.engine.Health().OfState() }
 
+func (s metricsSource) RepositoryProblems() []volume.Problem { return s.engine.Health().OfRepository() }
+
 func (s metricsSource) Protection(id string) volume.Protection {
 	return s.engine.Health().Protection(id)
 }

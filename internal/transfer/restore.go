@@ -29,6 +29,9 @@ func FromBackup(b volume.Backup, restorer Restorer) *Source {
 	return &Source{Content: &b.Content, backup: &backupSource{b, restorer}}
 }
 
+// Backup returns what a source from FromBackup is.
+func (s *Source) Backup() volume.Backup { return s.backup.Backup }
+
 // restoreFiles goes through a mount, which gives the directory the name that it has in the backup. So its own mode,
 // owner and attributes come back too.
 func (c *Copier) restoreFiles(ctx context.Context, b *backupSource, dir string, floor *tree.Floor) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -24,6 +25,12 @@ type Backup struct {
 	Content              Content
 	Bytes                int64  // the length of its files, or of its image
 	Snapshot             string // the ID by which restic knows its data
+	// Takes is about how much room its data takes once it is restored, or 0 if that is not known.
+	Takes int64
+	// Need is a size with which a new filesystem is expected to hold its files, or 0 if that is not known.
+	Need int64
+	// Inexact names what a restore does not bring back as it was. It is empty if there is nothing of the kind.
+	Inexact string
 }
 
 // AsSnapshot describes a backup to an orchestrator, which knows only snapshots.
@@ -37,10 +44,38 @@ type BackupStatus struct {
 	Last      time.Time     // of its newest backup; zero if none is known
 	LastBytes int64
 	Failure   error // of its last backup, or nil
+	// OnOwnDisk says that the repository would be lost together with the volume.
+	OnOwnDisk bool
+
+	Verified      time.Time // when a backup of it was last restored as a trial; zero if never
+	VerifyFailure error     // of a trial since then, or nil
+	VerifySkipped string    // why the last trial did not take place, or nothing
 }
 
-// ParametersLike returns those that make a volume like a recorded one, but without standbys and on any disk. A registered or
-// static directory becomes an ordinary volume.
+const defaultVerifyInterval = 30 * 24 * time.Hour
+
+// VerifyIntervalOf returns how often a volume's newest backup is restored as a trial, or 0 for never.
+func VerifyIntervalOf(rec *state.Volume) time.Duration {
+	interval, _ := parseVerifyInterval(settingText(rec, VerifyIntervalKey))
+	return interval
+}
+
+func parseVerifyInterval(text string) (time.Duration, error) {
+	switch text = strings.TrimSpace(text); {
+	case text == "":
+		return defaultVerifyInterval, nil
+	case isNoSchedule(text):
+		return 0, nil
+	}
+	interval, err := ParseDuration(text)
+	if err != nil || interval < shortestPeriod {
+		return defaultVerifyInterval, ErrInvalid.Errorf("parameter %s is %.80q: give a duration of at least 1s in s, m, h, d and w, such as 7d, or none", VerifyIntervalKey, text)
+	}
+	return interval, nil
+}
+
+// ParametersLike returns those that make a volume like a recorded one, but without standbys or a backup schedule, and on any
+// disk. A registered or static directory becomes an ordinary volume.
 func ParametersLike(rec *state.Volume) map[string]string {
 	parameters := map[string]string{"namespace": rec.Namespace, "shared": strconv.FormatBool(rec.Shared), "volatile": strconv.FormatBool(rec.Volatile)}
 	if rec.Borrowed || IsReservedName(rec.Plugin) {
@@ -48,8 +83,10 @@ func ParametersLike(rec *state.Volume) map[string]string {
 	}
 	maps.Copy(parameters, currentParameters(rec))
 	parameters["plugin"] = rec.Plugin
-	if delete(parameters, longPrefix+StandbysKey); !IsExternal(rec) {
-		delete(parameters, StandbysKey)
+	for _, key := range []string{StandbysKey, BackupScheduleKey} {
+		if delete(parameters, longPrefix+key); !IsExternal(rec) {
+			delete(parameters, key)
+		}
 	}
 	return parameters
 }

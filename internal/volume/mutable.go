@@ -18,6 +18,7 @@ import (
 const (
 	ScheduleKey       = "snapshot-schedule"
 	BackupScheduleKey = "backup-schedule"
+	VerifyIntervalKey = "backup-verify-interval"
 	StandbysKey       = "standbys"
 	StandbyNodesKey   = "standby-nodes"
 	SyncIntervalKey   = "sync-interval"
@@ -37,6 +38,7 @@ type setting struct {
 var settings = []setting{
 	{ScheduleKey, true, normalised(ParseSchedule)},
 	{BackupScheduleKey, true, normalised(parseBackupSchedule)},
+	{VerifyIntervalKey, true, normalised(parseVerifyInterval)},
 	{StandbysKey, false, normalised(parseStandbys)},
 	{StandbyNodesKey, true, normalised(parseStandbyNodes)},
 	{SyncIntervalKey, true, normalised(parseSyncInterval)},
@@ -106,7 +108,7 @@ func CheckMutable(mutable map[string]string) error {
 		case s.key == StandbysKey:
 			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: give it as an ordinary one, or use \"hostpath-csi volume standby\"", key)
 		case !s.mutable:
-			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s, %s, %s, %s and %s can", key, ScheduleKey, BackupScheduleKey, StandbyNodesKey, SyncIntervalKey, FailoverKey)
+			return ErrInvalid.Errorf("parameter %q cannot be changed or given as a mutable parameter: only %s, %s, %s, %s, %s and %s can", key, ScheduleKey, BackupScheduleKey, VerifyIntervalKey, StandbyNodesKey, SyncIntervalKey, FailoverKey)
 		}
 	}
 	return checkSettings(mutable, false)

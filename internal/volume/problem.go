@@ -36,8 +36,10 @@ const (
 	ScheduleFailing  Reason = "ScheduleFailing"
 	SnapshotsGivenUp Reason = "SnapshotsGivenUp"
 
-	BackupFailed Reason = "BackupFailed"
-	MountMissing Reason = "MountMissing"
+	BackupFailed      Reason = "BackupFailed"
+	RestoreFailed     Reason = "RestoreFailed"
+	RepositoryFailing Reason = "RepositoryFailing"
+	MountMissing      Reason = "MountMissing"
 
 	StandbyLagging  Reason = "StandbyLagging"
 	PrimarySilent   Reason = "PrimarySilent"

@@ -110,6 +110,7 @@ type Protection struct {
 	Period       time.Duration // the shortest of its schedule, or 0
 	Failures     int           // of its scheduled snapshots, in a row
 	Backups      BackupStatus
+	Warmup       Warmup
 }
 
 // RoomStatus tells how many deleted volumes a disk keeps, and how many snapshots its schedules have dropped for room since the start.

@@ -111,6 +111,14 @@ type Volume struct {
 	// Arrived is when this node began to make its copy of a volume that was created before, in Unix nanoseconds.
 	Arrived int64 `json:"arrived,omitempty"`
 
+	// Restored is when the volume last came back from a backup under its old ID, in Unix milliseconds, or 0. It tells
+	// this incarnation's backups from those of the others, which may be running elsewhere.
+	Restored int64 `json:"restored,omitempty"`
+	// Unused marks a volume that was created empty and with a schedule, until it is first mounted. FirstUsed is then
+	// that time, in Unix nanoseconds.
+	Unused    bool  `json:"unused,omitempty"`
+	FirstUsed int64 `json:"first_used,omitempty"`
+
 	// Mutable holds the parameters that have been changed since the creation. Parameters stays as it was asked for.
 	Mutable map[string]string `json:"mutable,omitempty"`
 	// Replica is nil unless the volume has, or has had, another home.

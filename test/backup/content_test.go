@@ -183,20 +183,19 @@ func TestABusyVolumeIsBackedUpAsOfOneMomentOrRefused(t *testing.T) {
 			<-stop
 			stopped <- err
 		}()
-		if s.Name == "directory" {
-			rig.WantRefusal(t, d, "backup create directory", conflict, "changed while it was being read", "pause its workload", "pool")
-		} else {
-			restored := restoreAs(t, d, backUp(t, d, v.ID), s, "restored")
+		// The quick copy of a directory may or may not fall between two writes.
+		if out, err := d.TryRun("backup", "create", s.Name); err != nil && (s.Name == "image" || !strings.Contains(out, "changed while it was being read")) {
+			t.Errorf("%v: %s", err, out)
+		}
+		close(stop)
+		rig.Check(t, <-stopped)
+		for _, b := range list(t, d, s.Name) {
+			restored := restoreAs(t, d, b, s, "restored-"+s.Name)
 			if a, z := get(t, restored.Mount()+"/a"), get(t, restored.Target()+"/z"); a != z && a != z+1 {
 				t.Errorf("the backup has %d and %d", a, z)
 			}
 			restored.Unmount()
 		}
-		close(stop)
-		rig.Check(t, <-stopped)
-	}
-	if got := list(t, d, "directory"); len(got) != 0 {
-		t.Errorf("a mix of moments is listed: %v", got)
 	}
 }
 

@@ -113,9 +113,9 @@ func TestDoctorRefusesAnOldRestic(t *testing.T) {
 	if out, _ := d.TryRun("doctor"); !strings.Contains(out, "opens; backups: 0") {
 		t.Errorf("doctor says:\n%s", out)
 	}
-	d.Env = []string{pathWithout(t, "#!/bin/sh\necho restic 0.14.0 compiled with go1.19.8 on linux/amd64\n")}
+	d.Env = []string{pathWithout(t, "#!/bin/sh\necho restic 0.17.1 compiled with go1.23.1 on linux/amd64\n")}
 	d.Restart()
-	if out, err := d.TryRun("doctor"); err == nil || !strings.Contains(out, "restic 0.14.0 is too old") {
+	if out, err := d.TryRun("doctor"); err == nil || !strings.Contains(out, "restic 0.17.1 is too old") {
 		t.Errorf("got %v:\n%s", err, out)
 	}
 }
@@ -171,8 +171,11 @@ func TestADamagedBackupMakesNoVolume(t *testing.T) {
 	for _, b := range backups {
 		rig.WantRefusal(t, d, "backup restore --as again "+b.ID, conflict, "may be damaged", "backup check")
 	}
+	rig.WantRefusal(t, d, "backup verify", conflict, "may be damaged", "3 of 3")
 	wantOnly(t, d, 4)
 	rig.WantRefusal(t, d, "backup check", failed, "is damaged", "restic check --read-data")
+	d.Restart()
+	rig.WantRefusal(t, d, "status", failed, "RestoreFailed", "RepositoryFailing", "is damaged")
 }
 
 func TestDataIsKeptWhileItsSealCannotBeRead(t *testing.T) {

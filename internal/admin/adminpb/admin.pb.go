@@ -178,7 +178,7 @@ func (x TendRepositoryRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TendRepositoryRequest_Action.Descriptor instead.
 func (TendRepositoryRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{50, 0}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{51, 0}
 }
 
 type ListNodesRequest struct {
@@ -1273,13 +1273,18 @@ func (x *Volume) GetOwner() string {
 
 // Protection tells of a volume's schedules and backups. Its snapshots may be on any node, and are listed there.
 type Protection struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	SnapshotPeriod int64                  `protobuf:"varint,1,opt,name=snapshot_period,json=snapshotPeriod,proto3" json:"snapshot_period,omitempty"` // in seconds, the shortest of its schedule; 0 without one
-	BackupPeriod   int64                  `protobuf:"varint,2,opt,name=backup_period,json=backupPeriod,proto3" json:"backup_period,omitempty"`       // likewise
-	LastBackup     int64                  `protobuf:"varint,3,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`             // in Unix seconds; 0 if none is known
-	SyncInterval   int64                  `protobuf:"varint,4,opt,name=sync_interval,json=syncInterval,proto3" json:"sync_interval,omitempty"`       // in seconds; 0 if it has never had another home
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotPeriod  int64                  `protobuf:"varint,1,opt,name=snapshot_period,json=snapshotPeriod,proto3" json:"snapshot_period,omitempty"`        // in seconds, the shortest of its schedule; 0 without one
+	BackupPeriod    int64                  `protobuf:"varint,2,opt,name=backup_period,json=backupPeriod,proto3" json:"backup_period,omitempty"`              // likewise
+	LastBackup      int64                  `protobuf:"varint,3,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`                    // in Unix seconds; 0 if none is known
+	SyncInterval    int64                  `protobuf:"varint,4,opt,name=sync_interval,json=syncInterval,proto3" json:"sync_interval,omitempty"`              // in seconds; 0 if it has never had another home
+	BackupOnOwnDisk bool                   `protobuf:"varint,5,opt,name=backup_on_own_disk,json=backupOnOwnDisk,proto3" json:"backup_on_own_disk,omitempty"` // the repository would be lost together with the volume
+	LastVerified    int64                  `protobuf:"varint,6,opt,name=last_verified,json=lastVerified,proto3" json:"last_verified,omitempty"`              // in Unix seconds, of the last trial restore that has succeeded; 0 if none has
+	VerifySkipped   string                 `protobuf:"bytes,7,opt,name=verify_skipped,json=verifySkipped,proto3" json:"verify_skipped,omitempty"`            // why the last one did not take place
+	Unused          bool                   `protobuf:"varint,8,opt,name=unused,proto3" json:"unused,omitempty"`                                              // it was created empty and with a schedule, and has never been mounted
+	Started         int64                  `protobuf:"varint,9,opt,name=started,proto3" json:"started,omitempty"`                                            // in Unix seconds; a copy from before is of a workload that had hardly begun
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Protection) Reset() {
@@ -1336,6 +1341,41 @@ func (x *Protection) GetLastBackup() int64 {
 func (x *Protection) GetSyncInterval() int64 {
 	if x != nil {
 		return x.SyncInterval
+	}
+	return 0
+}
+
+func (x *Protection) GetBackupOnOwnDisk() bool {
+	if x != nil {
+		return x.BackupOnOwnDisk
+	}
+	return false
+}
+
+func (x *Protection) GetLastVerified() int64 {
+	if x != nil {
+		return x.LastVerified
+	}
+	return 0
+}
+
+func (x *Protection) GetVerifySkipped() string {
+	if x != nil {
+		return x.VerifySkipped
+	}
+	return ""
+}
+
+func (x *Protection) GetUnused() bool {
+	if x != nil {
+		return x.Unused
+	}
+	return false
+}
+
+func (x *Protection) GetStarted() int64 {
+	if x != nil {
+		return x.Started
 	}
 	return 0
 }
@@ -2970,6 +3010,9 @@ type VolumeBackup struct {
 	Bytes          int64                  `protobuf:"varint,11,opt,name=bytes,proto3" json:"bytes,omitempty"`                          // the least size to ask for in a restore
 	DataBytes      int64                  `protobuf:"varint,12,opt,name=data_bytes,json=dataBytes,proto3" json:"data_bytes,omitempty"` // the length of its files, or of its image
 	ResticSnapshot string                 `protobuf:"bytes,13,opt,name=restic_snapshot,json=resticSnapshot,proto3" json:"restic_snapshot,omitempty"`
+	Inexact        string                 `protobuf:"bytes,14,opt,name=inexact,proto3" json:"inexact,omitempty"`                             // what a restore does not bring back as it was
+	Refusal        string                 `protobuf:"bytes,15,opt,name=refusal,proto3" json:"refusal,omitempty"`                             // why the backup of a lost volume is not restored
+	RefusalCode    uint32                 `protobuf:"varint,16,opt,name=refusal_code,json=refusalCode,proto3" json:"refusal_code,omitempty"` // its gRPC code
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -3095,6 +3138,27 @@ func (x *VolumeBackup) GetResticSnapshot() string {
 	return ""
 }
 
+func (x *VolumeBackup) GetInexact() string {
+	if x != nil {
+		return x.Inexact
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+func (x *VolumeBackup) GetRefusalCode() uint32 {
+	if x != nil {
+		return x.RefusalCode
+	}
+	return 0
+}
+
 type CreateBackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
@@ -3147,6 +3211,50 @@ func (x *CreateBackupRequest) GetSnapshotId() string {
 	return ""
 }
 
+type VerifyBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId      string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VerifyBackupRequest) Reset() {
+	*x = VerifyBackupRequest{}
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VerifyBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VerifyBackupRequest) ProtoMessage() {}
+
+func (x *VerifyBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VerifyBackupRequest.ProtoReflect.Descriptor instead.
+func (*VerifyBackupRequest) Descriptor() ([]byte, []int) {
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *VerifyBackupRequest) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
 type RestoreBackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -3158,7 +3266,7 @@ type RestoreBackupRequest struct {
 
 func (x *RestoreBackupRequest) Reset() {
 	*x = RestoreBackupRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +3278,7 @@ func (x *RestoreBackupRequest) String() string {
 func (*RestoreBackupRequest) ProtoMessage() {}
 
 func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +3291,7 @@ func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBackupRequest.ProtoReflect.Descriptor instead.
 func (*RestoreBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RestoreBackupRequest) GetNode() string {
@@ -3219,7 +3327,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3339,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3352,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BackupProgress) GetBytes() int64 {
@@ -3280,13 +3388,14 @@ type ListBackupsRequest struct {
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	BackupId      string                 `protobuf:"bytes,2,opt,name=backup_id,json=backupId,proto3" json:"backup_id,omitempty"` // if set, only this one
 	Lost          bool                   `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`                        // only the newest of each volume that the node has lost
+	DryRun        bool                   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`      // with lost, also find the refusals that their restores would meet
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3298,7 +3407,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[47]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3311,7 +3420,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{47}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListBackupsRequest) GetNode() string {
@@ -3335,6 +3444,13 @@ func (x *ListBackupsRequest) GetLost() bool {
 	return false
 }
 
+func (x *ListBackupsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 type DeleteBackupsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -3345,7 +3461,7 @@ type DeleteBackupsRequest struct {
 
 func (x *DeleteBackupsRequest) Reset() {
 	*x = DeleteBackupsRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3357,7 +3473,7 @@ func (x *DeleteBackupsRequest) String() string {
 func (*DeleteBackupsRequest) ProtoMessage() {}
 
 func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[48]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3370,7 +3486,7 @@ func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{48}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *DeleteBackupsRequest) GetNode() string {
@@ -3395,7 +3511,7 @@ type DeleteBackupsResponse struct {
 
 func (x *DeleteBackupsResponse) Reset() {
 	*x = DeleteBackupsResponse{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3407,7 +3523,7 @@ func (x *DeleteBackupsResponse) String() string {
 func (*DeleteBackupsResponse) ProtoMessage() {}
 
 func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[49]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3420,7 +3536,7 @@ func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{49}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{50}
 }
 
 type TendRepositoryRequest struct {
@@ -3433,7 +3549,7 @@ type TendRepositoryRequest struct {
 
 func (x *TendRepositoryRequest) Reset() {
 	*x = TendRepositoryRequest{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3445,7 +3561,7 @@ func (x *TendRepositoryRequest) String() string {
 func (*TendRepositoryRequest) ProtoMessage() {}
 
 func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[50]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3458,7 +3574,7 @@ func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TendRepositoryRequest.ProtoReflect.Descriptor instead.
 func (*TendRepositoryRequest) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{50}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TendRepositoryRequest) GetNode() string {
@@ -3483,13 +3599,14 @@ type Repository struct {
 	Error         string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`                                // why the repository does not open
 	Exists        bool                   `protobuf:"varint,5,opt,name=exists,proto3" json:"exists,omitempty"`
 	Backups       int64                  `protobuf:"varint,6,opt,name=backups,proto3" json:"backups,omitempty"`
+	OnDisks       []string               `protobuf:"bytes,7,rep,name=on_disks,json=onDisks,proto3" json:"on_disks,omitempty"` // the node's disks that would be lost together with it
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3501,7 +3618,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[51]
+	mi := &file_internal_admin_adminpb_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3514,7 +3631,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{51}
+	return file_internal_admin_adminpb_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Repository) GetLocation() string {
@@ -3557,6 +3674,13 @@ func (x *Repository) GetBackups() int64 {
 		return x.Backups
 	}
 	return 0
+}
+
+func (x *Repository) GetOnDisks() []string {
+	if x != nil {
+		return x.OnDisks
+	}
+	return nil
 }
 
 var File_internal_admin_adminpb_admin_proto protoreflect.FileDescriptor
@@ -3669,14 +3793,19 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05owner\x18\x1e \x01(\tR\x05owner\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x02\n" +
 	"\n" +
 	"Protection\x12'\n" +
 	"\x0fsnapshot_period\x18\x01 \x01(\x03R\x0esnapshotPeriod\x12#\n" +
 	"\rbackup_period\x18\x02 \x01(\x03R\fbackupPeriod\x12\x1f\n" +
 	"\vlast_backup\x18\x03 \x01(\x03R\n" +
 	"lastBackup\x12#\n" +
-	"\rsync_interval\x18\x04 \x01(\x03R\fsyncInterval\"{\n" +
+	"\rsync_interval\x18\x04 \x01(\x03R\fsyncInterval\x12+\n" +
+	"\x12backup_on_own_disk\x18\x05 \x01(\bR\x0fbackupOnOwnDisk\x12#\n" +
+	"\rlast_verified\x18\x06 \x01(\x03R\flastVerified\x12%\n" +
+	"\x0everify_skipped\x18\a \x01(\tR\rverifySkipped\x12\x16\n" +
+	"\x06unused\x18\b \x01(\bR\x06unused\x12\x18\n" +
+	"\astarted\x18\t \x01(\x03R\astarted\"{\n" +
 	"\aTraffic\x12\x14\n" +
 	"\x05reads\x18\x01 \x01(\x03R\x05reads\x12\x1d\n" +
 	"\n" +
@@ -3808,7 +3937,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rBackupRequest\"\xf6\x02\n" +
+	"\rBackupRequest\"\xcd\x03\n" +
 	"\fVolumeBackup\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\tvolume_id\x18\x02 \x01(\tR\bvolumeId\x12\x1f\n" +
@@ -3825,11 +3954,16 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05bytes\x18\v \x01(\x03R\x05bytes\x12\x1d\n" +
 	"\n" +
 	"data_bytes\x18\f \x01(\x03R\tdataBytes\x12'\n" +
-	"\x0frestic_snapshot\x18\r \x01(\tR\x0eresticSnapshot\"S\n" +
+	"\x0frestic_snapshot\x18\r \x01(\tR\x0eresticSnapshot\x12\x18\n" +
+	"\ainexact\x18\x0e \x01(\tR\ainexact\x12\x18\n" +
+	"\arefusal\x18\x0f \x01(\tR\arefusal\x12!\n" +
+	"\frefusal_code\x18\x10 \x01(\rR\vrefusalCode\"S\n" +
 	"\x13CreateBackupRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
 	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
-	"snapshotId\"[\n" +
+	"snapshotId\"2\n" +
+	"\x13VerifyBackupRequest\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\"[\n" +
 	"\x14RestoreBackupRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
 	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
@@ -3839,11 +3973,12 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
 	"totalBytes\x12:\n" +
 	"\x06backup\x18\x03 \x01(\v2\".hostpathcsi.admin.v1.VolumeBackupR\x06backup\x124\n" +
-	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\"Y\n" +
+	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\"r\n" +
 	"\x12ListBackupsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
 	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
-	"\x04lost\x18\x03 \x01(\bR\x04lost\"I\n" +
+	"\x04lost\x18\x03 \x01(\bR\x04lost\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"I\n" +
 	"\x14DeleteBackupsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
@@ -3856,7 +3991,7 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05PROBE\x10\x00\x12\x0e\n" +
 	"\n" +
 	"INITIALISE\x10\x01\x12\t\n" +
-	"\x05CHECK\x10\x02\"\xba\x01\n" +
+	"\x05CHECK\x10\x02\"\xd5\x01\n" +
 	"\n" +
 	"Repository\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12%\n" +
@@ -3864,7 +3999,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\frestic_error\x18\x03 \x01(\tR\vresticError\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06exists\x18\x05 \x01(\bR\x06exists\x12\x18\n" +
-	"\abackups\x18\x06 \x01(\x03R\abackups2\xde\x11\n" +
+	"\abackups\x18\x06 \x01(\x03R\abackups\x12\x19\n" +
+	"\bon_disks\x18\a \x03(\tR\aonDisks2\xc1\x12\n" +
 	"\x05Admin\x12\\\n" +
 	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
 	"\n" +
@@ -3888,7 +4024,8 @@ const file_internal_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12K\n" +
 	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12a\n" +
 	"\fCreateBackup\x12).hostpathcsi.admin.v1.CreateBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12c\n" +
-	"\rRestoreBackup\x12*.hostpathcsi.admin.v1.RestoreBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12]\n" +
+	"\rRestoreBackup\x12*.hostpathcsi.admin.v1.RestoreBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12a\n" +
+	"\fVerifyBackup\x12).hostpathcsi.admin.v1.VerifyBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12]\n" +
 	"\vListBackups\x12(.hostpathcsi.admin.v1.ListBackupsRequest\x1a\".hostpathcsi.admin.v1.VolumeBackup0\x01\x12h\n" +
 	"\rDeleteBackups\x12*.hostpathcsi.admin.v1.DeleteBackupsRequest\x1a+.hostpathcsi.admin.v1.DeleteBackupsResponse\x12_\n" +
 	"\x0eTendRepository\x12+.hostpathcsi.admin.v1.TendRepositoryRequest\x1a .hostpathcsi.admin.v1.RepositoryB=Z;github.com/hostpath-csi/hostpath-csi/internal/admin/adminpbb\x06proto3"
@@ -3906,7 +4043,7 @@ func file_internal_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_internal_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
 	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v1.HomesProgress.Step
@@ -3956,31 +4093,32 @@ var file_internal_admin_adminpb_admin_proto_goTypes = []any{
 	(*BackupRequest)(nil),             // 45: hostpathcsi.admin.v1.BackupRequest
 	(*VolumeBackup)(nil),              // 46: hostpathcsi.admin.v1.VolumeBackup
 	(*CreateBackupRequest)(nil),       // 47: hostpathcsi.admin.v1.CreateBackupRequest
-	(*RestoreBackupRequest)(nil),      // 48: hostpathcsi.admin.v1.RestoreBackupRequest
-	(*BackupProgress)(nil),            // 49: hostpathcsi.admin.v1.BackupProgress
-	(*ListBackupsRequest)(nil),        // 50: hostpathcsi.admin.v1.ListBackupsRequest
-	(*DeleteBackupsRequest)(nil),      // 51: hostpathcsi.admin.v1.DeleteBackupsRequest
-	(*DeleteBackupsResponse)(nil),     // 52: hostpathcsi.admin.v1.DeleteBackupsResponse
-	(*TendRepositoryRequest)(nil),     // 53: hostpathcsi.admin.v1.TendRepositoryRequest
-	(*Repository)(nil),                // 54: hostpathcsi.admin.v1.Repository
-	nil,                               // 55: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                               // 56: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	(*wire.Disk)(nil),                 // 57: hostpathcsi.wire.v1.Disk
-	(*wire.Problem)(nil),              // 58: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),                // 59: hostpathcsi.wire.v1.Chunk
+	(*VerifyBackupRequest)(nil),       // 48: hostpathcsi.admin.v1.VerifyBackupRequest
+	(*RestoreBackupRequest)(nil),      // 49: hostpathcsi.admin.v1.RestoreBackupRequest
+	(*BackupProgress)(nil),            // 50: hostpathcsi.admin.v1.BackupProgress
+	(*ListBackupsRequest)(nil),        // 51: hostpathcsi.admin.v1.ListBackupsRequest
+	(*DeleteBackupsRequest)(nil),      // 52: hostpathcsi.admin.v1.DeleteBackupsRequest
+	(*DeleteBackupsResponse)(nil),     // 53: hostpathcsi.admin.v1.DeleteBackupsResponse
+	(*TendRepositoryRequest)(nil),     // 54: hostpathcsi.admin.v1.TendRepositoryRequest
+	(*Repository)(nil),                // 55: hostpathcsi.admin.v1.Repository
+	nil,                               // 56: hostpathcsi.admin.v1.Volume.ParametersEntry
+	nil,                               // 57: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(*wire.Disk)(nil),                 // 58: hostpathcsi.wire.v1.Disk
+	(*wire.Problem)(nil),              // 59: hostpathcsi.wire.v1.Problem
+	(*wire.Chunk)(nil),                // 60: hostpathcsi.wire.v1.Chunk
 }
 var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	5,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
 	12, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	57, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	58, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
 	11, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	58, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	59, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
 	10, // 5: hostpathcsi.admin.v1.Inventory.tenancy:type_name -> hostpathcsi.admin.v1.Tenancy
-	58, // 6: hostpathcsi.admin.v1.Inventory.node_problems:type_name -> hostpathcsi.wire.v1.Problem
+	59, // 6: hostpathcsi.admin.v1.Inventory.node_problems:type_name -> hostpathcsi.wire.v1.Problem
 	15, // 7: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	55, // 8: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
+	56, // 8: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
 	21, // 9: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	58, // 10: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	59, // 10: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
 	18, // 11: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
 	16, // 12: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
 	17, // 13: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
@@ -3990,7 +4128,7 @@ var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	23, // 17: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
 	23, // 18: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
 	44, // 19: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	56, // 20: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	57, // 20: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
 	46, // 21: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
 	15, // 22: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
 	2,  // 23: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
@@ -4015,37 +4153,39 @@ var file_internal_admin_adminpb_admin_proto_depIdxs = []int32{
 	43, // 42: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
 	45, // 43: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
 	47, // 44: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
-	48, // 45: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
-	50, // 46: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
-	51, // 47: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
-	53, // 48: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
-	4,  // 49: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	7,  // 50: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	9,  // 51: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	14, // 52: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	22, // 53: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	25, // 54: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	27, // 55: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	29, // 56: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	15, // 57: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	32, // 58: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	23, // 59: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
-	32, // 60: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	36, // 61: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
-	20, // 62: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	38, // 63: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
-	40, // 64: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	59, // 65: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	59, // 66: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	15, // 67: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	59, // 68: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	49, // 69: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	49, // 70: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	46, // 71: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
-	52, // 72: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
-	54, // 73: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
-	49, // [49:74] is the sub-list for method output_type
-	24, // [24:49] is the sub-list for method input_type
+	49, // 45: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
+	48, // 46: hostpathcsi.admin.v1.Admin.VerifyBackup:input_type -> hostpathcsi.admin.v1.VerifyBackupRequest
+	51, // 47: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
+	52, // 48: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
+	54, // 49: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
+	4,  // 50: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
+	7,  // 51: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
+	9,  // 52: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
+	14, // 53: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
+	22, // 54: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
+	25, // 55: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
+	27, // 56: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
+	29, // 57: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
+	15, // 58: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
+	32, // 59: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	23, // 60: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
+	32, // 61: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
+	36, // 62: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
+	20, // 63: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
+	38, // 64: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
+	40, // 65: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
+	60, // 66: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
+	60, // 67: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
+	15, // 68: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
+	60, // 69: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
+	50, // 70: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	50, // 71: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	50, // 72: hostpathcsi.admin.v1.Admin.VerifyBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
+	46, // 73: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
+	53, // 74: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
+	55, // 75: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
+	50, // [50:76] is the sub-list for method output_type
+	24, // [24:50] is the sub-list for method input_type
 	24, // [24:24] is the sub-list for extension type_name
 	24, // [24:24] is the sub-list for extension extendee
 	0,  // [0:24] is the sub-list for field type_name
@@ -4062,7 +4202,7 @@ func file_internal_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_admin_adminpb_admin_proto_rawDesc), len(file_internal_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,7 @@ const (
 	Admin_Backup_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Backup"
 	Admin_CreateBackup_FullMethodName     = "/hostpathcsi.admin.v1.Admin/CreateBackup"
 	Admin_RestoreBackup_FullMethodName    = "/hostpathcsi.admin.v1.Admin/RestoreBackup"
+	Admin_VerifyBackup_FullMethodName     = "/hostpathcsi.admin.v1.Admin/VerifyBackup"
 	Admin_ListBackups_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListBackups"
 	Admin_DeleteBackups_FullMethodName    = "/hostpathcsi.admin.v1.Admin/DeleteBackups"
 	Admin_TendRepository_FullMethodName   = "/hostpathcsi.admin.v1.Admin/TendRepository"
@@ -93,6 +94,8 @@ type AdminClient interface {
 	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
 	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
 	RestoreBackup(ctx context.Context, in *RestoreBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
+	// VerifyBackup restores a volume's newest backup as a trial. It tells its progress likewise, and ends with that backup.
+	VerifyBackup(ctx context.Context, in *VerifyBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
 	// These work on the repository of the node that they name, which has the backups of all nodes.
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumeBackup], error)
 	DeleteBackups(ctx context.Context, in *DeleteBackupsRequest, opts ...grpc.CallOption) (*DeleteBackupsResponse, error)
@@ -384,9 +387,28 @@ func (c *adminClient) RestoreBackup(ctx context.Context, in *RestoreBackupReques
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_RestoreBackupClient = grpc.ServerStreamingClient[BackupProgress]
 
+func (c *adminClient) VerifyBackup(ctx context.Context, in *VerifyBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[7], Admin_VerifyBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[VerifyBackupRequest, BackupProgress]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_VerifyBackupClient = grpc.ServerStreamingClient[BackupProgress]
+
 func (c *adminClient) ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumeBackup], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[7], Admin_ListBackups_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[8], Admin_ListBackups_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -469,6 +491,8 @@ type AdminServer interface {
 	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
 	CreateBackup(*CreateBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
 	RestoreBackup(*RestoreBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
+	// VerifyBackup restores a volume's newest backup as a trial. It tells its progress likewise, and ends with that backup.
+	VerifyBackup(*VerifyBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
 	// These work on the repository of the node that they name, which has the backups of all nodes.
 	ListBackups(*ListBackupsRequest, grpc.ServerStreamingServer[VolumeBackup]) error
 	DeleteBackups(context.Context, *DeleteBackupsRequest) (*DeleteBackupsResponse, error)
@@ -548,6 +572,9 @@ func (UnimplementedAdminServer) CreateBackup(*CreateBackupRequest, grpc.ServerSt
 }
 func (UnimplementedAdminServer) RestoreBackup(*RestoreBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error {
 	return status.Error(codes.Unimplemented, "method RestoreBackup not implemented")
+}
+func (UnimplementedAdminServer) VerifyBackup(*VerifyBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error {
+	return status.Error(codes.Unimplemented, "method VerifyBackup not implemented")
 }
 func (UnimplementedAdminServer) ListBackups(*ListBackupsRequest, grpc.ServerStreamingServer[VolumeBackup]) error {
 	return status.Error(codes.Unimplemented, "method ListBackups not implemented")
@@ -922,6 +949,17 @@ func _Admin_RestoreBackup_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_RestoreBackupServer = grpc.ServerStreamingServer[BackupProgress]
 
+func _Admin_VerifyBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(VerifyBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServer).VerifyBackup(m, &grpc.GenericServerStream[VerifyBackupRequest, BackupProgress]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Admin_VerifyBackupServer = grpc.ServerStreamingServer[BackupProgress]
+
 func _Admin_ListBackups_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ListBackupsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1079,6 +1117,11 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "RestoreBackup",
 			Handler:       _Admin_RestoreBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "VerifyBackup",
+			Handler:       _Admin_VerifyBackup_Handler,
 			ServerStreams: true,
 		},
 		{

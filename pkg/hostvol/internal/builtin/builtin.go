@@ -40,7 +40,7 @@ func Root(plugin string, parameters map[string]string, extra ...string) (volume.
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
 		if !slices.Contains(known, key) && !IsFilesystemKey(key) && !volume.IsSettingKey(key) {
 			return volume.Root{}, volume.ErrInvalid.Errorf(
-				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared, volatile, snapshot-schedule, backup-schedule, standbys, standby-nodes, sync-interval and failover",
+				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared, volatile, snapshot-schedule, backup-schedule, backup-verify-interval, standbys, standby-nodes, sync-interval and failover",
 				plugin, key, strings.Join(known, ", "))
 		}
 	}

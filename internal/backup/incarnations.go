@@ -1,0 +1,122 @@
+package backup
+
+import (
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+)
+
+// Each restore under a volume's old ID begins a new incarnation of the volume, which is known by the time of that restore.
+// The original is incarnation 0. A restore may replace a volume that is lost, or rehearse that on a spare machine while
+// the original runs on, and the node that restores cannot tell which. So an incarnation prunes only its own backups, and
+// its delete ends only itself.
+
+// history is what the repository has of one volume.
+type history struct {
+	backups []entry // of all incarnations, the last first
+	lasts   []entry // the last seal or note of each incarnation, the oldest incarnation first
+}
+
+// lastOf returns the last seal or note of an incarnation, or the zero entry.
+func (h *history) lastOf(incarnation int64) entry {
+	if i := slices.IndexFunc(h.lasts, func(e entry) bool { return e.incarnation == incarnation }); i >= 0 {
+		return h.lasts[i]
+	}
+	return entry{}
+}
+
+// succession returns those of some incarnations that have replaced one another. One that began while the one before it
+// went on writing to the repository is a rehearsal.
+func succession(lasts []entry) (line []entry) {
+	for _, e := range lasts {
+		if len(line) == 0 || line[len(line)-1].serial < e.incarnation {
+			line = append(line, e)
+		}
+	}
+	return line
+}
+
+// backupsOf returns the backups of an incarnation, and the earlier ones of those that it has replaced, the last first.
+// The history may be nil.
+func (h *history) backupsOf(incarnation int64) []entry {
+	if h == nil {
+		return nil
+	}
+	earlier := succession(slices.DeleteFunc(slices.Clone(h.lasts), func(e entry) bool { return e.incarnation >= incarnation }))
+	return slices.DeleteFunc(slices.Clone(h.backups), func(b entry) bool {
+		isInherited := b.serial < incarnation && slices.ContainsFunc(earlier, func(e entry) bool { return e.incarnation == b.incarnation })
+		return b.incarnation != incarnation && !isInherited
+	})
+}
+
+// newest returns the backup with the latest data, of some that are given with the last first. Those of the volume itself
+// go by their serials, whatever the clock has done. One of a snapshot that was made after them may be older all the same.
+func newest(backups []entry) (found entry, exists bool) {
+	for _, e := range backups {
+		if !exists || e.Created.After(found.Created) {
+			found, exists = e, true
+		}
+		if !e.ofSnapshot {
+			break
+		}
+	}
+	return found, exists
+}
+
+// living returns the last entries of the incarnations that are not known to have ended. An installation has one at a time.
+func (h *history) living() (lasts []entry) {
+	for i, e := range h.lasts {
+		isReplaced := slices.ContainsFunc(h.lasts[i+1:], func(later entry) bool { return later.installation == e.installation })
+		if e.kind != deletedKind && !isReplaced {
+			lasts = append(lasts, e)
+		}
+	}
+	return lasts
+}
+
+// isDeletedFor reports whether an installation takes the volume for deleted.
+func (h *history) isDeletedFor(installation string) bool {
+	last := h.lasts[len(h.lasts)-1]
+	return len(h.living()) == 0 || last.kind == deletedKind && last.installation == installation
+}
+
+// lastOn returns the last entry of the incarnation that a node has had, or false if it has had none that lives.
+func (h *history) lastOn(node string) (entry, bool) {
+	line := succession(slices.DeleteFunc(h.living(), func(e entry) bool { return e.Node != node }))
+	if len(line) == 0 {
+		return entry{}, false
+	}
+	return line[len(line)-1], true
+}
+
+// successorOf returns the newest backup of an incarnation that seems to have replaced another, or false.
+func (h *history) successorOf(incarnation int64) (entry, bool) {
+	line := succession(h.living())
+	if len(line) == 0 {
+		return entry{}, false
+	}
+	found, _ := newest(h.backupsOf(line[len(line)-1].incarnation))
+	return found, found.incarnation > incarnation
+}
+
+// notesDue returns the kind and the incarnation of each note that an installation owes the repository. incarnation is
+// that of a volume which is here.
+func (h *history) notesDue(standing engine.Standing, incarnation int64, installation string) (notes []entry) {
+	isKnownHere := func(last entry) bool { return last.installation == installation && last.kind != deletedKind }
+	switch standing {
+	case engine.Gone:
+		for _, last := range h.lasts {
+			if isKnownHere(last) {
+				notes = append(notes, entry{kind: deletedKind, incarnation: last.incarnation})
+			}
+		}
+	case engine.Here:
+		// A note after another's restore shows that restore to be a rehearsal.
+		last, latest := h.lastOf(incarnation), h.lasts[len(h.lasts)-1].incarnation
+		if !isKnownHere(last) || incarnation < latest && last.serial < latest {
+			notes = append(notes, entry{kind: hereKind, incarnation: incarnation})
+		}
+	case engine.Elsewhere:
+	}
+	return notes
+}

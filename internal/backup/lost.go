@@ -1,0 +1,126 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Lost returns the newest backup of each volume that the repository takes for this node's, and that has no data here.
+// One whose primary is another node, or that was deleted, is not lost. With dryRun, each has the Refusal that Reinstate
+// would give once those before it are back.
+func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error) {
+	c, err := s.index.fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkKnowsNode(c); err != nil {
+		return nil, err
+	}
+	for id, standing := range s.engine.Standings(slices.Collect(maps.Keys(c.volumes))) {
+		found, isLost := s.lostBackup(id, c.volumes[id], standing)
+		if !isLost || volume.IsReservedName(found.Content.Plugin) {
+			continue
+		}
+		if _, isPrimary, _ := s.peers.Holder(ctx, id); !isPrimary {
+			lost = append(lost, found)
+		}
+	}
+	// Of two that had one name, the later gets it.
+	slices.SortFunc(lost, func(a, b Listed) int {
+		return cmp.Or(cmp.Compare(a.VolumeName, b.VolumeName), b.Created.Compare(a.Created))
+	})
+	var plan engine.RestorePlan
+	for i, b := range lost {
+		if dryRun && b.Refusal == nil {
+			lost[i].Refusal = s.planRestore(ctx, b.Backup, &plan)
+		}
+	}
+	return lost, nil
+}
+
+// checkKnowsNode keeps a wrong repository, or a wrong node ID, from looking as if nothing had been lost.
+func (s *Service) checkKnowsNode(c *catalog) error {
+	if !s.index.hasSeen() {
+		return volume.ErrPrecondition.Errorf("there is no repository at %s: mount its disk, or correct --backup-repository", s.index.location)
+	}
+	nodes := map[string]bool{}
+	for _, e := range c.entries {
+		if e.Node != "" {
+			nodes[e.Node] = true
+		}
+	}
+	if nodes[s.node] || s.engine.HasVolumes() {
+		return nil
+	}
+	return volume.ErrNotFound.Errorf("the repository %s has no backup of node %q, and has those of %s: start the driver with its old --node-id and --backup-repository, or restore each backup with --same-id",
+		s.index.location, s.node, cmp.Or(strings.Join(slices.Sorted(maps.Keys(nodes)), ", "), "no other"))
+}
+
+func (s *Service) lostBackup(id string, h *history, standing engine.Standing) (_ Listed, isLost bool) {
+	if rec := s.engine.Record(id); rec != nil && s.engine.HasLostData(id) {
+		e, exists := newest(h.backupsOf(rec.Restored))
+		return Listed{Backup: e.Backup}, exists
+	}
+	last, wasHere := h.lastOn(s.node)
+	if standing != engine.Elsewhere || !wasHere || h.isDeletedFor(s.installation) {
+		return Listed{}, false
+	}
+	e, exists := newest(h.backupsOf(last.incarnation))
+	found := Listed{Backup: e.Backup}
+	if later, isReplaced := h.successorOf(last.incarnation); isReplaced {
+		found.Refusal = volume.ErrPrecondition.Errorf("node %q has restored it since, and has made later backups: run \"hostpath-csi backup restore %s --same-id\", or if that was a rehearsal, \"hostpath-csi backup restore %s --same-id\"", later.Node, later.ID, e.ID)
+	}
+	return found, exists
+}
+
+func (s *Service) planRestore(ctx context.Context, b volume.Backup, plan *engine.RestorePlan) error {
+	record, err := s.recordToReinstate(ctx, b.ID)
+	if err != nil {
+		return err
+	}
+	return s.engine.PlanReinstate(ctx, record, b, plan)
+}
+
+// Reinstate makes a backup's volume again on this node, under its old ID, unless some node has it.
+func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, error) {
+	record, err := s.recordToReinstate(ctx, id)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return s.engine.Reinstate(ctx, record, id)
+}
+
+// recordToReinstate returns the record for a new incarnation of a backup's volume.
+func (s *Service) recordToReinstate(ctx context.Context, id string) (record state.Volume, _ error) {
+	e, err := s.describe(ctx, id)
+	if err != nil {
+		return record, err
+	}
+	if record, err = s.record(ctx, e, restic.Reading{}); err != nil {
+		return record, err
+	}
+	switch holder, isPrimary, err := s.peers.Holder(ctx, ident.Join(record.ID, record.BornOn)); {
+	case err != nil:
+		return record, err
+	case isPrimary:
+		return record, volume.ErrExists.Errorf("node %q has its volume, and a restore never overwrites one: restore the backup as a new volume, or if the data there is gone, run this on that node", holder)
+	}
+	c := s.index.known()
+	// An older backup brings back older data, but not older schedules. The newest may be damaged, and is not needed.
+	if latest, exists := newest(c.volumes[e.VolumeID].backupsOf(e.incarnation)); exists && latest.ID != id {
+		if later, err := s.record(ctx, latest, restic.Reading{}); err == nil {
+			record.Mutable = later.Mutable
+		}
+	}
+	record.Restored = c.nextSerial(e.VolumeID)
+	return record, nil
+}

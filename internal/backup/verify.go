@@ -1,0 +1,125 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// A volume's first trial, and the next after one that has failed or was skipped, come after trialRetry, unless its
+// interval is shorter. If the repository was out of reach, the next comes after outageRetry.
+const trialRetry, outageRetry = 24 * time.Hour, time.Hour
+
+// trial is how the trial restores of one volume have gone.
+type trial struct {
+	Passed  time.Time `json:"passed,omitzero"`
+	Failure string    `json:"failure,omitempty"` // since then
+	Skipped string    `json:"skipped,omitempty"` // why the last one was
+	// The next is due one interval after Tried, or after Retry if that is set and shorter.
+	Tried time.Time     `json:"tried"`
+	Retry time.Duration `json:"retry,omitempty"`
+}
+
+func (t trial) untilDue(interval time.Duration, now time.Time) time.Duration {
+	if t.Retry > 0 {
+		interval = min(interval, t.Retry)
+	}
+	if t.Tried.After(now.Add(interval)) {
+		return 0 // The clock has been set back.
+	}
+	return t.Tried.Add(interval).Sub(now)
+}
+
+// after returns the state after one more trial. A trial that is skipped leaves a failure standing.
+func (t trial) after(err error, now time.Time) trial {
+	t.Tried, t.Retry, t.Skipped = now, trialRetry, ""
+	switch {
+	case err == nil:
+		return trial{Passed: now, Tried: now}
+	case errors.Is(err, volume.ErrNoRoom), errors.Is(err, volume.ErrNotFound):
+		t.Skipped = err.Error()
+	case errors.Is(err, volume.ErrUnavailable):
+		t.Failure, t.Retry = err.Error(), outageRetry
+	default:
+		t.Failure = err.Error()
+	}
+	return t
+}
+
+// Verify restores the newest backup of one of this node's volumes as a trial, and returns that backup. It returns
+// ErrNoRoom for a trial that was skipped. tell may be nil.
+func (s *Service) Verify(ctx context.Context, volumeID string, tell restic.Progress) (volume.Backup, error) {
+	if err := s.trials.Acquire(ctx, 1); err != nil {
+		return volume.Backup{}, err
+	}
+	defer s.trials.Release(1)
+	rec := s.engine.Record(volumeID)
+	if rec == nil {
+		return volume.Backup{}, volume.NotFound("volume", volumeID)
+	}
+	b, err := s.tryNewest(ctx, volumeID, rec.Restored, tell)
+	if ctx.Err() == nil && s.lifetime.Err() == nil {
+		s.ledger.update(func(p *pending) { p.Trials[volumeID] = p.Trials[volumeID].after(err, time.Now()) })
+	}
+	return b, err
+}
+
+func (s *Service) tryNewest(ctx context.Context, volumeID string, incarnation int64, tell restic.Progress) (volume.Backup, error) {
+	c, err := s.index.fresh(ctx)
+	if err != nil {
+		return volume.Backup{}, err
+	}
+	e, exists := newest(c.volumes[volumeID].backupsOf(incarnation))
+	if !exists {
+		return e.Backup, volume.ErrNotFound.Errorf("it has no backup: make one with \"hostpath-csi backup create\"")
+	}
+	how := restic.Reading{Trial: true}
+	record, err := s.record(ctx, e, how)
+	if err != nil {
+		return e.Backup, err
+	}
+	if tell != nil {
+		how.Progress = func(done, _ int64) { tell(done, e.Bytes) }
+	}
+	return e.Backup, s.engine.Verify(ctx, &record, e.Backup, reader{s, how})
+}
+
+// keepVerifying makes each trial that is due, one at a time, until the engine closes.
+func (s *Service) keepVerifying() {
+	for s.lifetime.Err() == nil {
+		sleep := schedule.LongestSleep
+		for id := range s.index.known().volumes {
+			sleep = min(sleep, s.verifyIfDue(id))
+		}
+		select {
+		case <-s.lifetime.Done():
+		case <-time.After(sleep):
+		case <-s.reverify:
+			time.Sleep(replanRest)
+		}
+	}
+}
+
+// verifyIfDue returns when to look at a volume again.
+func (s *Service) verifyIfDue(volumeID string) time.Duration {
+	rec := s.engine.Record(volumeID)
+	if rec == nil || volume.VerifyIntervalOf(rec) == 0 {
+		return schedule.LongestSleep
+	}
+	if _, isKnown := s.ledger.read().Trials[volumeID]; !isKnown {
+		s.ledger.update(func(p *pending) { p.Trials[volumeID] = trial{Tried: time.Now(), Retry: trialRetry} })
+	}
+	if wait := s.ledger.read().Trials[volumeID].untilDue(volume.VerifyIntervalOf(rec), time.Now()); wait > 0 {
+		return wait
+	}
+	if b, err := s.Verify(s.lifetime, volumeID, nil); err == nil {
+		s.log.Info("verified a backup", "name", rec.Name, "id", volumeID, "backup", b.ID)
+	} else if s.lifetime.Err() == nil {
+		s.log.Warn("a backup was not verified", "name", rec.Name, "id", volumeID, "backup", b.ID, "error", err)
+	}
+	return replanRest
+}

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// scratchSlack is the room for a trial's filesystem, and for what restic writes before a floor can stop it.
+const scratchSlack = 96 * volume.MiB
+
+// Verify restores a backup into scratch storage of the kind, size and filesystem that Reinstate would make, and removes
+// that again. It runs no plugin. The storage is a temporary snapshot, so a start removes what a crash has left.
+//
+// It returns ErrNoRoom if the trial does not fit into room that is promised to nobody, or if a request needs that room.
+// Only one caller at a time may use it.
+func (b *Backups) Verify(caller context.Context, kept *state.Volume, backup volume.Backup, restorer transfer.Restorer) error {
+	return b.forCaller(caller, func(ctx context.Context) error {
+		space, err := b.scratchRoom(ctx, kept.Disk, cmp.Or(backup.Takes, min(backup.Bytes, backup.Content.Bytes))+scratchSlack)
+		if err != nil {
+			return err
+		}
+		running, end := beginBackground(ctx, &b.verifying)
+		defer end()
+		err = growToFit(max(kept.Bytes, backup.Content.Bytes), backup, func(size int64) error {
+			return b.withScratch(space, kept, size, func(s volume.Storage) error {
+				return b.fillScratch(running, s, size, transfer.FromBackup(backup, restorer), space.Disk)
+			})
+		})
+		if errors.Is(err, tree.ErrBelowFloor) || err != nil && running.Err() != nil && ctx.Err() == nil {
+			return volume.ErrNoRoom.Errorf("the room on %s was needed for volumes", space)
+		}
+		return err
+	})
+}
+
+// scratchRoom returns a disk with room for a trial, which is the preferred one if that has it.
+func (b *Backups) scratchRoom(ctx context.Context, preferred string, bytes int64) (disk.Space, error) {
+	candidates, _ := b.disks.Candidates("", preferred) // Only a name that is required can fail.
+	var most int64
+	for _, d := range candidates {
+		if space, err := b.room.space(ctx, d, watchdog.ShortWait); err == nil {
+			if most = max(most, space.ScratchRoom()); most >= bytes {
+				return space, nil
+			}
+		}
+	}
+	return disk.Space{}, volume.ErrNoRoom.Errorf("it takes %s, and no disk has more than %s that is not promised: free some space, or restore the backup on another machine", volume.Human(bytes), volume.Human(most))
+}
+
+// withScratch runs fn on the place for a temporary copy of a volume, and then removes whatever is there.
+func (b *Backups) withScratch(space disk.Space, like *state.Volume, size int64, fn func(volume.Storage) error) error {
+	rec := state.Snapshot{
+		Meta: b.store.NewMeta(state.Driver), ID: uuid.NewString(), Phase: state.Creating, Created: time.Now().UnixNano(),
+		VolumeID: like.ID, Plugin: like.Plugin, Disk: space.Disk.Name, Kind: state.Directory, Filesystem: like.Filesystem, Bytes: size,
+	}
+	if like.Block || like.Filesystem != "" {
+		rec.Kind, rec.SectorBytes = state.Image, space.Disk.SectorBytes()
+	}
+	s := new(liveSnapshot)
+	unlock, err := b.snapshots.Insert(s, rec, space, false)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer b.exports.snapshotOps.abandon(s)
+	if err := s.Save("verify.intent", rec); err != nil {
+		return err
+	}
+	defer fault.Point("verify.filled")
+	return fn(snapshotSource(space.Disk, &rec).Storage)
+}
+
+func (b *Backups) fillScratch(ctx context.Context, s volume.Storage, size int64, src *transfer.Source, d *disk.Disk) error {
+	if !s.Image {
+		if err := os.Mkdir(s.Path, 0o700); err != nil {
+			return err
+		}
+		return b.copier.FillTree(ctx, src, s.Path, size, false, d.ScratchFloor())
+	}
+	if err := os.WriteFile(s.Path, nil, 0o600); err != nil {
+		return err
+	}
+	if err := os.Truncate(s.Path, size); err != nil {
+		return err
+	}
+	if s.Filesystem == "" {
+		return b.copier.FillImage(ctx, src, s.Path, d.ScratchFloor())
+	}
+	if err := b.attacher.Format(ctx, s); err != nil {
+		return err
+	}
+	return b.attacher.Visit(ctx, s, func(root string) error {
+		filesystem.RemoveLostAndFound(root)
+		err := b.copier.FillTree(ctx, src, root, size, true, d.ScratchFloor())
+		switch {
+		case err == nil:
+			return durable.SyncFilesystem(root)
+		case volume.IsFull(err) && d.Problem() == nil:
+			return volume.ErrOutOfRange.Errorf("the data does not fit in %s", volume.Human(size))
+		}
+		return err
+	})
+}
