@@ -21,7 +21,7 @@ func BenchmarkBackup(b *testing.B) {
 	sandbox.NeedTools(b, "restic")
 	const fileBytes = 32 << 10
 	d, ours := rig.New(b), restic.InDirectory(b, sandbox.Dir(b))
-	d.Args = ours.Flags()
+	d.Args = append(ours.Flags(), "--disk", "btrfs="+sandbox.QuotaDisk(b, "btrfs", 6*rig.GiB))
 	d.AddPool("pool", "8GiB")
 	spec := rig.Spec{Name: "source", Bytes: 2 * rig.GiB, Params: rig.Params{"plugin": "image", "disk": "pool"}}
 	v := d.Start().Create(spec)
@@ -62,6 +62,15 @@ func BenchmarkBackup(b *testing.B) {
 		return speed(timed(func() { alone.Run("backup", "--quiet", v.Target()) }))
 	})
 	compareIn(slowRounds, "Time of a second backup, against the first", "ms", backUp, first)
+
+	onPool := v
+	v = d.Create(rig.Spec{Name: "subvolume", Bytes: 3 * rig.GiB, Params: rig.Params{"plugin": "quota", "disk": "btrfs"}})
+	writeFiles(b, v.Mount(), fileBytes)
+	compareIn(slowRounds, "Time of a second backup on btrfs, against the first", "ms", backUp, first)
+	v.Unmount()
+	rig.Check(b, v.Delete())
+	v = onPool
+	first()
 
 	compareIn(slowRounds, "Speed of a restore, against restic alone", "MiB/s", func() float64 {
 		took, _ := command("backup", "restore", id, "--as", "restored")
