@@ -136,6 +136,7 @@ func (r *Replicas) noteDeposed(rec *state.Volume, next ownership.Home) {
 // not refused by a standby, so its disk may end up having promised more than it has.
 func (r *Replicas) describeLike(rec, theirs *state.Volume) {
 	rec.Claim, rec.Owner, rec.Mutable = theirs.Claim, theirs.Owner, theirs.Mutable
+	rec.Unused, rec.FirstUsed = theirs.Unused, theirs.FirstUsed
 	if rec.Replica.Whole {
 		return
 	}

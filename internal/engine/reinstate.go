@@ -206,6 +206,7 @@ func (b *Backups) dropLostRecord(ctx context.Context, v *liveVolume, kept *state
 		return err
 	}
 	kept.Bytes, kept.Requested, kept.Asked, kept.Mutable = rec.Bytes, rec.Requested, rec.Asked, rec.Mutable
+	kept.Unused, kept.FirstUsed = rec.Unused, rec.FirstUsed
 	if err := b.volumeOps.removeRecord("restore.record", v); err != nil || b.disks.Named(rec.Disk) == nil {
 		return err
 	}
