@@ -119,8 +119,8 @@ func TestAFirstBackupEndsOverASlowLink(t *testing.T) {
 	d.Restart()
 	awaitLong(t, limit, "the backup is made", func() bool { return strings.Contains(d.Run("volume", "inspect", "db"), "Last backup") })
 	t.Logf("sent %.1f MiB for %d MiB in %s", float64(l.sent.Load())/mib, size/mib, time.Since(began).Round(time.Second))
-	// Five packs may have been on their way at the restart, and each failure costs 1 MiB.
-	if twice := l.sent.Load() - size; twice > 26*mib+size/20 {
+	// Five packs of up to 7 MiB may have been on their way at the restart, and each failure costs 1 MiB.
+	if twice := l.sent.Load() - size; twice > 36*mib+size/20 {
 		t.Errorf("%d MiB were sent twice", twice/mib)
 	}
 	wantText(t, restoreAs(t, d, list(t, d)[0], v.Spec, "restored"), want)

@@ -3,7 +3,9 @@
 package compat
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -192,6 +194,16 @@ func backups(s *site) func() {
 	n.Run("backup", "create", v.ID)
 	before := list()
 	rig.Write(t, dataFile(v), "after the backups")
+	// The release has not recorded that this takes more than its volume's size once it is restored.
+	sparse := n.CreateOn(rig.Spec{Name: "sparse", Bytes: 16 * rig.MiB, Params: rig.Params{"plugin": "image"}}, n.NodeID)
+	file, err := os.Create(sparse.Mount() + "/file")
+	rig.Check(t, err)
+	for at := int64(0); at < 20*rig.MiB && err == nil; at += 64 << 10 {
+		_, err = file.WriteAt([]byte("data"), at)
+	}
+	rig.Check(t, errors.Join(err, file.Close()))
+	ofSparse := decode[backup](t, n.Driver, "backup", "create", sparse.ID)
+	remove(t, sparse)
 	return func() {
 		for _, b := range before {
 			s.wantRestorable(s.Nodes[2], b.ID, v.Name)
@@ -201,6 +213,11 @@ func backups(s *site) func() {
 		if rig.Check(t, err); described.GetVolumes()[0].GetProtection().GetBackupPeriod() != 7*24*60*60 {
 			t.Errorf("the backup schedule is gone: %v", described)
 		}
+		n.Run("backup", "restore", ofSparse.ID, "--as", "grown")
+		n.Run("volume", "delete", "grown")
+		n.Run("volume", "modify", v.ID, "--param", "backup-schedule=2s=1")
+		sandbox.Await(t, "the release's scheduled backup is pruned", func() bool { return !slices.Contains(list(), before[0]) })
+		n.Run("volume", "modify", v.ID, "--param", "backup-schedule=none")
 	}
 }
 
