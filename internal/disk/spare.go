@@ -21,7 +21,7 @@ func (s *Set) RoomAt(path string) int64 {
 func (d *Disk) ScratchFloor() *tree.Floor {
 	return &tree.Floor{Dir: d.Dir, Bytes: func(total int64) int64 {
 		h := d.headroomOn(d.probes.lastFilesystem()).claimed
-		return d.set.policy.Reserve.of(total) + h.Shared + h.Holes + int64(float64(h.Thin)/max(d.set.policy.Overcommit, 1))
+		return d.set.policy.Reserve.of(total) + h.Shared + h.Holes + int64(float64(h.Unused+h.Thin)/max(d.set.policy.Overcommit, 1))
 	}}
 }
 
