@@ -92,6 +92,7 @@ func (s *Service) planRestore(ctx context.Context, b volume.Backup, plan *engine
 
 // Reinstate makes a backup's volume again on this node, under its old ID, unless some node has it.
 func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, error) {
+	defer s.listEarly(ctx, id)()
 	record, err := s.recordToReinstate(ctx, id)
 	if err != nil {
 		return volume.Volume{}, err

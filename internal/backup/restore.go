@@ -8,6 +8,7 @@ import (
 	"io"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -19,8 +20,21 @@ import (
 // Find implements engine.Repository. It always asks the repository, since any node may have removed the backup, and
 // restic would still restore it until the next prune.
 func (s *Service) Find(ctx context.Context, id string) (volume.Backup, error) {
-	e, err := s.find(ctx, id)
+	since := time.Now()
+	if asked := s.listedEarly.get(id); asked != nil && s.listedEarly.CompareAndDelete(id, asked) {
+		since = *asked
+	}
+	e, err := s.find(ctx, id, since)
 	return e.Backup, err
+}
+
+// listEarly begins the reading of the repository that the next Find of a backup needs, so that a restore can read the
+// backup's record meanwhile. The restore calls end when it is over.
+func (s *Service) listEarly(ctx context.Context, id string) (end func()) {
+	asked := new(time.Now())
+	s.listedEarly.Store(id, asked)
+	go func() { _, _ = s.index.since(ctx, *asked) }() // After a failure, Find tries again.
+	return func() { s.listedEarly.CompareAndDelete(id, asked) }
 }
 
 // Describe is quicker than Find, and no evidence that the backup is still there. The engine calls Find before it restores one.
@@ -33,11 +47,12 @@ func (s *Service) describe(ctx context.Context, id string) (entry, error) {
 	if e, isKnown := s.index.known().backups[id]; isKnown {
 		return e, nil
 	}
-	return s.find(ctx, id)
+	return s.find(ctx, id, time.Now())
 }
 
-func (s *Service) find(ctx context.Context, id string) (entry, error) {
-	c, err := s.index.fresh(ctx)
+// find looks for a backup in a list that is no older than since.
+func (s *Service) find(ctx context.Context, id string, since time.Time) (entry, error) {
+	c, err := s.index.since(ctx, since)
 	if err != nil {
 		return entry{}, err
 	}
@@ -106,7 +121,7 @@ func (s *Service) explain(ctx context.Context, b volume.Backup, err error) error
 
 // isRemoved reports whether a backup could not be read because another node has removed it.
 func (s *Service) isRemoved(ctx context.Context, id string) bool {
-	_, err := s.find(ctx, id)
+	_, err := s.find(ctx, id, time.Now())
 	return errors.Is(err, volume.ErrNotFound)
 }
 
@@ -132,6 +147,7 @@ func (s *Service) record(ctx context.Context, e entry, how restic.Reading) (reco
 
 // RestoreAs makes a new volume on this node from a backup, like the one that it was taken of.
 func (s *Service) RestoreAs(ctx context.Context, id, name string) (volume.Volume, error) {
+	defer s.listEarly(ctx, id)()
 	e, err := s.describe(ctx, id)
 	if err != nil {
 		return volume.Volume{}, err

@@ -62,6 +62,7 @@ type Service struct {
 	// These bound the runs of restic. One that is stalled gives its place to the next.
 	saves, restores, trials *semaphore.Weighted
 	restoring               table[*atomic.Int64] // the bytes written, by the ID of each backup that is being restored
+	listedEarly             table[*time.Time]    // when each restore was asked for that has yet to call Find
 	// hasUnindexed says that an interrupted backup may have sent data which the next cannot find.
 	hasUnindexed atomic.Bool
 	forgets      atomic.Int64 // counts the removals of snapshots that have begun or ended
