@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
@@ -27,6 +28,7 @@ type local struct {
 	mounts       *persist.Service
 	tenants      *tenancy.Guard
 	registration func() *hostvol.Problem
+	reach        func(ctx context.Context, node string) (grpc.ClientConnInterface, error)
 	log          hclog.Logger
 }
 
@@ -39,13 +41,15 @@ type Node struct {
 	Tenants  *tenancy.Guard
 	// Registration returns why the kubelet has refused the driver, or nil.
 	Registration func() *hostvol.Problem
+	// Reach returns a connection to another node.
+	Reach func(ctx context.Context, node string) (grpc.ClientConnInterface, error)
 }
 
 func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, log: log}
+	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, reach: n.Reach, log: log}
 }
 
-// ForPeers returns the service for the peer port. It forwards nothing, unmounts nothing and gives no copy of the state.
+// ForPeers returns the service for the peer port. It gives no copy of the state, and only a revert unmounts or is forwarded.
 func ForPeers(n Node, log hclog.Logger) adminpb.AdminServer { return new(newLocal(n, log)) }
 
 // checkNode refuses a call for another node, which arrives here only if there are no peers.

@@ -114,7 +114,11 @@ type completing struct {
 
 func (c completing) Send(progress *adminpb.HomesProgress) error {
 	if progress.GetStep() == adminpb.HomesProgress_DONE {
-		page, err := c.socket.ListVolumes(c.Context(), &adminpb.ListRequest{Node: progress.GetVolume().GetNode(), Match: c.id, Status: true, Standbys: true})
+		req := &adminpb.ListRequest{Node: progress.GetVolume().GetNode(), Match: c.id, Status: true, Standbys: true}
+		page, err := c.socket.ListVolumes(c.Context(), req)
+		if req.Deleted = true; err == nil && len(page.GetVolumes()) == 0 {
+			page, err = c.socket.ListVolumes(c.Context(), req)
+		}
 		if err != nil {
 			return fmt.Errorf("that is done, but the volume could not be described afterwards: %w", err)
 		}

@@ -35,8 +35,16 @@ func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesRespon
 }
 
 func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
+	if at := ident.Node(req.GetSnapshotId()); l.hasStandbyOn(req.GetVolumeId(), at) {
+		return l.revertOn(ctx, at, req)
+	}
 	if s, err := l.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && s.VolumeID == req.GetVolumeId() {
 		if err := l.replicas.Acquire(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
+	if !req.GetDiscardCurrent() {
+		if err := l.replicas.CheckNoLastCopy(ctx, req.GetVolumeId()); err != nil {
 			return nil, err
 		}
 	}
@@ -52,6 +60,35 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 	return &adminpb.RevertResponse{Replaced: l.describeSnapshot(replaced)}, nil
 }
 
+// hasStandbyOn reports whether another node is a standby of a volume.
+func (l *local) hasStandbyOn(id, node string) bool {
+	return node != l.engine.NodeKey() && slices.ContainsFunc(l.engine.Health().Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
+}
+
+// revertOn has the standby that holds the snapshot take the volume over, and revert it. A persistent mount on this node
+// is taken off meanwhile, and the volume is then handed back for it.
+func (l *local) revertOn(ctx context.Context, standby string, req *adminpb.RevertRequest) (resp *adminpb.RevertResponse, _ error) {
+	id := req.GetVolumeId()
+	conn, err := l.reach(ctx, standby)
+	if err != nil {
+		return nil, err
+	}
+	wasMounted := l.engine.Replicas().IsMounted(id)
+	err = l.mounts.WhileUnmounted(ctx, id, func() (err error) {
+		if mounts := l.engine.Replicas().MountsOf(id); len(mounts) > 0 {
+			v, _ := l.engine.Volumes().Get(id) // It is only for the name.
+			return hostvol.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.Name, mounts[0])
+		}
+		resp, err = adminpb.NewAdminClient(conn).Revert(ctx, req)
+		if wasMounted {
+			// If the volume does not come back, its mount fails too, and is reported as MountMissing.
+			_ = l.replicas.Acquire(context.WithoutCancel(ctx), id)
+		}
+		return err
+	})
+	return resp, err
+}
+
 func (l *local) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
 	v, err := l.engine.Deleted().Undelete(ctx, req.GetVolumeId(), req.GetName())
 	l.logChange("Undelete", "", err, "name", v.Name, "id", req.GetVolumeId())
@@ -65,26 +102,7 @@ func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.
 }
 
 func (s *socket) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
-	key, err := s.cluster.Locate(ctx, req.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	// A snapshot stays where it was taken. If that is a standby now, the idle volume goes there.
-	if at := ident.Node(req.GetSnapshotId()); at != "" && at != key {
-		page, err := s.ListVolumes(ctx, &adminpb.ListRequest{Node: key, Match: req.GetVolumeId(), Standbys: true, MountsOnly: true})
-		if err != nil {
-			return nil, err
-		}
-		for _, v := range page.GetVolumes() {
-			isStandby := slices.ContainsFunc(v.GetHomes(), func(h *adminpb.Home) bool { return h.GetNode() == at && h.GetRole() == string(volume.StandbyHome) })
-			if isStandby && len(v.GetMounts()) > 0 {
-				return nil, hostvol.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.GetName(), v.GetMounts()[0])
-			} else if isStandby {
-				key = at
-			}
-		}
-	}
-	return route(ctx, s, key, req, s.local.Revert, adminpb.AdminClient.Revert)
+	return routeToVolume(ctx, s, req, s.local.Revert, adminpb.AdminClient.Revert)
 }
 
 func (s *socket) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {

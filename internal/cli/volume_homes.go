@@ -116,7 +116,11 @@ it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a stand
 		ValidArgsFunction: completeInOrder(complete(volumeNames), completeOtherHomes),
 	}
 	return withHomesChange(cmd, adminpb.ChangeHomesRequest_PROMOTE, func(done homesChange) string {
-		if done.promotedAsOf.IsZero() && primaryOf(done.before) == done.node {
+		if done.before.GetDeleted() != 0 {
+			return fmt.Sprintf("Node %s is now the primary of deleted volume %q, with its copy as of the last sync: \"hostpath-csi volume undelete %s\" brings it back.",
+				done.node, done.before.GetName(), done.before.GetId())
+		}
+		if done.promotedAsOf.IsZero() && primaryOf(done.before) == done.node && done.after.GetPromotions() == done.before.GetPromotions() {
 			return fmt.Sprintf("Node %s is the primary of volume %q already.", done.node, done.after.GetName())
 		}
 		age := "a time that is not known"
@@ -148,6 +152,13 @@ func withHomesChange(cmd *cobra.Command, action adminpb.ChangeHomesRequest_Actio
 	bindNode(cmd, lookOnNode)
 	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
 		before, err := c.findVolume(cmd.Context(), query{match: args[0]})
+		// A deleted volume whose primary is lost is promoted in order to be undeleted. Its name may also be that of
+		// another volume on a silent node.
+		if _, isID := ownerOf(args[0]); err != nil && action == adminpb.ChangeHomesRequest_PROMOTE && (isID || exitCode(err) == exitNotFound) {
+			if deleted, missing := c.findVolume(cmd.Context(), query{match: args[0], deleted: true}); missing == nil && !isFormer(deleted) {
+				before, err = deleted, nil
+			}
+		}
 		if err != nil {
 			return err
 		}
@@ -169,7 +180,7 @@ func withHomesChange(cmd *cobra.Command, action adminpb.ChangeHomesRequest_Actio
 			remark(cmd, "%s", outcome(done)) // Whoever promotes must hear what it has cost.
 			err = display.JSON(cmd.OutOrStdout(), viewVolume(done.after))
 		}
-		if !slices.Equal(usableOn(before), usableOn(done.after)) {
+		if before.GetDeleted() == 0 && !slices.Equal(usableOn(before), usableOn(done.after)) {
 			remarkOnRecord(cmd)
 		}
 		return err

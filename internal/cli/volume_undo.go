@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 func volumeModifyCommand() *cobra.Command {
@@ -143,9 +145,13 @@ runs with --keep-deleted. Then give it back to Nomad or Kubernetes with "volume 
 			return err
 		}
 		// The driver allows a name that only another node has. It would then mean two volumes, so it must be asked for.
-		holders, _ := c.unscoped().gatherVolumes(cmd.Context(), query{match: deleted.GetName()})
+		holders, _ := c.unscoped().gatherVolumes(cmd.Context(), query{match: deleted.GetName(), status: true})
 		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetId() == deleted.GetId() }); i >= 0 && isFormer(deleted) {
-			return failf(exitConflict, "volume %q lives on node %s, and what node %s has is only an old copy: \"hostpath-csi volume purge\" removes that",
+			if slices.ContainsFunc(holders[i].GetProblems(), func(p *wire.Problem) bool { return p.GetUnusable() && p.GetReason() == string(volume.DataGone) }) {
+				return failf(exitConflict, "volume %q has lost its data on node %s, so the old copy on node %s may be its last: if that data will not come back, run \"hostpath-csi volume delete %s\", which leaves the old copy, and then this again",
+					deleted.GetName(), primaryOf(holders[i]), answererOf(deleted), deleted.GetId())
+			}
+			return failf(exitConflict, "volume %q lives on node %s, and what node %s has is only an old copy: once you are sure of the volume there, \"hostpath-csi volume purge\" removes that",
 				deleted.GetName(), primaryOf(holders[i]), answererOf(deleted))
 		}
 		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == deleted.GetName() }); i >= 0 && name == "" {

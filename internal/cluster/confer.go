@@ -121,3 +121,11 @@ func (c *Cluster) Holder(ctx context.Context, id string) (node string, isPrimary
 	}
 	return "", false, err
 }
+
+// Holders returns the nodes that can hold volumes: those that answer, and those that are silent and not forgotten.
+func (c *Cluster) Holders(ctx context.Context) (answering, silent []string) {
+	if c.directory == nil {
+		return nil, nil
+	}
+	return c.directory.Holders(ctx)
+}

@@ -28,6 +28,9 @@ func (vs *Volumes) DeleteKeeping(ctx context.Context, id string, atLeast time.Du
 				return v.RewriteIfUncertain() // This call has waited behind another.
 			case rec.Borrowed || rec.Maker == state.Pod:
 				return vs.delete(ctx, v, forGood)
+			case rec.Replica != nil && len(rec.Replica.View.Homes) == 1 && vs.lacksData(rec):
+				// There is nothing to keep, and its record would hide the copy that a move has left from an undelete.
+				return vs.delete(ctx, v, forGood)
 			}
 			return vs.delete(ctx, v, max(vs.keepDeleted, atLeast))
 		})
@@ -101,7 +104,16 @@ func (vs *Volumes) hasNamesake(v *liveVolume) bool {
 // have a commit of their own: one that fails may still have reached the disk, and the volume may then be kept after all.
 func (vs *Volumes) beginDelete(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
-	scheduled, unlock, err := lockAll(ctx, vs.snapshotsGoingWith(&rec))
+	var scheduled []*liveSnapshot
+	if vs.takesSnapshotsAlong(&rec) {
+		scheduled = vs.scheduledSnapshots(rec.ID)
+		if rec.Replica != nil && rec.Replica.Erased == 0 {
+			home := rec.Replica.Home
+			home.Erased = time.Now().UnixNano()
+			rec.SetHome(home)
+		}
+	}
+	scheduled, unlock, err := lockAll(ctx, scheduled)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (r *Replicas) diskFault(rec *state.Volume) error {
 	return nil
 }
 
-// StorageFault is Fault for a disk that cannot be used, or data that is gone.
+// StorageFault is Fault for a disk that cannot be used, or data that is gone or cut short.
 func (r *Replicas) StorageFault(id string) error {
 	v, err := r.find(id)
 	if err != nil {
@@ -53,6 +53,10 @@ func (r *Replicas) StorageFault(id string) error {
 		return errCopyGone
 	case home.Role == ownership.Primary && rec.Managed && fspath.IsAbsent(r.backings.Path(rec)) && v.Record() == rec:
 		return volume.AsError(r.backings.Missing(rec))
+	case home.Role == ownership.Primary && rec.Managed && rec.Kind == state.Image && rec.Intent.Kind == "":
+		if length, err := fspath.Size(r.backings.Path(rec)); err == nil && length < rec.Bytes && v.Record() == rec {
+			return volume.ErrPrecondition.Errorf("its image is cut short, to %d of its %d bytes: bring back a whole copy, or %s", length, rec.Bytes, volume.IfDataIsGone(rec))
+		}
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -13,13 +14,18 @@ import (
 
 // A scheduled snapshot stays on the node that took it, also when its volume goes elsewhere.
 
-// snapshotsGoingWith returns the snapshots that the removal of a record takes along. There are none if only this node's
-// copy goes, and the volume lives on.
-func (p *parts) snapshotsGoingWith(rec *state.Volume) []*liveSnapshot {
-	if rec.Replica != nil && !rec.Replica.View.HasHome(rec.Replica.Node) {
-		return nil
+// takesSnapshotsAlong reports whether the scheduled snapshots of a volume go with the removal of its record. They stay
+// if only this node's copy goes, and if the volume's data is gone, since they may then be all that is left of it.
+func (p *parts) takesSnapshotsAlong(rec *state.Volume) bool {
+	switch home := rec.Replica; {
+	case home != nil && !home.View.HasHome(home.Node):
+		return false
+	case home != nil && home.Role == ownership.Former:
+		return home.Erased != 0
+	case rec.IsStandby():
+		return !p.lacksData(rec)
 	}
-	return p.scheduledSnapshots(rec.ID)
+	return p.backings.Missing(rec) == nil
 }
 
 // WithScatteredSnapshots returns the IDs of the volumes that have scheduled snapshots here, and may have some on other nodes.

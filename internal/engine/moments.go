@@ -200,7 +200,15 @@ func (r *Replicas) beginCapture(ctx context.Context, v *liveVolume, role ownersh
 	if rec := v.Record(); rec.Replica.Role != role {
 		return cmp.Or(volume.RefuseStandby(rec), volume.ErrPending.Errorf("its primary has changed meanwhile: try again"))
 	}
-	if err := replayer.locate(ctx, v); err != nil {
+	if rec := v.Record(); role == ownership.Deposed && rec.Managed && rec.Kind == state.Image {
+		// The image is kept as it is. A replay would refuse one that is shorter than the volume is by now.
+		if err = replayer.checkAnswers(v); err == nil {
+			err = r.ensureAgreed(v)
+		}
+	} else {
+		err = replayer.locate(ctx, v)
+	}
+	if err != nil {
 		return err
 	}
 	if err := replayer.finishIntent(ctx, v); err != nil {

@@ -216,10 +216,15 @@ func (r *Replicas) saveHome(step string, v *liveVolume, rec state.Volume, home o
 // MayTell reports whether other homes may be told of a record that has been read before this call.
 func (r *Replicas) MayTell(rec *state.Volume) bool { return r.store.IsLogged(rec.ID) }
 
+// MountsOf returns where a volume is staged or published here.
+func (r *Replicas) MountsOf(id string) []string {
+	local, _, _ := ident.Split(id)
+	return r.attacher.Mounts(local)
+}
+
 // CheckUnmounted returns ErrInUse if a volume is staged or published here.
 func (r *Replicas) CheckUnmounted(id string) error {
-	local, _, _ := ident.Split(id)
-	if mounts := r.attacher.Mounts(local); len(mounts) > 0 {
+	if mounts := r.MountsOf(id); len(mounts) > 0 {
 		return errInUse(mounts[0])
 	}
 	return nil

@@ -31,6 +31,9 @@ type Home struct {
 	History History `json:"history,omitempty"`
 	// Kept says that the moment is also in a snapshot, so that any other may replace it.
 	Kept bool `json:"kept,omitempty"`
+	// Erased is when a user deleted the volume with its data in it, in Unix nanoseconds. The scheduled snapshots from
+	// before that time go with it. It stays 0 if the data was lost by then, since they may be all that is left.
+	Erased int64 `json:"erased,omitempty"`
 }
 
 // Report is a Home as another node was told of it, at some time.

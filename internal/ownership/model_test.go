@@ -446,8 +446,8 @@ func (m *model) fail(before world, i int) {
 // putDiskBack gives a node the disk of its image, and starts its driver with the state that it has.
 func (m *model) putDiskBack(w world, i int) {
 	state, logged := *m.home(&w, i), m.records[w.image.log]
-	if logged.Role == "" {
-		return // The driver finds the data gone, which is as with an empty disk.
+	if logged.Role == "" || state.Role == "" && state.Tombstone != "" {
+		return // The driver finds the data gone, or leaves it as a stray, which is as with an empty disk.
 	}
 	w.spent.olderDisks++
 	w.doomed |= m.holds(&w, i)

@@ -31,7 +31,7 @@ func (h Home) Deleted(t Tombstone) Home {
 		return h
 	}
 	if h = h.giveWayTo(t.History); h.Role == Former && h.View.HasHome(h.Node) {
-		h.History = t.History // Its own tombstone then tells others all that was deleted.
+		h.History, h.Erased = t.History, t.Erased // Its own tombstone then tells others all that was deleted.
 	}
 	return h
 }
@@ -58,7 +58,7 @@ func (h Home) Revive(now int64) Home {
 	if h.Role == Former {
 		term := h.View.Term.next(h)
 		term.Generation, term.Promotions = max(now, term.Generation+1), term.Promotions+1
-		h.Role, h.View = Primary, View{Term: term, Origin: h.History, Homes: []string{h.Node}}
+		h.Role, h.Erased, h.View = Primary, 0, View{Term: term, Origin: h.History, Homes: []string{h.Node}}
 	}
 	return h
 }

@@ -30,6 +30,11 @@ func kept(h home) home {
 	return h
 }
 
+func erased(h home) home {
+	h.Erased = 5
+	return h
+}
+
 func recopied(h home) home {
 	h.Copy += "+"
 	return h
@@ -246,6 +251,8 @@ func TestDeletedAndRevive(t *testing.T) {
 		{"granted", gives(granted.Deleted(ownership.Tombstone(later))), gives(granted)},
 		{"a primary, by its standby", gives(primaryA.Deleted(ownership.Tombstone(standbyB))), gives(primaryA)},
 		{"a former home is revived", gives(at("b", former, first, "xx").Revive(7)), gives(at("b", primary, revived, "xx"))},
+		{"with its data", gives(laggingC.Deleted(ownership.Tombstone(erased(primaryA)))), gives(erased(at("c", former, first, "xx")))},
+		{"an erased home is revived", gives(erased(at("b", former, first, "xx")).Revive(7)), gives(at("b", primary, revived, "xx"))},
 		{"a standby is revived", gives(standbyB.Revive(7)), gives(standbyB)},
 	})
 }

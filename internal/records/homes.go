@@ -108,6 +108,10 @@ func (s *Store) takeLaterHomes(contents *state.Contents, d *disk.Disk, logged Lo
 		switch {
 		case later.Replica == nil, rec != nil && !isLaterHome(later, rec), rec == nil && later.Managed && !d.HasVolume(id):
 			continue
+		case rec == nil && later.Begun() < contents.Header.LastLeft:
+			// The state has known the volume, so it is the disk that is outdated. The storage is reported as a stray.
+			s.log.Warn("a disk from an earlier time has a volume that has since been deleted or has left", "name", later.Name, "id", id, "disk", d.Name)
+			continue
 		case rec == nil:
 			rec = &state.Volume{Deleted: 1} // It holds no name so far.
 			contents.Volumes = append(contents.Volumes, rec)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -33,9 +34,10 @@ func (l *Leftovers) Put(step string, rec state.Volume, with ...Change) error {
 	return l.replace(step, rec.ID, &rec, with)
 }
 
-// Drop commits the removal of a leftover's record, if there is one, together with other changes.
+// Drop commits the removal of a leftover's record, if there is one, together with other changes. If one of those
+// removes a volume with other homes, the header notes the time.
 func (l *Leftovers) Drop(step, id string, with ...Change) error {
-	if l.ByID(id) == nil {
+	if l.ByID(id) == nil && !slices.ContainsFunc(with, Change.removesHome) {
 		return l.store.Commit(step, with...)
 	}
 	return l.replace(step, id, nil, with)
@@ -50,6 +52,9 @@ func (l *Leftovers) replace(step, id string, rec *state.Volume, with []Change) e
 	header.Leftovers = slices.DeleteFunc(slices.Clone(header.Leftovers), func(old *state.Volume) bool { return old.ID == id })
 	if rec != nil {
 		header.Leftovers = append(header.Leftovers, rec)
+	}
+	if slices.ContainsFunc(with, Change.removesHome) {
+		header.LastLeft = time.Now().UnixNano()
 	}
 	own := Change{write: state.Change{Header: &header}, ended: func(failure error) {
 		if failure == nil {

@@ -94,6 +94,9 @@ func (s *Store) prepare(contents *state.Contents) error {
 	s.noteAbsentDisks(contents.Header.Disks)
 	s.Leftovers = &Leftovers{store: s}
 	s.Leftovers.header.Store(new(contents.Header))
+	if err := s.lengthenOlderImages(contents); err != nil {
+		return err
+	}
 	if err := s.catchUpHomes(contents); err != nil {
 		return err
 	}

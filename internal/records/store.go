@@ -48,8 +48,11 @@ type Change struct {
 	transition transition // zero for the header
 	write      state.Change
 	disk       string // of a record that is put
+	wasHome    bool   // the removed record is that of a volume with other homes
 	ended      func(failure error)
 }
+
+func (c Change) removesHome() bool { return c.wasHome }
 
 // Commit makes all of the changes, or none: in the state file first, and then in memory, in what the disks have
 // promised and in their record logs. The caller holds the lock of each entry. step names the fault points.

@@ -174,7 +174,8 @@ func (f *follower) hearsPrimary() bool {
 	return f.silentSince.IsZero() && time.Since(f.heard) < failoverAfter
 }
 
-// heardFrom ends the pause of a sync with a standby that has shown itself again.
+// heardFrom ends the pause of a sync with a standby that has shown itself again, and starts one for a standby that has
+// lost its copy.
 func (f *follower) heardFrom(m Message) {
 	if m.Fault != "" {
 		return
@@ -186,5 +187,8 @@ func (f *follower) heardFrom(m Message) {
 		case c.retry <- struct{}{}:
 		default:
 		}
+	} else if c != nil && m.NoCopy && !c.asOf.IsZero() {
+		c.asOf = time.Time{}
+		f.wake()
 	}
 }

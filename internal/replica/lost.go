@@ -87,12 +87,7 @@ func (s *Service) prepareDelete(ctx context.Context, id string) (isDone bool, _ 
 	case !rec.IsHome() || rec.Deleted != 0:
 		return false, nil
 	case !rec.IsStandby():
-		for _, node := range rec.Replica.View.Others(s.node) {
-			if err := s.follower(id).checkNotLastCopy(ctx, node, true); err != nil {
-				return false, volume.About("volume", rec.Name, err)
-			}
-		}
-		return false, nil
+		return false, s.CheckNoLastCopy(ctx, id)
 	case !s.engine.LacksData(rec):
 		return false, nil // The engine says how to promote it.
 	}
@@ -106,6 +101,21 @@ func (s *Service) prepareDelete(ctx context.Context, id string) (isDone bool, _ 
 		return h.Abandon()
 	})
 	return err == nil && !s.engine.Record(id).IsHome(), err
+}
+
+// CheckNoLastCopy refuses a change that the standbys would follow, while the primary has lost its data and one of them
+// may have the last copy.
+func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
+	rec := s.engine.Record(id)
+	if !rec.IsHome() || rec.IsStandby() {
+		return nil
+	}
+	for _, node := range rec.Replica.View.Others(s.node) {
+		if err := s.follower(id).checkNotLastCopy(ctx, node, true); err != nil {
+			return volume.About("volume", rec.Name, err)
+		}
+	}
+	return nil
 }
 
 // checkNotLastCopy refuses to give up a standby that has a copy while the primary has none. With orSilent, it also

@@ -31,6 +31,8 @@ type Peers interface {
 	Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error)
 	// Answering returns the other nodes that answer promptly.
 	Answering(ctx context.Context) []string
+	// Holders returns the nodes that can hold volumes: those that answer, and those that are silent and not forgotten.
+	Holders(ctx context.Context) (answering, silent []string)
 	// IsForgotten reports whether an operator has said that a node is gone for good.
 	IsForgotten(node string) bool
 	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.

@@ -36,16 +36,21 @@ func (s *Service) expire(id string) time.Duration {
 	own := answers[s.node].Snapshots
 	var all []engine.ScheduledSnapshot
 	var primary Statement
-	var isDeleted, isKept bool
+	var erased int64
+	var isKept bool
 	for _, answer := range answers {
 		all = append(all, answer.Snapshots...)
-		isDeleted, isKept = isDeleted || answer.Tombstone != nil, isKept || answer.Presence >= volume.OldCopy
+		if isKept = isKept || answer.Presence >= volume.OldCopy; answer.Tombstone != nil {
+			erased = max(erased, answer.Tombstone.Erased)
+		}
 		if answer.serves() && (primary.Record == nil || answer.Record.Replica.View.Supersedes(primary.Record.Replica.View)) {
 			primary = answer.Statement
 		}
 	}
-	unwanted, wait := own, usualAsking // The scheduled snapshots of a deleted volume go with it.
-	if !isDeleted || isKept {
+	// The scheduled snapshots of a deleted volume go with it. It may have been restored or promoted on any node that is
+	// silent, and a snapshot from after the delete is of such a later life.
+	unwanted, wait := slices.DeleteFunc(slices.Clone(own), func(s engine.ScheduledSnapshot) bool { return s.Created > erased }), usualAsking
+	if erased == 0 || isKept || !s.haveAllAnswered(answers) {
 		if primary.Record == nil || primary.Record.Deleted != 0 || len(volume.ScheduleOf(primary.Record)) == 0 {
 			return wait
 		}
@@ -67,6 +72,15 @@ func (s *Service) expire(id string) time.Duration {
 		f.noteFailure(expiring, failure)
 	}
 	return wait
+}
+
+// haveAllAnswered reports whether a poll has reached every node that can hold volumes and has not been forgotten.
+func (s *Service) haveAllAnswered(answers map[string]Answer) bool {
+	nodes, silent := s.peers.Holders(s.lifetime)
+	return len(silent) == 0 && !slices.ContainsFunc(nodes, func(node string) bool {
+		_, hasAnswered := answers[node]
+		return !hasAnswered
+	})
 }
 
 // surplus returns the snapshots of all nodes that a schedule does not keep. Those that a wrong clock has dated in the

@@ -66,9 +66,12 @@ func HowToPromote(rec *state.Volume) string {
 
 // IfDataIsGone returns what to do about a volume whose data is not where its record says, and will not come back.
 func IfDataIsGone(rec *state.Volume) string {
+	const lastResort = "go on from a snapshot or a backup, or delete the volume, which leaves its snapshots"
 	switch {
-	case !rec.IsHome() || len(rec.Replica.View.Homes) == 1:
-		return "delete the volume"
+	case !rec.IsHome():
+		return lastResort
+	case len(rec.Replica.View.Homes) == 1:
+		return lastResort + ", and any copy that a move has left, which can then be undeleted"
 	case rec.Replica.View.Term.Primary != rec.Replica.Node:
 		return fmt.Sprintf("have its primary send a new copy with \"hostpath-csi volume sync %s\"", ident.Join(rec.ID, rec.BornOn))
 	}
