@@ -125,6 +125,8 @@ func TestWhichBackupALostNodeGets(t *testing.T) {
 		"a rehearsal that went on":       {slices.Concat(backup("live", "n1", 0, 7), backup("stale", "n2", 5, 8)), "live", ""},
 		"a rehearsal that was cleared":   {slices.Concat(backup("stale", "n2", 5, 6), by("n2", 5, note("gone", deletedKind, 7))), "first", ""},
 		"a loss after a rehearsal":       {slices.Concat(backup("live", "n1", 0, 7), backup("stale", "n2", 5, 8), by("n3", 9, note("restored", hereKind, 9))), "live", ""},
+		"a spare that came first":        {slices.Concat(by("n2", 5, note("alive", hereKind, 8)), backup("real", "n3", 7, 9)), "first", "real"},
+		"and went on backing up":         {slices.Concat(backup("stale", "n2", 5, 10), backup("real", "n3", 7, 9)), "stale", "real"},
 		"a restore on another node":      {backup("moved on", "spare", 5, 6), "first", "moved on"},
 		"restored and deleted by itself": {by("n1", 5, note("gone", deletedKind, 7)), "", ""},
 	} {
@@ -134,6 +136,8 @@ func TestWhichBackupALostNodeGets(t *testing.T) {
 			got, _ = newest(h.backupsOf(last.incarnation))
 			if later, isReplaced := h.successorOf(last.incarnation); isReplaced {
 				successor = later
+			} else if rival, isInDoubt := h.rivalOf(got, "n"); isInDoubt {
+				successor = rival
 			}
 		}
 		if got.ID != c.want || successor.ID != c.successor {

@@ -99,6 +99,19 @@ func (h *history) successorOf(incarnation int64) (entry, bool) {
 	return found, found.incarnation > incarnation
 }
 
+// rivalOf returns the newest backup of another incarnation on a node that may be the real one in place of a backup's, or
+// false. Of two restores that have run side by side, either can be the rehearsal. The original never is.
+func (h *history) rivalOf(b entry, node string) (entry, bool) {
+	for _, last := range slices.Backward(h.living()) {
+		isRehearsal := b.incarnation == 0 && h.lastOf(0).serial >= last.incarnation
+		rival, _ := newest(h.backupsOf(last.incarnation))
+		if last.Node == node && last.incarnation > b.incarnation && rival.incarnation == last.incarnation && !isRehearsal {
+			return rival, true
+		}
+	}
+	return entry{}, false
+}
+
 // notesDue returns the kind and the incarnation of each note that an installation owes the repository. incarnation is
 // that of a volume which is here.
 func (h *history) notesDue(standing engine.Standing, incarnation int64, installation string) (notes []entry) {

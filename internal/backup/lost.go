@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/ident"
@@ -76,8 +77,13 @@ func (s *Service) lostBackup(id string, h *history, standing engine.Standing) (_
 	}
 	e, exists := newest(h.backupsOf(last.incarnation))
 	found := Listed{Backup: e.Backup}
-	if later, isReplaced := h.successorOf(last.incarnation); isReplaced {
-		found.Refusal = volume.ErrPrecondition.Errorf("node %q has restored it since, and has made later backups: run \"hostpath-csi backup restore %s --same-id\", or if that was a rehearsal, \"hostpath-csi backup restore %s --same-id\"", later.Node, later.ID, e.ID)
+	other, isInDoubt := h.successorOf(last.incarnation)
+	if !isInDoubt {
+		other, isInDoubt = h.rivalOf(e, s.node)
+	}
+	if isInDoubt {
+		found.Refusal = volume.ErrPrecondition.Errorf("a later restore of it, as node %q, has made backups too, the last as of %s: run \"hostpath-csi backup restore %s --same-id\", or if that was a rehearsal, \"hostpath-csi backup restore %s --same-id\"",
+			other.Node, other.Created.UTC().Format(time.RFC3339), other.ID, e.ID)
 	}
 	return found, exists
 }
