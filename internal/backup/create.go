@@ -165,10 +165,7 @@ func (r *run) describe(ctx context.Context, still engine.Still) error {
 	}
 	// A built-in directory has no limit, or one that makes room for what a restore adds.
 	if rec := &still.Record; rec.Filesystem != "" || rec.Enforced && !rec.Managed {
-		var isTooSmall bool
-		if e.Need, isTooSmall = found.need(rec.Filesystem, e.Content.Bytes); isTooSmall {
-			e.Content.Bytes, e.Content.LeastBytes = e.Need, cmp.Or(e.Content.LeastBytes, e.Content.Bytes)
-		}
+		e.Need = found.need(rec.Filesystem, e.Content.Bytes)
 	}
 	return nil
 }

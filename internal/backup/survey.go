@@ -63,17 +63,17 @@ func (s *survey) count(path string, st *unix.Statx_t) {
 		s.linked[st.Ino] = true
 	}
 	bytes := int64(st.Size)
-	if isKind(st, unix.S_IFREG) && bytes > shortestKeptHole && int64(st.Blocks)*512 < bytes {
+	if isKind(st, unix.S_IFREG) && int64(st.Blocks)*512 < bytes {
 		bytes = restoredBytes(path, bytes)
 	}
 	s.files, s.bytes = s.files+1, s.bytes+(bytes+blockBytes-1)/blockBytes*blockBytes
 }
 
 // restic skips only the zeros at the beginning of a chunk, and a chunk is at least 512 KiB long. So it may fill this much of
-// each hole.
+// each hole that follows data.
 const shortestKeptHole = volume.MiB
 
-// restoredBytes returns at most how much of a sparse file restic writes.
+// restoredBytes returns about how much of a sparse file restic writes.
 func restoredBytes(path string, size int64) int64 {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -89,7 +89,11 @@ func restoredBytes(path string, size int64) int64 {
 		if at, err = file.Seek(hole, unix.SEEK_DATA); err != nil {
 			at = size
 		}
-		written -= max(at-hole-shortestKeptHole, 0)
+		if hole == 0 {
+			written -= at
+		} else {
+			written -= max(at-hole-shortestKeptHole, 0)
+		}
 	}
 	return written
 }
@@ -170,17 +174,18 @@ func bytesPerInode(size int64) int64 {
 	return 16 << 10
 }
 
-// need returns a size with which a new filesystem holds the files, and whether a volume's own size is certainly too small.
-func (s *survey) need(filesystem string, size int64) (need int64, isTooSmall bool) {
-	need = max(s.bytes+s.bytes/8+s.files<<10+16*volume.MiB, size)
+// need returns a size with which a new filesystem is expected to hold the files. Less may do.
+func (s *survey) need(filesystem string, size int64) int64 {
+	need := s.bytes + s.bytes/8 + s.files<<10 + 16*volume.MiB
 	if filesystem == "xfs" {
-		return wholeMiB(need + 80*volume.MiB), s.bytes > size // Its log takes 64 MiB.
+		return wholeMiB(max(need+80*volume.MiB, size)) // Its log takes 64 MiB.
 	}
+	need = max(need, size)
 	inodes := s.files + s.files/16 + 16
 	for range 2 { // The first step may lead to the other ratio.
 		need = wholeMiB(max(need, inodes*bytesPerInode(need)))
 	}
-	return need, s.bytes > size || filesystem == "ext4" && s.files*bytesPerInode(size) > size
+	return need
 }
 
 func wholeMiB(bytes int64) int64 { return (bytes + volume.MiB - 1) / volume.MiB * volume.MiB }

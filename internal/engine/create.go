@@ -54,7 +54,11 @@ func (vs *Volumes) create(ctx context.Context, spec volume.Spec, o volume.Option
 	if err := vs.locateNamesakes(ctx, spec.Name, o.PluginFor(spec.Access, c.content())); err != nil {
 		return none, err
 	}
-	if err := vs.make(ctx, c, spec, o); err != nil {
+	err = growFromBackup(src, spec.Size, func() error {
+		*c = creation{parts: vs.parts, source: src, flags: spec.MountFlags, maker: maker}
+		return vs.make(ctx, c, spec, o)
+	})
+	if err != nil {
 		return none, err
 	}
 	return vs.backings.Describe(&c.rec), nil

@@ -29,8 +29,13 @@ func FromBackup(b volume.Backup, restorer Restorer) *Source {
 	return &Source{Content: &b.Content, backup: &backupSource{b, restorer}}
 }
 
-// Backup returns what a source from FromBackup is.
-func (s *Source) Backup() volume.Backup { return s.backup.Backup }
+// Backup returns the backup that a source is, or the zero value. The source may be nil.
+func (s *Source) Backup() volume.Backup {
+	if s == nil || s.backup == nil {
+		return volume.Backup{}
+	}
+	return s.backup.Backup
+}
 
 // restoreFiles goes through a mount, which gives the directory the name that it has in the backup. So its own mode,
 // owner and attributes come back too.

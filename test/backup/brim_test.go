@@ -162,3 +162,23 @@ func TestAVolumeWithMoreFilesThanANewOneOfItsSizeComesBack(t *testing.T) {
 		t.Errorf("it has %d files: %v", len(entries), err)
 	}
 }
+
+func TestARestoreGrowsOnlyIfItsFilesDoNotFit(t *testing.T) {
+	d, _ := start(t)
+	for _, c := range []struct {
+		stride, length int64 // of a file with a little data at each stride
+		isGrown        bool
+	}{{2 * mib, 200 * mib, false}, {256 << 10, 100 * mib, true}} {
+		v := d.Create(image(fmt.Sprint("stride-", c.stride)))
+		file, err := os.Create(v.Mount() + "/sparse")
+		for at := int64(0); at < c.length && err == nil; at += c.stride {
+			_, err = file.WriteAt([]byte("data"), at)
+		}
+		rig.Check(t, errors.Join(err, file.Close()))
+		want := treetest.Of(t, v.Target())
+		restored := d.Create(from(backUp(t, d, v.ID), image("again-"+v.Name)))
+		if wantTree(t, restored, want); restored.Size() > v.Size() != c.isGrown {
+			t.Errorf("%s has %d MiB", restored.Name, restored.Size()/mib)
+		}
+	}
+}
