@@ -67,12 +67,12 @@ func (w *roomWatch) look(ctx context.Context) time.Duration {
 	if err != nil {
 		return latestLook
 	}
-	isShort, rest := needsRoom(space), time.Duration(usualRest)
+	isShort, rest := needsRoom(space), usualRest*w.took
 	if isShort || w.room.short.Load() != nil {
-		rest = tightRest
+		rest = tightRest * w.took
 	}
 	hasChanged := space.Free() != w.free || w.room.hasShrunk.Load()
-	if space.Kept() > 0 && hasChanged && time.Since(w.ended) >= rest*w.took {
+	if space.Kept() > 0 && hasChanged && time.Since(w.ended) >= rest {
 		if space, err = w.measureAll(ctx, space); err != nil {
 			return latestLook
 		}
