@@ -135,23 +135,28 @@ func (l *local) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream
 	if err := l.needRepository(req.GetNode()); err != nil {
 		return err
 	}
-	list, err := l.selectBackups(stream.Context(), req)
-	for i := 0; err == nil && i < len(list); i++ {
+	list, incomplete := l.selectBackups(stream.Context(), req)
+	for i := range list {
 		described := describeBackup(list[i].Backup)
 		described.VolumeDeleted = list[i].VolumeDeleted
 		if refusal := list[i].Refusal; refusal != nil {
 			described.Refusal, described.RefusalCode = errorText(refusal), uint32(rpcerror.Cause(rpcerror.Status(nil, refusal)))
 		}
-		err = stream.Send(described)
+		if err := stream.Send(described); err != nil {
+			return err
+		}
 	}
-	return err
+	return incomplete
 }
 
 func (l *local) selectBackups(ctx context.Context, req *adminpb.ListBackupsRequest) ([]backup.Listed, error) {
 	switch {
 	case req.GetBackupId() != "":
 		found, err := l.backups.Find(ctx, req.GetBackupId())
-		return []backup.Listed{{Backup: found}}, err
+		if err != nil {
+			return nil, err
+		}
+		return []backup.Listed{{Backup: found}}, nil
 	case req.GetLost():
 		return l.backups.Lost(ctx, req.GetDryRun())
 	}

@@ -60,6 +60,19 @@ func (c *catalog) unreadable() error {
 	return nil
 }
 
+// damaged returns the names of the volumes that have half a backup, if a snapshot could not be read that may be the other half.
+func (c *catalog) damaged() (names []string) {
+	if c.unreadable() == nil {
+		return nil
+	}
+	for _, e := range c.entries {
+		if _, isWhole := c.backups[e.ID]; e.ID != "" && !isWhole && !slices.Contains(names, e.VolumeName) {
+			names = append(names, e.VolumeName)
+		}
+	}
+	return names
+}
+
 // nextSerial returns the serial for a volume's next seal or note.
 func (c *catalog) nextSerial(volumeID string) int64 {
 	serial := time.Now().UnixMilli()

@@ -151,6 +151,7 @@ func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
 func (r *run) describe(ctx context.Context, still engine.Still) error {
 	e := &r.seal
 	r.record, e.ID, e.VolumeID, e.incarnation = still.Record, ident.NewBackupID(), ident.Join(still.Record.ID, still.Record.BornOn), still.Record.Restored
+	e.restoredFrom = still.Record.RestoredFrom
 	e.VolumeName, e.Claim, e.Created, e.Content = still.Record.Name, still.Record.Claim, still.At, still.Content
 	if still.Content.Image {
 		e.Takes, e.Content.DataBytes = cmp.Or(still.Content.DataBytes, still.Content.Bytes), 0

@@ -36,17 +36,27 @@ func succession(lasts []entry) (line []entry) {
 	return line
 }
 
-// backupsOf returns the backups of an incarnation, and the earlier ones of those that it has replaced, the last first.
-// The history may be nil.
+// backupsOf returns the backups of an incarnation, and those that it has inherited, the last first. It inherits the
+// backup that it was restored from and the earlier ones, since the later ones may be what a user has gone back from. The
+// history may be nil.
 func (h *history) backupsOf(incarnation int64) []entry {
 	if h == nil {
 		return nil
 	}
 	earlier := succession(slices.DeleteFunc(slices.Clone(h.lasts), func(e entry) bool { return e.incarnation >= incarnation }))
-	return slices.DeleteFunc(slices.Clone(h.backups), func(b entry) bool {
-		isInherited := b.serial < incarnation && slices.ContainsFunc(earlier, func(e entry) bool { return e.incarnation == b.incarnation })
-		return b.incarnation != incarnation && !isInherited
-	})
+	from := h.lastOf(incarnation).restoredFrom
+	upTo := func(serial int64) []entry {
+		return slices.DeleteFunc(slices.Clone(h.backups), func(b entry) bool {
+			isInherited := b.serial == from || b.serial <= serial && slices.ContainsFunc(earlier, func(e entry) bool { return e.incarnation == b.incarnation })
+			return b.incarnation != incarnation && !isInherited
+		})
+	}
+	if from > 0 {
+		if backups := upTo(from); len(backups) > 0 {
+			return backups
+		}
+	}
+	return upTo(incarnation - 1)
 }
 
 // newest returns the backup with the latest data, of some that are given with the last first. Those of the volume itself
@@ -76,8 +86,14 @@ func (h *history) living() (lasts []entry) {
 
 // isDeletedFor reports whether an installation takes the volume for deleted.
 func (h *history) isDeletedFor(installation string) bool {
-	last := h.lasts[len(h.lasts)-1]
-	return len(h.living()) == 0 || last.kind == deletedKind && last.installation == installation
+	for _, last := range slices.Backward(h.lasts) {
+		if last.installation == installation && last.kind == deletedKind {
+			return true
+		} else if last.installation == installation {
+			break
+		}
+	}
+	return len(h.living()) == 0
 }
 
 // lastOn returns the last entry of the incarnation that a node has had, or false if it has had none that lives.

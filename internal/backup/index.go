@@ -53,6 +53,15 @@ func (x *index) loaded(ctx context.Context) (*catalog, error) { return x.since(c
 // fresh returns the catalog as it is now.
 func (x *index) fresh(ctx context.Context) (*catalog, error) { return x.since(ctx, time.Now()) }
 
+// complete is fresh, but reads again if a snapshot could not be read, since another node may have been removing that.
+func (x *index) complete(ctx context.Context) (*catalog, error) {
+	c, err := x.fresh(ctx)
+	if err == nil && c.unreadable() != nil {
+		return x.fresh(ctx)
+	}
+	return c, err
+}
+
 func (x *index) since(ctx context.Context, t time.Time) (*catalog, error) {
 	if c := x.current.Load(); c != nil && t.IsZero() {
 		return c, nil

@@ -17,9 +17,10 @@ import (
 
 // Lost returns the newest backup of each volume that the repository takes for this node's, and that has no data here.
 // One whose primary is another node, or that was deleted, is not lost. With dryRun, each has the Refusal that Reinstate
-// would give once those before it are back.
+// would give once those before it are back. If a part of the repository cannot be read, it returns what it has found
+// beside an error.
 func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error) {
-	c, err := s.index.fresh(ctx)
+	c, err := s.index.complete(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -44,6 +45,9 @@ func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error
 		if dryRun && b.Refusal == nil {
 			lost[i].Refusal = s.planRestore(ctx, b.Backup, &plan)
 		}
+	}
+	if err := c.unreadable(); err != nil {
+		return lost, volume.ErrPrecondition.Errorf("a volume may be missing here, or have a newer backup that only restic itself can restore (those with half a backup: %q): %s", c.damaged(), err.Error())
 	}
 	return lost, nil
 }
@@ -128,6 +132,6 @@ func (s *Service) recordToReinstate(ctx context.Context, id string) (record stat
 			record.Mutable = later.Mutable
 		}
 	}
-	record.Restored = c.nextSerial(e.VolumeID)
+	record.Restored, record.RestoredFrom = c.nextSerial(e.VolumeID), e.serial
 	return record, nil
 }

@@ -36,8 +36,8 @@ type entry struct {
 	ofSnapshot   bool   // it is the backup of a snapshot, and so shows an earlier time than its making
 	// serial orders the seals and notes of a volume. It follows the clock, but never goes back with it.
 	serial int64
-	// incarnation is the record's Restored; see incarnations.go.
-	incarnation int64
+	// incarnation and restoredFrom are the record's Restored and RestoredFrom; see incarnations.go.
+	incarnation, restoredFrom int64
 	// origin is that of the engine.Still, unless the files' times cannot be trusted.
 	origin string
 	// unreadable is restic's complaint, in the entry that stands for all snapshots which cannot be read.
@@ -54,7 +54,7 @@ func (e *entry) textTags() map[string]*string {
 
 func (e *entry) numberTags() map[string]*int64 {
 	return map[string]*int64{
-		"serial": &e.serial, "restored": &e.incarnation, "bytes": &e.Bytes, "size": &e.Content.Bytes, "least": &e.Content.LeastBytes,
+		"serial": &e.serial, "restored": &e.incarnation, "restored-from": &e.restoredFrom, "bytes": &e.Bytes, "size": &e.Content.Bytes, "least": &e.Content.LeastBytes,
 		"charged": &e.Content.ChargedBytes, "takes": &e.Takes, "need": &e.Need,
 	}
 }

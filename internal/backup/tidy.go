@@ -181,18 +181,20 @@ func (s *Service) garbage(expiring map[string]bool) []string {
 // writeNotes tells the repository which of its volumes have been deleted here, and which have come here.
 func (s *Service) writeNotes(ctx context.Context, c *catalog) error {
 	for id, standing := range s.engine.Standings(slices.Collect(maps.Keys(c.volumes))) {
-		h, incarnation := c.volumes[id], int64(0)
+		h, incarnation, restoredFrom := c.volumes[id], int64(0), int64(0)
 		if rec := s.engine.Record(id); rec != nil {
-			incarnation = rec.Restored
+			incarnation, restoredFrom = rec.Restored, rec.RestoredFrom
 		} else if standing == engine.Here {
 			continue // It has gone just now.
 		}
 		for _, note := range h.notesDue(standing, incarnation, s.installation) {
 			note.VolumeID, note.VolumeName, note.Node, note.installation = id, h.backups[0].VolumeName, s.node, s.installation
+			note.restoredFrom = restoredFrom
 			if err := s.saveRecord(ctx, &note, &state.Volume{Name: note.VolumeName}); err != nil {
 				return err
 			}
 			s.index.add(note)
+			s.replan.send() // The note of a restore tells which backups count.
 		}
 	}
 	return nil

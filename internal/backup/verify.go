@@ -3,11 +3,13 @@ package backup
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // A volume's first trial, and the next after one that has failed or was skipped, come after trialRetry, unless its
@@ -61,19 +63,22 @@ func (s *Service) Verify(ctx context.Context, volumeID string, tell restic.Progr
 	if rec == nil {
 		return volume.Backup{}, volume.NotFound("volume", volumeID)
 	}
-	b, err := s.tryNewest(ctx, volumeID, rec.Restored, tell)
+	b, err := s.tryNewest(ctx, volumeID, rec, tell)
 	if ctx.Err() == nil && s.lifetime.Err() == nil {
 		s.ledger.update(func(p *pending) { p.Trials[volumeID] = p.Trials[volumeID].after(err, time.Now()) })
 	}
 	return b, err
 }
 
-func (s *Service) tryNewest(ctx context.Context, volumeID string, incarnation int64, tell restic.Progress) (volume.Backup, error) {
-	c, err := s.index.fresh(ctx)
+func (s *Service) tryNewest(ctx context.Context, volumeID string, rec *state.Volume, tell restic.Progress) (volume.Backup, error) {
+	c, err := s.index.complete(ctx)
 	if err != nil {
 		return volume.Backup{}, err
 	}
-	e, exists := newest(c.volumes[volumeID].backupsOf(incarnation))
+	if slices.Contains(c.damaged(), rec.Name) {
+		return volume.Backup{}, volume.ErrPrecondition.Errorf("one of its backups, which may be the newest, is damaged: %s", c.unreadable().Error())
+	}
+	e, exists := newest(c.volumes[volumeID].backupsOf(rec.Restored))
 	if !exists {
 		return e.Backup, volume.ErrNotFound.Errorf("it has no backup: make one with \"hostpath-csi backup create\"")
 	}

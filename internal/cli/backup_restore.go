@@ -91,10 +91,12 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 }
 
 func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error {
-	lost, err := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true, DryRun: dryRun})
-	if err != nil {
-		return err
+	// What a damaged repository still lists is restored, and its error is told at the end.
+	lost, incomplete := c.listBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true, DryRun: dryRun})
+	if incomplete != nil && len(lost) == 0 {
+		return incomplete
 	}
+	var err error
 	views := []restoredView{}
 	var failures []error
 	for _, one := range lost {
@@ -124,6 +126,9 @@ func restoreAll(cmd *cobra.Command, c *client, json jsonFlag, dryRun bool) error
 	}
 	if len(views) == 0 {
 		remarkOnNodes(cmd, c)
+	}
+	if incomplete != nil {
+		return incomplete
 	}
 	if len(failures) > 0 {
 		outcome := "were not"

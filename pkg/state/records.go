@@ -114,6 +114,8 @@ type Volume struct {
 	// Restored is when the volume last came back from a backup under its old ID, in Unix milliseconds, or 0. It tells
 	// this incarnation's backups from those of the others, which may be running elsewhere.
 	Restored int64 `json:"restored,omitempty"`
+	// RestoredFrom is the serial number of that backup.
+	RestoredFrom int64 `json:"restored_from,omitempty"`
 	// Unused marks a volume that was created empty and with a schedule, until it is first mounted. FirstUsed is then
 	// that time, in Unix nanoseconds.
 	Unused    bool  `json:"unused,omitempty"`

@@ -99,3 +99,17 @@ func TestARestoreOfAnOlderBackupDeletesNoneAndKeepsTheLastSchedule(t *testing.T)
 		t.Errorf("a drill has the schedule:\n%s", out)
 	}
 }
+
+func TestGoingBackToAnOlderBackupOutlastsTheNextLoss(t *testing.T) {
+	d, _ := start(t)
+	v := store(t, d.Create(spec("db")), "good")
+	good := backUp(t, d, v.ID)
+	backUp(t, d, store(t, v, "corrupt").ID)
+	rig.Check(t, v.Delete())
+	awaitNotedAsDeleted(t, v)
+	d.Run("backup", "restore", good.ID, "--same-id")
+	sandbox.Await(t, "the repository knows that it is back", func() bool { return !list(t, d)[0].VolumeDeleted })
+	wipe(t, d, d.DataDir)
+	d.Start().Run("backup", "restore", "--all")
+	wantText(t, v, "good")
+}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -137,4 +138,19 @@ esac
 `)}
 	v := store(t, d.Start().Create(spec("db")), "data")
 	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
+}
+
+func TestATornSealFailsATrialAndARestoreOfAllButStopsNoOtherVolume(t *testing.T) {
+	d, r := start(t)
+	b := backUp(t, d, d.Create(spec("torn")).ID)
+	seal := slices.DeleteFunc(r.Files("snapshots"), func(path string) bool { return strings.HasSuffix(path, b.ResticSnapshot) })[0]
+	whole := store(t, d.Create(spec("whole")), "data")
+	backUp(t, d, whole.ID)
+	d.Stop()
+	rig.Write(t, seal, strings.Repeat("\x00", 200))
+	rig.Check(t, os.RemoveAll(filepath.Join(d.DataDir, "backup-cache")))
+	rig.WantRefusal(t, d.Start(), "backup verify torn", conflict, "is damaged")
+	wipe(t, d, d.DataDir)
+	rig.WantRefusal(t, d.Start(), "backup restore --all", conflict, `Restored volume "whole"`, `half a backup: ["torn"]`)
+	wantText(t, whole, "data")
 }
