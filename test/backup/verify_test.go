@@ -35,9 +35,8 @@ func TestVerifyRestoresEachKindOfVolumeAndLeavesNothing(t *testing.T) {
 		t.Errorf("it says:\n%s", out)
 	}
 	wantOnly(t, d, 5)
-	if d.Restart(); !isVerified(d, "image") || !strings.Contains(d.Run("status"), "VERIFIED") {
-		t.Errorf("after a restart, status says:\n%s", d.Run("status"))
-	}
+	d.Restart()
+	sandbox.Await(t, "it is still known to be verified", func() bool { return isVerified(d, "image") && strings.Contains(d.Run("status"), "VERIFIED") })
 }
 
 func TestBackupsAreVerifiedAtTheirInterval(t *testing.T) {
