@@ -134,7 +134,7 @@ func (e *Entry[R]) Put(rec R) Change {
 // Remove returns the change that removes the record, and with it the hold on its name and its room.
 func (e *Entry[R]) Remove() Change {
 	s := e.summary()
-	return Change{transition: transition{s.phase, removed}, write: e.table.kind.remove(s.id), wasHome: s.replica != nil, ended: func(failure error) {
+	return Change{transition: transition{s.phase, removed}, write: e.table.kind.remove(s.id), disk: s.disk, wasHome: s.replica != nil, ended: func(failure error) {
 		if failure != nil {
 			return
 		}

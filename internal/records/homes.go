@@ -33,10 +33,15 @@ func (s *Store) catchUpHomes(contents *state.Contents) error {
 		if hasLeft {
 			s.log.Warn("dropped the record of a volume that had been moved or deleted", "name", rec.Name, "id", rec.ID)
 			changes = append(changes, state.Change{DeleteVolume: rec.ID})
+			// It may have moved to another disk of this node, whose record must then be taken, now or at a later start.
+			for name, left := range contents.Header.LastLeft {
+				contents.Header.LastLeft[name] = min(left, rec.Begun())
+			}
 		}
 		return hasLeft
 	})
 	if len(changes) > 0 {
+		changes = append(changes, state.Change{Header: &contents.Header})
 		if err := s.dataDir.Ballast.Spend(func() error { return s.db.Commit(changes...) }); err != nil {
 			return err
 		}
@@ -108,7 +113,7 @@ func (s *Store) takeLaterHomes(contents *state.Contents, d *disk.Disk, logged Lo
 		switch {
 		case later.Replica == nil, rec != nil && !isLaterHome(later, rec), rec == nil && later.Managed && !d.HasVolume(id):
 			continue
-		case rec == nil && later.Begun() < contents.Header.LastLeft:
+		case rec == nil && later.Begun() < contents.Header.LastLeft[d.Name]:
 			// The state has known the volume, so it is the disk that is outdated. The storage is reported as a stray.
 			s.log.Warn("a disk from an earlier time has a volume that has since been deleted or has left", "name", later.Name, "id", id, "disk", d.Name)
 			continue

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,10 +38,16 @@ func (l *Leftovers) Put(step string, rec state.Volume, with ...Change) error {
 // Drop commits the removal of a leftover's record, if there is one, together with other changes. If one of those
 // removes a volume with other homes, the header notes the time.
 func (l *Leftovers) Drop(step, id string, with ...Change) error {
-	if l.ByID(id) == nil && !slices.ContainsFunc(with, Change.removesHome) {
+	if l.ByID(id) == nil && !slices.ContainsFunc(with, l.isDeparture) {
 		return l.store.Commit(step, with...)
 	}
 	return l.replace(step, id, nil, with)
+}
+
+// isDeparture reports whether a change removes a volume with other homes from a disk whose log the start has read. Any
+// other disk may have volumes that the state has yet to learn of.
+func (l *Leftovers) isDeparture(c Change) bool {
+	return c.wasHome && l.store.disks.Named(c.disk) != nil && !slices.Contains(l.store.absentAtStart, c.disk)
 }
 
 func (l *Leftovers) replace(step, id string, rec *state.Volume, with []Change) error {
@@ -53,8 +60,12 @@ func (l *Leftovers) replace(step, id string, rec *state.Volume, with []Change) e
 	if rec != nil {
 		header.Leftovers = append(header.Leftovers, rec)
 	}
-	if slices.ContainsFunc(with, Change.removesHome) {
-		header.LastLeft = time.Now().UnixNano()
+	header.LastLeft = map[string]int64{}
+	maps.Copy(header.LastLeft, l.header.Load().LastLeft)
+	for _, c := range with {
+		if l.isDeparture(c) {
+			header.LastLeft[c.disk] = time.Now().UnixNano()
+		}
 	}
 	own := Change{write: state.Change{Header: &header}, ended: func(failure error) {
 		if failure == nil {

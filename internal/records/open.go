@@ -92,14 +92,14 @@ func (s *Store) prepare(contents *state.Contents) error {
 		return err
 	}
 	s.noteAbsentDisks(contents.Header.Disks)
-	s.Leftovers = &Leftovers{store: s}
-	s.Leftovers.header.Store(new(contents.Header))
 	if err := s.lengthenOlderImages(contents); err != nil {
 		return err
 	}
 	if err := s.catchUpHomes(contents); err != nil {
 		return err
 	}
+	s.Leftovers = &Leftovers{store: s}
+	s.Leftovers.header.Store(new(contents.Header))
 	if err := s.catchUp(contents); err != nil {
 		return err
 	}

@@ -47,12 +47,10 @@ type Store struct {
 type Change struct {
 	transition transition // zero for the header
 	write      state.Change
-	disk       string // of a record that is put
+	disk       string // of the record
 	wasHome    bool   // the removed record is that of a volume with other homes
 	ended      func(failure error)
 }
-
-func (c Change) removesHome() bool { return c.wasHome }
 
 // Commit makes all of the changes, or none: in the state file first, and then in memory, in what the disks have
 // promised and in their record logs. The caller holds the lock of each entry. step names the fault points.
@@ -92,7 +90,7 @@ func (s *Store) Commit(step string, changes ...Change) (err error) {
 // isBesideState reports whether a change is to a record whose storage may be on the state's own filesystem.
 func (s *Store) isBesideState(c Change) bool {
 	d := s.disks.Named(c.disk)
-	return d == nil || d.Holds(s.dataDir.Path)
+	return d == nil || c.transition.to == removed || d.Holds(s.dataDir.Path)
 }
 
 // ID returns the state's, which no other installation of the driver has.

@@ -251,9 +251,9 @@ type Header struct {
 	// Leftovers are the few failed creations whose storage was not known to be the driver's, and so was not deleted.
 	// They are no volumes and hold no names.
 	Leftovers []*Volume `json:"leftovers,omitempty"`
-	// LastLeft is when the record of a volume with other homes was last removed, in Unix nanoseconds. The state has
-	// known every such volume that was on the node before that time.
-	LastLeft int64 `json:"last_left,omitempty"`
+	// LastLeft has, by the name of a disk, when a volume with other homes last left it, in Unix nanoseconds. The state
+	// has a record of each such volume that came to the node before that time, and is still on that disk.
+	LastLeft map[string]int64 `json:"last_left,omitempty"`
 }
 
 // Contents is all that a state file holds.

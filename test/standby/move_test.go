@@ -249,6 +249,30 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 	}
 }
 
+func TestAKillInAMoveBackToAnEarlierDiskLosesNoVolume(t *testing.T) {
+	n := start(t, 2, rig.OnPool)
+	v, other := n[0].CreateOn(image(1), "n1"), n[0].CreateOn(rig.Spec{Name: "other", Params: rig.Params{"disk": "default"}}, "n1")
+	write(t, v, "moved")
+	moveTo := func(v rig.Volume, node, disk string) error {
+		_, err := n[0].ChangeHomes(n[0].Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: node, Disk: disk})
+		return err
+	}
+	leave := func(v rig.Volume) {
+		rig.Check(t, moveTo(v, "n2", ""))
+		sandbox.Await(t, "it has left n1", func() bool { return on(t, n[0], v) == nil })
+	}
+	// The pool's log then says that the volume has left, and the state, that a volume has left the other disk since it came.
+	leave(v)
+	rig.Check(t, moveTo(v, "n1", "default"))
+	leave(other)
+	n[0].Arm("move.record.after", "kill")
+	if moveTo(v, "n1", "pool") == nil {
+		t.Fatal("the move has ended")
+	}
+	n[0].Restart()
+	read(t, v, "moved")
+}
+
 func TestAnOldStateLeavesNoStrayOfAMove(t *testing.T) {
 	n := start(t, 2, rig.OnPlain)
 	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
