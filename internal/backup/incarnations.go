@@ -74,14 +74,21 @@ func newest(backups []entry) (found entry, exists bool) {
 }
 
 // living returns the last entries of the incarnations that are not known to have ended. An installation has one at a time.
+// The delete of the original also ends each rehearsal of its node that has not been heard of since.
 func (h *history) living() (lasts []entry) {
+	original := h.lastOf(0)
 	for i, e := range h.lasts {
 		isReplaced := slices.ContainsFunc(h.lasts[i+1:], func(later entry) bool { return later.installation == e.installation })
-		if e.kind != deletedKind && !isReplaced {
+		if e.kind != deletedKind && !isReplaced && !original.ends(e) {
 			lasts = append(lasts, e)
 		}
 	}
 	return lasts
+}
+
+// ends reports whether a note is of a delete that came after the last entry of another incarnation of the same node.
+func (note entry) ends(last entry) bool {
+	return note.kind == deletedKind && note.Node == last.Node && note.serial > max(last.serial, last.incarnation)
 }
 
 // isDeletedFor reports whether an installation takes the volume for deleted.
@@ -140,9 +147,10 @@ func (h *history) notesDue(standing engine.Standing, incarnation int64, installa
 			}
 		}
 	case engine.Here:
-		// A note after another's restore shows that restore to be a rehearsal.
+		// A note after another's restore shows that restore to be a rehearsal. One after the original's delete shows that
+		// this incarnation lives on.
 		last, latest := h.lastOf(incarnation), h.lasts[len(h.lasts)-1].incarnation
-		if !isKnownHere(last) || incarnation < latest && last.serial < latest {
+		if !isKnownHere(last) || incarnation < latest && last.serial < latest || h.lastOf(0).ends(last) {
 			notes = append(notes, entry{kind: hereKind, incarnation: incarnation})
 		}
 	case engine.Elsewhere:

@@ -76,6 +76,28 @@ func TestADeleteInARehearsalHidesNothingFromProduction(t *testing.T) {
 	wantText(t, v, "data")
 }
 
+func TestADeleteInProductionEndsOnlyTheRestoresThatAreSwitchedOff(t *testing.T) {
+	production, r := start(t)
+	v := store(t, production.Create(spec("db")), "data")
+	backUp(t, production, v.ID)
+	spare, snapshots := newNode(t, r, sandbox.Dir(t)), len(r.Files("snapshots"))
+	spare.Start().Run("backup", "restore", "--all")
+	sandbox.Await(t, "the repository knows of the restore", func() bool { return len(r.Files("snapshots")) > snapshots })
+	spare.Stop()
+	rig.Check(t, v.Delete())
+	awaitNotedAsDeleted(t, v)
+	wipe(t, production, production.DataDir)
+	wantLost(t, production.Start())
+
+	// The restore was no rehearsal after all, and its machine is lost later.
+	production.Stop()
+	snapshots = len(r.Files("snapshots"))
+	spare.Start()
+	sandbox.Await(t, "the repository knows that it lives on", func() bool { return len(r.Files("snapshots")) > snapshots })
+	wipe(t, spare, spare.DataDir)
+	wantLost(t, spare.Start(), "db")
+}
+
 func TestARestoreOfAnOlderBackupDeletesNoneAndKeepsTheLastSchedule(t *testing.T) {
 	d, _ := start(t)
 	v := d.Create(image("db", "backup-schedule", "2s=1"))
