@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // pending is the work that is still due in a repository, and the trouble that is not over. The repository cannot tell
@@ -30,6 +31,8 @@ type pending struct {
 	ToExpire map[string]bool    `json:"to_expire,omitempty"` // it has a new scheduled backup, so that older ones may go
 	Failures map[string]failure `json:"failures,omitempty"`  // its last backup has failed
 	Trials   map[string]trial   `json:"trials,omitempty"`
+	// Lost has the last record of each volume whose restore has removed that, and has not succeeded yet.
+	Lost map[string]*state.Volume `json:"lost,omitempty"`
 }
 
 type failure struct {
@@ -64,7 +67,7 @@ func openLedger(path, location string, log hclog.Logger) (_ *ledger, exists bool
 
 // decodePending takes a text that it cannot read for nothing pending. Every failure shows again at its next try.
 func decodePending(text []byte) *pending {
-	p := &pending{Unfinished: map[string]time.Time{}, ToExpire: map[string]bool{}, Failures: map[string]failure{}, Trials: map[string]trial{}}
+	p := &pending{Unfinished: map[string]time.Time{}, ToExpire: map[string]bool{}, Failures: map[string]failure{}, Trials: map[string]trial{}, Lost: map[string]*state.Volume{}}
 	_ = json.Unmarshal(text, p)
 	return p
 }

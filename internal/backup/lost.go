@@ -107,7 +107,15 @@ func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, erro
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	return s.engine.Reinstate(ctx, record, id)
+	volumeID := ident.Join(record.ID, record.BornOn)
+	if s.engine.HasLostData(volumeID) {
+		s.ledger.update(func(p *pending) { p.Lost[volumeID] = s.engine.Record(volumeID) })
+	}
+	made, err := s.engine.Reinstate(ctx, record, id)
+	if err == nil {
+		s.ledger.update(func(p *pending) { delete(p.Lost, volumeID) })
+	}
+	return made, err
 }
 
 // recordToReinstate returns the record for a new incarnation of a backup's volume.
@@ -131,6 +139,9 @@ func (s *Service) recordToReinstate(ctx context.Context, id string) (record stat
 		if later, err := s.record(ctx, latest, restic.Reading{}); err == nil {
 			record.Mutable = later.Mutable
 		}
+	}
+	if lost := s.ledger.read().Lost[e.VolumeID]; lost != nil {
+		engine.TakeSettings(&record, lost)
 	}
 	record.Restored, record.RestoredFrom = c.nextSerial(e.VolumeID), e.serial
 	return record, nil

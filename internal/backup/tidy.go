@@ -157,6 +157,10 @@ func (s *Service) exclusively(ctx context.Context, work func() error) error {
 func (s *Service) dropOutdated(p *pending) {
 	maps.DeleteFunc(p.ToExpire, func(id string, _ bool) bool { return s.engine.Record(id) == nil })
 	maps.DeleteFunc(p.Failures, func(id string, _ failure) bool { return s.engine.Record(id) == nil })
+	maps.DeleteFunc(p.Lost, func(id string, _ *state.Volume) bool {
+		rec := s.engine.Record(id)
+		return rec != nil && rec.Phase == state.Ready && !s.engine.HasLostData(id)
+	})
 	maps.DeleteFunc(p.Trials, func(id string, _ trial) bool { return s.engine.Record(id) == nil || s.index.known().volumes[id] == nil })
 	if !s.underWay.TryAcquire(allRuns) {
 		return

@@ -203,8 +203,13 @@ func (b *Backups) checkDataIsLost(rec *state.Volume) error {
 	return nil
 }
 
-// dropLostRecord removes the record of a volume whose data is gone. It has a later size and later settings than the
-// backup, so those go into kept.
+// TakeSettings gives the record from a backup the size and the settings of the volume's last record, which are later.
+func TakeSettings(kept, last *state.Volume) {
+	kept.Bytes, kept.Requested, kept.Asked, kept.Mutable = last.Bytes, last.Requested, last.Asked, last.Mutable
+	kept.Unused, kept.FirstUsed = last.Unused, last.FirstUsed
+}
+
+// dropLostRecord removes the record of a volume whose data is gone, after kept has taken its settings.
 func (b *Backups) dropLostRecord(ctx context.Context, v *liveVolume, kept *state.Volume) error {
 	unlock, err := v.Lock(ctx)
 	if err != nil {
@@ -221,8 +226,7 @@ func (b *Backups) dropLostRecord(ctx context.Context, v *liveVolume, kept *state
 	if err := b.checkDataIsLost(rec); err != nil {
 		return err
 	}
-	kept.Bytes, kept.Requested, kept.Asked, kept.Mutable = rec.Bytes, rec.Requested, rec.Asked, rec.Mutable
-	kept.Unused, kept.FirstUsed = rec.Unused, rec.FirstUsed
+	TakeSettings(kept, rec)
 	if err := b.volumeOps.removeRecord("restore.record", v); err != nil || b.disks.Named(rec.Disk) == nil {
 		return err
 	}

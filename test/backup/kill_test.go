@@ -101,6 +101,8 @@ func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d, _ := start(t)
 	v := store(t, d.Create(image("db")), "data")
 	backUp(t, d, v.ID)
+	_, err := v.Expand(2 * v.Spec.Bytes)
+	rig.Check(t, err)
 	rig.Check(t, os.Remove(v.Path()))
 	for _, point := range []string{"restore.record.before", "restore.record.after", "create.intent.after", "restore.read.before", "create.ready.before"} {
 		killAt(t, d, point, "backup", "restore", "--all")
@@ -110,6 +112,9 @@ func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d.Run("backup", "restore", "--all")
 	wantText(t, v, "data")
 	wantOnly(t, d, 1)
+	if info, err := os.Stat(v.Path()); err != nil || info.Size() != 2*v.Spec.Bytes {
+		t.Errorf("it has lost its expansion: %v, %v", info, err)
+	}
 }
 
 func TestThreeNodesShareARepositoryThroughKills(t *testing.T) {
