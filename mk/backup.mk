@@ -14,6 +14,7 @@ backup-tools: bin/restic
 
 e2e-backup: backup-tools ## Test backups with restic, in a directory and on S3 and SFTP servers (root)
 	PATH=$(CURDIR)/bin:$$PATH go test -tags e2e -count 1 -timeout 15m ./test/backup
+	PATH=$(CURDIR)/bin:$$PATH go test -tags e2e -count 1 -run Backup ./test/tenants
 
 .PHONY: drill-slow-link
 drill-slow-link: backup-tools ## Back up 200 MiB over a failing link of 4 Mbit/s, through a restart (root, 9 minutes)

@@ -1,43 +1,34 @@
 package tenants
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
-	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 )
 
 func TestACopyHasItsSourcesOwnerUntilItIsGivenAway(t *testing.T) {
 	n := newNomad(t, withoutIdentity)
-	nodes := n.start(2, rig.OnPlain, restic.InDirectory(t, sandbox.Dir(t)).Prepare().Flags()...)
+	nodes := n.start(2, rig.OnPlain)
 	own := n.create("shop", nodes[0], data).write()
 	snapshot, err := own.Snapshot("monday", nil)
 	rig.Check(t, err)
-	backup := regexp.MustCompile(`backup-[0-9a-f]{16}`).FindString(nodes[0].Run("backup", "create", "data"))
-	for _, node := range nodes {
-		for _, spec := range []rig.Spec{{Name: "clone", FromVolume: own.ID}, {Name: "restore", FromSnapshot: snapshot}, {Name: "from-backup", FromSnapshot: backup}} {
-			spec.Name, spec.Bytes = spec.Name+"-on-"+node.NodeID, data.Bytes
-			copied := n.create("analytics", node, spec)
-			copied.wantNoMount()
-			nodes[0].Run("volume", "give", spec.Name, "analytics")
-			copied.wantData()
-		}
-	}
+	n.wantGiftNeeded(nodes, rig.Spec{Name: "clone", FromVolume: own.ID})
+	n.wantGiftNeeded(nodes, rig.Spec{Name: "restore", FromSnapshot: snapshot})
 }
 
-// The backup records no owner, and its volume is on another node than its restore.
-func TestABackupFromBeforeTheFirstStageHasItsVolumesOwner(t *testing.T) {
-	n := newNomad(t, withoutIdentity)
-	nodes := n.start(2, rig.OnPlain, restic.InDirectory(t, sandbox.Dir(t)).Prepare().Flags()...)
-	own := n.create("shop", nodes[0], data)
-	backup := regexp.MustCompile(`backup-[0-9a-f]{16}`).FindString(nodes[0].Run("backup", "create", "data"))
-	own.write()
-	n.create("analytics", nodes[1], rig.Spec{Name: "copy", Bytes: data.Bytes, FromSnapshot: backup}).wantNoMount()
+// wantGiftNeeded makes a copy on each node for another namespace, which can mount it only once it is given to it.
+func (n *nomad) wantGiftNeeded(nodes []*rig.Node, spec rig.Spec) {
+	name := spec.Name
+	for _, node := range nodes {
+		spec.Name, spec.Bytes = name+"-on-"+node.NodeID, data.Bytes
+		copied := n.create("analytics", node, spec)
+		copied.wantNoMount()
+		nodes[0].Run("volume", "give", spec.Name, "analytics")
+		copied.wantData()
+	}
 }
 
 func TestASnapshotThatNomadDeletesIsKept(t *testing.T) {
