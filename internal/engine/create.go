@@ -261,7 +261,7 @@ func (c *creation) build(ctx context.Context) error {
 		return err
 	}
 	c.rec.Phase = state.Ready
-	c.rec.SetIntent(state.Intent{})
+	c.rec.Intent = state.Intent{}
 	if err := c.store.Leftovers.Drop("create.ready", c.rec.ID, c.v.Put(c.rec)); err != nil {
 		return err
 	}

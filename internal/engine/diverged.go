@@ -59,7 +59,7 @@ func (r *Replicas) settleDeposed(ctx context.Context, v *liveVolume, dir moments
 	}
 	return underLock(ctx, v, func() error {
 		rec := *v.Record()
-		rec.SetIntent(state.Intent{})
+		rec.Intent = state.Intent{}
 		return r.saveHome("replica.home", v, rec, rec.Replica.Settle())
 	})
 }

@@ -84,7 +84,7 @@ func TestAStartFinishesAnExpansion(t *testing.T) {
 		f := newFixture(t)
 		v := f.withData(kind)
 		f.restartWith(func(c *state.Contents) {
-			c.Volumes[0].SetIntent(state.Intent{Kind: state.Expand, Size: state.Bounds{Min: 8 * volume.MiB, Max: 8 * volume.MiB}})
+			c.Volumes[0].Intent = state.Intent{Kind: state.Expand, Size: state.Bounds{Min: 8 * volume.MiB, Max: 8 * volume.MiB}}
 		})
 		if got, err := f.Volumes().Get(v.ID); got.Bytes != 8*volume.MiB || !hasData(v.Path) || f.parts.volumes.All()[0].Record().Intent != (state.Intent{}) {
 			t.Errorf("%s: got %+v, %v", kind, got, err)

@@ -69,7 +69,7 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 	if err != nil {
 		return err
 	}
-	rec.SetIntent(state.Intent{Kind: state.Expand, Size: volume.Widen(asked, plan)})
+	rec.Intent = state.Intent{Kind: state.Expand, Size: volume.Widen(asked, plan)}
 	more := records.Reservation(&rec) - records.Reservation(v.Record())
 	space, err := vs.room.find(ctx, vs.disks.Named(rec.Disk), func(space disk.Space) error { return space.Fits(more, volume.IsThick(plan)) })
 	if err != nil {
@@ -84,7 +84,7 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 	grown, err := vs.runGrowth(ctx, v, plugin, plan)
 	if err == nil {
 		grown.Requested = requested
-		grown.SetIntent(state.Intent{})
+		grown.Intent = state.Intent{}
 		grown.Amend()
 		v.touch()
 		defer vs.room.measure(ctx, v)
@@ -93,7 +93,7 @@ func (vs *Volumes) grow(ctx context.Context, v *liveVolume, asked state.Bounds, 
 	if ctx.Err() != nil {
 		return errClosing
 	}
-	rec.SetIntent(state.Intent{})
+	rec.Intent = state.Intent{}
 	return errors.Join(err, v.Save("expand.undo", rec))
 }
 

@@ -34,7 +34,7 @@ func begunHere(rec state.Volume) state.Volume {
 	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
 	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed, rec.Replica = "", "", 0, false, false, nil
 	rec.MountFailure, rec.GrowthFailure = "", ""
-	rec.SetIntent(state.Intent{})
+	rec.Intent = state.Intent{}
 	return rec
 }
 

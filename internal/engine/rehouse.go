@@ -103,7 +103,7 @@ func (r *Replicas) rehouse(ctx context.Context, v *liveVolume, diskName string) 
 	}); err != nil {
 		return err
 	}
-	rec.SetIntent(state.Intent{Kind: state.Move, Disk: diskName})
+	rec.Intent = state.Intent{Kind: state.Move, Disk: diskName}
 	if err := d.NoteMoments(); err != nil {
 		return err
 	}
@@ -116,7 +116,8 @@ func (r *Replicas) rehouse(ctx context.Context, v *liveVolume, diskName string) 
 		return err
 	}
 	fault.Point("move.copied")
-	if moved.SetIntent(state.Intent{Kind: state.Move, Disk: rec.Disk}); r.volumeOps.keepDeleted > 0 {
+	moved.Intent = state.Intent{Kind: state.Move, Disk: rec.Disk}
+	if r.volumeOps.keepDeleted > 0 {
 		moved.Intent.Replaced = uuid.NewString()
 	}
 	v.touch()
@@ -156,7 +157,7 @@ func (r *Replicas) endRehouse(ctx context.Context, v *liveVolume) error {
 
 func (r *Replicas) saveMoveEnd(v *liveVolume, rec state.Volume) error {
 	r.chores.succeed(rec.ID)
-	rec.SetIntent(state.Intent{})
+	rec.Intent = state.Intent{}
 	return v.Save("move.end", rec)
 }
 
@@ -167,7 +168,7 @@ func (r *Replicas) keepOldCopy(old state.Volume, d *disk.Disk) error {
 		return nil
 	}
 	old.Meta, old.ID, old.Phase, old.Replica = r.store.NewMeta(state.User), old.Intent.Replaced, state.Creating, nil
-	old.SetIntent(state.Intent{})
+	old.Intent = state.Intent{}
 	if r.volumes.ByID(old.ID) == nil {
 		kept := r.newVolume(&old)
 		r.volumeOps.markKept(kept, &old)

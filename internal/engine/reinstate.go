@@ -138,7 +138,7 @@ func nameTaken(holderID string) error {
 // reinstatement returns the creation that brings a volume back, and its choice of a disk.
 func (b *Backups) reinstatement(kept state.Volume, src *transfer.Source) (_ *creation, o volume.Options) {
 	rec := begunHere(kept)
-	rec.SetIntent(state.Intent{Kind: state.Restore})
+	rec.Intent = state.Intent{Kind: state.Restore}
 	rec.Deleted, rec.KeepUntil, rec.Unconfirmed = 0, 0, false
 	if kept.Replica != nil {
 		rec.Arrived = max(rec.Arrived, kept.Replica.View.Term.Generation+1) // This node's clock may be behind.

@@ -165,7 +165,7 @@ func (r *replayer) replay(ctx context.Context, v *liveVolume, accept bool) *volu
 		return replaced
 	}
 	if accept && rec.Intent.Kind == state.Revert {
-		rec.SetIntent(state.Intent{}) // It would write over the data that the user has just chosen.
+		rec.Intent = state.Intent{} // It would write over the data that the user has just chosen.
 	}
 	if rec.Intent != old.Intent || rec.Path != old.Path || rec.RealPath != old.RealPath || rec.Birth != old.Birth || rec.InMemory != old.InMemory {
 		if err := v.Save("replay.record", rec); err != nil {

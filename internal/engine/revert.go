@@ -121,7 +121,8 @@ func (r *Reverts) begin(ctx context.Context, v *liveVolume, src *transfer.Source
 		intent.Replaced = old.Record().ID
 	}
 	// The snapshot may be from before an expansion. To grow a filesystem that has its size already changes nothing.
-	if rec.SetIntent(intent); rec.Filesystem != "" {
+	rec.Intent = intent
+	if rec.Filesystem != "" {
 		rec.FilesystemBytes = min(rec.FilesystemBytes, src.Content.FilesystemBytes)
 	}
 	return v.Save("revert.intent", rec)
@@ -276,7 +277,7 @@ func (r *Reverts) refill(ctx context.Context, v *liveVolume) {
 
 func (r *Reverts) end(ctx context.Context, v *liveVolume) error {
 	rec := *v.Record()
-	rec.SetIntent(state.Intent{})
+	rec.Intent = state.Intent{}
 	// What was wrong may have been the old content's fault.
 	rec.MountFailure, rec.GrowthFailure = "", ""
 	if err := v.Save("revert.record", rec); err != nil {

@@ -82,7 +82,7 @@ func TestHowAnInterruptedRevertOfAPluginsVolumeEnds(t *testing.T) {
 				check(t, os.RemoveAll(f.parts.disks.All()[0].SnapshotPath(ids[name])))
 			}
 			f.restartWith(func(c *state.Contents) {
-				c.Volumes[0].SetIntent(state.Intent{Kind: state.Revert, Snapshot: ids["new"], Replaced: ids["old"]})
+				c.Volumes[0].Intent = state.Intent{Kind: state.Revert, Snapshot: ids["new"], Replaced: ids["old"]}
 			})
 			_, useErr := f.Snapshots().Create(t.Context(), "use", v.ID, nil)
 			problems, _ := f.Health().OfVolume(v.ID)

@@ -85,7 +85,7 @@ func Restore(cfg RecoveryConfig, backupFile string) (Recovered, error) {
 		// The record log has the last word on these. Without it, a volume may have been undeleted since.
 		for _, v := range contents.Volumes {
 			if v.Unconfirmed = v.Unconfirmed || records.IsAtRisk(v); v.Intent.Kind == state.Revert {
-				v.SetIntent(state.Intent{})
+				v.Intent = state.Intent{}
 			}
 		}
 		return contents, nil

@@ -23,7 +23,7 @@ func everyKindOfRecord() Contents {
 		{Name: "registered", Phase: Ready, Plugin: "path", Kind: Directory, Path: "/srv/db", RealPath: "/srv/db", Birth: created},
 		{Name: "in memory", Phase: Ready, Plugin: "tmpfs", Kind: Directory, Path: "/mnt/a", RealPath: "/mnt/a", InMemory: true, Volatile: true},
 		{Name: "device", Phase: Ready, Plugin: "lvm", Kind: Device, Filesystem: "ext4", Path: "/dev/vg/a", RealPath: "/dev/dm-1", Claimed: true},
-		{Name: "growing", Phase: Ready, Plugin: "mkdir", Kind: Directory, Managed: true, Growing: Bounds{Min: 32 * mib, Max: 32 * mib}},
+		{Name: "growing", Phase: Ready, Plugin: "mkdir", Kind: Directory, Managed: true, Growing: &Bounds{Min: 32 * mib, Max: 32 * mib}},
 		{Name: "creating", Phase: Creating, Plugin: "lvm"},
 		{Name: "deleting", Phase: Deleting, Plugin: "mkdir", Kind: Directory, Managed: true},
 		{Name: "abandoned ü\n", Phase: Abandoned, Plugin: "lvm"},
@@ -52,7 +52,7 @@ func migrated() Contents {
 	for _, v := range c.Volumes {
 		v.Meta, v.Borrowed = meta, v.Name == "registered"
 		if v.Name == "growing" {
-			v.Intent = Intent{Kind: Expand, Size: v.Growing}
+			v.Intent, v.Growing = Intent{Kind: Expand, Size: *v.Growing}, nil
 		}
 	}
 	for _, s := range c.Snapshots {

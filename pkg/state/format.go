@@ -42,8 +42,8 @@ func toFormat2(c *Contents) error {
 		}
 		// Format 1 knew a registered directory only by what stands in for its plugin's name.
 		v.Meta, v.Borrowed = meta, v.Plugin == "path"
-		if v.Growing != (Bounds{}) {
-			v.SetIntent(Intent{Kind: Expand, Size: v.Growing})
+		if v.Growing != nil {
+			v.Intent = Intent{Kind: Expand, Size: *v.Growing}
 		}
 	}
 	for _, s := range c.Snapshots {
@@ -57,11 +57,11 @@ func toFormat2(c *Contents) error {
 	return nil
 }
 
-// toFormat3 changes no field. Format 3 adds fields that an earlier release would drop, or act against: it would
-// list a deleted snapshot, and forget an owner.
+// toFormat3 drops the second copy of an Expand intent. Format 3 adds fields that an earlier release would drop, or act
+// against: it would list a deleted snapshot, and forget an owner.
 func toFormat3(c *Contents) error {
 	for _, v := range slices.Concat(c.Volumes, c.Header.Leftovers) {
-		v.Format = max(v.Format, 3)
+		v.Format, v.Growing = max(v.Format, 3), nil
 	}
 	for _, s := range c.Snapshots {
 		s.Format = max(s.Format, 3)

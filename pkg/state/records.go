@@ -102,8 +102,6 @@ type Volume struct {
 	Plugin     string            `json:"plugin"`
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Disk       string            `json:"disk"`
-	Shared     bool              `json:"shared,omitempty"`
-	Volatile   bool              `json:"volatile,omitempty"`
 	Claim      string            `json:"claim,omitempty"` // NAMESPACE/NAME of its Kubernetes claim or its Nomad volume
 	// Owner is the Nomad namespace that may use the volume. It is empty while none has been recorded.
 	Owner string `json:"owner,omitempty"`
@@ -116,16 +114,16 @@ type Volume struct {
 	Restored int64 `json:"restored,omitempty"`
 	// RestoredFrom is the serial number of that backup.
 	RestoredFrom int64 `json:"restored_from,omitempty"`
-	// Unused marks a volume that was created empty and with a schedule, until it is first mounted. FirstUsed is then
-	// that time, in Unix nanoseconds.
-	Unused    bool  `json:"unused,omitempty"`
+	// FirstUsed is when a volume that was Unused was first mounted, in Unix nanoseconds.
 	FirstUsed int64 `json:"first_used,omitempty"`
 
 	// Mutable holds the parameters that have been changed since the creation. Parameters stays as it was asked for.
 	Mutable map[string]string `json:"mutable,omitempty"`
 	// Replica is nil unless the volume has, or has had, another home.
 	Replica *Replica `json:"replica,omitempty"`
-	Intent  Intent   `json:"intent,omitzero"` // see SetIntent
+	Intent  Intent   `json:"intent,omitzero"`
+	// Growing is how format 1 recorded an Expand intent. Only its migration reads it.
+	Growing *Bounds `json:"growing,omitempty"`
 
 	// Deleted is when a volume was deleted whose storage is kept for an undelete, and KeepUntil is for how long that
 	// was promised, both in Unix nanoseconds. Such a volume holds no name.
@@ -136,25 +134,14 @@ type Volume struct {
 
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	FromVolume   string `json:"from_volume,omitempty"`
-	FromArchive  bool   `json:"from_archive,omitempty"`
 
 	Kind        Kind   `json:"kind,omitempty"`
-	Block       bool   `json:"block,omitempty"`
 	Filesystem  string `json:"filesystem,omitempty"`
-	Thin        bool   `json:"thin,omitempty"`
 	SectorBytes int    `json:"sector_bytes,omitempty"` // of an image's loop device; 0 for 512
 
-	// Managed volumes store no path: theirs follows from their disk, which may thus be moved.
-	Managed  bool   `json:"managed,omitempty"`
-	Borrowed bool   `json:"borrowed,omitempty"`  // a registered or static directory, which is never filled or removed
 	Path     string `json:"path,omitempty"`      // as the plugin answered
 	RealPath string `json:"real_path,omitempty"` // with links resolved
 	Birth    int64  `json:"birth,omitempty"`     // of the root directory; 0 if it has none
-	InMemory bool   `json:"in_memory,omitempty"` // on tmpfs, so expected to come back empty
-	// Claimed says that the plugin's storage was found empty, so all that is in it is the driver's.
-	Claimed bool `json:"claimed,omitempty"`
-	// Unconfirmed says that a recovery made or kept this record without evidence that it is right.
-	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Failure is why the creation failed, in the record of a leftover.
 	Failure string `json:"failure,omitempty"`
 	// GrowthFailure and MountFailure are why the last growth and the last mount of its filesystem have failed. A start
@@ -164,15 +151,32 @@ type Volume struct {
 
 	Bytes           int64  `json:"bytes"`
 	Requested       int64  `json:"requested,omitempty"` // the size that was last asked for, before any rounding; 0 if unknown
-	Enforced        bool   `json:"enforced,omitempty"`
 	Asked           Bounds `json:"asked"`
-	Growing         Bounds `json:"growing,omitzero"`           // the size of an Expand intent, as format 1 has it
 	Answered        int64  `json:"answered,omitempty"`         // the plugin's own last figure
 	FilesystemBytes int64  `json:"filesystem_bytes,omitempty"` // the Bytes that the filesystem last grew to
 	// ExcessBytes is added to a quota, whose data takes that much more here than where it came from.
 	ExcessBytes int64 `json:"excess_bytes,omitempty"`
 	// ChargedBytes is how much of a quota's size the volume's last moment used on its primary.
 	ChargedBytes int64 `json:"charged_bytes,omitempty"`
+
+	// The flags stand together, where they need no padding: a node keeps every record in memory.
+
+	Shared      bool `json:"shared,omitempty"`
+	Volatile    bool `json:"volatile,omitempty"`
+	FromArchive bool `json:"from_archive,omitempty"`
+	Block       bool `json:"block,omitempty"`
+	Thin        bool `json:"thin,omitempty"`
+	Enforced    bool `json:"enforced,omitempty"`
+	// Unused marks a volume that was created empty and with a schedule, until it is first mounted.
+	Unused bool `json:"unused,omitempty"`
+	// Managed volumes store no path: theirs follows from their disk, which may thus be moved.
+	Managed  bool `json:"managed,omitempty"`
+	Borrowed bool `json:"borrowed,omitempty"`  // a registered or static directory, which is never filled or removed
+	InMemory bool `json:"in_memory,omitempty"` // on tmpfs, so expected to come back empty
+	// Claimed says that the plugin's storage was found empty, so all that is in it is the driver's.
+	Claimed bool `json:"claimed,omitempty"`
+	// Unconfirmed says that a recovery made or kept this record without evidence that it is right.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 // HeldName returns the name that no other volume can have because of this one, if any.
@@ -185,9 +189,6 @@ func (v *Volume) HeldName() string {
 
 // Begun returns when the making of the volume's storage on this node began. What is older than that is not the driver's.
 func (v *Volume) Begun() int64 { return cmp.Or(v.Arrived, v.Created) }
-
-// SetIntent records a change that is under way, or with the zero Intent that none is.
-func (v *Volume) SetIntent(intent Intent) { v.Intent, v.Growing = intent, intent.Size }
 
 // Snapshot is the record of a snapshot. One with no name is temporary, and never Ready.
 type Snapshot struct {
