@@ -9,7 +9,7 @@ NOMAD_VERSION := 1.11.3
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0-dev)
 BIN := bin/hostpath-csi
-STAMP = -X github.com/hostpath-csi/hostpath-csi/internal/version.stamp=$(VERSION)
+STAMP = -X github.com/hostpath-csi/hostpath-csi/internal/support/version.stamp=$(VERSION)
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c

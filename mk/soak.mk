@@ -7,5 +7,5 @@ soak-node: ## Crash one driver under load: 1,000 kills and 100 power cuts
 
 soak-homes: ## Explore the ownership protocol further, and hit three drivers with 1,000 faults while volumes move
 	@scripts/need.sh apt $(TEST_PACKAGES)
-	go test ./internal/ownership -count 1 -timeout 1h -v -run EveryWorld -deep
+	go test ./internal/replication/ownership -count 1 -timeout 1h -v -run EveryWorld -deep
 	CI=true go test ./test/storm -count 1 -timeout 1h -v -run Storm -faults 1000 -seed $(or $(SEED),$$RANDOM)

@@ -1,5 +1,5 @@
 VM_DIR := .cache/vm
-VM_PACKAGES := ./internal/loop ./internal/fsquota ./pkg/hostvol/quota ./test/service ./test/storage ./test/undo
+VM_PACKAGES := ./internal/linux/loop ./internal/linux/fsquota ./pkg/hostvol/quota ./test/service ./test/storage ./test/undo
 
 .PHONY: e2e-vm
 e2e-vm: $(BIN) bin/restic ## Test project quotas, online ext4 growth, LVM and systemd on Debian's kernel, under emulation

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 

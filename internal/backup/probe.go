@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 )
 
 // probeTime is how long someone who only asks is kept waiting.

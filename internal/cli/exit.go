@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
 )
 
 const (

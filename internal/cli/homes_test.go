@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
 func TestEachStandbyTellsTheAgeOfItsOwnCopy(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
-	"github.com/hostpath-csi/hostpath-csi/internal/plugincheck"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/plugincheck"
 )
 
 type pluginCheckFlags struct {

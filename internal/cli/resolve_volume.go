@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 

@@ -12,11 +12,11 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 )
 
 func serveCommand() *cobra.Command {
-	cfg := server.Config{Reserve: hostvol.Reserve{Fraction: 0.05}}
+	cfg := server.Config{Reserve: disk.Reserve{Fraction: 0.05}}
 	var logLevel string
 	var logJSON bool
 	// refuse passes an error on, after thawing: a workload must not stay frozen for a mistake in the flags.

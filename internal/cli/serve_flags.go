@@ -9,17 +9,16 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
-	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // bindLayout adds the flags that say where a node's data is.
-func bindLayout(f *pflag.FlagSet, layout *hostvol.Layout) {
+func bindLayout(f *pflag.FlagSet, layout *disk.Layout) {
 	host, _ := os.Hostname()
 	f.StringVar(&layout.NodeID, "node-id", host, "the node's `ID`, which is part of each volume's and must never change")
 	f.Lookup("node-id").DefValue = "the host's name"
@@ -40,14 +39,14 @@ func bindBackups(f *pflag.FlagSet, cfg *restic.Config) {
 // repeatable is the type that pflag gives its own repeatable flags.
 const repeatable = "stringArray"
 
-type namedDirs []hostvol.NamedDir
+type namedDirs []disk.NamedDir
 
 func (n *namedDirs) Set(text string) error {
 	name, dir, _ := strings.Cut(text, "=")
 	if dir == "" || !ident.IsStaticName(name) {
 		return errors.New("give NAME=DIR, with a name of 1 to 63 of a-z, 0-9 and -, that is not a UUID")
 	}
-	*n = append(*n, hostvol.NamedDir{Name: name, Dir: dir})
+	*n = append(*n, disk.NamedDir{Name: name, Dir: dir})
 	return nil
 }
 
@@ -73,7 +72,7 @@ func (p *pools) Set(text string) error {
 func (*pools) String() string { return "" }
 func (*pools) Type() string   { return repeatable }
 
-type reserveFlag hostvol.Reserve
+type reserveFlag disk.Reserve
 
 func (r *reserveFlag) Set(text string) error {
 	if number, isShare := strings.CutSuffix(text, "%"); isShare || text == "0" {

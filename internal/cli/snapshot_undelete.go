@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
 func (c *client) findDeletedSnapshot(ctx context.Context, q query) (*adminpb.Snapshot, error) {

@@ -8,12 +8,12 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/doctor"
-	"github.com/hostpath-csi/hostpath-csi/internal/recovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
-	"github.com/hostpath-csi/hostpath-csi/internal/wire"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -26,8 +26,8 @@ func stateCommand() *cobra.Command {
 }
 
 // offline makes a command that works on a stopped driver's files, and reports on the state that it leaves.
-func offline(cmd *cobra.Command, run func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error)) *cobra.Command {
-	var layout hostvol.Layout
+func offline(cmd *cobra.Command, run func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error)) *cobra.Command {
+	var layout disk.Layout
 	var json jsonFlag
 	bindLayout(cmd.Flags(), &layout)
 	json.bind(cmd)
@@ -53,13 +53,13 @@ that there is no data without a record. Nothing is changed. ` + offlineHelp + `
 
 With FILE, check only that this backup is whole, which works at any time.`,
 		Example: "  hostpath-csi state check\n  hostpath-csi state check state.backup",
-	}, func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error) {
+	}, func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error) {
 		if len(args) > 0 {
 			contents, err := state.Read(args[0])
 			return doctor.Report{{Level: doctor.OK, Check: "backup", Text: fmt.Sprintf("of node %s; volumes: %d, snapshots: %d",
 				contents.Header.NodeID, len(contents.Volumes), len(contents.Snapshots))}}, err
 		}
-		found, err := hostvol.Check(cfg)
+		found, err := recovery.Check(cfg)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("%w: check --data-dir, or run `hostpath-csi state restore` or `hostpath-csi state rebuild`", err)
 		}
@@ -93,8 +93,8 @@ func stateRestoreCommand() *cobra.Command {
 		Long: `Replace the state file with a backup, brought up to date with what is on the disks. The old file is kept
 beside it, and no volume's data is touched. ` + offlineHelp,
 		Example: "  hostpath-csi state restore state.backup",
-	}, func(cfg hostvol.RecoveryConfig, args []string) (doctor.Report, error) {
-		return recoveryReport(hostvol.Restore(cfg, args[0]))
+	}, func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error) {
+		return recoveryReport(recovery.Restore(cfg, args[0]))
 	})
 }
 
@@ -106,8 +106,8 @@ func stateRebuildCommand() *cobra.Command {
 or damaged. A state that can still be read is added to. The old file is kept beside the new one, and no
 volume's data is touched. ` + offlineHelp,
 		Example: "  hostpath-csi state rebuild\n  hostpath-csi state rebuild --data-dir /srv/csi --disk fast=/mnt/nvme",
-	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
-		return recoveryReport(hostvol.Rebuild(cfg))
+	}, func(cfg recovery.RecoveryConfig, _ []string) (doctor.Report, error) {
+		return recoveryReport(recovery.Rebuild(cfg))
 	})
 }
 
@@ -120,13 +120,13 @@ only have failed to mount. If that disk is really gone, mount its replacement an
 state, with the volumes that the other disks still hold, and deletes nothing. It is refused while the node's
 state is there. ` + offlineHelp,
 		Example: "  hostpath-csi state start-over --identity-file /etc/hostpath-csi/identity",
-	}, func(cfg hostvol.RecoveryConfig, _ []string) (doctor.Report, error) {
+	}, func(cfg recovery.RecoveryConfig, _ []string) (doctor.Report, error) {
 		return recoveryReport(recovery.StartOver(cfg))
 	})
 }
 
 // recoveryReport has no failures: the state has been replaced, whatever else is amiss.
-func recoveryReport(found hostvol.Recovered, err error) (doctor.Report, error) {
+func recoveryReport(found recovery.Recovered, err error) (doctor.Report, error) {
 	if found.SetAside != "" {
 		found.Notes = append(found.Notes, "the old file is kept as "+found.SetAside)
 	}

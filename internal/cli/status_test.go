@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 )
 
 func TestWhichCopiesAreRecent(t *testing.T) {

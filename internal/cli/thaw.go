@@ -6,13 +6,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 )
 
 func thawCommand() *cobra.Command {
-	var layout hostvol.Layout
+	var layout disk.Layout
 	cmd := &cobra.Command{
 		Use:   "thaw",
 		Short: "Thaw what a killed driver has left frozen",

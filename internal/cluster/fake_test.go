@@ -17,9 +17,9 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }

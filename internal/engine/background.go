@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 )
 
 // backgroundRun is work on a volume's storage that no user has asked for, and that gives way to one who needs it.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 

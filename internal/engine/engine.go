@@ -12,15 +12,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/backing"
-	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/keylock"
-	"github.com/hostpath-csi/hostpath-csi/internal/plugins"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
-	"github.com/hostpath-csi/hostpath-csi/internal/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/plugins"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 

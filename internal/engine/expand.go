@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/backing"
-	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/backing"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // Forget removes the record of a leftover, or of a plugin's volume that is not mounted, and leaves its storage

@@ -7,12 +7,12 @@ import (
 	"io"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/delta"
-	"github.com/hostpath-csi/hostpath-csi/internal/fault"
-	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
-	"github.com/hostpath-csi/hostpath-csi/internal/moments"
-	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
-	"github.com/hostpath-csi/hostpath-csi/internal/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )

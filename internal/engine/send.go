@@ -4,9 +4,9 @@ import (
 	"context"
 	"io"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/delta"
-	"github.com/hostpath-csi/hostpath-csi/internal/moments"
-	"github.com/hostpath-csi/hostpath-csi/internal/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/durable"
-	"github.com/hostpath-csi/hostpath-csi/internal/fspath"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 

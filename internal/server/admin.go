@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin"
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
 func (in *instance) registerAdmin(socket *grpc.Server) {

@@ -14,13 +14,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/restic"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 )
 
 // Config holds the flags of "serve".
 type Config struct {
-	hostvol.Layout
+	disk.Layout
 	Endpoint   string
 	DriverName string
 	NodePool   string
@@ -29,10 +29,10 @@ type Config struct {
 	PluginTimeout  time.Duration
 	PluginMountNS  string
 	AllowPaths     []string
-	Static         []hostvol.NamedDir
+	Static         []disk.NamedDir
 	StrictRestore  bool
 	Overcommit     float64
-	Reserve        hostvol.Reserve
+	Reserve        disk.Reserve
 	KeepDeleted    time.Duration
 	InlineMaxBytes int64
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/metrics"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -51,7 +51,7 @@ type metricsSource struct {
 	engine *engine.Engine
 }
 
-func (s metricsSource) StateProblem() *hostvol.Problem { return s.engine.Health().OfState() }
+func (s metricsSource) StateProblem() *volume.Problem { return s.engine.Health().OfState() }
 
 func (s metricsSource) RepositoryProblems() []volume.Problem { return s.engine.Health().OfRepository() }
 

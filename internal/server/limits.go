@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // CSI's size limits, in bytes.
@@ -41,7 +41,7 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 			return true
 		})
 	case field.IsList() && value.List().Len() > mostEntries:
-		return hostvol.ErrInvalid.Errorf("%s has %d entries, and the driver takes %d: give fewer", name, value.List().Len(), mostEntries)
+		return volume.ErrInvalid.Errorf("%s has %d entries, and the driver takes %d: give fewer", name, value.List().Len(), mostEntries)
 	case field.IsList():
 		if strings.HasSuffix(name, "_ids") {
 			most = mostString * value.List().Len() // CSI limits each ID of a group, and not their sum.
@@ -59,7 +59,7 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 	case strings.HasSuffix(name, "_path"):
 		size, most = len(value.String()), mostPath
 		if strings.ContainsRune(value.String(), 0) {
-			return hostvol.ErrInvalid.Errorf("%s holds a NUL byte, which no path can: leave it out", name)
+			return volume.ErrInvalid.Errorf("%s holds a NUL byte, which no path can: leave it out", name)
 		}
 	case name == "node_id":
 		size, most = len(value.String()), mostNodeID
@@ -67,7 +67,7 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 		size, most = len(value.String()), mostString
 	}
 	if size > most {
-		return hostvol.ErrInvalid.Errorf("%s is %d bytes long, and CSI allows %d: shorten it", field.Name(), size, most)
+		return volume.ErrInvalid.Errorf("%s is %d bytes long, and CSI allows %d: shorten it", field.Name(), size, most)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
@@ -47,7 +48,7 @@ type clusterVolumes struct {
 	engine *engine.Engine
 }
 
-func (v clusterVolumes) Room(spec hostvol.Spec) error { return v.engine.Volumes().Room(spec) }
+func (v clusterVolumes) Room(spec volume.Spec) error { return v.engine.Volumes().Room(spec) }
 
 func (in *instance) servePeers() error {
 	if in.cfg.PeerListen == "" {

@@ -13,17 +13,17 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin"
-	"github.com/hostpath-csi/hostpath-csi/internal/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/internal/kubelet"
-	"github.com/hostpath-csi/hostpath-csi/internal/metrics"
-	"github.com/hostpath-csi/hostpath-csi/internal/persist"
-	"github.com/hostpath-csi/hostpath-csi/internal/replica"
-	"github.com/hostpath-csi/hostpath-csi/internal/tenancy"
-	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/kubelet"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/metrics"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/tenancy"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
@@ -46,12 +46,12 @@ const rosterFile = "nodes.json"
 // instance is a running driver.
 type instance struct {
 	cfg      Config
-	engine   *engine.Engine   // nil on a gateway
-	manager  *hostvol.Manager // the engine's public face
-	replicas *replica.Service // nil on a gateway
-	backups  *backup.Service  // nil without a repository
-	mounts   *persist.Service // nil on a gateway
-	tenants  *tenancy.Guard   // nil on a gateway
+	engine   *engine.Engine       // nil on a gateway
+	manager  *hostvol.Manager     // the engine's public face
+	replicas *replication.Service // nil on a gateway
+	backups  *backup.Service      // nil without a repository
+	mounts   *persist.Service     // nil on a gateway
+	tenants  *tenancy.Guard       // nil on a gateway
 	cluster  *cluster.Cluster
 	metrics  *metrics.Metrics
 
@@ -97,7 +97,7 @@ func (in *instance) start(ctx context.Context) error {
 		if err := pacing(in.openVolumes); err != nil {
 			return err
 		}
-		in.replicas = replica.New(in.engine, in.cluster, cfg.SyncBandwidth)
+		in.replicas = replication.New(in.engine, in.cluster, cfg.SyncBandwidth)
 		in.tenants = in.newGuard()
 		if in.mounts, err = persist.Open(in.engine, cfg.DataDir, in.replicas.Confirm); err != nil {
 			return err

@@ -5,7 +5,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
 )
 
 // HandleSignals calls stop at the first SIGTERM or SIGINT. A second one, SIGQUIT and SIGABRT end the process as they

@@ -6,10 +6,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/attach"
-	"github.com/hostpath-csi/hostpath-csi/internal/builtins"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/internal/propagation"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/propagation"
+	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/builtins"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/executable"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/registered"
@@ -53,12 +55,12 @@ func (in *instance) openVolumes() error {
 }
 
 // Recovery returns what the offline commands need to work on a node's data.
-func Recovery(layout hostvol.Layout) hostvol.RecoveryConfig {
-	return hostvol.RecoveryConfig{Layout: layout, Identify: builtins.Identify}
+func Recovery(layout disk.Layout) recovery.RecoveryConfig {
+	return recovery.RecoveryConfig{Layout: layout, Identify: builtins.Identify}
 }
 
 // Prepare is the first act of any start, even of one that will be refused: it thaws what a killed driver had frozen.
-func Prepare(layout hostvol.Layout, log hclog.Logger) {
+func Prepare(layout disk.Layout, log hclog.Logger) {
 	routeLibraryLogs(log)
 	attach.ThawLeftovers(layout.RunDir(), log)
 }

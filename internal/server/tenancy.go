@@ -5,7 +5,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/tenancy"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/tenancy"
 )
 
 func (in *instance) newGuard() *tenancy.Guard {

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // InlineSpec returns the volume that a pod asks for in its own specification. Its author need not be trusted with the

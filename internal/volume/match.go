@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/mountflags"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/mountflags"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 

@@ -9,7 +9,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
@@ -59,7 +60,7 @@ func (s *Server) covers(t *csi.Topology) bool {
 
 func (s *Server) checkTopology(requirement *csi.TopologyRequirement) error {
 	if requisite := requirement.GetRequisite(); len(requisite) > 0 && !slices.ContainsFunc(requisite, s.covers) {
-		return hostvol.ErrNoRoom.Errorf("this is node %q, which the required topology leaves out: ask for %s=%s, or connect the nodes with --peers",
+		return volume.ErrNoRoom.Errorf("this is node %q, which the required topology leaves out: ask for %s=%s, or connect the nodes with --peers",
 			s.engine.NodeKey(), ident.TopologyKey, s.engine.NodeKey())
 	}
 	return nil

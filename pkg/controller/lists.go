@@ -6,9 +6,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
@@ -21,12 +21,12 @@ type pageRequest interface {
 func page[T any](req pageRequest, list func(afterID string, limit int) []T, id func(T) string) ([]T, string, error) {
 	most := int(req.GetMaxEntries())
 	if most < 0 {
-		return nil, "", hostvol.ErrInvalid.Errorf("max_entries is %d: give a positive number, or 0 for all", most)
+		return nil, "", volume.ErrInvalid.Errorf("max_entries is %d: give a positive number, or 0 for all", most)
 	}
 	after, ok := ident.ParseToken(req.GetStartingToken())
 	if !ok {
 		// CSI gives this the code of an operation that is pending.
-		return nil, "", hostvol.ErrPending.Errorf("starting_token %q is not one that this driver gave out: list again without it", req.GetStartingToken())
+		return nil, "", volume.ErrPending.Errorf("starting_token %q is not one that this driver gave out: list again without it", req.GetStartingToken())
 	}
 	if most == 0 {
 		return list(after, 0), "", nil
@@ -76,20 +76,20 @@ func (s *Server) ControllerListVolumeHealth(_ context.Context, req *csi.Controll
 func (s *Server) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (_ *csi.ListSnapshotsResponse, err error) {
 	defer rpcerror.Convert(req, &err)
 	one, missing := s.findSnapshot(ctx, req.GetSnapshotId())
-	if ident.IsBackupID(req.GetSnapshotId()) && missing != nil && !errors.Is(missing, hostvol.ErrNotFound) {
+	if ident.IsBackupID(req.GetSnapshotId()) && missing != nil && !errors.Is(missing, volume.ErrNotFound) {
 		return nil, missing
 	}
-	list := func(afterID string, limit int) []hostvol.Snapshot {
+	list := func(afterID string, limit int) []volume.Snapshot {
 		source := req.GetSourceVolumeId()
 		if req.GetSnapshotId() == "" {
 			return s.engine.Snapshots().List(source, afterID, limit)
 		}
 		if missing == nil && one.ID > afterID && (source == "" || source == one.VolumeID) {
-			return []hostvol.Snapshot{one}
+			return []volume.Snapshot{one}
 		}
 		return nil
 	}
-	snapshots, next, err := page(req, list, func(s hostvol.Snapshot) string { return s.ID })
+	snapshots, next, err := page(req, list, func(s volume.Snapshot) string { return s.ID })
 	resp := &csi.ListSnapshotsResponse{NextToken: next}
 	for _, one := range snapshots {
 		resp.Entries = append(resp.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: snapshot(one)})

@@ -6,13 +6,13 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
-func snapshot(s hostvol.Snapshot) *csi.Snapshot {
+func snapshot(s volume.Snapshot) *csi.Snapshot {
 	return &csi.Snapshot{
 		SnapshotId: s.ID, SourceVolumeId: s.VolumeID, SizeBytes: s.Bytes, CreationTime: timestamppb.New(s.Created), ReadyToUse: true,
 		GroupSnapshotId: s.GroupID,
@@ -49,7 +49,7 @@ func (s *Server) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (
 }
 
 // findSnapshot also finds a backup, which an orchestrator takes for a snapshot. No list has one, and no delete removes it.
-func (s *Server) findSnapshot(ctx context.Context, id string) (hostvol.Snapshot, error) {
+func (s *Server) findSnapshot(ctx context.Context, id string) (volume.Snapshot, error) {
 	if ident.IsBackupID(id) {
 		found, err := s.engine.Backups().Find(ctx, id)
 		return found.AsSnapshot(), err

@@ -5,9 +5,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
@@ -17,10 +16,10 @@ const (
 )
 
 // Spec validates a create, and returns the volume that it asks for.
-func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
-	spec := hostvol.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: translate.OwnParameters(req.GetParameters())}
+func Spec(req *csi.CreateVolumeRequest) (volume.Spec, error) {
+	spec := volume.Spec{Name: req.GetName(), Size: translate.Range(req.GetCapacityRange()), Parameters: translate.OwnParameters(req.GetParameters())}
 	if err := ident.CheckName(spec.Name); err != nil {
-		return spec, hostvol.ErrInvalid.Errorf("%w", err)
+		return spec, volume.ErrInvalid.Errorf("%w", err)
 	}
 	if len(req.GetVolumeCapabilities()) == 0 {
 		return spec, translate.Missing("volume_capabilities")
@@ -39,9 +38,9 @@ func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
 		spec.MountFlags = append(spec.MountFlags, capability.GetMount().GetMountFlags()...)
 	}
 	if source := req.GetVolumeContentSource(); source != nil {
-		spec.Source = hostvol.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()}
+		spec.Source = volume.Source{Snapshot: source.GetSnapshot().GetSnapshotId(), Volume: source.GetVolume().GetVolumeId()}
 		// Nomad sends an empty source for none.
-		if spec.Source == (hostvol.Source{}) && source.GetType() != nil {
+		if spec.Source == (volume.Source{}) && source.GetType() != nil {
 			return spec, translate.Missing("ID in its volume_content_source")
 		}
 	}
@@ -51,7 +50,7 @@ func Spec(req *csi.CreateVolumeRequest) (hostvol.Spec, error) {
 }
 
 // mergeAccess returns the one use that covers all the capabilities.
-func mergeAccess(capabilities []*csi.VolumeCapability) (merged hostvol.Access, err error) {
+func mergeAccess(capabilities []*csi.VolumeCapability) (merged volume.Access, err error) {
 	for i, capability := range capabilities {
 		access, err := translate.Access(capability)
 		if err != nil {
@@ -59,9 +58,9 @@ func mergeAccess(capabilities []*csi.VolumeCapability) (merged hostvol.Access, e
 		}
 		filesystem := cmp.Or(access.Filesystem, merged.Filesystem)
 		if i > 0 && access.Block != merged.Block || merged.Filesystem != "" && filesystem != merged.Filesystem {
-			return merged, hostvol.ErrInvalid.Errorf("the capabilities contradict each other: a volume is either raw block or one type of filesystem")
+			return merged, volume.ErrInvalid.Errorf("the capabilities contradict each other: a volume is either raw block or one type of filesystem")
 		}
-		merged = hostvol.Access{Block: access.Block, Filesystem: filesystem, MultiNode: access.MultiNode || merged.MultiNode}
+		merged = volume.Access{Block: access.Block, Filesystem: filesystem, MultiNode: access.MultiNode || merged.MultiNode}
 	}
 	return merged, nil
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
@@ -23,7 +23,7 @@ func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 	}
 	if err := s.checkTopology(req.GetAccessibilityRequirements()); err != nil {
 		if s.engine.Volumes().Holds(spec.Name) {
-			return nil, hostvol.ErrExists.Errorf("volume %q already exists on node %q, outside the required topology: choose another name", spec.Name, s.engine.NodeKey())
+			return nil, volume.ErrExists.Errorf("volume %q already exists on node %q, outside the required topology: choose another name", spec.Name, s.engine.NodeKey())
 		}
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 	return &csi.CreateVolumeResponse{Volume: describe(v, s.topology())}, nil
 }
 
-func describe(v hostvol.Volume, topology []*csi.Topology) *csi.Volume {
+func describe(v volume.Volume, topology []*csi.Topology) *csi.Volume {
 	out := &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, AccessibleTopology: topology}
 	if v.Homes != nil {
 		out.AccessibleTopology = nil
@@ -60,9 +60,9 @@ func (s *Server) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest)
 	return &csi.DeleteVolumeResponse{}, s.engine.Volumes().Delete(ctx, req.GetVolumeId())
 }
 
-func (s *Server) get(id string) (hostvol.Volume, error) {
+func (s *Server) get(id string) (volume.Volume, error) {
 	if id == "" {
-		return hostvol.Volume{}, translate.Missing("volume_id")
+		return volume.Volume{}, translate.Missing("volume_id")
 	}
 	return s.engine.Volumes().Get(id)
 }
@@ -92,11 +92,11 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, req *csi.Validate
 		if err != nil {
 			return nil, err
 		}
-		spec := hostvol.Spec{
+		spec := volume.Spec{
 			Access: access, MountFlags: capability.GetMount().GetMountFlags(),
 			Parameters: translate.OwnParameters(req.GetParameters()), Mutable: translate.OwnParameters(req.GetMutableParameters()),
 		}
-		if err := s.engine.Volumes().Validate(req.GetVolumeId(), spec); errors.Is(err, hostvol.ErrInvalid) {
+		if err := s.engine.Volumes().Validate(req.GetVolumeId(), spec); errors.Is(err, volume.ErrInvalid) {
 			return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil // CSI's way to say no.
 		} else if err != nil {
 			return nil, err
@@ -114,7 +114,7 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.Controller
 	switch {
 	case req.GetVolumeId() == "":
 		return nil, translate.Missing("volume_id")
-	case size == hostvol.Range{}:
+	case size == volume.Range{}:
 		return nil, translate.Missing("capacity_range")
 	}
 	v, err := s.engine.Volumes().Expand(ctx, req.GetVolumeId(), size)
@@ -137,13 +137,13 @@ func (s *Server) ControllerModifyVolume(ctx context.Context, req *csi.Controller
 func (s *Server) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (_ *csi.GetCapacityResponse, err error) {
 	defer rpcerror.Convert(req, &err)
 	// Kubernetes asks with a capability that has no access mode, so these are not validated.
-	var access hostvol.Access
+	var access volume.Access
 	for _, capability := range req.GetVolumeCapabilities() {
 		access.Block = access.Block || capability.GetBlock() != nil
 		access.Filesystem = cmp.Or(access.Filesystem, capability.GetMount().GetFsType())
 	}
 	access.Filesystem = strings.ToLower(cmp.Or(access.Filesystem, req.GetParameters()[translate.KubernetesPrefix+"fstype"]))
-	var room hostvol.Capacity
+	var room volume.Capacity
 	if s.covers(req.GetAccessibleTopology()) {
 		room, err = s.engine.Volumes().Capacity(translate.OwnParameters(req.GetParameters()), access)
 	}

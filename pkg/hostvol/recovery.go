@@ -1,6 +1,6 @@
 package hostvol
 
-import "github.com/hostpath-csi/hostpath-csi/internal/recovery"
+import "github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
 
 type (
 	// RecoveryConfig says where the offline commands find a node's data. The driver must be stopped.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 

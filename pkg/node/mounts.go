@@ -5,8 +5,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/rpcerror"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/internal/translate"
 )
 
@@ -20,7 +20,7 @@ func (s *Server) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 	if err != nil {
 		return nil, err
 	}
-	target := hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true, Flags: req.GetVolumeCapability().GetMount().GetMountFlags()}
+	target := volume.Target{Path: req.GetStagingTargetPath(), Staging: true, Flags: req.GetVolumeCapability().GetMount().GetMountFlags()}
 	return &csi.NodeStageVolumeResponse{}, s.engine.Mounts().Mount(ctx, req.GetVolumeId(), access, target)
 }
 
@@ -30,7 +30,7 @@ func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolu
 	if err := require(req.GetVolumeId(), "staging_target_path", req.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnstageVolumeResponse{}, s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), hostvol.Target{Path: req.GetStagingTargetPath(), Staging: true})
+	return &csi.NodeUnstageVolumeResponse{}, s.engine.Mounts().Unmount(ctx, req.GetVolumeId(), volume.Target{Path: req.GetStagingTargetPath(), Staging: true})
 }
 
 // NodePublishVolume mounts a volume for a workload.
@@ -45,10 +45,10 @@ func (s *Server) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 	}
 	attributes, isInline := inlineAttributes(req.GetVolumeContext())
 	if req.GetStagingTargetPath() == "" && !isInline {
-		return nil, hostvol.ErrPrecondition.Errorf("the request has no staging_target_path: stage the volume, and give that path")
+		return nil, volume.ErrPrecondition.Errorf("the request has no staging_target_path: stage the volume, and give that path")
 	}
 	mode := req.GetVolumeCapability().GetAccessMode().GetMode()
-	target := hostvol.Target{
+	target := volume.Target{
 		Path:  req.GetTargetPath(),
 		Flags: req.GetVolumeCapability().GetMount().GetMountFlags(),
 		ReadOnly: req.GetReadonly() || mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
@@ -75,7 +75,7 @@ func (s *Server) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublish
 	if err := require(req.GetVolumeId(), "target_path", req.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := s.engine.Mounts().Unmount(ctx, s.engine.Inline().Resolve(req.GetVolumeId()), hostvol.Target{Path: req.GetTargetPath()}); err != nil {
+	if err := s.engine.Mounts().Unmount(ctx, s.engine.Inline().Resolve(req.GetVolumeId()), volume.Target{Path: req.GetTargetPath()}); err != nil {
 		return nil, err
 	}
 	s.engine.Inline().Unpublished(ctx, req.GetVolumeId())

@@ -1,6 +1,6 @@
 package state
 
-import "github.com/hostpath-csi/hostpath-csi/internal/ownership"
+import "github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 
 // Replica is what the record of a volume holds beyond its own storage, once the volume has or has had other homes.
 // It is replaced, never changed in place.

@@ -10,8 +10,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/durable"
-	"github.com/hostpath-csi/hostpath-csi/internal/group"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/group"
 )
 
 // Store is an open state file. Each change is durable when its method returns, and concurrent changes

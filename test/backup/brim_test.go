@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox/treetest"
 )
 
 var brimSeed = flag.Uint64("brim-seed", 0, "the seed for the volumes that are filled to the brim; 0 for a random one")

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox/treetest"
 )
 
 // grow fills a directory with a random tree. It always has ACLs, which XFS shows in a way of its own.

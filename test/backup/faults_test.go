@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // storeNoise writes a file that does not compress into a volume that is not mounted.

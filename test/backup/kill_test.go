@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // killAt runs a command that the driver dies in, and starts the driver again.

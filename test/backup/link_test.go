@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 var fullSlowLink = flag.Bool("full-slow-link", false, "send 200 MiB at 4 Mbit/s, and not 64 MiB at 24")

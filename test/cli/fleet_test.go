@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // startFleet starts the nodes n1, n2 and so on, each on its kind of storage. Every one keeps deleted volumes.

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox/treetest"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox/treetest"
 )
 
 func TestADirectoryIsImportedWholeAndLeftAsItIs(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestAVolumeFollowsItsMountsAndEveryCommandFollowsTheVolume(t *testing.T) {

@@ -17,11 +17,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/internal/wire"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // mockPeer is the node "mock". Its snapshots claim to be 1 MiB, and are sent as the test has framed them.
@@ -45,7 +45,7 @@ func (mockPeer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb.Iden
 }
 
 func (m mockPeer) Describe(_ context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
-	content := hostvol.Content{Plugin: "mkdir", Bytes: rig.MiB}
+	content := volume.Content{Plugin: "mkdir", Bytes: rig.MiB}
 	if m.of(source).image {
 		content.Plugin, content.Image = "image", true
 	}
@@ -100,7 +100,7 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 		"nothing":          {want: codes.Unavailable},
 		"flipped":          {frames: flipped, want: codes.Unavailable},
 		"huge-frame":       {frames: framed(archive(t, file("data", 4*rig.MiB)), 8*rig.MiB), want: codes.Unavailable},
-		"late-failure":     {frames: append(good()[:3], &peerpb.Frame{Kind: &peerpb.Frame_Failure{Failure: &peerpb.Failure{Kind: string(hostvol.ErrNoRoom)}}}), want: codes.ResourceExhausted},
+		"late-failure":     {frames: append(good()[:3], &peerpb.Frame{Kind: &peerpb.Frame_Failure{Failure: &peerpb.Failure{Kind: string(volume.ErrNoRoom)}}}), want: codes.ResourceExhausted},
 		"empty":            {frames: framed(nil, 1), want: codes.InvalidArgument},
 		"no-archive":       {frames: framed(noise(4096), 512), want: codes.InvalidArgument},
 		"short-archive":    {frames: framed(archive(t, file("data", 4096))[:2048], 512), want: codes.InvalidArgument},

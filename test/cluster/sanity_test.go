@@ -3,8 +3,8 @@ package cluster_test
 import (
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/sanity"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestSanityThroughAGateway(t *testing.T) {

@@ -17,10 +17,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // names is a set of things that users' scripts may refer to.

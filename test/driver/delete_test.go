@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestDeleteIsRefusedWhileInUseAlsoAfterAKill(t *testing.T) {
@@ -111,7 +111,7 @@ func TestOnAFullDiskVolumesStillMountAndDelete(t *testing.T) {
 
 			rig.Check(t, hog.Delete())
 			sandbox.Await(t, "the space returns", func() bool {
-				u, err := hostvol.StatFilesystem(disk)
+				u, err := volume.StatFilesystem(disk)
 				return err == nil && u.AvailableBytes > size/3
 			})
 			d.Create(rig.Spec{Name: "hog"})

@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // The archive is a data directory as the first release left it, and is never made again. Each volume holds

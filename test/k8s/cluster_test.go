@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // The control plane lives in the sandbox's network, which has no way out. It also owns the addresses of the

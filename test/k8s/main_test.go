@@ -7,7 +7,7 @@ package k8s
 import (
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // cluster is one Nomad server with ACLs on, and its clients.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	pages "github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // inUse is the complaint of a block that the page says to run again until Nomad has let go of the volume.

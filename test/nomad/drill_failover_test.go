@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // impatientServer takes a client for dead about as soon as Nomad's default does, but allows for a busy machine.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // record is what Nomad knows of a volume, apart from its claims.

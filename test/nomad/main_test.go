@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // These are as in standby.hcl, postgres.nomad.hcl and the manual.

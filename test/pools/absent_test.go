@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func overwrite(t *testing.T, path string, at int64, data []byte) {

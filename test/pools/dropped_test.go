@@ -3,8 +3,8 @@ package pools_test
 import (
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestAStartWithoutAPoolThatHoldsAnythingIsRefused(t *testing.T) {

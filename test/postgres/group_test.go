@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // pagesAheadOfWAL finds data that was taken later than the WAL, which the balances seldom show. It has to be the first

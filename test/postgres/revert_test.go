@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestARevertToAScheduledSnapshotBringsBackADroppedTable(t *testing.T) {

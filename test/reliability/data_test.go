@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 )
 
 // contents holds the text last synced to each slot of a volume, or nothing where that is not known. A slot

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/attach"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // Driver is one node. Its settings may be changed whenever it is not running.

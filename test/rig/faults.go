@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // Arm sets a fault point to "kill", "panic", "error" or "hold", optionally followed by a number of

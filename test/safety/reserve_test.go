@@ -11,9 +11,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 const (
@@ -44,7 +44,7 @@ func newTightDisk(t *testing.T, k kind) tightDisk {
 }
 
 func (d tightDisk) free() int64 {
-	usage, _ := hostvol.StatFilesystem(d.disk)
+	usage, _ := volume.StatFilesystem(d.disk)
 	return usage.AvailableBytes
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // In these tests, one command could destroy all that is left of a volume, or bring back what is outdated.

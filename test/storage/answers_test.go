@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	mount "k8s.io/mount-utils"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // These tests hold the driver's answers against what Kubernetes and Nomad do with them.

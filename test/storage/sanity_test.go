@@ -3,8 +3,8 @@ package storage
 import (
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/sanity"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func runSanity(t *testing.T, k kind, least int, options sanity.Options) {

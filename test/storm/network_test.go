@@ -5,7 +5,7 @@ import (
 	"net"
 	"os/exec"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // The rules here are in the tests' own network namespace. Each node has a table, whose output chain marks its packets.

@@ -6,9 +6,9 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestARestoredBackupHasItsVolumesOwnerUntilItIsGivenAway(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // The workload writes each number to the first volume and then to the second. So at any one moment the first has

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/wire"
 )
 
 // NodeStatus describes a storage node, present or missing, or a discovered address that does not answer.

@@ -7,7 +7,7 @@
 package peerpb
 
 import (
-	wire "github.com/hostpath-csi/hostpath-csi/internal/wire"
+	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -1138,7 +1138,7 @@ var File_internal_cluster_peerpb_peer_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/cluster/peerpb/peer.proto\x12\x13hostpathcsi.peer.v1\x1a\x18internal/wire/wire.proto\"\x11\n" +
+	"\"internal/cluster/peerpb/peer.proto\x12\x13hostpathcsi.peer.v1\x1a\x1cinternal/api/wire/wire.proto\"\x11\n" +
 	"\x0fIdentifyRequest\"\xab\x01\n" +
 	"\bIdentity\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x19\n" +

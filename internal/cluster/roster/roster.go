@@ -13,8 +13,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/durable"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // Standing is what is known of a node's storage. Of two entries with one revision the greater counts, which is

@@ -14,8 +14,8 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // GetCapacity answers for the node in the topology. If that is down the answer is an error and not zero:

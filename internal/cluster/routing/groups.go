@@ -10,8 +10,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/placement"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // GroupRouter is the group controller service of the whole cluster. A group lives on the one node of its volumes.

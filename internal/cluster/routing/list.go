@@ -11,7 +11,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // pageRequest and page are what CSI's list calls have in common.

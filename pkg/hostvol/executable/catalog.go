@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Config configures a Catalog.
@@ -72,7 +72,7 @@ func (c *Catalog) Names() ([]string, error) {
 }
 
 // Lookup returns the named executable.
-func (c *Catalog) Lookup(name string) (hostvol.Plugin, error) {
+func (c *Catalog) Lookup(name string) (volume.Plugin, error) {
 	if err := c.check(name); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // mostQuoted bounds a plugin's text in an error, which has to fit in a gRPC trailer.
@@ -42,17 +42,17 @@ func parseVersion(out []byte) (string, error) {
 	return o.Version, err
 }
 
-func parseAnswer(out []byte) (hostvol.Answer, error) {
+func parseAnswer(out []byte) (volume.Answer, error) {
 	o, err := decode(out)
 	switch {
 	case err != nil:
-		return hostvol.Answer{}, err
+		return volume.Answer{}, err
 	case o.Path == "" || len(o.Path) > 4096:
-		return hostvol.Answer{}, errors.New(`it printed no usable path: print {"path":"/absolute/path","bytes":123}`)
+		return volume.Answer{}, errors.New(`it printed no usable path: print {"path":"/absolute/path","bytes":123}`)
 	case o.Bytes < 0:
-		return hostvol.Answer{}, fmt.Errorf("it printed a size of %d bytes: print the real size, or 0 if there is no limit", o.Bytes)
+		return volume.Answer{}, fmt.Errorf("it printed a size of %d bytes: print the real size, or 0 if there is no limit", o.Bytes)
 	}
-	return hostvol.Answer{Path: o.Path, Bytes: o.Bytes}, nil
+	return volume.Answer{Path: o.Path, Bytes: o.Bytes}, nil
 }
 
 // complaint returns what a failed plugin had to say: its {"error":...}, else the end of its stderr.

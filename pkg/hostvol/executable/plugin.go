@@ -12,8 +12,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 const fingerprintTimeout = 5 * time.Second
@@ -30,17 +30,17 @@ func isPlainName(name string) bool {
 }
 
 // Plan refuses what a plugin could not take safely.
-func (p *plugin) Plan(req hostvol.Request) (hostvol.Plan, error) {
+func (p *plugin) Plan(req volume.Request) (volume.Plan, error) {
 	for what, name := range map[string]string{"name": req.Name, "namespace": req.Namespace} {
 		if !isPlainName(name) {
-			return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("the %s %q cannot be given to plugin %q, which may join it into a path: leave out /, control characters and a leading - or a leading dot", what, name, p.name)
+			return volume.Plan{}, volume.ErrInvalid.Errorf("the %s %q cannot be given to plugin %q, which may join it into a path: leave out /, control characters and a leading - or a leading dot", what, name, p.name)
 		}
 	}
 	// Joined to the volumes directory, such a name would be another volume's entry.
 	if _, err := os.Lstat(filepath.Join(req.VolumesDir, req.Name)); err == nil && req.First && ident.IsUUID(req.Name) {
-		return hostvol.Plan{}, hostvol.ErrInvalid.Errorf("the name %q is another volume's ID: choose another", req.Name)
+		return volume.Plan{}, volume.ErrInvalid.Errorf("the name %q is another volume's ID: choose another", req.Name)
 	}
-	return hostvol.Plan{Bytes: req.MinBytes}, nil
+	return volume.Plan{Bytes: req.MinBytes}, nil
 }
 
 func (p *plugin) Fingerprint(ctx context.Context) (version string, err error) {
@@ -51,7 +51,7 @@ func (p *plugin) Fingerprint(ctx context.Context) (version string, err error) {
 	return version, err
 }
 
-func (p *plugin) Create(ctx context.Context, req hostvol.Request) (answer hostvol.Answer, err error) {
+func (p *plugin) Create(ctx context.Context, req volume.Request) (answer volume.Answer, err error) {
 	env := append(p.environment(req),
 		"DHV_CAPACITY_MIN_BYTES="+strconv.FormatInt(req.MinBytes, 10),
 		"DHV_CAPACITY_MAX_BYTES="+strconv.FormatInt(req.MaxBytes, 10))
@@ -62,12 +62,12 @@ func (p *plugin) Create(ctx context.Context, req hostvol.Request) (answer hostvo
 	return answer, err
 }
 
-func (p *plugin) Delete(ctx context.Context, req hostvol.Request) error {
+func (p *plugin) Delete(ctx context.Context, req volume.Request) error {
 	env := append(p.environment(req), "DHV_CREATED_PATH="+req.Path)
 	return p.call(ctx, run{operation: "delete", volume: req.ID, env: env}, nil)
 }
 
-func (p *plugin) environment(req hostvol.Request) []string {
+func (p *plugin) environment(req volume.Request) []string {
 	parameters := map[string]string{} // Never null.
 	maps.Copy(parameters, req.Parameters)
 	encoded, _ := json.Marshal(parameters) // Strings always encode.

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 const (
@@ -40,7 +40,7 @@ type declined struct{ error }
 var outOfSpace = regexp.MustCompile(`(?i)no space left|quota exceeded|(insufficient|not enough|out of|no)( free| disk)? (space|room)|insufficient (free|suitable allocatable) extents|greater than available space`)
 
 func (d declined) Is(target error) bool {
-	return target == hostvol.ErrDeclined || target == unix.ENOSPC && outOfSpace.MatchString(d.Error())
+	return target == volume.ErrDeclined || target == unix.ENOSPC && outOfSpace.MatchString(d.Error())
 }
 
 var errFlood = fmt.Errorf("it printed more than %d bytes: standard output must be one JSON object", mostStdout)

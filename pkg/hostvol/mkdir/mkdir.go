@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func awaitNoQgroups(t *testing.T, disk string) {

@@ -11,12 +11,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/fsquota"
-	"github.com/hostpath-csi/hostpath-csi/internal/pool"
-	"github.com/hostpath-csi/hostpath-csi/internal/tree"
-	"github.com/hostpath-csi/hostpath-csi/internal/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/internal/builtin"
 )
 

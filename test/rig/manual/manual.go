@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/sandbox"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 var markedBlock = regexp.MustCompile("(?s)<!-- e2e: ([a-z0-9-]+) -->\n```\\w+\n(.*?)```")

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/trash"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/trash"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 

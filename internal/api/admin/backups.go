@@ -1,0 +1,257 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+)
+
+type (
+	backupProgressStream = grpc.ServerStreamingServer[adminpb.BackupProgress]
+	backupStream         = grpc.ServerStreamingServer[adminpb.VolumeBackup]
+)
+
+const backupProgressInterval = 500 * time.Millisecond
+
+// needRepository refuses a call for another node, or for one without a repository.
+func (l *local) needRepository(node string) error {
+	if err := l.checkNode(node); err != nil || l.backups != nil {
+		return err
+	}
+	return volume.About("node", l.engine.NodeKey(), engine.ErrNoRepository)
+}
+
+func describeBackup(b volume.Backup) *adminpb.VolumeBackup {
+	return &adminpb.VolumeBackup{
+		Id: b.ID, VolumeId: b.VolumeID, VolumeName: wire.Text(b.VolumeName), VolumeClaim: wire.Text(b.Claim), Node: wire.Text(b.Node), Created: milliseconds(b.Created),
+		Maker: wire.Text(string(b.Maker)), Plugin: wire.Text(b.Content.Plugin), Block: b.Content.Image, Bytes: b.AsSnapshot().Bytes, DataBytes: b.Bytes, ResticSnapshot: b.Snapshot,
+		Inexact: wire.Text(b.Inexact),
+	}
+}
+
+// tellProgress sends what look returns at intervals, until stop is called.
+func tellProgress(stream backupProgressStream, look func() *adminpb.BackupProgress) (stop func()) {
+	var telling sync.WaitGroup
+	stopped := make(chan struct{})
+	telling.Go(func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(backupProgressInterval):
+				_ = stream.Send(look()) // A caller who has left ends the stream's context.
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		telling.Wait()
+	}
+}
+
+// relayProgress sends at intervals what tell was last told, until stop is called.
+func relayProgress(stream backupProgressStream) (tell restic.Progress, stop func()) {
+	var done, total atomic.Int64
+	stop = tellProgress(stream, func() *adminpb.BackupProgress {
+		return &adminpb.BackupProgress{Bytes: done.Load(), TotalBytes: total.Load()}
+	})
+	return func(bytes, of int64) {
+		done.Store(bytes)
+		total.Store(of)
+	}, stop
+}
+
+func (l *local) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProgressStream) error {
+	if err := l.needRepository(""); err != nil {
+		return err
+	}
+	tell, stop := relayProgress(stream)
+	verified, err := l.backups.Verify(stream.Context(), req.GetVolumeId(), tell)
+	stop()
+	if l.logChange("VerifyBackup", "", err, "id", req.GetVolumeId(), "backup", verified.ID); err != nil {
+		return err
+	}
+	return stream.Send(&adminpb.BackupProgress{Backup: describeBackup(verified)})
+}
+
+func (l *local) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProgressStream) error {
+	if err := l.needRepository(""); err != nil {
+		return err
+	}
+	from := volume.Source{Snapshot: req.GetSnapshotId()}
+	if from.Snapshot == "" {
+		from.Volume = req.GetVolumeId()
+	}
+	tell, stop := relayProgress(stream)
+	made, err := l.backups.Create(stream.Context(), from, tell)
+	stop()
+	if l.logChange("CreateBackup", "", err, "name", made.VolumeName, "id", from.Volume+from.Snapshot, "backup", made.ID); err != nil {
+		return err
+	}
+	return stream.Send(&adminpb.BackupProgress{Backup: describeBackup(made)})
+}
+
+func (l *local) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupProgressStream) error {
+	if err := l.needRepository(req.GetNode()); err != nil {
+		return err
+	}
+	ctx := stream.Context()
+	b, err := l.backups.Describe(ctx, req.GetBackupId())
+	if err != nil {
+		return err
+	}
+	stop := tellProgress(stream, func() *adminpb.BackupProgress {
+		return &adminpb.BackupProgress{Bytes: l.backups.Restored(b.ID), TotalBytes: b.Bytes}
+	})
+	var made volume.Volume
+	if req.GetName() == "" {
+		made, err = l.backups.Reinstate(ctx, b.ID)
+	} else {
+		made, err = l.backups.RestoreAs(ctx, b.ID, req.GetName())
+	}
+	stop()
+	if l.logChange("RestoreBackup", "", err, "name", cmp.Or(req.GetName(), b.VolumeName), "id", made.ID, "backup", b.ID); err != nil {
+		return err
+	}
+	return stream.Send(&adminpb.BackupProgress{Volume: describeVolume(made)})
+}
+
+func (l *local) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream) error {
+	if err := l.needRepository(req.GetNode()); err != nil {
+		return err
+	}
+	list, incomplete := l.selectBackups(stream.Context(), req)
+	for i := range list {
+		described := describeBackup(list[i].Backup)
+		described.VolumeDeleted = list[i].VolumeDeleted
+		if refusal := list[i].Refusal; refusal != nil {
+			described.Refusal, described.RefusalCode = errorText(refusal), uint32(rpcerror.Cause(rpcerror.Status(nil, refusal)))
+		}
+		if err := stream.Send(described); err != nil {
+			return err
+		}
+	}
+	return incomplete
+}
+
+func (l *local) selectBackups(ctx context.Context, req *adminpb.ListBackupsRequest) ([]backup.Listed, error) {
+	switch {
+	case req.GetBackupId() != "":
+		found, err := l.backups.Find(ctx, req.GetBackupId())
+		if err != nil {
+			return nil, err
+		}
+		return []backup.Listed{{Backup: found}}, nil
+	case req.GetLost():
+		return l.backups.Lost(ctx, req.GetDryRun())
+	}
+	return l.backups.List(ctx)
+}
+
+func (l *local) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsRequest) (*adminpb.DeleteBackupsResponse, error) {
+	if err := l.needRepository(req.GetNode()); err != nil {
+		return nil, err
+	}
+	err := l.backups.Delete(ctx, req.GetBackupIds())
+	l.logChange("DeleteBackups", "", err, "backups", req.GetBackupIds())
+	return &adminpb.DeleteBackupsResponse{}, err
+}
+
+func (l *local) TendRepository(ctx context.Context, req *adminpb.TendRepositoryRequest) (*adminpb.Repository, error) {
+	err := l.needRepository(req.GetNode())
+	switch action := req.GetAction(); {
+	case action == adminpb.TendRepositoryRequest_PROBE && l.backups == nil:
+		return &adminpb.Repository{}, l.checkNode(req.GetNode())
+	case err != nil:
+		return nil, err
+	case action == adminpb.TendRepositoryRequest_INITIALISE:
+		return &adminpb.Repository{}, l.backups.Initialise(ctx)
+	case action == adminpb.TendRepositoryRequest_CHECK:
+		if err := l.backups.Check(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return DescribeRepository(l.backups.Probe(ctx)), nil
+}
+
+// DescribeRepository returns what callers are told of a repository.
+func DescribeRepository(p backup.Probed) *adminpb.Repository {
+	return &adminpb.Repository{
+		Location: wire.Text(p.Location), ResticVersion: p.ResticVersion, ResticError: errorText(p.ResticErr), Error: errorText(p.Err), Exists: p.Exists, Backups: int64(p.Backups),
+		OnDisks: wire.Texts(p.OnDisks),
+	}
+}
+
+func (s *socket) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProgressStream) (err error) {
+	key := ident.Node(req.GetSnapshotId())
+	if req.GetSnapshotId() == "" {
+		if key, err = s.cluster.Locate(stream.Context(), req.GetVolumeId()); err != nil {
+			return err
+		}
+	}
+	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.CreateBackup, adminpb.AdminClient.CreateBackup))
+}
+
+func (s *socket) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProgressStream) error {
+	key, err := s.cluster.Locate(stream.Context(), req.GetVolumeId())
+	if err != nil {
+		return err
+	}
+	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.VerifyBackup, adminpb.AdminClient.VerifyBackup))
+}
+
+func (s *socket) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupProgressStream) error {
+	return transport.ExplainUnimplemented(req.GetNode(), relay(s, req.GetNode(), req, stream, s.local.RestoreBackup, adminpb.AdminClient.RestoreBackup))
+}
+
+func (s *socket) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream) error {
+	return transport.ExplainUnimplemented(req.GetNode(), relay(s, req.GetNode(), req, stream, s.local.ListBackups, adminpb.AdminClient.ListBackups))
+}
+
+func (s *socket) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsRequest) (*adminpb.DeleteBackupsResponse, error) {
+	resp, err := route(ctx, s, req.GetNode(), req, s.local.DeleteBackups, adminpb.AdminClient.DeleteBackups)
+	return resp, transport.ExplainUnimplemented(req.GetNode(), err)
+}
+
+func (s *socket) TendRepository(ctx context.Context, req *adminpb.TendRepositoryRequest) (*adminpb.Repository, error) {
+	resp, err := route(ctx, s, req.GetNode(), req, s.local.TendRepository, adminpb.AdminClient.TendRepository)
+	return resp, transport.ExplainUnimplemented(req.GetNode(), err)
+}
+
+// BackupPeers returns the other nodes as the backups of the node with a key need them.
+func BackupPeers(peers *cluster.Cluster, node string) backup.Peers { return backupPeers{peers, node} }
+
+type backupPeers struct {
+	*cluster.Cluster
+	node string
+}
+
+// Initialise asks the nodes in the order of their keys, so that all who ask at one time come to the same one.
+func (p backupPeers) Initialise(ctx context.Context) {
+	for _, key := range p.Answering(ctx) {
+		if key > p.node {
+			return
+		}
+		if conn, err := p.Reach(ctx, key); err == nil && conn != nil {
+			req := &adminpb.TendRepositoryRequest{Action: adminpb.TendRepositoryRequest_INITIALISE}
+			if _, err := adminpb.NewAdminClient(conn).TendRepository(ctx, req); err == nil {
+				return
+			}
+		}
+	}
+}

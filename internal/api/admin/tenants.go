@@ -1,0 +1,68 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+)
+
+// describeTenancy returns nil unless the driver is a Nomad task.
+func (l *local) describeTenancy(ctx context.Context) *adminpb.Tenancy {
+	status := l.tenants.Check(ctx)
+	if !status.IsNomadTask {
+		return nil
+	}
+	described := &adminpb.Tenancy{SeveralNamespaces: status.SeveralNamespaces}
+	if status.ListError != nil {
+		described.ListError = wire.Text("Nomad's list of volumes cannot be read, so another namespace's delete may be kept for an undelete rather than refused; " + status.ListError.Error())
+	}
+	return described
+}
+
+func (l *local) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.GiveResponse, error) {
+	err := l.tenants.Give(ctx, req.GetVolumeId(), req.GetOwner())
+	l.logChange("Give", req.GetVolumeId(), err, "owner", req.GetOwner())
+	return &adminpb.GiveResponse{}, err
+}
+
+func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnapshotsResponse {
+	page := &adminpb.ListSnapshotsResponse{}
+	for _, s := range l.engine.Snapshots().ListDeleted(req.GetAfter()) {
+		if !wanted(req, s.ID, s.Name) {
+			continue
+		}
+		described := l.describeSnapshot(s.Snapshot)
+		described.Deleted, described.KeptUntil = s.At.Unix(), s.KeptUntil.Unix()
+		if page.Snapshots = append(page.Snapshots, described); len(page.Snapshots) == pageSize {
+			page.Next = s.ID
+			break
+		}
+	}
+	return page
+}
+
+func (l *local) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
+	s, err := l.engine.Snapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
+	l.logChange("UndeleteSnapshot", "", err, "name", s.Name, "id", req.GetSnapshotId())
+	return l.describeSnapshot(s), err
+}
+
+func (l *local) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotRequest) (*adminpb.PurgeResponse, error) {
+	err := l.engine.Snapshots().Purge(ctx, req.GetSnapshotId())
+	l.logChange("PurgeSnapshot", "", err, "id", req.GetSnapshotId())
+	return &adminpb.PurgeResponse{}, err
+}
+
+func (s *socket) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.GiveResponse, error) {
+	return routeToVolume(ctx, s, req, s.local.Give, adminpb.AdminClient.Give)
+}
+
+func (s *socket) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
+	return route(ctx, s, ident.Node(req.GetSnapshotId()), req, s.local.UndeleteSnapshot, adminpb.AdminClient.UndeleteSnapshot)
+}
+
+func (s *socket) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotRequest) (*adminpb.PurgeResponse, error) {
+	return route(ctx, s, ident.Node(req.GetSnapshotId()), req, s.local.PurgeSnapshot, adminpb.AdminClient.PurgeSnapshot)
+}

@@ -1,0 +1,116 @@
+package admin
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+)
+
+func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesResponse {
+	page := &adminpb.ListVolumesResponse{}
+	list := l.engine.Deleted().List
+	if req.GetStandbys() {
+		list = l.engine.Deleted().ListWithStandbys
+	}
+	for _, v := range list(req.GetAfter()) {
+		if !wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) {
+			continue
+		}
+		described := l.addHomes(describeVolume(v.Volume))
+		described.Deleted, described.KeptUntil = v.At.Unix(), v.KeptUntil.Unix()
+		if v.Problem != nil {
+			described.Problems = wire.EncodeProblems([]volume.Problem{*v.Problem})
+		}
+		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
+			page.Next = v.ID
+			break
+		}
+	}
+	return page
+}
+
+func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
+	if at := ident.Node(req.GetSnapshotId()); l.hasStandbyOn(req.GetVolumeId(), at) {
+		return l.revertOn(ctx, at, req)
+	}
+	if s, err := l.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && s.VolumeID == req.GetVolumeId() {
+		if err := l.replicas.Acquire(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
+	if !req.GetDiscardCurrent() {
+		if err := l.replicas.CheckNoLastCopy(ctx, req.GetVolumeId()); err != nil {
+			return nil, err
+		}
+	}
+	var replaced volume.Snapshot
+	err := l.mounts.WhileUnmounted(ctx, req.GetVolumeId(), func() (err error) {
+		replaced, err = l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId(), req.GetDiscardCurrent())
+		return err
+	})
+	l.logChange("Revert", req.GetVolumeId(), err, "snapshot", req.GetSnapshotId(), "replaced", replaced.ID)
+	if err != nil || replaced.ID == "" {
+		return &adminpb.RevertResponse{}, err
+	}
+	return &adminpb.RevertResponse{Replaced: l.describeSnapshot(replaced)}, nil
+}
+
+// hasStandbyOn reports whether another node is a standby of a volume.
+func (l *local) hasStandbyOn(id, node string) bool {
+	return node != l.engine.NodeKey() && slices.ContainsFunc(l.engine.Health().Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
+}
+
+// revertOn has the standby that holds the snapshot take the volume over, and revert it. A persistent mount on this node
+// is taken off meanwhile, and the volume is then handed back for it.
+func (l *local) revertOn(ctx context.Context, standby string, req *adminpb.RevertRequest) (resp *adminpb.RevertResponse, _ error) {
+	id := req.GetVolumeId()
+	conn, err := l.reach(ctx, standby)
+	if err != nil {
+		return nil, err
+	}
+	wasMounted := l.engine.Replicas().IsMounted(id)
+	err = l.mounts.WhileUnmounted(ctx, id, func() (err error) {
+		if mounts := l.engine.Replicas().MountsOf(id); len(mounts) > 0 {
+			v, _ := l.engine.Volumes().Get(id) // It is only for the name.
+			return volume.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.Name, mounts[0])
+		}
+		resp, err = adminpb.NewAdminClient(conn).Revert(ctx, req)
+		if wasMounted {
+			// If the volume does not come back, its mount fails too, and is reported as MountMissing.
+			_ = l.replicas.Acquire(context.WithoutCancel(ctx), id)
+		}
+		return err
+	})
+	return resp, err
+}
+
+func (l *local) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
+	v, err := l.engine.Deleted().Undelete(ctx, req.GetVolumeId(), req.GetName())
+	l.logChange("Undelete", "", err, "name", v.Name, "id", req.GetVolumeId())
+	return l.addHomes(describeVolume(v)), err
+}
+
+func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
+	err := l.engine.Deleted().Purge(ctx, req.GetVolumeId())
+	l.logChange("Purge", "", err, "id", req.GetVolumeId())
+	return &adminpb.PurgeResponse{}, err
+}
+
+func (s *socket) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
+	return routeToVolume(ctx, s, req, s.local.Revert, adminpb.AdminClient.Revert)
+}
+
+func (s *socket) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
+	return routeToVolume(ctx, s, req, s.local.Undelete, adminpb.AdminClient.Undelete)
+}
+
+func (s *socket) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
+	if req.GetNode() != "" {
+		return route(ctx, s, req.GetNode(), req, s.local.Purge, adminpb.AdminClient.Purge)
+	}
+	return routeToVolume(ctx, s, req, s.local.Purge, adminpb.AdminClient.Purge)
+}

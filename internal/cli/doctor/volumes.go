@@ -1,0 +1,88 @@
+package doctor
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// title names a volume, with its claim if it has one.
+func title(v *adminpb.Volume) string {
+	if v.GetClaim() == "" {
+		return v.GetName()
+	}
+	return v.GetName() + " (" + v.GetClaim() + ")"
+}
+
+func (r *Report) volumes(volumes []*adminpb.Volume) {
+	unhealthy := slices.DeleteFunc(slices.Clone(volumes), func(v *adminpb.Volume) bool { return len(v.GetProblems()) == 0 })
+	if len(unhealthy) == 0 {
+		r.addf(OK, "volumes", "none has a problem")
+	}
+	for _, volume := range unhealthy[:min(len(unhealthy), mostListed)] {
+		for _, problem := range volume.GetProblems() {
+			r.addf(Fail, "volumes", "%s: %s: %s", title(volume), problem.GetReason(), problem.GetMessage())
+		}
+	}
+	if more := len(unhealthy) - mostListed; more > 0 {
+		r.addf(Fail, "volumes", "%d more have problems: see `hostpath-csi volume list`", more)
+	}
+}
+
+// sharedNames reports the names that several nodes hold. A static volume has its name on each node by design.
+func (r *Report) sharedNames(volumes []*adminpb.Volume) {
+	ids := map[string][]string{}
+	for _, v := range volumes {
+		if local, _, _ := ident.Split(v.GetId()); ident.IsUUID(local) {
+			ids[v.GetName()] = append(ids[v.GetName()], v.GetId())
+		}
+	}
+	maps.DeleteFunc(ids, func(_ string, holders []string) bool { return len(holders) == 1 })
+	names := slices.Sorted(maps.Keys(ids))
+	for _, name := range names[:min(len(names), mostListed)] {
+		r.addf(Note, "names", "%q is the name of %s\nsee which of them the orchestrator uses, and look into the other before you delete it by its ID",
+			name, strings.Join(ids[name], " and "))
+	}
+	if more := len(names) - mostListed; more > 0 {
+		r.addf(Note, "names", "%d more are on several nodes: see `hostpath-csi volume list`", more)
+	}
+}
+
+// directIO reports the mounted images whose loop devices go through the page cache.
+func (r *Report) directIO(volumes []*adminpb.Volume) {
+	var cached []string
+	for _, v := range volumes {
+		if len(v.GetMounts()) == 0 || len(v.GetProblems()) > 0 {
+			continue
+		}
+		if kind, _ := volume.KindAt(v.GetPath()); kind != state.Image {
+			continue
+		}
+		if isCached(v.GetPath()) {
+			cached = append(cached, title(v))
+		}
+	}
+	for _, name := range cached[:min(len(cached), mostListed)] {
+		r.addf(Note, "direct I/O", "%s has none, so its data is cached twice: its disk takes no direct I/O in sectors of the volume's size\n"+
+			"the data is safe; for a filesystem, a new volume gets sectors that suit its disk, so export this one and import it again", name)
+	}
+	if more := len(cached) - mostListed; more > 0 {
+		r.addf(Note, "direct I/O", "%d more volumes have none", more)
+	}
+}
+
+// isCached reports whether a loop device on a file goes through the page cache.
+func isCached(file string) (cached bool) {
+	devices, _ := loop.Find(file) // A file that cannot be looked at has a problem of its own.
+	for _, device := range devices {
+		cached = cached || !device.Direct()
+		_ = device.Close()
+	}
+	return cached
+}

@@ -1,0 +1,225 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree/internal/pax"
+)
+
+// Copy copies the directory from, with its own attributes, into the empty directory to. It keeps owners,
+// modes, times, links, holes, special files and extended attributes. A mount becomes an empty directory.
+func Copy(ctx context.Context, from, to string, options Options) error {
+	if err := copyTree(ctx, from, to, options); err != nil {
+		return fmt.Errorf("copy %q: %w", from, err)
+	}
+	return nil
+}
+
+func copyTree(ctx context.Context, from, to string, options Options) error {
+	source, err := openRoot(from, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer closeFD(source)
+	c := &copier{ctx: ctx, budget: budget{limit: options.Limit, dataOnly: options.DataOnly}}
+	if c.root, err = openRoot(to, unix.O_RDONLY); err != nil {
+		return err
+	}
+	defer closeFD(c.root)
+	c.guard = newGuard(options.Floor, c.root)
+	if err := statAt(c.root, "", &c.rootStat); err != nil {
+		return err
+	}
+	if err := dropACLs(c.root); err != nil {
+		return err
+	}
+	if c.watch, err = watchTree(ctx, source, options); err != nil {
+		return err
+	}
+	if err := (walker{opens: true, parallel: true}).walk(ctx, source, copyInto{c, c.root}); err != nil {
+		return err
+	}
+	return c.watch.verify(ctx, source)
+}
+
+type copier struct {
+	ctx      context.Context
+	root     int
+	rootStat unix.Statx_t
+	watch    *watch
+	budget   budget
+	guard    *guard
+	links    Links[*original]
+	// byHand is set once the kernel has declined to copy between these two filesystems.
+	byHand atomic.Bool
+}
+
+// original is the copy of a file's first name.
+type original struct {
+	place *Place
+	done  chan struct{}
+	err   error
+}
+
+// copyInto is the visitor that fills one directory of the destination.
+type copyInto struct {
+	*copier
+	dir int
+}
+
+func (c copyInto) directory(e *entry, descend func(visitor) error) error {
+	if inodeOf(&e.stat) == inodeOf(&c.rootStat) && !e.mount {
+		return errors.New("the destination lies inside the source")
+	}
+	if err := c.watch.note(e); err != nil {
+		return err
+	}
+	h, err := c.header(e, e.fd)
+	if err != nil {
+		return err
+	}
+	if e.place != nil {
+		if err := c.guard.allowEntry(); err != nil {
+			return err
+		}
+		if c.dir, _, err = createDir(c.dir, e.place.name); err != nil {
+			return c.explain(err)
+		}
+		defer closeFD(c.dir)
+	}
+	if err := descend(c); err != nil {
+		return err
+	}
+	return handle{c.dir, unix.S_IFDIR}.apply(h)
+}
+
+func (c copyInto) header(e *entry, fd int) (*pax.Header, error) {
+	h, err := describe(e, fd)
+	if err != nil {
+		return nil, err
+	}
+	return h, c.budget.spendOverhead(overhead(h))
+}
+
+func (c copyInto) file(e *entry) error {
+	if err := c.watch.note(e); err != nil {
+		return err
+	}
+	if err := c.guard.allowEntry(); err != nil {
+		return err
+	}
+	if e.place.parent == nil && e.place.name == "lost+found" {
+		_ = unix.Unlinkat(c.dir, e.place.name, unix.AT_REMOVEDIR) // If it stays, creating the file says so.
+	}
+	return c.explain(c.copyOrLink(e))
+}
+
+// explain deals with a name that is already taken: a changing directory may list one twice.
+func (c *copier) explain(err error) error {
+	switch {
+	case !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP):
+		return err
+	case c.watch == nil:
+		return nil
+	default:
+		return fmt.Errorf("%w, or the destination was not empty", ErrChanged)
+	}
+}
+
+func (c copyInto) copyOrLink(e *entry) error {
+	if e.stat.Nlink < 2 {
+		return c.copyFile(e)
+	}
+	first, again := c.links.meet(e, &original{place: e.place, done: make(chan struct{})})
+	if !again {
+		defer close(first.done)
+		first.err = c.copyFile(e)
+		return first.err
+	}
+	if <-first.done; first.err != nil {
+		return c.copyFile(e)
+	}
+	return createLink(c.dir, e.place.name, c.root, first.place.Names())
+}
+
+func (c copyInto) copyFile(e *entry) error {
+	if e.kind() != unix.S_IFREG {
+		h, err := c.header(e, e.fd)
+		if err != nil {
+			return err
+		}
+		return createNode(c.dir, e.place.name, h)
+	}
+	return readFile(c.ctx, e, c.watch, &c.budget, func(h *pax.Header, from int) error {
+		return createFile(c.dir, e.place.name, h, func(to int) error {
+			for _, extent := range h.Extents {
+				if err := c.copyExtent(from, to, extent); err != nil {
+					return err
+				}
+			}
+			return extendOverHole(to, h.Extents, h.Size)
+		})
+	})
+}
+
+// readFile opens and describes a regular file, charges for it, and hands it to use.
+func readFile(ctx context.Context, e *entry, w *watch, b *budget, use func(h *pax.Header, fd int) error) error {
+	if e.mount {
+		return use(headerOf(&e.stat), -1)
+	}
+	fd, err := reopen(e.fd)
+	if err != nil {
+		return fmt.Errorf("open: %w", err)
+	}
+	defer closeFD(fd)
+	h, err := describe(e, fd)
+	if err != nil {
+		return err
+	}
+	if w != nil && h.Size > 0 {
+		exposeMappedWrites(fd)
+	}
+	if h.Extents, err = dataExtents(ctx, fd, &e.stat); err != nil {
+		return err
+	}
+	if err := b.spendOverhead(overhead(h)); err != nil {
+		return err
+	}
+	if err := b.spendData(h.DataBytes()); err != nil {
+		return err
+	}
+	return use(h, fd)
+}
+
+// copyExtent lets the kernel copy, which shares the blocks where the filesystem can.
+func (c *copier) copyExtent(from, to int, extent pax.Extent) error {
+	const step = 16 << 20 // between looks at the context
+	offset := extent.Offset
+	for offset < extent.End() && !c.byHand.Load() {
+		if err := c.ctx.Err(); err != nil {
+			return err
+		}
+		var n int
+		in, out, length := offset, offset, min(step, extent.End()-offset)
+		err := c.guard.allow(length, func() (err error) {
+			n, err = unix.CopyFileRange(from, &in, to, &out, int(length), 0)
+			return err
+		})
+		if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS) {
+			c.byHand.Store(true)
+		}
+		if n <= 0 {
+			break // A real fault shows again below, with the side that it is on.
+		}
+		offset += int64(n)
+	}
+	if offset == extent.End() {
+		return nil
+	}
+	return pump(c.ctx, []pax.Extent{{Offset: offset, Length: extent.End() - offset}}, readFrom(from), c.guard.writeTo(to))
+}

@@ -1,0 +1,79 @@
+package replication
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// candidates returns the nodes to try for another home, in order: the one that is named, or else those of the parameter
+// standby-nodes, or else those of this node's pool. needed is how many homes are to be added.
+func (f *follower) candidates(ctx context.Context, rec *state.Volume, named string, needed int) []string {
+	if named != "" {
+		return []string{named}
+	}
+	nodes := volume.ReplicationOf(rec).Nodes
+	if len(nodes) == 0 {
+		nodes = f.peers.PoolNodes(ctx, needed, rec.Replica.View.HasHome)
+	}
+	return ident.Rendezvous(slices.DeleteFunc(nodes, rec.Replica.View.HasHome), rec.Name)
+}
+
+// choose returns the first of some nodes that can keep a volume. With orWhole, a node without instant snapshots will do,
+// and so will a volume without; whole then says so.
+func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string, disk string, orWhole bool) (node string, whole bool, _ error) {
+	notInstant := f.engine.CheckInstant(rec)
+	if notInstant != nil && !orWhole {
+		return "", false, notInstant
+	}
+	refusals := make([]error, len(nodes))
+	for _, whole := range []bool{false, true} {
+		if whole && !orWhole || !whole && notInstant != nil {
+			continue
+		}
+		m := Message{Request: askCheck, Disk: disk}
+		if whole {
+			content, err := f.exports.Describe(volume.Source{Volume: f.id})
+			if err != nil {
+				return "", false, err
+			}
+			m.Content = &content
+		}
+		for i, node := range nodes {
+			if refusals[i] = f.check(ctx, node, m); refusals[i] == nil {
+				return node, whole, nil
+			}
+		}
+	}
+	return "", false, noNode(nodes, refusals)
+}
+
+func (f *follower) check(ctx context.Context, node string, m Message) error {
+	ctx, cancel := context.WithTimeout(ctx, answerWait)
+	defer cancel()
+	return transport.Retry(ctx, func() error {
+		_, err := f.ask(ctx, node, m, nil)
+		return err
+	})
+}
+
+// noNode sums up why none of some nodes takes a volume. That counts as a lack of room, unless one may yet answer.
+func noNode(nodes []string, refusals []error) error {
+	if len(nodes) == 0 {
+		return volume.ErrNoRoom.Errorf("no other node is there to keep it: add one to the node pool or to the parameter %s, and see that \"hostpath-csi node list\" shows it", volume.StandbyNodesKey)
+	}
+	kind, reasons := volume.ErrNoRoom, make([]string, len(nodes))
+	for i, node := range nodes {
+		reasons[i] = fmt.Sprintf("on %s: %s", node, transport.Message(refusals[i]))
+		if errors.Is(refusals[i], volume.ErrUnavailable) || errors.Is(refusals[i], volume.ErrPending) {
+			kind = volume.ErrUnavailable
+		}
+	}
+	return kind.Errorf("no other node can keep it: %s", transport.JoinFew(reasons, "; "))
+}

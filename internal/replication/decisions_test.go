@@ -1,0 +1,76 @@
+package replication
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+func TestWhichCopiesFailoverAutoLeavesToAPerson(t *testing.T) {
+	const day = 24 * time.Hour
+	for name, test := range map[string]struct {
+		age, silent time.Duration
+		want        bool
+	}{
+		"in step when the primary died":     {2 * time.Minute, time.Minute, false},
+		"the orchestrator took its time":    {11 * time.Minute, 10 * time.Minute, false},
+		"late when the primary died":        {6 * time.Minute, time.Minute, true},
+		"the standby was down for days":     {3 * day, time.Minute, true},
+		"the standby was cut off for a day": {day, day, true},
+	} {
+		if got := lags(test.age, test.silent, time.Minute); got != test.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func TestOneRetentionCountsTheSnapshotsOfAllNodes(t *testing.T) {
+	now := time.Date(2026, 1, 10, 12, 30, 0, 0, time.UTC)
+	plan := volume.ScheduleOf(&state.Volume{Managed: true, Parameters: map[string]string{volume.ScheduleKey: "hourly=3"}})
+	for name, test := range map[string]struct{ hoursAgo, want []int }{
+		"there are too few":     {[]int{0, 5}, nil},
+		"in any order":          {[]int{4, 0, 3, 1, 2}, []int{3, 4}},
+		"a clock was far ahead": {[]int{-72, -71, -70, 0, 1, 2}, nil},
+	} {
+		var all []engine.ScheduledSnapshot
+		for _, hours := range test.hoursAgo {
+			all = append(all, engine.ScheduledSnapshot{Created: now.Add(-time.Duration(hours) * time.Hour).UnixNano()})
+		}
+		var got []int
+		for _, s := range surplus(plan, all, now) {
+			got = append(got, int(now.Sub(time.Unix(0, s.Created)).Hours()))
+		}
+		if !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+	}
+}
+
+func TestWhichNodeTheAdviceNames(t *testing.T) {
+	home := func(role ownership.Role, presence volume.Presence, serial uint64) Answer {
+		rec := &state.Volume{}
+		rec.SetHome(ownership.Home{Node: "self", Role: role, History: ownership.History{{Branch: "x", Serial: serial}}})
+		return Answer{Statement: Statement{Record: rec}, Presence: presence}
+	}
+	primary, older, newer := home(ownership.Primary, volume.AsPrimary, 2), home(ownership.Standby, volume.AsStandby, 1), home(ownership.Standby, volume.AsStandby, 2)
+	emptied := primary
+	emptied.NoCopy, emptied.Fault = true, "its data is gone"
+	for name, test := range map[string]struct {
+		answers map[string]Answer
+		want    string
+	}{
+		"the primary":                      {map[string]Answer{"a": newer, "b": primary}, "b"},
+		"the newer standby":                {map[string]Answer{"a": older, "b": newer, "c": emptied}, "b"},
+		"a standby before a move's copy":   {map[string]Answer{"a": {Presence: volume.OldCopy}, "b": older}, "b"},
+		"neither a tombstone nor a record": {map[string]Answer{"a": {Presence: volume.DeletedHere}, "b": emptied}, ""},
+	} {
+		if got, _ := bestHolder(test.answers); got != test.want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}

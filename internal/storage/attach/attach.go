@@ -1,0 +1,114 @@
+// Package attach brings volumes to workloads: mounts, loop devices, filesystem growth and freezing. It
+// also knows who uses a volume.
+//
+// Staging and publishing are the same act here: a bind of the volume's root, which holds the filesystem
+// by itself. So neither depends on the other, in whatever order an orchestrator sends them. Only the stage of
+// a directory that is a mount itself is different; see placeholder.go.
+package attach
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/holders"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Attacher implements volume.Attacher.
+type Attacher struct {
+	log        hclog.Logger
+	table      *mountTable
+	privateDir string // holds the driver's own temporary mounts
+	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
+	spares     spares
+
+	// atStart holds the mounts that were there at the start and were not in the mount table.
+	atStart *holders.Scan
+
+	cleanups failedCleanups
+
+	// A volume's lock is taken before a target's. It may be held during a call that hangs, and a target's may not.
+	volumeLocks, targetLocks keylock.Set
+}
+
+var _ interface {
+	volume.Attacher
+	volume.Examiner
+	volume.Tidier
+	volume.StageLister
+	volume.TrafficCounter
+} = (*Attacher)(nil)
+
+// New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
+func New(runDir string, log hclog.Logger) *Attacher {
+	return &Attacher{
+		log: log, table: newMountTable(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
+		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"), spares: spares{dir: filepath.Join(runDir, "spare")},
+	}
+}
+
+// Recover loads the mount table, thaws what was left frozen and takes off the driver's own mounts.
+func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
+	for _, dir := range []string{a.table.dir, a.table.unaccounted.dir, a.privateDir, a.frozenDir} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return fmt.Errorf("make the run directory: %w", err)
+		}
+	}
+	useless, err := a.table.load(known)
+	if err != nil {
+		return err
+	}
+	for _, path := range useless {
+		_ = os.Remove(path)
+	}
+	a.table.unaccounted.load(known)
+	a.thawLeftovers()
+	entries, err := os.ReadDir(a.privateDir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
+	}
+	a.spares.prepare()
+	a.atStart, err = holders.Own(a.table.covers)
+	return err
+}
+
+// Mounts returns the targets that hold a volume now.
+func (a *Attacher) Mounts(id string) []string {
+	var targets []string
+	for _, n := range a.table.live(id) {
+		targets = append(targets, n.Target)
+	}
+	return targets
+}
+
+// Stages returns the staging paths that hold a volume now.
+func (a *Attacher) Stages(id string) (targets []string) {
+	for _, n := range a.table.live(id) {
+		if n.Staging {
+			targets = append(targets, n.Target)
+		}
+	}
+	return targets
+}
+
+// Usage returns the figures of a volume's filesystem, if it is mounted.
+func (a *Attacher) Usage(s volume.Storage) (volume.Usage, bool) {
+	if s.Raw() {
+		return volume.Usage{}, false
+	}
+	for _, n := range a.table.live(s.ID) {
+		// The second look rules out the figures of the directory under a mount that has just gone.
+		if u, err := volume.StatFilesystem(n.mountPoint()); err == nil && n.onTop() {
+			return u, true
+		}
+	}
+	return volume.Usage{}, false
+}

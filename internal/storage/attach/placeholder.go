@@ -1,0 +1,90 @@
+package attach
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/holders"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// The kubelet never unstages while another mount shows what the staging path shows. A directory is often a mount
+// itself: a tmpfs, a plugin's filesystem, or a disk that was registered. Its stage is therefore a placeholder, an
+// empty read-only tmpfs. That shows nothing, and still lets the kernel tell whether the volume is staged.
+
+// placeholderSource is the name under which a placeholder is in the kernel's list of mounts.
+const placeholderSource = "hostpath-csi-stage"
+
+// needsPlaceholder reports whether a mount that is not the driver's shows a volume's directory.
+func (a *Attacher) needsPlaceholder(s volume.Storage) bool {
+	if s.Image || s.Device {
+		return false
+	}
+	if seen, err := look(unix.AT_FDCWD, s.Path); err != nil || seen.mounted || !s.Borrowed {
+		return seen.mounted
+	}
+	// Users may have mounts of their own of a directory that they have lent to the driver.
+	scan, err := holders.Own(a.table.covers)
+	return err != nil || scan.OfDirectory(s.Path) != nil
+}
+
+// newPlaceholder returns a placeholder that is not attached anywhere yet.
+func newPlaceholder() (*os.File, error) {
+	config, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make an empty tmpfs for the staging path, which takes CAP_SYS_ADMIN: %w", err)
+	}
+	defer func() { _ = unix.Close(config) }()
+	tree := -1
+	err = cmp.Or(unix.FsconfigSetString(config, "source", placeholderSource), unix.FsconfigSetFlag(config, "ro"), unix.FsconfigCreate(config))
+	if err == nil {
+		tree, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("make an empty tmpfs for the staging path: %w", err)
+	}
+	return os.NewFile(uintptr(tree), placeholderSource), nil
+}
+
+// isPlaceholder is for a staging path that the mount table has lost. That is rare enough to read the kernel's list for.
+func isPlaceholder(path string) bool {
+	layers, err := layersAt(path)
+	return err == nil && len(layers) == 1 && layers[0].Source == placeholderSource
+}
+
+// Tidy puts placeholders in place of the binds with which the first release staged a directory that needs them.
+func (a *Attacher) Tidy(ctx context.Context, s volume.Storage) error {
+	for _, n := range a.table.of(s.ID) {
+		if n.Staging && n.Boot == "" && a.needsPlaceholder(s) {
+			if err := a.replaceStage(ctx, s, n); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Attacher) replaceStage(ctx context.Context, s volume.Storage, old *mountEntry) error {
+	unlock, err := a.targetLocks.Lock(ctx, old.Target)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if a.table.at(old.Target) != old || !old.onTop() {
+		return nil
+	}
+	tree, err := newPlaceholder()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tree.Close() }()
+	if err := unmountAll(old.Target); err != nil {
+		return err
+	}
+	a.table.drop(old.Target)
+	return a.attachAt(tree, &mountEntry{Volume: s.ID, Target: old.Target, Staging: true, Placeholder: true, Attributes: old.Attributes, Boot: bootID()})
+}

@@ -1,0 +1,198 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/mountflags"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// cloneTree returns a bind mount of a real path that is not attached anywhere yet. A link that has been
+// swapped into the path is an error.
+func cloneTree(path string) (*os.File, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
+		return nil, volume.ErrPrecondition.Errorf("bind %q: %w: the driver needs Linux 5.12 and CAP_SYS_ADMIN; without root, run it under \"unshare -rm\"", path, err)
+	}
+	if err != nil {
+		return nil, &os.PathError{Op: "bind", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(tree), path), nil
+}
+
+func attachTree(tree *os.File, at string) error {
+	if err := unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, at, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &os.PathError{Op: "mount at", Path: at, Err: err}
+	}
+	return nil
+}
+
+// openRoot returns an unattached mount of a volume's directory, filesystem or device node. The volume's
+// lock is held.
+func (a *Attacher) openRoot(s volume.Storage, readOnly bool, options []string) (*os.File, error) {
+	switch {
+	case s.Filesystem != "":
+		if tree := a.cloneLive(s); tree != nil {
+			return tree, nil
+		}
+		return a.mountFilesystem(s, options)
+	case s.Image || s.Device && readOnly:
+		// A bind of a device node doesn't hold the device, so this one must not clear itself: its user would
+		// see the next tenant's bytes. Nor does a read-only bind stop writes; a read-only device does.
+		device, err := loop.Attach(s.Path, loop.Options{ReadOnly: readOnly, Discard: s.Thin, Unique: true})
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = device.Close() }()
+		return cloneTree(device.Path)
+	}
+	return cloneTree(s.Path)
+}
+
+// cloneLive returns nil if the volume's filesystem is not mounted at any target.
+func (a *Attacher) cloneLive(s volume.Storage) *os.File {
+	for _, n := range a.table.of(s.ID) {
+		if !n.onTop() {
+			continue
+		}
+		tree, err := cloneTree(n.Target)
+		if err != nil {
+			continue
+		}
+		reset := fresh.Then(mountflags.Attributes{Clear: n.Attributes.Set & unix.MOUNT_ATTR_NOSYMFOLLOW})
+		if seen, err := look(int(tree.Fd()), ""); err == nil && seen.identity == n.Root && setAttributes(tree, reset) == nil {
+			return tree
+		}
+		_ = tree.Close()
+	}
+	return nil
+}
+
+// withDevice runs fn on the block device of a volume with a filesystem. A loop device then lasts for as
+// long as that is mounted.
+func withDevice(s volume.Storage, fn func(kind filesystem.Type, device string) error) error {
+	kind, err := filesystem.Lookup(s.Filesystem)
+	if err != nil {
+		return err
+	}
+	if s.Device {
+		return fn(kind, s.Path)
+	}
+	device, err := loop.Attach(s.Path, loop.Options{AutoClear: true, Discard: s.Thin, SectorBytes: s.SectorBytes})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = device.Close() }()
+	return fn(kind, device.Path)
+}
+
+func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os.File, err error) {
+	err = withDevice(s, func(kind filesystem.Type, device string) error {
+		return a.withPrivateDir(func(dir string) error {
+			if err := kind.Mount(device, dir, options); err != nil {
+				return fmt.Errorf("%w (%w), and %q was left as it is: check the mount flags and the kernel's log, and repair a copy with fsck", volume.ErrUnmountable, err, s.Path)
+			}
+			tree, err = cloneTree(dir)
+			return err
+		})
+	})
+	return tree, err
+}
+
+// withPrivateDir gives fn a directory to mount on, and takes the mount off afterwards.
+func (a *Attacher) withPrivateDir(fn func(dir string) error) error {
+	dir, err := a.makePrivateDir(a.privateDir)
+	if volume.IsFull(err) {
+		inMemory, release, spareErr := a.spares.openDir()
+		if spareErr != nil {
+			return errors.Join(err, spareErr)
+		}
+		defer release()
+		dir, err = a.makePrivateDir(inMemory)
+	}
+	if err != nil {
+		return err
+	}
+	defer a.dropPrivate(filepath.Dir(dir))
+	return fn(dir)
+}
+
+func (a *Attacher) makePrivateDir(in string) (string, error) {
+	parent, err := os.MkdirTemp(in, parentPrefix)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(parent, volume.VisitedName)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		a.dropPrivate(parent)
+		return "", err
+	}
+	return dir, nil
+}
+
+// parentPrefix begins the name of a directory that holds a private mount. One that the first release has left is a
+// mount itself.
+const parentPrefix = "in-"
+
+func (a *Attacher) dropPrivate(dir string) {
+	point := dir
+	if strings.HasPrefix(filepath.Base(dir), parentPrefix) {
+		point = filepath.Join(dir, volume.VisitedName)
+	}
+	if unix.Unmount(point, 0) != nil {
+		_ = unix.Unmount(point, unix.MNT_DETACH)
+	}
+	_ = os.Remove(point) // The next line tells of a failure.
+	if err := os.Remove(dir); err != nil && !errors.Is(err, os.ErrNotExist) {
+		a.log.Warn("a private mount stays until the next start", "error", err)
+	}
+}
+
+// lockedRoot is openRoot for callers that don't hold the volume's lock.
+func (a *Attacher) lockedRoot(ctx context.Context, s volume.Storage) (*os.File, error) {
+	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	return a.openRoot(s, false, nil)
+}
+
+// Visit runs fn on a mount of the driver's own.
+func (a *Attacher) Visit(ctx context.Context, s volume.Storage, fn func(root string) error) error {
+	tree, err := a.lockedRoot(ctx, s)
+	if err != nil {
+		return err
+	}
+	return a.visitTree(tree, fn)
+}
+
+// visitTree attaches and closes tree.
+func (a *Attacher) visitTree(tree *os.File, fn func(root string) error) error {
+	defer func() { _ = tree.Close() }()
+	return a.withPrivateDir(func(dir string) error {
+		err := setAttributes(tree, mountflags.NoDevices)
+		if err == nil {
+			err = attachTree(tree, dir)
+		}
+		_ = tree.Close() // It would keep the mount busy.
+		if err != nil {
+			return err
+		}
+		return fn(dir)
+	})
+}

@@ -1,0 +1,105 @@
+package attach
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// freezeMarker says that a filesystem was about to be frozen.
+type freezeMarker struct {
+	Storage    volume.Storage `json:"storage"`
+	Attachment string         `json:"attachment"`
+}
+
+// attachment tells a plugin's device from another that is given its name later, as after a reboot.
+func attachment(s volume.Storage) string {
+	seen, err := look(unix.AT_FDCWD, s.Path)
+	if !s.Device || err != nil {
+		return ""
+	}
+	return bootID() + sequenceOf(seen)
+}
+
+// ThawLeftovers thaws what a killed driver had frozen, and reports whether that has succeeded. It needs nothing but the
+// run directory, so it can come before all that might refuse a start. Where nothing was frozen, it writes nothing.
+func ThawLeftovers(runDir string, log hclog.Logger) bool {
+	a := New(runDir, log)
+	if markers, _ := os.ReadDir(a.frozenDir); len(markers) == 0 {
+		return true
+	}
+	_, _ = a.table.load(func(string) bool { return true }) // Without the mount table, the filesystem is mounted anew.
+	return a.thawLeftovers()
+}
+
+func (a *Attacher) thawLeftovers() (succeeded bool) {
+	entries, _ := os.ReadDir(a.frozenDir)
+	succeeded = true
+	for _, entry := range entries {
+		if err := a.thawLeftover(filepath.Join(a.frozenDir, entry.Name())); err != nil && !isAbsent(err) {
+			a.log.Error("a filesystem may still be frozen", "id", entry.Name(), "error", err)
+			a.thawLater(entry.Name())
+			succeeded = false
+		}
+	}
+	return succeeded
+}
+
+// thawLater makes a failed thaw a problem of its volume, until another try succeeds.
+func (a *Attacher) thawLater(id string) {
+	a.cleanups.add(id, func() *volume.Problem {
+		if err := a.thawLeftover(filepath.Join(a.frozenDir, id)); err != nil && !isAbsent(err) {
+			return volume.NewProblem(volume.StillFrozen, "its filesystem was frozen for a snapshot, and may still hold up all writes (%v): remove the cause, or run \"fsfreeze -u\" on its mount", err)
+		}
+		return nil
+	})
+}
+
+func (a *Attacher) thawLeftover(markerPath string) error {
+	file, err := os.Open(markerPath)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	// A killed driver's lock lasts until its last system call has returned.
+	retry(func() bool {
+		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		return !errors.Is(err, unix.EWOULDBLOCK)
+	})
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return errors.New("another driver is freezing it now")
+	}
+	var marker freezeMarker
+	if json.NewDecoder(file).Decode(&marker) != nil || marker.Attachment != attachment(marker.Storage) {
+		return os.Remove(markerPath)
+	}
+	tree, err := a.rootIfMounted(context.Background(), marker.Storage)
+	if err != nil {
+		return err
+	}
+	if tree == nil {
+		return os.Remove(markerPath)
+	}
+	defer func() { _ = tree.Close() }()
+	_, err = thawMarked(tree, markerPath)
+	return err
+}
+
+// isMounted reports whether the kernel holds a volume's filesystem. A frozen one outlives its last mount.
+func isMounted(s volume.Storage) bool {
+	mounted := s.Device && filesystem.IsClaimed(s.Path)
+	_ = eachLoop(s, func(d *loop.Device) error {
+		mounted = mounted || filesystem.IsClaimed(d.Path)
+		return nil
+	})
+	return mounted
+}

@@ -1,0 +1,112 @@
+package disk
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Marker is the file that tells a disk from the empty directory that is left when it is not mounted.
+type Marker struct {
+	State string `json:"state"` // the ID of the state that the disk belongs to
+	Node  string `json:"node"`
+	Disk  string `json:"disk"`
+}
+
+// Expected returns what the disk's marker must say. It is known once Set.Vet has passed.
+func (d *Disk) Expected() Marker { return d.marker }
+
+// ReadMarker returns what the disk's marker says, or nil if it has none.
+func (d *Disk) ReadMarker() (*Marker, error) {
+	type result struct {
+		found *Marker
+		err   error
+	}
+	r, err := watchdog.Ask(d.probes.guard, watchdog.ShortWait, func() (r result) {
+		if d.IsPool() {
+			r.found, r.err = d.pool.owner(d.set.nodeID)
+		} else {
+			r.found, r.err = d.readMarker()
+		}
+		return r
+	})
+	if err != nil {
+		return nil, d.hung()
+	}
+	return r.found, r.err
+}
+
+func (d *Disk) readMarker() (*Marker, error) {
+	data, err := os.ReadFile(d.path(markerFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	found := new(Marker)
+	if err == nil {
+		err = json.Unmarshal(data, found)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the marker %s: %w", d.path(markerFile), err)
+	}
+	return found, nil
+}
+
+// checkMarker returns an error unless the marker says what it must.
+func (d *Disk) checkMarker() error {
+	found, err := d.readMarker()
+	if err != nil {
+		return volume.ErrPrecondition.Errorf("disk %q cannot be used: %w", d.Name, err)
+	}
+	if found == nil || *found != d.marker {
+		if d.IsPool() {
+			return d.pool.unusable(d.pool.wrongMarker(found))
+		}
+		want, _ := json.Marshal(d.marker)
+		return volume.ErrPrecondition.Errorf("disk %q is not at %s: mount it; or, if it was replaced by an empty one, write %s to %s and restart the driver",
+			d.Name, d.Dir, want, d.path(markerFile))
+	}
+	// The disk hung at the start, so its links could not be followed. Overlapping paths would go unnoticed.
+	if fspath.Resolve(d.Dir) != d.Dir {
+		return volume.ErrPrecondition.Errorf("disk %q has been at another place than %s since the start: restart the driver", d.Name, d.Dir)
+	}
+	return nil
+}
+
+// Mark makes a directory without a marker this disk.
+func (d *Disk) Mark() error {
+	if err := d.makeDirs(); err != nil {
+		return err
+	}
+	data, err := json.Marshal(d.marker)
+	if err != nil {
+		return err
+	}
+	defer d.probes.forget()
+	return durable.Replace(d.path(markerFile), func(temporary string) error {
+		return os.WriteFile(temporary, append(data, '\n'), 0o600)
+	})
+}
+
+// makeDirs writes nothing to a disk that has it all, so a frozen one does not hold up the start.
+func (d *Disk) makeDirs() error {
+	for _, name := range []string{volumesDir, snapshotsDir, trashDir} {
+		if err := durable.MkdirAll(d.path(name)); err != nil {
+			return fmt.Errorf("prepare disk %q: %w", d.Name, err)
+		}
+	}
+	if fspath.IsAbsent(d.Log.path) {
+		if err := unix.Mknod(d.Log.path, unix.S_IFREG|0o600, 0); err != nil {
+			return fmt.Errorf("prepare disk %q: make %s: %w", d.Name, d.Log.path, err)
+		}
+	}
+	return durable.Sync(d.Dir) // A killed driver may have made these, or the marker, and not synced them.
+}

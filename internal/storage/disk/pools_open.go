@@ -1,0 +1,239 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// poolPatience is how long a start waits for its pools. One that takes longer goes on, and is used once it is ready.
+const poolPatience = 2 * watchdog.LongWait
+
+// preparePools makes, mounts and grows the pools, each on its own, and adds those that are ready to the known disks.
+func (s *Set) preparePools(known []string, log hclog.Logger) []string {
+	patience, cancel := context.WithTimeout(context.Background(), poolPatience)
+	defer cancel()
+	var awaited []chan struct{}
+	for _, d := range s.pools() {
+		done := make(chan struct{})
+		if d.setAbsent(d.pool.hung()); !errors.Is(d.pool.plan.Absent, watchdog.ErrHung) {
+			awaited = append(awaited, done)
+		}
+		go func() {
+			defer close(done)
+			d.preparePool(log.With("disk", d.Name))
+		}()
+	}
+	for _, done := range awaited {
+		select {
+		case <-done:
+		case <-patience.Done():
+		}
+	}
+	for _, d := range s.pools() {
+		if absent := d.pool.absent.Load(); absent == nil && !slices.Contains(known, d.Name) {
+			known = append(known, d.Name)
+		} else if absent != nil && errors.Is(*absent, watchdog.ErrHung) {
+			log.Error("a pool is not ready, and the start goes on without it", "disk", d.Name, "error", *absent)
+		}
+	}
+	return known
+}
+
+func (d *Disk) preparePool(log hclog.Logger) {
+	p := d.pool
+	found, plan, err := d.openPool()
+	if d.setAbsent(err); err != nil {
+		log.Error("a pool is unavailable, and so are its volumes", "error", err)
+		return
+	}
+	// The pool is in use from here on, and stays so if the rest fails.
+	if holes := found.Holes(); holes > 0 {
+		if err := p.host.Allocate(holes, func() error { return p.Refill(found) }); err != nil {
+			log.Error("a pool's file has holes, so it will fail if its disk fills up: make room there, and restart the driver", "error", err)
+		}
+	}
+	problem := p.grow(found, plan.Takes)
+	p.sizeProblem.Store(problem)
+	if problem == nil {
+		p.length.Store(found.Length + plan.Takes)
+	}
+	if problem != nil {
+		log.Error("a pool does not have the size that it was given", "error", problem.Message)
+	} else if plan.Takes > 0 {
+		log.Info("a pool has grown", "size", pool.Size(p.want.Bytes))
+	}
+	d.probes.forget()
+}
+
+// openPool brings a pool as far as being a marked disk, and returns what is left of its plan. It waits for as long as
+// the host does, and so looks at everything anew.
+func (d *Disk) openPool() (found pool.Found, plan pool.Plan, err error) {
+	p := d.pool
+	if err := p.host.checkMarker(); err != nil {
+		return found, plan, hostAbsent(err)
+	}
+	found = p.Look()
+	if plan, err = p.Decide(found, p.want); err == nil && plan.Make {
+		if plan.Takes > p.granted {
+			return found, plan, fmt.Errorf("it has not been made, since %w", p.whyNotGranted())
+		}
+		if err := p.Make(p.want); err != nil {
+			return found, plan, err
+		}
+		found = p.Look()
+		plan, err = p.Decide(found, p.want)
+	}
+	if err != nil || plan.Absent != nil {
+		return found, plan, errors.Join(err, plan.Absent)
+	}
+	if err := p.Mount(found); err != nil {
+		return found, plan, err
+	}
+	p.length.Store(found.Length)
+	return found, plan, d.markPool()
+}
+
+// markPool also marks a pool that is known, since the mount has been seen to show this state's file.
+func (d *Disk) markPool() error {
+	found, err := d.readMarker()
+	switch {
+	case err != nil:
+	case found == nil:
+		err = d.Mark()
+		fault.Point("pool.marked")
+	case *found != d.marker:
+		return d.pool.wrongMarker(found)
+	default:
+		err = d.makeDirs()
+	}
+	if err != nil {
+		return fmt.Errorf("%w: remove the cause, and restart the driver", err)
+	}
+	return nil
+}
+
+func (p *pooled) wrongMarker(found *Marker) error {
+	if found == nil {
+		return fmt.Errorf("it is not mounted at %s, or has lost its marker: restart the driver", p.Dir())
+	}
+	return fmt.Errorf("%s holds disk %q of node %q: unmount it, put the right file at %s, and restart the driver", p.Dir(), found.Disk, found.Node, p.File())
+}
+
+func (p *pooled) unusable(cause error) error {
+	return volume.ErrPrecondition.Errorf("pool %q cannot be used: %w", p.Name, cause)
+}
+
+func (d *Disk) setAbsent(cause error) {
+	if cause == nil {
+		d.pool.absent.Store(nil)
+	} else {
+		d.pool.absent.Store(new(d.pool.unusable(cause)))
+	}
+	d.probes.forget()
+}
+
+// check returns why a pool is absent, whatever its mount point shows.
+func (p *pooled) check() error {
+	if absent := p.absent.Load(); absent != nil {
+		return *absent
+	}
+	err := p.CheckFile(p.length.Load())
+	if err == nil {
+		return nil
+	}
+	if hostErr := p.host.checkMarker(); hostErr != nil {
+		err = hostAbsent(hostErr)
+	}
+	return p.unusable(err)
+}
+
+// checkHost is filesystem.Check for the disk under a pool, of whose failure the pool learns only by losing a write.
+func (p *pooled) checkHost() error {
+	if err := filesystem.Check(p.HostDir); err != nil {
+		return fmt.Errorf("lies on disk %q, which %w", p.host.Name, err)
+	}
+	return nil
+}
+
+// PoolState is how a stopped node's pool is.
+type PoolState int
+
+// The states.
+const (
+	PoolAbsent PoolState = iota
+	PoolUnmade
+	PoolUnmounted
+	PoolMounted
+)
+
+// PoolState tells what VetPools has found of a pool, and for an absent one why. It changes nothing.
+func (d *Disk) PoolState() (PoolState, error) {
+	p := d.pool
+	cause := p.plan.Absent
+	switch {
+	case cause != nil:
+	case p.plan.Make:
+		return PoolUnmade, nil
+	case !p.found.Mounted:
+		return PoolUnmounted, nil
+	default:
+		var hung error
+		if cause, hung = watchdog.Ask(d.probes.guard, watchdog.LongWait, p.CheckMount); hung != nil {
+			cause = p.hung()
+		}
+	}
+	if cause == nil {
+		return PoolMounted, nil
+	}
+	d.setAbsent(cause)
+	return PoolAbsent, p.unusable(cause)
+}
+
+// MountPool mounts a pool for a recovery, after VetPools. It reports false for one that has yet to be made, and
+// neither makes nor grows any.
+func (d *Disk) MountPool() (exists bool, _ error) {
+	type result struct {
+		plan pool.Plan
+		err  error
+	}
+	// Nobody else waits for a recovery, and a mount after a power cut may have a long log to replay.
+	r, hung := watchdog.Ask(new(watchdog.Guard), 2*time.Minute, func() (r result) {
+		_, r.plan, r.err = d.openPool()
+		return r
+	})
+	switch {
+	case hung != nil:
+		return true, d.pool.unusable(d.pool.hung())
+	case r.plan.Make:
+		d.setAbsent(r.err)
+		return false, nil
+	case r.err != nil:
+		return true, d.pool.unusable(r.err)
+	}
+	d.pool.plan, d.pool.found.Mounted = r.plan, true
+	d.setAbsent(nil)
+	return true, nil
+}
+
+// owner stands in for the marker of a pool, which need not be mounted. Its file does not name the node.
+func (p *pooled) owner(nodeID string) (*Marker, error) {
+	found := p.Look()
+	switch {
+	case !found.HasFile:
+		return nil, nil
+	case found.Unreadable != nil:
+		return nil, fmt.Errorf("%s %w", p.File(), found.Unreadable)
+	}
+	return &Marker{State: found.Superblock.UUID.String(), Node: nodeID, Disk: p.Name}, nil
+}

@@ -1,0 +1,84 @@
+package disk
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+)
+
+const (
+	longestSettling = 30 * time.Second
+	// trashQuiet is how long the purge of the trash may free nothing, as with a tree that is held, and still be waited for.
+	trashQuiet   = 3 * time.Second
+	settlingPoll = 20 * time.Millisecond
+	// btrfsQuiet is how long btrfs must have freed nothing before its cleaner is taken to be done.
+	btrfsQuiet = 2 * time.Second
+)
+
+// Settle has the disk give back the room of what has been deleted, and what XFS sets aside for writes to come. It waits
+// only if something has been deleted lately, and only until enough says so.
+func (d *Disk) Settle(ctx context.Context, enough func(Space) bool) {
+	switch {
+	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < longestSettling:
+		d.AwaitFreed(ctx, enough)
+	case !d.IsBtrfs():
+		d.flushFrees()
+	}
+}
+
+// NoteRemoval tells the disk that storage has been removed, whose room may come back only later.
+func (d *Disk) NoteRemoval() { d.removed.Store(time.Now().UnixNano()) }
+
+// HasTrash reports whether anything waits to be purged.
+func (d *Disk) HasTrash() bool {
+	trash, _ := os.ReadDir(d.TrashDir())
+	return len(trash) > 0
+}
+
+func (d *Disk) flushFrees() {
+	_ = d.writes.track(func() error { return filesystem.FlushFrees(d.Dir) }) // Without it, the room only comes later.
+	d.probes.forget()
+}
+
+// AwaitFreed returns once the room of what has been deleted is free, or as soon as enough says so. The trash and
+// most filesystems free it in the background, and a caller who did not wait would refuse a request that fits.
+func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
+	ctx, cancel := context.WithTimeout(ctx, longestSettling)
+	defer cancel()
+	removed := d.removed.Load()
+	var flushed bool
+	var last int64
+	for grown := time.Now(); ; {
+		d.probes.forget()
+		s, err := d.Measure(watchdog.LongWait)
+		if err != nil || enough(s) {
+			return
+		}
+		if s.free > last {
+			grown = time.Now()
+		}
+		last = s.free
+		switch {
+		case d.HasTrash() && !flushed && time.Since(grown) < trashQuiet:
+			d.WakePurge()
+		case !flushed:
+			d.flushFrees()
+			flushed, grown = true, time.Now()
+			continue
+		case s.filesystem.btrfs == 0 || time.Since(grown) > btrfsQuiet:
+			d.removed.CompareAndSwap(removed, 0)
+			return
+		case time.Since(grown) > btrfsQuiet/2:
+			// What the cleaner has removed counts as free only after the next commit.
+			d.flushFrees()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(settlingPoll):
+		}
+	}
+}
