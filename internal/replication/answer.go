@@ -23,7 +23,7 @@ func (s *Service) Confer(ctx context.Context, message []byte, body io.Reader) ([
 		return nil, volume.ErrPending.Errorf("the asking node's record of it cannot be counted on: %s", m.Fault)
 	}
 	if m.Record != nil {
-		if err := s.engine.MeetOtherGeneration(ctx, m.ID, m.Record.Replica.View.Term); err != nil {
+		if err := s.store.Records.MeetOtherGeneration(ctx, m.ID, m.Record.Replica.View.Term); err != nil {
 			return nil, err
 		}
 	}
@@ -48,10 +48,10 @@ func (s *Service) Confer(ctx context.Context, message []byte, body io.Reader) ([
 // answer returns what this node says of a volume, once it has done what a message asks for.
 func (s *Service) answer(ctx context.Context, m Message) Answer {
 	answer := Answer{Statement: s.statement(ctx, m.ID), Stopping: s.stopping.Load()}
-	found := s.engine.Locate(m.ID, m.Request == askNothing)
+	found := s.store.Records.Locate(m.ID, m.Request == askNothing)
 	answer.Presence, answer.Tombstone = found.Presence, found.Tombstone
 	if rec := answer.Record; rec != nil && rec.IsStandby() {
-		answer.Contents, answer.HearsPrimary = s.engine.Moments(rec), s.follower(m.ID).hearsPrimary()
+		answer.Contents, answer.HearsPrimary = s.store.Moments.Moments(rec), s.follower(m.ID).hearsPrimary()
 	}
 	if m.WantsFitness && answer.Record.IsStandby() {
 		if err := s.follower(m.ID).checkFit(ctx); err != nil {
@@ -59,14 +59,14 @@ func (s *Service) answer(ctx context.Context, m Message) Answer {
 		}
 	}
 	if m.WantsSnapshots {
-		answer.Snapshots = s.engine.ScheduledSnapshots(m.ID)
+		answer.Snapshots = s.store.Snapshots.ScheduledSnapshots(m.ID)
 	}
 	return answer
 }
 
 // homeOf returns the follower of a volume of which this node is one of several homes, or nil.
 func (s *Service) homeOf(id string) *follower {
-	if !s.engine.Record(id).IsHome() {
+	if !s.store.Records.Record(id).IsHome() {
 		return nil
 	}
 	return s.follower(id)
@@ -76,13 +76,13 @@ func (s *Service) serve(ctx context.Context, m Message, body io.Reader) error {
 	arrival, f := engine.Arrival{Record: m.Record, Disk: m.Disk}, s.homeOf(m.ID)
 	switch {
 	case m.Request == askCheck && m.Content != nil:
-		return s.engine.CheckArrive(ctx, arrival, *m.Content)
+		return s.store.Placement.CheckArrive(ctx, arrival, *m.Content)
 	case m.Request == askCheck:
-		return s.engine.CheckJoin(ctx, arrival)
+		return s.store.Placement.CheckJoin(ctx, arrival)
 	case m.Request == askJoin:
-		return s.engine.Join(ctx, arrival)
+		return s.store.Placement.Join(ctx, arrival)
 	case m.Request == askReceive && m.Shipment != nil && m.Record.Replica.Whole:
-		return s.engine.Arrive(ctx, arrival, *m.Shipment, body)
+		return s.store.Placement.Arrive(ctx, arrival, *m.Shipment, body)
 	case f == nil:
 		return nil // The answer says so.
 	case m.Request == askReceive && m.Shipment != nil:
@@ -106,7 +106,7 @@ func (s *Service) serve(ctx context.Context, m Message, body io.Reader) error {
 	if err := f.takeOverIfGranted(ctx); m.Request != askHandover || err != nil {
 		return nil //nolint:nilerr // See above.
 	}
-	if rec := s.engine.Record(m.ID); rec == nil || rec.IsStandby() || s.engine.Fault(ctx, m.ID) != nil {
+	if rec := s.store.Records.Record(m.ID); rec == nil || rec.IsStandby() || s.store.Health.Fault(ctx, m.ID) != nil {
 		return nil //nolint:nilerr // The answer says so.
 	}
 	return f.handOver(ctx, m.Record.Replica.Node, nil)
@@ -116,8 +116,8 @@ func (f *follower) receive(ctx context.Context, m Message, body io.Reader) error
 	f.receiving.Add(1)
 	defer f.receiving.Add(-1)
 	f.keepBases(append(m.Bases, m.Shipment.Moment, m.Shipment.Base))
-	if err := f.engine.Receive(ctx, f.id, m.Record, *m.Shipment, body); err != nil {
-		if rec, gone := f.record(); gone == nil && f.engine.NeedsSettling(rec) {
+	if err := f.store.Receiver.Receive(ctx, f.id, m.Record, *m.Shipment, body); err != nil {
+		if rec, gone := f.record(); gone == nil && f.store.Receiver.NeedsSettling(rec) {
 			f.wake()
 		}
 		return err

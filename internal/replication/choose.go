@@ -28,7 +28,7 @@ func (f *follower) candidates(ctx context.Context, rec *state.Volume, named stri
 // choose returns the first of some nodes that can keep a volume. With orWhole, a node without instant snapshots will do,
 // and so will a volume without; whole then says so.
 func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string, disk string, orWhole bool) (node string, whole bool, _ error) {
-	notInstant := f.engine.CheckInstant(rec)
+	notInstant := f.store.Health.CheckInstant(rec)
 	if notInstant != nil && !orWhole {
 		return "", false, notInstant
 	}
@@ -39,7 +39,7 @@ func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string
 		}
 		m := Message{Request: askCheck, Disk: disk}
 		if whole {
-			content, err := f.exports.Describe(volume.Source{Volume: f.id})
+			content, err := f.store.Contents.Describe(volume.Source{Volume: f.id})
 			if err != nil {
 				return "", false, err
 			}

@@ -53,7 +53,7 @@ func (f *follower) with(rec *state.Volume, node string, fn func(*contact)) {
 	f.state.Unlock()
 	var found []ownership.Moment
 	if c == nil {
-		found = f.engine.Moments(rec).Moments // Until it has answered, it may hold any of them.
+		found = f.store.Moments.Moments(rec).Moments // Until it has answered, it may hold any of them.
 	}
 
 	f.state.Lock()
@@ -81,7 +81,7 @@ func (f *follower) neededBases() (bases []ownership.Moment) {
 	bases = slices.Clone(f.bases)
 	f.state.Unlock()
 	if bases == nil {
-		return f.engine.Moments(rec).Moments
+		return f.store.Moments.Moments(rec).Moments
 	}
 	return bases
 }
@@ -118,7 +118,7 @@ func (f *follower) synced(rec *state.Volume) map[string]int64 {
 // lastAsOf returns the time up to which the last moment of a record is known to have every write, or zero.
 func (f *follower) lastAsOf(rec *state.Volume) (asOf time.Time) {
 	last := rec.Replica.History.Last()
-	if last == (ownership.Moment{}) || rec.Replica.IsLeftBehind() || rec.IsStandby() && f.engine.LacksData(rec) {
+	if last == (ownership.Moment{}) || rec.Replica.IsLeftBehind() || rec.IsStandby() && f.store.Health.LacksData(rec) {
 		return asOf
 	}
 	if rec.Replica.AsOf != 0 {
@@ -134,7 +134,7 @@ func (f *follower) lastAsOf(rec *state.Volume) (asOf time.Time) {
 
 // heardPrimary notes that the primary serves, and that a moment of its has every write up to a time.
 func (f *follower) heardPrimary(moment ownership.Moment, asOf time.Time) {
-	rec := f.engine.Record(f.id)
+	rec := f.store.Records.Record(f.id)
 	f.state.Lock()
 	defer f.state.Unlock()
 	if rec.IsHome() {

@@ -19,24 +19,24 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 		return false, volume.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
 	}
 	defer unlock()
-	if f := s.homeOf(s.engine.Named(name)); f != nil {
+	if f := s.homeOf(s.store.Records.Named(name)); f != nil {
 		// The name may be held by a copy of a volume that was deleted while this node was down.
 		f.confirm(ctx)
 		if rec, err := f.record(); err == nil && rec.IsStandby() {
 			if rec.Replica.Role != ownership.Standby {
-				f.noteFailure(settling, s.engine.Settle(ctx, f.id))
+				f.noteFailure(settling, s.store.Receiver.Settle(ctx, f.id))
 			}
 			if _, err := f.askPrimary(ctx, askNothing); err != nil && !errors.Is(err, volume.ErrNotFound) {
 				return false, volume.ErrUnavailable.Errorf("node %q has a standby of a volume named %q, and cannot tell whether that still exists: %s", s.node, name, err.Error())
 			}
 		}
 	}
-	isNew := s.engine.Named(name) == ""
+	isNew := s.store.Records.Named(name) == ""
 	id, err := create()
 	if err != nil {
 		return false, err
 	}
-	rec := s.engine.Record(id)
+	rec := s.store.Records.Record(id)
 	if rec == nil || !lacksStandbys(rec) {
 		return false, nil
 	}
@@ -44,7 +44,7 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 	ctx = context.WithoutCancel(ctx)
 	if err := s.asPrimary(ctx, id, func(f *follower, rec *state.Volume) error { return f.findStandbys(ctx, rec, among) }); err != nil {
 		if isNew {
-			err = errors.Join(err, s.engine.Discard(ctx, id))
+			err = errors.Join(err, s.store.Placement.Discard(ctx, id))
 		}
 		return false, volume.About("volume", name, err)
 	}
@@ -74,7 +74,7 @@ func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []
 		return volume.ErrNoRoom.Errorf("it asks for %d standbys, and there are %d other nodes to choose from: ask for fewer, or add nodes to the node pool, the required topology or the parameter %s, and see that \"hostpath-csi node list\" shows them",
 			settings.Standbys, len(nodes), volume.StandbyNodesKey)
 	}
-	if err := f.engine.CheckRoomToShare(ctx, f.id); err != nil {
+	if err := f.store.Health.CheckRoomToShare(ctx, f.id); err != nil {
 		return err
 	}
 	var chosen []string
@@ -85,7 +85,7 @@ func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []
 		}
 		chosen, nodes = append(chosen, node), slices.DeleteFunc(nodes, func(other string) bool { return other == node })
 	}
-	err := f.engine.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (_ ownership.Home, err error) {
+	err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (_ ownership.Home, err error) {
 		for _, node := range chosen {
 			if h, err = h.Add(node, false); err != nil {
 				break

@@ -52,7 +52,7 @@ func requisiteNodes(topology *csi.TopologyRequirement) (keys []string) {
 }
 
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	id, replicas := req.GetVolumeId(), c.service.engine
+	id, replicas := req.GetVolumeId(), c.service.store.Records
 	before := replicas.Locate(id, false)
 	if isDone, err := c.service.prepareDelete(ctx, id); err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func (c controller) ControllerModifyVolume(ctx context.Context, req *csi.Control
 // tellStandbys gives the standbys that answer a volume's new size or settings before the caller hears of them, so that
 // a promotion does not undo those.
 func (s *Service) tellStandbys(ctx context.Context, id string) {
-	if rec := s.engine.Record(id); rec.IsHome() && !rec.IsStandby() {
+	if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 		ctx, cancel := withMargin(ctx)
 		defer cancel()
 		s.follower(id).askEach(ctx, rec.Replica.View.Others(s.node))

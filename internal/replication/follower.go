@@ -79,7 +79,7 @@ func (f *follower) wake() {
 
 // record returns the volume's record, or an error if this node is no longer one of its homes.
 func (f *follower) record() (*state.Volume, error) {
-	rec := f.engine.Record(f.id)
+	rec := f.store.Records.Record(f.id)
 	if !rec.IsHome() {
 		return nil, volume.ErrUnavailable.Errorf("it is no longer on node %q: try again", f.node)
 	}
@@ -160,9 +160,9 @@ func (f *follower) prune() {
 	if err != nil || rec.Replica.Whole {
 		return
 	}
-	if found := f.engine.Moments(rec).Moments; len(found) == 0 || len(found) == 1 && len(rec.Replica.View.Homes) > 1 {
+	if found := f.store.Moments.Moments(rec).Moments; len(found) == 0 || len(found) == 1 && len(rec.Replica.View.Homes) > 1 {
 		f.noteFailure(pruning, nil)
 		return
 	}
-	f.noteFailure(pruning, f.engine.Prune(f.lifetime, f.id, f.neededBases))
+	f.noteFailure(pruning, f.store.Moments.Prune(f.lifetime, f.id, f.neededBases))
 }

@@ -40,7 +40,7 @@ func (s *Service) Acquire(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if !s.engine.IsMounted(id) {
+	if !s.store.Mounts.IsMounted(id) {
 		f.confirm(ctx)
 	}
 	return volume.About("volume", rec.Name, f.acquire(ctx))
@@ -112,7 +112,7 @@ func (f *follower) tryToAcquire(ctx context.Context, rec *state.Volume) (patienc
 	case !rec.Replica.View.HasHome(f.node):
 		return 0, volume.ErrPrecondition.Errorf("it has left node %q for node %q: start its workload there, or move it back", f.node, primary)
 	case rec.Replica.Role != ownership.Standby:
-		if err := f.engine.Settle(ctx, f.id); errors.Is(err, engine.ErrInUse) {
+		if err := f.store.Receiver.Settle(ctx, f.id); errors.Is(err, engine.ErrInUse) {
 			return 0, volume.ErrPrecondition.Errorf("node %q has been promoted, and what is mounted here is a history left behind: stop the workload here, after which its writes are kept as a snapshot; %s", primary, err.Error())
 		} else if err != nil {
 			return 0, err
@@ -168,7 +168,7 @@ func withMargin(ctx context.Context) (context.Context, context.CancelFunc) {
 // engine.ErrInUse if the volume is not idle throughout. lastStep, if set, may change the homes just before the grant.
 func (f *follower) handOver(ctx context.Context, node string, lastStep func() error) error {
 	began := time.Now()
-	if err := f.engine.CheckUnmounted(f.id); err != nil {
+	if err := f.store.Mounts.CheckUnmounted(f.id); err != nil {
 		return err
 	}
 	f.urgent.Add(1)
@@ -210,7 +210,7 @@ func (f *follower) grant(ctx context.Context, node string, answer Answer, began 
 	case answer.Unfit != "":
 		return volume.ErrPrecondition.Errorf("node %q cannot take it over: %s", node, answer.Unfit)
 	}
-	if err := f.engine.HandOver(ctx, f.id, answer.Record.Replica.Home); err != nil {
+	if err := f.store.Sender.HandOver(ctx, f.id, answer.Record.Replica.Home); err != nil {
 		return err
 	}
 	f.keepBases(nil)
@@ -225,7 +225,7 @@ func (s *Service) Stop(ctx context.Context) {
 	s.stopping.Store(true)
 	var all errgroup.Group
 	all.SetLimit(handedAtOnce)
-	for _, id := range s.engine.IDs() {
+	for _, id := range s.store.Records.IDs() {
 		if f := s.homeOf(id); f != nil {
 			all.Go(func() error {
 				f.handOverAtStop(ctx)
@@ -248,11 +248,11 @@ func (f *follower) handOverAtStop(ctx context.Context) {
 		if answer, answered := answers[node]; !answered || answer.Stopping || answer.Fault != "" {
 			continue
 		}
-		if err = f.engine.Unstage(ctx, f.id); errors.Is(err, engine.ErrInUse) {
+		if err = f.store.Mounts.Unstage(ctx, f.id); errors.Is(err, engine.ErrInUse) {
 			return
 		}
 		// The end of the orchestrator's own unstage, or of a container, may still hold the device.
-		for err == nil || (errors.Is(err, engine.ErrInUse) || errors.Is(err, volume.ErrPending)) && !f.engine.IsMounted(f.id) && pause(ctx, handoverPoll) {
+		for err == nil || (errors.Is(err, engine.ErrInUse) || errors.Is(err, volume.ErrPending)) && !f.store.Mounts.IsMounted(f.id) && pause(ctx, handoverPoll) {
 			if err = f.handOver(ctx, node, nil); err == nil {
 				_, _ = f.askPrimary(ctx, askNothing) // If this is lost, the standby hears of it when this node is back.
 				return

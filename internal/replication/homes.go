@@ -42,7 +42,7 @@ func (s *Service) asPrimary(ctx context.Context, id string, fn func(*follower, *
 		}
 		f.confirm(ctx)
 	}
-	if err := s.engine.Prepare(ctx, id); err != nil {
+	if err := s.store.Records.Prepare(ctx, id); err != nil {
 		return err
 	}
 	f := s.follower(id)
@@ -95,7 +95,7 @@ func (s *Service) Sync(ctx context.Context, c Change) error {
 	due, f := time.Now(), s.homeOf(c.ID)
 	noStandby := volume.ErrPrecondition.Errorf("it has no standby: add one with \"hostpath-csi volume standby add\"")
 	if f == nil {
-		_, err := s.volumes.Get(c.ID)
+		_, err := s.store.Volumes.Get(c.ID)
 		return cmp.Or(err, noStandby)
 	}
 	rec, err := f.primaryRecord()
@@ -133,10 +133,10 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 		if standbysOf(staying) >= volume.MostStandbys {
 			return volume.ErrPrecondition.Errorf("it has %d standbys, which is the most: remove one first", volume.MostStandbys)
 		}
-		if err := s.engine.CheckInstant(rec); err != nil {
+		if err := s.store.Health.CheckInstant(rec); err != nil {
 			return err
 		}
-		if err := s.engine.CheckRoomToShare(ctx, c.ID); err != nil {
+		if err := s.store.Health.CheckRoomToShare(ctx, c.ID); err != nil {
 			return err
 		}
 		if !view.HasHome(node) {
@@ -170,7 +170,7 @@ func (f *follower) enlist(ctx context.Context, node, disk string, arriving bool)
 		return err
 	}
 	defer unlock()
-	if err := f.engine.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, arriving) }); err != nil {
+	if err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, arriving) }); err != nil {
 		return err
 	}
 	answer, err := f.greet(ctx, node, disk)
@@ -181,7 +181,7 @@ func (f *follower) enlist(ctx context.Context, node, disk string, arriving bool)
 }
 
 func (f *follower) remove(ctx context.Context, node string) error {
-	err := f.engine.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) {
+	err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) {
 		if !h.View.HasHome(node) {
 			return h, nil
 		}
@@ -196,13 +196,13 @@ func (f *follower) remove(ctx context.Context, node string) error {
 // RemoveStandby takes a node from a volume's homes, whether or not it answers. That also calls off a move to it.
 func (s *Service) RemoveStandby(ctx context.Context, c Change) error {
 	if c.Node == s.node {
-		if rec := s.engine.Record(c.ID); rec != nil && !rec.IsStandby() {
+		if rec := s.store.Records.Record(c.ID); rec != nil && !rec.IsStandby() {
 			return volume.ErrPrecondition.Errorf("node %q is its primary: use \"hostpath-csi volume move\", or first start its workload on a standby", s.node)
 		}
 	}
 	f := s.homeOf(c.ID)
 	if f == nil {
-		_, err := s.volumes.Get(c.ID)
+		_, err := s.store.Volumes.Get(c.ID)
 		return err
 	}
 	if rec, err := f.primaryRecord(); err == nil && rec.Replica.View.HasHome(c.Node) {

@@ -82,31 +82,31 @@ func bestHolder(answers map[string]Answer) (best string, found bool) {
 // If no home has a copy, and this node is only a standby, it deletes the volume here.
 func (s *Service) prepareDelete(ctx context.Context, id string) (isDone bool, _ error) {
 	s.Confirm(ctx, id)
-	rec := s.engine.Record(id)
+	rec := s.store.Records.Record(id)
 	switch {
 	case !rec.IsHome() || rec.Deleted != 0:
 		return false, nil
 	case !rec.IsStandby():
 		return false, s.CheckNoLastCopy(ctx, id)
-	case !s.engine.LacksData(rec):
+	case !s.store.Health.LacksData(rec):
 		return false, nil // The engine says how to promote it.
 	}
 	if err := s.CheckLost(ctx, id); err != nil {
 		return false, volume.ErrUnavailable.Errorf("volume %q: node %q is only its standby, and %s", rec.Name, s.node, err.Error())
 	}
-	err := s.engine.Leave(ctx, id, func(h ownership.Home) ownership.Home {
+	err := s.store.Records.Leave(ctx, id, func(h ownership.Home) ownership.Home {
 		if h.History.Last() != rec.Replica.History.Last() {
 			return h // A copy has just arrived.
 		}
 		return h.Abandon()
 	})
-	return err == nil && !s.engine.Record(id).IsHome(), err
+	return err == nil && !s.store.Records.Record(id).IsHome(), err
 }
 
 // CheckNoLastCopy refuses a change that the standbys would follow, while the primary has lost its data and one of them
 // may have the last copy.
 func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
-	rec := s.engine.Record(id)
+	rec := s.store.Records.Record(id)
 	if !rec.IsHome() || rec.IsStandby() {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
 // checkNotLastCopy refuses to give up a standby that has a copy while the primary has none. With orSilent, it also
 // refuses if the standby does not answer.
 func (f *follower) checkNotLastCopy(ctx context.Context, node string, orSilent bool) error {
-	if f.engine.StorageFault(f.id) == nil {
+	if f.store.Health.StorageFault(f.id) == nil {
 		return nil
 	}
 	switch answer, hasAnswered := f.askEach(ctx, []string{node})[node]; {
@@ -135,7 +135,7 @@ func (f *follower) checkNotLastCopy(ctx context.Context, node string, orSilent b
 
 // explainAbsence returns the error for a mount of a volume that this node does not have, if another node has it.
 func (s *Service) explainAbsence(ctx context.Context, id string) error {
-	_, absence := s.volumes.Get(id)
+	_, absence := s.store.Volumes.Get(id)
 	if local, _, _ := ident.Split(id); absence == nil || !ident.IsUUID(local) {
 		return nil
 	}

@@ -97,19 +97,19 @@ func (s Statement) check(id string) error {
 
 // statement returns what this node says of a volume now.
 func (s *Service) statement(ctx context.Context, id string) Statement {
-	rec, said := s.engine.Record(id), Statement{Diverged: s.engine.Divergences(id)}
+	rec, said := s.store.Records.Record(id), Statement{Diverged: s.store.Snapshots.Divergences(id)}
 	if !rec.IsHome() {
 		return said
 	}
 	f := s.follower(id)
-	if err := s.engine.Fault(ctx, id); err != nil {
+	if err := s.store.Health.Fault(ctx, id); err != nil {
 		said.Fault = err.Error()
 	}
-	if !s.engine.MayTell(rec) {
+	if !s.store.Records.MayTell(rec) {
 		said.Fault = cmp.Or(said.Fault, "its record is not yet on its disk")
 		return said
 	}
-	said.Record, said.AsOf, said.NoCopy = rec, f.lastAsOf(rec), s.engine.LacksData(rec)
+	said.Record, said.AsOf, said.NoCopy = rec, f.lastAsOf(rec), s.store.Health.LacksData(rec)
 	if err := f.failure(takingOver); err != nil && rec.Replica.IsGranted() {
 		said.Fault = cmp.Or(said.Fault, "it has failed to take the volume over: "+err.Error())
 	}
@@ -159,7 +159,7 @@ func (f *follower) ask(ctx context.Context, node string, m Message, body func(io
 
 // hearOfDelete takes in the tombstone of any node.
 func (f *follower) hearOfDelete(ctx context.Context, tombstone ownership.Tombstone) error {
-	err := f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) })
+	err := f.store.Records.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) })
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil // This node has just dropped its copy.
 	}
@@ -215,13 +215,13 @@ func (f *follower) learn(ctx context.Context, said Statement) error {
 		return nil
 	}
 	theirs := said.Record.Replica.Home
-	if err := f.engine.Learn(ctx, f.id, said.Record); err != nil {
+	if err := f.store.Records.Learn(ctx, f.id, said.Record); err != nil {
 		return err
 	}
 	f.growTo(said.Record)
-	if rec := f.engine.Record(f.id); rec != nil && rec.IsStandby() && said.serves() && theirs.View.Term == rec.Replica.View.Term {
+	if rec := f.store.Records.Record(f.id); rec != nil && rec.IsStandby() && said.serves() && theirs.View.Term == rec.Replica.View.Term {
 		f.heardPrimary(theirs.History.Last(), said.AsOf)
-		return f.engine.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) })
+		return f.store.Records.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) })
 	}
 	return nil
 }

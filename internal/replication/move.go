@@ -41,11 +41,11 @@ func (s *Service) Move(ctx context.Context, c Change) (node string, err error) {
 }
 
 func (s *Service) rehouse(ctx context.Context, c Change) error {
-	if rec := s.engine.Record(c.ID); rec != nil && rec.Deleted == 0 && !rec.IsStandby() && (c.Disk == "" || c.Disk == rec.Disk && rec.Intent.Kind == "") {
+	if rec := s.store.Records.Record(c.ID); rec != nil && rec.Deleted == 0 && !rec.IsStandby() && (c.Disk == "" || c.Disk == rec.Disk && rec.Intent.Kind == "") {
 		return nil
 	}
 	return s.asPrimary(ctx, c.ID, func(f *follower, rec *state.Volume) error {
-		return f.whenIdle(ctx, c, s.node, func() error { return s.engine.Rehouse(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
+		return f.whenIdle(ctx, c, s.node, func() error { return s.store.Placement.Rehouse(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
 	})
 }
 
@@ -84,7 +84,7 @@ func (f *follower) whenIdle(ctx context.Context, c Change, node string, try func
 	const mostHitches = 20 // such as a change to the volume just before its handover
 	var hitches int
 	for told := (time.Time{}); ; {
-		err := f.engine.CheckUnmounted(f.id)
+		err := f.store.Mounts.CheckUnmounted(f.id)
 		if err == nil {
 			err = f.telling(c, node, try)
 		}
@@ -108,11 +108,11 @@ func (f *follower) whenIdle(ctx context.Context, c Change, node string, try func
 // moveByChanges copies while the volume is in use, and hands it over once it is idle.
 func (f *follower) moveByChanges(ctx context.Context, c Change, node string) error {
 	// A volume in use may lack the room for a moment, which an idle one does not need.
-	if err := f.syncFor(ctx, c, node, time.Now()); err != nil && (!errors.Is(err, volume.ErrNoRoom) || !f.engine.IsMounted(f.id)) {
+	if err := f.syncFor(ctx, c, node, time.Now()); err != nil && (!errors.Is(err, volume.ErrNoRoom) || !f.store.Mounts.IsMounted(f.id)) {
 		return f.unlessHandedTo(node, err)
 	}
 	mark := func(arriving bool) error {
-		return f.engine.ChangeHomes(context.WithoutCancel(ctx), f.id, false, func(h ownership.Home) (ownership.Home, error) {
+		return f.store.Records.ChangeHomes(context.WithoutCancel(ctx), f.id, false, func(h ownership.Home) (ownership.Home, error) {
 			if !h.View.HasHome(node) {
 				return h, errNoHome(node)
 			}
@@ -142,8 +142,8 @@ func (f *follower) moveByChanges(ctx context.Context, c Change, node string) err
 
 // unlessHandedTo drops the error of a move that a mount on its target has finished meanwhile.
 func (f *follower) unlessHandedTo(node string, err error) error {
-	rec := f.engine.Record(f.id)
-	if rec == nil && f.engine.Locate(f.id, true).Presence == volume.MovedAway || rec != nil && rec.Replica.View.Term.Primary == node && !rec.Replica.View.HasHome(f.node) {
+	rec := f.store.Records.Record(f.id)
+	if rec == nil && f.store.Records.Locate(f.id, true).Presence == volume.MovedAway || rec != nil && rec.Replica.View.Term.Primary == node && !rec.Replica.View.HasHome(f.node) {
 		return nil
 	}
 	if err == nil {
@@ -156,12 +156,12 @@ func (f *follower) unlessHandedTo(node string, err error) error {
 func (f *follower) moveWhole(ctx context.Context, c Change, node string) error {
 	return f.whenIdle(ctx, c, node, func() error {
 		began := time.Now()
-		err := f.engine.ChangeHomes(ctx, f.id, true, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
+		err := f.store.Records.ChangeHomes(ctx, f.id, true, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
 		if err != nil {
 			return err
 		}
 		var answer Answer
-		taken, err := f.engine.Capture(ctx, f.id, engine.CaptureOptions{Idle: true})
+		taken, err := f.store.Sender.Capture(ctx, f.id, engine.CaptureOptions{Idle: true})
 		if err == nil {
 			answer, err = f.ship(ctx, node, taken, engine.Delta{Moment: taken.Moment()}, c.Disk)
 		}

@@ -62,7 +62,7 @@ func (t *stallTimer) watch(ctx context.Context, limit time.Duration, send func(c
 // Teardown must get through, so this never fails: a sync that is not waited for goes on in the background.
 func (s *Service) AwaitFinalSync(ctx context.Context, id string) {
 	f := s.homeOf(id)
-	if f == nil || s.engine.IsPublished(id) {
+	if f == nil || s.store.Mounts.IsPublished(id) {
 		return
 	}
 	rec, err := f.primaryRecord()
@@ -112,7 +112,7 @@ func (f *follower) awaitFinalSync(ctx context.Context, node string, due time.Tim
 		if f.stalledFor(node) > finalSyncStall {
 			return errStalled
 		}
-		if err := f.engine.Fault(ctx, f.id); err != nil && !errors.Is(err, volume.ErrPending) {
+		if err := f.store.Health.Fault(ctx, f.id); err != nil && !errors.Is(err, volume.ErrPending) {
 			return err
 		}
 	}

@@ -21,7 +21,7 @@ const longestOutage = 30 * time.Minute
 func (s *Service) Promote(ctx context.Context, id string) (time.Time, error) {
 	f := s.homeOf(id)
 	if f == nil {
-		if s.engine.Locate(id, false).Presence == volume.AsPrimary {
+		if s.store.Records.Locate(id, false).Presence == volume.AsPrimary {
 			return time.Time{}, nil
 		}
 		return time.Time{}, volume.ErrPrecondition.Errorf("node %q has no copy of volume %s: promote one of the standbys that \"hostpath-csi volume inspect\" shows", s.node, id)
@@ -94,14 +94,14 @@ func (f *follower) promote(ctx context.Context, rec *state.Volume, answers map[s
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := f.engine.Fault(ctx, f.id); err != nil {
+	if err := f.store.Health.Fault(ctx, f.id); err != nil {
 		return err
 	}
-	if f.engine.LacksData(rec) {
+	if f.store.Health.LacksData(rec) {
 		return volume.ErrPrecondition.Errorf("%w: %s", ownership.ErrNoCopy, f.howToPromote(rec))
 	}
 	term, asOf := rec.Replica.View.Term, f.lastAsOf(rec)
-	if err := f.engine.Promote(ctx, f.id, term); err != nil {
+	if err := f.store.Receiver.Promote(ctx, f.id, term); err != nil {
 		return err
 	}
 	f.log.Warn("promoted a standby; what its old primary has not sent is left behind", "name", rec.Name, "id", f.id, "old_primary", term.Primary, "as_of", asOf.UTC().Format(time.RFC3339Nano))
@@ -121,7 +121,7 @@ type heldCopy struct {
 // newestCopy returns the copy whose promotion would lose the least: this standby's, or that of one which has answered.
 func (f *follower) newestCopy(rec *state.Volume) heldCopy {
 	newest := heldCopy{rec.Replica.Home, f.lastAsOf(rec)}
-	if f.engine.LacksData(rec) {
+	if f.store.Health.LacksData(rec) {
 		newest.History = nil
 	}
 	f.state.Lock()

@@ -19,7 +19,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -41,12 +40,10 @@ type Peers interface {
 
 // Service keeps the other homes of one node's volumes.
 type Service struct {
-	engine  *engine.Replicas
-	volumes *engine.Volumes
-	exports *engine.Exports
-	peers   Peers
-	node    string
-	log     hclog.Logger
+	store Store
+	peers Peers
+	node  string
+	log   hclog.Logger
 	// lifetime ends when the engine closes.
 	lifetime context.Context
 	limiter  *rate.Limiter // nil for no limit
@@ -58,18 +55,28 @@ type Service struct {
 	followers map[string]*follower
 }
 
-// New returns the service of an engine. bytesPerSecond limits all of its syncs together, unless it is 0.
-func New(e *engine.Engine, peers Peers, bytesPerSecond int64) *Service {
-	s := &Service{engine: e.Replicas(), volumes: e.Volumes(), exports: e.Exports(), peers: peers, node: e.NodeKey(), log: e.Log(), lifetime: e.Lifetime(), followers: map[string]*follower{}}
-	if bytesPerSecond > 0 {
-		s.limiter = rate.NewLimiter(rate.Limit(bytesPerSecond), throttledBytes)
+// Config is what a Service is made of.
+type Config struct {
+	Node  string // this node's key
+	Store Store
+	Peers Peers
+	Log   hclog.Logger
+	// BytesPerSecond limits all syncs together, unless it is 0.
+	BytesPerSecond int64
+}
+
+// New returns a service whose background work, once started, goes on until lifetime ends.
+func New(lifetime context.Context, cfg Config) *Service {
+	s := &Service{store: cfg.Store, peers: cfg.Peers, node: cfg.Node, log: cfg.Log, lifetime: lifetime, followers: map[string]*follower{}}
+	if cfg.BytesPerSecond > 0 {
+		s.limiter = rate.NewLimiter(rate.Limit(cfg.BytesPerSecond), throttledBytes)
 	}
 	return s
 }
 
 // Start follows the volumes that have other homes, until the engine closes.
 func (s *Service) Start() {
-	s.engine.Follow(s)
+	s.store.Records.Follow(s)
 	go s.keepSurveying()
 	go s.keepExpiring()
 }
@@ -94,7 +101,7 @@ func (s *Service) follower(id string) *follower {
 func (s *Service) leave(f *follower) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if rec := s.engine.Record(f.id); rec != nil && rec.Replica != nil {
+	if rec := s.store.Records.Record(f.id); rec != nil && rec.Replica != nil {
 		return false
 	}
 	delete(s.followers, f.id)

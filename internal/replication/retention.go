@@ -21,7 +21,7 @@ const soonestExpiry, latestExpiry = 5 * time.Second, 10 * time.Minute
 func (s *Service) keepExpiring() {
 	for due := (map[string]time.Time{}); pause(s.lifetime, soonestExpiry); {
 		next := map[string]time.Time{}
-		for _, id := range s.engine.WithScatteredSnapshots() {
+		for _, id := range s.store.Snapshots.WithScatteredSnapshots() {
 			if next[id] = due[id]; time.Now().After(due[id]) {
 				next[id] = time.Now().Add(min(s.expire(id), latestExpiry))
 			}
@@ -63,7 +63,7 @@ func (s *Service) expire(id string) time.Duration {
 			continue
 		}
 		// One that is being restored is refused, and goes in a later round.
-		if err := s.engine.DeleteSnapshot(s.lifetime, snapshot.ID); err != nil && s.lifetime.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
+		if err := s.store.Snapshots.DeleteSnapshot(s.lifetime, snapshot.ID); err != nil && s.lifetime.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "id", snapshot.ID, "error", err)
 			failure = err
 		}

@@ -19,8 +19,8 @@ func (f *follower) lookAfterPrimary(rec *state.Volume) time.Duration {
 	if !rec.Replica.IsGranted() {
 		_, _ = f.askPrimary(ctx, askNothing) // Status tells of a failure.
 	}
-	if rec, gone := f.record(); gone == nil && f.engine.NeedsSettling(rec) {
-		err = f.engine.Settle(ctx, f.id)
+	if rec, gone := f.record(); gone == nil && f.store.Receiver.NeedsSettling(rec) {
+		err = f.store.Receiver.Settle(ctx, f.id)
 		if err == nil && rec.Replica.Role != ownership.Standby {
 			_, _ = f.askPrimary(ctx, askNothing) // The primary need not wait to sync it, nor this node to drop its copy.
 		}
@@ -44,10 +44,10 @@ func (f *follower) checkFit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if f.engine.NeedsSettling(rec) {
-		f.noteFailure(settling, f.engine.Settle(ctx, f.id)) // That frees the storage which it had as the primary.
+	if f.store.Receiver.NeedsSettling(rec) {
+		f.noteFailure(settling, f.store.Receiver.Settle(ctx, f.id)) // That frees the storage which it had as the primary.
 	}
-	err = f.engine.CheckTakeOver(ctx, rec)
+	err = f.store.Health.CheckTakeOver(ctx, rec)
 	f.noteFailure(beingFit, err)
 	return err
 }
@@ -154,7 +154,7 @@ func (f *follower) takeOverIfGranted(ctx context.Context) error {
 	f.state.Lock()
 	f.tookOver = began // The change of its role wakes the follower.
 	f.state.Unlock()
-	tookOver, err := f.engine.TakeOver(ctx, f.id)
+	tookOver, err := f.store.Receiver.TakeOver(ctx, f.id)
 	if f.noteFailure(takingOver, err); tookOver {
 		f.state.Lock()
 		f.confirmed, f.bases = time.Now(), nil

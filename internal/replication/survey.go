@@ -60,7 +60,7 @@ func (f *follower) unsurveyed(rec *state.Volume, answering []string) []string {
 // keepSurveying has each primary survey the other nodes. A standby does so whenever its primary does not serve.
 func (s *Service) keepSurveying() {
 	for wait := firstRetry; ; wait = min(2*wait, usualAsking) {
-		if ids := s.engine.IDs(); len(ids) > 0 {
+		if ids := s.store.Records.IDs(); len(ids) > 0 {
 			s.survey(ids, s.peers.Answering(s.lifetime))
 		}
 		if !pause(s.lifetime, wait) {
@@ -73,7 +73,7 @@ func (s *Service) survey(ids, answering []string) {
 	var all errgroup.Group
 	all.SetLimit(surveyedAtOnce)
 	for _, id := range ids {
-		if rec := s.engine.Record(id); rec.IsHome() && !rec.IsStandby() {
+		if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 			all.Go(func() error {
 				f := s.follower(id)
 				f.growTo(rec) // An expansion that has failed is tried again.

@@ -191,7 +191,7 @@ func (f *follower) catchUp(ctx context.Context, node string, answer Answer, o sy
 		}
 	}
 	for held != taken.Moment() || !slices.Contains(answer.Moments, held) {
-		d := chooseDelta(f.engine.Moments(rec).Moments, answer.Contents, taken.Moment())
+		d := chooseDelta(f.store.Moments.Moments(rec).Moments, answer.Contents, taken.Moment())
 		f.with(rec, node, func(c *contact) { c.bases = []ownership.Moment{d.Base, d.Moment, taken.Moment()} })
 		if answer, err = f.ship(ctx, node, taken, d, ""); err != nil {
 			return answer, asOf, err
@@ -231,8 +231,8 @@ func (f *follower) capture(ctx context.Context, rec *state.Volume, node string, 
 	f.enter(rec)
 	taken = f.taken
 	f.state.Unlock()
-	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(f.engine.Moments(rec).Moments, taken.Moment()) {
-		if taken, err = f.engine.Capture(ctx, f.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: f.synced(rec)}); err != nil {
+	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(f.store.Moments.Moments(rec).Moments, taken.Moment()) {
+		if taken, err = f.store.Sender.Capture(ctx, f.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: f.synced(rec)}); err != nil {
 			return taken, err
 		}
 	}
@@ -248,14 +248,14 @@ func (f *follower) capture(ctx context.Context, rec *state.Volume, node string, 
 // ship sends one delta, or the whole of a volume that moves that way.
 func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d engine.Delta, disk string) (Answer, error) {
 	m := Message{Request: askReceive, Statement: Statement{Record: taken.Record, AsOf: taken.AsOf}, Disk: disk}
-	if !f.engine.MayTell(taken.Record) {
-		return Answer{}, cmp.Or(f.engine.Fault(ctx, f.id), volume.ErrPending.Errorf("its record is not yet on its disk: try again"))
+	if !f.store.Records.MayTell(taken.Record) {
+		return Answer{}, cmp.Or(f.store.Health.Fault(ctx, f.id), volume.ErrPending.Errorf("its record is not yet on its disk: try again"))
 	}
 	m.Shipment = &engine.Shipment{Delta: d, AsOf: taken.AsOf, Content: taken.Content}
 	m.Bases = f.basesOfOthers(taken.Record, node)
 	var total int64
 	if d.Base == (ownership.Moment{}) {
-		total = f.engine.Measure(ctx, taken, d) // A delta is over too soon to be worth a second look at its extents.
+		total = f.store.Sender.Measure(ctx, taken, d) // A delta is over too soon to be worth a second look at its extents.
 	}
 	w := &meteredWriter{follower: f, node: node}
 	var limit time.Duration
@@ -268,7 +268,7 @@ func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d 
 		answer, err = f.ask(ctx, node, m, func(to io.Writer) error {
 			defer w.contact.stall.start() // The answer comes once the standby has made the changes durable.
 			w.ctx, w.to = ctx, to
-			return f.engine.Send(ctx, taken, d, w)
+			return f.store.Sender.Send(ctx, taken, d, w)
 		})
 		return err
 	})

@@ -87,9 +87,9 @@ func (f *follower) growTo(theirs *state.Volume) {
 }
 
 func (f *follower) grow(bytes int64) {
-	expand := f.volumes.Expand // The next mount grows the filesystem.
-	if f.engine.IsMounted(f.id) {
-		expand = f.volumes.ExpandFilesystem
+	expand := f.store.Volumes.Expand // The next mount grows the filesystem.
+	if f.store.Mounts.IsMounted(f.id) {
+		expand = f.store.Volumes.ExpandFilesystem
 	}
 	_, err := expand(f.lifetime, f.id, volume.Range{Min: bytes})
 	if err != nil {

@@ -97,7 +97,7 @@ func (in *instance) start(ctx context.Context) error {
 		if err := pacing(in.openVolumes); err != nil {
 			return err
 		}
-		in.replicas = replication.New(in.engine, in.cluster, cfg.SyncBandwidth)
+		in.replicas = in.newReplication()
 		in.tenants = in.newGuard()
 		if in.mounts, err = persist.Open(in.engine, cfg.DataDir, in.replicas.Confirm); err != nil {
 			return err

@@ -1,0 +1,144 @@
+package replication
+
+import (
+	"context"
+	"io"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Store is all that the service needs of its own node, by job. A method that changes something has made the change
+// durable when it returns, and no method calls another node.
+type Store struct {
+	Records   Records
+	Health    Health
+	Moments   Moments
+	Sender    Sender
+	Receiver  Receiver
+	Placement Placement
+	Mounts    Mounts
+	Snapshots Snapshots
+	Volumes   Volumes
+	Contents  Contents
+}
+
+// Records reads and commits what this node knows of each volume's homes.
+type Records interface {
+	// Follow has the service told of each replicated volume: now, and whenever one changes.
+	Follow(engine.Follower)
+	// IDs returns the volumes that have ever had another home.
+	IDs() []string
+	// Record returns a volume's record in any role, or nil. The caller must not change it.
+	Record(id string) *state.Volume
+	// Named returns the ID of the volume that holds a name, or nothing.
+	Named(name string) string
+	// Locate tells what this node has of a volume, and looks for a tombstone if asked to.
+	Locate(id string, tombstone bool) volume.Whereabouts
+	// MayTell reports whether a record is durable, so that other nodes may hear of it.
+	MayTell(rec *state.Volume) bool
+	// Prepare gives a volume its first ownership.Home, unless it has one.
+	Prepare(ctx context.Context, id string) error
+	// MeetOtherGeneration is Prepare for a volume of which another node has a copy from before or after a restore.
+	MeetOtherGeneration(ctx context.Context, id string, theirs ownership.Term) error
+	// ChangeHomes commits a step of the primary that adds or removes homes.
+	ChangeHomes(ctx context.Context, id string, whole bool, step func(ownership.Home) (ownership.Home, error)) error
+	// Learn commits another home's view and settings, if they are later than this node's.
+	Learn(ctx context.Context, id string, theirs *state.Volume) error
+	// Leave commits a step towards the end of this home, and drops the copy once it is a former one.
+	Leave(ctx context.Context, id string, step func(ownership.Home) ownership.Home) error
+}
+
+// Health tells whether this node's storage is fit for a role. Each error is the reason why it is not.
+type Health interface {
+	// Fault covers the record and the storage, and StorageFault only the storage.
+	Fault(ctx context.Context, id string) error
+	StorageFault(id string) error
+	// LacksData reports whether this node is certain to have no copy.
+	LacksData(rec *state.Volume) bool
+	// CheckInstant and CheckRoomToShare tell whether a primary can have standbys.
+	CheckInstant(rec *state.Volume) error
+	CheckRoomToShare(ctx context.Context, id string) error
+	// CheckTakeOver tells whether a standby could mount the volume and serve its writes.
+	CheckTakeOver(ctx context.Context, rec *state.Volume) error
+}
+
+// Moments lists and removes the clones that syncs build on, in either role.
+type Moments interface {
+	Moments(rec *state.Volume) moments.Contents
+	// Prune keeps only the last moment and those that bases returns.
+	Prune(ctx context.Context, id string, bases func() []ownership.Moment) error
+}
+
+// Sender is the primary's side of a sync and of a handover.
+type Sender interface {
+	// Capture takes a moment, unless the last one still has every write.
+	Capture(ctx context.Context, id string, o engine.CaptureOptions) (engine.Taken, error)
+	// Measure estimates how many bytes Send writes.
+	Measure(ctx context.Context, t engine.Taken, d engine.Delta) int64
+	Send(ctx context.Context, t engine.Taken, d engine.Delta, w io.Writer) error
+	// HandOver gives up the right to mount. It fails with engine.ErrInUse unless the volume has been idle since Capture.
+	HandOver(ctx context.Context, id string, to ownership.Report) error
+}
+
+// Receiver is the standby's side of a sync, of a handover and of a promotion.
+type Receiver interface {
+	// Receive applies what Sender.Send has written, and commits it only if it is whole.
+	Receive(ctx context.Context, id string, theirs *state.Volume, s engine.Shipment, stream io.Reader) error
+	// Settle makes an ordinary standby of a deposed primary or a diverged copy, after saving as a snapshot what the
+	// primary's history lacks. NeedsSettling reports whether there is anything to do.
+	Settle(ctx context.Context, id string) error
+	NeedsSettling(rec *state.Volume) bool
+	// Promote grants this node the right to mount, unless the term is no longer from.
+	Promote(ctx context.Context, id string, from ownership.Term) error
+	// TakeOver makes this node the primary, if it has been granted that right.
+	TakeOver(ctx context.Context, id string) (tookOver bool, _ error)
+}
+
+// Placement brings volumes to this node and between its disks.
+type Placement interface {
+	// Join makes this node a standby that has no copy yet. CheckJoin tells whether it would succeed.
+	Join(ctx context.Context, a engine.Arrival) error
+	CheckJoin(ctx context.Context, a engine.Arrival) error
+	// Arrive makes this node a standby from one stream of the whole volume. CheckArrive tells whether it would succeed.
+	Arrive(ctx context.Context, a engine.Arrival, s engine.Shipment, stream io.Reader) error
+	CheckArrive(ctx context.Context, a engine.Arrival, content volume.Content) error
+	// Rehouse moves a volume to another disk of this node.
+	Rehouse(ctx context.Context, id, disk string) error
+	// Discard deletes for good a new volume that could not get its standbys.
+	Discard(ctx context.Context, id string) error
+}
+
+// Mounts tells what is mounted on this node.
+type Mounts interface {
+	// CheckUnmounted returns engine.ErrInUse if a volume is staged or published.
+	CheckUnmounted(id string) error
+	IsMounted(id string) bool
+	IsPublished(id string) bool
+	// Unstage takes off the stages of a volume that is not published.
+	Unstage(ctx context.Context, id string) error
+}
+
+// Snapshots are this node's snapshots of volumes that may live on other nodes by now.
+type Snapshots interface {
+	Divergences(id string) []engine.Divergence
+	ScheduledSnapshots(id string) []engine.ScheduledSnapshot
+	// WithScatteredSnapshots returns the volumes that have scheduled snapshots here, and may have more elsewhere.
+	WithScatteredSnapshots() []string
+	DeleteSnapshot(ctx context.Context, id string) error
+}
+
+// Volumes are the volumes of which this node is the primary, as their users see them.
+type Volumes interface {
+	Get(id string) (volume.Volume, error)
+	Expand(ctx context.Context, id string, size volume.Range) (volume.Volume, error)
+	ExpandFilesystem(ctx context.Context, id string, size volume.Range) (volume.Volume, error)
+}
+
+// Contents describes a volume that is to be copied as a whole.
+type Contents interface {
+	Describe(from volume.Source) (volume.Content, error)
+}
