@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -31,21 +32,15 @@ func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body 
 		return nil, explainUnanswered(node, err)
 	}
 	// If a send fails, the answer has the cause. If the body does, the receiver is told, and has cleaned up when it answers.
-	var unsent, unwritten error
-	send := func(frame *peerpb.Frame) error {
-		unsent = cmp.Or(unsent, stream.Send(frame))
-		return unsent
+	unwritten := stream.Send(&peerpb.ConferRequest{Message: message})
+	if unwritten == nil && body != nil {
+		unwritten = wire.WriteFrames(func(frame *wire.Frame) error { return stream.Send(&peerpb.ConferRequest{Frame: frame}) }, body)
 	}
-	if send(&peerpb.Frame{Kind: &peerpb.Frame_Message{Message: message}}) == nil && body != nil {
-		_ = transport.SendFrames(send, func(w io.Writer) error {
-			if err := body(w); unsent == nil {
-				unwritten = err
-			}
-			return cmp.Or(unsent, unwritten)
-		})
+	if unwritten == io.EOF { //nolint:errorlint // a wrapped EOF is the body's own
+		unwritten = nil
 	}
 	resp, err := stream.CloseAndRecv()
-	return resp.GetAnswer(), cmp.Or(unwritten, explainUnanswered(node, err), transport.DecodeError(resp.GetFailure()))
+	return resp.GetAnswer(), cmp.Or(unwritten, explainUnanswered(node, err), wire.DecodeError(resp.GetFailure()))
 }
 
 // explainUnanswered puts a failure of the call itself into the engine's terms, so that it is not taken for a refusal.
@@ -94,9 +89,12 @@ func (s service) Confer(stream peerpb.Peer_ConferServer) error {
 	if err != nil {
 		return err
 	}
-	body := transport.ReceiveFrames("its primary", stream.Recv, func() {})
+	body := wire.ReadFrames("its primary", func() (*wire.Frame, error) {
+		next, err := stream.Recv()
+		return next.GetFrame(), err
+	})
 	answer, err := s.local.Confer(stream.Context(), first.GetMessage(), body)
-	return stream.SendAndClose(&peerpb.ConferResponse{Answer: answer, Failure: transport.EncodeError(err)})
+	return stream.SendAndClose(&peerpb.ConferResponse{Answer: answer, Failure: wire.EncodeError(err)})
 }
 
 func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {

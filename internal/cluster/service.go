@@ -62,7 +62,7 @@ func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomR
 	if err := proto.Unmarshal(req.GetCreate(), create); err != nil {
 		return nil, volume.ErrInvalid.Errorf("decode the create request: %w", err)
 	}
-	return &peerpb.RoomResponse{Refusal: transport.EncodeError(s.local.Room(create))}, nil
+	return &peerpb.RoomResponse{Refusal: wire.EncodeError(s.local.Room(create))}, nil
 }
 
 func (s service) isToForward(ctx context.Context, source *peerpb.Source) bool {
@@ -75,7 +75,7 @@ func (s service) Describe(ctx context.Context, source *peerpb.Source) (*peerpb.D
 		describe = func(source volume.Source) (volume.Content, error) { return s.nodes.Describe(ctx, source) }
 	}
 	content, err := describe(decodeSource(source))
-	if failure := transport.EncodeError(err); failure != nil {
+	if failure := wire.EncodeError(err); failure != nil {
 		return &peerpb.DescribeResponse{Failure: failure}, nil
 	}
 	text, err := json.Marshal(content)
@@ -83,7 +83,7 @@ func (s service) Describe(ctx context.Context, source *peerpb.Source) (*peerpb.D
 }
 
 func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) error {
-	return transport.SendFrames(stream.Send, func(w io.Writer) error {
+	return wire.WriteFrames(stream.Send, func(w io.Writer) error {
 		if !s.isToForward(stream.Context(), source) {
 			return s.local.Volumes.Send(stream.Context(), decodeSource(source), w)
 		}
@@ -110,7 +110,7 @@ func decodeSource(source *peerpb.Source) volume.Source {
 func (c *Cluster) status() *peerpb.StatusResponse {
 	resp := &peerpb.StatusResponse{Disks: wire.EncodeDisks(c.local.Volumes.Disks())}
 	for _, p := range c.local.Volumes.Plugins() {
-		resp.Plugins = append(resp.Plugins, &peerpb.Plugin{Name: wire.Text(p.Name), Version: wire.Text(p.Version), Builtin: p.Builtin, Failure: transport.EncodeError(p.Err)})
+		resp.Plugins = append(resp.Plugins, &peerpb.Plugin{Name: wire.Text(p.Name), Version: wire.Text(p.Version), Builtin: p.Builtin, Failure: wire.EncodeError(p.Err)})
 	}
 	return resp
 }

@@ -31,7 +31,7 @@ type mockPeer struct {
 }
 
 type stream struct {
-	frames []*peerpb.Frame
+	frames []*wire.Frame
 	image  bool
 	want   codes.Code
 }
@@ -62,13 +62,13 @@ func (m mockPeer) Send(source *peerpb.Source, out peerpb.Peer_SendServer) error 
 	return nil
 }
 
-func framed(data []byte, chunkBytes int) (frames []*peerpb.Frame) {
+func framed(data []byte, chunkBytes int) (frames []*wire.Frame) {
 	var sum uint32
 	for chunk := range slices.Chunk(data, chunkBytes) {
 		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), chunk)
-		frames = append(frames, &peerpb.Frame{Kind: &peerpb.Frame_Chunk{Chunk: &wire.Chunk{Data: chunk, Checksum: sum}}})
+		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Chunk{Chunk: &wire.Chunk{Data: chunk, Checksum: sum}}})
 	}
-	return append(frames, &peerpb.Frame{Kind: &peerpb.Frame_End{End: &peerpb.End{Bytes: int64(len(data))}}})
+	return append(frames, &wire.Frame{Kind: &wire.Frame_End{End: &wire.End{Bytes: int64(len(data))}}})
 }
 
 func archive(t *testing.T, headers ...tar.Header) []byte {
@@ -88,8 +88,8 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 	node, outside := f.prepare("n1").start(), sandbox.Dir(t)
 	rig.Write(t, filepath.Join(outside, "kept"), "mine")
 	file := func(name string, size int64) tar.Header { return tar.Header{Name: name, Size: size} }
-	of := func(headers ...tar.Header) []*peerpb.Frame { return framed(archive(t, headers...), 64<<10) }
-	good := func() []*peerpb.Frame { return of(file("data", 150<<10)) } // three chunks and the end
+	of := func(headers ...tar.Header) []*wire.Frame { return framed(archive(t, headers...), 64<<10) }
+	good := func() []*wire.Frame { return of(file("data", 150<<10)) } // three chunks and the end
 	flipped := good()
 	flipped[1].GetChunk().Data[0] ^= 1
 	escape := "../../../../" + filepath.Base(outside)
@@ -100,7 +100,7 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 		"nothing":          {want: codes.Unavailable},
 		"flipped":          {frames: flipped, want: codes.Unavailable},
 		"huge-frame":       {frames: framed(archive(t, file("data", 4*rig.MiB)), 8*rig.MiB), want: codes.Unavailable},
-		"late-failure":     {frames: append(good()[:3], &peerpb.Frame{Kind: &peerpb.Frame_Failure{Failure: &peerpb.Failure{Kind: string(volume.ErrNoRoom)}}}), want: codes.ResourceExhausted},
+		"late-failure":     {frames: append(good()[:3], &wire.Frame{Kind: &wire.Frame_Failure{Failure: &wire.Failure{Kind: string(volume.ErrNoRoom)}}}), want: codes.ResourceExhausted},
 		"empty":            {frames: framed(nil, 1), want: codes.InvalidArgument},
 		"no-archive":       {frames: framed(noise(4096), 512), want: codes.InvalidArgument},
 		"short-archive":    {frames: framed(archive(t, file("data", 4096))[:2048], 512), want: codes.InvalidArgument},

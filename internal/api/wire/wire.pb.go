@@ -173,11 +173,164 @@ func (x *Problem) GetUnusable() bool {
 	return false
 }
 
-// Chunk is a piece of a stream.
+// Failure is an error of the driver.
+type Failure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The text of a volume.ErrorKind, or empty for an error of no kind.
+	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Failure) Reset() {
+	*x = Failure{}
+	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Failure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Failure) ProtoMessage() {}
+
+func (x *Failure) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Failure.ProtoReflect.Descriptor instead.
+func (*Failure) Descriptor() ([]byte, []int) {
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Failure) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Failure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// Frame is a part of a stream of bytes: any number of chunks, then one end or one failure.
+// A call that must say more first has a request message with a header and a frame, and sets one of them at a time.
+type Frame struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Frame_Chunk
+	//	*Frame_End
+	//	*Frame_Failure
+	Kind          isFrame_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Frame) Reset() {
+	*x = Frame{}
+	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Frame) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Frame) ProtoMessage() {}
+
+func (x *Frame) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Frame.ProtoReflect.Descriptor instead.
+func (*Frame) Descriptor() ([]byte, []int) {
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Frame) GetKind() isFrame_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Frame) GetChunk() *Chunk {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Chunk); ok {
+			return x.Chunk
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetEnd() *End {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_End); ok {
+			return x.End
+		}
+	}
+	return nil
+}
+
+func (x *Frame) GetFailure() *Failure {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Failure); ok {
+			return x.Failure
+		}
+	}
+	return nil
+}
+
+type isFrame_Kind interface {
+	isFrame_Kind()
+}
+
+type Frame_Chunk struct {
+	Chunk *Chunk `protobuf:"bytes,1,opt,name=chunk,proto3,oneof"`
+}
+
+type Frame_End struct {
+	End *End `protobuf:"bytes,2,opt,name=end,proto3,oneof"`
+}
+
+type Frame_Failure struct {
+	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3,oneof"`
+}
+
+func (*Frame_Chunk) isFrame_Kind() {}
+
+func (*Frame_End) isFrame_Kind() {}
+
+func (*Frame_Failure) isFrame_Kind() {}
+
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// CRC-32C of the stream from its start to the end of this chunk. Only the peer protocol sets it.
+	// CRC-32C of the stream from its start to the end of this chunk.
 	Checksum      uint32 `protobuf:"fixed32,2,opt,name=checksum,proto3" json:"checksum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -185,7 +338,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +350,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +363,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -223,6 +376,51 @@ func (x *Chunk) GetData() []byte {
 func (x *Chunk) GetChecksum() uint32 {
 	if x != nil {
 		return x.Checksum
+	}
+	return 0
+}
+
+type End struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The length of the whole stream.
+	Bytes         int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *End) Reset() {
+	*x = End{}
+	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *End) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*End) ProtoMessage() {}
+
+func (x *End) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use End.ProtoReflect.Descriptor instead.
+func (*End) Descriptor() ([]byte, []int) {
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *End) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
 	}
 	return 0
 }
@@ -246,9 +444,19 @@ const file_internal_api_wire_wire_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bunusable\x18\x03 \x01(\bR\bunusable\"7\n" +
+	"\aFailure\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xab\x01\n" +
+	"\x05Frame\x122\n" +
+	"\x05chunk\x18\x01 \x01(\v2\x1a.hostpathcsi.wire.v1.ChunkH\x00R\x05chunk\x12,\n" +
+	"\x03end\x18\x02 \x01(\v2\x18.hostpathcsi.wire.v1.EndH\x00R\x03end\x128\n" +
+	"\afailure\x18\x03 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureH\x00R\afailureB\x06\n" +
+	"\x04kind\"7\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
-	"\bchecksum\x18\x02 \x01(\aR\bchecksumB8Z6github.com/hostpath-csi/hostpath-csi/internal/api/wireb\x06proto3"
+	"\bchecksum\x18\x02 \x01(\aR\bchecksum\"\x1b\n" +
+	"\x03End\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytesB8Z6github.com/hostpath-csi/hostpath-csi/internal/api/wireb\x06proto3"
 
 var (
 	file_internal_api_wire_wire_proto_rawDescOnce sync.Once
@@ -262,19 +470,25 @@ func file_internal_api_wire_wire_proto_rawDescGZIP() []byte {
 	return file_internal_api_wire_wire_proto_rawDescData
 }
 
-var file_internal_api_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_api_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_internal_api_wire_wire_proto_goTypes = []any{
 	(*Disk)(nil),    // 0: hostpathcsi.wire.v1.Disk
 	(*Problem)(nil), // 1: hostpathcsi.wire.v1.Problem
-	(*Chunk)(nil),   // 2: hostpathcsi.wire.v1.Chunk
+	(*Failure)(nil), // 2: hostpathcsi.wire.v1.Failure
+	(*Frame)(nil),   // 3: hostpathcsi.wire.v1.Frame
+	(*Chunk)(nil),   // 4: hostpathcsi.wire.v1.Chunk
+	(*End)(nil),     // 5: hostpathcsi.wire.v1.End
 }
 var file_internal_api_wire_wire_proto_depIdxs = []int32{
 	1, // 0: hostpathcsi.wire.v1.Disk.problems:type_name -> hostpathcsi.wire.v1.Problem
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	4, // 1: hostpathcsi.wire.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
+	5, // 2: hostpathcsi.wire.v1.Frame.end:type_name -> hostpathcsi.wire.v1.End
+	2, // 3: hostpathcsi.wire.v1.Frame.failure:type_name -> hostpathcsi.wire.v1.Failure
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_internal_api_wire_wire_proto_init() }
@@ -282,13 +496,18 @@ func file_internal_api_wire_wire_proto_init() {
 	if File_internal_api_wire_wire_proto != nil {
 		return
 	}
+	file_internal_api_wire_wire_proto_msgTypes[3].OneofWrappers = []any{
+		(*Frame_Chunk)(nil),
+		(*Frame_End)(nil),
+		(*Frame_Failure)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_api_wire_wire_proto_rawDesc), len(file_internal_api_wire_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

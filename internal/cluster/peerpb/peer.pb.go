@@ -236,7 +236,7 @@ type Plugin struct {
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	Builtin       bool                   `protobuf:"varint,3,opt,name=builtin,proto3" json:"builtin,omitempty"`
-	Failure       *Failure               `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure       *wire.Failure          `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,65 +292,11 @@ func (x *Plugin) GetBuiltin() bool {
 	return false
 }
 
-func (x *Plugin) GetFailure() *Failure {
+func (x *Plugin) GetFailure() *wire.Failure {
 	if x != nil {
 		return x.Failure
 	}
 	return nil
-}
-
-// Failure is an error of the engine.
-type Failure struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The text of a hostvol.ErrorKind, or empty for an error of no kind.
-	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Failure) Reset() {
-	*x = Failure{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Failure) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Failure) ProtoMessage() {}
-
-func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Failure.ProtoReflect.Descriptor instead.
-func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Failure) GetKind() string {
-	if x != nil {
-		return x.Kind
-	}
-	return ""
-}
-
-func (x *Failure) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
 }
 
 type HoldsRequest struct {
@@ -368,7 +314,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +326,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +339,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HoldsRequest) GetName() string {
@@ -435,7 +381,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +393,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +406,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HoldsResponse) GetHeld() bool {
@@ -491,7 +437,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +449,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +462,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Roster) GetEntries() []*RosterEntry {
@@ -553,7 +499,7 @@ type RosterEntry struct {
 
 func (x *RosterEntry) Reset() {
 	*x = RosterEntry{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +511,7 @@ func (x *RosterEntry) String() string {
 func (*RosterEntry) ProtoMessage() {}
 
 func (x *RosterEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +524,7 @@ func (x *RosterEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterEntry.ProtoReflect.Descriptor instead.
 func (*RosterEntry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RosterEntry) GetKey() string {
@@ -619,7 +565,7 @@ type RoomRequest struct {
 
 func (x *RoomRequest) Reset() {
 	*x = RoomRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +577,7 @@ func (x *RoomRequest) String() string {
 func (*RoomRequest) ProtoMessage() {}
 
 func (x *RoomRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +590,7 @@ func (x *RoomRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomRequest.ProtoReflect.Descriptor instead.
 func (*RoomRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RoomRequest) GetCreate() []byte {
@@ -657,14 +603,14 @@ func (x *RoomRequest) GetCreate() []byte {
 type RoomResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent if there is room.
-	Refusal       *Failure `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal       *wire.Failure `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RoomResponse) Reset() {
 	*x = RoomResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +622,7 @@ func (x *RoomResponse) String() string {
 func (*RoomResponse) ProtoMessage() {}
 
 func (x *RoomResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,10 +635,10 @@ func (x *RoomResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomResponse.ProtoReflect.Descriptor instead.
 func (*RoomResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *RoomResponse) GetRefusal() *Failure {
+func (x *RoomResponse) GetRefusal() *wire.Failure {
 	if x != nil {
 		return x.Refusal
 	}
@@ -710,7 +656,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +668,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +681,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Source) GetSnapshot() string {
@@ -755,15 +701,15 @@ func (x *Source) GetVolume() string {
 type DescribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A hostvol.Content in JSON.
-	Content       []byte   `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
-	Failure       *Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	Content       []byte        `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
+	Failure       *wire.Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +721,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +734,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DescribeResponse) GetContent() []byte {
@@ -798,171 +744,11 @@ func (x *DescribeResponse) GetContent() []byte {
 	return nil
 }
 
-func (x *DescribeResponse) GetFailure() *Failure {
+func (x *DescribeResponse) GetFailure() *wire.Failure {
 	if x != nil {
 		return x.Failure
 	}
 	return nil
-}
-
-type Frame struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Types that are valid to be assigned to Kind:
-	//
-	//	*Frame_Chunk
-	//	*Frame_End
-	//	*Frame_Failure
-	//	*Frame_Message
-	Kind          isFrame_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Frame) Reset() {
-	*x = Frame{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Frame) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Frame) ProtoMessage() {}
-
-func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Frame.ProtoReflect.Descriptor instead.
-func (*Frame) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *Frame) GetKind() isFrame_Kind {
-	if x != nil {
-		return x.Kind
-	}
-	return nil
-}
-
-func (x *Frame) GetChunk() *wire.Chunk {
-	if x != nil {
-		if x, ok := x.Kind.(*Frame_Chunk); ok {
-			return x.Chunk
-		}
-	}
-	return nil
-}
-
-func (x *Frame) GetEnd() *End {
-	if x != nil {
-		if x, ok := x.Kind.(*Frame_End); ok {
-			return x.End
-		}
-	}
-	return nil
-}
-
-func (x *Frame) GetFailure() *Failure {
-	if x != nil {
-		if x, ok := x.Kind.(*Frame_Failure); ok {
-			return x.Failure
-		}
-	}
-	return nil
-}
-
-func (x *Frame) GetMessage() []byte {
-	if x != nil {
-		if x, ok := x.Kind.(*Frame_Message); ok {
-			return x.Message
-		}
-	}
-	return nil
-}
-
-type isFrame_Kind interface {
-	isFrame_Kind()
-}
-
-type Frame_Chunk struct {
-	Chunk *wire.Chunk `protobuf:"bytes,1,opt,name=chunk,proto3,oneof"`
-}
-
-type Frame_End struct {
-	End *End `protobuf:"bytes,2,opt,name=end,proto3,oneof"`
-}
-
-type Frame_Failure struct {
-	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3,oneof"`
-}
-
-type Frame_Message struct {
-	// A replica.Message in JSON.
-	Message []byte `protobuf:"bytes,4,opt,name=message,proto3,oneof"`
-}
-
-func (*Frame_Chunk) isFrame_Kind() {}
-
-func (*Frame_End) isFrame_Kind() {}
-
-func (*Frame_Failure) isFrame_Kind() {}
-
-func (*Frame_Message) isFrame_Kind() {}
-
-type End struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The length of the whole stream.
-	Bytes         int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *End) Reset() {
-	*x = End{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *End) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*End) ProtoMessage() {}
-
-func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use End.ProtoReflect.Descriptor instead.
-func (*End) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *End) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
 }
 
 type LocateRequest struct {
@@ -976,7 +762,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +774,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +787,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LocateRequest) GetVolumeId() string {
@@ -1032,7 +818,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +830,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[17]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +843,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{17}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LocateResponse) GetPresence() int32 {
@@ -1081,18 +867,71 @@ func (x *LocateResponse) GetTravels() bool {
 	return false
 }
 
+type ConferRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A replica.Message in JSON, in the first request only.
+	Message       []byte      `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
+	Frame         *wire.Frame `protobuf:"bytes,2,opt,name=frame,proto3" json:"frame,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConferRequest) Reset() {
+	*x = ConferRequest{}
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConferRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConferRequest) ProtoMessage() {}
+
+func (x *ConferRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConferRequest.ProtoReflect.Descriptor instead.
+func (*ConferRequest) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ConferRequest) GetMessage() []byte {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *ConferRequest) GetFrame() *wire.Frame {
+	if x != nil {
+		return x.Frame
+	}
+	return nil
+}
+
 type ConferResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A replica.Answer in JSON.
-	Answer        []byte   `protobuf:"bytes,1,opt,name=answer,proto3" json:"answer,omitempty"`
-	Failure       *Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	Answer        []byte        `protobuf:"bytes,1,opt,name=answer,proto3" json:"answer,omitempty"`
+	Failure       *wire.Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ConferResponse) Reset() {
 	*x = ConferResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +943,7 @@ func (x *ConferResponse) String() string {
 func (*ConferResponse) ProtoMessage() {}
 
 func (x *ConferResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[18]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +956,7 @@ func (x *ConferResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConferResponse.ProtoReflect.Descriptor instead.
 func (*ConferResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{18}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ConferResponse) GetAnswer() []byte {
@@ -1127,7 +966,7 @@ func (x *ConferResponse) GetAnswer() []byte {
 	return nil
 }
 
-func (x *ConferResponse) GetFailure() *Failure {
+func (x *ConferResponse) GetFailure() *wire.Failure {
 	if x != nil {
 		return x.Failure
 	}
@@ -1155,10 +994,7 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
 	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x126\n" +
-	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"7\n" +
-	"\aFailure\x12\x12\n" +
-	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"y\n" +
+	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure\"y\n" +
 	"\fHoldsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x12\x1a\n" +
@@ -1180,41 +1016,36 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\vRoomRequest\x12\x16\n" +
 	"\x06create\x18\x01 \x01(\fR\x06create\"L\n" +
 	"\fRoomResponse\x126\n" +
-	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\arefusalJ\x04\b\x02\x10\x03\"<\n" +
+	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\arefusalJ\x04\b\x02\x10\x03\"<\n" +
 	"\x06Source\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\"d\n" +
 	"\x10DescribeResponse\x12\x18\n" +
 	"\acontent\x18\x01 \x01(\fR\acontent\x126\n" +
-	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure\"\xc7\x01\n" +
-	"\x05Frame\x122\n" +
-	"\x05chunk\x18\x01 \x01(\v2\x1a.hostpathcsi.wire.v1.ChunkH\x00R\x05chunk\x12,\n" +
-	"\x03end\x18\x02 \x01(\v2\x18.hostpathcsi.peer.v1.EndH\x00R\x03end\x128\n" +
-	"\afailure\x18\x03 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureH\x00R\afailure\x12\x1a\n" +
-	"\amessage\x18\x04 \x01(\fH\x00R\amessageB\x06\n" +
-	"\x04kind\"\x1b\n" +
-	"\x03End\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"J\n" +
+	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure\"J\n" +
 	"\rLocateRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1c\n" +
 	"\ttombstone\x18\x02 \x01(\bR\ttombstone\"`\n" +
 	"\x0eLocateResponse\x12\x1a\n" +
 	"\bpresence\x18\x01 \x01(\x05R\bpresence\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
-	"\atravels\x18\x03 \x01(\bR\atravels\"`\n" +
+	"\atravels\x18\x03 \x01(\bR\atravels\"[\n" +
+	"\rConferRequest\x12\x18\n" +
+	"\amessage\x18\x01 \x01(\fR\amessage\x120\n" +
+	"\x05frame\x18\x02 \x01(\v2\x1a.hostpathcsi.wire.v1.FrameR\x05frame\"`\n" +
 	"\x0eConferResponse\x12\x16\n" +
 	"\x06answer\x18\x01 \x01(\fR\x06answer\x126\n" +
-	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.peer.v1.FailureR\afailure2\xc7\x05\n" +
+	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure2\xcf\x05\n" +
 	"\x04Peer\x12O\n" +
 	"\bIdentify\x12$.hostpathcsi.peer.v1.IdentifyRequest\x1a\x1d.hostpathcsi.peer.v1.Identity\x12Q\n" +
 	"\x06Status\x12\".hostpathcsi.peer.v1.StatusRequest\x1a#.hostpathcsi.peer.v1.StatusResponse\x12N\n" +
 	"\x05Holds\x12!.hostpathcsi.peer.v1.HoldsRequest\x1a\".hostpathcsi.peer.v1.HoldsResponse\x12K\n" +
 	"\x04Room\x12 .hostpathcsi.peer.v1.RoomRequest\x1a!.hostpathcsi.peer.v1.RoomResponse\x12N\n" +
 	"\bDescribe\x12\x1b.hostpathcsi.peer.v1.Source\x1a%.hostpathcsi.peer.v1.DescribeResponse\x12A\n" +
-	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.peer.v1.Frame0\x01\x12K\n" +
+	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.wire.v1.Frame0\x01\x12K\n" +
 	"\x0fExchangeRosters\x12\x1b.hostpathcsi.peer.v1.Roster\x1a\x1b.hostpathcsi.peer.v1.Roster\x12Q\n" +
-	"\x06Locate\x12\".hostpathcsi.peer.v1.LocateRequest\x1a#.hostpathcsi.peer.v1.LocateResponse\x12K\n" +
-	"\x06Confer\x12\x1a.hostpathcsi.peer.v1.Frame\x1a#.hostpathcsi.peer.v1.ConferResponse(\x01B>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
+	"\x06Locate\x12\".hostpathcsi.peer.v1.LocateRequest\x1a#.hostpathcsi.peer.v1.LocateResponse\x12S\n" +
+	"\x06Confer\x12\".hostpathcsi.peer.v1.ConferRequest\x1a#.hostpathcsi.peer.v1.ConferResponse(\x01B>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
 
 var (
 	file_internal_cluster_peerpb_peer_proto_rawDescOnce sync.Once
@@ -1228,64 +1059,61 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
 	(*StatusRequest)(nil),    // 2: hostpathcsi.peer.v1.StatusRequest
 	(*StatusResponse)(nil),   // 3: hostpathcsi.peer.v1.StatusResponse
 	(*Plugin)(nil),           // 4: hostpathcsi.peer.v1.Plugin
-	(*Failure)(nil),          // 5: hostpathcsi.peer.v1.Failure
-	(*HoldsRequest)(nil),     // 6: hostpathcsi.peer.v1.HoldsRequest
-	(*HoldsResponse)(nil),    // 7: hostpathcsi.peer.v1.HoldsResponse
-	(*Roster)(nil),           // 8: hostpathcsi.peer.v1.Roster
-	(*RosterEntry)(nil),      // 9: hostpathcsi.peer.v1.RosterEntry
-	(*RoomRequest)(nil),      // 10: hostpathcsi.peer.v1.RoomRequest
-	(*RoomResponse)(nil),     // 11: hostpathcsi.peer.v1.RoomResponse
-	(*Source)(nil),           // 12: hostpathcsi.peer.v1.Source
-	(*DescribeResponse)(nil), // 13: hostpathcsi.peer.v1.DescribeResponse
-	(*Frame)(nil),            // 14: hostpathcsi.peer.v1.Frame
-	(*End)(nil),              // 15: hostpathcsi.peer.v1.End
-	(*LocateRequest)(nil),    // 16: hostpathcsi.peer.v1.LocateRequest
-	(*LocateResponse)(nil),   // 17: hostpathcsi.peer.v1.LocateResponse
-	(*ConferResponse)(nil),   // 18: hostpathcsi.peer.v1.ConferResponse
-	(*wire.Disk)(nil),        // 19: hostpathcsi.wire.v1.Disk
-	(*wire.Chunk)(nil),       // 20: hostpathcsi.wire.v1.Chunk
+	(*HoldsRequest)(nil),     // 5: hostpathcsi.peer.v1.HoldsRequest
+	(*HoldsResponse)(nil),    // 6: hostpathcsi.peer.v1.HoldsResponse
+	(*Roster)(nil),           // 7: hostpathcsi.peer.v1.Roster
+	(*RosterEntry)(nil),      // 8: hostpathcsi.peer.v1.RosterEntry
+	(*RoomRequest)(nil),      // 9: hostpathcsi.peer.v1.RoomRequest
+	(*RoomResponse)(nil),     // 10: hostpathcsi.peer.v1.RoomResponse
+	(*Source)(nil),           // 11: hostpathcsi.peer.v1.Source
+	(*DescribeResponse)(nil), // 12: hostpathcsi.peer.v1.DescribeResponse
+	(*LocateRequest)(nil),    // 13: hostpathcsi.peer.v1.LocateRequest
+	(*LocateResponse)(nil),   // 14: hostpathcsi.peer.v1.LocateResponse
+	(*ConferRequest)(nil),    // 15: hostpathcsi.peer.v1.ConferRequest
+	(*ConferResponse)(nil),   // 16: hostpathcsi.peer.v1.ConferResponse
+	(*wire.Disk)(nil),        // 17: hostpathcsi.wire.v1.Disk
+	(*wire.Failure)(nil),     // 18: hostpathcsi.wire.v1.Failure
+	(*wire.Frame)(nil),       // 19: hostpathcsi.wire.v1.Frame
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
 	4,  // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.peer.v1.Plugin
-	19, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
-	5,  // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.peer.v1.Failure
-	9,  // 3: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
-	5,  // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.peer.v1.Failure
-	5,  // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
-	20, // 6: hostpathcsi.peer.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
-	15, // 7: hostpathcsi.peer.v1.Frame.end:type_name -> hostpathcsi.peer.v1.End
-	5,  // 8: hostpathcsi.peer.v1.Frame.failure:type_name -> hostpathcsi.peer.v1.Failure
-	5,  // 9: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.peer.v1.Failure
-	0,  // 10: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 11: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	6,  // 12: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	10, // 13: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	12, // 14: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	12, // 15: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	8,  // 16: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
-	16, // 17: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
-	14, // 18: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.Frame
-	1,  // 19: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 20: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	7,  // 21: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	11, // 22: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	13, // 23: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	14, // 24: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.peer.v1.Frame
-	8,  // 25: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
-	17, // 26: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
-	18, // 27: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
-	19, // [19:28] is the sub-list for method output_type
-	10, // [10:19] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	17, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
+	18, // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.wire.v1.Failure
+	8,  // 3: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
+	18, // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.wire.v1.Failure
+	18, // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
+	19, // 6: hostpathcsi.peer.v1.ConferRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
+	18, // 7: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
+	0,  // 8: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 9: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	5,  // 10: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	9,  // 11: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	11, // 12: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	11, // 13: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	7,  // 14: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	13, // 15: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
+	15, // 16: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.ConferRequest
+	1,  // 17: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 18: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	6,  // 19: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	10, // 20: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	12, // 21: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	19, // 22: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.wire.v1.Frame
+	7,  // 23: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	14, // 24: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
+	16, // 25: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
+	17, // [17:26] is the sub-list for method output_type
+	8,  // [8:17] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1293,19 +1121,13 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 	if File_internal_cluster_peerpb_peer_proto != nil {
 		return
 	}
-	file_internal_cluster_peerpb_peer_proto_msgTypes[14].OneofWrappers = []any{
-		(*Frame_Chunk)(nil),
-		(*Frame_End)(nil),
-		(*Frame_Failure)(nil),
-		(*Frame_Message)(nil),
-	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

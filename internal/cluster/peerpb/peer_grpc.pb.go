@@ -8,6 +8,7 @@ package peerpb
 
 import (
 	context "context"
+	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -50,14 +51,14 @@ type PeerClient interface {
 	// Describe tells what a volume or snapshot holds.
 	Describe(ctx context.Context, in *Source, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// Send streams a volume or snapshot: any number of chunks, then one end or one failure.
-	Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
+	Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error)
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error)
 	// Locate tells what the node has of a volume, which may have been born on another.
 	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
 	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
 	// the chunks and the end of the copy that the message announces, if any.
-	Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, ConferResponse], error)
+	Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ConferRequest, ConferResponse], error)
 }
 
 type peerClient struct {
@@ -118,13 +119,13 @@ func (c *peerClient) Describe(ctx context.Context, in *Source, opts ...grpc.Call
 	return out, nil
 }
 
-func (c *peerClient) Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Frame], error) {
+func (c *peerClient) Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[0], Peer_Send_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[Source, Frame]{ClientStream: stream}
+	x := &grpc.GenericClientStream[Source, wire.Frame]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -135,7 +136,7 @@ func (c *peerClient) Send(ctx context.Context, in *Source, opts ...grpc.CallOpti
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_SendClient = grpc.ServerStreamingClient[Frame]
+type Peer_SendClient = grpc.ServerStreamingClient[wire.Frame]
 
 func (c *peerClient) ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -157,18 +158,18 @@ func (c *peerClient) Locate(ctx context.Context, in *LocateRequest, opts ...grpc
 	return out, nil
 }
 
-func (c *peerClient) Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Frame, ConferResponse], error) {
+func (c *peerClient) Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ConferRequest, ConferResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Confer_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[Frame, ConferResponse]{ClientStream: stream}
+	x := &grpc.GenericClientStream[ConferRequest, ConferResponse]{ClientStream: stream}
 	return x, nil
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_ConferClient = grpc.ClientStreamingClient[Frame, ConferResponse]
+type Peer_ConferClient = grpc.ClientStreamingClient[ConferRequest, ConferResponse]
 
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
@@ -190,14 +191,14 @@ type PeerServer interface {
 	// Describe tells what a volume or snapshot holds.
 	Describe(context.Context, *Source) (*DescribeResponse, error)
 	// Send streams a volume or snapshot: any number of chunks, then one end or one failure.
-	Send(*Source, grpc.ServerStreamingServer[Frame]) error
+	Send(*Source, grpc.ServerStreamingServer[wire.Frame]) error
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(context.Context, *Roster) (*Roster, error)
 	// Locate tells what the node has of a volume, which may have been born on another.
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
 	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
 	// the chunks and the end of the copy that the message announces, if any.
-	Confer(grpc.ClientStreamingServer[Frame, ConferResponse]) error
+	Confer(grpc.ClientStreamingServer[ConferRequest, ConferResponse]) error
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -223,7 +224,7 @@ func (UnimplementedPeerServer) Room(context.Context, *RoomRequest) (*RoomRespons
 func (UnimplementedPeerServer) Describe(context.Context, *Source) (*DescribeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
 }
-func (UnimplementedPeerServer) Send(*Source, grpc.ServerStreamingServer[Frame]) error {
+func (UnimplementedPeerServer) Send(*Source, grpc.ServerStreamingServer[wire.Frame]) error {
 	return status.Error(codes.Unimplemented, "method Send not implemented")
 }
 func (UnimplementedPeerServer) ExchangeRosters(context.Context, *Roster) (*Roster, error) {
@@ -232,7 +233,7 @@ func (UnimplementedPeerServer) ExchangeRosters(context.Context, *Roster) (*Roste
 func (UnimplementedPeerServer) Locate(context.Context, *LocateRequest) (*LocateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Locate not implemented")
 }
-func (UnimplementedPeerServer) Confer(grpc.ClientStreamingServer[Frame, ConferResponse]) error {
+func (UnimplementedPeerServer) Confer(grpc.ClientStreamingServer[ConferRequest, ConferResponse]) error {
 	return status.Error(codes.Unimplemented, "method Confer not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
@@ -351,11 +352,11 @@ func _Peer_Send_Handler(srv interface{}, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(PeerServer).Send(m, &grpc.GenericServerStream[Source, Frame]{ServerStream: stream})
+	return srv.(PeerServer).Send(m, &grpc.GenericServerStream[Source, wire.Frame]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_SendServer = grpc.ServerStreamingServer[Frame]
+type Peer_SendServer = grpc.ServerStreamingServer[wire.Frame]
 
 func _Peer_ExchangeRosters_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Roster)
@@ -394,11 +395,11 @@ func _Peer_Locate_Handler(srv interface{}, ctx context.Context, dec func(interfa
 }
 
 func _Peer_Confer_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(PeerServer).Confer(&grpc.GenericServerStream[Frame, ConferResponse]{ServerStream: stream})
+	return srv.(PeerServer).Confer(&grpc.GenericServerStream[ConferRequest, ConferResponse]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_ConferServer = grpc.ClientStreamingServer[Frame, ConferResponse]
+type Peer_ConferServer = grpc.ClientStreamingServer[ConferRequest, ConferResponse]
 
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,

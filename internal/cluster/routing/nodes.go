@@ -8,6 +8,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
@@ -64,7 +65,7 @@ func (n *Nodes) Room(ctx context.Context, key string, req *csi.CreateVolumeReque
 	} else if err != nil {
 		return transport.NoAnswer("%s", transport.Message(err))
 	}
-	return transport.DecodeError(resp.GetRefusal())
+	return wire.DecodeError(resp.GetRefusal())
 }
 
 // peer returns a client for a node other than this one.

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -46,7 +46,7 @@ func (n *Nodes) Describe(ctx context.Context, source volume.Source) (content vol
 		return n.local.Volumes.Describe(source)
 	}
 	resp, err := n.peer(ctx, key).Describe(ctx, encodeSource(source))
-	if err := cmp.Or(err, transport.DecodeError(resp.GetFailure())); err != nil {
+	if err := cmp.Or(err, wire.DecodeError(resp.GetFailure())); err != nil {
 		return content, err
 	}
 	if err := json.Unmarshal(resp.GetContent(), &content); err != nil {
@@ -68,10 +68,21 @@ func (n *Nodes) Open(ctx context.Context, source volume.Source) (io.ReadCloser, 
 		return nil, errNoSource(source)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	stream, err := n.peer(ctx, key).Send(ctx, encodeSource(source), grpc.MaxCallRecvMsgSize(transport.MaxFrameBytes))
+	stream, err := n.peer(ctx, key).Send(ctx, encodeSource(source), grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes))
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	return transport.ReceiveFrames(fmt.Sprintf("node %q", key), stream.Recv, cancel), nil
+	return remoteSource{wire.ReadFrames(fmt.Sprintf("node %q", key), stream.Recv), cancel}, nil
+}
+
+// remoteSource is a stream from another node, which Close cancels.
+type remoteSource struct {
+	io.Reader
+	cancel context.CancelFunc
+}
+
+func (s remoteSource) Close() error {
+	s.cancel()
+	return nil
 }

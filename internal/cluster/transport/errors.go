@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,8 +8,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -47,37 +44,6 @@ func (e *noAnswerError) GRPCStatus() *status.Status { return status.New(codes.Un
 func IsUnanswered(err error) bool {
 	var e *noAnswerError
 	return errors.As(err, &e)
-}
-
-var errorKinds = []volume.ErrorKind{
-	volume.ErrInvalid, volume.ErrNotFound, volume.ErrExists, volume.ErrOutOfRange,
-	volume.ErrNoRoom, volume.ErrPrecondition, volume.ErrPending, volume.ErrUnavailable,
-}
-
-// EncodeError puts an error of the engine, which may be nil, into the protocol's terms.
-func EncodeError(err error) *peerpb.Failure {
-	if err == nil {
-		return nil
-	}
-	var kind volume.ErrorKind
-	// The caller's deadline may be up here a moment before it is there.
-	if !errors.As(err, &kind) && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)) {
-		kind = volume.ErrPending
-	}
-	return &peerpb.Failure{Kind: string(kind), Message: wire.Text(err.Error())}
-}
-
-// DecodeError is the inverse of EncodeError.
-func DecodeError(failure *peerpb.Failure) error {
-	if failure == nil {
-		return nil
-	}
-	for _, kind := range errorKinds {
-		if string(kind) == failure.GetKind() {
-			return kind.Errorf("%s", failure.GetMessage())
-		}
-	}
-	return errors.New(failure.GetMessage())
 }
 
 // Message returns an error's text without gRPC's framing.

@@ -1,4 +1,4 @@
-package transport
+package wire
 
 import (
 	"errors"
@@ -6,8 +6,6 @@ import (
 	"hash/crc32"
 	"io"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -20,21 +18,26 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// SendFrames sends what write writes as a stream of frames, which ends with write's outcome.
-func SendFrames(send func(*peerpb.Frame) error, write func(io.Writer) error) error {
+// WriteFrames sends what write writes as a stream of frames, which ends with write's outcome. It returns the error of
+// send if that has failed, and otherwise write's. On a client's stream, send fails with io.EOF, and the server's
+// answer has the cause.
+//
+// Between nodes, package wire runs a heartbeat beside every such stream, so write may pause for any time.
+func WriteFrames(send func(*Frame) error, write func(io.Writer) error) error {
 	w := &frameWriter{send: send}
 	return w.finish(write(w))
 }
 
-// ReceiveFrames reads what SendFrames sends, and names the sender in its errors. The result ends in io.EOF only if it was whole and undamaged.
-// Closing it calls stop.
-func ReceiveFrames(sender string, receive func() (*peerpb.Frame, error), stop func()) io.ReadCloser {
-	return &frameReader{sender: sender, receive: receive, stop: stop}
+// ReadFrames reads what WriteFrames sends. The reader ends in io.EOF only if the stream was whole and undamaged. Its
+// errors name the sender, unless that is empty.
+func ReadFrames(sender string, receive func() (*Frame, error)) io.Reader {
+	return &frameReader{sender: sender, receive: receive}
 }
 
 // frameWriter cuts a stream into checksummed chunks.
 type frameWriter struct {
-	send     func(*peerpb.Frame) error
+	send     func(*Frame) error
+	sendErr  error
 	pending  []byte
 	checksum uint32
 	sent     int64
@@ -61,10 +64,17 @@ func (w *frameWriter) flush() error {
 	if err := fault.Error("peer-send-chunk"); err != nil {
 		return err
 	}
-	chunk := &wire.Chunk{Data: w.pending, Checksum: crc32.Update(w.checksum, castagnoli, w.pending)}
+	chunk := &Chunk{Data: w.pending, Checksum: crc32.Update(w.checksum, castagnoli, w.pending)}
 	// gRPC forbids changing a message once it is sent, so the buffer is not used again.
 	w.pending, w.checksum, w.sent = nil, chunk.GetChecksum(), w.sent+int64(len(chunk.GetData()))
-	return w.send(&peerpb.Frame{Kind: &peerpb.Frame_Chunk{Chunk: chunk}})
+	return w.sendFrame(&Frame{Kind: &Frame_Chunk{Chunk: chunk}})
+}
+
+func (w *frameWriter) sendFrame(frame *Frame) error {
+	if w.sendErr == nil {
+		w.sendErr = w.send(frame)
+	}
+	return w.sendErr
 }
 
 // finish ends the stream with the outcome of what wrote to it.
@@ -72,18 +82,22 @@ func (w *frameWriter) finish(outcome error) error {
 	if outcome == nil && len(w.pending) > 0 {
 		outcome = w.flush()
 	}
-	if outcome != nil {
-		return w.send(&peerpb.Frame{Kind: &peerpb.Frame_Failure{Failure: EncodeError(outcome)}})
+	switch {
+	case w.sendErr != nil:
+		return w.sendErr
+	case outcome != nil:
+		// If this frame is lost, the receiver still fails, for lack of an end.
+		_ = w.send(&Frame{Kind: &Frame_Failure{Failure: EncodeError(outcome)}})
+		return outcome
 	}
-	return w.send(&peerpb.Frame{Kind: &peerpb.Frame_End{End: &peerpb.End{Bytes: w.sent}}})
+	return w.send(&Frame{Kind: &Frame_End{End: &End{Bytes: w.sent}}})
 }
 
 // frameReader joins and checks the chunks of a stream. It hands out a chunk only once the next frame has
 // proved good, so a reader that stops at the end of an archive still learns that the stream was bad.
 type frameReader struct {
 	sender  string
-	receive func() (*peerpb.Frame, error)
-	stop    func()
+	receive func() (*Frame, error)
 
 	ready, held []byte
 	checksum    uint32
@@ -112,33 +126,35 @@ func (r *frameReader) next() ([]byte, error) {
 		return nil, r.damaged("it stops without an end")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("copy from %s, after %d bytes: %w", r.sender, r.received, err)
+		return nil, r.nameSender(err)
 	}
 	switch kind := frame.GetKind().(type) {
-	case *peerpb.Frame_Chunk:
+	case *Frame_Chunk:
 		data := kind.Chunk.GetData()
 		if r.checksum = crc32.Update(r.checksum, castagnoli, data); len(data) == 0 || r.checksum != kind.Chunk.GetChecksum() {
 			return nil, r.damaged("a checksum does not match")
 		}
 		r.received += int64(len(data))
 		return data, nil
-	case *peerpb.Frame_End:
+	case *Frame_End:
 		if kind.End.GetBytes() != r.received {
-			return nil, r.damaged(fmt.Sprintf("%d were sent", kind.End.GetBytes()))
+			return nil, r.damaged(fmt.Sprintf("%d bytes were sent", kind.End.GetBytes()))
 		}
 		return nil, io.EOF
-	case *peerpb.Frame_Failure:
-		return nil, fmt.Errorf("copy from %s: %w", r.sender, DecodeError(kind.Failure))
+	case *Frame_Failure:
+		return nil, r.nameSender(DecodeError(kind.Failure))
 	default:
 		return nil, r.damaged("a frame is of no known kind")
 	}
 }
 
 func (r *frameReader) damaged(how string) error {
-	return volume.ErrUnavailable.Errorf("the copy from %s is damaged after %d bytes (%s): try again", r.sender, r.received, how)
+	return r.nameSender(volume.ErrUnavailable.Errorf("the stream is damaged (%s): try again", how))
 }
 
-func (r *frameReader) Close() error {
-	r.stop()
-	return nil
+func (r *frameReader) nameSender(err error) error {
+	if r.sender == "" {
+		return err
+	}
+	return fmt.Errorf("copy from %s, after %d bytes: %w", r.sender, r.received, err)
 }

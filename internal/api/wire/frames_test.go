@@ -1,4 +1,4 @@
-package transport
+package wire
 
 import (
 	"bytes"
@@ -12,13 +12,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-func frames(t testing.TB, data []byte, outcome error) (sent []*peerpb.Frame) {
+func frames(t testing.TB, data []byte, outcome error) (sent []*Frame) {
 	t.Helper()
-	w := &frameWriter{send: func(f *peerpb.Frame) error {
+	w := &frameWriter{send: func(f *Frame) error {
 		sent = append(sent, f)
 		_, err := proto.Marshal(f)
 		return err
@@ -28,14 +27,14 @@ func frames(t testing.TB, data []byte, outcome error) (sent []*peerpb.Frame) {
 			t.Fatal(n, err)
 		}
 	}
-	if err := w.finish(outcome); err != nil {
+	if err := w.finish(outcome); !errors.Is(err, outcome) {
 		t.Fatal(err)
 	}
 	return sent
 }
 
-func reader(frames []*peerpb.Frame) io.Reader {
-	return &frameReader{sender: `node "n1"`, receive: func() (f *peerpb.Frame, err error) {
+func reader(frames []*Frame) io.Reader {
+	return &frameReader{sender: `node "n1"`, receive: func() (f *Frame, err error) {
 		if len(frames) == 0 {
 			return nil, io.EOF
 		}
@@ -60,15 +59,15 @@ func TestAStreamOfAnyLengthArrivesWhole(t *testing.T) {
 }
 
 func TestADamagedStreamFailsEvenForAReaderThatStopsAtTheLastByte(t *testing.T) {
-	for name, damage := range map[string]func([]*peerpb.Frame) []*peerpb.Frame{
-		"cut":             func(f []*peerpb.Frame) []*peerpb.Frame { return f[:1] },
-		"no end":          func(f []*peerpb.Frame) []*peerpb.Frame { return f[:3] },
-		"chunk lost":      func(f []*peerpb.Frame) []*peerpb.Frame { return slices.Delete(f, 1, 2) },
-		"last chunk lost": func(f []*peerpb.Frame) []*peerpb.Frame { return slices.Delete(f, 2, 3) },
-		"chunk twice":     func(f []*peerpb.Frame) []*peerpb.Frame { return slices.Insert(f, 1, f[0]) },
-		"out of order":    func(f []*peerpb.Frame) []*peerpb.Frame { f[0], f[1] = f[1], f[0]; return f },
-		"bit flipped":     func(f []*peerpb.Frame) []*peerpb.Frame { f[2].GetChunk().Data[9] ^= 1; return f },
-		"unknown frame":   func(f []*peerpb.Frame) []*peerpb.Frame { return slices.Insert(f, 3, &peerpb.Frame{}) },
+	for name, damage := range map[string]func([]*Frame) []*Frame{
+		"cut":             func(f []*Frame) []*Frame { return f[:1] },
+		"no end":          func(f []*Frame) []*Frame { return f[:3] },
+		"chunk lost":      func(f []*Frame) []*Frame { return slices.Delete(f, 1, 2) },
+		"last chunk lost": func(f []*Frame) []*Frame { return slices.Delete(f, 2, 3) },
+		"chunk twice":     func(f []*Frame) []*Frame { return slices.Insert(f, 1, f[0]) },
+		"out of order":    func(f []*Frame) []*Frame { f[0], f[1] = f[1], f[0]; return f },
+		"bit flipped":     func(f []*Frame) []*Frame { f[2].GetChunk().Data[9] ^= 1; return f },
+		"unknown frame":   func(f []*Frame) []*Frame { return slices.Insert(f, 3, &Frame{}) },
 	} {
 		data := noise(3 * chunkBytes)
 		_, err := io.ReadFull(reader(damage(frames(t, data, nil))), data)
@@ -86,6 +85,17 @@ func TestTheSendersErrorKeepsItsKind(t *testing.T) {
 		if !errors.As(err, &got) || got != kind || !strings.Contains(err.Error(), "changed") {
 			t.Errorf("%q arrived as %q: %v", kind, got, err)
 		}
+	}
+}
+
+func TestAFailedSendIsReportedInPlaceOfTheWritersError(t *testing.T) {
+	sends := 0
+	err := WriteFrames(func(*Frame) error { sends++; return io.EOF }, func(w io.Writer) error {
+		_, err := w.Write(noise(2 * chunkBytes))
+		return fmt.Errorf("pack: %s", err.Error())
+	})
+	if !errors.Is(err, io.EOF) || sends != 1 {
+		t.Errorf("got %v after %d sends", err, sends)
 	}
 }
 
