@@ -83,16 +83,6 @@ func (b slowBody) Read(data []byte) (int, error) {
 	return n, err
 }
 
-// awaitLong is sandbox.Await for what takes minutes.
-func awaitLong(t *testing.T, limit time.Duration, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(limit); !holds(); time.Sleep(time.Second) {
-		if time.Now().After(end) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
-
 func TestAFirstBackupEndsOverASlowLink(t *testing.T) {
 	t.Parallel()
 	size, l := int64(64*mib), &link{bytesPerSecond: 3_000_000, failEvery: 8}
@@ -115,9 +105,9 @@ func TestAFirstBackupEndsOverASlowLink(t *testing.T) {
 		}
 		return bytes
 	}
-	awaitLong(t, limit, "over half has arrived", func() bool { return stored() > size*6/10 })
+	sandbox.Poller{Limit: limit, Interval: time.Second}.Await(t, "over half has arrived", func() bool { return stored() > size*6/10 })
 	d.Restart()
-	awaitLong(t, limit, "the backup is made", func() bool { return strings.Contains(d.Run("volume", "inspect", "db"), "Last backup") })
+	sandbox.Poller{Limit: limit, Interval: time.Second}.Await(t, "the backup is made", func() bool { return strings.Contains(d.Run("volume", "inspect", "db"), "Last backup") })
 	t.Logf("sent %.1f MiB for %d MiB in %s", float64(l.sent.Load())/mib, size/mib, time.Since(began).Round(time.Second))
 	// Five packs of up to 7 MiB may have been on their way at the restart, and each failure costs 1 MiB.
 	if twice := l.sent.Load() - size; twice > 36*mib+size/20 {
@@ -150,7 +140,7 @@ func TestAStalledBackupShowsHoldsUpNoOtherAndIsEnded(t *testing.T) {
 		t.Errorf("the third backup has waited for the end of another: %s", <-ended)
 	}
 	rig.WantRefusal(t, d, "status", failed, "RepositoryFailing", "no progress")
-	awaitLong(t, 3*time.Minute, "both are ended", func() bool { return len(ended) == 2 })
+	sandbox.Poller{Limit: 3 * time.Minute, Interval: time.Second}.Await(t, "both are ended", func() bool { return len(ended) == 2 })
 	if out := <-ended; !strings.Contains(out, "no progress") {
 		t.Errorf("it says: %s", out)
 	}

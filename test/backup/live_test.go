@@ -87,7 +87,7 @@ func TestTheFirstCopiesOfANewVolumeAreReplacedOnceItIsInUse(t *testing.T) {
 	sandbox.Await(t, "both copies are early", func() bool { return strings.Count(d.Run("status"), "early") == 2 })
 	emptyBackup, emptySnapshot := list(t, d)[0], v.Snapshots()[0]
 	store(t, v, "data")
-	awaitLong(t, 2*time.Minute, "both are replaced", func() bool {
+	sandbox.Poller{Limit: 2 * time.Minute, Interval: time.Second}.Await(t, "both are replaced", func() bool {
 		backups, snapshots := list(t, d), v.Snapshots()
 		return len(backups) == 1 && backups[0] != emptyBackup && len(snapshots) == 1 && snapshots[0] != emptySnapshot
 	})

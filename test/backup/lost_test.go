@@ -32,7 +32,7 @@ func wipe(t *testing.T, d *rig.Driver, dir string) {
 func wantLost(t *testing.T, d *rig.Driver, want ...string) {
 	t.Helper()
 	var got []string
-	for _, v := range decode[[]struct{ Name string }](t, d, "backup", "restore", "--all", "--dry-run") {
+	for _, v := range rig.JSON[[]struct{ Name string }](d, "backup", "restore", "--all", "--dry-run") {
 		got = append(got, v.Name)
 	}
 	if !slices.Equal(got, want) {
@@ -175,7 +175,7 @@ func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 		t.Fatalf("got %v", found)
 	}
 	wantText(t, asked.CreateOn(from(b, spec("by-csi")), "new2").On(other), "data")
-	wantText(t, rig.Volume{ID: decode[listed](t, asked.Driver, "volume", "create", "by-hand", "--from", b.ID, "--node", "new1").ID, Driver: asked.Driver}, "data")
+	wantText(t, rig.Volume{ID: rig.JSON[listed](asked.Driver, "volume", "create", "by-hand", "--from", b.ID, "--node", "new1").ID, Driver: asked.Driver}, "data")
 	rig.Check(t, asked.DeleteSnapshot(b.ID))
 	if got := list(t, other.Driver); len(got) != 1 {
 		t.Fatalf("the delete of an orchestrator's snapshot has left the backups %v", got)

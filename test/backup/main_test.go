@@ -4,7 +4,6 @@
 package backup
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
@@ -110,36 +109,22 @@ type listed struct {
 	ResticSnapshot string `json:"restic_snapshot"`
 }
 
-// decode runs a command that must succeed, with --json.
-func decode[T any](t *testing.T, d *rig.Driver, args ...string) (result T) {
-	t.Helper()
-	var complaints strings.Builder
-	cmd := d.Command(slices.Insert(args, 2, "--json")...)
-	cmd.Stderr = &complaints
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%q: %v\n%s%s", args, err, out, &complaints)
-	}
-	rig.Check(t, json.Unmarshal(out, &result))
-	return result
-}
-
 // backUp backs up a volume or a snapshot.
 func backUp(t *testing.T, d *rig.Driver, id string) listed {
 	t.Helper()
-	return decode[listed](t, d, "backup", "create", id)
+	return rig.JSON[listed](d, "backup", "create", id)
 }
 
 func list(t *testing.T, d *rig.Driver, volume ...string) []listed {
 	t.Helper()
-	return decode[[]listed](t, d, append([]string{"backup", "list"}, volume...)...)
+	return rig.JSON[[]listed](d, append([]string{"backup", "list"}, volume...)...)
 }
 
 // restoreAs makes a new volume with the command line, like another.
 func restoreAs(t *testing.T, d *rig.Driver, b listed, like rig.Spec, name string) rig.Volume {
 	t.Helper()
 	like.Name = name
-	return rig.Volume{Spec: like, Driver: d, ID: decode[listed](t, d, "backup", "restore", b.ID, "--as", name).ID}
+	return rig.Volume{Spec: like, Driver: d, ID: rig.JSON[listed](d, "backup", "restore", b.ID, "--as", name).ID}
 }
 
 // from returns a spec with a backup as its source, as an orchestrator gives it.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,18 +14,17 @@ import (
 // startCluster starts the nodes a and b, which both have the plugin "plain", and a gateway.
 func startCluster(t *testing.T) (a, b, gateway *node) {
 	t.Helper()
-	a, b, gateway = newNamedNode(t, "a"), newNamedNode(t, "b"), newNamedNode(t, "gateway")
-	write(t, a.path("secret"), a.ok("secret"))
-	addresses := []string{freshAddress(), freshAddress()}
-	peers := []string{"--peers", strings.Join(addresses, ","), "--peer-secret-file", a.path("secret")}
-	for i, n := range []*node{a, b} {
-		n.Plugin("plain", rig.Script("", ""))
-		n.Args = slices.Concat(n.Args, peers, []string{"--peer-listen", addresses[i]})
-		n.Start()
+	sandbox.NeedMounts(t)
+	fleet := rig.NewFleet(t)
+	first, second := fleet.Prepare("a"), fleet.Prepare("b")
+	first.Plugin("plain", rig.Script("", ""))
+	second.Plugin("plain", rig.Script("", ""))
+	start := func(n *rig.Node) *node {
+		address := freshAddress()
+		n.Peers, n.Args = first.Address+","+second.Address, append(n.Args, "--http-listen", address)
+		return &node{Driver: n.Start().Driver, t: t, http: address}
 	}
-	gateway.Args = slices.Concat(gateway.Args, peers, []string{"--gateway"})
-	gateway.Start()
-	return a, b, gateway
+	return start(first), start(second), start(fleet.PrepareGateway())
 }
 
 func TestAnyInstanceWorksOnAnyNodesVolumes(t *testing.T) {

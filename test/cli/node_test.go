@@ -45,16 +45,13 @@ type node struct {
 	http string
 }
 
-func newNamedNode(t testing.TB, id string) *node {
+func newNode(t testing.TB) *node {
 	t.Helper()
 	sandbox.NeedMounts(t)
 	n := &node{t: t, http: freshAddress()}
 	n.Driver = rig.New(t, "--http-listen", n.http)
-	n.NodeID = id
 	return n
 }
-
-func newNode(t testing.TB) *node { return newNamedNode(t, "n1") }
 
 func startNode(t testing.TB) *node {
 	n := newNode(t)

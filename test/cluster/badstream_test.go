@@ -85,7 +85,7 @@ func archive(t *testing.T, headers ...tar.Header) []byte {
 
 func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 	f := newFleet(t)
-	node, outside := f.prepare("n1").start(), sandbox.Dir(t)
+	node, outside := f.Prepare("n1").Start(), sandbox.Dir(t)
 	rig.Write(t, filepath.Join(outside, "kept"), "mine")
 	file := func(name string, size int64) tar.Header { return tar.Header{Name: name, Size: size} }
 	of := func(headers ...tar.Header) []*wire.Frame { return framed(archive(t, headers...), 64<<10) }
@@ -114,20 +114,20 @@ func TestABadStreamLeavesNoVolumeAndWritesNothingOutside(t *testing.T) {
 		"good":             {frames: good()},
 		"good-image":       {frames: of(file("volume.img", rig.MiB)), image: true},
 	}}
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(node.ring().ServerConfig())))
+	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(ringOf(t, node).ServerConfig())))
 	peerpb.RegisterPeerServer(server, mock)
 	listener, err := net.Listen("tcp", rig.FreeAddress(t))
 	rig.Check(t, err)
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
-	f.list(listener.Addr().String())
+	rig.Replace(t, f.PeersFile, listener.Addr().String())
 
 	for name, s := range mock.streams {
 		t.Run(name, func(t *testing.T) {
 			if s.image {
 				sandbox.NeedRoot(t)
 			}
-			v, err := node.tryCreateOn(rig.Spec{Name: "v", Block: s.image, FromSnapshot: name + "@mock"}, "n1")
+			v, err := node.TryCreateAmong(rig.Spec{Name: "v", Block: s.image, FromSnapshot: name + "@mock"}, "n1")
 			if err == nil {
 				rig.Check(t, v.Delete())
 			}

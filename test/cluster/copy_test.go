@@ -36,7 +36,7 @@ func stat(t *testing.T, path string) (st syscall.Stat_t) {
 	return st
 }
 
-func wantNoVolume(t *testing.T, in *instance) {
+func wantNoVolume(t *testing.T, in *rig.Node) {
 	t.Helper()
 	if left := in.Entries("volumes"); len(left) > 0 {
 		t.Fatalf("%s is left with %q", in.NodeID, left)
@@ -44,20 +44,20 @@ func wantNoVolume(t *testing.T, in *instance) {
 }
 
 // copies restores a snapshot of a volume and clones it, both onto another node.
-func copies(t *testing.T, front, to *instance, from rig.Volume) []rig.Volume {
+func copies(t *testing.T, front, to *rig.Node, from rig.Volume) []rig.Volume {
 	t.Helper()
-	snapshot, err := front.via(from).Snapshot("s", nil)
+	snapshot, err := from.On(front).Snapshot("s", nil)
 	rig.Check(t, err)
 	restore, clone := from.Spec, from.Spec
 	restore.Name, restore.Params, restore.FromSnapshot = "restored", nil, snapshot
 	clone.Name, clone.Params, clone.FromVolume = "clone", nil, from.ID
-	return []rig.Volume{to.via(front.createOn(to.NodeID, restore)), to.via(front.createOn(to.NodeID, clone))}
+	return []rig.Volume{front.CreateOn(restore, to.NodeID).On(to), front.CreateOn(clone, to.NodeID).On(to)}
 }
 
 func TestATreeIsRestoredAndClonedOnAnotherNode(t *testing.T) {
 	f := newFleet(t)
-	nodes, front := f.nodes(2), f.prepareGateway().start()
-	from := nodes[0].createOn("n1", rig.Spec{Name: "v", Bytes: 8 * rig.MiB, Params: rig.Params{"mode": "0751"}})
+	nodes, front := f.StartIdle(2), f.PrepareGateway().Start()
+	from := nodes[0].CreateOn(rig.Spec{Name: "v", Bytes: 8 * rig.MiB, Params: rig.Params{"mode": "0751"}}, "n1")
 	data, in := noise(3*rig.MiB+1), func(name string) string { return filepath.Join(from.Path(), name) }
 	rig.Check(t, os.Mkdir(in("dir"), 0o750))
 	rig.Check(t, os.WriteFile(in("dir/\xffdata"), data, 0o640))
@@ -82,8 +82,8 @@ func TestATreeIsRestoredAndClonedOnAnotherNode(t *testing.T) {
 
 func TestRawBlockIsRestoredAndClonedOnAnotherNodeWithItsHoles(t *testing.T) {
 	sandbox.NeedRoot(t)
-	nodes := newFleet(t).nodes(2)
-	from := nodes[0].createOn("n1", rig.Spec{Name: "v", Bytes: 16 * rig.MiB, Block: true, Params: rig.Params{"thin": "true"}})
+	nodes := newFleet(t).StartIdle(2)
+	from := nodes[0].CreateOn(rig.Spec{Name: "v", Bytes: 16 * rig.MiB, Block: true, Params: rig.Params{"thin": "true"}}, "n1")
 	data := append(make([]byte, 8*rig.MiB), noise(rig.MiB)...)
 	image, err := os.OpenFile(from.Path(), os.O_WRONLY, 0)
 	rig.Check(t, err)
@@ -92,18 +92,18 @@ func TestRawBlockIsRestoredAndClonedOnAnotherNodeWithItsHoles(t *testing.T) {
 	for _, v := range copies(t, nodes[0], nodes[1], from) {
 		wantBytes(t, v.Path(), data)
 	}
-	thin := nodes[1].createOn("n2", rig.Spec{Name: "thin", Block: true, Params: from.Params, FromVolume: from.ID})
+	thin := nodes[1].CreateOn(rig.Spec{Name: "thin", Block: true, Params: from.Params, FromVolume: from.ID}, "n2")
 	if wantBytes(t, thin.Path(), data); stat(t, thin.Path()).Blocks*512 > 2*rig.MiB {
 		t.Fatal("a thin copy has lost its holes")
 	}
-	rig.WantError(t, second(nodes[0].tryCreateOn(rig.Spec{Name: "files", FromVolume: from.ID}, "n2")), codes.InvalidArgument, "raw block")
+	rig.WantError(t, second(nodes[0].TryCreateAmong(rig.Spec{Name: "files", FromVolume: from.ID}, "n2")), codes.InvalidArgument, "raw block")
 }
 
 func TestAMountedImageIsRestoredAndClonedOnAnotherNode(t *testing.T) {
 	f := newFleet(t)
 	sandbox.NeedRoot(t)
-	nodes := f.nodes(2)
-	from := nodes[0].createOn("n1", rig.Spec{Name: "v", Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image"}})
+	nodes := f.StartIdle(2)
+	from := nodes[0].CreateOn(rig.Spec{Name: "v", Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image"}}, "n1")
 	data := noise(2 * rig.MiB)
 	rig.Write(t, filepath.Join(from.Mount(), "data"), string(data))
 	for _, v := range copies(t, nodes[0], nodes[1], from) {
@@ -117,16 +117,16 @@ func TestAMountedImageIsRestoredAndClonedOnAnotherNode(t *testing.T) {
 }
 
 func TestALargeCopyTakesLittleMemory(t *testing.T) {
-	nodes := newFleet(t).nodes(2)
+	nodes := newFleet(t).StartIdle(2)
 	const size = 384 * rig.MiB
-	from, block := nodes[0].createOn("n1", rig.Spec{Name: "v"}), noise(rig.MiB)
+	from, block := nodes[0].CreateOn(rig.Spec{Name: "v"}, "n1"), noise(rig.MiB)
 	file, err := os.Create(filepath.Join(from.Path(), "data"))
 	rig.Check(t, err)
 	for range size / rig.MiB {
 		rig.Check(t, second(file.Write(block)))
 	}
 	rig.Check(t, file.Close())
-	peak := func(in *instance) int {
+	peak := func(in *rig.Node) int {
 		text, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(in.PID()), "status"))
 		rig.Check(t, err)
 		kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(text)[1]))
@@ -134,7 +134,7 @@ func TestALargeCopyTakesLittleMemory(t *testing.T) {
 		return kib << 10
 	}
 	before := []int{peak(nodes[0]), peak(nodes[1])}
-	clone := nodes[1].createOn("n2", rig.Spec{Name: "clone", FromVolume: from.ID})
+	clone := nodes[1].CreateOn(rig.Spec{Name: "clone", FromVolume: from.ID}, "n2")
 	if got := stat(t, filepath.Join(clone.Path(), "data")).Size; got != size {
 		t.Fatalf("copied %d bytes", got)
 	}
@@ -147,11 +147,13 @@ func TestALargeCopyTakesLittleMemory(t *testing.T) {
 }
 
 // startCopy starts a clone from n1 to n2 and holds it in mid-stream.
-func startCopy(t *testing.T) (nodes []*instance, from rig.Volume, clone, release func() error) {
-	nodes = newFleet(t).nodes(2)
-	from = nodes[0].createOn("n1", rig.Spec{Name: "v"})
+func startCopy(t *testing.T) (nodes []*rig.Node, from rig.Volume, clone, release func() error) {
+	nodes = newFleet(t).StartIdle(2)
+	from = nodes[0].CreateOn(rig.Spec{Name: "v"}, "n1")
 	rig.Write(t, filepath.Join(from.Path(), "data"), string(noise(2*rig.MiB)))
-	clone = func() error { return second(nodes[1].tryCreateOn(rig.Spec{Name: "clone", FromVolume: from.ID}, "n2")) }
+	clone = func() error {
+		return second(nodes[1].TryCreateAmong(rig.Spec{Name: "clone", FromVolume: from.ID}, "n2"))
+	}
 	return nodes, from, clone, nodes[0].Hold("peer-send-chunk", clone)
 }
 
@@ -199,10 +201,10 @@ func TestTheSendersRefusalsKeepTheirCodes(t *testing.T) {
 	rig.WantError(t, release(), codes.FailedPrecondition, "n1", "changed")
 	wantNoVolume(t, nodes[1])
 
-	for _, topology := range []*csi.TopologyRequirement{nil, {Requisite: on("n2")}} {
+	for _, topology := range []*csi.TopologyRequirement{nil, {Requisite: rig.Topologies("n2")}} {
 		for _, id := range []string{from.ID, "a-name"} {
-			rig.WantError(t, second(nodes[1].tryPlace(rig.Spec{Name: "w", FromSnapshot: id}, topology)), codes.NotFound)
+			rig.WantError(t, second(nodes[1].TryPlace(rig.Spec{Name: "w", FromSnapshot: id}, topology)), codes.NotFound)
 		}
-		rig.WantError(t, second(nodes[1].tryPlace(rig.Spec{Name: "w", Limit: rig.MiB, FromVolume: from.ID}, topology)), codes.OutOfRange)
+		rig.WantError(t, second(nodes[1].TryPlace(rig.Spec{Name: "w", Limit: rig.MiB, FromVolume: from.ID}, topology)), codes.OutOfRange)
 	}
 }

@@ -16,18 +16,18 @@ import (
 
 func TestInstancesStartBeforeThePeersFileExists(t *testing.T) {
 	f := newFleet(t)
-	node, gateway := f.prepare("n1").start(), f.prepareGateway().start()
+	node, gateway := f.Prepare("n1").Start(), f.PrepareGateway().Start()
 	v := node.Create(named("v"))
 	if resp, err := gateway.Identity.Probe(t.Context(), &csi.ProbeRequest{}); !resp.GetReady().GetValue() {
 		t.Fatalf("the gateway is not ready: %v", err)
 	}
-	wantUnavailable(t, f.peersFile, gateway.tryList, gateway.via(v).Delete,
+	wantUnavailable(t, f.PeersFile, func() error { return tryList(gateway) }, v.On(gateway).Delete,
 		func() error { return second(gateway.TryCreate(named("w"))) },
-		func() error { return second(gateway.capacity(nil)) })()
+		func() error { return second(capacity(gateway, nil)) })()
 
-	f.list()
+	f.List()
 	node.Create(named("w"))
-	f.list(node.address)
+	f.List(node)
 	if ids := gateway.List(); len(ids) != 2 {
 		t.Fatal(ids)
 	}
@@ -35,10 +35,10 @@ func TestInstancesStartBeforeThePeersFileExists(t *testing.T) {
 
 func TestAGatewayHasNoStorageAndIsNoCandidate(t *testing.T) {
 	f := newFleet(t)
-	node, gateway := f.prepare("n1").start(), f.prepare("n1", "--gateway").start()
-	f.list(addresses(node, gateway)...)
-	for _, in := range []*instance{node, gateway} {
-		wantOn(t, in.Create(named(in.address)), "n1")
+	node, gateway := f.Prepare("n1").Start(), f.Prepare("n1", "--gateway").Start()
+	f.List(node, gateway)
+	for _, in := range []*rig.Node{node, gateway} {
+		wantOn(t, in.Create(named(in.Address)), "n1")
 	}
 	rig.WantError(t, second(gateway.Node.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})), codes.Unimplemented)
 	if _, err := os.Stat(gateway.DataDir); !os.IsNotExist(err) {
@@ -48,19 +48,19 @@ func TestAGatewayHasNoStorageAndIsNoCandidate(t *testing.T) {
 
 func TestAnUntidyPeersFileWorksAndItsBadLineIsNamed(t *testing.T) {
 	f := newFleet(t)
-	a, b := f.prepare("n1"), f.prepare("n2")
+	a, b := f.Prepare("n1"), f.Prepare("n2")
 	listener, err := net.Listen("tcp", "[::1]:0")
 	if err == nil { // a kernel may have no IPv6
-		b.address = listener.Addr().String()
+		b.Address = listener.Addr().String()
 		rig.Check(t, listener.Close())
 	}
-	t.Log("n2 is at", b.address)
-	f.list("# all of them\r", "\r", a.address+"\r", "oops\r", "  "+b.address+" # spare\r", b.address)
-	a.start()
-	b.start()
+	t.Log("n2 is at", b.Address)
+	rig.Replace(t, f.PeersFile, "# all of them\r", "\r", a.Address+"\r", "oops\r", "  "+b.Address+" # spare\r", b.Address)
+	a.Start()
+	b.Start()
 	sandbox.Await(t, "the bad line is logged", func() bool { return strings.Contains(a.Log(), "line 4") })
-	a.createOn("n2", named("v"))
-	b.createOn("n1", named("w"))
+	a.CreateOn(named("v"), "n2")
+	b.CreateOn(named("w"), "n1")
 	if ids := a.List(); len(ids) != 2 {
 		t.Fatal(ids)
 	}
@@ -68,12 +68,12 @@ func TestAnUntidyPeersFileWorksAndItsBadLineIsNamed(t *testing.T) {
 
 func TestANodeListedUnderTwoAddressesCountsOnce(t *testing.T) {
 	f := newFleet(t)
-	node, gateway := f.prepare("n1"), f.prepareGateway()
+	node, gateway := f.Prepare("n1"), f.PrepareGateway()
 	sandbox.NeedMounts(t) // for the network namespace, in which listening on every address is safe
-	_, port, _ := net.SplitHostPort(node.address)
-	node.address, gateway.peers = "0.0.0.0:"+port, "127.2.0.1:"+port+",127.2.0.2:"+port
-	node.start()
-	gateway.start().Create(named("v"))
+	_, port, _ := net.SplitHostPort(node.Address)
+	node.Address, gateway.Peers = "0.0.0.0:"+port, "127.2.0.1:"+port+",127.2.0.2:"+port
+	node.Start()
+	gateway.Start().Create(named("v"))
 	if ids := gateway.List(); len(ids) != 1 {
 		t.Fatal(ids)
 	}
@@ -82,18 +82,18 @@ func TestANodeListedUnderTwoAddressesCountsOnce(t *testing.T) {
 func TestPeersComeFromANameThatResolvesOnlyLater(t *testing.T) {
 	f := newFleet(t)
 	sandbox.NeedMounts(t)
-	a, b, gateway := f.prepare("n1"), f.prepare("n2"), f.prepareGateway()
-	a.address, b.address, gateway.peers = "127.3.0.1:7420", "127.3.0.2:7420", "dns:peers.test:7420"
-	replace(t, filepath.Join(gateway.Dir, "hosts"), "127.0.0.1 localhost\n")
-	replace(t, filepath.Join(gateway.Dir, "nsswitch.conf"), "hosts: files\n")
+	a, b, gateway := f.Prepare("n1"), f.Prepare("n2"), f.PrepareGateway()
+	a.Address, b.Address, gateway.Peers = "127.3.0.1:7420", "127.3.0.2:7420", "dns:peers.test:7420"
+	rig.Replace(t, filepath.Join(gateway.Dir, "hosts"), "127.0.0.1 localhost\n")
+	rig.Replace(t, filepath.Join(gateway.Dir, "nsswitch.conf"), "hosts: files\n")
 	gateway.Wrapper = []string{"unshare", "--mount", "sh", "-ec",
 		`mount --bind "$0/hosts" /etc/hosts; mount --bind "$0/nsswitch.conf" /etc/nsswitch.conf; exec "$@"`, gateway.Dir}
-	a.start().Create(named("a"))
-	b.start().Create(named("b"))
-	rig.WantError(t, gateway.start().tryList(), codes.Unavailable, "peers.test")
+	a.Start().Create(named("a"))
+	b.Start().Create(named("b"))
+	rig.WantError(t, tryList(gateway.Start()), codes.Unavailable, "peers.test")
 
 	rig.Write(t, filepath.Join(gateway.Dir, "hosts"), "127.3.0.1 peers.test\n127.3.0.2 peers.test\n")
-	sandbox.Await(t, "the name resolves", func() bool { return gateway.tryList() == nil })
+	sandbox.Await(t, "the name resolves", func() bool { return tryList(gateway) == nil })
 	if ids := gateway.List(); len(ids) != 2 {
 		t.Fatal(ids)
 	}
@@ -103,8 +103,8 @@ func TestBadPeerSettingsStopTheStartBeforeAnythingIsMade(t *testing.T) {
 	f := newFleet(t)
 	dir := sandbox.Dir(t)
 	good, short := filepath.Join(dir, "good"), filepath.Join(dir, "short")
-	replace(t, good, f.secret)
-	replace(t, short, "hunter2")
+	rig.Replace(t, good, f.Secret)
+	rig.Replace(t, short, "hunter2")
 	for want, flags := range map[string][]string{
 		"too short":                              {"--peer-listen", "127.0.0.1:0", "--peer-secret-file", short},
 		"no such file":                           {"--peer-listen", "127.0.0.1:0", "--peer-secret-file", good + "x"},

@@ -29,28 +29,28 @@ func TestWhatOneNodeCannotDoIsTriedOnAnother(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
-			unable, able := f.prepare("n1"), f.prepare("n2", "--disk", "fast="+sandbox.Dir(t))
+			unable, able := f.Prepare("n1"), f.Prepare("n2", "--disk", "fast="+sandbox.Dir(t))
 			if able.Plugin("lvm", rig.Script("", "")); c.script != "" {
 				unable.Plugin("lvm", c.script)
 			}
-			f.list(addresses(unable.start(), able.start())...)
-			for _, front := range []*instance{unable, f.prepareGateway().start()} {
+			f.List(unable.Start(), able.Start())
+			for _, front := range []*rig.Node{unable, f.PrepareGateway().Start()} {
 				spec := rig.Spec{Name: "via-" + front.NodeID, Params: c.params}
-				rig.WantError(t, second(front.tryCreateOn(spec, "n1")), codes.ResourceExhausted)
-				v, err := front.tryPlace(spec, &csi.TopologyRequirement{Preferred: on("n1")})
+				rig.WantError(t, second(front.TryCreateAmong(spec, "n1")), codes.ResourceExhausted)
+				v, err := front.TryPlace(spec, &csi.TopologyRequirement{Preferred: rig.Topologies("n1")})
 				rig.Check(t, err)
 				wantOn(t, v, "n2")
 			}
 			// What no node can do is the request's fault.
-			rig.WantError(t, second(unable.tryCreateOn(rig.Spec{Name: "typo", Params: rig.Params{"plugin": "lmv"}}, "n1")), codes.InvalidArgument, "lmv")
+			rig.WantError(t, second(unable.TryCreateAmong(rig.Spec{Name: "typo", Params: rig.Params{"plugin": "lmv"}}, "n1")), codes.InvalidArgument, "lmv")
 		})
 	}
 }
 
 func TestARestoreHasOneResultOnEveryNode(t *testing.T) {
-	nodes := newFleet(t).nodes(2)
+	nodes := newFleet(t).StartIdle(2)
 	for name, script := range map[string]string{"many": "seq 6000 | xargs mkdir", "overfull": "head -c 20M /dev/urandom >big"} {
-		source := nodes[0].createOn("n1", rig.Spec{Name: name, Bytes: 16 * rig.MiB})
+		source := nodes[0].CreateOn(rig.Spec{Name: name, Bytes: 16 * rig.MiB}, "n1")
 		sandbox.Run(t, "sh", "-ec", `cd "$0"; `+script, source.Path())
 		req := &csi.CreateSnapshotRequest{Name: name, SourceVolumeId: source.ID}
 		taken, err := nodes[0].Controller.CreateSnapshot(nodes[0].Context(), req)
@@ -63,14 +63,14 @@ func TestARestoreHasOneResultOnEveryNode(t *testing.T) {
 				{Name: name + "-restored-" + node.NodeID, Bytes: taken.GetSnapshot().GetSizeBytes(), FromSnapshot: taken.GetSnapshot().GetSnapshotId()},
 				{Name: name + "-cloned-" + node.NodeID, Bytes: source.Bytes, FromVolume: source.ID},
 			} {
-				sandbox.Run(t, "diff", "-r", source.Path(), node.createOn(node.NodeID, spec).Path())
+				sandbox.Run(t, "diff", "-r", source.Path(), node.CreateOn(spec, node.NodeID).Path())
 			}
 		}
 	}
 }
 
 func TestMembersOfASetGoToDifferentNodes(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
+	nodes := newFleet(t).StartIdle(3)
 	for set := range 21 {
 		homes := make([]string, 3)
 		var creates errgroup.Group
@@ -88,7 +88,7 @@ func TestMembersOfASetGoToDifferentNodes(t *testing.T) {
 	}
 	// A member that was put somewhere by hand is avoided.
 	for _, pinned := range nodes {
-		nodes[0].createOn(pinned.NodeID, named(pinned.NodeID+"[0]"))
+		nodes[0].CreateOn(named(pinned.NodeID+"[0]"), pinned.NodeID)
 		for _, index := range []string{"[1]", "[2]"} {
 			if made := nodes[0].Run("volume", "create", pinned.NodeID+index); strings.Contains(made, "@"+pinned.NodeID) {
 				t.Error(made)

@@ -18,7 +18,7 @@ import (
 )
 
 func TestVolumesSpreadAndANameStaysOnItsNode(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
+	nodes := newFleet(t).StartIdle(3)
 	for i := range 24 {
 		nodes[0].Create(named(fmt.Sprint("v", i)))
 	}
@@ -29,7 +29,7 @@ func TestVolumesSpreadAndANameStaysOnItsNode(t *testing.T) {
 	}
 	for _, node := range nodes {
 		spec := named("on-" + node.NodeID)
-		first, err := nodes[0].tryPlace(spec, &csi.TopologyRequirement{Requisite: on("n1", "n2", "n3"), Preferred: on(node.NodeID)})
+		first, err := nodes[0].TryPlace(spec, &csi.TopologyRequirement{Requisite: rig.Topologies("n1", "n2", "n3"), Preferred: rig.Topologies(node.NodeID)})
 		rig.Check(t, err)
 		wantOn(t, first, node.NodeID)
 		if again := nodes[1].Create(spec); again.ID != first.ID {
@@ -41,7 +41,7 @@ func TestVolumesSpreadAndANameStaysOnItsNode(t *testing.T) {
 }
 
 func TestOneNameThroughAllInstancesAtOnceIsOneVolume(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
+	nodes := newFleet(t).StartIdle(3)
 	var group sync.WaitGroup
 	for i := range 10 * 6 {
 		group.Go(func() {
@@ -57,9 +57,9 @@ func TestOneNameThroughAllInstancesAtOnceIsOneVolume(t *testing.T) {
 }
 
 func TestARetryJoinsACreateThatStillRunsOnAnotherNode(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
+	nodes := newFleet(t).StartIdle(3)
 	req := named("slow").Request()
-	req.AccessibilityRequirements = &csi.TopologyRequirement{Preferred: on("n2")}
+	req.AccessibilityRequirements = &csi.TopologyRequirement{Preferred: rig.Topologies("n2")}
 	ctx, giveUp := context.WithCancel(t.Context())
 	release := nodes[1].Hold("create.filled", func() error { return second(nodes[0].Controller.CreateVolume(ctx, req)) })
 	giveUp()
@@ -69,7 +69,7 @@ func TestARetryJoinsACreateThatStillRunsOnAnotherNode(t *testing.T) {
 	done := make(chan error)
 	go func() {
 		var err error
-		retried, err = nodes[2].tryPlace(named("slow"), &csi.TopologyRequirement{Requisite: on("n2", "n3"), Preferred: on("n3")})
+		retried, err = nodes[2].TryPlace(named("slow"), &csi.TopologyRequirement{Requisite: rig.Topologies("n2", "n3"), Preferred: rig.Topologies("n3")})
 		done <- err
 	}()
 	sandbox.Await(t, "n2 is asked who it is, for the name, and to create", func() bool { return len(calls()) >= 3 })
@@ -81,10 +81,10 @@ func TestARetryJoinsACreateThatStillRunsOnAnotherNode(t *testing.T) {
 	}
 }
 
-func (in *instance) capacity(params rig.Params, keys ...string) (*csi.GetCapacityResponse, error) {
+func capacity(in *rig.Node, params rig.Params, keys ...string) (*csi.GetCapacityResponse, error) {
 	req := &csi.GetCapacityRequest{Parameters: params}
 	if len(keys) > 0 {
-		req.AccessibleTopology = on(keys...)[0]
+		req.AccessibleTopology = rig.Topologies(keys...)[0]
 	}
 	return in.Controller.GetCapacity(in.Context(), req)
 }
@@ -92,18 +92,18 @@ func (in *instance) capacity(params rig.Params, keys ...string) (*csi.GetCapacit
 func TestPlacementAndCapacityFollowEachNodesRoom(t *testing.T) {
 	f := newFleet(t)
 	sandbox.NeedRoot(t)
-	var nodes []*instance
+	var nodes []*rig.Node
 	for i, size := range []string{"32m", "128m"} {
-		node := f.prepare(fmt.Sprint("n", i+1))
+		node := f.Prepare(fmt.Sprint("n", i+1))
 		node.DataDir = sandbox.Dir(t)
 		sandbox.Run(t, "mount", "-t", "tmpfs", "-o", "size="+size, "tmpfs", node.DataDir)
 		t.Cleanup(node.Kill)
-		nodes = append(nodes, node.start())
+		nodes = append(nodes, node.Start())
 	}
-	f.list(addresses(nodes...)...)
+	f.List(nodes...)
 	image := rig.Params{"plugin": "image"}
 	room := func(keys ...string) (available, largest float64) {
-		resp, err := nodes[0].capacity(image, keys...)
+		resp, err := capacity(nodes[0], image, keys...)
 		rig.Check(t, err)
 		return float64(resp.GetAvailableCapacity()) / rig.MiB, float64(resp.GetMaximumVolumeSize().GetValue()) / rig.MiB
 	}
@@ -114,14 +114,14 @@ func TestPlacementAndCapacityFollowEachNodesRoom(t *testing.T) {
 	}
 
 	spec := rig.Spec{Name: "big", Bytes: 64 * rig.MiB, Block: true}
-	v, err := nodes[0].tryPlace(spec, &csi.TopologyRequirement{Preferred: on("n1")})
+	v, err := nodes[0].TryPlace(spec, &csi.TopologyRequirement{Preferred: rig.Topologies("n1")})
 	rig.Check(t, err)
 	wantOn(t, v, "n2")
 	spec.Name = "one too many"
 	rig.WantError(t, second(nodes[0].TryCreate(spec)), codes.ResourceExhausted, "n1", "n2")
 
 	nodes[1].Kill()
-	rig.WantError(t, second(nodes[0].capacity(image, "n2")), codes.Unavailable, "n2")
+	rig.WantError(t, second(capacity(nodes[0], image, "n2")), codes.Unavailable, "n2")
 	if all, _ := room(); math.Abs(all-small) > 1 {
 		t.Fatalf("with n2 down the cluster has %v MiB, want n1's %v", all, small)
 	}
@@ -129,19 +129,19 @@ func TestPlacementAndCapacityFollowEachNodesRoom(t *testing.T) {
 
 func TestPlacementPassesOverANodeWhosePluginIsMissingOrUnhealthy(t *testing.T) {
 	f := newFleet(t)
-	nodes := []*instance{f.prepare("n1"), f.prepare("n2"), f.prepare("n3")}
+	nodes := []*rig.Node{f.Prepare("n1"), f.Prepare("n2"), f.Prepare("n3")}
 	for _, node := range nodes[1:] {
 		node.Plugin("custom", rig.Script("", ""))
 	}
 	for _, node := range nodes {
-		node.start()
+		node.Start()
 	}
-	f.list(addresses(nodes...)...)
+	f.List(nodes...)
 	made := 0
 	place := func() string {
 		made++
-		v, err := nodes[0].tryPlace(rig.Spec{Name: fmt.Sprint("v", made), Params: rig.Params{"plugin": "custom"}},
-			&csi.TopologyRequirement{Preferred: on("n1", "n2", "n3")})
+		v, err := nodes[0].TryPlace(rig.Spec{Name: fmt.Sprint("v", made), Params: rig.Params{"plugin": "custom"}},
+			&csi.TopologyRequirement{Preferred: rig.Topologies("n1", "n2", "n3")})
 		rig.Check(t, err)
 		return nodeOf(v)
 	}

@@ -14,10 +14,10 @@ import (
 )
 
 // callsWithID makes every controller call that names a volume or a snapshot, the deletes last.
-func callsWithID(in *instance, v rig.Volume, snapshot string) []func() error {
-	c, ctx, v := in.Controller, in.Context(), in.via(v)
+func callsWithID(in *rig.Node, v rig.Volume, snapshot string) []func() error {
+	c, ctx, v := in.Controller, in.Context(), v.On(in)
 	return []func() error{
-		func() error { return in.get(v) },
+		func() error { return get(in, v) },
 		func() error {
 			return second(c.ValidateVolumeCapabilities(ctx, &csi.ValidateVolumeCapabilitiesRequest{VolumeId: v.ID, VolumeCapabilities: v.Request().GetVolumeCapabilities()}))
 		},
@@ -37,10 +37,10 @@ func second[T any](_ T, err error) error { return err }
 
 func TestAnyInstanceAnswersForAnyVolume(t *testing.T) {
 	f := newFleet(t)
-	nodes := f.nodes(2)
+	nodes := f.StartIdle(2)
 	owner := nodes[1]
-	for _, in := range []*instance{nodes[0], owner, f.prepareGateway().start()} {
-		v := in.createOn("n2", named("v"))
+	for _, in := range []*rig.Node{nodes[0], owner, f.PrepareGateway().Start()} {
+		v := in.CreateOn(named("v"), "n2")
 		snapshot, err := v.Snapshot("s", nil)
 		rig.Check(t, err)
 		if len(owner.Entries("volumes")) != 1 || len(owner.Entries("snapshots")) != 1 || len(nodes[0].Entries("volumes")) != 0 {
@@ -52,11 +52,11 @@ func TestAnyInstanceAnswersForAnyVolume(t *testing.T) {
 		if left := append(owner.Entries("volumes"), owner.Entries("snapshots")...); len(left) != 0 {
 			t.Fatalf("by way of %s, the deletes left %q", in.NodeID, left)
 		}
-		rig.WantError(t, in.get(v), codes.NotFound)
+		rig.WantError(t, get(in, v), codes.NotFound)
 		rig.Check(t, v.Delete())
 
 		v.ID = "../no node made this"
-		rig.WantError(t, in.get(v), codes.NotFound)
+		rig.WantError(t, get(in, v), codes.NotFound)
 		rig.Check(t, v.Delete())
 		v.ID = ""
 		rig.WantError(t, v.Delete(), codes.InvalidArgument, "volume_id")
@@ -64,34 +64,34 @@ func TestAnyInstanceAnswersForAnyVolume(t *testing.T) {
 }
 
 func TestListsMergeAllNodesAndATokenIsGoodOnAnyInstance(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
+	nodes := newFleet(t).StartIdle(3)
 	var volumes, snapshots []string
 	for i := range 11 {
-		v := nodes[0].createOn(nodes[i%3].NodeID, named(fmt.Sprint("v", i)))
+		v := nodes[0].CreateOn(named(fmt.Sprint("v", i)), nodes[i%3].NodeID)
 		snapshot, err := v.Snapshot(v.Name, nil)
 		rig.Check(t, err)
 		volumes, snapshots = append(volumes, v.ID), append(snapshots, snapshot)
-		rig.Check(t, os.Remove(nodes[i%3].via(v).Path())) // so that it has a health problem to list
+		rig.Check(t, os.Remove(v.On(nodes[i%3]).Path())) // so that it has a health problem to list
 	}
 	for name, test := range map[string]struct {
 		want []string
-		page func(in *instance, size int32, token string) ([]string, string, error)
+		page func(in *rig.Node, size int32, token string) ([]string, string, error)
 	}{
-		"volumes": {volumes, func(in *instance, size int32, token string) (ids []string, _ string, _ error) {
+		"volumes": {volumes, func(in *rig.Node, size int32, token string) (ids []string, _ string, _ error) {
 			resp, err := in.Controller.ListVolumes(in.Context(), &csi.ListVolumesRequest{MaxEntries: size, StartingToken: token})
 			for _, e := range resp.GetEntries() {
 				ids = append(ids, e.GetVolume().GetVolumeId())
 			}
 			return ids, resp.GetNextToken(), err
 		}},
-		"snapshots": {snapshots, func(in *instance, size int32, token string) (ids []string, _ string, _ error) {
+		"snapshots": {snapshots, func(in *rig.Node, size int32, token string) (ids []string, _ string, _ error) {
 			resp, err := in.Controller.ListSnapshots(in.Context(), &csi.ListSnapshotsRequest{MaxEntries: size, StartingToken: token})
 			for _, e := range resp.GetEntries() {
 				ids = append(ids, e.GetSnapshot().GetSnapshotId())
 			}
 			return ids, resp.GetNextToken(), err
 		}},
-		"health": {volumes, func(in *instance, size int32, token string) (ids []string, _ string, _ error) {
+		"health": {volumes, func(in *rig.Node, size int32, token string) (ids []string, _ string, _ error) {
 			resp, err := in.Controller.ControllerListVolumeHealth(in.Context(), &csi.ControllerListVolumeHealthRequest{MaxEntries: size, StartingToken: token})
 			for _, e := range resp.GetEntries() {
 				ids = append(ids, e.GetVolumeId())
@@ -117,28 +117,28 @@ func TestListsMergeAllNodesAndATokenIsGoodOnAnyInstance(t *testing.T) {
 }
 
 func TestASnapshotNameIsRefusedOnOtherNodesToo(t *testing.T) {
-	nodes := newFleet(t).nodes(3)
-	a, b := nodes[0].createOn("n2", named("a")), nodes[0].createOn("n3", named("b"))
+	nodes := newFleet(t).StartIdle(3)
+	a, b := nodes[0].CreateOn(named("a"), "n2"), nodes[0].CreateOn(named("b"), "n3")
 	first, err := a.Snapshot("nightly", nil)
 	rig.Check(t, err)
 	rig.WantError(t, second(b.Snapshot("nightly", nil)), codes.AlreadyExists, "n2", "nightly")
-	if again, err := nodes[2].via(a).Snapshot("nightly", nil); again != first {
+	if again, err := a.On(nodes[2]).Snapshot("nightly", nil); again != first {
 		t.Fatalf("a retry gave %q (%v), want %q", again, err, first)
 	}
 }
 
 func TestSecretsStayOutOfEveryLog(t *testing.T) {
 	f := newFleet(t)
-	nodes := f.nodes(2, "--log-level", "trace")
+	nodes := f.StartIdle(2, "--log-level", "trace")
 	for _, params := range []rig.Params{nil, {"plugin": "absent"}} {
 		req := rig.Spec{Name: fmt.Sprint(params), Params: params}.Request()
-		req.Secrets, req.AccessibilityRequirements = rig.Params{"password": "hunter2"}, &csi.TopologyRequirement{Preferred: on("n2")}
+		req.Secrets, req.AccessibilityRequirements = rig.Params{"password": "hunter2"}, &csi.TopologyRequirement{Preferred: rig.Topologies("n2")}
 		if _, err := nodes[0].Controller.CreateVolume(t.Context(), req); (err == nil) != (params == nil) {
 			t.Fatal(err)
 		}
 	}
 	for _, node := range nodes {
-		if log := node.Log(); !strings.Contains(log, "CreateVolume") || strings.Contains(log, "hunter2") || strings.Contains(log, f.secret) {
+		if log := node.Log(); !strings.Contains(log, "CreateVolume") || strings.Contains(log, "hunter2") || strings.Contains(log, f.Secret) {
 			t.Fatalf("%s logged a secret, or not the call", node.NodeID)
 		}
 	}

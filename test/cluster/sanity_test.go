@@ -19,7 +19,7 @@ func TestSanityThroughAGateway(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
 			sandbox.NeedMounts(t)
-			nodes, gateway := f.nodes(test.nodes), f.prepareGateway().start()
+			nodes, gateway := f.StartIdle(test.nodes), f.PrepareGateway().Start()
 			if passed := sanity.Run(t, nodes[0].Driver, sanity.Options{ControllerSocket: gateway.Socket, Focus: test.focus}); passed < test.least {
 				t.Errorf("%d specs passed, want at least %d", passed, test.least)
 			}

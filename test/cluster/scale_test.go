@@ -13,12 +13,12 @@ import (
 )
 
 // connections counts the established connections to the nodes' peer ports.
-func connections(t *testing.T, nodes []*instance) (count int) {
+func connections(t *testing.T, nodes []*rig.Node) (count int) {
 	table, err := os.ReadFile("/proc/net/tcp")
 	rig.Check(t, err)
 	var ports []string
 	for _, node := range nodes {
-		address := netip.MustParseAddrPort(node.address)
+		address := netip.MustParseAddrPort(node.Address)
 		ip := address.Addr().As4()
 		ports = append(ports, fmt.Sprintf("%02X%02X%02X%02X:%04X", ip[3], ip[2], ip[1], ip[0], address.Port()))
 	}
@@ -32,12 +32,12 @@ func connections(t *testing.T, nodes []*instance) (count int) {
 }
 
 func TestAmongFiftyInstancesACallIsOneHopAndTheIdleHoldNoConnections(t *testing.T) {
-	nodes := newFleet(t).nodes(50)
+	nodes := newFleet(t).StartIdle(50)
 	if n := connections(t, nodes); n != 0 {
 		t.Fatalf("%d connections before any call", n)
 	}
 	front, owner := nodes[0], nodes[36]
-	v := front.createOn(owner.NodeID, named("v"))
+	v := front.CreateOn(named("v"), owner.NodeID)
 	snapshot, err := v.Snapshot("s", nil)
 	rig.Check(t, err)
 	if ids := front.List(); len(ids) != 1 || connections(t, nodes) == 0 {
@@ -45,11 +45,11 @@ func TestAmongFiftyInstancesACallIsOneHopAndTheIdleHoldNoConnections(t *testing.
 	}
 	sandbox.Await(t, "idle connections are closed", func() bool { return connections(t, nodes) == 0 })
 
-	traces := map[*instance]func() []string{}
+	traces := map[*rig.Node]func() []string{}
 	for _, node := range nodes {
 		traces[node] = node.Trace()
 	}
-	calls := append(callsWithID(front, v, snapshot), func() error { return second(front.tryCreateOn(named("w"), owner.NodeID)) })
+	calls := append(callsWithID(front, v, snapshot), func() error { return second(front.TryCreateAmong(named("w"), owner.NodeID)) })
 	for _, call := range calls {
 		rig.Check(t, call())
 	}

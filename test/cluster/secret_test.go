@@ -20,16 +20,16 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-func (in *instance) ring() *secret.Ring {
-	ring, err := secret.Load(in.secretFile, hclog.NewNullLogger())
-	rig.Check(in.t, err)
+func ringOf(t *testing.T, in *rig.Node) *secret.Ring {
+	ring, err := secret.Load(in.SecretFile, hclog.NewNullLogger())
+	rig.Check(t, err)
 	return ring
 }
 
-func (in *instance) dial(creds credentials.TransportCredentials) *grpc.ClientConn {
-	conn, err := grpc.NewClient(in.address, grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
-	rig.Check(in.t, err)
-	in.t.Cleanup(func() { _ = conn.Close() })
+func dial(t *testing.T, in *rig.Node, creds credentials.TransportCredentials) *grpc.ClientConn {
+	conn, err := grpc.NewClient(in.Address, grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
+	rig.Check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
@@ -39,54 +39,54 @@ func identify(t *testing.T, conn *grpc.ClientConn) error {
 
 func TestACallerWithoutTheSecretGetsNothing(t *testing.T) {
 	f := newFleet(t)
-	node, stranger := f.nodes(1)[0], f.prepareGateway()
+	node, stranger := f.StartIdle(1)[0], f.PrepareGateway()
 	v := node.Create(named("v"))
-	replace(t, stranger.secretFile, secret.Generate())
-	noCertificate := node.ring().ClientConfig()
+	rig.Replace(t, stranger.SecretFile, secret.Generate())
+	noCertificate := ringOf(t, node).ClientConfig()
 	noCertificate.Certificates = nil
 	for _, creds := range []credentials.TransportCredentials{
 		insecure.NewCredentials(),
 		credentials.NewTLS(&tls.Config{InsecureSkipVerify: true}),
 		credentials.NewTLS(noCertificate),
-		credentials.NewTLS(stranger.ring().ClientConfig()),
+		credentials.NewTLS(ringOf(t, stranger).ClientConfig()),
 	} {
-		rig.WantError(t, identify(t, node.dial(creds)), codes.Unavailable)
+		rig.WantError(t, identify(t, dial(t, node, creds)), codes.Unavailable)
 	}
-	rig.WantError(t, stranger.start().via(v).Delete(), codes.Unavailable, node.address, "secret")
-	rig.Check(t, node.get(v))
+	rig.WantError(t, v.On(stranger.Start()).Delete(), codes.Unavailable, node.Address, "secret")
+	rig.Check(t, get(node, v))
 }
 
 func TestThePeerPortNeitherMountsNorForwardsTwice(t *testing.T) {
-	nodes := newFleet(t).nodes(2)
-	v := nodes[0].createOn("n2", named("v"))
-	conn := nodes[0].dial(credentials.NewTLS(nodes[0].ring().ClientConfig()))
+	nodes := newFleet(t).StartIdle(2)
+	v := nodes[0].CreateOn(named("v"), "n2")
+	conn := dial(t, nodes[0], credentials.NewTLS(ringOf(t, nodes[0]).ClientConfig()))
 	for _, meantFor := range []string{"n1", "n2", ""} {
 		ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", meantFor, "hostpath-csi-routed", "1")
 		rig.WantError(t, second(csi.NewControllerClient(conn).DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.ID})), codes.Unavailable)
 	}
-	rig.Check(t, nodes[0].get(v))
+	rig.Check(t, get(nodes[0], v))
 	ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", "n1")
 	rig.WantError(t, second(csi.NewNodeClient(conn).NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})), codes.Unimplemented)
 }
 
 func TestTheSecretRotatesWithoutARestartOrAFailedCall(t *testing.T) {
 	f := newFleet(t)
-	nodes := f.nodes(2)
-	a, b := nodes[0].createOn("n2", named("a")), nodes[1].createOn("n1", named("b"))
-	oldMember := nodes[0].dial(credentials.NewTLS(nodes[0].ring().ClientConfig()))
+	nodes := f.StartIdle(2)
+	a, b := nodes[0].CreateOn(named("a"), "n2"), nodes[1].CreateOn(named("b"), "n1")
+	oldMember := dial(t, nodes[0], credentials.NewTLS(ringOf(t, nodes[0]).ClientConfig()))
 	rig.Check(t, identify(t, oldMember))
 	out, err := nodes[0].Command("secret").Output()
 	rig.Check(t, err)
 	fresh, changes := strings.TrimSpace(string(out)), 0
 
-	for _, lines := range [][]string{{f.secret + "\r", fresh + "\r\n"}, {fresh}} {
+	for _, lines := range [][]string{{f.Secret + "\r", fresh + "\r\n"}, {fresh}} {
 		changes++
 		for _, node := range nodes {
-			replace(t, node.secretFile, lines...)
+			rig.Replace(t, node.SecretFile, lines...)
 			sandbox.Await(t, "the change is noticed", func() bool {
 				noticed := strings.Count(node.Log(), "peer secrets changed") == changes
-				rig.Check(t, nodes[0].get(a))
-				rig.Check(t, nodes[1].get(b))
+				rig.Check(t, get(nodes[0], a))
+				rig.Check(t, get(nodes[1], b))
 				return noticed
 			})
 		}

@@ -13,9 +13,9 @@ import (
 
 func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 	f := newFleet(t)
-	nodes, gateway := f.nodes(2, "--keep-deleted", "1h"), f.prepareGateway().start()
-	data, wal, far := gateway.createOn("n2", named("data")), gateway.createOn("n2", named("wal")), gateway.createOn("n1", named("far"))
-	file := nodes[1].via(data).Path() + "/file"
+	nodes, gateway := f.StartIdle(2, "--keep-deleted", "1h"), f.PrepareGateway().Start()
+	data, wal, far := gateway.CreateOn(named("data"), "n2"), gateway.CreateOn(named("wal"), "n2"), gateway.CreateOn(named("far"), "n1")
+	file := data.On(nodes[1]).Path() + "/file"
 	rig.Write(t, file, "monday")
 
 	_, err := gateway.Group("split", data, far)
@@ -38,12 +38,12 @@ func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 
 	// Its name has gone to a volume on another node.
 	rig.Check(t, data.Delete())
-	gateway.createOn("n1", named("data"))
+	gateway.CreateOn(named("data"), "n1")
 	if out, err := gateway.TryRun("volume", "undelete", "data"); err == nil || !strings.Contains(out, "--as") {
 		t.Errorf("got %v: %s", err, out)
 	}
 	gateway.Run("volume", "undelete", "data", "--as", "data-old")
-	rig.Check(t, gateway.get(data))
+	rig.Check(t, get(gateway, data))
 	rig.Check(t, wal.Delete())
 	nodes[0].Run("volume", "purge", "wal")
 	if left := nodes[1].Deleted(); len(left) > 0 {
@@ -52,7 +52,7 @@ func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 
 	nodes[1].Kill()
 	rig.WantError(t, gateway.DeleteGroup(group.GetGroupSnapshotId()), codes.Unavailable)
-	nodes[1].start()
+	nodes[1].Start()
 	sandbox.Await(t, "the group is deleted", func() bool { return gateway.DeleteGroup(group.GetGroupSnapshotId()) == nil })
 	if left := wal.Snapshots(); len(left) > 0 {
 		t.Errorf("%q are left", left)
@@ -61,20 +61,20 @@ func TestUndoingIsRoutedToTheVolumesNode(t *testing.T) {
 
 func TestANodeWithRoomIsChosenAndNoDeletedVolumeIsGivenUp(t *testing.T) {
 	f := newFleet(t)
-	var nodes []*instance
+	var nodes []*rig.Node
 	for _, key := range []string{"n1", "n2"} {
-		node := f.prepare(key, "--keep-deleted", "1h")
+		node := f.Prepare(key, "--keep-deleted", "1h")
 		node.DataDir = sandbox.Disk(t, "ext4", 256*rig.MiB) + "/data"
-		nodes = append(nodes, node.start())
+		nodes = append(nodes, node.Start())
 	}
-	f.list(addresses(nodes...)...)
+	f.List(nodes...)
 	large := func(name string) rig.Spec { return rig.Spec{Name: name, Bytes: 150 * rig.MiB, Block: true} }
-	rig.Check(t, nodes[0].createOn("n2", large("deleted")).Delete())
-	preferred := &csi.TopologyRequirement{Preferred: on("n2")}
-	v, err := nodes[0].tryPlace(large("first"), preferred)
+	rig.Check(t, nodes[0].CreateOn(large("deleted"), "n2").Delete())
+	preferred := &csi.TopologyRequirement{Preferred: rig.Topologies("n2")}
+	v, err := nodes[0].TryPlace(large("first"), preferred)
 	rig.Check(t, err)
 	wantOn(t, v, "n1")
-	_, err = nodes[0].tryPlace(large("second"), preferred)
+	_, err = nodes[0].TryPlace(large("second"), preferred)
 	rig.WantError(t, err, codes.ResourceExhausted, "volume purge")
 	if deleted := nodes[1].Deleted(); len(deleted) != 1 {
 		t.Errorf("the deleted volumes are %q", deleted)

@@ -5,7 +5,6 @@ package compat
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -44,17 +43,6 @@ func eachFormat(t *testing.T, test func(t *testing.T, format int, binary string)
 			test(t, i+1, binary)
 		})
 	}
-}
-
-// decode runs a command that must succeed, with --json.
-func decode[T any](t *testing.T, d *rig.Driver, args ...string) (result T) {
-	t.Helper()
-	out, err := d.Command(append(args, "--json")...).Output()
-	if err != nil {
-		t.Fatalf("%q: %v\n%s", args, err, out)
-	}
-	rig.Check(t, json.Unmarshal(out, &result))
-	return result
 }
 
 func of(plugin string) rig.Params { return rig.Params{"plugin": plugin} }

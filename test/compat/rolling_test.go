@@ -189,7 +189,7 @@ func backups(s *site) func() {
 	t, n := s.t, s.Nodes[1]
 	v := s.pooled(n, "backed-up")
 	n.Run("volume", "modify", v.ID, "--param", "backup-schedule=weekly=4")
-	list := func() []backup { return decode[[]backup](t, n.Driver, "backup", "list", v.ID) }
+	list := func() []backup { return rig.JSON[[]backup](n.Driver, "backup", "list", v.ID) }
 	sandbox.Await(t, "the schedule has made a backup", func() bool { return len(list()) > 0 })
 	n.Run("backup", "create", v.ID)
 	before := list()
@@ -202,13 +202,13 @@ func backups(s *site) func() {
 		_, err = file.WriteAt([]byte("data"), at)
 	}
 	rig.Check(t, errors.Join(err, file.Close()))
-	ofSparse := decode[backup](t, n.Driver, "backup", "create", sparse.ID)
+	ofSparse := rig.JSON[backup](n.Driver, "backup", "create", sparse.ID)
 	remove(t, sparse)
 	return func() {
 		for _, b := range before {
 			s.wantRestorable(s.Nodes[2], b.ID, v.Name)
 		}
-		s.wantRestorable(n, decode[backup](t, n.Driver, "backup", "create", v.ID).ID, "after the backups")
+		s.wantRestorable(n, rig.JSON[backup](n.Driver, "backup", "create", v.ID).ID, "after the backups")
 		described, err := n.Admin().ListVolumes(n.Context(), &adminpb.ListRequest{Match: v.ID, Status: true})
 		if rig.Check(t, err); described.GetVolumes()[0].GetProtection().GetBackupPeriod() != 7*24*60*60 {
 			t.Errorf("the backup schedule is gone: %v", described)

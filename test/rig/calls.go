@@ -72,10 +72,7 @@ type Volume struct {
 }
 
 // TryCreate makes a volume.
-func (d *Driver) TryCreate(spec Spec) (Volume, error) {
-	resp, err := d.Controller.CreateVolume(d.Context(), spec.Request())
-	return Volume{Spec: spec, ID: resp.GetVolume().GetVolumeId(), Capacity: resp.GetVolume().GetCapacityBytes(), Driver: d}, err
-}
+func (d *Driver) TryCreate(spec Spec) (Volume, error) { return d.TryPlace(spec, nil) }
 
 // Create makes a volume, or ends the test.
 func (d *Driver) Create(spec Spec) Volume {

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,6 +44,8 @@ type Driver struct {
 	cmd      *exec.Cmd
 	exited   chan struct{}
 	logStart int // where the running process's log begins
+	// peerFlags returns the flags that make the driver a node of a fleet. It is asked at each start.
+	peerFlags func() []string
 }
 
 // New prepares a driver without starting it. It is killed when the test ends.
@@ -51,7 +54,7 @@ func New(t testing.TB, args ...string) *Driver {
 	dir := sandbox.Dir(t)
 	d := &Driver{
 		Binary: Binary(), Dir: dir, DataDir: filepath.Join(dir, "data"), PluginDir: filepath.Join(dir, "plugins"),
-		Socket: filepath.Join(dir, "csi.sock"), NodeID: "n1", Args: args, t: t,
+		Socket: filepath.Join(dir, "csi.sock"), NodeID: "n1", Args: args, t: t, peerFlags: func() []string { return nil },
 	}
 	for _, name := range []string{"plugins", "faults"} {
 		Check(t, os.Mkdir(filepath.Join(dir, name), 0o755))
@@ -114,7 +117,7 @@ func (d *Driver) Launch() {
 	d.logStart = len(d.Log())
 	argv := slices.Concat(d.Wrapper, []string{
 		d.Binary, "serve", "--endpoint", "unix://" + d.Socket, "--data-dir", d.DataDir, "--plugin-dir", d.PluginDir, "--node-id", d.NodeID,
-	}, d.Args)
+	}, d.peerFlags(), d.Args)
 	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	cmd.Env = slices.Concat(os.Environ(), []string{"HOSTPATH_CSI_FAULTS=" + filepath.Join(d.Dir, "faults"), "GORACE=atexit_sleep_ms=0"}, d.Env)
 	cmd.Stdout, cmd.Stderr = log, log
@@ -268,4 +271,22 @@ func (d *Driver) Run(args ...string) string {
 		d.t.Fatalf("%q: %v\n%s", args, err, out)
 	}
 	return out
+}
+
+// JSON runs a Command that must succeed with --json, and decodes its output.
+func JSON[T any](d *Driver, args ...string) (result T) {
+	d.t.Helper()
+	end := slices.Index(args, "--") // No flag may follow that.
+	if end < 0 {
+		end = len(args)
+	}
+	var stderr strings.Builder
+	cmd := d.Command(slices.Concat(args[:end], []string{"--json"}, args[end:])...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		d.t.Fatalf("%q: %v\n%s%s", args, err, out, &stderr)
+	}
+	Check(d.t, json.Unmarshal(out, &result))
+	return result
 }

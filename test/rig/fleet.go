@@ -1,21 +1,17 @@
 package rig
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -30,30 +26,32 @@ const (
 	OnBtrfs Storage = "btrfs" // likewise a btrfs, with quotas turned on
 )
 
-// Fleet is drivers that share a secret and a peers file. They are named n1, n2 and so on.
+// Fleet is a cluster of drivers that share a secret and a peers file.
 type Fleet struct {
-	Nodes      []*Node
-	PeersFile  string
-	SecretFile string
+	Nodes     []*Node // those that Add has made, named n1, n2 and so on
+	PeersFile string
+	Secret    string
 
-	t testing.TB
+	t        testing.TB
+	dir      string
+	prepared int
 }
 
-// Node is a driver of a fleet.
+// Node is a driver of a fleet. Address, Peers and SecretFile may be changed whenever it is not running.
 type Node struct {
 	*Driver
-	Address string // of its peer port, on a loopback host of its own
-	Disk    string // where its own filesystem is mounted, with OnXFS and OnBtrfs
-	DiskDir string // holds volumes/, snapshots/ and moments/
+	Address    string // --peer-listen, on a loopback host of its own; empty for a node without a peer port
+	Peers      string // --peers, which is the fleet's peers file by default
+	SecretFile string // --peer-secret-file, which is the node's own copy of the fleet's secret
+	Disk       string // where its own filesystem is mounted, with OnXFS and OnBtrfs
+	DiskDir    string // holds volumes/, snapshots/ and moments/; set by Add
 }
 
-// NewFleet returns a fleet without nodes.
+// NewFleet returns a fleet without nodes. Its peers file does not exist until nodes are listed.
 func NewFleet(t testing.TB) *Fleet {
 	t.Helper()
 	dir := sandbox.Dir(t)
-	f := &Fleet{PeersFile: filepath.Join(dir, "peers"), SecretFile: filepath.Join(dir, "secret"), t: t}
-	Check(t, os.WriteFile(f.SecretFile, []byte(secret.Generate()), 0o600))
-	return f
+	return &Fleet{PeersFile: filepath.Join(dir, "peers"), Secret: secret.Generate(), t: t, dir: dir}
 }
 
 // StartFleet starts nodes that are all alike.
@@ -66,29 +64,79 @@ func StartFleet(t testing.TB, count int, storage Storage, args ...string) *Fleet
 	return f.Start()
 }
 
+// Prepare returns a node that has the fleet's secret, but is not started, not listed in the peers file and not in Nodes.
+// It is for tests of discovery and membership. Other tests use Add.
+func (f *Fleet) Prepare(nodeID string, args ...string) *Node {
+	f.t.Helper()
+	f.prepared++
+	n := &Node{
+		Driver: New(f.t, slices.Clone(args)...), Address: FreeAddress(f.t), Peers: "file:" + f.PeersFile,
+		SecretFile: filepath.Join(f.dir, fmt.Sprint("secret-", f.prepared)),
+	}
+	n.NodeID, n.peerFlags = nodeID, n.flags
+	Replace(f.t, n.SecretFile, f.Secret)
+	return n
+}
+
+// PrepareGateway is Prepare for a gateway, which has no storage and no peer port.
+func (f *Fleet) PrepareGateway(args ...string) *Node {
+	f.t.Helper()
+	n := f.Prepare("gateway", append([]string{"--gateway"}, args...)...)
+	n.Address = ""
+	return n
+}
+
+func (n *Node) flags() []string {
+	flags := []string{"--peers", n.Peers, "--peer-secret-file", n.SecretFile}
+	if n.Address != "" {
+		flags = append(flags, "--peer-listen", n.Address)
+	}
+	return flags
+}
+
+// Start is Driver.Start, but returns the node.
+func (n *Node) Start() *Node {
+	n.t.Helper()
+	n.Driver.Start()
+	return n
+}
+
 // Add prepares one more node, and lists it in the peers file. Its own disk is a sparse file of 8 GiB, and its pool has 1 GiB.
 func (f *Fleet) Add(storage Storage, args ...string) *Node {
 	f.t.Helper()
-	n := &Node{Address: FreeAddress(f.t)}
-	// The disk is made first, so that it is taken away after the driver.
+	// Cleanups run in reverse order, so a disk that is made before the driver outlives it.
+	var disk string
 	switch storage {
 	case OnXFS:
-		n.Disk = sandbox.Disk(f.t, "xfs", 8*GiB)
+		disk = sandbox.Disk(f.t, "xfs", 8*GiB)
 	case OnBtrfs:
-		n.Disk = sandbox.QuotaDisk(f.t, "btrfs", 8*GiB)
+		disk = sandbox.QuotaDisk(f.t, "btrfs", 8*GiB)
 	case OnPlain, OnPool:
 	}
-	n.Driver = New(f.t, append([]string{"--peers", "file:" + f.PeersFile, "--peer-secret-file", f.SecretFile, "--peer-listen", n.Address}, args...)...)
-	n.NodeID = fmt.Sprint("n", len(f.Nodes)+1)
-	if n.Disk != "" {
-		n.DataDir = filepath.Join(n.Disk, "data")
+	n := f.Prepare(fmt.Sprint("n", len(f.Nodes)+1), args...)
+	if disk != "" {
+		n.Disk, n.DataDir = disk, filepath.Join(disk, "data")
 	}
-	if n.DiskDir = n.DataDir; storage == OnPool {
+	n.DiskDir = n.DataDir
+	if storage == OnPool {
 		n.DiskDir = n.AddPool("pool", "1Gi")
 	}
 	f.Nodes = append(f.Nodes, n)
 	f.List(f.Nodes...)
 	return n
+}
+
+// StartIdle starts the plain nodes n1, n2 and so on, and only then lists them. Unlike Start, it makes no call
+// between them, so the test's first call finds nodes that have never met.
+func (f *Fleet) StartIdle(count int, args ...string) []*Node {
+	f.t.Helper()
+	for range count {
+		n := f.Prepare(fmt.Sprint("n", len(f.Nodes)+1), args...).Start()
+		n.DiskDir = n.DataDir
+		f.Nodes = append(f.Nodes, n)
+	}
+	f.List(f.Nodes...)
+	return slices.Clone(f.Nodes)
 }
 
 var hosts atomic.Uint32
@@ -103,15 +151,25 @@ func FreeAddress(t testing.TB) string {
 	return listener.Addr().String()
 }
 
-// List makes the peers file name these nodes and no others, in one step, as Nomad and the kubelet do.
+// List makes the peers file name these nodes and no others.
 func (f *Fleet) List(nodes ...*Node) {
 	f.t.Helper()
-	var text []byte
+	Replace(f.t, f.PeersFile, append(Addresses(nodes...), "")...)
+}
+
+// Addresses returns the addresses of the nodes' peer ports.
+func Addresses(nodes ...*Node) (all []string) {
 	for _, n := range nodes {
-		text = fmt.Appendln(text, n.Address)
+		all = append(all, n.Address)
 	}
-	Check(f.t, os.WriteFile(f.PeersFile+".new", text, 0o600))
-	Check(f.t, os.Rename(f.PeersFile+".new", f.PeersFile))
+	return all
+}
+
+// Replace gives a file new lines by a rename, as Nomad and the kubelet do. It adds no newline after the last.
+func Replace(t testing.TB, path string, lines ...string) {
+	t.Helper()
+	Check(t, os.WriteFile(path+".new", []byte(strings.Join(lines, "\n")), 0o600))
+	Check(t, os.Rename(path+".new", path))
 }
 
 // Start starts the nodes that are not running, and waits until each has an answer from all.
@@ -147,58 +205,4 @@ func (d *Driver) Reaches() (count int) {
 		}
 	}
 	return count
-}
-
-// TryCreateOn makes a volume through this driver. The nodes are required, and the first is preferred.
-func (d *Driver) TryCreateOn(spec Spec, keys ...string) (Volume, error) {
-	var topologies []*csi.Topology
-	for _, key := range keys {
-		topologies = append(topologies, &csi.Topology{Segments: map[string]string{ident.TopologyKey: key}})
-	}
-	req := spec.Request()
-	req.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: topologies, Preferred: topologies[:1]}
-	resp, err := d.Controller.CreateVolume(d.Context(), req)
-	return Volume{Spec: spec, ID: resp.GetVolume().GetVolumeId(), Capacity: resp.GetVolume().GetCapacityBytes(), Driver: d}, err
-}
-
-// CreateOn is TryCreateOn, and ends the test at an error.
-func (d *Driver) CreateOn(spec Spec, keys ...string) Volume {
-	d.t.Helper()
-	v, err := d.TryCreateOn(spec, keys...)
-	Check(d.t, err)
-	return v
-}
-
-// On returns the volume with its calls sent to a node, and its paths on that node.
-func (v Volume) On(n *Node) Volume {
-	v.Driver = n.Driver
-	return v
-}
-
-// ChangeHomes runs Admin.ChangeHomes to its end, and returns its last message.
-func (d *Driver) ChangeHomes(ctx context.Context, req *adminpb.ChangeHomesRequest) (*adminpb.HomesProgress, error) {
-	stream, err := d.Admin().ChangeHomes(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	var last *adminpb.HomesProgress
-	for {
-		progress, err := stream.Recv()
-		switch {
-		case err == nil:
-			last = progress
-		case !errors.Is(err, io.EOF):
-			return last, err
-		case last.GetStep() != adminpb.HomesProgress_DONE:
-			return last, fmt.Errorf("%s has ended well, but at step %s", req.GetAction(), last.GetStep())
-		default:
-			return last, nil
-		}
-	}
-}
-
-// ChangeHomes runs an action on the volume, for a node or for none, and returns the volume as its primary tells it.
-func (v Volume) ChangeHomes(action adminpb.ChangeHomesRequest_Action, node string) (*adminpb.Volume, error) {
-	last, err := v.Driver.ChangeHomes(v.Driver.Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: action, Node: node})
-	return last.GetVolume(), err
 }

@@ -56,7 +56,7 @@ func Format(t testing.TB, filesystem, image string, mkfsArgs ...string) {
 	var out []byte
 	var err error
 	// mkfs.btrfs looks at each mounted loop device, and gives up while another test has made one's disk fail.
-	poll(time.Minute, func() bool {
+	Poller{Limit: time.Minute}.Holds(func() bool {
 		out, err = exec.Command("mkfs."+filesystem, append(mkfsArgs, "-q", image)...).CombinedOutput()
 		return !strings.Contains(string(out), "cannot check mount status")
 	})

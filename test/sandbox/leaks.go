@@ -78,7 +78,7 @@ func processes() []string {
 // sweep reports and removes what the tests left under tmp.
 func sweep(tmp string) error {
 	// Killed processes and auto-clearing loop devices take a moment to go.
-	poll(5*time.Second, func() bool { return len(processes())+len(Loops(tmp)) == 0 })
+	Poller{Limit: 5 * time.Second}.Holds(func() bool { return len(processes())+len(Loops(tmp)) == 0 })
 	var errs []error
 	for kind, left := range map[string][]string{"processes": processes(), "mounts": Mounts(tmp), "loop devices": Loops(tmp)} {
 		if len(left) > 0 {
