@@ -11,7 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 )
 
@@ -19,7 +23,7 @@ const doctorTimeout = time.Minute
 
 func doctorCommand() *cobra.Command {
 	var settings doctor.Settings
-	var json jsonFlag
+	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and give the fix for what is wrong",
@@ -31,18 +35,18 @@ A note marks a feature that you may not need; a FAIL gives exit code 1.
 A running driver is asked for its own settings. For a stopped one, give the flags that it runs with, or
 their twins in the environment.`,
 		Example: "  hostpath-csi doctor\n  hostpath-csi doctor --data-dir /srv/csi --disk fast=/mnt/nvme",
-		Args:    operands,
+		Args:    command.Operands,
 		PreRunE: applyEnvironment,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			want := wanted(cmd)
+			want := client.TargetOf(cmd)
 			// A data directory names a driver too, and another one's health would be the wrong answer.
-			want.named = want.named || cmd.Flags().Changed("data-dir")
-			settings.Endpoint = want.endpoint
+			want.Named = want.Named || cmd.Flags().Changed("data-dir")
+			settings.Endpoint = want.Endpoint
 			if settings.PluginDir, err = filepath.Abs(settings.PluginDir); err != nil {
 				return err
 			}
 			if err := settings.Backups.Check(); err != nil {
-				return failf(exitInvalid, "%v", err)
+				return exit.Errorf(exit.Invalid, "%v", err)
 			}
 			report, err := examine(cmd.Context(), want, settings)
 			if err != nil {
@@ -51,8 +55,8 @@ their twins in the environment.`,
 			return printReport(cmd, json, report)
 		},
 	}
-	bindEndpoint(cmd)
-	json.bind(cmd)
+	command.BindEndpoint(cmd)
+	json.Bind(cmd)
 	f := cmd.Flags()
 	bindLayout(f, &settings.Layout)
 	f.StringVar(&settings.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins")
@@ -62,44 +66,44 @@ their twins in the environment.`,
 	return cmd
 }
 
-func examine(ctx context.Context, want wantedDriver, settings doctor.Settings) (doctor.Report, error) {
-	c, err := dial(ctx, want)
-	if errors.Is(err, errNoDriver) {
+func examine(ctx context.Context, want client.Target, settings doctor.Settings) (doctor.Report, error) {
+	c, err := client.Dial(ctx, want)
+	if errors.Is(err, client.ErrNoDriver) {
 		return doctor.Stopped(ctx, settings), nil
 	} else if err != nil {
-		return nil, failf(exitUnavailable, "%v", err)
+		return nil, exit.Errorf(exit.Unavailable, "%v", err)
 	}
-	defer c.close()
-	driver, err := c.describeDriver(ctx)
+	defer c.Close()
+	driver, err := describeDriver(ctx, c)
 	if err != nil {
-		return nil, failf(exitUnavailable, "the driver listens, but does not answer (%s): read its log, and the kernel's for a disk that hangs", message(err))
+		return nil, exit.Errorf(exit.Unavailable, "the driver listens, but does not answer (%s): read its log, and the kernel's for a disk that hangs", exit.Message(err))
 	}
 	return doctor.Running(ctx, driver), nil
 }
 
-func (c *client) describeDriver(ctx context.Context) (d doctor.Driver, err error) {
+func describeDriver(ctx context.Context, c *client.Client) (d doctor.Driver, err error) {
 	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 	defer cancel()
-	cluster, err := c.admin.ListNodes(ctx, &adminpb.ListNodesRequest{})
+	nodes, err := c.Nodes(ctx)
 	if err != nil {
 		return d, err
 	}
-	d.Nodes = cluster.GetNodes()
-	if d.Inventory, err = c.admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
-		d.Volumes, err = c.volumesOn(ctx, "", query{status: true})
+	d.Nodes = nodes
+	if d.Inventory, err = c.Admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
+		d.Volumes, err = c.VolumesOn(ctx, "", client.Query{Status: true})
 		if err == nil {
-			d.Snapshots, err = c.snapshotsOn(ctx, "", query{})
+			d.Snapshots, err = c.SnapshotsOn(ctx, "", client.Query{})
 		}
-		d.Repository, _ = c.admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // An earlier release has none.
+		d.Repository, _ = c.Admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // An earlier release has none.
 	}
 	if len(d.Nodes) > 1 {
-		answers, silence := gatherFrom(ctx, d.Nodes, c.volumesOn, query{}) // A silent node is a finding of its own.
-		d.Everywhere, d.Volumes = bestAnswers(answers), markSilentHomes(bestAnswers(d.Volumes), silence)
+		answers, silence := client.GatherFrom(ctx, d.Nodes, c.VolumesOn, client.Query{}) // A silent node is a finding of its own.
+		d.Everywhere, d.Volumes = homes.Merge(answers), homes.MarkSilent(homes.Merge(d.Volumes), client.SilentKeys(silence))
 	}
 	return d, err
 }
 
-func printReport(cmd *cobra.Command, json jsonFlag, report doctor.Report) error {
+func printReport(cmd *cobra.Command, json command.JSON, report doctor.Report) error {
 	var rows [][]string
 	for _, finding := range report {
 		level, check := string(finding.Level), finding.Check
@@ -108,7 +112,7 @@ func printReport(cmd *cobra.Command, json jsonFlag, report doctor.Report) error 
 			level, check = " ", " "
 		}
 	}
-	if err := json.table(cmd, report, rows); err != nil {
+	if err := json.Table(cmd, report, rows); err != nil {
 		return err
 	}
 	if n := report.Failures(); n > 0 {

@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 )
 
 // pluginView is a plugin across the cluster, as --json gives it.
@@ -31,19 +33,19 @@ func tallyPlugins(nodes []*adminpb.Node) []*pluginView {
 	byName := map[string]*pluginView{}
 	for _, node := range nodes {
 		for _, plugin := range node.GetPlugins() {
-			view := byName[plugin.GetName()]
-			if view == nil {
-				view = &pluginView{Name: plugin.GetName(), Builtin: plugin.GetBuiltin(), Versions: []string{}, Failures: []pluginFailure{}}
-				byName[plugin.GetName()], views = view, append(views, view)
+			shown := byName[plugin.GetName()]
+			if shown == nil {
+				shown = &pluginView{Name: plugin.GetName(), Builtin: plugin.GetBuiltin(), Versions: []string{}, Failures: []pluginFailure{}}
+				byName[plugin.GetName()], views = shown, append(views, shown)
 			}
-			view.Expected++
+			shown.Expected++
 			if plugin.GetError() == "" {
-				view.Healthy++
+				shown.Healthy++
 			} else {
-				view.Failures = append(view.Failures, pluginFailure{node.GetKey(), plugin.GetError()})
+				shown.Failures = append(shown.Failures, pluginFailure{node.GetKey(), plugin.GetError()})
 			}
-			if plugin.GetVersion() != "" && !slices.Contains(view.Versions, plugin.GetVersion()) {
-				view.Versions = append(view.Versions, plugin.GetVersion())
+			if plugin.GetVersion() != "" && !slices.Contains(shown.Versions, plugin.GetVersion()) {
+				shown.Versions = append(shown.Versions, plugin.GetVersion())
 			}
 		}
 	}
@@ -52,11 +54,11 @@ func tallyPlugins(nodes []*adminpb.Node) []*pluginView {
 }
 
 func pluginCommand() *cobra.Command {
-	return group("plugin", "List and test storage plugins", pluginListCommand(), pluginCheckCommand())
+	return command.Group("plugin", "List and test storage plugins", pluginListCommand(), pluginCheckCommand())
 }
 
 func pluginListCommand() *cobra.Command {
-	var json jsonFlag
+	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the plugins of all nodes, with their health",
@@ -64,13 +66,13 @@ func pluginListCommand() *cobra.Command {
 those where it works. The first failure follows the table; --json gives each node's.`,
 		Example: "  hostpath-csi plugin list",
 	}
-	json.bind(cmd)
-	return withDriver(cmd, func(cmd *cobra.Command, c *client, _ []string) error {
-		cluster, err := c.admin.ListNodes(cmd.Context(), &adminpb.ListNodesRequest{})
+	json.Bind(cmd)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		nodes, err := c.Nodes(cmd.Context())
 		if err != nil {
 			return err
 		}
-		plugins := tallyPlugins(cluster.GetNodes())
+		plugins := tallyPlugins(nodes)
 		rows := [][]string{{"PLUGIN", "KIND", "VERSION", "HEALTHY", "EXPECTED"}}
 		for _, p := range plugins {
 			kind := "executable"
@@ -79,13 +81,13 @@ those where it works. The first failure follows the table; --json gives each nod
 			}
 			rows = append(rows, []string{p.Name, kind, strings.Join(p.Versions, ", "), strconv.Itoa(p.Healthy), strconv.Itoa(p.Expected)})
 		}
-		err = json.table(cmd, plugins, rows)
+		err = json.Table(cmd, plugins, rows)
 		for _, p := range plugins {
 			if len(p.Failures) > 0 && !json {
-				remark(cmd, "Plugin %s on %s: %s", p.Name, p.Failures[0].Node, p.Failures[0].Error)
+				command.Remark(cmd, "Plugin %s on %s: %s", p.Name, p.Failures[0].Node, p.Failures[0].Error)
 			}
 		}
-		remarkSilent(cmd, cluster.GetNodes())
+		command.RemarkSilent(cmd, nodes)
 		return err
 	})
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/plugincheck"
 )
 
@@ -18,7 +20,7 @@ type pluginCheckFlags struct {
 	params  []string
 	dir     string
 	timeout time.Duration
-	json    jsonFlag
+	json    command.JSON
 }
 
 func pluginCheckCommand() *cobra.Command {
@@ -34,25 +36,25 @@ The plugin really runs, with your privileges. One that mounts needs root, or for
 ` + display.SizeHelp,
 		Example: `  hostpath-csi plugin check ./my-plugin
   sudo hostpath-csi plugin check examples/plugins/loopfs --size 1GiB --param filesystem=xfs`,
-		Args: operands,
+		Args: command.Operands,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.check(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
-	flags.Var(volumeSize{&f.size}, "size", "the size of the test volumes")
+	flags.Var(command.VolumeSize{Size: &f.size}, "size", "the size of the test volumes")
 	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the plugin, as `KEY=VALUE`; repeatable")
 	flags.StringVar(&f.dir, "dir", "", "make the scratch directory in `DIR` (default: $TMPDIR, else /tmp)")
 	flags.DurationVar(&f.timeout, "plugin-timeout", time.Minute, "how long a create or delete may take")
-	f.json.bind(cmd)
+	f.json.Bind(cmd)
 	return cmd
 }
 
 func (f *pluginCheckFlags) check(cmd *cobra.Command, file string) error {
-	parameters, err := parseParameters(f.params)
+	parameters, err := command.ParseParameters(f.params)
 	if err != nil {
 		return err
 	}
 	if f.size <= 0 || f.size > 1<<60 || f.timeout <= 0 {
-		return failf(exitInvalid, "--size must be between 1 byte and 1 EiB, and --plugin-timeout above zero")
+		return exit.Errorf(exit.Invalid, "--size must be between 1 byte and 1 EiB, and --plugin-timeout above zero")
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -60,7 +62,7 @@ func (f *pluginCheckFlags) check(cmd *cobra.Command, file string) error {
 		File: file, Parameters: parameters, Bytes: int64(f.size), Timeout: f.timeout, Dir: f.dir,
 	})
 	if errors.Is(err, plugincheck.ErrNoPlugin) {
-		return failf(exitInvalid, "%s", err)
+		return exit.Errorf(exit.Invalid, "%s", err)
 	}
 	if results == nil {
 		return err
@@ -69,8 +71,8 @@ func (f *pluginCheckFlags) check(cmd *cobra.Command, file string) error {
 	for _, r := range results {
 		rows = append(rows, []string{r.Check, string(r.Status), r.Detail})
 	}
-	if err = errors.Join(f.json.table(cmd, results, rows), err); err == nil && !plugincheck.Passed(results) {
-		return failf(exitFailed, "plugin %q failed the check", file)
+	if err = errors.Join(f.json.Table(cmd, results, rows), err); err == nil && !plugincheck.Passed(results) {
+		return exit.Errorf(exit.Failed, "plugin %q failed the check", file)
 	}
 	return err
 }

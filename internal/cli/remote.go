@@ -10,7 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -20,14 +24,7 @@ import (
 const (
 	remotePlan = "remote-plan"
 	remoteRun  = "remote-run"
-	// sentPrefix starts the last line of the standard error, which tells the script how many bytes to expect.
-	sentPrefix = "hostpath-csi: sent "
 )
-
-// remoteKey is set in the context of a command that the script runs.
-type remoteKey struct{}
-
-func isRemote(cmd *cobra.Command) bool { return cmd.Context().Value(remoteKey{}) != nil }
 
 // place is where a command runs if --node does not say. The script knows the last three by their values.
 type place string
@@ -63,18 +60,17 @@ var needsOf = map[string]remoteNeeds{
 }
 
 // prepareRemote gives every command the flag --node, and takes away the one that would start a second driver.
-func prepareRemote(ctx context.Context, root *cobra.Command) context.Context {
+func prepareRemote(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		switch {
 		case cmd.Name() == "serve":
 			root.RemoveCommand(cmd)
 		case cmd.HasSubCommands():
-			prepareRemote(ctx, cmd)
+			prepareRemote(cmd)
 		case cmd.Flags().Lookup("node") == nil:
 			cmd.Flags().String("node", "", "run this on that `NODE`")
 		}
 	}
-	return context.WithValue(ctx, remoteKey{}, true)
 }
 
 // plan is the answer to remotePlan.
@@ -92,8 +88,8 @@ func (p plan) String() string {
 // printPlan returns the exit code.
 func printPlan(p plan, err error) int {
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "Error:", display.Text(message(err)))
-		return exitUnavailable
+		fmt.Fprintln(os.Stderr, "Error:", display.Text(exit.Message(err)))
+		return exit.Unavailable
 	}
 	fmt.Println(p)
 	return 0
@@ -109,41 +105,42 @@ func planRemote(ctx context.Context, root *cobra.Command, args []string) (plan, 
 	cmd.SetContext(ctx)
 	operands := cmd.Flags().Args()
 	needs, special := needsOf[strings.TrimPrefix(cmd.CommandPath(), root.Name()+" ")]
-	if cmd.Flags().Changed(fromDirFlag) {
+	if cmd.Flags().Changed(archive.FromDirFlag) {
 		needs = remoteNeeds{place: theOnlyOne}
 	}
 	if position := max(needs.input, needs.output); position > 0 {
-		if p.direction = "in"; needs.output > 0 {
+		p.direction = "in"
+		if needs.output > 0 {
 			p.direction = "out"
 		}
-		if position <= len(operands) && operands[position-1] != standardStream {
+		if position <= len(operands) && operands[position-1] != archive.StandardStream {
 			p.file = slices.Index(args, operands[position-1]) + 1
 		}
 		p.force, _ = cmd.Flags().GetBool("force")
 	}
-	c, err := connect(cmd, wanted(cmd))
+	c, err := client.Connect(cmd, client.TargetOf(cmd))
 	if err != nil {
 		return p, err
 	}
-	defer c.close()
+	defer c.Close()
 	if special {
-		p.node = c.nodeFor(ctx, needs.place, operands)
+		p.node = nodeFor(ctx, c, needs.place, operands)
 	}
-	key, err := c.localKey(ctx)
+	key, err := c.LocalKey(ctx)
 	p.self = cmp.Or(key, p.self)
 	return p, err
 }
 
-func (c *client) nodeFor(ctx context.Context, where place, operands []string) string {
+func nodeFor(ctx context.Context, c *client.Client, where place, operands []string) string {
 	switch {
-	case c.scope != "":
-		return c.scope
+	case c.Scope != "":
+		return c.Scope
 	case where == atVolume:
-		if volume, err := c.findVolume(ctx, query{match: operands[0]}); err == nil {
-			return primaryOf(volume)
+		if volume, err := c.FindVolume(ctx, client.Query{Match: operands[0]}); err == nil {
+			return homes.Primary(volume)
 		}
 	case where == atSnapshot:
-		if snapshot, err := c.findSnapshot(ctx, query{match: operands[0]}); err == nil {
+		if snapshot, err := c.FindSnapshot(ctx, client.Query{Match: operands[0]}); err == nil {
 			return ident.Node(snapshot.GetId())
 		}
 	default:

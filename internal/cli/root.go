@@ -1,17 +1,23 @@
-// Package cli holds the commands of hostpath-csi.
+// Package cli is the command line of hostpath-csi. It holds the root command, serve, and the commands that work on one
+// machine's files. The commands that talk to a driver are in one package for each noun, such as volumecmd. They are
+// built from the package command, find things through client, and print through view.
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/backupcmd"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/nodecmd"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/snapshotcmd"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/statuscmd"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/volumecmd"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 )
 
@@ -20,7 +26,9 @@ func Main() int {
 	ctx, args := context.Background(), os.Args[1:]
 	root := rootCommand()
 	if len(args) > 0 && (args[0] == remoteRun || args[0] == remotePlan) {
-		if ctx = prepareRemote(ctx, root); args[0] == remotePlan {
+		ctx = command.AsRemote(ctx)
+		prepareRemote(root)
+		if args[0] == remotePlan {
 			return printPlan(planRemote(ctx, root, args[1:]))
 		}
 		args = args[1:]
@@ -32,12 +40,12 @@ func Main() int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "Error:", display.Text(message(err)))
+	fmt.Fprintln(os.Stderr, "Error:", display.Text(exit.Message(err)))
 	if !ran {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
-		return exitInvalid
+		return exit.Invalid
 	}
-	return exitCode(err)
+	return exit.Code(err)
 }
 
 func rootCommand() *cobra.Command {
@@ -48,7 +56,7 @@ func rootCommand() *cobra.Command {
 commands talk to it over its socket: that of --endpoint, $HOSTPATH_CSI_ENDPOINT or $CSI_ENDPOINT, else
 that of the driver on this machine, also under Nomad or Kubernetes. With --json, sizes are in bytes and times in UTC.
 
-` + exitHelp,
+` + exit.Help,
 		Example: `  hostpath-csi serve &
   hostpath-csi volume create notes --size 1GiB
   hostpath-csi volume mount notes /mnt/notes`,
@@ -58,11 +66,11 @@ that of the driver on this machine, also under Nomad or Kubernetes. With --json,
 	}
 	root.AddCommand(
 		serveCommand(),
-		statusCommand(),
-		volumeCommand(),
-		snapshotCommand(),
-		backupCommand(),
-		nodeCommand(),
+		statuscmd.Command(),
+		volumecmd.Command(),
+		snapshotcmd.Command(),
+		backupcmd.Command(),
+		nodecmd.Command(),
 		pluginCommand(),
 		doctorCommand(),
 		stateCommand(),
@@ -88,77 +96,12 @@ func flagRun(cmd *cobra.Command, ran *bool) {
 	}
 }
 
-// group makes a command that only holds others. Left to cobra, a mistyped one would print help and succeed.
-func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:                        name,
-		Short:                      short,
-		SuggestionsMinimumDistance: 2,
-		DisableFlagsInUseLine:      true,
-		Args:                       noSuchCommand,
-		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	// The flags of a mistyped command are unknown too, but are not the mistake.
-	cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
-		if failed != cmd {
-			return err
-		}
-		return cmp.Or(noSuchCommand(cmd, cmd.Flags().Args()), err)
-	})
-	for _, command := range commands {
-		command.SuggestFor = append(command.SuggestFor, otherWords[command.Name()]...)
-		cmd.SuggestFor = append(cmd.SuggestFor, command.Name())
-	}
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
-// otherWords are what other tools call each command.
-var otherWords = map[string][]string{
-	"create":  {"add", "new", "make", "clone", "take", "restore"},
-	"list":    {"ls", "get", "status"},
-	"inspect": {"show", "describe", "info", "get", "status"},
-	"expand":  {"resize", "grow", "extend", "enlarge"},
-	"delete":  {"rm", "remove", "destroy"},
-	"forget":  {"deregister"},
-	"export":  {"backup", "save", "dump"},
-	"import":  {"restore", "load"},
-}
-
-func noSuchCommand(group *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	if near := group.SuggestionsFor(args[0]); len(near) > 0 {
-		return fmt.Errorf("%s has no command %q: did you mean %s?", group.Name(), args[0], strings.Join(slices.Compact(near), " or "))
-	}
-	return fmt.Errorf("%s has no command %q", group.Name(), args[0])
-}
-
-// operands checks the number of arguments against the command's usage line, and names what is missing.
-// There, [A] is optional and A... may be repeated.
-func operands(cmd *cobra.Command, args []string) error {
-	names := strings.Fields(cmd.Use)[1:]
-	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
-		return fmt.Errorf("%s is missing: %s", strings.TrimSuffix(names[len(args)], "..."), cmd.UseLine())
-	}
-	if len(args) > len(names) && !strings.HasSuffix(cmd.Use, "...") {
-		return fmt.Errorf("unexpected argument %q: %s", args[len(names)], cmd.UseLine())
-	}
-	for i, arg := range args {
-		if arg == "" {
-			return fmt.Errorf("argument %d is empty: %s", i+1, cmd.UseLine())
-		}
-	}
-	return nil
-}
-
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version of this binary",
 		Example: "  hostpath-csi version",
-		Args:    operands,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return say(cmd, "%s", version.String()) },
+		Args:    command.Operands,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return command.Say(cmd, "%s", version.String()) },
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -40,7 +41,7 @@ SIGHUP fingerprints the plugins again. SIGTERM lets the calls under way finish, 
 A second SIGTERM ends the driver at once, after it has thawed what it had frozen.`,
 		Example: `  hostpath-csi serve
   hostpath-csi serve --disk fast=/mnt/nvme --allow-path /srv --http-listen 127.0.0.1:9808`,
-		Args:    func(cmd *cobra.Command, args []string) error { return refuse(cmd, operands(cmd, args)) },
+		Args:    func(cmd *cobra.Command, args []string) error { return refuse(cmd, command.Operands(cmd, args)) },
 		PreRunE: func(cmd *cobra.Command, args []string) error { return refuse(cmd, applyEnvironment(cmd, args)) },
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.Log, err = server.NewLogger(cmd.ErrOrStderr(), logLevel, logJSON); err != nil {
@@ -71,7 +72,7 @@ A second SIGTERM ends the driver at once, after it has thawed what it had frozen
 	f.Float64Var(&cfg.Overcommit, "overcommit", 1, "how many times over each disk may be promised, as a `FACTOR`")
 	f.Var((*reserveFlag)(&cfg.Reserve), "reserve", "the part of each disk that is never promised: a percentage or a `SIZE`")
 	f.DurationVar(&cfg.KeepDeleted, "keep-deleted", 0, "the `TIME` for which a deleted volume can be undeleted, such as 72h or 7d")
-	f.Var(volumeSize{(*display.Size)(&cfg.InlineMaxBytes)}, "inline-max-size", "let Kubernetes pods have inline ephemeral volumes of up to this size")
+	f.Var(command.VolumeSize{Size: (*display.Size)(&cfg.InlineMaxBytes)}, "inline-max-size", "let Kubernetes pods have inline ephemeral volumes of up to this size")
 	f.StringVar(&cfg.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins; may be absent")
 	f.DurationVar(&cfg.PluginTimeout, "plugin-timeout", time.Minute, "the `TIME` that a plugin has for a create or a delete")
 	f.StringVar(&cfg.PluginMountNS, "plugin-mount-ns", "", "run executable plugins in the mount namespace that `FILE` names, and for /proc/PID/ns/mnt in that process's IPC namespace")

@@ -10,7 +10,12 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/doctor"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -21,21 +26,21 @@ const offlineHelp = `The driver must be stopped. Give the --data-dir, --node-id,
 that it runs with, or their twins in the environment.`
 
 func stateCommand() *cobra.Command {
-	return group("state", "Check, back up and recover the node's records",
+	return command.Group("state", "Check, back up and recover the node's records",
 		stateCheckCommand(), stateBackupCommand(), stateRestoreCommand(), stateRebuildCommand(), stateStartOverCommand())
 }
 
 // offline makes a command that works on a stopped driver's files, and reports on the state that it leaves.
 func offline(cmd *cobra.Command, run func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error)) *cobra.Command {
 	var layout disk.Layout
-	var json jsonFlag
+	var json command.JSON
 	bindLayout(cmd.Flags(), &layout)
-	json.bind(cmd)
-	cmd.Args, cmd.PreRunE = operands, applyEnvironment
+	json.Bind(cmd)
+	cmd.Args, cmd.PreRunE = command.Operands, applyEnvironment
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report, err := run(server.Recovery(layout), args)
 		if errors.Is(err, state.ErrLocked) {
-			return failf(exitConflict, "a driver is using the state: stop it first; `hostpath-csi doctor` and `hostpath-csi state backup` work while it runs")
+			return exit.Errorf(exit.Conflict, "a driver is using the state: stop it first; `hostpath-csi doctor` and `hostpath-csi state backup` work while it runs")
 		} else if err != nil {
 			return err
 		}
@@ -68,20 +73,20 @@ With FILE, check only that this backup is whole, which works at any time.`,
 }
 
 func stateBackupCommand() *cobra.Command {
-	var out outFile
+	var out archive.OutFile
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Copy the state file of a running driver",
 		Long: `Copy the state file of a running driver, consistently. It holds the records and none of the volumes' data.
 FILE appears only when it is whole; - is standard output. A stopped driver's state.db can simply be copied.`,
 		Example:           "  hostpath-csi state backup state.backup --force",
-		ValidArgsFunction: completeInOrder(completeFiles),
+		ValidArgsFunction: complete.InOrder(complete.Files),
 	}
-	out.bind(cmd)
-	return withDriver(cmd, func(cmd *cobra.Command, c *client, args []string) error {
-		out.path = args[0]
-		return out.download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Chunk], error) {
-			return c.admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
+	out.Bind(cmd)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		out.Path = args[0]
+		return out.Download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Chunk], error) {
+			return c.Admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
 		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -20,7 +21,7 @@ func thawCommand() *cobra.Command {
 as by a kill of its whole control group. The driver's next start does the same, and the systemd unit runs this
 whenever the driver ends. The freezes of a running driver and of other programs are left alone.`,
 		Example: "  hostpath-csi thaw",
-		Args:    operands,
+		Args:    command.Operands,
 		PreRunE: applyEnvironment,
 		RunE: func(*cobra.Command, []string) error {
 			if !attach.ThawLeftovers(layout.RunDir(), hclog.Default()) {

@@ -1,0 +1,133 @@
+// Package archive moves tar archives and other streams between the user's files and a driver.
+package archive
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/mholt/archives"
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+)
+
+// StandardStream is the file name that means standard input or output.
+const StandardStream = "-"
+
+// OutFile is where a command saves a stream. A file appears only once it is whole and synced.
+type OutFile struct {
+	Path       string
+	force      bool
+	compressor archives.Compressor // nil for none
+}
+
+// opener starts the call that sends a stream.
+type opener func() (grpc.ServerStreamingClient[wire.Chunk], error)
+
+func (o *OutFile) Bind(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&o.force, "force", false, "replace FILE if it exists")
+}
+
+// Download saves the stream that open starts. Unless that goes to standard output, it then tells what is done.
+func (o *OutFile) Download(cmd *cobra.Command, doing, done string, open opener) error {
+	var saved byteCounter
+	write := func(w io.Writer) error { return o.receive(cmd, doing, open, io.MultiWriter(w, &saved)) }
+	if o.Path != StandardStream && !command.IsRemote(cmd.Context()) {
+		if err := o.save(write); err != nil {
+			return err
+		}
+		return command.Say(cmd, "%s to %s (%s).", done, o.Path, display.Size(saved))
+	}
+	if display.IsTerminal(cmd.OutOrStdout()) {
+		return exit.Errorf(exit.Invalid, "this would put binary data on the terminal: give a FILE, or redirect the output")
+	}
+	err := write(cmd.OutOrStdout())
+	if err == nil && command.IsRemote(cmd.Context()) {
+		command.Remark(cmd, "%s%d", sentPrefix, saved)
+	}
+	return err
+}
+
+type byteCounter int64
+
+func (c *byteCounter) Write(data []byte) (int, error) {
+	*c += byteCounter(len(data))
+	return len(data), nil
+}
+
+func (o *OutFile) receive(cmd *cobra.Command, doing string, open opener, w io.Writer) error {
+	stream, err := open()
+	if err != nil {
+		return err
+	}
+	finish := func() error { return nil }
+	if o.compressor != nil {
+		compressed, err := o.compressor.OpenWriter(w)
+		if err != nil {
+			return err
+		}
+		w, finish = compressed, compressed.Close
+	}
+	progress := display.StartProgress(cmd.ErrOrStderr(), doing, 0)
+	defer progress.Stop()
+	for w := io.MultiWriter(w, progress); ; {
+		chunk, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return finish()
+		} else if err != nil {
+			return err
+		}
+		if _, err := w.Write(chunk.GetData()); err != nil {
+			return err
+		}
+	}
+}
+
+func (o *OutFile) save(write func(io.Writer) error) error {
+	if info, err := os.Lstat(o.Path); err == nil && !info.Mode().IsRegular() {
+		return exit.Errorf(exit.Invalid, "%s is not a regular file: name one, or give - and redirect the output", o.Path)
+	} else if err == nil && !o.force {
+		return o.exists()
+	}
+	dir, err := os.Open(filepath.Dir(o.Path))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	partial, err := os.CreateTemp(dir.Name(), ".hostpath-csi-*.partial")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", o.Path, err)
+	}
+	defer func() {
+		_ = partial.Close()
+		_ = os.Remove(partial.Name())
+	}()
+	if err := write(partial); err != nil {
+		return err
+	}
+	if err := errors.Join(partial.Sync(), partial.Close()); err != nil {
+		return err
+	}
+	// Look again: the copy may have taken hours.
+	if _, err := os.Lstat(o.Path); err == nil && !o.force {
+		return o.exists()
+	}
+	if err := os.Rename(partial.Name(), o.Path); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+func (o *OutFile) exists() error {
+	return exit.Errorf(exit.Conflict, "%s exists: choose another name, or give --force to replace it", o.Path)
+}
+
+// sentPrefix starts the last line of the standard error, which tells the operator's script how many bytes to expect.
+const sentPrefix = "hostpath-csi: sent "

@@ -1,0 +1,100 @@
+package archive
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+)
+
+const uploadChunk = 64 << 10
+
+// ImportFile creates a volume from an archive in a file or on the standard input.
+func ImportFile(cmd *cobra.Command, c *client.Client, spec *adminpb.ImportSpec, path string) (_ *adminpb.Volume, err error) {
+	file := os.Stdin
+	if path != StandardStream && !command.IsRemote(cmd.Context()) {
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+	}
+	if display.IsTerminal(file) {
+		return nil, exit.Errorf(exit.Invalid, "there is no archive to read: give a FILE, or pipe one in")
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		return nil, exit.Errorf(exit.Invalid, "%s is a directory, not an archive: give it as --%s", file.Name(), FromDirFlag)
+	}
+	progress := display.StartProgress(cmd.ErrOrStderr(), "Importing", info.Size())
+	defer progress.Stop()
+	return upload(cmd.Context(), c, spec, io.TeeReader(file, progress))
+}
+
+func upload(ctx context.Context, c *client.Client, spec *adminpb.ImportSpec, archive io.Reader) (*adminpb.Volume, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := c.Admin.Import(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A read from a pipe cannot be interrupted, and must not delay the driver's refusal or a signal.
+	go func() {
+		err := sendArchive(stream, spec, archive)
+		if own, isExplained := errors.AsType[*exit.Error](err); isExplained {
+			cancel(own)
+		} else if err != nil {
+			cancel(exit.Errorf(exit.Invalid, "cannot read the archive: %v", err))
+		}
+	}()
+	volume := new(adminpb.Volume)
+	if err := stream.RecvMsg(volume); err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return volume, nil
+}
+
+// sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes
+// no volume before that. It leaves errors of the stream to the receiver, who is told their cause.
+func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader) error {
+	archive, err := decompress(stream.Context(), archive)
+	if err != nil {
+		return err
+	}
+	if spec.GetBlock() && spec.GetBytes() == 0 {
+		spec.Bytes, archive = imageSize(archive)
+	}
+	for sendErr := stream.Send(&adminpb.ImportRequest{Spec: spec}); sendErr == nil; {
+		data := make([]byte, uploadChunk) // gRPC may still hold the last one
+		n, err := archive.Read(data)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		sendErr = stream.Send(&adminpb.ImportRequest{Data: data[:n]})
+		if err != nil {
+			return stream.CloseSend()
+		}
+	}
+	return nil
+}
+
+// imageSize reads ahead for the size of the image, and returns the archive as it was. It leaves judging a bad one
+// to the driver.
+func imageSize(archive io.Reader) (int64, io.Reader) {
+	var head bytes.Buffer
+	size := tree.ImageSize(io.TeeReader(archive, &head))
+	return size, io.MultiReader(&head, archive)
+}

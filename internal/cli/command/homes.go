@@ -1,0 +1,74 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+)
+
+// operatorVariable is set to 1 by the scripts that change the orchestrator's record too.
+const operatorVariable = "HOSTPATH_CSI_OPERATOR"
+
+// RecordHelp ends the help of each command that changes a volume's homes.
+const RecordHelp = `Nomad and Kubernetes keep their own record of where a volume can be used, which this command does not
+change. For one of their volumes, run it through kubectl-hostpath or nomad-hostpath, which change both.`
+
+// RemarkOnRecord reminds the user that the orchestrator's record must follow a change of homes.
+func RemarkOnRecord(cmd *cobra.Command) {
+	if os.Getenv(operatorVariable) != "1" {
+		Remark(cmd, "The record that Nomad or Kubernetes has of a volume must follow its homes. "+
+			"kubectl-hostpath and nomad-hostpath change both: run this command through them if a volume is theirs.")
+	}
+}
+
+// Forever makes ChangeHomes wait without a limit.
+const Forever time.Duration = -1
+
+var errInUse = exit.Errorf(exit.Conflict, "it is in use: stop its workload, and run this again")
+
+// ChangeHomes shows the progress of a change, and returns its last message. It gives up with errInUse once it has
+// waited for the volume to be idle for the given time.
+func ChangeHomes(cmd *cobra.Command, c *client.Client, req *adminpb.ChangeHomesRequest, wait time.Duration) (*adminpb.HomesProgress, error) {
+	progress := display.StartProgress(cmd.ErrOrStderr(), "Asking the driver", 0)
+	defer progress.Stop()
+	var waitingSince time.Time
+	last, err := retryWhileBusy(cmd.Context(), func(ctx context.Context) (*adminpb.HomesProgress, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := c.Admin.ChangeHomes(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		for {
+			next, err := stream.Recv()
+			switch {
+			case errors.Is(err, io.EOF):
+				return nil, exit.Errorf(exit.Failed, "the driver has not said how the change ended: run this again")
+			case err != nil:
+				return nil, err
+			case next.GetStep() == adminpb.HomesProgress_DONE:
+				return next, nil
+			case next.GetStep() == adminpb.HomesProgress_COPYING:
+				progress.Set("Copying to "+next.GetNode(), next.GetBytes(), next.GetTotalBytes())
+			case next.GetStep() == adminpb.HomesProgress_WAITING:
+				progress.Set("Waiting for the volume to be unmounted", 0, 0)
+				if waitingSince.IsZero() {
+					waitingSince = time.Now()
+				}
+				if wait != Forever && time.Since(waitingSince) >= wait {
+					return nil, errInUse
+				}
+			}
+		}
+	})
+	return last, exit.NeedsUpgrade(err, "change a volume's homes")
+}

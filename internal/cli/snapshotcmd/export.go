@@ -1,0 +1,41 @@
+package snapshotcmd
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+)
+
+func exportCommand() *cobra.Command {
+	var out archive.ExportFlags
+	cmd := &cobra.Command{
+		Use:               "export SNAPSHOT [FILE]",
+		Short:             "Write a snapshot's files as a tar archive",
+		Long:              "Write a snapshot's files as a tar archive, which \"volume import\" takes.\n\n" + archive.ExportHelp,
+		Example:           "  hostpath-csi snapshot export notes-monday notes-monday.tar.gz",
+		ValidArgsFunction: complete.InOrder(complete.Snapshots, complete.Files),
+	}
+	out.Bind(cmd)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if err := out.Choose(args); err != nil {
+			return err
+		}
+		snapshot, err := c.FindSnapshot(cmd.Context(), client.Query{Match: args[0]})
+		if err != nil {
+			return err
+		}
+		err = out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[wire.Chunk], error) {
+			return c.Admin.ExportSnapshot(cmd.Context(), &adminpb.ExportSnapshotRequest{SnapshotId: snapshot.GetId()})
+		})
+		return exit.NeedsUpgrade(err, "export a snapshot")
+	})
+}

@@ -1,0 +1,118 @@
+package statuscmd
+
+import (
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// scheduleSlack lets a snapshot or backup that is due take its time.
+const scheduleSlack = 5 * time.Minute
+
+// freshness says whether a volume has a recent copy of one kind.
+type freshness string
+
+const (
+	recentCopy   freshness = "recent"
+	lateCopy     freshness = "late"
+	noCopy       freshness = "none"
+	earlyCopy    freshness = "early"     // from before the workload had begun, and so empty or nearly
+	sameDiskCopy freshness = "same-disk" // it would be lost together with the volume
+	unknownCopy  freshness = "unknown"   // only its primary could tell
+)
+
+// copyView is a volume's newest copy of one kind.
+type copyView struct {
+	State freshness `json:"state"`
+	AsOf  time.Time `json:"as_of,omitzero"`
+}
+
+// protectionView is what a volume could be brought back from.
+type protectionView struct {
+	ID       string   `json:"id"`
+	Name     string   `json:"name"`
+	Claim    string   `json:"claim"`
+	Node     string   `json:"node"`
+	Snapshot copyView `json:"snapshot"`
+	Standby  copyView `json:"standby"`
+	Backup   copyView `json:"backup"`
+	// Verified is when a backup last passed a trial restore.
+	Verified time.Time `json:"verified,omitzero"`
+}
+
+func judgeProtection(v *adminpb.Volume, lastSnapshot, now time.Time, recent time.Duration) protectionView {
+	judge := func(last time.Time, limit time.Duration) copyView {
+		switch {
+		case last.IsZero():
+			return copyView{State: noCopy}
+		case now.Sub(last) > limit:
+			return copyView{lateCopy, last}
+		}
+		return copyView{recentCopy, last}
+	}
+	limitFor := func(periodSeconds int64) time.Duration {
+		if periodSeconds == 0 {
+			return recent
+		}
+		return 2*time.Duration(periodSeconds)*time.Second + scheduleSlack
+	}
+	// The newest copy is the one to promote. A standby that lags beside it is a problem of its own.
+	var lastSync int64
+	for _, home := range homes.WithRole(v, volume.StandbyHome) {
+		lastSync = max(lastSync, home.GetAsOf())
+	}
+	p := v.GetProtection()
+	shown := protectionView{
+		ID: v.GetId(), Name: v.GetName(), Claim: v.GetClaim(), Node: homes.Primary(v),
+		Snapshot: judge(lastSnapshot, limitFor(p.GetSnapshotPeriod())),
+		Standby:  judge(view.FromUnixMilli(lastSync), volume.LongestLag(time.Duration(p.GetSyncInterval())*time.Second)),
+		Backup:   judge(view.FromUnix(p.GetLastBackup()), limitFor(p.GetBackupPeriod())),
+	}
+	shown.Verified = view.FromUnix(p.GetLastVerified())
+	for c, period := range map[*copyView]int64{&shown.Snapshot: p.GetSnapshotPeriod(), &shown.Backup: p.GetBackupPeriod()} {
+		if c.State == recentCopy && period > 0 && (p.GetUnused() || c.AsOf.Unix() < p.GetStarted()) {
+			c.State = earlyCopy
+		}
+	}
+	if shown.Backup.State != noCopy && p.GetBackupOnOwnDisk() {
+		shown.Backup.State = sameDiskCopy
+	}
+	if !homes.IsFromPrimary(v) {
+		for _, c := range []*copyView{&shown.Snapshot, &shown.Backup} {
+			if c.State != recentCopy {
+				*c = copyView{State: unknownCopy}
+			}
+		}
+	}
+	return shown
+}
+
+// exposure is 0 for a volume with a recent copy of each kind. A copy that is late weighs most, since somebody has
+// counted on it, and then the lack of one that outlives the disk.
+func (p protectionView) exposure() (weight int) {
+	for i, c := range []copyView{p.Snapshot, p.Standby, p.Backup} {
+		switch c.State {
+		case lateCopy:
+			weight += 8
+		case noCopy, unknownCopy, earlyCopy, sameDiskCopy:
+			weight += 1 << i
+		case recentCopy:
+		}
+	}
+	return weight
+}
+
+func (c copyView) String() string {
+	switch c.State {
+	case recentCopy:
+		return display.Age(time.Since(c.AsOf)) + " old"
+	case lateCopy:
+		return "late: " + display.Age(time.Since(c.AsOf)) + " old"
+	default:
+		return string(c.State)
+	}
+}

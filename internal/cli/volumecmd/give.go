@@ -1,0 +1,38 @@
+package volumecmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+func giveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "give VOLUME NAMESPACE",
+		Short: "Give a volume to another Nomad namespace, or share it with all",
+		Long: `Give a volume, with its snapshots on its primary, to another Nomad namespace. Only the jobs of a volume's
+owner can mount it, and a clone or a restore has the owner of its source. The NAMESPACE * lets all
+namespaces mount it. Stop the old owner's jobs first. Nomad's registrations are not changed.`,
+		Example:           "  hostpath-csi volume give shop/orders-copy analytics\n  hostpath-csi volume give common '*'",
+		ValidArgsFunction: complete.InOrder(complete.Volumes),
+	}
+	command.BindNode(cmd, command.LookOnNode)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		found, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Certain: true})
+		if err != nil {
+			return err
+		}
+		if _, err := c.Admin.Give(cmd.Context(), &adminpb.GiveRequest{VolumeId: found.GetId(), Owner: args[1]}); err != nil {
+			return exit.NeedsUpgrade(err, "give a volume away")
+		}
+		if args[1] == volume.Everyone {
+			return command.Say(cmd, "All namespaces may now mount volume %q.", found.GetName())
+		}
+		return command.Say(cmd, "Volume %q now belongs to the namespace %s.", found.GetName(), args[1])
+	})
+}
