@@ -112,13 +112,13 @@ func TestARawImageComesBackEqualAndSparse(t *testing.T) {
 func TestASnapshotIsBackedUpAsItWasAlsoOnceItsVolumeIsGone(t *testing.T) {
 	d, _ := start(t)
 	for _, s := range []rig.Spec{spec("directory"), image("image")} {
-		v := store(t, d.Create(s), "monday")
+		v := d.Create(s).Store("monday")
 		monday, err := v.Snapshot(s.Name+"-monday", nil)
 		rig.Check(t, err)
-		wantText(t, restoreAs(t, d, backUp(t, d, store(t, v, "tuesday").ID), s, s.Name+"-now"), "tuesday")
-		wantText(t, restoreAs(t, d, backUp(t, d, monday), s, s.Name+"-then"), "monday")
+		restoreAs(t, d, backUp(t, d, v.Store("tuesday").ID), s, s.Name+"-now").WantStored("tuesday")
+		restoreAs(t, d, backUp(t, d, monday), s, s.Name+"-then").WantStored("monday")
 		rig.Check(t, v.Delete())
-		wantText(t, restoreAs(t, d, backUp(t, d, monday), s, s.Name+"-later"), "monday")
+		restoreAs(t, d, backUp(t, d, monday), s, s.Name+"-later").WantStored("monday")
 		rig.Check(t, d.DeleteSnapshot(monday))
 	}
 	wantOnly(t, d, 6)
@@ -126,7 +126,7 @@ func TestASnapshotIsBackedUpAsItWasAlsoOnceItsVolumeIsGone(t *testing.T) {
 
 func TestResticAloneGetsOneFileBack(t *testing.T) {
 	d, r := start(t)
-	b := backUp(t, d, store(t, d.Create(image("notes")), "the text").ID)
+	b := backUp(t, d, d.Create(image("notes")).Store("the text").ID)
 	if out := r.Run("snapshots", "--tag", "kind=data,name=notes"); !strings.Contains(out, b.ResticSnapshot[:8]) {
 		t.Errorf("restic lists:\n%s", out)
 	}
@@ -143,14 +143,14 @@ func TestNamesAndParametersStayText(t *testing.T) {
 		if !strings.ContainsAny(name, "-/") { // An executable is not given such names.
 			s = spec(name, "plugin", "by-id", "odd", "a,b=c\n"+name)
 		}
-		v := store(t, d.Create(s), name)
+		v := d.Create(s).Store(name)
 		b := backUp(t, d, v.ID)
 		rig.Check(t, v.Delete())
 		if b.VolumeName != name {
 			t.Errorf("%q has become %q", name, b.VolumeName)
 		}
 		d.Run("backup", "restore", b.ID, "--same-id")
-		wantText(t, d.Create(v.Spec), name) // The same request again finds the same volume.
+		d.Create(v.Spec).WantStored(name) // The same request again finds the same volume.
 	}
 	d.Restart()
 	for i, b := range list(t, d) {

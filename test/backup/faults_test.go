@@ -23,7 +23,7 @@ func storeNoise(t *testing.T, v rig.Volume, bytes int) string {
 	t.Helper()
 	noise := make([]byte, bytes)
 	_, _ = rand.Read(noise)
-	store(t, v, string(noise))
+	v.Store(string(noise))
 	return string(noise)
 }
 
@@ -81,7 +81,7 @@ func TestAFailureNamesItsCauseShowsInHealthAndDisturbsNothing(t *testing.T) {
 			t.Parallel()
 			r, address := c.open(t, sandbox.Dir(t)).Prepare(), rig.FreeAddress(t)
 			d := newNode(t, r, sandbox.Disk(t, "xfs", rig.GiB), "--http-listen", address).Start()
-			v := store(t, d.Create(image("db")), "data")
+			v := d.Create(image("db")).Store("data")
 			backUp(t, d, v.ID)
 			d.Stop()
 			repair := c.cause(t, d, r)
@@ -101,7 +101,7 @@ func TestAFailureNamesItsCauseShowsInHealthAndDisturbsNothing(t *testing.T) {
 			wantOnly(t, d, 1)
 
 			repair()
-			if wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "later"); v.Problems() != "" {
+			if restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored").WantStored("later"); v.Problems() != "" {
 				t.Errorf("its problems are %q", v.Problems())
 			}
 		})
@@ -127,12 +127,12 @@ func TestAFullRepositoryFailsTheBackupAndKeepsTheOthers(t *testing.T) {
 		rig.Check(t, os.Mkdir(fmt.Sprintf("%s/data/%02x", r.Dir, i), 0o700))
 	}
 	d := newNode(t, r, sandbox.Disk(t, "xfs", rig.GiB)).Start()
-	v := store(t, d.Create(image("db")), "small")
+	v := d.Create(image("db")).Store("small")
 	small := backUp(t, d, v.ID)
 	storeNoise(t, v, 24*mib)
 	rig.WantRefusal(t, d, "backup create db", noRoom, "is full", "delete backups")
-	wantText(t, restoreAs(t, d, small, v.Spec, "restored"), "small")
-	backUp(t, d, store(t, v, "small again").ID)
+	restoreAs(t, d, small, v.Spec, "restored").WantStored("small")
+	backUp(t, d, v.Store("small again").ID)
 	wantOnly(t, d, 2)
 }
 
@@ -180,20 +180,20 @@ func TestADamagedBackupMakesNoVolume(t *testing.T) {
 
 func TestDataIsKeptWhileItsSealCannotBeRead(t *testing.T) {
 	d, r := start(t)
-	v := store(t, d.Create(image("db")), "first")
+	v := d.Create(image("db")).Store("first")
 	b := backUp(t, d, v.ID)
 	d.Stop()
 	seal := slices.DeleteFunc(r.Files("snapshots"), func(path string) bool { return strings.HasSuffix(path, b.ResticSnapshot) })[0]
 	whole, err := os.ReadFile(seal)
 	rig.Check(t, errors.Join(err, os.WriteFile(seal, whole[1:], 0o600), os.RemoveAll(filepath.Join(d.DataDir, "backup-cache"))))
 	d.Start()
-	second := backUp(t, d, store(t, v, "second").ID)
+	second := backUp(t, d, v.Store("second").ID)
 	rig.Check(t, v.Delete())
 	awaitNotedAsDeleted(t, v) // The driver has tidied the repository by then.
-	wantText(t, restoreAs(t, d, second, v.Spec, "second"), "second")
+	restoreAs(t, d, second, v.Spec, "second").WantStored("second")
 
 	rig.Check(t, os.WriteFile(seal, whole, 0o600))
-	wantText(t, restoreAs(t, d, b, v.Spec, "first"), "first")
+	restoreAs(t, d, b, v.Spec, "first").WantStored("first")
 }
 
 func TestARestoreWithoutRoomMakesNoVolume(t *testing.T) {

@@ -32,14 +32,14 @@ func awaitOutranked(t *testing.T, n *rig.Node, v rig.Volume, text string) {
 	if err != nil || len(page.GetSnapshots()) != 1 {
 		t.Fatalf("it has kept %v: %v", page, err)
 	}
-	wantText(t, n.CreateOn(rig.Spec{Name: "rescued", FromSnapshot: page.GetSnapshots()[0].GetId()}, n.NodeID), text)
+	n.CreateOn(rig.Spec{Name: "rescued", FromSnapshot: page.GetSnapshots()[0].GetId()}, n.NodeID).WantStored(text)
 }
 
 func TestARestoredVolumeOutranksAStandbyThatWasDown(t *testing.T) {
 	for name, isBackupOlder := range map[string]bool{"the backup knows the standby": false, "the backup is from before it": true} {
 		t.Run(name, func(t *testing.T) {
 			_, n1, n2 := startPair(t, rig.OnXFS)
-			v := store(t, n1.CreateOn(image("db"), "n1"), "backed up")
+			v := n1.CreateOn(image("db"), "n1").Store("backed up")
 			var b listed
 			if isBackupOlder {
 				b = backUp(t, n1.Driver, v.ID)
@@ -47,7 +47,7 @@ func TestARestoredVolumeOutranksAStandbyThatWasDown(t *testing.T) {
 			if n1.Run("volume", "standby", "add", v.ID, "n2"); !isBackupOlder {
 				b = backUp(t, n1.Driver, v.ID)
 			}
-			store(t, v, "deleted")
+			v.Store("deleted")
 			n1.Run("volume", "sync", v.ID)
 			n2.Kill()
 			rig.Check(t, v.Delete())
@@ -56,31 +56,31 @@ func TestARestoredVolumeOutranksAStandbyThatWasDown(t *testing.T) {
 			n2.Start()
 			n2.Refusal("volume", "promote", v.ID, "n2")
 			awaitOutranked(t, n2, v, "deleted")
-			wantText(t, v, "backed up")
+			v.WantStored("backed up")
 		})
 	}
 }
 
 func TestARestoredVolumeOutranksTheOriginalOnAForgottenNode(t *testing.T) {
 	_, n1, n2 := startPair(t, rig.OnPlain)
-	v := store(t, n1.CreateOn(spec("notes"), "n1"), "backed up")
+	v := n1.CreateOn(spec("notes"), "n1").Store("backed up")
 	b := backUp(t, n1.Driver, v.ID)
-	store(t, v, "later")
+	v.Store("later")
 	n1.Kill()
 	n2.Run("node", "forget", "n1")
 	n2.Run("backup", "restore", b.ID, "--same-id", "--node", "n2")
-	store(t, v.On(n2), "restored, and in use")
+	v.On(n2).Store("restored, and in use")
 
 	n1.Start()
 	awaitOutranked(t, n1, v, "later")
-	wantText(t, v.On(n2), "restored, and in use")
+	v.On(n2).WantStored("restored, and in use")
 }
 
 func TestAStandbyWithoutACopyDoesNotBlockARestore(t *testing.T) {
 	for _, target := range []string{"n1", "n2"} {
 		t.Run("on "+target, func(t *testing.T) {
 			fleet, n1, n2 := startPair(t, rig.OnXFS)
-			v := store(t, n1.CreateOn(image("db"), "n1"), "backed up")
+			v := n1.CreateOn(image("db"), "n1").Store("backed up")
 			b := backUp(t, n1.Driver, v.ID)
 			release := n1.Hold("peer-send-chunk", func() error { _, err := v.ChangeHomes(adminpb.ChangeHomesRequest_ADD_STANDBY, "n2"); return err })
 			n1.Kill()
@@ -92,7 +92,7 @@ func TestAStandbyWithoutACopyDoesNotBlockARestore(t *testing.T) {
 
 			advice := n2.Refusal("volume", "promote", v.ID, "n2")
 			fleet.Named(target).Follow(strings.Replace(advice, "BACKUP", b.ID+" --node "+target, 1), "backup restore")
-			wantText(t, v.On(fleet.Named(target)), "backed up")
+			v.On(fleet.Named(target)).WantStored("backed up")
 		})
 	}
 }

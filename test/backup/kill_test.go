@@ -32,14 +32,14 @@ func killAt(t *testing.T, d *rig.Driver, point string, args ...string) {
 
 func TestAKillDuringABackupLeavesAWholeOneOrNothing(t *testing.T) {
 	d, r := start(t)
-	v := store(t, d.Create(image("db")), "data")
+	v := d.Create(image("db")).Store("data")
 	for _, point := range []string{"backup.data.before", "backup.data.after", "backup.seal.before"} {
 		killAt(t, d, point, "backup", "create", "db")
 		wantOnly(t, d, 1)
 		sandbox.Await(t, "the half is removed", func() bool { return len(list(t, d)) == 0 && len(r.Files("snapshots")) == 0 })
 	}
 	killAt(t, d, "backup.seal.after", "backup", "create", "db")
-	wantText(t, restoreAs(t, d, list(t, d)[0], v.Spec, "restored"), "data")
+	restoreAs(t, d, list(t, d)[0], v.Spec, "restored").WantStored("data")
 }
 
 // stopResticWithLock starts a backup, and stops its restic once that holds a lock.
@@ -99,7 +99,7 @@ func TestABackupHoldsUpNoDeleteAndNoStop(t *testing.T) {
 
 func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d, _ := start(t)
-	v := store(t, d.Create(image("db")), "data")
+	v := d.Create(image("db")).Store("data")
 	backUp(t, d, v.ID)
 	_, err := v.Expand(2 * v.Spec.Bytes)
 	rig.Check(t, err)
@@ -110,7 +110,7 @@ func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 		wantLost(t, d, "db")
 	}
 	d.Run("backup", "restore", "--all")
-	wantText(t, v, "data")
+	v.WantStored("data")
 	wantOnly(t, d, 1)
 	if info, err := os.Stat(v.Path()); err != nil || info.Size() != 2*v.Spec.Bytes {
 		t.Errorf("it has lost its expansion: %v, %v", info, err)
@@ -159,7 +159,7 @@ func TestThreeNodesShareARepositoryThroughKills(t *testing.T) {
 			t.Errorf("restic says:\n%s", out)
 		}
 		for b, text := range users {
-			wantText(t, fleet.Nodes[0].CreateOn(from(b, spec(b.ID)), "n1"), text)
+			fleet.Nodes[0].CreateOn(from(b, spec(b.ID)), "n1").WantStored(text)
 		}
 	})
 }

@@ -113,7 +113,7 @@ func TestAFirstBackupEndsOverASlowLink(t *testing.T) {
 	if twice := l.sent.Load() - size; twice > 36*mib+size/20 {
 		t.Errorf("%d MiB were sent twice", twice/mib)
 	}
-	wantText(t, restoreAs(t, d, list(t, d)[0], v.Spec, "restored"), want)
+	restoreAs(t, d, list(t, d)[0], v.Spec, "restored").WantStored(want)
 }
 
 func TestAStalledBackupShowsHoldsUpNoOtherAndIsEnded(t *testing.T) {

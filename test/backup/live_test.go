@@ -55,7 +55,7 @@ func TestAVolumeWithALiveLogIsBackedUpFromAQuickCopy(t *testing.T) {
 	t.Parallel()
 	d := newNode(t, newRepository(t), sandbox.Disk(t, "ext4", 3*rig.GiB)).Start()
 	for _, s := range []rig.Spec{spec("directory"), image("image")} {
-		v := store(t, d.Create(s), "data")
+		v := d.Create(s).Store("data")
 		log, stop := v.Mount()+"/log", make(chan struct{})
 		var writing sync.WaitGroup
 		writing.Go(func() {
@@ -73,7 +73,7 @@ func TestAVolumeWithALiveLogIsBackedUpFromAQuickCopy(t *testing.T) {
 		})
 		close(stop)
 		writing.Wait()
-		wantText(t, restoreAs(t, d, list(t, d, s.Name)[0], s, "again-"+s.Name), "data")
+		restoreAs(t, d, list(t, d, s.Name)[0], s, "again-"+s.Name).WantStored("data")
 	}
 	large := image("large", "thin", "true", "backup-schedule", "daily=7")
 	large.Bytes = 2 * rig.GiB
@@ -86,7 +86,7 @@ func TestTheFirstCopiesOfANewVolumeAreReplacedOnceItIsInUse(t *testing.T) {
 	v := d.Create(image("db", "backup-schedule", "monthly=2", "snapshot-schedule", "monthly=2"))
 	sandbox.Await(t, "both copies are early", func() bool { return strings.Count(d.Run("status"), "early") == 2 })
 	emptyBackup, emptySnapshot := list(t, d)[0], v.Snapshots()[0]
-	store(t, v, "data")
+	v.Store("data")
 	sandbox.Poller{Limit: 2 * time.Minute, Interval: time.Second}.Await(t, "both are replaced", func() bool {
 		backups, snapshots := list(t, d), v.Snapshots()
 		return len(backups) == 1 && backups[0] != emptyBackup && len(snapshots) == 1 && snapshots[0] != emptySnapshot
@@ -94,7 +94,7 @@ func TestTheFirstCopiesOfANewVolumeAreReplacedOnceItIsInUse(t *testing.T) {
 	if out := d.Run("status"); !strings.Contains(out, "0 without a recent snapshot") || !strings.Contains(out, "0 without a recent backup") {
 		t.Errorf("status says:\n%s", out)
 	}
-	wantText(t, restoreAs(t, d, list(t, d)[0], v.Spec, "restored"), "data")
+	restoreAs(t, d, list(t, d)[0], v.Spec, "restored").WantStored("data")
 }
 
 func TestWhatComesBackChangedIsNamed(t *testing.T) {

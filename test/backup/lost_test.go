@@ -50,16 +50,16 @@ func TestOneCommandBringsBackWhatAWipedDiskHeld(t *testing.T) {
 		d := newNode(t, r.Prepare(), sandbox.Disk(t, "xfs", 4*rig.GiB)).Start()
 		kept := []rig.Volume{d.Create(spec("directory", "mode", "0751")), d.Create(spec("executable", "plugin", "by-id", "colour", "red")), d.Create(image("image"))}
 		for _, v := range kept {
-			backUp(t, d, store(t, v, "older").ID)
+			backUp(t, d, v.Store("older").ID)
 		}
 		_, err := kept[2].Expand(96 * mib)
 		rig.Check(t, err)
 		rig.Check(t, kept[2].Schedule("daily=3"))
 		for _, v := range kept {
-			backUp(t, d, store(t, v, "newest of "+v.Name).ID)
-			store(t, v, "too late")
+			backUp(t, d, v.Store("newest of "+v.Name).ID)
+			v.Store("too late")
 		}
-		deleted := store(t, d.Create(spec("deleted")), "unwanted")
+		deleted := d.Create(spec("deleted")).Store("unwanted")
 		ofDeleted := backUp(t, d, deleted.ID)
 		rig.Check(t, deleted.Delete())
 		awaitNotedAsDeleted(t, deleted)
@@ -74,7 +74,7 @@ func TestOneCommandBringsBackWhatAWipedDiskHeld(t *testing.T) {
 			if again := d.Create(v.Spec); again.ID != v.ID {
 				t.Errorf("%s has the ID %s, and had %s", v.Name, again.ID, v.ID)
 			}
-			wantText(t, v, "newest of "+v.Name)
+			v.WantStored("newest of " + v.Name)
 		}
 		if out := d.Run("volume", "inspect", "image"); kept[2].Size() != 96*mib || !strings.Contains(out, "daily=3") {
 			t.Errorf("its size or its schedule has not come back:\n%s", out)
@@ -85,7 +85,7 @@ func TestOneCommandBringsBackWhatAWipedDiskHeld(t *testing.T) {
 		rig.WantRefusal(t, d, "backup restore --same-id "+list(t, d, "image")[0].ID, conflict, "never overwrites")
 
 		d.Run("backup", "restore", "--same-id", ofDeleted.ID)
-		wantText(t, deleted, "unwanted")
+		deleted.WantStored("unwanted")
 		sandbox.Await(t, "the repository knows that it is back", func() bool { return !list(t, d, deleted.ID)[0].VolumeDeleted })
 	})
 }
@@ -94,7 +94,7 @@ func TestAVolumeWhoseRecordHasOutlivedItsDataComesBack(t *testing.T) {
 	t.Parallel()
 	second := sandbox.Dir(t)
 	d := newNode(t, newRepository(t), sandbox.Dir(t), "--disk", "second="+second).Start()
-	gone, onSecond := store(t, d.Create(spec("gone")), "one"), store(t, d.Create(spec("on-second", "disk", "second")), "two")
+	gone, onSecond := d.Create(spec("gone")).Store("one"), d.Create(spec("on-second", "disk", "second")).Store("two")
 	backUp(t, d, gone.ID)
 	backUp(t, d, onSecond.ID)
 	rig.Check(t, os.RemoveAll(gone.Path()))
@@ -107,24 +107,24 @@ func TestAVolumeWhoseRecordHasOutlivedItsDataComesBack(t *testing.T) {
 	d.Start()
 	wantLost(t, d, "gone", "on-second")
 	d.Run("backup", "restore", "--all")
-	wantText(t, gone, "one")
-	wantText(t, onSecond, "two")
+	gone.WantStored("one")
+	onSecond.WantStored("two")
 }
 
 func TestOneVolumeThatCannotComeBackStopsNoOther(t *testing.T) {
 	d, _ := start(t)
-	first, second := store(t, d.Create(spec("first")), "one"), store(t, d.Create(spec("second")), "two")
+	first, second := d.Create(spec("first")).Store("one"), d.Create(spec("second")).Store("two")
 	backUp(t, d, first.ID)
 	backUp(t, d, second.ID)
 	wipe(t, d, d.DataDir)
-	usurper := store(t, d.Start().Create(spec("first")), "new")
+	usurper := d.Start().Create(spec("first")).Store("new")
 	rig.WantRefusal(t, d, "backup restore --all --dry-run", conflict, "another volume has its name", `Would restore volume "second"`, "1 of 2")
 	rig.WantRefusal(t, d, "backup restore --all", conflict, "another volume has its name", `Restored volume "second"`, "1 of 2")
-	wantText(t, usurper, "new")
+	usurper.WantStored("new")
 	rig.Check(t, usurper.Delete())
 	d.Run("backup", "restore", "--all")
-	wantText(t, first, "one")
-	wantText(t, second, "two")
+	first.WantStored("one")
+	second.WantStored("two")
 }
 
 func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
@@ -133,8 +133,8 @@ func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
 	n1, n2 := fleet.Nodes[0], fleet.Nodes[1]
 	moved, copied, only := n1.CreateOn(spec("moved"), "n1"), n1.CreateOn(image("copied", "standbys", "1"), "n1", "n2"), n1.CreateOn(spec("only"), "n1")
 	for _, v := range []rig.Volume{moved, copied, only} {
-		backUp(t, n2.Driver, store(t, v, "backed up").ID) // The call is passed on to the volume's node.
-		store(t, v, "later")
+		backUp(t, n2.Driver, v.Store("backed up").ID) // The call is passed on to the volume's node.
+		v.Store("later")
 	}
 	_, err := moved.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "n2")
 	rig.Check(t, err)
@@ -146,16 +146,16 @@ func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
 	wantLost(t, n2.Driver)
 	rig.WantRefusal(t, n2.Driver, "backup restore --all --dry-run --node n1", conflict, `Would not restore volume "copied"`, "volume promote", `Would restore volume "only"`)
 	rig.WantRefusal(t, n2.Driver, "backup restore --all --node n1", conflict, "volume promote", `Restored volume "only"`, "1 of 2")
-	wantText(t, only, "backed up")
-	wantText(t, moved.On(n2), "later")
+	only.WantStored("backed up")
+	moved.On(n2).WantStored("later")
 	n2.Run("volume", "promote", copied.ID, "n2")
-	wantText(t, copied.On(n2), "later")
+	copied.On(n2).WantStored("later")
 
 	// The repository has heard where the moved volume lives, although that node has made no backup of it.
 	wipe(t, n2.Driver, n2.DataDir)
 	fleet.Start()
 	n2.Run("backup", "restore", "--same-id", list(t, n2.Driver, "moved")[0].ID)
-	wantText(t, moved.On(n2), "backed up")
+	moved.On(n2).WantStored("backed up")
 	if _, err := moved.Expand(128 * mib); err != nil {
 		t.Errorf("the node in its ID does not find it: %v", err)
 	}
@@ -163,7 +163,7 @@ func TestAVolumeThatAnotherNodeHasIsNotRestored(t *testing.T) {
 
 func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 	old, r := start(t)
-	b := backUp(t, old, store(t, old.Create(image("db")), "data").ID)
+	b := backUp(t, old, old.Create(image("db")).Store("data").ID)
 	old.Stop()
 	fleet := rig.NewFleet(t)
 	fleet.Add(rig.OnPlain, r.Flags()...).NodeID = "new1"
@@ -174,8 +174,8 @@ func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 	if rig.Check(t, err); len(found.GetEntries()) != 1 || !found.GetEntries()[0].GetSnapshot().GetReadyToUse() {
 		t.Fatalf("got %v", found)
 	}
-	wantText(t, asked.CreateOn(from(b, spec("by-csi")), "new2").On(other), "data")
-	wantText(t, rig.Volume{ID: rig.JSON[listed](asked.Driver, "volume", "create", "by-hand", "--from", b.ID, "--node", "new1").ID, Driver: asked.Driver}, "data")
+	asked.CreateOn(from(b, spec("by-csi")), "new2").On(other).WantStored("data")
+	rig.Volume{ID: rig.JSON[listed](asked.Driver, "volume", "create", "by-hand", "--from", b.ID, "--node", "new1").ID, Driver: asked.Driver}.WantStored("data")
 	rig.Check(t, asked.DeleteSnapshot(b.ID))
 	if got := list(t, other.Driver); len(got) != 1 {
 		t.Fatalf("the delete of an orchestrator's snapshot has left the backups %v", got)
@@ -195,7 +195,7 @@ func TestANewClusterTakesABackupForASnapshot(t *testing.T) {
 // Until the next prune, restic can still restore a removed backup from its cache and the repository's packs.
 func TestABackupThatAnotherNodeHasRemovedIsNotFound(t *testing.T) {
 	d, r := start(t)
-	b := backUp(t, d, store(t, d.Create(spec("db")), "data").ID)
+	b := backUp(t, d, d.Create(spec("db")).Store("data").ID)
 	none := filepath.Join(filepath.Dir(r.Dir), "no-snapshots")
 	rig.Check(t, os.Mkdir(none, 0o700))
 	swapSnapshots := func() {

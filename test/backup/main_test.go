@@ -84,20 +84,6 @@ func image(name string, parameters ...string) rig.Spec {
 	return spec(name, append(parameters, "plugin", "image")...)
 }
 
-// store writes a text into a volume that is not mounted.
-func store(t *testing.T, v rig.Volume, text string) rig.Volume {
-	t.Helper()
-	rig.Write(t, filepath.Join(v.Mount(), "file"), text)
-	v.Unmount()
-	return v
-}
-
-func wantText(t *testing.T, v rig.Volume, text string) {
-	t.Helper()
-	rig.WantFile(t, filepath.Join(v.Mount(), "file"), text)
-	v.Unmount()
-}
-
 // listed is a backup as --json gives it.
 type listed struct {
 	ID             string `json:"id"`

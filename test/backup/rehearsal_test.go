@@ -37,14 +37,14 @@ func wantListed(t *testing.T, d *rig.Driver, want []listed) {
 
 func TestARehearsalNeitherPrunesNorReplacesProductionsBackups(t *testing.T) {
 	production, r := start(t)
-	v := store(t, production.Create(image("db", "backup-schedule", "2s=1")), "old")
+	v := production.Create(image("db", "backup-schedule", "2s=1")).Store("old")
 	awaitNewBackups(t, v, 1)
 	rig.Check(t, v.Modify(rig.Params{"backup-schedule": "none"}))
 	backUp(t, production, v.ID) // It waits for the schedule's.
 
 	spare := newNode(t, r, sandbox.Disk(t, "xfs", rig.GiB)).Start()
 	spare.Run("backup", "restore", "--all")
-	backUp(t, production, store(t, v, "new").ID)
+	backUp(t, production, v.Store("new").ID)
 	kept := list(t, production)
 	production.Stop()
 	rehearsed := rig.Volume{Spec: v.Spec, ID: v.ID, Driver: spare}
@@ -55,12 +55,12 @@ func TestARehearsalNeitherPrunesNorReplacesProductionsBackups(t *testing.T) {
 
 	wipe(t, production.Start(), production.DataDir)
 	production.Start().Run("backup", "restore", "--all")
-	wantText(t, v, "new")
+	v.WantStored("new")
 }
 
 func TestADeleteInARehearsalHidesNothingFromProduction(t *testing.T) {
 	production, r := start(t)
-	v := store(t, production.Create(spec("db")), "data")
+	v := production.Create(spec("db")).Store("data")
 	b := backUp(t, production, v.ID)
 	wipe(t, production, production.DataDir)
 	for _, node := range []string{"laptop", production.NodeID} {
@@ -73,12 +73,12 @@ func TestADeleteInARehearsalHidesNothingFromProduction(t *testing.T) {
 		spare.Stop()
 	}
 	production.Start().Run("backup", "restore", "--all")
-	wantText(t, v, "data")
+	v.WantStored("data")
 }
 
 func TestADeleteInProductionEndsOnlyTheRestoresThatAreSwitchedOff(t *testing.T) {
 	production, r := start(t)
-	v := store(t, production.Create(spec("db")), "data")
+	v := production.Create(spec("db")).Store("data")
 	backUp(t, production, v.ID)
 	spare, snapshots := newNode(t, r, sandbox.Dir(t)), len(r.Files("snapshots"))
 	spare.Start().Run("backup", "restore", "--all")
@@ -124,14 +124,14 @@ func TestARestoreOfAnOlderBackupDeletesNoneAndKeepsTheLastSchedule(t *testing.T)
 
 func TestGoingBackToAnOlderBackupOutlastsTheNextLoss(t *testing.T) {
 	d, _ := start(t)
-	v := store(t, d.Create(spec("db")), "good")
+	v := d.Create(spec("db")).Store("good")
 	good := backUp(t, d, v.ID)
-	backUp(t, d, store(t, v, "corrupt").ID)
+	backUp(t, d, v.Store("corrupt").ID)
 	rig.Check(t, v.Delete())
 	awaitNotedAsDeleted(t, v)
 	d.Run("backup", "restore", good.ID, "--same-id")
 	sandbox.Await(t, "the repository knows that it is back", func() bool { return !list(t, d)[0].VolumeDeleted })
 	wipe(t, d, d.DataDir)
 	d.Start().Run("backup", "restore", "--all")
-	wantText(t, v, "good")
+	v.WantStored("good")
 }

@@ -31,19 +31,19 @@ func TestARestoreOnlyReadsTheRepository(t *testing.T) {
 	d, r := startWithOwnDisk(t)
 	raw := image("raw")
 	raw.Block = true
-	v := store(t, d.Create(spec("db")), "data")
+	v := d.Create(spec("db")).Store("data")
 	b := backUp(t, d, v.ID)
 	backUp(t, d, d.Create(raw).ID)
 	wipe(t, d, d.DataDir)
 	sandbox.Run(t, "mount", "-o", "remount,ro", filepath.Dir(r.Dir))
 	d.Start().Run("backup", "restore", "--all")
-	wantText(t, v, "data")
+	v.WantStored("data")
 	d.Run("backup", "verify")
 	rig.WantRefusal(t, d, "backup create db", conflict, "read-only")
 
 	sandbox.Run(t, "mount", "-o", "remount,rw", filepath.Dir(r.Dir))
 	rig.Write(t, filepath.Join(r.Dir, "locks", strings.Repeat("5c", 32)), "torn by the disaster")
-	wantText(t, restoreAs(t, d, b, v.Spec, "again"), "data")
+	restoreAs(t, d, b, v.Spec, "again").WantStored("data")
 }
 
 func TestAWrongRepositoryOrNodeIDDoesNotLookLikeNoLoss(t *testing.T) {
@@ -81,7 +81,7 @@ func TestADeleteThatTheStoreRefusesFails(t *testing.T) {
 func TestTroubleAndUnfreedRoomOutlastARestart(t *testing.T) {
 	address := rig.FreeAddress(t)
 	d, r := startWithOwnDisk(t, "--http-listen", address)
-	b := backUp(t, d, store(t, d.Create(spec("db")), "data").ID)
+	b := backUp(t, d, d.Create(spec("db")).Store("data").ID)
 	torn := filepath.Join(r.Dir, "snapshots", strings.Repeat("5c", 32))
 	rig.Write(t, torn, strings.Repeat("\x00", 200))
 	d.Run("backup", "delete", b.ID)
@@ -136,15 +136,15 @@ case "$*" in
 	exit 1
 esac
 `)}
-	v := store(t, d.Start().Create(spec("db")), "data")
-	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
+	v := d.Start().Create(spec("db")).Store("data")
+	restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored").WantStored("data")
 }
 
 func TestATornSealFailsATrialAndARestoreOfAllButStopsNoOtherVolume(t *testing.T) {
 	d, r := start(t)
 	b := backUp(t, d, d.Create(spec("torn")).ID)
 	seal := slices.DeleteFunc(r.Files("snapshots"), func(path string) bool { return strings.HasSuffix(path, b.ResticSnapshot) })[0]
-	whole := store(t, d.Create(spec("whole")), "data")
+	whole := d.Create(spec("whole")).Store("data")
 	backUp(t, d, whole.ID)
 	d.Stop()
 	rig.Write(t, seal, strings.Repeat("\x00", 200))
@@ -152,5 +152,5 @@ func TestATornSealFailsATrialAndARestoreOfAllButStopsNoOtherVolume(t *testing.T)
 	rig.WantRefusal(t, d.Start(), "backup verify torn", conflict, "is damaged")
 	wipe(t, d, d.DataDir)
 	rig.WantRefusal(t, d.Start(), "backup restore --all", conflict, `Restored volume "whole"`, `half a backup: ["torn"]`)
-	wantText(t, whole, "data")
+	whole.WantStored("data")
 }

@@ -22,10 +22,10 @@ func scheduled(t *testing.T, v rig.Volume) []listed {
 func TestScheduledBackupsArePrunedAndOutliveTheirVolume(t *testing.T) {
 	address := rig.FreeAddress(t)
 	d, r := start(t, "--http-listen", address)
-	v := store(t, d.Create(image("db")), "first")
+	v := d.Create(image("db")).Store("first")
 	users := backUp(t, d, v.ID)
 	r.Run("backup", "--quiet", d.PluginDir) // It is somebody else's, in the same repository.
-	store(t, v, "second")
+	v.Store("second")
 	d.Run("volume", "modify", "db", "--param", "backup-schedule=2s=2")
 	sandbox.Await(t, "a backup is made", func() bool { return len(scheduled(t, v)) > 0 })
 	first := scheduled(t, v)[0]
@@ -47,8 +47,8 @@ func TestScheduledBackupsArePrunedAndOutliveTheirVolume(t *testing.T) {
 	if len(kept) < 2 {
 		t.Fatalf("it has kept %v", kept)
 	}
-	wantText(t, restoreAs(t, d, users, v.Spec, "users"), "first")
-	wantText(t, d.Create(from(kept[len(kept)-1], spec("last"))), "second")
+	restoreAs(t, d, users, v.Spec, "users").WantStored("first")
+	d.Create(from(kept[len(kept)-1], spec("last"))).WantStored("second")
 	r.Run("ls", "--path", d.PluginDir, "latest")
 	wantOnly(t, d, 2)
 }
@@ -66,7 +66,7 @@ func TestAScheduleThatCannotBeKeptIsRefused(t *testing.T) {
 	rig.WantError(t, err, codes.FailedPrecondition, "--backup-repository")
 	rig.WantError(t, other.Modify(rig.Params{"backup-schedule": "daily=7"}), codes.FailedPrecondition, "--backup-repository")
 	rig.WantRefusal(t, d, "backup create db", conflict, "--backup-repository")
-	if store(t, v, "still usable"); v.Problems() != "BackupFailed" {
+	if v.Store("still usable"); v.Problems() != "BackupFailed" {
 		t.Errorf("its problems are %q", v.Problems())
 	}
 	if rig.Check(t, v.Modify(rig.Params{"backup-schedule": "none"})); v.Problems() != "" {
@@ -78,10 +78,10 @@ func TestAScheduleFollowsItsVolumeToAnotherNode(t *testing.T) {
 	t.Parallel()
 	fleet := rig.StartFleet(t, 2, rig.OnXFS, newRepository(t).Flags()...)
 	n1, n2 := fleet.Nodes[0], fleet.Nodes[1]
-	v := store(t, n1.CreateOn(image("db", "standbys", "1", "backup-schedule", "2s=2"), "n1", "n2"), "on n1")
+	v := n1.CreateOn(image("db", "standbys", "1", "backup-schedule", "2s=2"), "n1", "n2").Store("on n1")
 	sandbox.Await(t, "n1 makes a backup", func() bool { return len(scheduled(t, v)) > 0 })
 	first := scheduled(t, v)[0]
-	store(t, v.On(n2), "on n2")
+	v.On(n2).Store("on n2")
 	sandbox.Await(t, "n2 has pruned all that n1 has made", func() bool {
 		return !slices.ContainsFunc(scheduled(t, v), func(b listed) bool { return b.Node == first.Node })
 	})

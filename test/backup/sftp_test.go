@@ -19,8 +19,8 @@ func TestAnSFTPServerTakesBackups(t *testing.T) {
 	t.Parallel()
 	r, login := restic.OnSFTP(t, sandbox.Dir(t))
 	d := newNode(t, r.Prepare(), sandbox.Dir(t), "--backup-option", login).Start()
-	v := store(t, d.Create(spec("db")), "data")
-	wantText(t, restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored"), "data")
+	v := d.Create(spec("db")).Store("data")
+	restoreAs(t, d, backUp(t, d, v.ID), v.Spec, "restored").WantStored("data")
 
 	// restic may end before it has passed on what ssh said, so the cause is read from ssh's own log.
 	sshLog := sandbox.Dir(t) + "/ssh.log"
@@ -64,5 +64,5 @@ func TestAServerThatGoesAwayIsNotTakenForDamage(t *testing.T) {
 	d.Env = nil
 	d.Restart()
 	d.Run("backup", "check")
-	wantText(t, restoreAs(t, d, b, v.Spec, "again"), noise)
+	restoreAs(t, d, b, v.Spec, "again").WantStored(noise)
 }

@@ -23,7 +23,7 @@ func TestVerifyRestoresEachKindOfVolumeAndLeavesNothing(t *testing.T) {
 	raw.Block = true
 	backUp(t, d, d.Create(raw).ID)
 	for _, s := range []rig.Spec{spec("directory"), image("image"), spec("executable", "plugin", "by-id")} {
-		backUp(t, d, store(t, d.Create(s), "data").ID)
+		backUp(t, d, d.Create(s).Store("data").ID)
 	}
 	d.Create(spec("unprotected"))
 	rig.WantRefusal(t, d, "backup verify unprotected", notFound, "no backup")
@@ -56,7 +56,7 @@ func TestBackupsAreVerifiedAtTheirInterval(t *testing.T) {
 func TestVerifyTakesNoPromisedRoom(t *testing.T) {
 	t.Parallel()
 	d := newNode(t, newRepository(t), sandbox.Disk(t, "xfs", 512*mib), "--reserve", "16MiB").Start()
-	v := store(t, d.Create(image("db")), "data")
+	v := d.Create(image("db")).Store("data")
 	backUp(t, d, v.ID)
 	thin := image("thin", "thin", "true")
 	thin.Bytes = 300 * mib

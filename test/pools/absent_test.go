@@ -126,7 +126,7 @@ func TestAPoolThatIsUnmountedOrFailsIsBackAfterARestart(t *testing.T) {
 	unmount(t, n.pool)
 	n.wantAbsent("is not mounted", "restart the driver")
 	n.Restart()
-	shutDown(t, n.pool)
+	sandbox.CutPower(t, n.pool)
 	n.wantAbsent("has failed", "unmount it and restart the driver")
 	n.Restart()
 	n.wantAbsent("has failed", "unmount it")
@@ -141,14 +141,14 @@ func TestAPoolTellsOfItsDisksFailure(t *testing.T) {
 	n.Args, n.pool = []string{"--disk", "other=" + other}, other+"/pools/fast"
 	n.CleanUpPools(other)
 	v := n.start().Create(inPool("db"))
-	shutDown(t, other)
+	sandbox.CutPower(t, other)
 	sandbox.Await(t, "the volume is reported", func() bool { return v.Problems() != "" })
 	n.wantAbsent(`lies on disk "other", which has failed`)
 }
 
 func TestAnotherDriversFailedPoolOfTheSameNameIsNoObstacle(t *testing.T) {
 	theirs := newNodeOn(t, "xfs").start()
-	shutDown(t, theirs.disk)
+	sandbox.CutPower(t, theirs.disk)
 	newNode(t).start().wantWhole(320 * rig.MiB)
 }
 

@@ -14,25 +14,10 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-// From linux/fs.h.
-const (
-	ioctlShutdown    = 0x8004587d
-	shutdownLosesLog = 2
-)
-
-// shutDown makes a filesystem drop all that has not been synced, and take no more.
-func shutDown(t *testing.T, dir string) {
-	t.Helper()
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	rig.Check(t, err)
-	defer func() { _ = unix.Close(fd) }()
-	rig.Check(t, unix.IoctlSetPointerInt(fd, ioctlShutdown, shutdownLosesLog))
-}
-
 // cutPower shuts the host disk down under the pool, and then mounts it anew as a reboot would.
 func (n *node) cutPower() {
 	n.t.Helper()
-	shutDown(n.t, n.disk)
+	sandbox.CutPower(n.t, n.disk)
 	n.Kill()
 	// The pool would retry its writes for ever.
 	for _, device := range sandbox.Loops(n.disk) {

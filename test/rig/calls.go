@@ -171,6 +171,21 @@ func (v Volume) Unmount() {
 	Check(v.Driver.t, v.Unstage())
 }
 
+// Store mounts the volume, writes a text to its file "file", and unmounts it. It returns the volume.
+func (v Volume) Store(text string) Volume {
+	v.Driver.t.Helper()
+	Write(v.Driver.t, filepath.Join(v.Mount(), "file"), text)
+	v.Unmount()
+	return v
+}
+
+// WantStored mounts the volume, fails the test unless it holds the text that Store wrote, and unmounts it.
+func (v Volume) WantStored(text string) {
+	v.Driver.t.Helper()
+	WantFile(v.Driver.t, filepath.Join(v.Mount(), "file"), text)
+	v.Unmount()
+}
+
 // Delete deletes the volume.
 func (v Volume) Delete() error {
 	_, err := v.Driver.Controller.DeleteVolume(v.Driver.Context(), &csi.DeleteVolumeRequest{VolumeId: v.ID})

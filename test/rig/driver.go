@@ -290,3 +290,15 @@ func JSON[T any](d *Driver, args ...string) (result T) {
 	Check(d.t, json.Unmarshal(out, &result))
 	return result
 }
+
+// AwaitOutput repeats a command until it prints a text, whatever its exit code. The command may have wrapped the text
+// over several lines. It returns the output as one line, with single spaces.
+func (d *Driver) AwaitOutput(command, text string) (output string) {
+	d.t.Helper()
+	sandbox.Await(d.t, command+" says "+text, func() bool {
+		out, _ := d.TryRun(strings.Fields(command)...)
+		output = strings.Join(strings.Fields(out), " ")
+		return strings.Contains(out, text) || strings.Contains(output, text)
+	})
+	return output
+}

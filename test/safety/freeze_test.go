@@ -2,7 +2,6 @@ package safety
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,15 +17,11 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-func thaw(path string) (wasFrozen bool) {
-	return exec.Command("fsfreeze", "--unfreeze", path).Run() == nil
-}
-
 // frozen returns a mounted volume whose snapshot is held just after its freeze.
 func frozen(t *testing.T, d *rig.Driver, spec rig.Spec) (v rig.Volume, release func() error) {
 	v = d.Create(spec)
 	put(t, v.Mount()+"/file", "data")
-	t.Cleanup(func() { thaw(v.Target()) }) // Its device would stay for good.
+	t.Cleanup(func() { sandbox.Thaw(v.Target()) }) // Its device would stay for good.
 	return v, d.Hold("freeze.frozen", func() error {
 		_, err := v.Snapshot("snapshot", nil)
 		return err
@@ -90,7 +85,7 @@ func TestEveryExitAndEveryStartThaws(t *testing.T) {
 			v, _ := frozen(t, d, ext4Image.named("volume"))
 			exit(t, d)
 			d.Wait()
-			if thaw(v.Target()) {
+			if sandbox.Thaw(v.Target()) {
 				t.Error("the filesystem was left frozen")
 			}
 		})
@@ -101,7 +96,7 @@ func TestASecondDriverLeavesALiveFreezeAlone(t *testing.T) {
 	t.Parallel()
 	d := newDriver(t).Start()
 	v, release := frozen(t, d, ext4Image.named("volume"))
-	if out, err := d.TryRun("serve"); err == nil || !thaw(v.Target()) {
+	if out, err := d.TryRun("serve"); err == nil || !sandbox.Thaw(v.Target()) {
 		t.Errorf("it was thawed, or the second driver gave %v: %s", err, out)
 	}
 	_ = release() // The test's own thaw may have spoilt the copy.

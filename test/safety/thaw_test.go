@@ -59,7 +59,7 @@ func TestAGroupIsThawedWithoutItsDriver(t *testing.T) {
 			volumes := []rig.Volume{d.Create(ext4Image.named("data")), d.Create(ext4Image.named("log"))}
 			for _, v := range volumes {
 				put(t, v.Mount()+"/file", "data")
-				t.Cleanup(func() { thaw(v.Target()) })
+				t.Cleanup(func() { sandbox.Thaw(v.Target()) })
 			}
 			passed := d.Trace()
 			d.Arm("freeze.frozen", "hold 1")
@@ -100,7 +100,7 @@ func TestTheThawCommandThawsAfterAKillOfAllProcesses(t *testing.T) {
 	v, _ := frozen(t, d, ext4Image.named("volume"))
 	killWithHelper(t, d)
 	d.Run("thaw")
-	if thaw(v.Target()) {
+	if sandbox.Thaw(v.Target()) {
 		t.Error("the filesystem was left frozen")
 	}
 }

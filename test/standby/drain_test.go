@@ -25,7 +25,7 @@ func TestANodeCanBeSwitchedOffAfterTheLastUnpublish(t *testing.T) {
 	rig.Check(t, v.Unpublish(v.Target()))
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
-	read(t, v.On(n[1]), text)
+	v.On(n[1]).WantStored(text)
 }
 
 func TestAnUnpublishSucceedsInTimeWhileItsStandbyHangs(t *testing.T) {
@@ -41,7 +41,7 @@ func TestAnUnpublishSucceedsInTimeWhileItsStandbyHangs(t *testing.T) {
 	rig.Check(t, err)
 	n[1].Disarm("replica.applied")
 	rig.Check(t, v.Unstage())
-	read(t, v.On(n[1]), "late")
+	v.On(n[1]).WantStored("late")
 }
 
 func TestASyncToAStandbyThatHangsIsEndedAndReported(t *testing.T) {

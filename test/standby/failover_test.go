@@ -29,8 +29,8 @@ func TestAPromotionDiscardsNoHistory(t *testing.T) {
 			rig.WantError(t, stageWithin(there, 3*time.Second), codes.Unavailable, "volume promote "+v.ID+" n2", "old")
 			rig.WantError(t, there.Delete(), codes.Unavailable, "promote")
 			change(t, there, promote, "n2")
-			read(t, there, "sent")
-			write(t, there, "new history")
+			there.WantStored("sent")
+			there.Store("new history")
 
 			n[0].Start()
 			awaitRole(t, n[0], v, "deposed")
@@ -38,13 +38,13 @@ func TestAPromotionDiscardsNoHistory(t *testing.T) {
 			rig.Write(t, file, "unsent, and later")
 			v.Unmount()
 			awaitRole(t, n[0], v, "standby")
-			read(t, v, "new history")
+			v.WantStored("new history")
 
 			kept := divergences(t, n[0])
 			if len(kept) != 1 || v.Problems() != "HistoryDiverged" {
 				t.Fatalf("it has kept %q, and reports %q", kept, v.Problems())
 			}
-			read(t, n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n1"), "unsent, and later")
+			n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n1").WantStored("unsent, and later")
 			wantNoDivergence(t, n[1])
 		})
 	}
@@ -65,12 +65,12 @@ func TestAStandbyThatIsAheadOfThePromotedOneKeepsItsCopy(t *testing.T) {
 	n[1].Start()
 	change(t, v.On(n[1]), promote, "n2")
 	change(t, v.On(n[1]), remove, "n1")
-	read(t, v.On(n[2]), "on both")
+	v.On(n[2]).WantStored("on both")
 	kept := divergences(t, n[2])
 	if len(kept) != 1 {
 		t.Fatalf("it has kept %q", kept)
 	}
-	read(t, n[2].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n3"), "only on n3")
+	n[2].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n3").WantStored("only on n3")
 
 	n[0].Start()
 	awaitNothing(t, n[0], v)
@@ -82,7 +82,7 @@ func TestAStandbyThatIsAheadOfThePromotedOneKeepsItsCopy(t *testing.T) {
 func TestAPrimaryWithAReplacedDiskDeletesNothing(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "survives")
+	v.Store("survives")
 	change(t, v, doSync, "")
 	n[0].Kill()
 	rig.Check(t, os.RemoveAll(n[0].DataDir))
@@ -95,7 +95,7 @@ func TestAPrimaryWithAReplacedDiskDeletesNothing(t *testing.T) {
 	}
 	change(t, v, promote, "n2")
 	change(t, v, doSync, "")
-	read(t, v, "survives")
+	v.WantStored("survives")
 }
 
 func TestAPrimaryWhoseDiskHasDiedCanBePromotedOver(t *testing.T) {
@@ -107,7 +107,7 @@ func TestAPrimaryWhoseDiskHasDiedCanBePromotedOver(t *testing.T) {
 			n := []*rig.Node{fleet.Add(rig.OnPlain, "--disk", "fast="+dying), fleet.Add(rig.OnXFS)}
 			fleet.Start()
 			v := n[0].CreateOn(image(1), "n1")
-			write(t, v, "survives")
+			v.Store("survives")
 			change(t, v, doSync, "")
 			if sandbox.Run(t, "xfs_io", "-x", "-c", "shutdown", dying); reboots {
 				n[0].Kill()
@@ -115,7 +115,7 @@ func TestAPrimaryWhoseDiskHasDiedCanBePromotedOver(t *testing.T) {
 				n[0].Start()
 			}
 			sandbox.Await(t, "the promotion is allowed", func() bool { _, err := v.ChangeHomes(promote, "n2"); return err == nil })
-			read(t, v.On(n[1]), "survives")
+			v.On(n[1]).WantStored("survives")
 			_, err := v.Snapshot("routed", nil)
 			rig.Check(t, err)
 			change(t, v, remove, "n1")
@@ -126,7 +126,7 @@ func TestAPrimaryWhoseDiskHasDiedCanBePromotedOver(t *testing.T) {
 func TestADeletedVolumeWhosePrimaryIsLostCanBeUndeleted(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "5s")
 	v := n[0].CreateOn(image(1), "n1").On(n[1])
-	write(t, v.On(n[0]), "twice lucky")
+	v.On(n[0]).Store("twice lucky")
 	change(t, v, doSync, "")
 	rig.Check(t, v.Delete())
 	sandbox.Await(t, "its standby hears of the delete", func() bool { return on(t, n[1], v).GetDeleted() != 0 })
@@ -138,17 +138,17 @@ func TestADeletedVolumeWhosePrimaryIsLostCanBeUndeleted(t *testing.T) {
 		t.Fatalf("it is kept only until %s", until)
 	}
 	rig.Check(t, v.Undelete(""))
-	read(t, v, "twice lucky")
+	v.WantStored("twice lucky")
 }
 
 func TestFailoverAutoPromotesAfterAMinute(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1, "failover", "auto"), "n1")
-	write(t, v, "automatic")
+	v.Store("automatic")
 	change(t, v, doSync, "")
 	switchOff(n[0])
 	off := time.Now()
-	read(t, v.On(n[1]), "automatic")
+	v.On(n[1]).WantStored("automatic")
 	if took := time.Since(off); took < time.Minute {
 		t.Fatalf("it was promoted after %s", took)
 	}

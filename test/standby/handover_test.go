@@ -27,7 +27,7 @@ func TestAVolumeFollowsItsWorkload(t *testing.T) {
 			wantTopology(t, v, "n1", "n2", "n3")
 
 			last := "first"
-			write(t, v.On(n[0]), last)
+			v.On(n[0]).Store(last)
 			for i, next := range []int{1, 2, 0, 2, 1} {
 				here := v.On(n[next])
 				file := filepath.Join(here.Mount(), "file")
@@ -94,7 +94,7 @@ func TestAHandoverWaitsForTheLastUser(t *testing.T) {
 	rig.Write(t, filepath.Join(other, "file"), "late")
 	sandbox.Run(t, "umount", other)
 	rig.Check(t, <-staged)
-	read(t, v.On(n[1]), "late")
+	v.On(n[1]).WantStored("late")
 }
 
 func TestAStopHandsOverWhatHasNoPublish(t *testing.T) {
@@ -110,7 +110,7 @@ func TestAStopHandsOverWhatHasNoPublish(t *testing.T) {
 
 	fleet.List(n[1]) // As on a drain, its address leaves discovery first.
 	n[0].Stop()
-	read(t, staged.On(n[1]), "drained")
+	staged.On(n[1]).WantStored("drained")
 	if role := on(t, n[1], published).GetRole(); role != "standby" {
 		t.Fatalf("the volume in use has gone to a node that is now its %s", role)
 	}
@@ -120,18 +120,18 @@ func TestAStopHandsOverWhatHasNoPublish(t *testing.T) {
 func TestALostGrantIsSettledByAsking(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "granted")
+	v.Store("granted")
 	n[0].Arm("replica.granted", "kill")
 	// Every answer carries the record, so one that is sent between the commit and the kill delivers the grant after all.
 	if err := stageWithin(v.On(n[1]), 3*time.Second); err != nil {
 		rig.WantError(t, err, codes.Unavailable, "volume promote")
 	} else {
-		read(t, v.On(n[1]), "granted")
+		v.On(n[1]).WantStored("granted")
 	}
 	n[0].Wait()
 	n[0].Start()
-	write(t, v.On(n[0]), "back") // The standby takes over, and hands it back.
-	read(t, v.On(n[1]), "back")
+	v.On(n[0]).Store("back") // The standby takes over, and hands it back.
+	v.On(n[1]).WantStored("back")
 	wantNoDivergence(t, n...)
 }
 
@@ -139,7 +139,7 @@ func TestAnOldStateGivesNoRightToMount(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "1h")
 	v := n[0].CreateOn(image(0), "n1")
 	moved := n[0].CreateOn(rig.Spec{Name: "moved", Bytes: rig.MiB}, "n1")
-	write(t, v, "old")
+	v.Store("old")
 	spec := image(0)
 	spec.Name = "returned"
 	returned := n[0].CreateOn(spec, "n1")
@@ -153,7 +153,7 @@ func TestAnOldStateGivesNoRightToMount(t *testing.T) {
 	n[0].Start()
 	change(t, v, add, "n2")
 	change(t, moved, move, "n2")
-	write(t, v.On(n[1]), "new")
+	v.On(n[1]).Store("new")
 	// Its revisions begin anew with each stay, and the state's record may have the higher one.
 	change(t, returned, move, "n2")
 	change(t, returned, add, "n1")
@@ -166,7 +166,7 @@ func TestAnOldStateGivesNoRightToMount(t *testing.T) {
 	rig.WantError(t, stageWithin(returned, 2*time.Second), codes.Unavailable, `node "n2"`)
 	rig.WantError(t, moved.Stage(), codes.NotFound)
 	n[1].Start()
-	read(t, v, "new")
+	v.WantStored("new")
 }
 
 func TestWhatIsWrittenByHandIsHandedOverToo(t *testing.T) {
@@ -174,7 +174,7 @@ func TestWhatIsWrittenByHandIsHandedOverToo(t *testing.T) {
 		t.Run(plugin, func(t *testing.T) {
 			n := start(t, 2, storage)
 			v := n[0].CreateOn(image(1, "plugin", plugin), "n1")
-			write(t, v, "mounted")
+			v.Store("mounted")
 			change(t, v, doSync, "")
 
 			own, how := filepath.Join(n[0].Dir, "own"), map[string]string{"image": "loop", "quota": "bind"}
@@ -185,7 +185,7 @@ func TestWhatIsWrittenByHandIsHandedOverToo(t *testing.T) {
 				t.Fatal("it was handed over under the operator's own mount")
 			}
 			sandbox.Run(t, "umount", own)
-			read(t, v.On(n[1]), "repaired")
+			v.On(n[1]).WantStored("repaired")
 			wantNoDivergence(t, n...)
 		})
 	}

@@ -88,10 +88,10 @@ func TestUndoingWorksWithStandbys(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "1h")
 	v := n[0].CreateOn(image(1), "n1")
 	there := v.On(n[1])
-	write(t, v, "good")
+	v.Store("good")
 	good, err := v.Snapshot("good", nil)
 	rig.Check(t, err)
-	write(t, there, "bad")
+	there.Store("bad")
 	if again, err := there.Snapshot("good", nil); again != good {
 		t.Fatalf("a repeated snapshot is %q: %v", again, err)
 	}
@@ -103,7 +103,7 @@ func TestUndoingWorksWithStandbys(t *testing.T) {
 	there.Unmount()
 	_, err = there.Revert(good)
 	rig.Check(t, err)
-	read(t, there, "good")
+	there.WantStored("good")
 
 	// Its schedule runs wherever it is.
 	rig.Check(t, v.Schedule("1s=1"))
@@ -119,7 +119,7 @@ func TestUndoingWorksWithStandbys(t *testing.T) {
 	}
 	rig.Check(t, v.Undelete("renamed"))
 	sandbox.Await(t, "its standby hears of the undelete", func() bool { return on(t, n[0], v).GetName() == "renamed" })
-	read(t, v, "good")
+	v.WantStored("good")
 	rig.Check(t, errors.Join(v.Delete(), v.Purge()))
 	awaitNothing(t, n[0], v)
 	awaitNothing(t, n[1], v)

@@ -25,10 +25,10 @@ func TestARevertDoesNotOverwriteTheLastCopy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := start(t, 2, rig.OnXFS)
 			v := n[0].CreateOn(image(1), "n1")
-			write(t, v, "monday")
+			v.Store("monday")
 			monday, err := v.Snapshot("monday", nil)
 			rig.Check(t, err)
-			write(t, v, "tuesday")
+			v.Store("tuesday")
 			change(t, v, doSync, "")
 			rig.Check(t, lose(imageOn(n[0], v)))
 
@@ -37,8 +37,8 @@ func TestARevertDoesNotOverwriteTheLastCopy(t *testing.T) {
 			n[0].Follow(err.Error(), "volume promote")
 			replaced, err := v.Revert(monday)
 			rig.Check(t, err)
-			read(t, v, "monday")
-			read(t, n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: replaced}, "n1"), "tuesday")
+			v.WantStored("monday")
+			n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: replaced}, "n1").WantStored("tuesday")
 		})
 	}
 }
@@ -46,11 +46,11 @@ func TestARevertDoesNotOverwriteTheLastCopy(t *testing.T) {
 func TestTheDeleteOfAVolumeWithoutDataLeavesItsScheduledSnapshots(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(0), "n1")
-	write(t, v, "all that is left")
+	v.Store("all that is left")
 	rig.Check(t, v.Schedule("2s=500"))
 	sandbox.Await(t, "n1 has a snapshot", func() bool { return len(snapshotsOn(t, n[0])) > 0 })
 	change(t, v, move, "n2")
-	read(t, v.On(n[1]), "all that is left")
+	v.On(n[1]).WantStored("all that is left")
 	sandbox.Await(t, "n2 has a snapshot", func() bool { return len(snapshotsOn(t, n[1])) > 0 })
 	rig.Check(t, os.Remove(imageOn(n[1], v)))
 	rig.Check(t, v.Delete())
@@ -61,7 +61,7 @@ func TestTheDeleteOfAVolumeWithoutDataLeavesItsScheduledSnapshots(t *testing.T) 
 		if len(left) == 0 {
 			t.Fatalf("the snapshots on %s are gone", node.NodeID)
 		}
-		read(t, node.CreateOn(rig.Spec{Name: "on-" + node.NodeID, FromSnapshot: left[0]}, node.NodeID), "all that is left")
+		node.CreateOn(rig.Spec{Name: "on-" + node.NodeID, FromSnapshot: left[0]}, node.NodeID).WantStored("all that is left")
 	}
 }
 
@@ -85,7 +85,7 @@ func TestATombstoneDeletesNoSnapshotsWhileANodeIsSilent(t *testing.T) {
 func TestTheOldCopyOfAMoveIsUndeletedOnlyInPlaceOfALostVolume(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "72h")
 	v := n[0].CreateOn(image(0), "n1")
-	write(t, v, "before the move")
+	v.Store("before the move")
 	change(t, v, move, "n2")
 	awaitRole(t, n[0], v, "former")
 	n[1].Kill()
@@ -94,22 +94,22 @@ func TestTheOldCopyOfAMoveIsUndeletedOnlyInPlaceOfALostVolume(t *testing.T) {
 	}
 	rig.Check(t, os.Remove(imageOn(n[1], v)))
 	n[1].Start()
-	awaitStatus(t, n[0], "DataGone")
+	n[0].AwaitOutput("status", "DataGone")
 	n[0].Follow(n[0].Refusal("volume", "undelete", v.ID), "volume delete")
 	n[0].Run("volume", "undelete", v.ID)
-	read(t, v, "before the move")
+	v.WantStored("before the move")
 }
 
 func TestAKeptDeleteIsUndoneAfterItsPrimaryIsLost(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "72h")
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "by mistake")
+	v.Store("by mistake")
 	change(t, v, doSync, "")
 	rig.Check(t, v.Delete())
 	sandbox.Await(t, "n2 hears of the delete", func() bool { return on(t, n[1], v).GetDeleted() != 0 })
 	switchOff(n[0])
 	n[1].Follow(n[1].Follow(n[1].Refusal("volume", "undelete", v.ID), "volume promote"), "volume undelete")
-	read(t, v.On(n[1]), "by mistake")
+	v.On(n[1]).WantStored("by mistake")
 }
 
 func TestAnOlderPoolBringsBackNoVolumeThatHasLeft(t *testing.T) {
@@ -117,8 +117,8 @@ func TestAnOlderPoolBringsBackNoVolumeThatHasLeft(t *testing.T) {
 	deleted, spec := n[0].CreateOn(image(1), "n1"), image(1)
 	spec.Name = "moved"
 	moved := n[0].CreateOn(spec, "n1")
-	write(t, deleted, "monday")
-	write(t, moved, "monday")
+	deleted.Store("monday")
+	moved.Store("monday")
 	putBack := savePool(t, n[0])
 	rig.Check(t, deleted.Delete())
 	change(t, moved, move, "n2")
@@ -138,11 +138,11 @@ func TestAnOlderPoolBringsBackNoVolumeThatHasLeft(t *testing.T) {
 func TestAnOlderPoolRepeatsAnExpansion(t *testing.T) {
 	n := start(t, 1, rig.OnPool)
 	v := n[0].Create(rig.Spec{Name: "db", Bytes: 64 * rig.MiB, Params: rig.Params{"plugin": "image", "disk": "pool"}})
-	write(t, v, "monday")
+	v.Store("monday")
 	putBack := savePool(t, n[0])
 	_, err := v.Expand(128 * rig.MiB)
 	rig.Check(t, err)
-	write(t, v, "tuesday")
+	v.Store("tuesday")
 	putBack()
 	target := v.Mount()
 	rig.WantFile(t, filepath.Join(target, "file"), "monday")
@@ -153,22 +153,22 @@ func TestAnOlderPoolRepeatsAnExpansion(t *testing.T) {
 func TestAnOldPrimaryThatHasMissedAnExpansionBecomesAStandby(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "monday")
+	v.Store("monday")
 	change(t, v, doSync, "")
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
 	_, err := v.On(n[1]).Expand(128 * rig.MiB)
 	rig.Check(t, err)
-	write(t, v.On(n[1]), "tuesday")
+	v.On(n[1]).Store("tuesday")
 	n[0].Start()
 	awaitRole(t, n[0], v, "standby")
-	read(t, v, "tuesday")
+	v.WantStored("tuesday")
 }
 
 func TestARevertToASnapshotOnTheStandbyKeepsAPersistentMount(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "monday")
+	v.Store("monday")
 	monday, err := v.Snapshot("monday", nil)
 	rig.Check(t, err)
 	target := filepath.Join(n[1].Dir, "persistent")
@@ -182,7 +182,7 @@ func TestARevertToASnapshotOnTheStandbyKeepsAPersistentMount(t *testing.T) {
 func TestAStandbyThatHasLostItsCopyGetsAnotherAtOnce(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "monday")
+	v.Store("monday")
 	change(t, v, doSync, "")
 	losePool(t, n[1])
 	sandbox.Await(t, "n2 has a copy", func() bool { return ownAsOf(t, n[1], v) != 0 })

@@ -43,17 +43,6 @@ func savePool(t *testing.T, n *rig.Node) (putBack func()) {
 	}
 }
 
-// awaitStatus waits until the command status says a text, and returns all that it says, without line breaks.
-func awaitStatus(t *testing.T, n *rig.Node, text string) (said string) {
-	t.Helper()
-	sandbox.Await(t, "status says "+text, func() bool {
-		out, _ := n.TryRun("status")
-		said = strings.Join(strings.Fields(out), " ")
-		return strings.Contains(said, text)
-	})
-	return said
-}
-
 // loseBeforeFirstCopy returns a volume whose standby n2 has joined, and whose primary n1 is off.
 func loseBeforeFirstCopy(t *testing.T, n []*rig.Node) rig.Volume {
 	t.Helper()
@@ -67,7 +56,7 @@ func loseBeforeFirstCopy(t *testing.T, n []*rig.Node) rig.Volume {
 func TestALostPoolLeadsToTheStandbyAndNotToADelete(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "the last copy")
+	v.Store("the last copy")
 	change(t, v, doSync, "")
 	n[1].Kill()
 	n[1].Run("state", "check", "--pool", "pool=1Gi") // A standby has no storage but its moment, and is whole.
@@ -79,45 +68,45 @@ func TestALostPoolLeadsToTheStandbyAndNotToADelete(t *testing.T) {
 	rig.WantError(t, v.Delete(), codes.FailedPrecondition, "volume promote "+v.ID+" n2")
 	_, err := v.ChangeHomes(remove, "n2")
 	rig.WantError(t, err, codes.FailedPrecondition, "volume promote "+v.ID+" n2")
-	advice := awaitStatus(t, n[0], "DataGone")
+	advice := n[0].AwaitOutput("status", "DataGone")
 	if strings.Contains(advice, "delete the volume") {
 		t.Fatalf("status says: %s", advice)
 	}
 	n[0].Follow(advice, "volume promote")
-	read(t, v.On(n[1]), "the last copy")
-	read(t, v, "the last copy")
+	v.On(n[1]).WantStored("the last copy")
+	v.WantStored("the last copy")
 }
 
 func TestAnOlderPoolDoesNotOverwriteTheStandby(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "monday")
+	v.Store("monday")
 	change(t, v, doSync, "")
 	putBack := savePool(t, n[0])
-	write(t, v, "tuesday")
+	v.Store("tuesday")
 	change(t, v, doSync, "")
 	putBack()
 
 	err := stageWithin(v, 5*time.Second)
 	rig.WantError(t, err, codes.Unavailable, "earlier time")
-	awaitStatus(t, n[1], "PrimarySilent")
+	n[1].AwaitOutput("status", "PrimarySilent")
 	n[0].Follow(err.Error(), "volume promote")
-	read(t, v, "tuesday")
+	v.WantStored("tuesday")
 	kept := divergences(t, n[0])
 	if len(kept) != 1 {
 		t.Fatalf("it has kept %q", kept)
 	}
-	read(t, n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n1"), "monday")
+	n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: kept[0]}, "n1").WantStored("monday")
 }
 
 func TestAStandbyWithAnOlderPoolTellsItsRealAge(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "monday")
+	v.Store("monday")
 	change(t, v, doSync, "")
 	putBack := savePool(t, n[1])
 	written := time.Now()
-	write(t, v, "tuesday")
+	v.Store("tuesday")
 	change(t, v, doSync, "")
 	switchOff(n[0])
 	putBack()
@@ -125,7 +114,7 @@ func TestAStandbyWithAnOlderPoolTellsItsRealAge(t *testing.T) {
 		t.Fatalf("its copy is as of %d, and lacks a write of %d", asOf, written.UnixMilli())
 	}
 	change(t, v.On(n[1]), promote, "n2")
-	read(t, v.On(n[1]), "monday")
+	v.On(n[1]).WantStored("monday")
 }
 
 // ownAsOf returns the time up to which a standby says that it has every write.
@@ -160,13 +149,13 @@ func TestAVolumeThatWasLostBeforeItsFirstCopyCanBeDeleted(t *testing.T) {
 func TestAFullStandbyIsNotHandedTheVolume(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "stays")
+	v.Store("stays")
 	change(t, v, doSync, "")
 	usage, err := volume.StatFilesystem(n[1].Disk)
 	rig.Check(t, err)
 	filler := filepath.Join(n[1].Disk, "filler")
 	sandbox.Run(t, "fallocate", "-l", fmt.Sprint(usage.AvailableBytes-8*rig.MiB), filler)
-	awaitStatus(t, n[1], "DiskFull")
+	n[1].AwaitOutput("status", "DiskFull")
 
 	n[0].Restart()
 	if role := on(t, n[0], v).GetRole(); role != "primary" {
@@ -175,35 +164,35 @@ func TestAFullStandbyIsNotHandedTheVolume(t *testing.T) {
 	if err := v.On(n[1]).Stage(); err == nil {
 		t.Fatal("it has been handed to a full disk")
 	}
-	awaitStatus(t, n[0], "StandbyUnfit")
-	read(t, v, "stays")
+	n[0].AwaitOutput("status", "StandbyUnfit")
+	v.WantStored("stays")
 	rig.Check(t, os.Remove(filler))
 	sandbox.Await(t, "the standby takes it", func() bool { return v.On(n[1]).Stage() == nil })
-	read(t, v.On(n[1]), "stays")
+	v.On(n[1]).WantStored("stays")
 }
 
 func TestAHandoverThatItsTargetCannotTakeUpIsUndoneByAPromotion(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "handed")
+	v.Store("handed")
 	volumes := filepath.Join(n[1].DiskDir, "volumes")
 	sandbox.Run(t, "chattr", "+i", volumes)
 	defer sandbox.Run(t, "chattr", "-i", volumes)
 	if err := v.On(n[1]).Stage(); err == nil {
 		t.Fatal("it has been mounted without its storage")
 	}
-	awaitStatus(t, n[0], "StandbyUnfit")
+	n[0].AwaitOutput("status", "StandbyUnfit")
 	err := stageWithin(v, 5*time.Second)
 	rig.WantError(t, err, codes.Unavailable, "failed to take")
 	n[0].Follow(err.Error(), "volume promote")
-	read(t, v, "handed")
+	v.WantStored("handed")
 	wantNoDivergence(t, n...)
 }
 
 func TestAMountOnANodeWithoutACopyNamesTheCopyAndTheCommand(t *testing.T) {
 	n := start(t, 3, rig.OnXFS)
 	v := n[0].CreateOn(image(1, "standby-nodes", "n3"), "n1")
-	write(t, v, "on n3")
+	v.Store("on n3")
 	change(t, v, doSync, "")
 	n[0].Kill()
 	rig.Check(t, os.RemoveAll(n[0].DataDir))
@@ -216,7 +205,7 @@ func TestAMountOnANodeWithoutACopyNamesTheCopyAndTheCommand(t *testing.T) {
 	err = v.On(n[1]).Stage()
 	rig.WantError(t, err, codes.Unavailable, `is on node "n3"`)
 	n[1].Follow(err.Error(), "volume standby add")
-	read(t, v.On(n[1]), "on n3")
+	v.On(n[1]).WantStored("on n3")
 	n[0].Follow(v.Stage().Error(), "volume move")
-	read(t, v, "on n3")
+	v.WantStored("on n3")
 }

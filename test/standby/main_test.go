@@ -54,20 +54,6 @@ func change(t *testing.T, v rig.Volume, action adminpb.ChangeHomesRequest_Action
 	return described
 }
 
-// write mounts a volume on its node, writes a file, and unmounts it.
-func write(t *testing.T, v rig.Volume, text string) {
-	t.Helper()
-	rig.Write(t, filepath.Join(v.Mount(), "file"), text)
-	v.Unmount()
-}
-
-// read is write for a file that must hold a text.
-func read(t *testing.T, v rig.Volume, text string) {
-	t.Helper()
-	rig.WantFile(t, filepath.Join(v.Mount(), "file"), text)
-	v.Unmount()
-}
-
 // stageWithin stages a volume with a short deadline, for a call that is expected to wait in vain.
 func stageWithin(v rig.Volume, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)

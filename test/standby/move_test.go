@@ -61,7 +61,7 @@ func TestEveryKindOfVolumeMoves(t *testing.T) {
 				t.Fatalf("its snapshots are %q", ids)
 			}
 			change(t, v, move, "n1")
-			read(t, v, "moved")
+			v.WantStored("moved")
 			change(t, v, move, "")
 
 			// It needs nothing more of the node where it was born.
@@ -70,7 +70,7 @@ func TestEveryKindOfVolumeMoves(t *testing.T) {
 			rig.Check(t, err)
 			_, err = there.Snapshot("later", nil)
 			rig.Check(t, err)
-			read(t, n[1].CreateOn(rig.Spec{Name: "clone", FromVolume: v.ID}, "n2"), "moved")
+			n[1].CreateOn(rig.Spec{Name: "clone", FromVolume: v.ID}, "n2").WantStored("moved")
 			rig.Check(t, errors.Join(there.Delete(), there.Delete()))
 			awaitNothing(t, n[1], v)
 		})
@@ -105,7 +105,7 @@ func TestAMoveLeavesWhatThePluginFindsOnItsTargetAlone(t *testing.T) {
 	}
 	fleet.Start()
 	v := n[0].CreateOn(rig.Spec{Name: "db", Params: rig.Params{"plugin": "named"}}, "n1")
-	write(t, v, "ours")
+	v.Store("ours")
 	// It is younger than the volume, but older than the move.
 	theirs := filepath.Join(elsewhere, "n2", "db", "file")
 	rig.Check(t, os.MkdirAll(filepath.Dir(theirs), 0o700))
@@ -114,7 +114,7 @@ func TestAMoveLeavesWhatThePluginFindsOnItsTargetAlone(t *testing.T) {
 	_, err := v.ChangeHomes(move, "n2")
 	rig.WantError(t, err, codes.FailedPrecondition, "already holds data")
 	rig.WantFile(t, theirs, "theirs")
-	read(t, v, "ours")
+	v.WantStored("ours")
 }
 
 // startMove begins a move, and returns once it waits for the volume to be idle.
@@ -151,7 +151,7 @@ func TestAMoveCopiesWhileInUseAndKeepsTheStandby(t *testing.T) {
 	rig.Check(t, result())
 	wantTopology(t, v, "n3", "n2")
 	awaitNothing(t, n[0], v)
-	read(t, v.On(n[1]), "last")
+	v.On(n[1]).WantStored("last")
 
 	change(t, v, move, "n3") // to its standby
 	wantTopology(t, v, "n3")
@@ -162,17 +162,17 @@ func TestAMoveCopiesWhileInUseAndKeepsTheStandby(t *testing.T) {
 func TestAMountDuringAMoveOfTheWholeLosesNothing(t *testing.T) {
 	n := start(t, 2, rig.OnPlain)
 	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
-	write(t, v, "before")
+	v.Store("before")
 	release := n[1].Hold("create.filled", func() error { _, err := v.ChangeHomes(move, "n2"); return err })
-	write(t, v, "during")
+	v.Store("during")
 	rig.Check(t, release())
-	read(t, v.On(n[1]), "during")
+	v.On(n[1]).WantStored("during")
 }
 
 func TestNoNodeSaysDeletedOfAVolumeThatLivesOnElsewhere(t *testing.T) {
 	n := start(t, 3, rig.OnPlain)
 	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
-	write(t, v, "alive")
+	v.Store("alive")
 	change(t, v, move, "n2")
 	n[1].Kill()
 	rig.WantError(t, v.Delete(), codes.Unavailable, "n2")
@@ -183,7 +183,7 @@ func TestNoNodeSaysDeletedOfAVolumeThatLivesOnElsewhere(t *testing.T) {
 	rig.Check(t, err)
 	rig.WantError(t, v.On(n[2]).Delete(), codes.Unavailable, "n2")
 	n[1].Start()
-	read(t, v.On(n[1]), "alive")
+	v.On(n[1]).WantStored("alive")
 	sandbox.Await(t, "it can be deleted", func() bool { return v.On(n[2]).Delete() == nil })
 	awaitNothing(t, n[1], v)
 }
@@ -191,10 +191,10 @@ func TestNoNodeSaysDeletedOfAVolumeThatLivesOnElsewhere(t *testing.T) {
 func TestTheOldCopyOfAMoveGoesAsADeletedVolumeDoes(t *testing.T) {
 	n := start(t, 2, rig.OnXFS, "--keep-deleted", "1h")
 	v := n[0].CreateOn(image(0), "n1")
-	write(t, v, "old copy")
+	v.Store("old copy")
 	change(t, v, move, "n2")
 	awaitRole(t, n[0], v, "former")
-	write(t, v.On(n[1]), "lost with its disk")
+	v.On(n[1]).Store("lost with its disk")
 	rig.WantError(t, v.Undelete("other"), codes.FailedPrecondition, "not deleted")
 
 	n[1].Kill()
@@ -202,7 +202,7 @@ func TestTheOldCopyOfAMoveGoesAsADeletedVolumeDoes(t *testing.T) {
 	rig.Check(t, os.RemoveAll(n[1].DataDir))
 	n[1].Start()
 	sandbox.Await(t, "it is undeleted", func() bool { return v.Undelete("") == nil })
-	read(t, v, "old copy")
+	v.WantStored("old copy")
 }
 
 func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
@@ -213,7 +213,7 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 			pool := d.AddPool("pool", "1Gi")
 			d.Start()
 			v := d.Create(rig.Spec{Name: "db", Bytes: 32 * rig.MiB, Params: rig.Params{"plugin": "image", "disk": "default"}})
-			write(t, v, "moved")
+			v.Store("moved")
 			dirs := map[string]string{"default": d.DataDir, "pool": pool}
 			from, to := "default", "pool"
 			points := []string{"move.intent.after", "move.copied", "move.record.after", "move.end.before"}
@@ -224,7 +224,7 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 					t.Fatalf("the move has got past %s", point)
 				}
 				d.Restart()
-				read(t, v, "moved")
+				v.WantStored("moved")
 				last, err := d.ChangeHomes(d.Context(), req)
 				rig.Check(t, err)
 				if _, err := os.Stat(filepath.Join(dirs[from], "volumes", v.UUID())); last.GetVolume().GetDisk() != to || err == nil {
@@ -243,7 +243,7 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 			for i, kept := range page.GetVolumes() {
 				old := rig.Volume{ID: kept.GetId(), Driver: d}
 				rig.Check(t, old.Undelete(fmt.Sprint("old", i)))
-				read(t, old, "moved")
+				old.WantStored("moved")
 			}
 		})
 	}
@@ -252,7 +252,7 @@ func TestAVolumeMovesToAnotherDiskThroughKills(t *testing.T) {
 func TestAKillInAMoveBackToAnEarlierDiskLosesNoVolume(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	v, other := n[0].CreateOn(image(1), "n1"), n[0].CreateOn(rig.Spec{Name: "other", Params: rig.Params{"disk": "default"}}, "n1")
-	write(t, v, "moved")
+	v.Store("moved")
 	moveTo := func(v rig.Volume, node, disk string) error {
 		_, err := n[0].ChangeHomes(n[0].Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: node, Disk: disk})
 		return err
@@ -270,13 +270,13 @@ func TestAKillInAMoveBackToAnEarlierDiskLosesNoVolume(t *testing.T) {
 		t.Fatal("the move has ended")
 	}
 	n[0].Restart()
-	read(t, v, "moved")
+	v.WantStored("moved")
 }
 
 func TestAnOldStateLeavesNoStrayOfAMove(t *testing.T) {
 	n := start(t, 2, rig.OnPlain)
 	v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
-	write(t, v, "moved")
+	v.Store("moved")
 	statePath := filepath.Join(n[0].DataDir, "state.db")
 	n[0].Kill()
 	old, err := os.ReadFile(statePath)
@@ -291,7 +291,7 @@ func TestAnOldStateLeavesNoStrayOfAMove(t *testing.T) {
 	n[0].Start()
 	awaitNothing(t, n[0], v)
 	change(t, v, move, "n1")
-	read(t, v, "moved")
+	v.WantStored("moved")
 }
 
 func TestALostStateLeavesNoHalfCopyOfAMove(t *testing.T) {
@@ -306,7 +306,7 @@ func TestALostStateLeavesNoHalfCopyOfAMove(t *testing.T) {
 			t.Run(name+" after "+point, func(t *testing.T) {
 				n := start(t, 2, rig.OnPlain)
 				v := n[0].CreateOn(rig.Spec{Name: "db"}, "n1")
-				write(t, v, "moved")
+				v.Store("moved")
 				backup := filepath.Join(n[1].Dir, "backup")
 				n[1].Run("state", "backup", backup)
 				n[1].Arm(point, "kill")
@@ -318,7 +318,7 @@ func TestALostStateLeavesNoHalfCopyOfAMove(t *testing.T) {
 				n[1].Start()
 				awaitNothing(t, n[1], v)
 				sandbox.Await(t, "it has moved", func() bool { _, err := v.ChangeHomes(move, "n2"); return err == nil })
-				read(t, v.On(n[1]), "moved")
+				v.On(n[1]).WantStored("moved")
 			})
 		}
 	}

@@ -20,7 +20,7 @@ import (
 func outliveStandby(t *testing.T, n []*rig.Node) rig.Volume {
 	t.Helper()
 	v := n[0].CreateOn(image(1, "standby-nodes", "n3"), "n1")
-	write(t, v, "old")
+	v.Store("old")
 	change(t, v, doSync, "")
 	n[2].Kill()
 	change(t, v, add, "n2")
@@ -54,14 +54,14 @@ func TestTwoPrimariesThatShareNoHomeFindEachOther(t *testing.T) {
 	n[1].Kill() // Its workload goes on.
 	n[2].Start()
 	change(t, v.On(n[2]), promote, "n3")
-	write(t, v.On(n[2]), "on n3")
+	v.On(n[2]).Store("on n3")
 
 	n[1].Start()
-	awaitStatus(t, n[2], "still mounted")
+	n[2].AwaitOutput("status", "still mounted")
 	v.Unmount()
 	awaitNothing(t, n[1], v)
-	read(t, n[1].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: divergences(t, n[1])[0]}, "n2"), "on n2")
-	read(t, v.On(n[2]), "on n3")
+	n[1].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: divergences(t, n[1])[0]}, "n2").WantStored("on n2")
+	v.On(n[2]).WantStored("on n3")
 }
 
 func TestADeletedVolumeStaysDeletedWhenItsOldPrimaryReturns(t *testing.T) {
@@ -69,7 +69,7 @@ func TestADeletedVolumeStaysDeletedWhenItsOldPrimaryReturns(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := start(t, 2, rig.OnXFS)
 			v := n[0].CreateOn(image(1), "n1")
-			write(t, v, "old")
+			v.Store("old")
 			if change(t, v, doSync, ""); hasUnsent {
 				rig.Write(t, filepath.Join(v.Mount(), "file"), "unsent")
 			}
@@ -84,8 +84,8 @@ func TestADeletedVolumeStaysDeletedWhenItsOldPrimaryReturns(t *testing.T) {
 			awaitNothing(t, n[0], v)
 			awaitNothing(t, n[1], v)
 			if hasUnsent {
-				read(t, n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: divergences(t, n[0])[0]}, "n1"), "unsent")
-				n[1].Follow(awaitStatus(t, n[1], "HistoryDiverged"), "snapshot delete")
+				n[0].CreateOn(rig.Spec{Name: "rescued", FromSnapshot: divergences(t, n[0])[0]}, "n1").WantStored("unsent")
+				n[1].Follow(n[1].AwaitOutput("status", "HistoryDiverged"), "snapshot delete")
 			}
 			wantNoDivergence(t, n...)
 		})
@@ -101,7 +101,7 @@ func TestACopyThatWasLeftBehindIsNotShownAsFresh(t *testing.T) {
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
 	written := time.Now()
-	write(t, v.On(n[1]), "new")
+	v.On(n[1]).Store("new")
 
 	n[1].Arm("peer-send-chunk", "hold")
 	n[0].Start()
@@ -113,44 +113,44 @@ func TestACopyThatWasLeftBehindIsNotShownAsFresh(t *testing.T) {
 	err := stageWithin(v, 5*time.Second)
 	rig.WantError(t, err, codes.Unavailable, "old history")
 	n[0].Follow(err.Error(), "volume promote")
-	read(t, v, "unsent")
+	v.WantStored("unsent")
 }
 
 func TestFailoverAutoTakesTheNewestCopy(t *testing.T) {
 	n := start(t, 3, rig.OnXFS)
 	v := n[0].CreateOn(image(2, "failover", "auto"), "n1")
-	write(t, v, "on both")
+	v.Store("on both")
 	change(t, v, doSync, "")
 	n[2].Kill()
-	write(t, v, "only on n2")
+	v.Store("only on n2")
 	_, _ = v.ChangeHomes(doSync, "") // It fails for n3.
 	switchOff(n[0])
 	n[2].Start()
 	rig.WantError(t, stageWithin(v.On(n[2]), 5*time.Second), codes.Unavailable, "volume promote "+v.ID)
-	read(t, v.On(n[2]), "only on n2")
+	v.On(n[2]).WantStored("only on n2")
 	wantNoDivergence(t, n[1], n[2])
 }
 
 func TestFailoverAutoLeavesALaggingCopyToAPerson(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1, "failover", "auto", "sync-interval", "1s"), "n1")
-	write(t, v, "early")
+	v.Store("early")
 	change(t, v, doSync, "")
 	n[1].Kill()
-	write(t, v, "late")
+	v.Store("late")
 	time.Sleep(volume.LongestLag(time.Second) + time.Second) // Only the passing of this time makes the copy lag.
 	switchOff(n[0])
 	n[1].Start()
 	err := stageWithin(v.On(n[1]), 2*time.Minute)
 	rig.WantError(t, err, codes.Unavailable, "may lack more")
 	n[1].Follow(err.Error(), "volume promote")
-	read(t, v.On(n[1]), "early")
+	v.On(n[1]).WantStored("early")
 }
 
 func TestAPromotedStandbyGrowsToTheSizeThatItHasMissed(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "grown")
+	v.Store("grown")
 	change(t, v, doSync, "")
 	n[1].Kill()
 	_, err := v.Expand(128 * rig.MiB)
@@ -161,7 +161,7 @@ func TestAPromotedStandbyGrowsToTheSizeThatItHasMissed(t *testing.T) {
 	change(t, v, promote, "n2")
 	n[0].Start()
 	sandbox.Await(t, "it has its size", func() bool { return on(t, n[1], v).GetBytes() == 128*rig.MiB })
-	read(t, v, "grown")
+	v.WantStored("grown")
 }
 
 func TestWritesLeftOnANodeThatIsNoHomeAnyMoreAreReported(t *testing.T) {
@@ -182,14 +182,14 @@ func TestWritesLeftOnANodeThatIsNoHomeAnyMoreAreReported(t *testing.T) {
 	if report := n[0].Refusal("doctor"); !strings.Contains(report, "HistoryDiverged") {
 		t.Fatalf("doctor says:\n%s", report)
 	}
-	n[1].Follow(awaitStatus(t, n[1], "HistoryDiverged"), "snapshot delete")
+	n[1].Follow(n[1].AwaitOutput("status", "HistoryDiverged"), "snapshot delete")
 	sandbox.Await(t, "the problem is over", func() bool { return v.Problems() == "" })
 }
 
 func TestAnEvacuationKeepsAStandbyUntilTheNextHasItsCopy(t *testing.T) {
 	n := start(t, 4, rig.OnXFS)
 	v := n[0].CreateOn(image(2), "n1", "n2", "n3")
-	write(t, v, "thrice")
+	v.Store("thrice")
 	change(t, v, doSync, "")
 	release := n[3].Hold("replica.applied", func() error { _, err := n[0].TryRun("node", "evacuate", "n3"); return err })
 	if role := on(t, n[2], v).GetRole(); role != "standby" {

@@ -35,7 +35,7 @@ func TestAStandbyThatIsDownBlocksNothing(t *testing.T) {
 	n[1].Kill()
 
 	n[0].Restart()
-	write(t, v, "alone")
+	v.Store("alone")
 	_, err := v.Expand(400 * rig.MiB)
 	rig.Check(t, errors.Join(err, v.Modify(rig.Params{"failover": "auto"}), gone.Delete(), gone.Delete()))
 	_, err = v.ChangeHomes(doSync, "")
@@ -62,7 +62,7 @@ func TestAStandbyIsSyncedEachInterval(t *testing.T) {
 	sandbox.Await(t, "the standby has the write", func() bool { return on(t, n[1], v).GetHomes()[1].GetAsOf() > written.UnixMilli() })
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
-	read(t, v.On(n[1]), "never synced by its writer")
+	v.On(n[1]).WantStored("never synced by its writer")
 	n[0].Start()
 	sandbox.Await(t, "each home of the idle volume keeps one moment", func() bool {
 		return !slices.ContainsFunc(n, func(node *rig.Node) bool {
@@ -92,7 +92,7 @@ func TestAMountedVolumeThatNothingWritesToIsLeftAlone(t *testing.T) {
 			}
 			switchOff(n[0])
 			change(t, v.On(n[1]), promote, "n2")
-			read(t, v.On(n[1]), "never synced by its writer")
+			v.On(n[1]).WantStored("never synced by its writer")
 		})
 	}
 }
@@ -118,7 +118,7 @@ func TestACutDeltaLeavesTheLastMoment(t *testing.T) {
 	}
 	switchOff(n[0])
 	change(t, v.On(n[1]), promote, "n2")
-	read(t, v.On(n[1]), "whole")
+	v.On(n[1]).WantStored("whole")
 }
 
 func TestAFirstCopyResumes(t *testing.T) {
@@ -159,7 +159,7 @@ func TestSyncsKeepToTheirBandwidthButAHandoverDoesNot(t *testing.T) {
 	}
 	v.Unmount()
 	rig.Check(t, stageWithin(v.On(n[1]), time.Minute))
-	read(t, v.On(n[1]), string(data))
+	v.On(n[1]).WantStored(string(data))
 }
 
 func TestAFullStandbyHarmsNothing(t *testing.T) {
@@ -177,10 +177,10 @@ func TestAFullStandbyHarmsNothing(t *testing.T) {
 	rig.WantError(t, err, codes.ResourceExhausted, `"n2"`, "free some space")
 	v.Unmount()
 	rig.WantError(t, v.On(n[1]).Stage(), codes.ResourceExhausted, "free some space")
-	read(t, v, string(data))
+	v.WantStored(string(data))
 	rig.Check(t, os.Remove(filler))
 	sandbox.Await(t, "a sync succeeds", func() bool { _, err := v.ChangeHomes(doSync, ""); return err == nil })
-	read(t, v.On(n[1]), string(data))
+	v.On(n[1]).WantStored(string(data))
 }
 
 func TestBasesAreGivenUpBeforeAWorkloadRunsOutOfRoom(t *testing.T) {
@@ -196,20 +196,20 @@ func TestBasesAreGivenUpBeforeAWorkloadRunsOutOfRoom(t *testing.T) {
 	// Even so, it can leave the full disk.
 	rig.Write(t, file, "escaped")
 	v.Unmount()
-	read(t, v.On(n[1]), "escaped")
+	v.On(n[1]).WantStored("escaped")
 	wantNoDivergence(t, n...)
 }
 
 func TestAStandbyWithAReplacedDiskIsFilledAgain(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
-	write(t, v, "again")
+	v.Store("again")
 	change(t, v, doSync, "")
 	n[1].Kill()
 	rig.Check(t, os.RemoveAll(n[1].DataDir))
 	n[1].Start()
 	change(t, v, doSync, "")
-	read(t, v.On(n[1]), "again")
+	v.On(n[1]).WantStored("again")
 }
 
 func TestADeleteWorksOnAFullDiskThatIsNotTheStates(t *testing.T) {

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -15,13 +14,9 @@ import (
 // wantThawed thaws the volume if need be, or its unmount would leave a device for good.
 func wantThawed(t *testing.T, v rig.Volume) {
 	t.Helper()
-	if thaw(v.Target()) {
+	if sandbox.Thaw(v.Target()) {
 		t.Error("the filesystem was left frozen")
 	}
-}
-
-func thaw(path string) (wasFrozen bool) {
-	return exec.Command("fsfreeze", "--unfreeze", path).Run() == nil
 }
 
 func TestDiskThatFillsDuringACopyLeavesNothingBehind(t *testing.T) {
@@ -72,7 +67,7 @@ func TestSomeoneElsesFreezeIsLeftInPlace(t *testing.T) {
 	v := imageExt4.create(t)
 	sandbox.Run(t, "fsfreeze", "--freeze", v.Mount())
 	_, err := v.Snapshot("snapshot", nil)
-	if !thaw(v.Target()) || err != nil {
+	if !sandbox.Thaw(v.Target()) || err != nil {
 		t.Errorf("it was thawed, or the snapshot failed: %v", err)
 	}
 }
@@ -103,14 +98,14 @@ func TestStalledCopyLetsTheWorkloadGoOn(t *testing.T) {
 	// The snapshot's disk stops taking writes. The volume's device is on another.
 	disk := filepath.Dir(d.DataDir)
 	sandbox.Run(t, "fsfreeze", "--freeze", disk)
-	defer thaw(disk)
+	defer sandbox.Thaw(disk)
 	d.Disarm("freeze.frozen")
 	written := make(chan error, 1)
 	go func() { written <- os.WriteFile(v.Target()+"/file", []byte("data"), 0o600) }()
-	defer thaw(v.Target())
+	defer sandbox.Thaw(v.Target())
 	sandbox.Await(t, "the workload's write goes through", func() bool { return len(written) > 0 })
 	rig.Check(t, <-written)
-	thaw(disk)
+	sandbox.Thaw(disk)
 	// A second try, with nothing frozen, stands only if the volume then holds still.
 	if err := release(); err != nil {
 		rig.WantError(t, err, codes.FailedPrecondition, "changed")

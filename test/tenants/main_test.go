@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -183,15 +182,6 @@ func (c claim) wantNoMount() {
 	c.nomad.t.Helper()
 	rig.WantError(c.nomad.t, c.stage(), codes.FailedPrecondition, "another Nomad namespace", "volume give")
 	rig.WantError(c.nomad.t, c.publish(), codes.FailedPrecondition, "another Nomad namespace")
-}
-
-// awaitOutput waits until a command prints some words, whatever its exit code.
-func awaitOutput(t *testing.T, n *rig.Node, command, words string) {
-	t.Helper()
-	sandbox.Await(t, command+" says "+words, func() bool {
-		out, _ := n.TryRun(strings.Fields(command)...)
-		return strings.Contains(out, words)
-	})
 }
 
 func (c claim) awaitPurged() {

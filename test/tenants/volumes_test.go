@@ -52,7 +52,7 @@ func TestADeleteThatTheOwnerDidNotAskForIsTakenBack(t *testing.T) {
 	foreign := n.register("analytics", "data", own.Volume)
 	foreign.deregister() // Its delete is still on the way.
 	rig.Check(t, foreign.Delete())
-	awaitOutput(t, node, "volume list", own.ID)
+	node.AwaitOutput("volume list", own.ID)
 	own.wantData()
 }
 
@@ -108,7 +108,7 @@ func TestVolumesFromBeforeGetTheirOwners(t *testing.T) {
 	}
 	fleet.Start()
 
-	awaitOutput(t, home, "volume inspect --json data", `"owner": "shop"`)
+	home.AwaitOutput("volume inspect --json data", `"owner": "shop"`)
 	foreign.wantNoMount()
 	n.create("analytics", other, rig.Spec{Name: "copy", Bytes: data.Bytes, FromSnapshot: snapshot}).wantNoMount()
 	own.wantData()
@@ -182,11 +182,11 @@ func TestANameThatNomadGivesToAnotherVolumeIsRefused(t *testing.T) {
 			if job != withPolicy {
 				restored.write()
 			}
-			awaitOutput(t, node, "volume inspect shop/accounts", restored.ID)
+			node.AwaitOutput("volume inspect shop/accounts", restored.ID)
 			for _, command := range []string{"backup create accounts", "snapshot create accounts monday", "volume delete accounts"} {
 				rig.WantRefusal(t, node.Driver, command, 4, "means more than one", restored.ID)
 			}
-			awaitOutput(t, node, "volume manifest restored --for nomad", "namespace   = \"shop\"\nid          = \"accounts\"")
+			node.AwaitOutput("volume manifest restored --for nomad", "namespace   = \"shop\"\nid          = \"accounts\"")
 		})
 	}
 }

@@ -24,11 +24,6 @@ func startWithQuotas(t *testing.T, filesystem string) *rig.Driver {
 	return d.Start()
 }
 
-func write(t *testing.T, v rig.Volume, text string) {
-	rig.Write(t, v.Mount()+"/file", text)
-	v.Unmount()
-}
-
 // wantLimited checks that a volume of 64 MiB holds a text, is healthy, and has its limit.
 func wantLimited(t *testing.T, v rig.Volume, text string) {
 	t.Helper()
@@ -51,10 +46,10 @@ func TestQuotasAreBackAfterARestoreOfTheDataDirectory(t *testing.T) {
 		t.Run(filesystem, func(t *testing.T) {
 			d := startWithQuotas(t, filesystem)
 			v := d.Create(quotaVolume("db", "0"))
-			write(t, v, "old")
+			v.Store("old")
 			snapshot, err := v.Snapshot("monday", nil)
 			rig.Check(t, err)
-			write(t, v, "new")
+			v.Store("new")
 			restoreFromTar(t, d)
 			d.Start()
 			wantLimited(t, v, "new")
@@ -79,7 +74,7 @@ func TestAKillWhileASubvolumeIsMadeAgainLosesNothing(t *testing.T) {
 		t.Run(point, func(t *testing.T) {
 			d := startWithQuotas(t, "btrfs")
 			v := d.Create(quotaVolume("db", "0"))
-			write(t, v, "data")
+			v.Store("data")
 			restoreFromTar(t, d)
 			d.Arm(point, "kill")
 			d.Launch()
@@ -127,13 +122,13 @@ func TestHomesThatWereRestoredFromArchivesGoOnSyncing(t *testing.T) {
 	t.Parallel()
 	fleet := rig.StartFleet(t, 2, rig.OnBtrfs)
 	v := fleet.Nodes[0].CreateOn(quotaVolume("db", "1"), "n1", "n2")
-	write(t, v, "old")
+	v.Store("old")
 	_, err := v.ChangeHomes(adminpb.ChangeHomesRequest_SYNC, "")
 	rig.Check(t, err)
 	for _, n := range fleet.Nodes {
 		restoreFromTar(t, n.Driver)
 	}
 	fleet.Start()
-	write(t, v, "new")
+	v.Store("new")
 	wantLimited(t, v.On(fleet.Nodes[1]), "new")
 }

@@ -10,14 +10,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-func awaitStatus(t *testing.T, d *rig.Driver, word string) {
-	t.Helper()
-	sandbox.Await(t, "status says "+word, func() bool {
-		out, _ := d.TryRun("status")
-		return strings.Contains(out, word)
-	})
-}
-
 func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
 	t.Run("the data of a snapshot is gone", func(t *testing.T) {
 		t.Parallel()
@@ -26,9 +18,9 @@ func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
 		local, _, _ := strings.Cut(id, "@")
 		rig.Check(t, os.Remove(filepath.Join(d.DataDir, "snapshots", local)))
 		d.Restart()
-		awaitStatus(t, d, "SnapshotGone")
+		d.AwaitOutput("status", "SnapshotGone")
 		rig.Check(t, d.DeleteSnapshot(id))
-		awaitStatus(t, d, "No problems")
+		d.AwaitOutput("status", "No problems")
 	})
 	t.Run("a deleted volume cannot be purged", func(t *testing.T) {
 		t.Parallel()
@@ -36,10 +28,10 @@ func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
 		v := d.Create(directory.named("db"))
 		d.Arm("delete.intent.before", "error")
 		rig.Check(t, v.Delete())
-		awaitStatus(t, d, "RemovalFailed")
+		d.AwaitOutput("status", "RemovalFailed")
 		d.Disarm("delete.intent.before")
 		rig.Check(t, v.Purge())
-		awaitStatus(t, d, "No problems")
+		d.AwaitOutput("status", "No problems")
 	})
 	t.Run("a static volume is ignored", func(t *testing.T) {
 		t.Parallel()
@@ -47,7 +39,7 @@ func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
 		d.Create(directory.named("media"))
 		d.Args = append(d.Args, "--static", "media="+sandbox.Dir(t))
 		d.Restart()
-		awaitStatus(t, d, "StaticIgnored")
+		d.AwaitOutput("status", "StaticIgnored")
 	})
 	t.Run("the record log cannot be written", func(t *testing.T) {
 		t.Parallel()
@@ -57,6 +49,6 @@ func TestFailuresThatNoCallerSeesAreProblems(t *testing.T) {
 		log := filepath.Join(d.DataDir, "labels")
 		rig.Check(t, os.Remove(log))
 		rig.Check(t, os.Mkdir(log, 0o700))
-		awaitStatus(t, d.Start(), "RecordLogFailed")
+		d.Start().AwaitOutput("status", "RecordLogFailed")
 	})
 }
