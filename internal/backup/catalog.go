@@ -30,10 +30,11 @@ func newCatalog(entries []entry) *catalog {
 		return cmp.Or(cmp.Compare(b.serial, a.serial), cmp.Compare(a.snapshot, b.snapshot))
 	})
 	for _, e := range entries {
-		if _, isTwin := c.backups[e.ID]; e.kind != sealKind || data[e.ID] == "" || isTwin {
+		if _, isDuplicate := c.backups[e.ID]; e.kind != sealKind || data[e.ID] == "" || isDuplicate {
 			continue
 		}
-		if e.Snapshot = data[e.ID]; c.volumes[e.VolumeID] == nil {
+		e.Snapshot = data[e.ID]
+		if c.volumes[e.VolumeID] == nil {
 			c.volumes[e.VolumeID] = new(history)
 		}
 		c.backups[e.ID], c.volumes[e.VolumeID].backups = e, append(c.volumes[e.VolumeID].backups, e)
@@ -104,7 +105,7 @@ func (c *catalog) snapshotsOf(isWanted func(backupID string) bool) (snapshots []
 }
 
 // garbage returns restic's IDs for what can go: the backups that some volumes' schedules no longer keep, and this
-// installation's outdated notes and halves of backups. It is making no backup now.
+// installation's outdated notes and halves of backups. The caller ensures that the installation is making no backup.
 func (c *catalog) garbage(scheduled map[string]*state.Volume, installation string) []string {
 	unwanted := map[string]bool{}
 	for id, rec := range scheduled {
@@ -112,7 +113,7 @@ func (c *catalog) garbage(scheduled map[string]*state.Volume, installation strin
 			unwanted[e.ID] = true
 		}
 	}
-	// What looks like a half may belong to a snapshot that is unknown.
+	// Data without a seal, or a seal without data, may belong to a snapshot that could not be read.
 	isComplete := !slices.ContainsFunc(c.entries, func(e entry) bool { return e.kind == unknownKind })
 	var notes []string
 	for _, e := range c.entries {

@@ -25,8 +25,8 @@ func (h *history) lastOf(incarnation int64) entry {
 	return entry{}
 }
 
-// succession returns those of some incarnations that have replaced one another. One that began while the one before it
-// went on writing to the repository is a rehearsal.
+// succession returns the chain of incarnations in which each has replaced the one before. An incarnation is a rehearsal,
+// and is left out, if its predecessor wrote to the repository after it began.
 func succession(lasts []entry) (line []entry) {
 	for _, e := range lasts {
 		if len(line) == 0 || line[len(line)-1].serial < e.incarnation {
@@ -59,8 +59,8 @@ func (h *history) backupsOf(incarnation int64) []entry {
 	return upTo(incarnation - 1)
 }
 
-// newest returns the backup with the latest data, of some that are given with the last first. Those of the volume itself
-// go by their serials, whatever the clock has done. One of a snapshot that was made after them may be older all the same.
+// newest returns the backup with the latest data, from a list in descending order of serials. Backups of the volume itself
+// are ordered by serial, whatever the clock has done. A later backup of a snapshot wins only if its data is newer.
 func newest(backups []entry) (found entry, exists bool) {
 	for _, e := range backups {
 		if !exists || e.Created.After(found.Created) {
@@ -91,7 +91,7 @@ func (note entry) ends(last entry) bool {
 	return note.kind == deletedKind && note.Node == last.Node && note.serial > max(last.serial, last.incarnation)
 }
 
-// isDeletedFor reports whether an installation takes the volume for deleted.
+// isDeletedFor reports whether an installation considers the volume deleted.
 func (h *history) isDeletedFor(installation string) bool {
 	for _, last := range slices.Backward(h.lasts) {
 		if last.installation == installation && last.kind == deletedKind {
@@ -122,8 +122,8 @@ func (h *history) successorOf(incarnation int64) (entry, bool) {
 	return found, found.incarnation > incarnation
 }
 
-// rivalOf returns the newest backup of another incarnation on a node that may be the real one in place of a backup's, or
-// false. Of two restores that have run side by side, either can be the rehearsal. The original never is.
+// rivalOf returns the newest backup of a later incarnation on a node, if that incarnation may be the real volume instead of
+// b's. Of two restores that have run side by side, either can be the rehearsal. The original is never a rehearsal.
 func (h *history) rivalOf(b entry, node string) (entry, bool) {
 	for _, last := range slices.Backward(h.living()) {
 		isRehearsal := b.incarnation == 0 && h.lastOf(0).serial >= last.incarnation

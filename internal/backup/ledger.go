@@ -14,16 +14,16 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// pending is the work that is still due in a repository, and the trouble that is not over. The repository cannot tell
-// either, and both must outlast a restart.
+// pending is the work that is still due in a repository, and the failures that are unresolved. Neither can be derived from
+// the repository, and both must outlast a restart.
 type pending struct {
 	Location string `json:"location"`
 	// HasUnused says that the repository may hold data that no backup has.
 	HasUnused bool `json:"has_unused,omitempty"`
-	// Unfinished has, by the ID of its volume or snapshot, when each backup was last under way whose data the next try can use.
+	// Unfinished has the time at which each resumable backup last ran, by the ID of its volume or snapshot.
 	Unfinished map[string]time.Time `json:"unfinished,omitempty"`
-	// Tidying is the first of the failures to tidy the repository since the last success, with the latest cause.
-	Tidying failure `json:"tidying,omitzero"`
+	// Maintenance has the time of the first failed maintenance since the last success, and the latest cause.
+	Maintenance failure `json:"tidying,omitzero"`
 	// Damage is what the last check has found.
 	Damage string `json:"damage,omitempty"`
 
@@ -31,7 +31,7 @@ type pending struct {
 	ToExpire map[string]bool    `json:"to_expire,omitempty"` // it has a new scheduled backup, so that older ones may go
 	Failures map[string]failure `json:"failures,omitempty"`  // its last backup has failed
 	Trials   map[string]trial   `json:"trials,omitempty"`
-	// Lost has the last record of each volume whose restore has removed that, and has not succeeded yet.
+	// Lost keeps the record of a lost volume from the start of its restore, which removes the record, until that succeeds.
 	Lost map[string]*state.Volume `json:"lost,omitempty"`
 }
 
@@ -56,7 +56,8 @@ func openLedger(path, location string, log hclog.Logger) (_ *ledger, exists bool
 	l := &ledger{path: path, log: log, isSaved: true}
 	text, _ := os.ReadFile(path)
 	p := decodePending(text)
-	if exists = p.Location == location; !exists {
+	exists = p.Location == location
+	if !exists {
 		p = decodePending(nil)
 		p.Location = location
 	}
@@ -65,7 +66,7 @@ func openLedger(path, location string, log hclog.Logger) (_ *ledger, exists bool
 	return l, exists
 }
 
-// decodePending takes a text that it cannot read for nothing pending. Every failure shows again at its next try.
+// decodePending treats an unreadable text as empty. Each failure is recorded again at its next attempt.
 func decodePending(text []byte) *pending {
 	p := &pending{Unfinished: map[string]time.Time{}, ToExpire: map[string]bool{}, Failures: map[string]failure{}, Trials: map[string]trial{}, Lost: map[string]*state.Volume{}}
 	_ = json.Unmarshal(text, p)
@@ -89,7 +90,20 @@ func (l *ledger) update(change func(*pending)) {
 	l.text = text
 	l.current.Store(p)
 	err := durable.Replace(l.path, func(temporary string) error { return os.WriteFile(temporary, text, 0o600) })
-	if l.isSaved = err == nil; err != nil {
+	l.isSaved = err == nil
+	if err != nil {
 		l.log.Warn("what is due for backups could not be recorded, which will be retried", "error", err)
 	}
+}
+
+// recordOutcome records how a volume's backup has ended. Being preempted is neither a success nor a failure.
+func (l *ledger) recordOutcome(volumeID string, err error) {
+	l.update(func(p *pending) {
+		switch {
+		case err == nil:
+			delete(p.Failures, volumeID)
+		case !isPreempted(err):
+			p.Failures[volumeID] = failure{err.Error(), time.Now()}
+		}
+	})
 }

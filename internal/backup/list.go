@@ -11,8 +11,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// deletePatience is how long a user's delete waits for the backups of all nodes to end.
-const deletePatience = 2 * time.Minute
+// deleteLockTimeout is how long a user's delete waits for the backups of all nodes to end.
+const deleteLockTimeout = 2 * time.Minute
 
 // Listed is a backup in a list.
 type Listed struct {
@@ -24,7 +24,7 @@ type Listed struct {
 
 // List returns the backups of all nodes, the oldest first.
 func (s *Service) List(ctx context.Context) (list []Listed, _ error) {
-	c, err := s.index.fresh(ctx)
+	c, err := s.store.fresh(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (s *Service) List(ctx context.Context) (list []Listed, _ error) {
 
 // Delete removes backups, all or none, and has their room freed in the background.
 func (s *Service) Delete(ctx context.Context, ids []string) error {
-	c, err := s.index.fresh(ctx)
+	c, err := s.store.fresh(ctx)
 	if err != nil {
 		return err
 	}
@@ -48,43 +48,29 @@ func (s *Service) Delete(ctx context.Context, ids []string) error {
 		}
 		wanted[id] = true
 	}
-	defer s.tidyUp.send()
-	s.ledger.update(func(p *pending) { clear(p.Unfinished) }) // The user may need the room for those very backups.
-	if err := s.forget(ctx, c.snapshotsOf(func(id string) bool { return wanted[id] }), deletePatience); err != nil {
+	defer s.maintenance.runNow()
+	s.ledger.update(func(p *pending) { clear(p.Unfinished) }) // Unfinished backups would postpone the prune, and may be waiting for its room.
+	if err := s.maintenance.forget(ctx, c.snapshotsOf(func(id string) bool { return wanted[id] }), deleteLockTimeout); err != nil {
 		return err
 	}
-	if c, err = s.index.fresh(ctx); err != nil {
+	if c, err = s.store.fresh(ctx); err != nil {
 		return err
 	}
 	for _, id := range ids {
 		if _, remains := c.backups[id]; remains {
-			return volume.ErrPrecondition.Errorf("the repository %s still has backup %s: let the node delete there, or wait until the store's object lock has ended", s.index.location, id)
+			return volume.ErrPrecondition.Errorf("the repository %s still has backup %s: let the node delete there, or wait until the store's object lock has ended", s.store.location, id)
 		}
 	}
 	return nil
 }
 
-func (s *Service) forget(ctx context.Context, snapshots []string, patience time.Duration) error {
-	noteUnused := func() {
-		s.forgets.Add(1)
-		s.ledger.update(func(p *pending) { p.HasUnused = true })
-	}
-	noteUnused()       // for a kill
-	defer noteUnused() // for a prune that has run meanwhile
-	if err := s.restic.Forget(ctx, snapshots, patience); err != nil {
-		return err
-	}
-	s.index.drop(snapshots)
-	return nil
-}
-
 // Check reads all the data of the repository. No backup can be made meanwhile, by any node.
 func (s *Service) Check(ctx context.Context) error {
-	if err := s.underWay.Acquire(ctx, allRuns); err != nil {
+	if err := s.lock.Acquire(ctx, exclusive); err != nil {
 		return err
 	}
-	defer s.underWay.Release(allRuns)
-	defer s.tidyUp.send()
+	defer s.lock.Release(exclusive)
+	defer s.maintenance.runNow()
 	err := s.restic.Check(ctx)
 	s.ledger.update(func(p *pending) {
 		if err == nil {

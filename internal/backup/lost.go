@@ -15,19 +15,19 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Lost returns the newest backup of each volume that the repository takes for this node's, and that has no data here.
+// Lost returns the newest backup of each volume that the repository lists as this node's, and that has no data here.
 // One whose primary is another node, or that was deleted, is not lost. With dryRun, each has the Refusal that Reinstate
 // would give once those before it are back. If a part of the repository cannot be read, it returns what it has found
 // beside an error.
 func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error) {
-	c, err := s.index.complete(ctx)
+	c, err := s.store.complete(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.checkKnowsNode(c); err != nil {
 		return nil, err
 	}
-	for id, standing := range s.engine.Standings(slices.Collect(maps.Keys(c.volumes))) {
+	for id, standing := range s.volumes.Standings(slices.Collect(maps.Keys(c.volumes))) {
 		found, isLost := s.lostBackup(id, c.volumes[id], standing)
 		if !isLost || volume.IsReservedName(found.Content.Plugin) {
 			continue
@@ -36,7 +36,7 @@ func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error
 			lost = append(lost, found)
 		}
 	}
-	// Of two that had one name, the later gets it.
+	// If two volumes had the same name, the one with the later backup is restored first and gets the name.
 	slices.SortFunc(lost, func(a, b Listed) int {
 		return cmp.Or(cmp.Compare(a.VolumeName, b.VolumeName), b.Created.Compare(a.Created))
 	})
@@ -54,8 +54,8 @@ func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error
 
 // checkKnowsNode keeps a wrong repository, or a wrong node ID, from looking as if nothing had been lost.
 func (s *Service) checkKnowsNode(c *catalog) error {
-	if !s.index.hasSeen() {
-		return volume.ErrPrecondition.Errorf("there is no repository at %s: mount its disk, or correct --backup-repository", s.index.location)
+	if !s.store.hasSeen() {
+		return volume.ErrPrecondition.Errorf("there is no repository at %s: mount its disk, or correct --backup-repository", s.store.location)
 	}
 	nodes := map[string]bool{}
 	for _, e := range c.entries {
@@ -63,15 +63,15 @@ func (s *Service) checkKnowsNode(c *catalog) error {
 			nodes[e.Node] = true
 		}
 	}
-	if nodes[s.node] || s.engine.HasVolumes() {
+	if nodes[s.node] || s.volumes.HasVolumes() {
 		return nil
 	}
 	return volume.ErrNotFound.Errorf("the repository %s has no backup of node %q, and has those of %s: start the driver with its old --node-id and --backup-repository, or restore each backup with --same-id",
-		s.index.location, s.node, cmp.Or(strings.Join(slices.Sorted(maps.Keys(nodes)), ", "), "no other"))
+		s.store.location, s.node, cmp.Or(strings.Join(slices.Sorted(maps.Keys(nodes)), ", "), "no other"))
 }
 
 func (s *Service) lostBackup(id string, h *history, standing engine.Standing) (_ Listed, isLost bool) {
-	if rec := s.engine.Record(id); rec != nil && s.engine.HasLostData(id) {
+	if rec := s.volumes.Record(id); rec != nil && s.volumes.HasLostData(id) {
 		e, exists := newest(h.backupsOf(rec.Restored))
 		return Listed{Backup: e.Backup}, exists
 	}
@@ -97,7 +97,7 @@ func (s *Service) planRestore(ctx context.Context, b volume.Backup, plan *engine
 	if err != nil {
 		return err
 	}
-	return s.engine.PlanReinstate(ctx, record, b, plan)
+	return s.storage.PlanReinstate(ctx, record, b, plan)
 }
 
 // Reinstate makes a backup's volume again on this node, under its old ID, unless some node has it.
@@ -108,10 +108,10 @@ func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, erro
 		return volume.Volume{}, err
 	}
 	volumeID := ident.Join(record.ID, record.BornOn)
-	if s.engine.HasLostData(volumeID) {
-		s.ledger.update(func(p *pending) { p.Lost[volumeID] = s.engine.Record(volumeID) })
+	if s.volumes.HasLostData(volumeID) {
+		s.ledger.update(func(p *pending) { p.Lost[volumeID] = s.volumes.Record(volumeID) })
 	}
-	made, err := s.engine.Reinstate(ctx, record, id)
+	made, err := s.storage.Reinstate(ctx, record, id)
 	if err == nil {
 		s.ledger.update(func(p *pending) { delete(p.Lost, volumeID) })
 	}
@@ -120,11 +120,11 @@ func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, erro
 
 // recordToReinstate returns the record for a new incarnation of a backup's volume.
 func (s *Service) recordToReinstate(ctx context.Context, id string) (record state.Volume, _ error) {
-	e, err := s.describe(ctx, id)
+	e, err := s.store.describe(ctx, id)
 	if err != nil {
 		return record, err
 	}
-	if record, err = s.record(ctx, e, restic.Reading{}); err != nil {
+	if record, err = s.store.record(ctx, e, restic.Reading{}); err != nil {
 		return record, err
 	}
 	switch holder, isPrimary, err := s.peers.Holder(ctx, ident.Join(record.ID, record.BornOn)); {
@@ -133,10 +133,10 @@ func (s *Service) recordToReinstate(ctx context.Context, id string) (record stat
 	case isPrimary:
 		return record, volume.ErrExists.Errorf("node %q has its volume, and a restore never overwrites one: restore the backup as a new volume, or if the data there is gone, run this on that node", holder)
 	}
-	c := s.index.known()
-	// An older backup brings back older data, but not older schedules. The newest may be damaged, and is not needed.
+	c := s.store.cached()
+	// An older backup brings back older data, but the schedules of the newest backup, if that can be read.
 	if latest, exists := newest(c.volumes[e.VolumeID].backupsOf(e.incarnation)); exists && latest.ID != id {
-		if later, err := s.record(ctx, latest, restic.Reading{}); err == nil {
+		if later, err := s.store.record(ctx, latest, restic.Reading{}); err == nil {
 			record.Mutable = later.Mutable
 		}
 	}

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// probeTime is how long someone who only asks is kept waiting.
-const probeTime = 30 * time.Second
+const probeTimeout = 30 * time.Second
 
 // Probed is what can be found out about a repository without a change to it.
 type Probed struct {
@@ -24,30 +24,29 @@ type Probed struct {
 
 // Probe looks at the repository of a driver that is not running.
 func Probe(ctx context.Context, cfg restic.Config, dataDir string) Probed {
-	return newIndex(restic.New(cfg, "", nil), cfg, dataDir).probe(ctx)
+	return newStore(restic.New(cfg, "", nil), cfg, dataDir).probe(ctx)
 }
 
 // Probe looks at this node's repository.
 func (s *Service) Probe(ctx context.Context) Probed {
-	p := s.index.probe(ctx)
+	p := s.store.probe(ctx)
 	if p.ResticErr == nil && p.Err == nil {
-		p.OnDisks = s.locate()
-		if s.tidyFailures.Load() > 0 {
-			s.tidyUp.send() // The user may have removed the cause.
-		}
+		p.OnDisks = s.maintenance.findSharedDisks()
+		s.maintenance.retryNow() // The user may have removed the cause of a failure.
 	}
 	return p
 }
 
-func (x *index) probe(ctx context.Context) Probed {
-	p := Probed{Location: x.location}
-	if p.ResticVersion, p.ResticErr = restic.Version(ctx); p.ResticErr != nil {
+func (s *store) probe(ctx context.Context) Probed {
+	p := Probed{Location: s.location}
+	if p.ResticVersion, p.ResticErr = s.restic.Version(ctx); p.ResticErr != nil {
 		return p
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, probeTime, x.silence())
+	timedOut := volume.ErrUnavailable.Errorf("the repository %s does not answer: see that it can be reached", s.location)
+	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, timedOut)
 	defer cancel()
 	var entries []entry
-	entries, p.Exists, p.Err = x.read(ctx)
+	entries, p.Exists, p.Err = s.read(ctx)
 	p.Backups = len(newCatalog(entries).backups)
 	return p
 }

@@ -2,106 +2,71 @@ package backup
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// replanRest keeps a burst of changes to volumes from having the schedules read for each.
-const replanRest = 100 * time.Millisecond
-
-// turn is the state of one volume's schedule. What is due follows from the repository, and so outlasts a restart.
-type turn struct {
-	running   bool
-	pause     time.Duration // after the last failure
-	notBefore time.Time
-}
-
-type outcome struct {
-	volumeID string
-	err      error
-}
-
-// followSchedules begins each backup that is due, until the engine closes.
-func (s *Service) followSchedules() {
-	turns, ended := map[string]turn{}, make(chan outcome)
-	for s.lifetime.Err() == nil {
-		schedules, sleep := s.engine.Scheduled(), schedule.LongestSleep
-		for id, t := range turns {
-			if schedules[id] == nil && !t.running {
-				delete(turns, id)
-			}
-		}
-		for id, rec := range schedules {
-			t := turns[id]
-			switch wait := max(time.Until(t.notBefore), untilDue(s.index.known(), id, rec)); {
-			case t.running:
-			case wait > 0:
-				sleep = min(sleep, wait)
-			default:
-				turns[id] = turn{running: true, pause: t.pause}
-				s.background.Go(func() {
-					select {
-					case ended <- outcome{id, s.takeScheduled(s.lifetime, id, rec)}:
-					case <-s.lifetime.Done():
-					}
-				})
-			}
-		}
-		select {
-		case <-s.lifetime.Done():
-		case <-time.After(sleep):
-		case <-s.replan:
-			time.Sleep(replanRest)
-		case o := <-ended:
-			turns[o.volumeID] = s.nextTurn(turns[o.volumeID], o, schedules[o.volumeID])
+// rescan has every volume checked for a backup or a trial restore that is due. It runs when the catalog has changed,
+// and often enough to notice a jump of the clock.
+func (s *Service) rescan(context.Context, struct{}) (time.Duration, error) {
+	for id := range s.volumes.Scheduled() {
+		s.backups.Add(id)
+	}
+	for id := range s.store.cached().volumes {
+		if s.volumes.Record(id) != nil {
+			s.trials.Add(id)
 		}
 	}
+	return schedule.ClockCheckInterval, nil
 }
 
-func untilDue(c *catalog, volumeID string, rec *state.Volume) time.Duration {
-	var last time.Time
-	for _, e := range c.volumes[volumeID].backupsOf(rec.Restored) {
-		if e.isScheduled() {
-			last = e.Created
-			break
-		}
+// backUpIfDue returns when to check the volume again. What is due follows from the repository, and so outlasts a
+// restart. Older backups expire only after a new one has been made.
+func (s *Service) backUpIfDue(ctx context.Context, volumeID string) (time.Duration, error) {
+	rec := s.volumes.Record(volumeID)
+	if rec == nil || len(volume.BackupScheduleOf(rec)) == 0 {
+		return queue.Never, nil
 	}
-	return schedule.UntilDue(volumeID, volume.BackupScheduleOf(rec), volume.WarmupOf(rec), last)
-}
-
-func (s *Service) nextTurn(last turn, o outcome, rec *state.Volume) turn {
-	if o.err == nil || rec == nil {
-		return turn{}
-	}
-	pause := schedule.NextPause(last.pause, volume.BackupScheduleOf(rec))
-	if !isCalledOff(o.err) && s.lifetime.Err() == nil {
-		s.log.Warn("a scheduled backup failed", "id", o.volumeID, "next_try", pause.String(), "error", o.err)
-	}
-	return turn{pause: pause, notBefore: time.Now().Add(pause)}
-}
-
-// takeScheduled makes a backup if one is due, and has the older ones pruned only if that has succeeded.
-func (s *Service) takeScheduled(ctx context.Context, volumeID string, rec *state.Volume) error {
-	c, err := s.index.loaded(ctx)
+	period := volume.BackupScheduleOf(rec).Shortest()
+	c, err := s.store.loaded(ctx)
 	if err != nil {
-		s.noteOutcome(volumeID, err)
-		return err
+		if ctx.Err() == nil {
+			s.ledger.recordOutcome(volumeID, err)
+		}
+		return period, err
 	}
-	if untilDue(c, volumeID, rec) > 0 {
-		return nil
+	if wait := untilDue(c, volumeID, rec); wait > 0 {
+		return wait, nil
 	}
 	made, err := s.create(ctx, volume.Source{Volume: volumeID}, state.Schedule, nil)
 	if err != nil {
-		return err
+		return period, err
 	}
 	s.log.Info("made a scheduled backup", "name", made.VolumeName, "id", volumeID, "backup", made.ID)
 	if made.Inexact != "" {
 		s.log.Warn("a backup does not have everything as it is", "name", made.VolumeName, "backup", made.ID, "differences", made.Inexact)
 	}
 	s.ledger.update(func(p *pending) { p.ToExpire[volumeID] = true })
-	s.tidyUp.send()
-	return nil
+	s.maintenance.runNow()
+	return 0, nil
+}
+
+func untilDue(c *catalog, volumeID string, rec *state.Volume) time.Duration {
+	backups := c.volumes[volumeID].backupsOf(rec.Restored)
+	last := slices.IndexFunc(backups, entry.isScheduled)
+	if last < 0 {
+		return 0
+	}
+	return schedule.UntilDue(volumeID, volume.BackupScheduleOf(rec), volume.WarmupOf(rec), backups[last].Created)
+}
+
+func (s *Service) logFailure(volumeID string, err error, retry time.Duration) {
+	if !isPreempted(err) {
+		s.log.Warn("a scheduled backup failed", "id", volumeID, "next_try", retry.String(), "error", err)
+	}
 }

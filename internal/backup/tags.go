@@ -13,7 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// ownTag is on each of the driver's snapshots. It touches no others.
+// ownTag is on each of the driver's snapshots. The driver touches no other snapshot.
 const ownTag = "hostpath-csi"
 
 // kind says what one of the driver's snapshots is.

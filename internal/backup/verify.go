@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -19,8 +19,8 @@ const trialRetry, outageRetry = 24 * time.Hour, time.Hour
 // trial is how the trial restores of one volume have gone.
 type trial struct {
 	Passed  time.Time `json:"passed,omitzero"`
-	Failure string    `json:"failure,omitempty"` // since then
-	Skipped string    `json:"skipped,omitempty"` // why the last one was
+	Failure string    `json:"failure,omitempty"` // of a trial since Passed
+	Skipped string    `json:"skipped,omitempty"` // why the last trial was skipped
 	// The next is due one interval after Tried, or after Retry if that is set and shorter.
 	Tried time.Time     `json:"tried"`
 	Retry time.Duration `json:"retry,omitempty"`
@@ -53,25 +53,25 @@ func (t trial) after(err error, now time.Time) trial {
 }
 
 // Verify restores the newest backup of one of this node's volumes as a trial, and returns that backup. It returns
-// ErrNoRoom for a trial that was skipped. tell may be nil.
-func (s *Service) Verify(ctx context.Context, volumeID string, tell restic.Progress) (volume.Backup, error) {
-	if err := s.trials.Acquire(ctx, 1); err != nil {
+// ErrNoRoom for a trial that was skipped. progress may be nil.
+func (s *Service) Verify(ctx context.Context, volumeID string, progress restic.Progress) (volume.Backup, error) {
+	if err := s.trialSlot.Acquire(ctx, 1); err != nil {
 		return volume.Backup{}, err
 	}
-	defer s.trials.Release(1)
-	rec := s.engine.Record(volumeID)
+	defer s.trialSlot.Release(1)
+	rec := s.volumes.Record(volumeID)
 	if rec == nil {
 		return volume.Backup{}, volume.NotFound("volume", volumeID)
 	}
-	b, err := s.tryNewest(ctx, volumeID, rec, tell)
+	b, err := s.tryNewest(ctx, volumeID, rec, progress)
 	if ctx.Err() == nil && s.lifetime.Err() == nil {
 		s.ledger.update(func(p *pending) { p.Trials[volumeID] = p.Trials[volumeID].after(err, time.Now()) })
 	}
 	return b, err
 }
 
-func (s *Service) tryNewest(ctx context.Context, volumeID string, rec *state.Volume, tell restic.Progress) (volume.Backup, error) {
-	c, err := s.index.complete(ctx)
+func (s *Service) tryNewest(ctx context.Context, volumeID string, rec *state.Volume, progress restic.Progress) (volume.Backup, error) {
+	c, err := s.store.complete(ctx)
 	if err != nil {
 		return volume.Backup{}, err
 	}
@@ -83,48 +83,35 @@ func (s *Service) tryNewest(ctx context.Context, volumeID string, rec *state.Vol
 		return e.Backup, volume.ErrNotFound.Errorf("it has no backup: make one with \"hostpath-csi backup create\"")
 	}
 	how := restic.Reading{Trial: true}
-	record, err := s.record(ctx, e, how)
+	record, err := s.store.record(ctx, e, how)
 	if err != nil {
 		return e.Backup, err
 	}
-	if tell != nil {
-		how.Progress = func(done, _ int64) { tell(done, e.Bytes) }
+	if progress != nil {
+		how.Progress = func(done, _ int64) { progress(done, e.Bytes) }
 	}
-	return e.Backup, s.engine.Verify(ctx, &record, e.Backup, reader{s, how})
+	return e.Backup, s.storage.Verify(ctx, &record, e.Backup, reader{s.store, how})
 }
 
-// keepVerifying makes each trial that is due, one at a time, until the engine closes.
-func (s *Service) keepVerifying() {
-	for s.lifetime.Err() == nil {
-		sleep := schedule.LongestSleep
-		for id := range s.index.known().volumes {
-			sleep = min(sleep, s.verifyIfDue(id))
-		}
-		select {
-		case <-s.lifetime.Done():
-		case <-time.After(sleep):
-		case <-s.reverify:
-			time.Sleep(replanRest)
-		}
+// verifyIfDue returns when to check the volume again. The ledger, not the queue, holds the delay after a failed trial,
+// because that must outlast a restart.
+func (s *Service) verifyIfDue(ctx context.Context, volumeID string) (time.Duration, error) {
+	rec := s.volumes.Record(volumeID)
+	if rec == nil || s.store.cached().volumes[volumeID] == nil || volume.VerifyIntervalOf(rec) == 0 {
+		return queue.Never, nil
 	}
-}
-
-// verifyIfDue returns when to look at a volume again.
-func (s *Service) verifyIfDue(volumeID string) time.Duration {
-	rec := s.engine.Record(volumeID)
-	if rec == nil || volume.VerifyIntervalOf(rec) == 0 {
-		return schedule.LongestSleep
+	t, isKnown := s.ledger.read().Trials[volumeID]
+	if !isKnown {
+		t = trial{Tried: time.Now(), Retry: trialRetry}
+		s.ledger.update(func(p *pending) { p.Trials[volumeID] = t })
 	}
-	if _, isKnown := s.ledger.read().Trials[volumeID]; !isKnown {
-		s.ledger.update(func(p *pending) { p.Trials[volumeID] = trial{Tried: time.Now(), Retry: trialRetry} })
+	if wait := t.untilDue(volume.VerifyIntervalOf(rec), time.Now()); wait > 0 {
+		return wait, nil
 	}
-	if wait := s.ledger.read().Trials[volumeID].untilDue(volume.VerifyIntervalOf(rec), time.Now()); wait > 0 {
-		return wait
-	}
-	if b, err := s.Verify(s.lifetime, volumeID, nil); err == nil {
+	if b, err := s.Verify(ctx, volumeID, nil); err == nil {
 		s.log.Info("verified a backup", "name", rec.Name, "id", volumeID, "backup", b.ID)
-	} else if s.lifetime.Err() == nil {
+	} else if ctx.Err() == nil {
 		s.log.Warn("a backup was not verified", "name", rec.Name, "id", volumeID, "backup", b.ID, "error", err)
 	}
-	return replanRest
+	return 0, nil
 }

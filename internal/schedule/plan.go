@@ -8,8 +8,14 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// longestStagger bounds how far into its period a volume's snapshot is put off.
-const longestStagger = 45 * time.Minute
+const (
+	// The backoff after a failure doubles between these, but never exceeds the schedule's shortest period.
+	MinBackoff, MaxBackoff = 10 * time.Second, 15 * time.Minute
+	// ClockCheckInterval is how late a jump of the clock may be noticed.
+	ClockCheckInterval = 5 * time.Minute
+	// longestStagger bounds how far into its period a volume's snapshot is put off.
+	longestStagger = 45 * time.Minute
+)
 
 // stagger returns how long after the start of each period a volume's snapshot is due. It follows from the ID, so it
 // is the same after a restart. The last quarter of the shortest period is left for a snapshot that is late.
@@ -18,12 +24,8 @@ func stagger(id string, s volume.Schedule) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(min(s.Shortest()/4*3, longestStagger)))
 }
 
-// UntilDue returns how long it is until a volume's next snapshot or backup, given when the last was taken, or zero if
-// there is none.
+// UntilDue returns how long it is until a volume's next snapshot or backup, given when the last was taken.
 func UntilDue(id string, s volume.Schedule, w volume.Warmup, last time.Time) time.Duration {
-	if last.IsZero() {
-		return 0
-	}
 	now := time.Now()
 	next := due(s, stagger(id, s), last, now)
 	if again := w.Retake(last); !again.IsZero() && again.Before(next) {
@@ -32,15 +34,7 @@ func UntilDue(id string, s volume.Schedule, w volume.Warmup, last time.Time) tim
 	return next.Sub(now)
 }
 
-// The pause after a failure doubles between these, but is never longer than the schedule's shortest period.
-const firstRetry, longestRetry = 10 * time.Second, 15 * time.Minute
-
-// NextPause returns how long to wait after a failure, given the pause before it, or 0.
-func NextPause(last time.Duration, s volume.Schedule) time.Duration {
-	return min(max(2*last, firstRetry), longestRetry, s.Shortest())
-}
-
-// due returns when the next snapshot is to be taken, given when the last was, or zero if there is none.
+// due returns when the next snapshot is to be taken, given when the last was.
 func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time {
 	var earliest time.Time
 	for _, r := range s {
@@ -49,17 +43,18 @@ func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time
 		if current := r.Period.Start(now); current.After(next) || current.Before(r.Period.Start(last)) {
 			return now
 		}
-		if next = next.Add(offset); earliest.IsZero() || next.Before(earliest) {
+		next = next.Add(offset)
+		if earliest.IsZero() || next.Before(earliest) {
 			earliest = next
 		}
 	}
 	return earliest
 }
 
-// Surplus returns the snapshots or backups that no part of a schedule keeps. They are given in the order of their taking, the
-// last first. Each part keeps the first snapshot of each of the last periods that have one, up to its count. Since
-// periods without a snapshot do not count, no outage and no jump of the clock makes more of them go. A snapshot from
-// before the volume had settled stands for its period only if that has no later one.
+// Surplus returns the snapshots or backups that no part of a schedule keeps. They are given newest first, by the
+// order in which they were taken. Each part keeps the first snapshot of each of the last periods that have one, up to its
+// count. Periods without a snapshot do not count, so an outage or a jump of the clock removes no extra snapshots. A
+// snapshot from before the end of the volume's warm-up is kept only if its period has no later one.
 func Surplus[T any](s volume.Schedule, settled time.Time, snapshots []T, created func(T) time.Time) (unwanted []T) {
 	periods := make([]int, len(s)) // how many each part has kept
 	for i, snapshot := range snapshots {

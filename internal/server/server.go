@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
@@ -103,7 +102,7 @@ func (in *instance) start(ctx context.Context) error {
 			return err
 		}
 		if cfg.Backups.Location != "" {
-			in.backups = backup.New(in.engine, cfg.Backups, cfg.DataDir, admin.BackupPeers(in.cluster, in.engine.NodeKey()))
+			in.backups = in.newBackups()
 		}
 	}
 	in.bindCluster()

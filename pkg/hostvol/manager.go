@@ -26,8 +26,9 @@ func (m *Manager) engine() *engine.Engine { return (*engine.Engine)(m) }
 // Start begins replay, the maintenance and the volumes' schedules. Call it once, when Remote can be used, and before
 // any change.
 func (m *Manager) Start() {
-	m.engine().Start()
-	schedule.Start(m.engine())
+	e := m.engine()
+	e.Start()
+	schedule.Start(e.Lifetime(), schedule.Config{Volumes: e.Schedules(), Snapshots: e.Snapshots(), Log: e.Log()})
 }
 
 // Close waits for work under way until ctx ends, interrupts what is left, and releases the state. It unmounts

@@ -178,7 +178,7 @@ const selinuxLabel = "security.selinux"
 
 // Restore puts a snapshot's entries into a directory, with their holes, and reads them back.
 func (r *Repository) Restore(ctx context.Context, id, dir string, how Reading) error {
-	if _, err := Version(ctx); err != nil {
+	if _, err := r.Version(ctx); err != nil {
 		return err
 	}
 	// XFS lists each ACL under a second name too. restic would remove that as an attribute which the file should not

@@ -22,8 +22,8 @@ type installed struct {
 	version string
 }
 
-// Version returns restic's, and an error if it is missing or too old. It asks a program again once that has been replaced.
-func Version(ctx context.Context) (string, error) {
+// Version returns restic's version, and an error if restic is missing or too old. It is cached until the program is replaced.
+func (*Repository) Version(ctx context.Context) (string, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {
 		return "", errNoProgram

@@ -18,33 +18,33 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// survey is what a walk of a volume's files finds out before restic reads them.
-type survey struct {
+// inventory is what a walk of a volume's files finds out before restic reads them.
+type inventory struct {
 	bytes, files int64 // that a restore writes
-	// hasFalseTimes says that a file may change without getting other times, so that no later backup may trust them.
-	hasFalseTimes bool
-	flaws         []flawed
+	// hasUnreliableTimes says that a file may change without getting other times, so that no later backup may trust them.
+	hasUnreliableTimes bool
+	flaws              []flawCount
 
 	linked     map[uint64]bool // the inodes with several names that have been counted
 	attributes [64 << 10]byte
 }
 
-// flawed counts the entries that come back changed in one way.
-type flawed struct {
+// flawCount counts the entries that come back changed in one way.
+type flawCount struct {
 	flaw, example string
 	count         int
 }
 
-// takeSurvey passes over what it cannot look at. restic fails on that, and says why.
-func takeSurvey(ctx context.Context, still engine.Still) (*survey, error) {
-	s := &survey{linked: map[uint64]bool{}}
-	return s, filepath.WalkDir(still.Path, func(path string, _ fs.DirEntry, err error) error {
+// takeInventory skips entries that it cannot examine. restic will fail on them, and give the reason.
+func takeInventory(ctx context.Context, still engine.Still) (*inventory, error) {
+	inv := &inventory{linked: map[uint64]bool{}}
+	return inv, filepath.WalkDir(still.Path, func(path string, _ fs.DirEntry, err error) error {
 		var st unix.Statx_t
 		if err == nil && unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st) == nil {
-			s.count(path, &st)
-			s.distrustIfRecent(path, &st, still)
-			for _, flaw := range s.flawsOf(path, &st) {
-				s.note(flaw, "."+strings.TrimPrefix(path, still.Path))
+			inv.count(path, &st)
+			inv.distrustIfRecent(path, &st, still)
+			for _, flaw := range inv.flawsOf(path, &st) {
+				inv.addFlaw(flaw, "."+strings.TrimPrefix(path, still.Path))
 			}
 		}
 		return ctx.Err()
@@ -55,18 +55,18 @@ func isKind(st *unix.Statx_t, kind uint16) bool { return st.Mode&unix.S_IFMT == 
 
 const blockBytes = 4096
 
-func (s *survey) count(path string, st *unix.Statx_t) {
+func (inv *inventory) count(path string, st *unix.Statx_t) {
 	if isKind(st, unix.S_IFREG) && st.Nlink > 1 {
-		if s.linked[st.Ino] {
+		if inv.linked[st.Ino] {
 			return
 		}
-		s.linked[st.Ino] = true
+		inv.linked[st.Ino] = true
 	}
 	bytes := int64(st.Size)
 	if isKind(st, unix.S_IFREG) && int64(st.Blocks)*512 < bytes {
 		bytes = restoredBytes(path, bytes)
 	}
-	s.files, s.bytes = s.files+1, s.bytes+(bytes+blockBytes-1)/blockBytes*blockBytes
+	inv.files, inv.bytes = inv.files+1, inv.bytes+(bytes+blockBytes-1)/blockBytes*blockBytes
 }
 
 // restic skips only the zeros at the beginning of a chunk, and a chunk is at least 512 KiB long. So it may fill this much of
@@ -103,9 +103,9 @@ func restoredBytes(path string, size int64) int64 {
 // the whole file takes at slowestWrite, and in a snapshot for stampSlack more.
 const slowestWrite, stampSlack = 10 * volume.MiB, time.Second
 
-// distrustIfRecent sees to it that the next backup reads a file again which may have been in the middle of a write. In a
+// distrustIfRecent makes the next backup read a file again if a write to it may have been under way. In a
 // temporary snapshot, it gives the file a ctime that the volume's own does not have. No restore brings a ctime back.
-func (s *survey) distrustIfRecent(path string, st *unix.Statx_t, still engine.Still) {
+func (inv *inventory) distrustIfRecent(path string, st *unix.Statx_t, still engine.Still) {
 	// The size of a file that can only be appended to shows every change.
 	if !isKind(st, unix.S_IFREG) || st.Attributes&unix.STATX_ATTR_APPEND != 0 {
 		return
@@ -113,17 +113,17 @@ func (s *survey) distrustIfRecent(path string, st *unix.Statx_t, still engine.St
 	age := still.At.Sub(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))).Seconds() - float64(st.Size)/slowestWrite
 	switch {
 	case !still.IsTemporary:
-		s.hasFalseTimes = s.hasFalseTimes || age < 0
+		inv.hasUnreliableTimes = inv.hasUnreliableTimes || age < 0
 	case age < stampSlack.Seconds():
 		times := []unix.Timespec{{Sec: st.Atime.Sec, Nsec: int64(st.Atime.Nsec)}, {Nsec: unix.UTIME_OMIT}}
 		if unix.UtimesNanoAt(unix.AT_FDCWD, path, times, unix.AT_SYMLINK_NOFOLLOW) != nil {
-			s.hasFalseTimes = true
+			inv.hasUnreliableTimes = true
 		}
 	}
 }
 
 // flawsOf returns the ways in which restic does not bring an entry back as it is.
-func (s *survey) flawsOf(path string, st *unix.Statx_t) (flaws []string) {
+func (inv *inventory) flawsOf(path string, st *unix.Statx_t) (flaws []string) {
 	switch {
 	case isKind(st, unix.S_IFSOCK):
 		flaws = append(flaws, "sockets are left out")
@@ -136,24 +136,24 @@ func (s *survey) flawsOf(path string, st *unix.Statx_t) (flaws []string) {
 	if st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
 		flaws = append(flaws, "the flags of chattr are left out")
 	}
-	if n, err := unix.Llistxattr(path, s.attributes[:]); err == nil && !utf8.Valid(s.attributes[:n]) {
+	if n, err := unix.Llistxattr(path, inv.attributes[:]); err == nil && !utf8.Valid(inv.attributes[:n]) {
 		flaws = append(flaws, "names of attributes that are not UTF-8 are changed")
 	}
 	return flaws
 }
 
-func (s *survey) note(flaw, path string) {
-	if i := slices.IndexFunc(s.flaws, func(f flawed) bool { return f.flaw == flaw }); i >= 0 {
-		s.flaws[i].count++
+func (inv *inventory) addFlaw(flaw, path string) {
+	if i := slices.IndexFunc(inv.flaws, func(f flawCount) bool { return f.flaw == flaw }); i >= 0 {
+		inv.flaws[i].count++
 	} else {
-		s.flaws = append(s.flaws, flawed{flaw, path, 1})
+		inv.flaws = append(inv.flaws, flawCount{flaw, path, 1})
 	}
 }
 
 // inexact returns the text for volume.Backup.Inexact.
-func (s *survey) inexact() string {
+func (inv *inventory) inexact() string {
 	var parts []string
-	for _, f := range s.flaws {
+	for _, f := range inv.flaws {
 		var more string
 		if f.count > 1 {
 			more = fmt.Sprintf(" and %d more", f.count-1)
@@ -175,13 +175,13 @@ func bytesPerInode(size int64) int64 {
 }
 
 // need returns a size with which a new filesystem is expected to hold the files. Less may do.
-func (s *survey) need(filesystem string, size int64) int64 {
-	need := s.bytes + s.bytes/8 + s.files<<10 + 16*volume.MiB
+func (inv *inventory) need(filesystem string, size int64) int64 {
+	need := inv.bytes + inv.bytes/8 + inv.files<<10 + 16*volume.MiB
 	if filesystem == "xfs" {
 		return wholeMiB(max(need+80*volume.MiB, size)) // Its log takes 64 MiB.
 	}
 	need = max(need, size)
-	inodes := s.files + s.files/16 + 16
+	inodes := inv.files + inv.files/16 + 16
 	for range 2 { // The first step may lead to the other ratio.
 		need = wholeMiB(max(need, inodes*bytesPerInode(need)))
 	}
