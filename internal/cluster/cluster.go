@@ -66,6 +66,7 @@ func New(cfg Config) (*Cluster, error) {
 		Version:  version.String(),
 		Instance: rand.Text(),
 		Gateway:  cfg.Gateway,
+		Protocol: transport.ProtocolVersion,
 	}}
 	if cfg.Log == nil {
 		cfg.Log = hclog.NewNullLogger()

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,8 +19,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// NewServer returns the server for the peer port, on which more services may be registered. A call that this release has
-// sent on is never sent on again.
+// NewServer returns the server for the peer port, on which more services may be registered. A call that arrives
+// there is never forwarded again.
 func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
 	if c.secrets == nil {
 		return nil, errors.New("--peer-listen needs --peer-secret-file: make a secret with `hostpath-csi secret`")
@@ -31,7 +30,7 @@ func (c *Cluster) NewServer(opts ...grpc.ServerOption) (*grpc.Server, error) {
 	if !c.self.GetGateway() {
 		controller := c.local.Controller
 		if c.nodes != nil {
-			controller = routing.NewForwarder(c.nodes)
+			controller = routing.NewPeerController(c.nodes)
 		}
 		csi.RegisterControllerServer(server, controller)
 		csi.RegisterGroupControllerServer(server, c.local.Groups)
@@ -65,16 +64,8 @@ func (s service) Room(_ context.Context, req *peerpb.RoomRequest) (*peerpb.RoomR
 	return &peerpb.RoomResponse{Refusal: wire.EncodeError(s.local.Room(create))}, nil
 }
 
-func (s service) isToForward(ctx context.Context, source *peerpb.Source) bool {
-	return s.nodes != nil && source.GetVolume() != "" && s.nodes.IsToForward(ctx, source.GetVolume())
-}
-
-func (s service) Describe(ctx context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
-	describe := s.local.Volumes.Describe
-	if s.isToForward(ctx, source) {
-		describe = func(source volume.Source) (volume.Content, error) { return s.nodes.Describe(ctx, source) }
-	}
-	content, err := describe(decodeSource(source))
+func (s service) Describe(_ context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {
+	content, err := s.local.Volumes.Describe(decodeSource(source))
 	if failure := wire.EncodeError(err); failure != nil {
 		return &peerpb.DescribeResponse{Failure: failure}, nil
 	}
@@ -84,15 +75,7 @@ func (s service) Describe(ctx context.Context, source *peerpb.Source) (*peerpb.D
 
 func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) error {
 	return wire.WriteFrames(stream.Send, func(w io.Writer) error {
-		if !s.isToForward(stream.Context(), source) {
-			return s.local.Volumes.Send(stream.Context(), decodeSource(source), w)
-		}
-		onward, err := s.nodes.Open(stream.Context(), decodeSource(source))
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(w, onward)
-		return cmp.Or(err, onward.Close())
+		return s.local.Volumes.Send(stream.Context(), decodeSource(source), w)
 	})
 }
 

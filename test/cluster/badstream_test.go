@@ -19,6 +19,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
@@ -41,7 +42,7 @@ func (m mockPeer) of(source *peerpb.Source) stream {
 }
 
 func (mockPeer) Identify(context.Context, *peerpb.IdentifyRequest) (*peerpb.Identity, error) {
-	return &peerpb.Identity{NodeId: "mock", NodeKey: "mock", Instance: "mock"}, nil
+	return &peerpb.Identity{NodeId: "mock", NodeKey: "mock", Instance: "mock", Protocol: transport.ProtocolVersion}, nil
 }
 
 func (m mockPeer) Describe(_ context.Context, source *peerpb.Source) (*peerpb.DescribeResponse, error) {

@@ -11,11 +11,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/secret"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -61,11 +61,11 @@ func TestThePeerPortNeitherMountsNorForwardsTwice(t *testing.T) {
 	v := nodes[0].CreateOn(named("v"), "n2")
 	conn := dial(t, nodes[0], credentials.NewTLS(ringOf(t, nodes[0]).ClientConfig()))
 	for _, meantFor := range []string{"n1", "n2", ""} {
-		ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", meantFor, "hostpath-csi-routed", "1")
+		ctx := transport.AddressTo(t.Context(), meantFor)
 		rig.WantError(t, second(csi.NewControllerClient(conn).DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: v.ID})), codes.Unavailable)
 	}
 	rig.Check(t, get(nodes[0], v))
-	ctx := metadata.AppendToOutgoingContext(t.Context(), "hostpath-csi-node", "n1")
+	ctx := transport.AddressTo(t.Context(), "n1")
 	rig.WantError(t, second(csi.NewNodeClient(conn).NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})), codes.Unimplemented)
 }
 

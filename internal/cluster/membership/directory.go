@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/discovery"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/roster"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -64,6 +65,11 @@ var errNoAnswerYet = errors.New("it has not answered")
 
 // holds reports whether the node with this key is the last to have answered at the address.
 func (e entry) holds(key string) bool { return e.node.GetNodeKey() == key && !e.node.GetGateway() }
+
+// isOtherVersion reports whether a storage node runs at the address, and speaks another version of the protocol.
+func (e entry) isOtherVersion() bool {
+	return transport.IsOtherVersion(e.err) && e.node != nil && !e.node.GetGateway()
+}
 
 // String names an address, with its node if that is known.
 func (e entry) String() string {
@@ -133,19 +139,21 @@ func (d *Directory) track(addresses []string) []*entry {
 func (d *Directory) identify(e *entry) {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	node := &peerpb.Identity{}
-	err := d.links.Invoke(ctx, e.address, peerpb.Peer_Identify_FullMethodName, &peerpb.IdentifyRequest{}, node)
-	if err == nil && ident.NodeKey(node.GetNodeKey()) != node.GetNodeKey() {
-		err = transport.NoAnswer("it calls itself %.80q, which is no node key", node.GetNodeKey())
+	node, err := d.links.Identify(ctx, e.address)
+	if node != nil && ident.NodeKey(node.GetNodeKey()) != node.GetNodeKey() {
+		node, err = nil, transport.NoAnswer("it calls itself %.80q, which is no node key", node.GetNodeKey())
 	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if node != nil {
+		e.node = node
+	}
 	if err == nil {
 		if e.err != nil && !e.checked.IsZero() {
 			d.log.Info("peer answers", "address", e.address, "node", node.GetNodeKey())
 		}
-		e.node, e.err = node, nil
+		e.err = nil
 	} else {
 		d.fail(e, err)
 	}
@@ -164,9 +172,31 @@ func (d *Directory) markSilent(address string, err error) {
 	}
 }
 
+// fail records why an address cannot be used. It needs d.mu.
 func (d *Directory) fail(e *entry, err error) {
-	if e.err == nil || e.checked.IsZero() {
+	if e.err == nil || e.checked.IsZero() || transport.IsOtherVersion(e.err) != transport.IsOtherVersion(err) {
 		d.log.Warn("peer does not answer", "peer", e.String(), "error", transport.Message(err))
 	}
-	e.err = errors.New(transport.Message(err))
+	if !transport.IsOtherVersion(err) {
+		e.err = errors.New(transport.Message(err))
+		return
+	}
+	e.err = err
+	if e.isOtherVersion() {
+		// Such a node cannot tell us of its first volume, nor that it is back after it was forgotten. It corrects
+		// this entry once it is upgraded.
+		d.members.Set(e.node.GetNodeKey(), roster.Holding)
+	}
+}
+
+// OtherVersion returns an error that says so if one of the nodes was last found to speak another version of the protocol.
+func (d *Directory) OtherVersion(keys ...string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, e := range d.entries {
+		if e.isOtherVersion() && slices.Contains(keys, e.node.GetNodeKey()) {
+			return unreachable(e.node.GetNodeKey(), e.address, e.err)
+		}
+	}
+	return nil
 }

@@ -26,6 +26,9 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 	if slices.Contains(r.keys, key) {
 		return f, volume.ErrPrecondition.Errorf("node %q answers, so it is not gone: delete its volumes and snapshots instead, or stop its driver first", key)
 	}
+	if err := d.OtherVersion(key); err != nil {
+		return f, volume.ErrPrecondition.Errorf("node %q is not gone: %s", key, err.Error())
+	}
 	m.refresh(ctx, r, time.Now())
 
 	m.mu.Lock()
@@ -46,15 +49,15 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 		f.Told = append(f.Told, d.self.GetNodeKey())
 	}
 	if slices.Sort(f.Told); len(f.Told) == 0 {
-		return f, volume.ErrUnavailable.Errorf("no node could store that %q is gone: try again when one of this release answers, and has room on its disk", key)
+		return f, volume.ErrUnavailable.Errorf("no node could store that %q is gone: try again when one answers, and has room on its disk", key)
 	}
 	d.log.Warn("forgot a node", "node", key, "told", f.Told, "untold", f.Untold)
 	return f, nil
 }
 
-// IsForgotten reports whether a node is known to have been forgotten.
+// IsForgotten reports whether a node is known to have been forgotten, and has not come back with another version.
 func (d *Directory) IsForgotten(key string) bool {
-	return d.members.Get(key).Standing == roster.Forgotten
+	return d.members.Get(key).Standing == roster.Forgotten && d.OtherVersion(key) == nil
 }
 
 // ErrForgotten is part of the error of a call for a node that has been forgotten, and does not answer.
@@ -67,7 +70,7 @@ func (d *Directory) unlessForgotten(ctx context.Context, key string, err error) 
 		return err
 	}
 	d.members.refresh(ctx, d.probeAll(ctx, stale, shortWait), time.Now().Add(-recent))
-	if d.members.Get(key).Standing != roster.Forgotten {
+	if !d.IsForgotten(key) {
 		return err
 	}
 	return volume.ErrNotFound.Errorf("node %q %w, and so have its volumes and snapshots: they are back if it answers again", key, ErrForgotten)

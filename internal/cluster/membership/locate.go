@@ -89,6 +89,10 @@ func (d *Directory) duplicate(key string, addresses []string) error {
 
 func notFound(key string, entries []entry, found discovery.Result) error {
 	var others, failures []string
+	// The node may also be remembered at an address where nothing listens any more.
+	if i := slices.IndexFunc(entries, func(e entry) bool { return e.holds(key) && e.isOtherVersion() }); i >= 0 {
+		return unreachable(key, entries[i].address, entries[i].err)
+	}
 	for _, e := range entries {
 		switch {
 		case e.err != nil && e.holds(key):
@@ -114,5 +118,8 @@ func notFound(key string, entries []entry, found discovery.Result) error {
 }
 
 func unreachable(key, address string, cause error) error {
+	if transport.IsOtherVersion(cause) {
+		return transport.OtherVersion("node %q cannot be reached at %s: %v", key, address, cause)
+	}
 	return transport.NoAnswer("node %q cannot be reached at %s: %v; try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"", key, address, cause)
 }

@@ -8,9 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/roster"
@@ -148,11 +145,8 @@ func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) 
 	})
 	for i, key := range keys {
 		m.Merge(decodeRoster(answers[i]))
-		isOlder := status.Code(errs[i]) == codes.Unimplemented
-		if isOlder {
-			m.Set(key, roster.Holding) // A node of the first release doesn't say.
-		}
-		if m.SeenAt(key, peers[key].address); errs[i] == nil || isOlder {
+		m.SeenAt(key, peers[key].address)
+		if errs[i] == nil {
 			told[peers[key].node.GetInstance()] = own.Revision
 		}
 		if errs[i] == nil && !answers[i].GetUnsaved() {

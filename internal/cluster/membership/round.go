@@ -47,7 +47,7 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience
 
 // isHarmless reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
 func (d *Directory) isHarmless(r round, e entry) bool {
-	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.members.Get(d.members.keyOf(e)).Standing == roster.Forgotten
+	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.IsForgotten(d.members.keyOf(e))
 }
 
 // EveryNode returns the keys of all discovered nodes, or an error if an address does not answer.
@@ -128,8 +128,9 @@ func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
 	}
 	for _, e := range r.entries {
 		key := d.members.keyOf(e)
-		// A node that has never said that it holds anything, though it was heard from, holds nothing.
-		if isEmpty := key != "" && d.members.Get(key).Standing != roster.Holding; e.err != nil && !isEmpty && !d.isHarmless(r, e) {
+		// A known node holds nothing unless it has said otherwise, which one of another version cannot.
+		isEmpty := key != "" && d.members.Get(key).Standing != roster.Holding && !e.isOtherVersion()
+		if e.err != nil && !isEmpty && !d.isHarmless(r, e) {
 			silent = append(silent, cmp.Or(key, e.address))
 		}
 	}

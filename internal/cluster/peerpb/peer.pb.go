@@ -65,8 +65,10 @@ type Identity struct {
 	NodePool string                 `protobuf:"bytes,3,opt,name=node_pool,json=nodePool,proto3" json:"node_pool,omitempty"`
 	Version  string                 `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// Random for each process. It tells one node at two addresses from two nodes with one ID.
-	Instance      string `protobuf:"bytes,5,opt,name=instance,proto3" json:"instance,omitempty"`
-	Gateway       bool   `protobuf:"varint,6,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	Instance string `protobuf:"bytes,5,opt,name=instance,proto3" json:"instance,omitempty"`
+	Gateway  bool   `protobuf:"varint,6,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	// transport.ProtocolVersion, or 0 from a release before that.
+	Protocol      uint32 `protobuf:"varint,7,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *Identity) GetGateway() bool {
 		return x.Gateway
 	}
 	return false
+}
+
+func (x *Identity) GetProtocol() uint32 {
+	if x != nil {
+		return x.Protocol
+	}
+	return 0
 }
 
 type StatusRequest struct {
@@ -306,7 +315,7 @@ type HoldsRequest struct {
 	Snapshot bool `protobuf:"varint,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// More names of volumes, to be counted.
 	Siblings []string `protobuf:"bytes,3,rep,name=siblings,proto3" json:"siblings,omitempty"`
-	// The name of a group snapshot, in place of the name above. A release without groups then answers that it has none.
+	// The name of a group snapshot, in place of the name above.
 	GroupName     string `protobuf:"bytes,4,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -978,14 +987,15 @@ var File_internal_cluster_peerpb_peer_proto protoreflect.FileDescriptor
 const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\n" +
 	"\"internal/cluster/peerpb/peer.proto\x12\x13hostpathcsi.peer.v1\x1a\x1cinternal/api/wire/wire.proto\"\x11\n" +
-	"\x0fIdentifyRequest\"\xab\x01\n" +
+	"\x0fIdentifyRequest\"\xc7\x01\n" +
 	"\bIdentity\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x19\n" +
 	"\bnode_key\x18\x02 \x01(\tR\anodeKey\x12\x1b\n" +
 	"\tnode_pool\x18\x03 \x01(\tR\bnodePool\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x12\x1a\n" +
 	"\binstance\x18\x05 \x01(\tR\binstance\x12\x18\n" +
-	"\agateway\x18\x06 \x01(\bR\agateway\"\x0f\n" +
+	"\agateway\x18\x06 \x01(\bR\agateway\x12\x1a\n" +
+	"\bprotocol\x18\a \x01(\rR\bprotocol\"\x0f\n" +
 	"\rStatusRequest\"x\n" +
 	"\x0eStatusResponse\x125\n" +
 	"\aplugins\x18\x01 \x03(\v2\x1b.hostpathcsi.peer.v1.PluginR\aplugins\x12/\n" +
@@ -1014,9 +1024,9 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\"%\n" +
 	"\vRoomRequest\x12\x16\n" +
-	"\x06create\x18\x01 \x01(\fR\x06create\"L\n" +
+	"\x06create\x18\x01 \x01(\fR\x06create\"F\n" +
 	"\fRoomResponse\x126\n" +
-	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\arefusalJ\x04\b\x02\x10\x03\"<\n" +
+	"\arefusal\x18\x01 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\arefusal\"<\n" +
 	"\x06Source\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\"d\n" +

@@ -36,9 +36,10 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Peer is what instances ask of each other besides CSI's controller calls. Every call on the peer port
-// but Identify names the node that it is meant for in the header "hostpath-csi-node".
+// but Identify names the node that it is meant for, and the caller's version of the protocol, in its headers.
 //
-// Releases meet during a rolling upgrade, so fields and calls may only be added.
+// Nodes of different versions call only Identify, so that call and its messages must never change their meaning. After
+// any other change that the last release could misread, raise transport.ProtocolVersion.
 type PeerClient interface {
 	// Identify tells who listens at an address. It also serves as a sign of life.
 	Identify(ctx context.Context, in *IdentifyRequest, opts ...grpc.CallOption) (*Identity, error)
@@ -176,9 +177,10 @@ type Peer_ConferClient = grpc.ClientStreamingClient[ConferRequest, ConferRespons
 // for forward compatibility.
 //
 // Peer is what instances ask of each other besides CSI's controller calls. Every call on the peer port
-// but Identify names the node that it is meant for in the header "hostpath-csi-node".
+// but Identify names the node that it is meant for, and the caller's version of the protocol, in its headers.
 //
-// Releases meet during a rolling upgrade, so fields and calls may only be added.
+// Nodes of different versions call only Identify, so that call and its messages must never change their meaning. After
+// any other change that the last release could misread, raise transport.ProtocolVersion.
 type PeerServer interface {
 	// Identify tells who listens at an address. It also serves as a sign of life.
 	Identify(context.Context, *IdentifyRequest) (*Identity, error)

@@ -22,9 +22,9 @@ import (
 // Kubernetes retries an error soon, but would shun the node over a zero until its next poll.
 // Without a topology, it sums the nodes that can tell.
 func (r *Router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	m := call(here.GetCapacity, there.GetCapacity)
+	local := services.GetCapacity
 	if key := req.GetAccessibleTopology().GetSegments()[ident.TopologyKey]; ident.NodeKey(key) == key {
-		answer, err := membership.IgnoreForgotten(m.onNode(ctx, r.nodes, key, req))
+		answer, err := membership.IgnoreForgotten(onNode(ctx, r.nodes, key, req, local))
 		noRoom := err == nil && answer.GetAvailableCapacity() == 0 || status.Code(err) == codes.InvalidArgument
 		if isGateway := r.nodes.local.Controller == nil; isGateway && noRoom && r.invalidEverywhere(ctx, req.GetParameters()) {
 			// Given no room, Kubernetes would blame free storage. Given room, it sends the create,
@@ -37,7 +37,7 @@ func (r *Router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (
 	if err != nil {
 		return nil, err
 	}
-	answers, errs := transport.Each(keys, func(key string) (*csi.GetCapacityResponse, error) { return m.onNode(ctx, r.nodes, key, req) })
+	answers, errs := transport.Each(keys, func(key string) (*csi.GetCapacityResponse, error) { return onNode(ctx, r.nodes, key, req, local) })
 	if !slices.Contains(errs, nil) {
 		return nil, errs[0]
 	}

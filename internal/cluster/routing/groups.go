@@ -5,11 +5,9 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/placement"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -24,22 +22,6 @@ type GroupRouter struct {
 // NewGroupRouter returns a GroupRouter.
 func NewGroupRouter(nodes *Nodes) *GroupRouter {
 	return &GroupRouter{nodes: nodes, placer: placement.New(nodes)}
-}
-
-// onGroupOwner makes a call on a node, or with no key on any.
-func onGroupOwner[Req, Resp any](ctx context.Context, n *Nodes, key string, req Req,
-	local func(csi.GroupControllerServer, context.Context, Req) (Resp, error),
-	remote func(csi.GroupControllerClient, context.Context, Req, ...grpc.CallOption) (Resp, error),
-) (resp Resp, err error) {
-	conn, err := n.directory.ReachOrAny(ctx, key)
-	switch {
-	case err != nil:
-		return resp, err
-	case conn == nil:
-		return local(n.local.Groups, ctx, req)
-	}
-	resp, err = remote(csi.NewGroupControllerClient(conn), ctx, req)
-	return resp, transport.ExplainUnimplemented(key, err)
 }
 
 func (r *GroupRouter) GroupControllerGetCapabilities(context.Context, *csi.GroupControllerGetCapabilitiesRequest) (*csi.GroupControllerGetCapabilitiesResponse, error) {
@@ -66,14 +48,13 @@ func (r *GroupRouter) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.Cr
 		}
 		defer unlock()
 	}
-	return onGroupOwner(ctx, r.nodes, owner, req, csi.GroupControllerServer.CreateVolumeGroupSnapshot, csi.GroupControllerClient.CreateVolumeGroupSnapshot)
+	return onNode(ctx, r.nodes, owner, req, services.CreateVolumeGroupSnapshot)
 }
 
 func (r *GroupRouter) DeleteVolumeGroupSnapshot(ctx context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
-	return membership.IgnoreForgotten(onGroupOwner(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req,
-		csi.GroupControllerServer.DeleteVolumeGroupSnapshot, csi.GroupControllerClient.DeleteVolumeGroupSnapshot))
+	return membership.IgnoreForgotten(onNode(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, services.DeleteVolumeGroupSnapshot))
 }
 
 func (r *GroupRouter) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
-	return onGroupOwner(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, csi.GroupControllerServer.GetVolumeGroupSnapshot, csi.GroupControllerClient.GetVolumeGroupSnapshot)
+	return onNode(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, services.GetVolumeGroupSnapshot)
 }

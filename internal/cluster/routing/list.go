@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
@@ -16,7 +17,10 @@ import (
 
 // pageRequest and page are what CSI's list calls have in common.
 type (
-	pageRequest interface{ GetMaxEntries() int32 }
+	pageRequest interface {
+		proto.Message
+		GetMaxEntries() int32
+	}
 	page[E any] interface {
 		GetEntries() []E
 		GetNextToken() string
@@ -25,17 +29,17 @@ type (
 
 // list asks every node for the same page and merges the answers. All must answer, because a caller would
 // take what is missing for deleted.
-func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, m method[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
+func list[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, local handler[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
 	keys, err := r.nodes.directory.EveryHolder(ctx)
 	if err != nil {
 		return nil, "", err
 	}
-	return listOn(ctx, r, keys, m, req, id)
+	return listOn(ctx, r, keys, local, req, id)
 }
 
 // listOn merges the pages of some nodes. What several of them have is listed once.
-func listOn[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, keys []string, m method[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
-	pages, errs := transport.Each(keys, func(key string) (Resp, error) { return m.onNode(ctx, r.nodes, key, req) })
+func listOn[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router, keys []string, local handler[Req, Resp], req Req, id func(E) string) ([]E, string, error) {
+	pages, errs := transport.Each(keys, func(key string) (Resp, error) { return onNode(ctx, r.nodes, key, req, local) })
 	if err := cmp.Or(errs...); err != nil {
 		return nil, "", err
 	}
@@ -66,41 +70,41 @@ func listOn[E any, Req pageRequest, Resp page[E]](ctx context.Context, r *Router
 }
 
 func (r *Router) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	entries, next, err := list(ctx, r, call(here.ListVolumes, there.ListVolumes), req,
+	entries, next, err := list(ctx, r, services.ListVolumes, req,
 		func(e *csi.ListVolumesResponse_Entry) string { return e.GetVolume().GetVolumeId() })
 	return &csi.ListVolumesResponse{Entries: entries, NextToken: next}, err
 }
 
 func (r *Router) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
-	entries, next, err := list(ctx, r, call(here.ControllerListVolumeHealth, there.ControllerListVolumeHealth), req,
+	entries, next, err := list(ctx, r, services.ControllerListVolumeHealth, req,
 		(*csi.VolumeHealth).GetVolumeId)
 	return &csi.ControllerListVolumeHealthResponse{Entries: entries, NextToken: next}, err
 }
 
 func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
-	m := call(here.ListSnapshots, there.ListSnapshots)
+	local := services.ListSnapshots
 	if id := req.GetSnapshotId(); id != "" {
-		return membership.IgnoreForgotten(m.onOwner(ctx, r.nodes, id, req))
+		return membership.IgnoreForgotten(onNode(ctx, r.nodes, ident.Node(id), req, local))
 	}
 	id := func(e *csi.ListSnapshotsResponse_Entry) string { return e.GetSnapshot().GetSnapshotId() }
 	respond := func(entries []*csi.ListSnapshotsResponse_Entry, next string, err error) (*csi.ListSnapshotsResponse, error) {
 		return &csi.ListSnapshotsResponse{Entries: entries, NextToken: next}, err
 	}
 	if req.GetSourceVolumeId() == "" {
-		return respond(list(ctx, r, m, req, id))
+		return respond(list(ctx, r, local, req, id))
 	}
 
 	// A snapshot is where its volume was when it was taken, and may outlive it.
 	at, err := r.nodes.locateAnyHome(ctx, req.GetSourceVolumeId())
 	switch {
 	case errors.Is(err, errDeleted) || err == nil && at.Travels:
-		return respond(list(ctx, r, m, req, id))
+		return respond(list(ctx, r, local, req, id))
 	case err != nil:
 		return nil, err
 	}
-	if resp, err := membership.IgnoreForgotten(m.at(ctx, r.nodes, at, req)); err != nil || at.Found {
+	if resp, err := membership.IgnoreForgotten(onNode(ctx, r.nodes, at.Node, req, local)); err != nil || at.Found {
 		return resp, err
 	}
 	// Nothing says where else a volume that is gone has been, and most have been nowhere else. So no other node is needed.
-	return respond(listOn(ctx, r, r.nodes.Prompt(ctx), m, req, id))
+	return respond(listOn(ctx, r, r.nodes.Prompt(ctx), local, req, id))
 }

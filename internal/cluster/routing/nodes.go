@@ -32,7 +32,7 @@ func (n *Nodes) Every(ctx context.Context) ([]string, error) { return n.director
 func (n *Nodes) Prompt(ctx context.Context) []string { return n.directory.PromptNodes(ctx) }
 
 func (n *Nodes) Create(ctx context.Context, key string, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	return call(here.CreateVolume, there.CreateVolume).onNode(ctx, n, key, req)
+	return onNode(ctx, n, key, req, services.CreateVolume)
 }
 
 func (n *Nodes) Holds(ctx context.Context, key string, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error) {

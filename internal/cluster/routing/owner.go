@@ -3,15 +3,10 @@ package routing
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/container-storage-interface/spec/lib/go/csi"
-
-	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -75,7 +70,7 @@ func (n *Nodes) look(ctx context.Context, id string, withTombstones bool) (Locat
 	if !ident.IsUUID(local) {
 		return Location{Node: birth, Found: true}, nil
 	}
-	if n.local.Locate != nil {
+	if n.local.Locate != nil { // It is nil on a gateway.
 		if here := n.local.Locate(id, false); here.Presence == volume.AsPrimary {
 			return Location{Node: n.directory.Key(), Found: true, Travels: here.Travels, IsPrimary: true}, nil
 		}
@@ -115,11 +110,14 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error, withTombs
 	if withTombstones && (len(silent) > 0 || !birthAnswers) {
 		tombstones, _ := ask(true)
 		if slices.ContainsFunc(tombstones, func(w volume.Whereabouts) bool { return w.Presence == volume.DeletedHere }) {
-			if silent = nil; !birthAnswers && best < 0 {
+			if !birthAnswers && best < 0 {
 				return Location{}, volume.ErrNotFound.Errorf("volume %s %w", id, errDeleted)
 			}
-			birthAnswers = true
+			silent, birthAnswers = nil, true
 		}
+	}
+	if err := n.directory.OtherVersion(silent...); err != nil {
+		return Location{}, fmt.Errorf("volume %s is on none of the nodes that answer: %w", id, err)
 	}
 	switch {
 	case len(silent) > 0 && !birthAnswers && !n.directory.IsForgotten(birth):
@@ -148,45 +146,10 @@ func bestOf(keys []string, answers []volume.Whereabouts) (best int, travels bool
 
 func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool) (volume.Whereabouts, error) {
 	if n.directory.IsLocal(key) {
-		if n.local.Locate == nil {
-			return volume.Whereabouts{Presence: volume.AsPrimary}, nil
-		}
 		return n.local.Locate(id, tombstone), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
 	resp, err := peerpb.NewPeerClient(n.directory.ReachOnce(key)).Locate(ctx, &peerpb.LocateRequest{VolumeId: id, Tombstone: tombstone})
-	if status.Code(err) == codes.Unimplemented {
-		// A node of the first release has all that was born on it, and nothing else.
-		if key == ident.Node(id) {
-			return volume.Whereabouts{Presence: volume.AsPrimary}, nil
-		}
-		return volume.Whereabouts{}, nil
-	}
 	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Travels: resp.GetTravels()}, err
-}
-
-// onVolume makes a call on the node that answers for a volume.
-func (m method[Req, Resp]) onVolume(ctx context.Context, n *Nodes, id string, req Req) (resp Resp, err error) {
-	at, err := n.locateAnyHome(ctx, id)
-	if err != nil {
-		return resp, err
-	}
-	resp, err = m.at(ctx, n, at, req)
-	// If the volume has left that node meanwhile, the answer is as for one that does not exist. A standby refuses
-	// what only the primary does.
-	_, isDelete := any(req).(*csi.DeleteVolumeRequest)
-	if code := rpcerror.Cause(err); at.Travels && (code == codes.NotFound || code == codes.Unavailable && !transport.IsUnanswered(err) || isDelete && err == nil) {
-		if now, unlocated := n.Locate(ctx, id); unlocated == nil && now.IsPrimary && now.Node != at.Node {
-			return m.at(ctx, n, now, req)
-		}
-	}
-	return resp, err
-}
-
-func (m method[Req, Resp]) at(ctx context.Context, n *Nodes, at Location, req Req) (Resp, error) {
-	if at.Node == "" {
-		return m.onOwner(ctx, n, "", req)
-	}
-	return m.onNode(ctx, n, at.Node, req)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/placement"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -48,7 +47,7 @@ func (r *Router) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequ
 		}
 		defer unlock()
 	}
-	return call(here.CreateSnapshot, there.CreateSnapshot).at(ctx, r.nodes, at, req)
+	return onNode(ctx, r.nodes, at.Node, req, services.CreateSnapshot)
 }
 
 func (r *Router) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
@@ -56,7 +55,7 @@ func (r *Router) ControllerGetCapabilities(context.Context, *csi.ControllerGetCa
 }
 
 func (r *Router) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	resp, err := call(here.DeleteVolume, there.DeleteVolume).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
+	resp, err := onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.DeleteVolume)
 	if errors.Is(err, errDeleted) {
 		return &csi.DeleteVolumeResponse{}, nil
 	}
@@ -64,30 +63,29 @@ func (r *Router) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest)
 }
 
 func (r *Router) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-	return call(here.ValidateVolumeCapabilities, there.ValidateVolumeCapabilities).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
+	return onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.ValidateVolumeCapabilities)
 }
 
 func (r *Router) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
-	return call(here.ControllerExpandVolume, there.ControllerExpandVolume).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
+	return onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.ControllerExpandVolume)
 }
 
 func (r *Router) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
-	resp, err := call(here.ControllerModifyVolume, there.ControllerModifyVolume).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
-	return resp, transport.ExplainUnimplemented(ident.Node(req.GetVolumeId()), err)
+	return onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.ControllerModifyVolume)
 }
 
 func (r *Router) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
-	return call(here.ControllerGetVolume, there.ControllerGetVolume).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
+	return onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.ControllerGetVolume)
 }
 
 func (r *Router) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
-	return call(here.ControllerGetVolumeHealth, there.ControllerGetVolumeHealth).onVolume(ctx, r.nodes, req.GetVolumeId(), req)
+	return onVolume(ctx, r.nodes, req.GetVolumeId(), req, services.ControllerGetVolumeHealth)
 }
 
 func (r *Router) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
-	return membership.IgnoreForgotten(call(here.DeleteSnapshot, there.DeleteSnapshot).onOwner(ctx, r.nodes, req.GetSnapshotId(), req))
+	return membership.IgnoreForgotten(onNode(ctx, r.nodes, ident.Node(req.GetSnapshotId()), req, services.DeleteSnapshot))
 }
 
 func (r *Router) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
-	return call(here.GetSnapshot, there.GetSnapshot).onOwner(ctx, r.nodes, req.GetSnapshotId(), req)
+	return onNode(ctx, r.nodes, ident.Node(req.GetSnapshotId()), req, services.GetSnapshot)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,18 +37,14 @@ func IsAdministrator(ctx context.Context) bool {
 	return len(metadata.ValueFromIncomingContext(ctx, administratorHeader)) > 0
 }
 
-// AddressTo marks the calls of a context as meant for a node. Any other refuses them.
+// AddressTo marks the calls of a context as meant for a node. Any other node refuses them, and so does one of another
+// version of the protocol.
 func AddressTo(ctx context.Context, key string) context.Context {
-	ctx = metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key, routedHeader, "1"))
+	ctx = metadata.NewOutgoingContext(ctx, metadata.Pairs(nodeHeader, key, versionKey, strconv.Itoa(ProtocolVersion)))
 	if IsAdministrator(ctx) {
 		return AsAdministrator(ctx)
 	}
 	return ctx
-}
-
-// IsRouted reports whether an incoming call is from a release that looks for where a volume is now.
-func IsRouted(ctx context.Context) bool {
-	return len(metadata.ValueFromIncomingContext(ctx, routedHeader)) > 0
 }
 
 // Retry repeats an attempt for a short while, for as long as it gets no answer.

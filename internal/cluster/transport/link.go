@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -69,7 +70,7 @@ func (p *Links) Invoke(ctx context.Context, address, method string, req, reply a
 	defer p.release(l)
 	var trailer metadata.MD
 	err = l.conn.Invoke(ctx, method, req, reply, append(opts, grpc.Trailer(&trailer))...)
-	return p.judge(ctx, l, err, trailer)
+	return p.classify(ctx, l, err, trailer)
 }
 
 // NewStream opens a stream, which holds its link until it has been read to its end or its context is done.
@@ -92,27 +93,30 @@ func (p *Links) NewStream(ctx context.Context, address string, desc *grpc.Stream
 	}
 	if err != nil {
 		defer p.release(l)
-		return nil, explain(p.judge(ctx, l, err, nil))
+		return nil, explain(p.classify(ctx, l, err, nil))
 	}
 	context.AfterFunc(stream.Context(), func() { p.release(l) })
-	return judgedStream{stream, func(err error) error { return explain(p.judge(ctx, l, err, stream.Trailer())) }}, nil
+	return classifiedStream{stream, func(err error) error { return explain(p.classify(ctx, l, err, stream.Trailer())) }}, nil
 }
 
-type judgedStream struct {
+type classifiedStream struct {
 	grpc.ClientStream
-	judge func(error) error
+	classify func(error) error
 }
 
-func (s judgedStream) RecvMsg(message any) error {
+func (s classifiedStream) RecvMsg(message any) error {
 	err := s.ClientStream.RecvMsg(message)
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
-	return s.judge(err)
+	return s.classify(err)
 }
 
-// judge tells a peer's own error from a failure of the link, after which the link is not used again.
-func (p *Links) judge(ctx context.Context, l *link, err error, trailer metadata.MD) error {
+// classify tells a peer's own error from a failure of the link, after which the link is not used again.
+func (p *Links) classify(ctx context.Context, l *link, err error, trailer metadata.MD) error {
+	if refusedBy := trailer.Get(versionKey); len(refusedBy) > 0 {
+		return cmp.Or(checkVersion(parseVersion(refusedBy)), err)
+	}
 	if err == nil || len(trailer.Get(answeredTrailer)) > 0 || ctx.Err() != nil {
 		return err
 	}
@@ -188,7 +192,7 @@ func (p *Links) retire(l *link) {
 		delete(p.open, l.address)
 	}
 	if l.calls == 0 {
-		go func() { _ = l.conn.Close() }() // saying goodbye to a stuck peer takes seconds
+		go func() { _ = l.conn.Close() }() // Closing takes seconds if the peer is stuck.
 	}
 }
 
@@ -258,7 +262,7 @@ func (l *link) connect(ctx context.Context, _ string) (net.Conn, error) {
 	return heardConn{conn, &l.heard}, nil
 }
 
-// ping provokes some bytes from the peer. Any will do, so the answer does not matter.
+// ping makes the peer send some bytes. Any bytes are a sign of life, so the answer does not matter.
 func (l *link) ping() {
 	ctx, cancel := context.WithTimeout(context.Background(), Silence)
 	defer cancel()

@@ -18,9 +18,7 @@ import (
 
 const (
 	// nodeHeader carries the key of the node that a call is meant for.
-	nodeHeader = "hostpath-csi-node"
-	// routedHeader is on the calls of every release that knows of volumes that move.
-	routedHeader = "hostpath-csi-routed"
+	nodeHeader = "hostpath-csi-to"
 	// answeredTrailer marks an error as that node's own answer. Any other error means that the call may
 	// not have reached it.
 	answeredTrailer = "hostpath-csi-answered"
@@ -31,7 +29,7 @@ const (
 	handshakeTimeout = 10 * time.Second
 )
 
-// gate lets in only the calls that are meant for this node.
+// gate lets in only the calls that are meant for this node, and are in its version of the protocol.
 type gate struct {
 	self    *peerpb.Identity
 	secrets *secret.Ring
@@ -79,8 +77,8 @@ func (g gate) guardStream(server any, stream grpc.ServerStream, info *grpc.Strea
 	return next(server, stream)
 }
 
-// authorize refuses a call whose secret has been withdrawn since the handshake, or that is meant for a node
-// that used to have this address.
+// authorize refuses a call whose secret has been withdrawn since the handshake, that is from another version of the
+// protocol, or that is meant for a node that used to have this address.
 func (g gate) authorize(ctx context.Context, method string) error {
 	var secured credentials.TLSInfo
 	if caller, ok := peer.FromContext(ctx); ok {
@@ -94,6 +92,10 @@ func (g gate) authorize(ctx context.Context, method string) error {
 	}
 	if g.self.GetGateway() {
 		return status.Error(codes.Unavailable, "the address belongs to a gateway")
+	}
+	if refusal := g.versionRefusal(ctx); refusal != "" {
+		_ = grpc.SetTrailer(ctx, versionTrailer) // fails only if the caller has gone
+		return status.Error(codes.Unavailable, refusal)
 	}
 	if meant := metadata.ValueFromIncomingContext(ctx, nodeHeader); len(meant) != 1 || meant[0] != g.self.GetNodeKey() {
 		return status.Errorf(codes.Unavailable, "the address belongs to node %q", g.self.GetNodeKey())
