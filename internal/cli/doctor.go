@@ -94,7 +94,7 @@ func describeDriver(ctx context.Context, c *client.Client) (d doctor.Driver, err
 		if err == nil {
 			d.Snapshots, err = c.SnapshotsOn(ctx, "", client.Query{})
 		}
-		d.Repository, _ = c.Admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // An earlier release has none.
+		d.Repository, _ = c.Admin.TendRepository(ctx, &adminpb.TendRepositoryRequest{}) // A gateway has none.
 	}
 	if len(d.Nodes) > 1 {
 		answers, silence := client.GatherFrom(ctx, d.Nodes, c.VolumesOn, client.Query{}) // A silent node is a finding of its own.

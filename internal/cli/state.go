@@ -85,7 +85,7 @@ FILE appears only when it is whole; - is standard output. A stopped driver's sta
 	out.Bind(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		out.Path = args[0]
-		return out.Download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Chunk], error) {
+		return out.Download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Frame], error) {
 			return c.Admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
 		})
 	})

@@ -91,9 +91,5 @@ func decodeSource(source *peerpb.Source) volume.Source {
 }
 
 func (c *Cluster) status() *peerpb.StatusResponse {
-	resp := &peerpb.StatusResponse{Disks: wire.EncodeDisks(c.local.Volumes.Disks())}
-	for _, p := range c.local.Volumes.Plugins() {
-		resp.Plugins = append(resp.Plugins, &peerpb.Plugin{Name: wire.Text(p.Name), Version: wire.Text(p.Version), Builtin: p.Builtin, Failure: wire.EncodeError(p.Err)})
-	}
-	return resp
+	return &peerpb.StatusResponse{Plugins: wire.EncodePlugins(c.local.Volumes.Plugins()), Disks: wire.EncodeDisks(c.local.Volumes.Disks())}
 }

@@ -9,10 +9,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
-func (in *instance) registerAdmin(socket *grpc.Server) {
-	adminpb.RegisterAdminServer(socket, admin.ForSocket(in.adminNode(), in.cluster, in.cfg.PluginDir, in.cfg.Log))
-}
-
 func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
 	if in.engine != nil {
 		adminpb.RegisterAdminServer(peerPort, admin.ForPeers(in.adminNode(), in.cfg.Log))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
@@ -59,8 +62,8 @@ type instance struct {
 
 	tasks   *errgroup.Group
 	servers []*grpc.Server
-	// awaitFarewell returns once the peers know whether this node, which is stopping, holds anything.
-	awaitFarewell func()
+	// awaitLastAnnouncement returns once the peers know whether this node, which is stopping, holds anything.
+	awaitLastAnnouncement func()
 }
 
 // Run serves until ctx ends or a listener fails. It then drains, unmounts nothing, and leaves nothing frozen.
@@ -71,7 +74,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	in := &instance{cfg: cfg, metrics: metrics.New(), awaitFarewell: func() {}}
+	in := &instance{cfg: cfg, metrics: metrics.New(), awaitLastAnnouncement: func() {}}
 	in.tasks, ctx = errgroup.WithContext(ctx)
 
 	err := in.start(ctx)
@@ -108,13 +111,15 @@ func (in *instance) start(ctx context.Context) error {
 	in.bindCluster()
 
 	// A socket has no bandwidth to estimate, and for that gRPC would send a ping with nearly every call.
-	server := grpc.NewServer(append(in.serverOptions(), grpc.StaticStreamWindowSize(socketWindow), grpc.StaticConnWindowSize(socketWindow))...)
+	windows := []grpc.ServerOption{grpc.StaticStreamWindowSize(socketWindow), grpc.StaticConnWindowSize(socketWindow)}
+	adminService := admin.ForSocket(in.adminNode(), in.cluster, cfg.PluginDir, cfg.Log)
+	server := grpc.NewServer(slices.Concat(in.serverOptions(), windows, adminService.ServerOptions())...)
 	self := identity.New(cfg.DriverName, version.String())
 	self.OfferGroups()
 	csi.RegisterIdentityServer(server, self)
 	csi.RegisterControllerServer(server, in.cluster.Controller())
 	csi.RegisterGroupControllerServer(server, in.cluster.GroupController())
-	in.registerAdmin(server)
+	adminpb.RegisterAdminServer(server, adminService)
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
 		csi.RegisterNodeServer(server, in.tenants.Node(in.replicas.Node(node.New(cfg.NodeID, in.manager))))
@@ -126,7 +131,7 @@ func (in *instance) start(ctx context.Context) error {
 		}
 		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 	}
-	in.awaitFarewell = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
+	in.awaitLastAnnouncement = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
 	if err := in.servePeers(); err != nil {
 		return err
 	}
@@ -189,7 +194,7 @@ func (in *instance) drain(hasServed bool) error {
 	case <-drained:
 	case <-ctx.Done():
 	}
-	in.awaitFarewell()
+	in.awaitLastAnnouncement()
 	var err error
 	if in.engine != nil {
 		err = in.engine.Close(ctx)

@@ -34,6 +34,8 @@ type Driver struct {
 	Env       []string // more environment
 	Wrapper   []string // a command that execs the driver, such as unshare
 
+	DialOptions []grpc.DialOption // more options for Conn
+
 	// These are made anew by each Start.
 	Conn       *grpc.ClientConn
 	Identity   csi.IdentityClient
@@ -130,7 +132,7 @@ func (d *Driver) connect() bool {
 	d.t.Helper()
 	d.disconnect()
 	var err error
-	d.Conn, err = grpc.NewClient("unix://"+d.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	d.Conn, err = grpc.NewClient("unix://"+d.Socket, append(slices.Clone(d.DialOptions), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	Check(d.t, err)
 	d.Identity, d.Controller, d.Node = csi.NewIdentityClient(d.Conn), csi.NewControllerClient(d.Conn), csi.NewNodeClient(d.Conn)
 	_, err = d.Identity.Probe(d.Context(), &csi.ProbeRequest{})

@@ -49,7 +49,8 @@ func newLocal(n Node, log hclog.Logger) local {
 	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, reach: n.Reach, log: log}
 }
 
-// ForPeers returns the service for the peer port. It gives no copy of the state, and only a revert unmounts or is forwarded.
+// ForPeers returns the service for the peer port. It gives no copy of the state, and forwards nothing. Only a revert
+// unmounts, or is passed on to a standby.
 func ForPeers(n Node, log hclog.Logger) adminpb.AdminServer { return new(newLocal(n, log)) }
 
 // checkNode refuses a call for another node, which arrives here only if there are no peers.

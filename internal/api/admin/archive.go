@@ -1,10 +1,7 @@
 package admin
 
 import (
-	"bufio"
-	"bytes"
 	"io"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -14,41 +11,18 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-const chunkSize = 256 << 10
+type frameStream = grpc.ServerStreamingServer[wire.Frame]
 
-type chunkStream = grpc.ServerStreamingServer[wire.Chunk]
-
-type chunkWriter struct{ stream chunkStream }
-
-func (w chunkWriter) Write(data []byte) (n int, err error) {
-	for chunk := range slices.Chunk(data, chunkSize) {
-		// gRPC may hold a message after Send returns.
-		if err := w.stream.Send(&wire.Chunk{Data: bytes.Clone(chunk)}); err != nil {
-			return n, err
-		}
-		n += len(chunk)
-	}
-	return n, nil
-}
-
-func sendChunks(stream chunkStream, write func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(chunkWriter{stream}, chunkSize)
-	if err := write(buffered); err != nil {
-		return err
-	}
-	return buffered.Flush()
-}
-
-func (l *local) Export(req *adminpb.ExportRequest, stream chunkStream) error {
-	err := sendChunks(stream, func(w io.Writer) error {
+func (l *local) Export(req *adminpb.ExportRequest, stream frameStream) error {
+	err := wire.WriteFrames(stream.Send, func(w io.Writer) error {
 		return l.engine.Exports().Export(stream.Context(), volume.Source{Volume: req.GetVolumeId()}, req.GetFuzzy(), w)
 	})
 	l.logChange("Export", req.GetVolumeId(), err)
 	return err
 }
 
-func (l *local) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
-	err := sendChunks(stream, func(w io.Writer) error {
+func (l *local) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream frameStream) error {
+	err := wire.WriteFrames(stream.Send, func(w io.Writer) error {
 		return l.engine.Exports().Export(stream.Context(), volume.Source{Snapshot: req.GetSnapshotId()}, false, w)
 	})
 	l.logChange("ExportSnapshot", "", err, "id", req.GetSnapshotId())
@@ -60,10 +34,7 @@ func (l *local) Import(stream adminpb.Admin_ImportServer) error {
 	if err != nil {
 		return err
 	}
-	return l.importAs(first.GetSpec(), stream)
-}
-
-func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportServer) error {
+	spec := first.GetSpec()
 	if err := l.checkNode(spec.GetNode()); err != nil {
 		return err
 	}
@@ -73,38 +44,20 @@ func (l *local) importAs(spec *adminpb.ImportSpec, stream adminpb.Admin_ImportSe
 		Access:     volume.Access{Block: spec.GetBlock(), Filesystem: strings.ToLower(spec.GetFilesystem())},
 		Parameters: spec.GetParameters(),
 		Claim:      spec.GetClaim(),
-		Archive:    &archiveReader{stream: stream},
+		Archive: wire.ReadFrames("", func() (*wire.Frame, error) {
+			next, err := stream.Recv()
+			return next.GetFrame(), err
+		}),
 	}
-	var volume volume.Volume
-	_, err := l.replicas.Create(stream.Context(), asked.Name, nil, func() (_ string, err error) {
-		volume, err = l.engine.Volumes().Create(stream.Context(), asked)
-		return volume.ID, err
+	var made volume.Volume
+	_, err = l.replicas.Create(stream.Context(), asked.Name, nil, func() (_ string, err error) {
+		made, err = l.engine.Volumes().Create(stream.Context(), asked)
+		return made.ID, err
 	})
 	if err != nil {
 		l.logChange("Import", "", err, "name", spec.GetName())
 		return err
 	}
-	l.logChange("Import", volume.ID, nil)
-	return stream.SendAndClose(l.addHomes(describeVolume(volume)))
-}
-
-// archiveReader ends in io.EOF only if the client has closed the stream in good order.
-type archiveReader struct {
-	stream adminpb.Admin_ImportServer
-	rest   []byte
-	err    error
-}
-
-func (r *archiveReader) Read(into []byte) (int, error) {
-	for len(r.rest) == 0 {
-		if r.err != nil {
-			return 0, r.err
-		}
-		var next *adminpb.ImportRequest
-		next, r.err = r.stream.Recv()
-		r.rest = next.GetData()
-	}
-	n := copy(into, r.rest)
-	r.rest = r.rest[n:]
-	return n, nil
+	l.logChange("Import", made.ID, nil)
+	return stream.SendAndClose(l.addHomes(describeVolume(made)))
 }

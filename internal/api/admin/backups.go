@@ -15,10 +15,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 type (
@@ -44,30 +42,30 @@ func describeBackup(b volume.Backup) *adminpb.VolumeBackup {
 	}
 }
 
-// tellProgress sends what look returns at intervals, until stop is called.
-func tellProgress(stream backupProgressStream, look func() *adminpb.BackupProgress) (stop func()) {
-	var telling sync.WaitGroup
+// sendProgress sends what current returns at intervals, until stop is called.
+func sendProgress(stream backupProgressStream, current func() *adminpb.BackupProgress) (stop func()) {
+	var sending sync.WaitGroup
 	stopped := make(chan struct{})
-	telling.Go(func() {
+	sending.Go(func() {
 		for {
 			select {
 			case <-stopped:
 				return
 			case <-time.After(backupProgressInterval):
-				_ = stream.Send(look()) // A caller who has left ends the stream's context.
+				_ = stream.Send(current()) // A caller who has left ends the stream's context.
 			}
 		}
 	})
 	return func() {
 		close(stopped)
-		telling.Wait()
+		sending.Wait()
 	}
 }
 
-// relayProgress sends at intervals what tell was last told, until stop is called.
-func relayProgress(stream backupProgressStream) (tell restic.Progress, stop func()) {
+// trackProgress sends the latest values given to update at intervals, until stop is called.
+func trackProgress(stream backupProgressStream) (update restic.Progress, stop func()) {
 	var done, total atomic.Int64
-	stop = tellProgress(stream, func() *adminpb.BackupProgress {
+	stop = sendProgress(stream, func() *adminpb.BackupProgress {
 		return &adminpb.BackupProgress{Bytes: done.Load(), TotalBytes: total.Load()}
 	})
 	return func(bytes, of int64) {
@@ -80,10 +78,11 @@ func (l *local) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProg
 	if err := l.needRepository(""); err != nil {
 		return err
 	}
-	tell, stop := relayProgress(stream)
-	verified, err := l.backups.Verify(stream.Context(), req.GetVolumeId(), tell)
+	update, stop := trackProgress(stream)
+	verified, err := l.backups.Verify(stream.Context(), req.GetVolumeId(), update)
 	stop()
-	if l.logChange("VerifyBackup", "", err, "id", req.GetVolumeId(), "backup", verified.ID); err != nil {
+	l.logChange("VerifyBackup", "", err, "id", req.GetVolumeId(), "backup", verified.ID)
+	if err != nil {
 		return err
 	}
 	return stream.Send(&adminpb.BackupProgress{Backup: describeBackup(verified)})
@@ -97,10 +96,11 @@ func (l *local) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProg
 	if from.Snapshot == "" {
 		from.Volume = req.GetVolumeId()
 	}
-	tell, stop := relayProgress(stream)
-	made, err := l.backups.Create(stream.Context(), from, tell)
+	update, stop := trackProgress(stream)
+	made, err := l.backups.Create(stream.Context(), from, update)
 	stop()
-	if l.logChange("CreateBackup", "", err, "name", made.VolumeName, "id", from.Volume+from.Snapshot, "backup", made.ID); err != nil {
+	l.logChange("CreateBackup", "", err, "name", made.VolumeName, "id", from.Volume+from.Snapshot, "backup", made.ID)
+	if err != nil {
 		return err
 	}
 	return stream.Send(&adminpb.BackupProgress{Backup: describeBackup(made)})
@@ -115,7 +115,7 @@ func (l *local) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupPr
 	if err != nil {
 		return err
 	}
-	stop := tellProgress(stream, func() *adminpb.BackupProgress {
+	stop := sendProgress(stream, func() *adminpb.BackupProgress {
 		return &adminpb.BackupProgress{Bytes: l.backups.Restored(b.ID), TotalBytes: b.Bytes}
 	})
 	var made volume.Volume
@@ -125,7 +125,8 @@ func (l *local) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupPr
 		made, err = l.backups.RestoreAs(ctx, b.ID, req.GetName())
 	}
 	stop()
-	if l.logChange("RestoreBackup", "", err, "name", cmp.Or(req.GetName(), b.VolumeName), "id", made.ID, "backup", b.ID); err != nil {
+	l.logChange("RestoreBackup", "", err, "name", cmp.Or(req.GetName(), b.VolumeName), "id", made.ID, "backup", b.ID)
+	if err != nil {
 		return err
 	}
 	return stream.Send(&adminpb.BackupProgress{Volume: describeVolume(made)})
@@ -140,7 +141,7 @@ func (l *local) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream
 		described := describeBackup(list[i].Backup)
 		described.VolumeDeleted = list[i].VolumeDeleted
 		if refusal := list[i].Refusal; refusal != nil {
-			described.Refusal, described.RefusalCode = errorText(refusal), uint32(rpcerror.Cause(rpcerror.Status(nil, refusal)))
+			described.Refusal, described.RefusalCode = wire.ErrorText(refusal), uint32(rpcerror.Cause(rpcerror.Status(nil, refusal)))
 		}
 		if err := stream.Send(described); err != nil {
 			return err
@@ -189,48 +190,12 @@ func (l *local) TendRepository(ctx context.Context, req *adminpb.TendRepositoryR
 	return DescribeRepository(l.backups.Probe(ctx)), nil
 }
 
-// DescribeRepository returns what callers are told of a repository.
+// DescribeRepository converts the outcome of a probe to a message.
 func DescribeRepository(p backup.Probed) *adminpb.Repository {
 	return &adminpb.Repository{
-		Location: wire.Text(p.Location), ResticVersion: p.ResticVersion, ResticError: errorText(p.ResticErr), Error: errorText(p.Err), Exists: p.Exists, Backups: int64(p.Backups),
+		Location: wire.Text(p.Location), ResticVersion: p.ResticVersion, ResticError: wire.ErrorText(p.ResticErr), Error: wire.ErrorText(p.Err), Exists: p.Exists, Backups: int64(p.Backups),
 		OnDisks: wire.Texts(p.OnDisks),
 	}
-}
-
-func (s *socket) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProgressStream) (err error) {
-	key := ident.Node(req.GetSnapshotId())
-	if req.GetSnapshotId() == "" {
-		if key, err = s.cluster.Locate(stream.Context(), req.GetVolumeId()); err != nil {
-			return err
-		}
-	}
-	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.CreateBackup, adminpb.AdminClient.CreateBackup))
-}
-
-func (s *socket) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProgressStream) error {
-	key, err := s.cluster.Locate(stream.Context(), req.GetVolumeId())
-	if err != nil {
-		return err
-	}
-	return transport.ExplainUnimplemented(key, relay(s, key, req, stream, s.local.VerifyBackup, adminpb.AdminClient.VerifyBackup))
-}
-
-func (s *socket) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupProgressStream) error {
-	return transport.ExplainUnimplemented(req.GetNode(), relay(s, req.GetNode(), req, stream, s.local.RestoreBackup, adminpb.AdminClient.RestoreBackup))
-}
-
-func (s *socket) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream) error {
-	return transport.ExplainUnimplemented(req.GetNode(), relay(s, req.GetNode(), req, stream, s.local.ListBackups, adminpb.AdminClient.ListBackups))
-}
-
-func (s *socket) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsRequest) (*adminpb.DeleteBackupsResponse, error) {
-	resp, err := route(ctx, s, req.GetNode(), req, s.local.DeleteBackups, adminpb.AdminClient.DeleteBackups)
-	return resp, transport.ExplainUnimplemented(req.GetNode(), err)
-}
-
-func (s *socket) TendRepository(ctx context.Context, req *adminpb.TendRepositoryRequest) (*adminpb.Repository, error) {
-	resp, err := route(ctx, s, req.GetNode(), req, s.local.TendRepository, adminpb.AdminClient.TendRepository)
-	return resp, transport.ExplainUnimplemented(req.GetNode(), err)
 }
 
 // BackupPeers returns the other nodes as the backups of the node with a key need them.

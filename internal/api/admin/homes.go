@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -8,7 +9,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/forward"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
@@ -16,7 +18,7 @@ import (
 
 type progressStream = grpc.ServerStreamingServer[adminpb.HomesProgress]
 
-// addHomes tells where a volume is kept, if it has ever had another home.
+// addHomes adds the nodes that keep a volume, if it has ever had another home.
 func (l *local) addHomes(v *adminpb.Volume) *adminpb.Volume {
 	homes := l.engine.Health().Homes(v.GetId())
 	if homes.Role == "" {
@@ -24,7 +26,7 @@ func (l *local) addHomes(v *adminpb.Volume) *adminpb.Volume {
 	}
 	v.Node, v.Role, v.Epoch, v.Promotions = l.engine.NodeKey(), homes.Role, homes.Epoch, homes.Promotions
 	for _, home := range homes.All {
-		v.Homes = append(v.Homes, &adminpb.Home{Node: home.Node, Role: string(home.Role), AsOf: milliseconds(home.AsOf), Error: errorText(home.Err)})
+		v.Homes = append(v.Homes, &adminpb.Home{Node: home.Node, Role: string(home.Role), AsOf: milliseconds(home.AsOf), Error: wire.ErrorText(home.Err)})
 	}
 	return v
 }
@@ -36,7 +38,6 @@ func milliseconds(t time.Time) int64 {
 	return t.UnixMilli()
 }
 
-// ChangeHomes ends with a message that names the volume's primary in its place. The socket's service fills in the rest.
 func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStream) (err error) {
 	ctx := stream.Context()
 	change := replication.Change{ID: req.GetVolumeId(), Node: req.GetNode(), Disk: req.GetDisk(), Replaces: req.GetReplaces(), Tell: func(p replication.Progress) {
@@ -47,7 +48,8 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		_ = stream.Send(&adminpb.HomesProgress{Step: step, Node: p.Node, Bytes: p.Bytes, TotalBytes: p.TotalBytes}) // A caller who has left ends ctx.
 	}}
 	before, _ := l.engine.Volumes().Get(change.ID)
-	done := &adminpb.HomesProgress{Step: adminpb.HomesProgress_DONE, Node: change.Node, Volume: &adminpb.Volume{Node: l.engine.NodeKey()}}
+	done := &adminpb.HomesProgress{Step: adminpb.HomesProgress_DONE, Node: change.Node}
+	primary := l.engine.NodeKey()
 	switch req.GetAction() {
 	case adminpb.ChangeHomesRequest_SYNC:
 		err = l.replicas.Sync(ctx, change)
@@ -57,13 +59,13 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		err = l.replicas.RemoveStandby(ctx, change)
 	case adminpb.ChangeHomesRequest_MOVE:
 		done.Node, err = l.replicas.Move(ctx, change)
-		done.Volume.Node = done.GetNode()
+		primary = done.GetNode()
 	case adminpb.ChangeHomesRequest_PROMOTE:
 		var asOf time.Time
 		asOf, err = l.replicas.Promote(ctx, change.ID)
 		done.PromotedAsOf = milliseconds(asOf)
 	default:
-		return volume.ErrInvalid.Errorf("this node does not know the action %s: upgrade its driver", req.GetAction())
+		return volume.ErrInvalid.Errorf("there is no action %s", req.GetAction())
 	}
 	if errors.Is(err, volume.ErrNotFound) {
 		if before.Name != "" && l.engine.Replicas().Locate(change.ID, true).Presence.HasLeft() {
@@ -75,6 +77,9 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		return volume.About("volume", before.Name, err)
 	} else if err != nil {
 		return err
+	}
+	if done.Volume, err = l.describeOn(ctx, primary, change.ID); err != nil {
+		return fmt.Errorf("that is done, but the volume could not be described afterwards: %w", err)
 	}
 	return stream.Send(done)
 }
@@ -90,40 +95,22 @@ func checkChange(req *adminpb.ChangeHomesRequest) error {
 	return nil
 }
 
-func (s *socket) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStream) (err error) {
-	ctx, key := stream.Context(), req.GetNode()
-	if err := checkChange(req); err != nil {
-		return err
+// describeOn returns a volume, which may be deleted, as a node lists it. If the node no longer has the volume, the
+// result has only the ID and the node.
+func (l *local) describeOn(ctx context.Context, node, id string) (*adminpb.Volume, error) {
+	conn, err := l.reach(ctx, node)
+	if err != nil {
+		return nil, err
 	}
-	if req.GetAction() != adminpb.ChangeHomesRequest_PROMOTE {
-		if key, err = s.cluster.Locate(ctx, req.GetVolumeId()); err != nil {
-			return err
-		}
-	}
-	err = relay(s, key, req, progressStream(completing{stream, s, req.GetVolumeId()}), s.local.ChangeHomes, adminpb.AdminClient.ChangeHomes)
-	return transport.ExplainUnimplemented(key, err)
-}
-
-// completing puts the volume into the last message of a change, as its primary tells it.
-type completing struct {
-	progressStream
-	socket *socket
-	id     string
-}
-
-func (c completing) Send(progress *adminpb.HomesProgress) error {
-	if progress.GetStep() == adminpb.HomesProgress_DONE {
-		req := &adminpb.ListRequest{Node: progress.GetVolume().GetNode(), Match: c.id, Status: true, Standbys: true}
-		page, err := c.socket.ListVolumes(c.Context(), req)
-		if req.Deleted = true; err == nil && len(page.GetVolumes()) == 0 {
-			page, err = c.socket.ListVolumes(c.Context(), req)
-		}
+	for _, deleted := range []bool{false, true} {
+		req := &adminpb.ListRequest{Node: node, Match: id, Status: true, Standbys: true, Deleted: deleted}
+		page, err := forward.Call(ctx, conn, adminpb.Admin_ListVolumes_FullMethodName, req, l.ListVolumes)
 		if err != nil {
-			return fmt.Errorf("that is done, but the volume could not be described afterwards: %w", err)
+			return nil, err
 		}
-		if progress.Volume.Id = c.id; len(page.GetVolumes()) > 0 {
-			progress.Volume = page.GetVolumes()[0]
+		if len(page.GetVolumes()) > 0 {
+			return page.GetVolumes()[0], nil
 		}
 	}
-	return c.progressStream.Send(progress)
+	return &adminpb.Volume{Id: id, Node: node}, nil
 }

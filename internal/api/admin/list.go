@@ -56,7 +56,7 @@ func describeVolume(v volume.Volume) *adminpb.Volume {
 	}
 }
 
-// addStatus tells what it can, since a broken volume is the one that most needs to be listed.
+// addStatus adds whatever can be found out, and does not fail, since a broken volume is the one that most needs to be listed.
 func (l *local) addStatus(v *adminpb.Volume) {
 	// An image that is not mounted tells only its size.
 	if usage, err := l.engine.Health().Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
@@ -85,7 +85,7 @@ func (l *local) addStatus(v *adminpb.Volume) {
 	}
 }
 
-// DescribeLeftovers puts leftovers into the protocol's terms.
+// DescribeLeftovers converts leftovers to messages.
 func DescribeLeftovers(leftovers []volume.Leftover) (described []*adminpb.Leftover) {
 	for _, l := range leftovers {
 		described = append(described, &adminpb.Leftover{Id: l.ID, Name: l.Name, Plugin: l.Plugin, Path: wire.Text(l.Path), Failure: wire.Text(l.Failure)})

@@ -7,19 +7,13 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
 )
 
-func (s *socket) Persist(ctx context.Context, req *adminpb.PersistRequest) (*adminpb.PersistResponse, error) {
-	if err := s.needStorage(); err != nil {
-		return nil, err
-	}
+func (s *Socket) Persist(ctx context.Context, req *adminpb.PersistRequest) (*adminpb.PersistResponse, error) {
 	err := s.mounts.Add(ctx, persist.Mount{Volume: req.GetVolumeId(), Target: req.GetTarget(), ReadOnly: req.GetReadOnly()})
 	s.logChange("Persist", req.GetVolumeId(), err, "target", req.GetTarget())
 	return &adminpb.PersistResponse{}, err
 }
 
-func (s *socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adminpb.UnmountResponse, error) {
-	if err := s.needStorage(); err != nil {
-		return nil, err
-	}
+func (s *Socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adminpb.UnmountResponse, error) {
 	err := s.mounts.Unmount(ctx, req.GetVolumeId(), req.GetTarget())
 	if err == nil {
 		s.replicas.AwaitFinalSync(ctx, req.GetVolumeId())

@@ -9,7 +9,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 )
 
-func (s *socket) ListNodes(ctx context.Context, _ *adminpb.ListNodesRequest) (*adminpb.ListNodesResponse, error) {
+func (s *Socket) ListNodes(ctx context.Context, _ *adminpb.ListNodesRequest) (*adminpb.ListNodesResponse, error) {
 	list := &adminpb.ListNodesResponse{}
 	for _, status := range s.cluster.Nodes(ctx) {
 		list.Nodes = append(list.Nodes, DescribeNode(status))
@@ -17,31 +17,19 @@ func (s *socket) ListNodes(ctx context.Context, _ *adminpb.ListNodesRequest) (*a
 	return list, nil
 }
 
-func (s *socket) ForgetNode(ctx context.Context, req *adminpb.ForgetNodeRequest) (*adminpb.ForgetNodeResponse, error) {
+func (s *Socket) ForgetNode(ctx context.Context, req *adminpb.ForgetNodeRequest) (*adminpb.ForgetNodeResponse, error) {
 	f, err := s.cluster.Forget(ctx, req.GetKey())
 	return &adminpb.ForgetNodeResponse{Known: f.Known, Told: f.Told, Untold: wire.Texts(f.Untold)}, err
 }
 
-// DescribeNode puts a node's status into the protocol's terms.
+// DescribeNode converts a node's status to a message.
 func DescribeNode(n membership.NodeStatus) *adminpb.Node {
 	node := &adminpb.Node{
-		Key: n.Key, Address: wire.Text(n.Address), Error: errorText(n.Err), Local: n.Local, Pool: wire.Text(n.Pool), Version: n.Version,
-		Missing: n.Missing, Disks: n.Disks,
+		Key: n.Key, Address: wire.Text(n.Address), Error: wire.ErrorText(n.Err), Local: n.Local, Pool: wire.Text(n.Pool), Version: n.Version,
+		Missing: n.Missing, Plugins: n.Plugins, Disks: n.Disks,
 	}
 	if n.Duplicate {
 		node.Error = fmt.Sprintf("several nodes have the node ID %q, so none of them is used: give each its own --node-id", n.NodeID)
 	}
-	for _, p := range n.Plugins {
-		node.Plugins = append(node.Plugins, &adminpb.Plugin{
-			Name: p.GetName(), Version: p.GetVersion(), Builtin: p.GetBuiltin(), Error: p.GetFailure().GetMessage(),
-		})
-	}
 	return node
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return wire.Text(err.Error())
 }

@@ -2,184 +2,117 @@ package admin
 
 import (
 	"context"
-	"errors"
-	"io"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/forward"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 var errGateway = volume.ErrInvalid.Errorf("this instance is a gateway, and has no storage: name a node, or run this on one")
 
-// socket sends each call to the node that it names.
-type socket struct {
+// Socket is the service for the driver's socket. Its methods answer for this instance: ServerOptions passes on the
+// calls that are for another node before they get here.
+type Socket struct {
 	local
 	cluster   *cluster.Cluster
 	pluginDir string
 }
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
-func ForSocket(n Node, peers *cluster.Cluster, pluginDir string, log hclog.Logger) adminpb.AdminServer {
-	return &socket{local: newLocal(n, log), cluster: peers, pluginDir: pluginDir}
+func ForSocket(n Node, peers *cluster.Cluster, pluginDir string, log hclog.Logger) *Socket {
+	return &Socket{local: newLocal(n, log), cluster: peers, pluginDir: pluginDir}
 }
 
-// peer returns a client for another node, or nil if this one is to answer.
-func (s *socket) peer(ctx context.Context, key string) (adminpb.AdminClient, error) {
-	if key == "" {
-		return nil, s.needStorage()
-	}
-	if ident.NodeKey(key) != key {
-		return nil, volume.ErrInvalid.Errorf("%.80q is not the key of a node", key)
-	}
-	conn, err := s.cluster.Reach(ctx, key)
-	if err != nil || conn == nil {
-		return nil, err
-	}
-	return adminpb.NewAdminClient(conn), nil
+// ServerOptions returns the options that the service's server needs. They must follow the server's own interceptors.
+func (s *Socket) ServerOptions() []grpc.ServerOption {
+	return append(forward.Service(adminpb.Admin_ServiceDesc.ServiceName, s.target), grpc.UnknownServiceHandler(refuseUnknown))
 }
 
-func (s *socket) needStorage() error {
-	if s.engine == nil {
-		return errGateway
+// refuseUnknown explains a call of another version's admin service. Its code is not UNIMPLEMENTED, for which an older
+// command line would blame the driver's age, or do without the answer.
+func refuseUnknown(_ any, stream grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(stream)
+	if strings.HasPrefix(method, "/hostpathcsi.admin.") {
+		return volume.ErrPrecondition.Errorf("the driver runs another release (%s) than this command: use the driver's own binary, or restart the driver with this one", version.String())
 	}
-	return nil
+	return status.Errorf(codes.Unimplemented, "this instance has no call %.80q", method)
 }
 
-func route[Req, Reply any](ctx context.Context, s *socket, key string, req Req,
-	here func(context.Context, Req) (*Reply, error),
-	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (*Reply, error),
-) (*Reply, error) {
-	peer, err := s.peer(ctx, key)
+// target returns a connection to the node that a request is for, or nil if this instance is to answer.
+func (s *Socket) target(ctx context.Context, req proto.Message) (grpc.ClientConnInterface, error) {
+	switch req := req.(type) {
+	case *adminpb.ListNodesRequest, *adminpb.ForgetNodeRequest:
+		return nil, nil
+	case *adminpb.GetInventoryRequest:
+		if req.GetNode() == "" {
+			return nil, nil
+		}
+	}
+	key, err := s.nodeFor(ctx, req)
 	switch {
 	case err != nil:
 		return nil, err
-	case peer != nil:
-		return there(peer, ctx, req)
-	default:
-		return here(ctx, req)
+	case key == "" && s.engine == nil:
+		return nil, errGateway
+	case key == "":
+		return nil, nil
+	case ident.NodeKey(key) != key:
+		return nil, volume.ErrInvalid.Errorf("%.80q is not the key of a node", key)
 	}
+	return s.cluster.Reach(ctx, key)
 }
 
-// routeToVolume is route for the node that answers for a volume.
-func routeToVolume[Req interface{ GetVolumeId() string }, Reply any](ctx context.Context, s *socket, req Req,
-	here func(context.Context, Req) (*Reply, error),
-	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (*Reply, error),
-) (*Reply, error) {
-	key, err := s.cluster.Locate(ctx, req.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	return route(ctx, s, key, req, here, there)
-}
-
-func (s *socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
-	if req.GetNode() == "" {
-		inventory, err := s.local.GetInventory(ctx, req)
-		if err == nil {
-			inventory.PluginDir = wire.Text(s.pluginDir)
+// nodeFor returns the key of the node whose storage a request is for, or nothing for this one. Unless a case says
+// otherwise, that is the node that has the request's volume, or else its snapshot, or else the node that it names.
+func (s *Socket) nodeFor(ctx context.Context, req proto.Message) (string, error) {
+	switch req := req.(type) {
+	case *adminpb.PersistRequest, *adminpb.UnmountRequest:
+		return "", nil
+	case *adminpb.ImportRequest:
+		return req.GetSpec().GetNode(), nil
+	case *adminpb.PurgeRequest:
+		if req.GetNode() != "" {
+			return req.GetNode(), nil
 		}
-		return inventory, err
-	}
-	return route(ctx, s, req.GetNode(), req, s.local.GetInventory, adminpb.AdminClient.GetInventory)
-}
-
-func (s *socket) ListVolumes(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListVolumesResponse, error) {
-	return route(ctx, s, req.GetNode(), req, s.local.ListVolumes, adminpb.AdminClient.ListVolumes)
-}
-
-func (s *socket) ListSnapshots(ctx context.Context, req *adminpb.ListRequest) (*adminpb.ListSnapshotsResponse, error) {
-	return route(ctx, s, req.GetNode(), req, s.local.ListSnapshots, adminpb.AdminClient.ListSnapshots)
-}
-
-func (s *socket) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
-	return routeToVolume(ctx, s, req, s.local.Accept, adminpb.AdminClient.Accept)
-}
-
-func (s *socket) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminpb.ForgetResponse, error) {
-	return routeToVolume(ctx, s, req, s.local.Forget, adminpb.AdminClient.Forget)
-}
-
-func (s *socket) Export(req *adminpb.ExportRequest, stream chunkStream) error {
-	key, err := s.cluster.Locate(stream.Context(), req.GetVolumeId())
-	if err != nil {
-		return err
-	}
-	return relay(s, key, req, stream, s.local.Export, adminpb.AdminClient.Export)
-}
-
-func (s *socket) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream chunkStream) error {
-	return relay(s, ident.Node(req.GetSnapshotId()), req, stream, s.local.ExportSnapshot, adminpb.AdminClient.ExportSnapshot)
-}
-
-// relay is route for a call that answers with a stream.
-func relay[Req, Reply any](s *socket, key string, req Req, stream grpc.ServerStreamingServer[Reply],
-	here func(Req, grpc.ServerStreamingServer[Reply]) error,
-	there func(adminpb.AdminClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error),
-) error {
-	peer, err := s.peer(stream.Context(), key)
-	if err != nil {
-		return err
-	}
-	if peer == nil {
-		return here(req, stream)
-	}
-	source, err := there(peer, stream.Context(), req)
-	if err != nil {
-		return err
-	}
-	for {
-		chunk, err := source.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+	case *adminpb.CreateBackupRequest:
+		if req.GetSnapshotId() != "" {
+			return ident.Node(req.GetSnapshotId()), nil
 		}
-		if err := stream.Send(chunk); err != nil {
-			return err
+	case *adminpb.ChangeHomesRequest:
+		if err := checkChange(req); err != nil || req.GetAction() == adminpb.ChangeHomesRequest_PROMOTE {
+			return req.GetNode(), err
 		}
 	}
+	switch req := req.(type) {
+	case interface{ GetVolumeId() string }:
+		return s.cluster.Locate(ctx, req.GetVolumeId())
+	case interface{ GetSnapshotId() string }:
+		return ident.Node(req.GetSnapshotId()), nil
+	case interface{ GetNode() string }:
+		return req.GetNode(), nil
+	}
+	return "", nil
 }
 
-func (s *socket) Import(stream adminpb.Admin_ImportServer) error {
-	next, err := stream.Recv()
-	if err != nil {
-		return err
+func (s *Socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
+	inventory, err := s.local.GetInventory(ctx, req)
+	if err == nil && req.GetNode() == "" {
+		inventory.PluginDir = wire.Text(s.pluginDir)
 	}
-	peer, err := s.peer(stream.Context(), next.GetSpec().GetNode())
-	if err != nil {
-		return err
-	}
-	if peer == nil {
-		return s.importAs(next.GetSpec(), stream)
-	}
-	onward, err := peer.Import(stream.Context())
-	if err != nil {
-		return err
-	}
-	// When a send fails, the peer's answer has the cause.
-	for onward.Send(next) == nil {
-		if next, err = stream.Recv(); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-	}
-	volume, err := onward.CloseAndRecv()
-	if err != nil {
-		return err
-	}
-	return stream.SendAndClose(volume)
+	return inventory, err
 }
 
-func (s *socket) Backup(_ *adminpb.BackupRequest, stream chunkStream) error {
-	if err := s.needStorage(); err != nil {
-		return err
-	}
-	return sendChunks(stream, s.engine.Backup)
+func (s *Socket) Backup(_ *adminpb.BackupRequest, stream frameStream) error {
+	return wire.WriteFrames(stream.Send, s.engine.Backup)
 }

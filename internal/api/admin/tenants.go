@@ -5,7 +5,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // describeTenancy returns nil unless the driver is a Nomad task.
@@ -53,16 +52,4 @@ func (l *local) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotReq
 	err := l.engine.Snapshots().Purge(ctx, req.GetSnapshotId())
 	l.logChange("PurgeSnapshot", "", err, "id", req.GetSnapshotId())
 	return &adminpb.PurgeResponse{}, err
-}
-
-func (s *socket) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.GiveResponse, error) {
-	return routeToVolume(ctx, s, req, s.local.Give, adminpb.AdminClient.Give)
-}
-
-func (s *socket) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
-	return route(ctx, s, ident.Node(req.GetSnapshotId()), req, s.local.UndeleteSnapshot, adminpb.AdminClient.UndeleteSnapshot)
-}
-
-func (s *socket) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotRequest) (*adminpb.PurgeResponse, error) {
-	return route(ctx, s, ident.Node(req.GetSnapshotId()), req, s.local.PurgeSnapshot, adminpb.AdminClient.PurgeSnapshot)
 }

@@ -99,18 +99,3 @@ func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.
 	l.logChange("Purge", "", err, "id", req.GetVolumeId())
 	return &adminpb.PurgeResponse{}, err
 }
-
-func (s *socket) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
-	return routeToVolume(ctx, s, req, s.local.Revert, adminpb.AdminClient.Revert)
-}
-
-func (s *socket) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
-	return routeToVolume(ctx, s, req, s.local.Undelete, adminpb.AdminClient.Undelete)
-}
-
-func (s *socket) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
-	if req.GetNode() != "" {
-		return route(ctx, s, req.GetNode(), req, s.local.Purge, adminpb.AdminClient.Purge)
-	}
-	return routeToVolume(ctx, s, req, s.local.Purge, adminpb.AdminClient.Purge)
-}

@@ -1,7 +1,4 @@
-// Package wire holds the messages that the peer protocol and the admin protocol share, and converts them.
-//
-// Each protocol still has its own Plugin: the first release sends a plugin's error as a message in the one and as text
-// in the other, under the same field number.
+// Package wire holds what the peer protocol and the admin protocol share: some messages, and the one stream of bytes.
 package wire
 
 import (
@@ -10,7 +7,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Text repairs what protobuf would refuse to encode: paths and plugins' output are any bytes.
+// Text replaces invalid UTF-8, which protobuf refuses to encode. Paths and plugins' output can hold any bytes.
 func Text(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // Texts is Text for each of a list.
@@ -22,7 +19,23 @@ func Texts(texts []string) []string {
 	return valid
 }
 
-// EncodeProblems puts problems into the protocols' terms.
+// ErrorText is Text for an error, and is empty for nil.
+func ErrorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return Text(err.Error())
+}
+
+// EncodePlugins converts the state of plugins to messages.
+func EncodePlugins(plugins []volume.PluginStatus) (encoded []*Plugin) {
+	for _, p := range plugins {
+		encoded = append(encoded, &Plugin{Name: Text(p.Name), Version: Text(p.Version), Builtin: p.Builtin, Error: ErrorText(p.Err)})
+	}
+	return encoded
+}
+
+// EncodeProblems converts problems to messages.
 func EncodeProblems(problems []volume.Problem) (encoded []*Problem) {
 	for _, p := range problems {
 		encoded = append(encoded, &Problem{Reason: string(p.Reason), Message: Text(p.Message), Unusable: p.Unusable})
@@ -30,7 +43,7 @@ func EncodeProblems(problems []volume.Problem) (encoded []*Problem) {
 	return encoded
 }
 
-// EncodeDisks puts the state of disks into the protocols' terms.
+// EncodeDisks converts the state of disks to messages.
 func EncodeDisks(disks []volume.DiskStatus) (encoded []*Disk) {
 	for _, d := range disks {
 		encoded = append(encoded, &Disk{

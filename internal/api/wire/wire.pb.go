@@ -21,6 +21,74 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Plugin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Builtin       bool                   `protobuf:"varint,3,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	Error         string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"` // empty while it is healthy
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Plugin) Reset() {
+	*x = Plugin{}
+	mi := &file_internal_api_wire_wire_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Plugin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Plugin) ProtoMessage() {}
+
+func (x *Plugin) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_api_wire_wire_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
+func (*Plugin) Descriptor() ([]byte, []int) {
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Plugin) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Plugin) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Plugin) GetBuiltin() bool {
+	if x != nil {
+		return x.Builtin
+	}
+	return false
+}
+
+func (x *Plugin) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type Disk struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -36,7 +104,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[0]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +116,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[0]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +129,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{0}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Disk) GetName() string {
@@ -124,7 +192,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[1]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -136,7 +204,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[1]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -149,7 +217,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{1}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Problem) GetReason() string {
@@ -185,7 +253,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +265,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +278,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Failure) GetKind() string {
@@ -243,7 +311,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +323,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[3]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +336,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{3}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Frame) GetKind() isFrame_Kind {
@@ -338,7 +406,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +418,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[4]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +431,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{4}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -390,7 +458,7 @@ type End struct {
 
 func (x *End) Reset() {
 	*x = End{}
-	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +470,7 @@ func (x *End) String() string {
 func (*End) ProtoMessage() {}
 
 func (x *End) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_wire_wire_proto_msgTypes[5]
+	mi := &file_internal_api_wire_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +483,7 @@ func (x *End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use End.ProtoReflect.Descriptor instead.
 func (*End) Descriptor() ([]byte, []int) {
-	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{5}
+	return file_internal_api_wire_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *End) GetBytes() int64 {
@@ -429,7 +497,12 @@ var File_internal_api_wire_wire_proto protoreflect.FileDescriptor
 
 const file_internal_api_wire_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/api/wire/wire.proto\x12\x13hostpathcsi.wire.v1\"\xf6\x01\n" +
+	"\x1cinternal/api/wire/wire.proto\x12\x13hostpathcsi.wire.v1\"f\n" +
+	"\x06Plugin\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
+	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xf6\x01\n" +
 	"\x04Disk\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03dir\x18\x02 \x01(\tR\x03dir\x12\x1f\n" +
@@ -470,20 +543,21 @@ func file_internal_api_wire_wire_proto_rawDescGZIP() []byte {
 	return file_internal_api_wire_wire_proto_rawDescData
 }
 
-var file_internal_api_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_internal_api_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_api_wire_wire_proto_goTypes = []any{
-	(*Disk)(nil),    // 0: hostpathcsi.wire.v1.Disk
-	(*Problem)(nil), // 1: hostpathcsi.wire.v1.Problem
-	(*Failure)(nil), // 2: hostpathcsi.wire.v1.Failure
-	(*Frame)(nil),   // 3: hostpathcsi.wire.v1.Frame
-	(*Chunk)(nil),   // 4: hostpathcsi.wire.v1.Chunk
-	(*End)(nil),     // 5: hostpathcsi.wire.v1.End
+	(*Plugin)(nil),  // 0: hostpathcsi.wire.v1.Plugin
+	(*Disk)(nil),    // 1: hostpathcsi.wire.v1.Disk
+	(*Problem)(nil), // 2: hostpathcsi.wire.v1.Problem
+	(*Failure)(nil), // 3: hostpathcsi.wire.v1.Failure
+	(*Frame)(nil),   // 4: hostpathcsi.wire.v1.Frame
+	(*Chunk)(nil),   // 5: hostpathcsi.wire.v1.Chunk
+	(*End)(nil),     // 6: hostpathcsi.wire.v1.End
 }
 var file_internal_api_wire_wire_proto_depIdxs = []int32{
-	1, // 0: hostpathcsi.wire.v1.Disk.problems:type_name -> hostpathcsi.wire.v1.Problem
-	4, // 1: hostpathcsi.wire.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
-	5, // 2: hostpathcsi.wire.v1.Frame.end:type_name -> hostpathcsi.wire.v1.End
-	2, // 3: hostpathcsi.wire.v1.Frame.failure:type_name -> hostpathcsi.wire.v1.Failure
+	2, // 0: hostpathcsi.wire.v1.Disk.problems:type_name -> hostpathcsi.wire.v1.Problem
+	5, // 1: hostpathcsi.wire.v1.Frame.chunk:type_name -> hostpathcsi.wire.v1.Chunk
+	6, // 2: hostpathcsi.wire.v1.Frame.end:type_name -> hostpathcsi.wire.v1.End
+	3, // 3: hostpathcsi.wire.v1.Frame.failure:type_name -> hostpathcsi.wire.v1.Failure
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
@@ -496,7 +570,7 @@ func file_internal_api_wire_wire_proto_init() {
 	if File_internal_api_wire_wire_proto != nil {
 		return
 	}
-	file_internal_api_wire_wire_proto_msgTypes[3].OneofWrappers = []any{
+	file_internal_api_wire_wire_proto_msgTypes[4].OneofWrappers = []any{
 		(*Frame_Chunk)(nil),
 		(*Frame_End)(nil),
 		(*Frame_Failure)(nil),
@@ -507,7 +581,7 @@ func file_internal_api_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_api_wire_wire_proto_rawDesc), len(file_internal_api_wire_wire_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -29,7 +29,7 @@ type OutFile struct {
 }
 
 // opener starts the call that sends a stream.
-type opener func() (grpc.ServerStreamingClient[wire.Chunk], error)
+type opener func() (grpc.ServerStreamingClient[wire.Frame], error)
 
 func (o *OutFile) Bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.force, "force", false, "replace FILE if it exists")
@@ -77,17 +77,10 @@ func (o *OutFile) receive(cmd *cobra.Command, doing string, open opener, w io.Wr
 	}
 	progress := display.StartProgress(cmd.ErrOrStderr(), doing, 0)
 	defer progress.Stop()
-	for w := io.MultiWriter(w, progress); ; {
-		chunk, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return finish()
-		} else if err != nil {
-			return err
-		}
-		if _, err := w.Write(chunk.GetData()); err != nil {
-			return err
-		}
+	if _, err := io.Copy(io.MultiWriter(w, progress), wire.ReadFrames("", stream.Recv)); err != nil {
+		return err
 	}
+	return finish()
 }
 
 func (o *OutFile) save(write func(io.Writer) error) error {

@@ -11,14 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 )
-
-const uploadChunk = 64 << 10
 
 // ImportFile creates a volume from an archive in a file or on the standard input.
 func ImportFile(cmd *cobra.Command, c *client.Client, spec *adminpb.ImportSpec, path string) (_ *adminpb.Volume, err error) {
@@ -52,14 +51,12 @@ func upload(ctx context.Context, c *client.Client, spec *adminpb.ImportSpec, arc
 		return nil, err
 	}
 	// A read from a pipe cannot be interrupted, and must not delay the driver's refusal or a signal.
-	go func() {
-		err := sendArchive(stream, spec, archive)
-		if own, isExplained := errors.AsType[*exit.Error](err); isExplained {
-			cancel(own)
-		} else if err != nil {
-			cancel(exit.Errorf(exit.Invalid, "cannot read the archive: %v", err))
+	go sendArchive(stream, spec, archive, func(err error) {
+		if _, isExplained := errors.AsType[*exit.Error](err); !isExplained {
+			err = exit.Errorf(exit.Invalid, "cannot read the archive: %v", err)
 		}
-	}()
+		cancel(err)
+	})
 	volume := new(adminpb.Volume)
 	if err := stream.RecvMsg(volume); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
@@ -67,28 +64,33 @@ func upload(ctx context.Context, c *client.Client, spec *adminpb.ImportSpec, arc
 	return volume, nil
 }
 
-// sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes
-// no volume before that. It leaves errors of the stream to the receiver, who is told their cause.
-func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader) error {
+// sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes no volume
+// before that. It calls abort if the archive cannot be read. If a send fails, the driver's answer has the cause.
+func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader, abort func(error)) {
 	archive, err := decompress(stream.Context(), archive)
 	if err != nil {
-		return err
+		abort(err)
+		return
 	}
 	if spec.GetBlock() && spec.GetBytes() == 0 {
 		spec.Bytes, archive = imageSize(archive)
 	}
-	for sendErr := stream.Send(&adminpb.ImportRequest{Spec: spec}); sendErr == nil; {
-		data := make([]byte, uploadChunk) // gRPC may still hold the last one
-		n, err := archive.Read(data)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		sendErr = stream.Send(&adminpb.ImportRequest{Data: data[:n]})
-		if err != nil {
-			return stream.CloseSend()
-		}
+	sendErr := stream.Send(&adminpb.ImportRequest{Spec: spec})
+	if sendErr != nil {
+		return
 	}
-	return nil
+	send := func(frame *wire.Frame) error {
+		sendErr = stream.Send(&adminpb.ImportRequest{Frame: frame})
+		return sendErr
+	}
+	_ = wire.WriteFrames(send, func(w io.Writer) error {
+		_, err := io.Copy(w, struct{ io.Reader }{archive}) // Not every decompressor allows WriteTo after a Read.
+		if err != nil && sendErr == nil {
+			abort(err)
+		}
+		return err
+	})
+	_ = stream.CloseSend() // It never fails.
 }
 
 // imageSize reads ahead for the size of the image, and returns the archive as it was. It leaves judging a bad one

@@ -166,7 +166,7 @@ up to two minutes for all nodes' backups to end. The room is freed in the backgr
 		for i := 0; err == nil && i < len(args); i++ {
 			err = command.Say(cmd, "Deleted backup %s.", args[i])
 		}
-		return exit.NeedsUpgrade(err, "keep backups")
+		return err
 	})
 }
 
@@ -181,7 +181,7 @@ func checkCommand() *cobra.Command {
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		found, err := command.Call(cmd, "Reading the repository", c.Admin.TendRepository, &adminpb.TendRepositoryRequest{Node: c.Scope, Action: adminpb.TendRepositoryRequest_CHECK})
 		if err != nil {
-			return exit.NeedsUpgrade(err, "keep backups")
+			return err
 		}
 		return command.Say(cmd, "The repository %s is whole; backups: %d.", found.GetLocation(), found.GetBackups())
 	})

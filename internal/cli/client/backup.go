@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -26,7 +25,7 @@ func ReceiveAll[Request, Answer any](ctx context.Context, req Request,
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
-	return exit.NeedsUpgrade(err, "keep backups")
+	return err
 }
 
 func (c *Client) ListBackups(ctx context.Context, req *adminpb.ListBackupsRequest) (list []*adminpb.VolumeBackup, err error) {

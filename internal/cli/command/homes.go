@@ -70,5 +70,5 @@ func ChangeHomes(cmd *cobra.Command, c *client.Client, req *adminpb.ChangeHomesR
 			}
 		}
 	})
-	return last, exit.NeedsUpgrade(err, "change a volume's homes")
+	return last, err
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
-// repository judges what a probe has found. A driver of an earlier release tells of none.
+// repository judges what a probe has found.
 func (r *Report) repository(found *adminpb.Repository) {
 	switch {
 	case found.GetLocation() == "":

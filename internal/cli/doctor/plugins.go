@@ -10,12 +10,13 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/builtins"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/executable"
 )
 
 // plugins reports those that a running driver lists.
-func (r *Report) plugins(plugins []*adminpb.Plugin, volumes []*adminpb.Volume) {
+func (r *Report) plugins(plugins []*wire.Plugin, volumes []*adminpb.Volume) {
 	for _, plugin := range plugins {
 		used := slices.ContainsFunc(volumes, func(v *adminpb.Volume) bool { return v.GetPlugin() == plugin.GetName() })
 		switch check := "plugin " + plugin.GetName(); {
@@ -33,7 +34,7 @@ func (r *Report) plugins(plugins []*adminpb.Plugin, volumes []*adminpb.Volume) {
 
 // executables fingerprints what is in the plugin directory and not listed. A driver leaves out a plugin
 // that has never been healthy, which is just the one that its author is looking for.
-func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.Plugin) {
+func (r *Report) executables(ctx context.Context, dir string, listed []*wire.Plugin) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		r.addf(Fail, "plugins", "%v: make --plugin-dir a directory that the driver can read", err)
@@ -45,7 +46,7 @@ func (r *Report) executables(ctx context.Context, dir string, listed []*adminpb.
 			r.addf(Fail, check, "%s is never run: %v", filepath.Join(dir, name), err)
 			continue
 		}
-		if entry.IsDir() || strings.HasPrefix(name, ".") || slices.ContainsFunc(listed, func(p *adminpb.Plugin) bool { return p.GetName() == name }) {
+		if entry.IsDir() || strings.HasPrefix(name, ".") || slices.ContainsFunc(listed, func(p *wire.Plugin) bool { return p.GetName() == name }) {
 			continue
 		}
 		plugin, err := catalog.Lookup(name)

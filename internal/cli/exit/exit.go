@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
 )
 
@@ -52,7 +54,12 @@ func Message(err error) string {
 	if Code(err) == Interrupted {
 		return "interrupted; a change that the driver has begun may still finish"
 	}
-	return status.Convert(err).Message()
+	message := status.Convert(err).Message()
+	// The service's name holds its version. Later drivers explain that themselves, but the first ones do not.
+	if status.Code(err) == codes.Unimplemented && strings.Contains(message, adminpb.Admin_ServiceDesc.ServiceName) {
+		return "the driver runs an older release than this command: use the driver's own binary, or restart the driver with this one"
+	}
+	return message
 }
 
 // Code returns the exit code for an error of a command or of the driver.
@@ -79,12 +86,4 @@ func Code(err error) int {
 	default:
 		return Failed
 	}
-}
-
-// NeedsUpgrade explains a call that an older driver does not know.
-func NeedsUpgrade(err error, task string) error {
-	if status.Code(err) == codes.Unimplemented {
-		return Errorf(Failed, "the driver on that node is too old to %s: upgrade it", task)
-	}
-	return err
 }

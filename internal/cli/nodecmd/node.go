@@ -11,7 +11,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -35,7 +34,7 @@ Nothing on the node is touched: if it returns, all its volumes are listed again,
 		key := ident.NodeKey(args[0])
 		outcome, err := c.Admin.ForgetNode(cmd.Context(), &adminpb.ForgetNodeRequest{Key: key})
 		if err != nil {
-			return exit.NeedsUpgrade(err, "forget a node")
+			return err
 		}
 		if !outcome.GetKnown() {
 			c.Warn(fmt.Sprintf("no node had heard of %q: check that it is spelt as after the @ in its volumes' IDs", key))

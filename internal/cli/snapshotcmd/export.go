@@ -12,7 +12,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 )
 
 func exportCommand() *cobra.Command {
@@ -33,9 +32,8 @@ func exportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[wire.Chunk], error) {
+		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[wire.Frame], error) {
 			return c.Admin.ExportSnapshot(cmd.Context(), &adminpb.ExportSnapshotRequest{SnapshotId: snapshot.GetId()})
 		})
-		return exit.NeedsUpgrade(err, "export a snapshot")
 	})
 }

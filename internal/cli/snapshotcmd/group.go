@@ -55,7 +55,7 @@ Restore or revert each volume from its own snapshot, and delete them all with "s
 		}
 		created, err := command.Call(cmd, "Taking the snapshots", c.Groups.CreateVolumeGroupSnapshot, req)
 		if err != nil {
-			return exit.NeedsUpgrade(err, "take a group snapshot")
+			return err
 		}
 		group, err := c.FindGroup(cmd.Context(), client.Query{Match: created.GetGroupSnapshot().GetGroupSnapshotId()})
 		if err != nil {

@@ -38,7 +38,7 @@ in use, the export fails if the data changes meanwhile: then stop the workload.
 		if err != nil {
 			return err
 		}
-		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (grpc.ServerStreamingClient[wire.Chunk], error) {
+		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (grpc.ServerStreamingClient[wire.Frame], error) {
 			return c.Admin.Export(cmd.Context(), &adminpb.ExportRequest{VolumeId: volume.GetId(), Fuzzy: fuzzy})
 		})
 	})

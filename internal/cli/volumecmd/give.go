@@ -7,7 +7,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -28,7 +27,7 @@ namespaces mount it. Stop the old owner's jobs first. Nomad's registrations are 
 			return err
 		}
 		if _, err := c.Admin.Give(cmd.Context(), &adminpb.GiveRequest{VolumeId: found.GetId(), Owner: args[1]}); err != nil {
-			return exit.NeedsUpgrade(err, "give a volume away")
+			return err
 		}
 		if args[1] == volume.Everyone {
 			return command.Say(cmd, "All namespaces may now mount volume %q.", found.GetName())

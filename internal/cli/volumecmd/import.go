@@ -65,9 +65,6 @@ of --node, as its driver sees it.
 		if err != nil {
 			return err
 		}
-		if volume.GetClaim() != claim {
-			c.Warn("the driver on that node is too old to record a claim: give the volume's manifest --namespace and --name")
-		}
 		return command.AnnounceVolume(cmd, flags.json, volume)
 	})
 }

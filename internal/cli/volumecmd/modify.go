@@ -7,7 +7,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 )
 
 func modifyCommand() *cobra.Command {
@@ -44,7 +43,7 @@ Parameters:
 			return err
 		}
 		if _, err := c.Controller.ControllerModifyVolume(cmd.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: volume.GetId(), MutableParameters: mutable}); err != nil {
-			return exit.NeedsUpgrade(err, "modify a volume")
+			return err
 		}
 		return command.Say(cmd, "Modified volume %q.", volume.GetName())
 	})

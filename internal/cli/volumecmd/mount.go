@@ -79,7 +79,6 @@ volume stays mounted there, or if the primary does not answer.`,
 			return command.Say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
 		}
 		if _, err := c.Admin.Persist(cmd.Context(), &adminpb.PersistRequest{VolumeId: volume.GetId(), Target: target, ReadOnly: readOnly}); err != nil {
-			err = exit.NeedsUpgrade(err, "make a mount persist")
 			return exit.Errorf(exit.Code(err), "volume %q is mounted at %s, but only until the next reboot: %s", volume.GetName(), target, exit.Message(err))
 		}
 		return command.Say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)

@@ -9,7 +9,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 )
 
@@ -48,7 +47,7 @@ If the disk has no room to keep what the volume holds now, the revert is refused
 		}
 		reverted, err := command.Call(cmd, "Reverting", c.Admin.Revert, &adminpb.RevertRequest{VolumeId: volume.GetId(), SnapshotId: snapshot.GetId(), DiscardCurrent: discard})
 		if err != nil {
-			return exit.NeedsUpgrade(err, "revert a volume")
+			return err
 		}
 		shown := revertView{VolumeID: volume.GetId(), SnapshotID: snapshot.GetId()}
 		done := fmt.Sprintf("Volume %q is now as it was at %s.", volume.GetName(), view.LocalTime(view.FromUnix(snapshot.GetCreated())))

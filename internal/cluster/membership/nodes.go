@@ -23,7 +23,7 @@ type NodeStatus struct {
 	Local     bool
 	Missing   bool // it holds something, and discovery no longer lists it
 	Duplicate bool // another node has the same key, so neither is used
-	Plugins   []*peerpb.Plugin
+	Plugins   []*wire.Plugin
 	Disks     []*wire.Disk
 	Err       error
 }
@@ -97,7 +97,7 @@ func describe(e entry) *NodeStatus {
 }
 
 // status goes by address and not by key, so that it reaches each of two nodes with one ID.
-func (d *Directory) status(ctx context.Context, e entry) ([]*peerpb.Plugin, []*wire.Disk, error) {
+func (d *Directory) status(ctx context.Context, e entry) ([]*wire.Plugin, []*wire.Disk, error) {
 	ctx, cancel := context.WithTimeout(transport.AddressTo(ctx, e.node.GetNodeKey()), probeTimeout)
 	defer cancel()
 	resp := &peerpb.StatusResponse{}

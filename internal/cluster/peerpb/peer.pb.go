@@ -190,7 +190,7 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 
 type StatusResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Plugins       []*Plugin              `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*wire.Plugin         `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	Disks         []*wire.Disk           `protobuf:"bytes,2,rep,name=disks,proto3" json:"disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -226,7 +226,7 @@ func (*StatusResponse) Descriptor() ([]byte, []int) {
 	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *StatusResponse) GetPlugins() []*Plugin {
+func (x *StatusResponse) GetPlugins() []*wire.Plugin {
 	if x != nil {
 		return x.Plugins
 	}
@@ -236,74 +236,6 @@ func (x *StatusResponse) GetPlugins() []*Plugin {
 func (x *StatusResponse) GetDisks() []*wire.Disk {
 	if x != nil {
 		return x.Disks
-	}
-	return nil
-}
-
-type Plugin struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	Builtin       bool                   `protobuf:"varint,3,opt,name=builtin,proto3" json:"builtin,omitempty"`
-	Failure       *wire.Failure          `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Plugin) Reset() {
-	*x = Plugin{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Plugin) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Plugin) ProtoMessage() {}
-
-func (x *Plugin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
-func (*Plugin) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Plugin) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Plugin) GetVersion() string {
-	if x != nil {
-		return x.Version
-	}
-	return ""
-}
-
-func (x *Plugin) GetBuiltin() bool {
-	if x != nil {
-		return x.Builtin
-	}
-	return false
-}
-
-func (x *Plugin) GetFailure() *wire.Failure {
-	if x != nil {
-		return x.Failure
 	}
 	return nil
 }
@@ -323,7 +255,7 @@ type HoldsRequest struct {
 
 func (x *HoldsRequest) Reset() {
 	*x = HoldsRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +267,7 @@ func (x *HoldsRequest) String() string {
 func (*HoldsRequest) ProtoMessage() {}
 
 func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +280,7 @@ func (x *HoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsRequest.ProtoReflect.Descriptor instead.
 func (*HoldsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *HoldsRequest) GetName() string {
@@ -390,7 +322,7 @@ type HoldsResponse struct {
 
 func (x *HoldsResponse) Reset() {
 	*x = HoldsResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +334,7 @@ func (x *HoldsResponse) String() string {
 func (*HoldsResponse) ProtoMessage() {}
 
 func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +347,7 @@ func (x *HoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldsResponse.ProtoReflect.Descriptor instead.
 func (*HoldsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HoldsResponse) GetHeld() bool {
@@ -446,7 +378,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +390,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +403,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Roster) GetEntries() []*RosterEntry {
@@ -508,7 +440,7 @@ type RosterEntry struct {
 
 func (x *RosterEntry) Reset() {
 	*x = RosterEntry{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +452,7 @@ func (x *RosterEntry) String() string {
 func (*RosterEntry) ProtoMessage() {}
 
 func (x *RosterEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +465,7 @@ func (x *RosterEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterEntry.ProtoReflect.Descriptor instead.
 func (*RosterEntry) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RosterEntry) GetKey() string {
@@ -574,7 +506,7 @@ type RoomRequest struct {
 
 func (x *RoomRequest) Reset() {
 	*x = RoomRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +518,7 @@ func (x *RoomRequest) String() string {
 func (*RoomRequest) ProtoMessage() {}
 
 func (x *RoomRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +531,7 @@ func (x *RoomRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomRequest.ProtoReflect.Descriptor instead.
 func (*RoomRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RoomRequest) GetCreate() []byte {
@@ -619,7 +551,7 @@ type RoomResponse struct {
 
 func (x *RoomResponse) Reset() {
 	*x = RoomResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +563,7 @@ func (x *RoomResponse) String() string {
 func (*RoomResponse) ProtoMessage() {}
 
 func (x *RoomResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +576,7 @@ func (x *RoomResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoomResponse.ProtoReflect.Descriptor instead.
 func (*RoomResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RoomResponse) GetRefusal() *wire.Failure {
@@ -665,7 +597,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +609,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +622,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Source) GetSnapshot() string {
@@ -718,7 +650,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +662,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +675,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DescribeResponse) GetContent() []byte {
@@ -771,7 +703,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +715,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +728,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LocateRequest) GetVolumeId() string {
@@ -827,7 +759,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +771,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +784,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LocateResponse) GetPresence() int32 {
@@ -887,7 +819,7 @@ type ConferRequest struct {
 
 func (x *ConferRequest) Reset() {
 	*x = ConferRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +831,7 @@ func (x *ConferRequest) String() string {
 func (*ConferRequest) ProtoMessage() {}
 
 func (x *ConferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +844,7 @@ func (x *ConferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConferRequest.ProtoReflect.Descriptor instead.
 func (*ConferRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ConferRequest) GetMessage() []byte {
@@ -940,7 +872,7 @@ type ConferResponse struct {
 
 func (x *ConferResponse) Reset() {
 	*x = ConferResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +884,7 @@ func (x *ConferResponse) String() string {
 func (*ConferResponse) ProtoMessage() {}
 
 func (x *ConferResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[16]
+	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +897,7 @@ func (x *ConferResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConferResponse.ProtoReflect.Descriptor instead.
 func (*ConferResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{16}
+	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConferResponse) GetAnswer() []byte {
@@ -998,13 +930,8 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\bprotocol\x18\a \x01(\rR\bprotocol\"\x0f\n" +
 	"\rStatusRequest\"x\n" +
 	"\x0eStatusResponse\x125\n" +
-	"\aplugins\x18\x01 \x03(\v2\x1b.hostpathcsi.peer.v1.PluginR\aplugins\x12/\n" +
-	"\x05disks\x18\x02 \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\"\x88\x01\n" +
-	"\x06Plugin\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
-	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x126\n" +
-	"\afailure\x18\x04 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure\"y\n" +
+	"\aplugins\x18\x01 \x03(\v2\x1b.hostpathcsi.wire.v1.PluginR\aplugins\x12/\n" +
+	"\x05disks\x18\x02 \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\"y\n" +
 	"\fHoldsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x12\x1a\n" +
@@ -1069,61 +996,60 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
 	(*StatusRequest)(nil),    // 2: hostpathcsi.peer.v1.StatusRequest
 	(*StatusResponse)(nil),   // 3: hostpathcsi.peer.v1.StatusResponse
-	(*Plugin)(nil),           // 4: hostpathcsi.peer.v1.Plugin
-	(*HoldsRequest)(nil),     // 5: hostpathcsi.peer.v1.HoldsRequest
-	(*HoldsResponse)(nil),    // 6: hostpathcsi.peer.v1.HoldsResponse
-	(*Roster)(nil),           // 7: hostpathcsi.peer.v1.Roster
-	(*RosterEntry)(nil),      // 8: hostpathcsi.peer.v1.RosterEntry
-	(*RoomRequest)(nil),      // 9: hostpathcsi.peer.v1.RoomRequest
-	(*RoomResponse)(nil),     // 10: hostpathcsi.peer.v1.RoomResponse
-	(*Source)(nil),           // 11: hostpathcsi.peer.v1.Source
-	(*DescribeResponse)(nil), // 12: hostpathcsi.peer.v1.DescribeResponse
-	(*LocateRequest)(nil),    // 13: hostpathcsi.peer.v1.LocateRequest
-	(*LocateResponse)(nil),   // 14: hostpathcsi.peer.v1.LocateResponse
-	(*ConferRequest)(nil),    // 15: hostpathcsi.peer.v1.ConferRequest
-	(*ConferResponse)(nil),   // 16: hostpathcsi.peer.v1.ConferResponse
+	(*HoldsRequest)(nil),     // 4: hostpathcsi.peer.v1.HoldsRequest
+	(*HoldsResponse)(nil),    // 5: hostpathcsi.peer.v1.HoldsResponse
+	(*Roster)(nil),           // 6: hostpathcsi.peer.v1.Roster
+	(*RosterEntry)(nil),      // 7: hostpathcsi.peer.v1.RosterEntry
+	(*RoomRequest)(nil),      // 8: hostpathcsi.peer.v1.RoomRequest
+	(*RoomResponse)(nil),     // 9: hostpathcsi.peer.v1.RoomResponse
+	(*Source)(nil),           // 10: hostpathcsi.peer.v1.Source
+	(*DescribeResponse)(nil), // 11: hostpathcsi.peer.v1.DescribeResponse
+	(*LocateRequest)(nil),    // 12: hostpathcsi.peer.v1.LocateRequest
+	(*LocateResponse)(nil),   // 13: hostpathcsi.peer.v1.LocateResponse
+	(*ConferRequest)(nil),    // 14: hostpathcsi.peer.v1.ConferRequest
+	(*ConferResponse)(nil),   // 15: hostpathcsi.peer.v1.ConferResponse
+	(*wire.Plugin)(nil),      // 16: hostpathcsi.wire.v1.Plugin
 	(*wire.Disk)(nil),        // 17: hostpathcsi.wire.v1.Disk
 	(*wire.Failure)(nil),     // 18: hostpathcsi.wire.v1.Failure
 	(*wire.Frame)(nil),       // 19: hostpathcsi.wire.v1.Frame
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
-	4,  // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.peer.v1.Plugin
+	16, // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.wire.v1.Plugin
 	17, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
-	18, // 2: hostpathcsi.peer.v1.Plugin.failure:type_name -> hostpathcsi.wire.v1.Failure
-	8,  // 3: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
-	18, // 4: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.wire.v1.Failure
-	18, // 5: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
-	19, // 6: hostpathcsi.peer.v1.ConferRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
-	18, // 7: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
-	0,  // 8: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 9: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	5,  // 10: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	9,  // 11: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	11, // 12: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	11, // 13: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	7,  // 14: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
-	13, // 15: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
-	15, // 16: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.ConferRequest
-	1,  // 17: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 18: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	6,  // 19: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	10, // 20: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	12, // 21: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	19, // 22: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.wire.v1.Frame
-	7,  // 23: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
-	14, // 24: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
-	16, // 25: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
-	17, // [17:26] is the sub-list for method output_type
-	8,  // [8:17] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	7,  // 2: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
+	18, // 3: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.wire.v1.Failure
+	18, // 4: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
+	19, // 5: hostpathcsi.peer.v1.ConferRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
+	18, // 6: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
+	0,  // 7: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 8: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	4,  // 9: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	8,  // 10: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	10, // 11: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	10, // 12: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	6,  // 13: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	12, // 14: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
+	14, // 15: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.ConferRequest
+	1,  // 16: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 17: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	5,  // 18: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	9,  // 19: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	11, // 20: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	19, // 21: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.wire.v1.Frame
+	6,  // 22: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	13, // 23: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
+	15, // 24: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
+	16, // [16:25] is the sub-list for method output_type
+	7,  // [7:16] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1137,7 +1063,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -77,7 +77,7 @@ func (x ChangeHomesRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeHomesRequest_Action.Descriptor instead.
 func (ChangeHomesRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{16, 0}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type HomesProgress_Step int32
@@ -129,7 +129,7 @@ func (x HomesProgress_Step) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HomesProgress_Step.Descriptor instead.
 func (HomesProgress_Step) EnumDescriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{17, 0}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type TendRepositoryRequest_Action int32
@@ -178,7 +178,7 @@ func (x TendRepositoryRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TendRepositoryRequest_Action.Descriptor instead.
 func (TendRepositoryRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{51, 0}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{50, 0}
 }
 
 type ListNodesRequest struct {
@@ -270,7 +270,7 @@ type Node struct {
 	Local         bool                   `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
 	Pool          string                 `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
 	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
-	Plugins       []*Plugin              `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*wire.Plugin         `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	Disks         []*wire.Disk           `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
 	Missing       bool                   `protobuf:"varint,9,opt,name=missing,proto3" json:"missing,omitempty"` // it holds something, and is no longer discovered
 	unknownFields protoimpl.UnknownFields
@@ -349,7 +349,7 @@ func (x *Node) GetVersion() string {
 	return ""
 }
 
-func (x *Node) GetPlugins() []*Plugin {
+func (x *Node) GetPlugins() []*wire.Plugin {
 	if x != nil {
 		return x.Plugins
 	}
@@ -542,10 +542,10 @@ type Inventory struct {
 	Replaying     int64                  `protobuf:"varint,3,opt,name=replaying,proto3" json:"replaying,omitempty"`
 	Strays        []string               `protobuf:"bytes,4,rep,name=strays,proto3" json:"strays,omitempty"`
 	PluginDir     string                 `protobuf:"bytes,5,opt,name=plugin_dir,json=pluginDir,proto3" json:"plugin_dir,omitempty"`          // only the called instance's
-	Leftovers     []*Leftover            `protobuf:"bytes,6,rep,name=leftovers,proto3" json:"leftovers,omitempty"`                           // told with the strays
-	StateProblem  *wire.Problem          `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // told with the strays; absent while changes can be recorded
-	Tenancy       *Tenancy               `protobuf:"bytes,8,opt,name=tenancy,proto3" json:"tenancy,omitempty"`                               // told with the strays; absent unless the instance is a Nomad task
-	NodeProblems  []*wire.Problem        `protobuf:"bytes,9,rep,name=node_problems,json=nodeProblems,proto3" json:"node_problems,omitempty"` // told with the strays
+	Leftovers     []*Leftover            `protobuf:"bytes,6,rep,name=leftovers,proto3" json:"leftovers,omitempty"`                           // only with strays
+	StateProblem  *wire.Problem          `protobuf:"bytes,7,opt,name=state_problem,json=stateProblem,proto3" json:"state_problem,omitempty"` // only with strays; absent while changes can be recorded
+	Tenancy       *Tenancy               `protobuf:"bytes,8,opt,name=tenancy,proto3" json:"tenancy,omitempty"`                               // only with strays; absent unless the instance is a Nomad task
+	NodeProblems  []*wire.Problem        `protobuf:"bytes,9,rep,name=node_problems,json=nodeProblems,proto3" json:"node_problems,omitempty"` // only with strays
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -773,74 +773,6 @@ func (x *Leftover) GetFailure() string {
 	return ""
 }
 
-type Plugin struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	Builtin       bool                   `protobuf:"varint,3,opt,name=builtin,proto3" json:"builtin,omitempty"`
-	Error         string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"` // empty while it is healthy
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Plugin) Reset() {
-	*x = Plugin{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Plugin) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Plugin) ProtoMessage() {}
-
-func (x *Plugin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
-func (*Plugin) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Plugin) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Plugin) GetVersion() string {
-	if x != nil {
-		return x.Version
-	}
-	return ""
-}
-
-func (x *Plugin) GetBuiltin() bool {
-	if x != nil {
-		return x.Builtin
-	}
-	return false
-}
-
-func (x *Plugin) GetError() string {
-	if x != nil {
-		return x.Error
-	}
-	return ""
-}
-
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -848,7 +780,7 @@ type ListRequest struct {
 	After         string                 `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`                              // the previous answer's next
 	Status        bool                   `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`                           // also give volumes' usage, problems and mounts
 	MountsOnly    bool                   `protobuf:"varint,5,opt,name=mounts_only,json=mountsOnly,proto3" json:"mounts_only,omitempty"` // of the status, give only the mounts, which are known even if the storage hangs
-	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes or snapshots instead; an earlier release ignores this, and lists the others
+	Deleted       bool                   `protobuf:"varint,6,opt,name=deleted,proto3" json:"deleted,omitempty"`                         // list the deleted volumes or snapshots instead
 	Group         bool                   `protobuf:"varint,7,opt,name=group,proto3" json:"group,omitempty"`                             // the match is the name or the ID of a group snapshot
 	Standbys      bool                   `protobuf:"varint,8,opt,name=standbys,proto3" json:"standbys,omitempty"`                       // also list the volumes of which the node is not the primary
 	unknownFields protoimpl.UnknownFields
@@ -857,7 +789,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +801,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[10]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +814,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListRequest) GetNode() string {
@@ -951,7 +883,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +895,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[11]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +908,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*Volume {
@@ -1016,14 +948,14 @@ type Volume struct {
 	Deleted    int64                  `protobuf:"varint,19,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
 	KeptUntil  int64                  `protobuf:"varint,20,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
 	Inline     bool                   `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
-	// The rest is absent for a volume that has never had another home, and from an earlier release.
+	// The rest is absent for a volume that has never had another home.
 	Node             string   `protobuf:"bytes,22,opt,name=node,proto3" json:"node,omitempty"`   // the key of the node that has answered
 	Role             string   `protobuf:"bytes,23,opt,name=role,proto3" json:"role,omitempty"`   // that node's: primary, standby, deposed, diverged, or for the deleted copy that a move has left, former
 	Homes            []*Home  `protobuf:"bytes,24,rep,name=homes,proto3" json:"homes,omitempty"` // the primary first
 	Epoch            uint64   `protobuf:"varint,25,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Promotions       uint64   `protobuf:"varint,26,opt,name=promotions,proto3" json:"promotions,omitempty"`                                    // of two answers, the one with more promotions is the later, and then the one with the higher epoch
 	PersistentMounts []string `protobuf:"bytes,27,rep,name=persistent_mounts,json=persistentMounts,proto3" json:"persistent_mounts,omitempty"` // the targets at which each start mounts it
-	// These come with the status, but not from an earlier release.
+	// These come with the status.
 	Protection    *Protection `protobuf:"bytes,28,opt,name=protection,proto3" json:"protection,omitempty"`
 	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"` // absent unless it is in use on a device of its own
 	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`     // the Nomad namespace that may mount it, or * for all; empty until it has one
@@ -1033,7 +965,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +977,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[12]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +990,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Volume) GetId() string {
@@ -1289,7 +1221,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1233,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[13]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1246,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Protection) GetSnapshotPeriod() int64 {
@@ -1393,7 +1325,7 @@ type Traffic struct {
 
 func (x *Traffic) Reset() {
 	*x = Traffic{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1337,7 @@ func (x *Traffic) String() string {
 func (*Traffic) ProtoMessage() {}
 
 func (x *Traffic) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[14]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1350,7 @@ func (x *Traffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
 func (*Traffic) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Traffic) GetReads() int64 {
@@ -1462,7 +1394,7 @@ type Home struct {
 
 func (x *Home) Reset() {
 	*x = Home{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1406,7 @@ func (x *Home) String() string {
 func (*Home) ProtoMessage() {}
 
 func (x *Home) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[15]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1419,7 @@ func (x *Home) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Home.ProtoReflect.Descriptor instead.
 func (*Home) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Home) GetNode() string {
@@ -1521,7 +1453,7 @@ func (x *Home) GetError() string {
 type ChangeHomesRequest struct {
 	state    protoimpl.MessageState    `protogen:"open.v1"`
 	VolumeId string                    `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
-	Action   ChangeHomesRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.ChangeHomesRequest_Action" json:"action,omitempty"`
+	Action   ChangeHomesRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v2.ChangeHomesRequest_Action" json:"action,omitempty"`
 	Node     string                    `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"` // empty for SYNC; empty for ADD_STANDBY and MOVE to have the driver choose one that is no home yet
 	Disk     string                    `protobuf:"bytes,4,opt,name=disk,proto3" json:"disk,omitempty"` // of that node, for ADD_STANDBY and MOVE; empty to have it choose
 	// With ADD_STANDBY: the standby that the new one is to replace. The volume may then have one more than the most, until that one is removed.
@@ -1532,7 +1464,7 @@ type ChangeHomesRequest struct {
 
 func (x *ChangeHomesRequest) Reset() {
 	*x = ChangeHomesRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1476,7 @@ func (x *ChangeHomesRequest) String() string {
 func (*ChangeHomesRequest) ProtoMessage() {}
 
 func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[16]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1489,7 @@ func (x *ChangeHomesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeHomesRequest.ProtoReflect.Descriptor instead.
 func (*ChangeHomesRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChangeHomesRequest) GetVolumeId() string {
@@ -1597,7 +1529,7 @@ func (x *ChangeHomesRequest) GetReplaces() string {
 
 type HomesProgress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Step          HomesProgress_Step     `protobuf:"varint,1,opt,name=step,proto3,enum=hostpathcsi.admin.v1.HomesProgress_Step" json:"step,omitempty"`
+	Step          HomesProgress_Step     `protobuf:"varint,1,opt,name=step,proto3,enum=hostpathcsi.admin.v2.HomesProgress_Step" json:"step,omitempty"`
 	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`                                        // that the copy goes to; when DONE, the node of the request, or the one that was chosen
 	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`                                     // sent so far
 	TotalBytes    int64                  `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`         // 0 if unknown
@@ -1609,7 +1541,7 @@ type HomesProgress struct {
 
 func (x *HomesProgress) Reset() {
 	*x = HomesProgress{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1553,7 @@ func (x *HomesProgress) String() string {
 func (*HomesProgress) ProtoMessage() {}
 
 func (x *HomesProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[17]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1566,7 @@ func (x *HomesProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HomesProgress.ProtoReflect.Descriptor instead.
 func (*HomesProgress) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HomesProgress) GetStep() HomesProgress_Step {
@@ -1690,7 +1622,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1634,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[18]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1647,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Usage) GetUsedBytes() int64 {
@@ -1749,7 +1681,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +1693,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[19]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +1706,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -1799,7 +1731,7 @@ type Snapshot struct {
 	Bytes         int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Created       int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`                        // in Unix seconds
 	VolumeName    string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
-	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // told only for a match
+	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // only for a match
 	VolumeClaim   string                 `protobuf:"bytes,8,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
 	Maker         string                 `protobuf:"bytes,9,opt,name=maker,proto3" json:"maker,omitempty"` // a state.Maker, which is empty for a user
 	GroupId       string                 `protobuf:"bytes,10,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
@@ -1813,7 +1745,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +1757,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[20]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +1770,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Snapshot) GetId() string {
@@ -1949,7 +1881,7 @@ type AcceptRequest struct {
 
 func (x *AcceptRequest) Reset() {
 	*x = AcceptRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +1893,7 @@ func (x *AcceptRequest) String() string {
 func (*AcceptRequest) ProtoMessage() {}
 
 func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[21]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +1906,7 @@ func (x *AcceptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptRequest.ProtoReflect.Descriptor instead.
 func (*AcceptRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AcceptRequest) GetVolumeId() string {
@@ -1999,7 +1931,7 @@ type AcceptResponse struct {
 
 func (x *AcceptResponse) Reset() {
 	*x = AcceptResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +1943,7 @@ func (x *AcceptResponse) String() string {
 func (*AcceptResponse) ProtoMessage() {}
 
 func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[22]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +1956,7 @@ func (x *AcceptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptResponse.ProtoReflect.Descriptor instead.
 func (*AcceptResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type ForgetRequest struct {
@@ -2036,7 +1968,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +1980,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[23]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +1993,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ForgetRequest) GetVolumeId() string {
@@ -2079,7 +2011,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2091,7 +2023,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[24]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2104,7 +2036,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type RevertRequest struct {
@@ -2118,7 +2050,7 @@ type RevertRequest struct {
 
 func (x *RevertRequest) Reset() {
 	*x = RevertRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2062,7 @@ func (x *RevertRequest) String() string {
 func (*RevertRequest) ProtoMessage() {}
 
 func (x *RevertRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[25]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2075,7 @@ func (x *RevertRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertRequest.ProtoReflect.Descriptor instead.
 func (*RevertRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RevertRequest) GetVolumeId() string {
@@ -2176,7 +2108,7 @@ type RevertResponse struct {
 
 func (x *RevertResponse) Reset() {
 	*x = RevertResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2120,7 @@ func (x *RevertResponse) String() string {
 func (*RevertResponse) ProtoMessage() {}
 
 func (x *RevertResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[26]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2133,7 @@ func (x *RevertResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevertResponse.ProtoReflect.Descriptor instead.
 func (*RevertResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RevertResponse) GetReplaced() *Snapshot {
@@ -2221,7 +2153,7 @@ type UndeleteRequest struct {
 
 func (x *UndeleteRequest) Reset() {
 	*x = UndeleteRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2165,7 @@ func (x *UndeleteRequest) String() string {
 func (*UndeleteRequest) ProtoMessage() {}
 
 func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[27]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2178,7 @@ func (x *UndeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndeleteRequest.ProtoReflect.Descriptor instead.
 func (*UndeleteRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UndeleteRequest) GetVolumeId() string {
@@ -2273,7 +2205,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2285,7 +2217,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[28]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2298,7 +2230,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PurgeRequest) GetVolumeId() string {
@@ -2323,7 +2255,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2335,7 +2267,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[29]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2348,7 +2280,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{28}
 }
 
 type UndeleteSnapshotRequest struct {
@@ -2361,7 +2293,7 @@ type UndeleteSnapshotRequest struct {
 
 func (x *UndeleteSnapshotRequest) Reset() {
 	*x = UndeleteSnapshotRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2305,7 @@ func (x *UndeleteSnapshotRequest) String() string {
 func (*UndeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *UndeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[30]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2318,7 @@ func (x *UndeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*UndeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UndeleteSnapshotRequest) GetSnapshotId() string {
@@ -2412,7 +2344,7 @@ type PurgeSnapshotRequest struct {
 
 func (x *PurgeSnapshotRequest) Reset() {
 	*x = PurgeSnapshotRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2356,7 @@ func (x *PurgeSnapshotRequest) String() string {
 func (*PurgeSnapshotRequest) ProtoMessage() {}
 
 func (x *PurgeSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[31]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2369,7 @@ func (x *PurgeSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*PurgeSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PurgeSnapshotRequest) GetSnapshotId() string {
@@ -2457,7 +2389,7 @@ type GiveRequest struct {
 
 func (x *GiveRequest) Reset() {
 	*x = GiveRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2401,7 @@ func (x *GiveRequest) String() string {
 func (*GiveRequest) ProtoMessage() {}
 
 func (x *GiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[32]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2414,7 @@ func (x *GiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GiveRequest.ProtoReflect.Descriptor instead.
 func (*GiveRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GiveRequest) GetVolumeId() string {
@@ -2507,7 +2439,7 @@ type GiveResponse struct {
 
 func (x *GiveResponse) Reset() {
 	*x = GiveResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2451,7 @@ func (x *GiveResponse) String() string {
 func (*GiveResponse) ProtoMessage() {}
 
 func (x *GiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[33]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2464,7 @@ func (x *GiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GiveResponse.ProtoReflect.Descriptor instead.
 func (*GiveResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{32}
 }
 
 type PersistRequest struct {
@@ -2546,7 +2478,7 @@ type PersistRequest struct {
 
 func (x *PersistRequest) Reset() {
 	*x = PersistRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2490,7 @@ func (x *PersistRequest) String() string {
 func (*PersistRequest) ProtoMessage() {}
 
 func (x *PersistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[34]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2503,7 @@ func (x *PersistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistRequest.ProtoReflect.Descriptor instead.
 func (*PersistRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PersistRequest) GetVolumeId() string {
@@ -2603,7 +2535,7 @@ type PersistResponse struct {
 
 func (x *PersistResponse) Reset() {
 	*x = PersistResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2615,7 +2547,7 @@ func (x *PersistResponse) String() string {
 func (*PersistResponse) ProtoMessage() {}
 
 func (x *PersistResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[35]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2628,7 +2560,7 @@ func (x *PersistResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistResponse.ProtoReflect.Descriptor instead.
 func (*PersistResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{34}
 }
 
 type UnmountRequest struct {
@@ -2641,7 +2573,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2653,7 +2585,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[36]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2666,7 +2598,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UnmountRequest) GetVolumeId() string {
@@ -2691,7 +2623,7 @@ type UnmountResponse struct {
 
 func (x *UnmountResponse) Reset() {
 	*x = UnmountResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2635,7 @@ func (x *UnmountResponse) String() string {
 func (*UnmountResponse) ProtoMessage() {}
 
 func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[37]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2648,7 @@ func (x *UnmountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountResponse.ProtoReflect.Descriptor instead.
 func (*UnmountResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{36}
 }
 
 type ExportRequest struct {
@@ -2729,7 +2661,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2673,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[38]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2686,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExportRequest) GetVolumeId() string {
@@ -2780,7 +2712,7 @@ type ExportSnapshotRequest struct {
 
 func (x *ExportSnapshotRequest) Reset() {
 	*x = ExportSnapshotRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2792,7 +2724,7 @@ func (x *ExportSnapshotRequest) String() string {
 func (*ExportSnapshotRequest) ProtoMessage() {}
 
 func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[39]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2805,7 +2737,7 @@ func (x *ExportSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*ExportSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportSnapshotRequest) GetSnapshotId() string {
@@ -2817,15 +2749,15 @@ func (x *ExportSnapshotRequest) GetSnapshotId() string {
 
 type ImportRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Spec          *ImportSpec            `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"` // in the first message only
-	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Spec          *ImportSpec            `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`   // in the first message only
+	Frame         *wire.Frame            `protobuf:"bytes,2,opt,name=frame,proto3" json:"frame,omitempty"` // in all the others
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +2769,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[40]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +2782,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ImportRequest) GetSpec() *ImportSpec {
@@ -2860,9 +2792,9 @@ func (x *ImportRequest) GetSpec() *ImportSpec {
 	return nil
 }
 
-func (x *ImportRequest) GetData() []byte {
+func (x *ImportRequest) GetFrame() *wire.Frame {
 	if x != nil {
-		return x.Data
+		return x.Frame
 	}
 	return nil
 }
@@ -2882,7 +2814,7 @@ type ImportSpec struct {
 
 func (x *ImportSpec) Reset() {
 	*x = ImportSpec{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +2826,7 @@ func (x *ImportSpec) String() string {
 func (*ImportSpec) ProtoMessage() {}
 
 func (x *ImportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[41]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +2839,7 @@ func (x *ImportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSpec.ProtoReflect.Descriptor instead.
 func (*ImportSpec) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ImportSpec) GetNode() string {
@@ -2967,7 +2899,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2979,7 +2911,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[42]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2992,7 +2924,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{41}
 }
 
 type VolumeBackup struct {
@@ -3019,7 +2951,7 @@ type VolumeBackup struct {
 
 func (x *VolumeBackup) Reset() {
 	*x = VolumeBackup{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[43]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3031,7 +2963,7 @@ func (x *VolumeBackup) String() string {
 func (*VolumeBackup) ProtoMessage() {}
 
 func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[43]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3044,7 +2976,7 @@ func (x *VolumeBackup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeBackup.ProtoReflect.Descriptor instead.
 func (*VolumeBackup) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{43}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *VolumeBackup) GetId() string {
@@ -3169,7 +3101,7 @@ type CreateBackupRequest struct {
 
 func (x *CreateBackupRequest) Reset() {
 	*x = CreateBackupRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[44]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3181,7 +3113,7 @@ func (x *CreateBackupRequest) String() string {
 func (*CreateBackupRequest) ProtoMessage() {}
 
 func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[44]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3194,7 +3126,7 @@ func (x *CreateBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateBackupRequest.ProtoReflect.Descriptor instead.
 func (*CreateBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{44}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CreateBackupRequest) GetVolumeId() string {
@@ -3220,7 +3152,7 @@ type VerifyBackupRequest struct {
 
 func (x *VerifyBackupRequest) Reset() {
 	*x = VerifyBackupRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3232,7 +3164,7 @@ func (x *VerifyBackupRequest) String() string {
 func (*VerifyBackupRequest) ProtoMessage() {}
 
 func (x *VerifyBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[45]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3245,7 +3177,7 @@ func (x *VerifyBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyBackupRequest.ProtoReflect.Descriptor instead.
 func (*VerifyBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *VerifyBackupRequest) GetVolumeId() string {
@@ -3266,7 +3198,7 @@ type RestoreBackupRequest struct {
 
 func (x *RestoreBackupRequest) Reset() {
 	*x = RestoreBackupRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3278,7 +3210,7 @@ func (x *RestoreBackupRequest) String() string {
 func (*RestoreBackupRequest) ProtoMessage() {}
 
 func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[46]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3291,7 +3223,7 @@ func (x *RestoreBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreBackupRequest.ProtoReflect.Descriptor instead.
 func (*RestoreBackupRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RestoreBackupRequest) GetNode() string {
@@ -3327,7 +3259,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[47]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3339,7 +3271,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[47]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3352,7 +3284,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{47}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *BackupProgress) GetBytes() int64 {
@@ -3395,7 +3327,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[48]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3407,7 +3339,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[48]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3420,7 +3352,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{48}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListBackupsRequest) GetNode() string {
@@ -3461,7 +3393,7 @@ type DeleteBackupsRequest struct {
 
 func (x *DeleteBackupsRequest) Reset() {
 	*x = DeleteBackupsRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[49]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3473,7 +3405,7 @@ func (x *DeleteBackupsRequest) String() string {
 func (*DeleteBackupsRequest) ProtoMessage() {}
 
 func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[49]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3486,7 +3418,7 @@ func (x *DeleteBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{49}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeleteBackupsRequest) GetNode() string {
@@ -3511,7 +3443,7 @@ type DeleteBackupsResponse struct {
 
 func (x *DeleteBackupsResponse) Reset() {
 	*x = DeleteBackupsResponse{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[50]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3523,7 +3455,7 @@ func (x *DeleteBackupsResponse) String() string {
 func (*DeleteBackupsResponse) ProtoMessage() {}
 
 func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[50]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3536,20 +3468,20 @@ func (x *DeleteBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{50}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{49}
 }
 
 type TendRepositoryRequest struct {
 	state         protoimpl.MessageState       `protogen:"open.v1"`
 	Node          string                       `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Action        TendRepositoryRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v1.TendRepositoryRequest_Action" json:"action,omitempty"`
+	Action        TendRepositoryRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=hostpathcsi.admin.v2.TendRepositoryRequest_Action" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TendRepositoryRequest) Reset() {
 	*x = TendRepositoryRequest{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[51]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3561,7 +3493,7 @@ func (x *TendRepositoryRequest) String() string {
 func (*TendRepositoryRequest) ProtoMessage() {}
 
 func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[51]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3574,7 +3506,7 @@ func (x *TendRepositoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TendRepositoryRequest.ProtoReflect.Descriptor instead.
 func (*TendRepositoryRequest) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{51}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TendRepositoryRequest) GetNode() string {
@@ -3606,7 +3538,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[52]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3618,7 +3550,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[52]
+	mi := &file_internal_api_admin_adminpb_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3631,7 +3563,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{52}
+	return file_internal_api_admin_adminpb_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Repository) GetLocation() string {
@@ -3687,18 +3619,18 @@ var File_internal_api_admin_adminpb_admin_proto protoreflect.FileDescriptor
 
 const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\n" +
-	"&internal/api/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v1\x1a\x1cinternal/api/wire/wire.proto\"\x12\n" +
+	"&internal/api/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v2\x1a\x1cinternal/api/wire/wire.proto\"\x12\n" +
 	"\x10ListNodesRequest\"E\n" +
 	"\x11ListNodesResponse\x120\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v1.NodeR\x05nodes\"\x8f\x02\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v2.NodeR\x05nodes\"\x8e\x02\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12\x14\n" +
 	"\x05local\x18\x04 \x01(\bR\x05local\x12\x12\n" +
 	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\x126\n" +
-	"\aplugins\x18\a \x03(\v2\x1c.hostpathcsi.admin.v1.PluginR\aplugins\x12/\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x125\n" +
+	"\aplugins\x18\a \x03(\v2\x1b.hostpathcsi.wire.v1.PluginR\aplugins\x12/\n" +
 	"\x05disks\x18\b \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\x12\x18\n" +
 	"\amissing\x18\t \x01(\bR\amissing\"%\n" +
 	"\x11ForgetNodeRequest\x12\x10\n" +
@@ -3718,9 +3650,9 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06strays\x18\x04 \x03(\tR\x06strays\x12\x1d\n" +
 	"\n" +
 	"plugin_dir\x18\x05 \x01(\tR\tpluginDir\x12<\n" +
-	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v1.LeftoverR\tleftovers\x12A\n" +
+	"\tleftovers\x18\x06 \x03(\v2\x1e.hostpathcsi.admin.v2.LeftoverR\tleftovers\x12A\n" +
 	"\rstate_problem\x18\a \x01(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fstateProblem\x127\n" +
-	"\atenancy\x18\b \x01(\v2\x1d.hostpathcsi.admin.v1.TenancyR\atenancy\x12A\n" +
+	"\atenancy\x18\b \x01(\v2\x1d.hostpathcsi.admin.v2.TenancyR\atenancy\x12A\n" +
 	"\rnode_problems\x18\t \x03(\v2\x1c.hostpathcsi.wire.v1.ProblemR\fnodeProblems\"W\n" +
 	"\aTenancy\x12\x1d\n" +
 	"\n" +
@@ -3731,12 +3663,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06plugin\x18\x03 \x01(\tR\x06plugin\x12\x12\n" +
 	"\x04path\x18\x04 \x01(\tR\x04path\x12\x18\n" +
-	"\afailure\x18\x05 \x01(\tR\afailure\"f\n" +
-	"\x06Plugin\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
-	"\abuiltin\x18\x03 \x01(\bR\abuiltin\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\xd2\x01\n" +
+	"\afailure\x18\x05 \x01(\tR\afailure\"\xd2\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05match\x18\x02 \x01(\tR\x05match\x12\x14\n" +
@@ -3748,7 +3675,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05group\x18\a \x01(\bR\x05group\x12\x1a\n" +
 	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
-	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v1.VolumeR\avolumes\x12\x12\n" +
+	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v2.VolumeR\avolumes\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\"\x83\b\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3756,7 +3683,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x16\n" +
 	"\x06plugin\x18\x04 \x01(\tR\x06plugin\x12L\n" +
 	"\n" +
-	"parameters\x18\x05 \x03(\v2,.hostpathcsi.admin.v1.Volume.ParametersEntryR\n" +
+	"parameters\x18\x05 \x03(\v2,.hostpathcsi.admin.v2.Volume.ParametersEntryR\n" +
 	"parameters\x12\x12\n" +
 	"\x04disk\x18\x06 \x01(\tR\x04disk\x12\x12\n" +
 	"\x04path\x18\a \x01(\tR\x04path\x12\x14\n" +
@@ -3770,7 +3697,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06shared\x18\f \x01(\bR\x06shared\x12\x16\n" +
 	"\x06source\x18\r \x01(\tR\x06source\x12\x18\n" +
 	"\acreated\x18\x0e \x01(\x03R\acreated\x121\n" +
-	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v1.UsageR\x05usage\x128\n" +
+	"\x05usage\x18\x0f \x01(\v2\x1b.hostpathcsi.admin.v2.UsageR\x05usage\x128\n" +
 	"\bproblems\x18\x10 \x03(\v2\x1c.hostpathcsi.wire.v1.ProblemR\bproblems\x12\x16\n" +
 	"\x06mounts\x18\x11 \x03(\tR\x06mounts\x12\x14\n" +
 	"\x05claim\x18\x12 \x01(\tR\x05claim\x12\x18\n" +
@@ -3780,16 +3707,16 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x06inline\x18\x15 \x01(\bR\x06inline\x12\x12\n" +
 	"\x04node\x18\x16 \x01(\tR\x04node\x12\x12\n" +
 	"\x04role\x18\x17 \x01(\tR\x04role\x120\n" +
-	"\x05homes\x18\x18 \x03(\v2\x1a.hostpathcsi.admin.v1.HomeR\x05homes\x12\x14\n" +
+	"\x05homes\x18\x18 \x03(\v2\x1a.hostpathcsi.admin.v2.HomeR\x05homes\x12\x14\n" +
 	"\x05epoch\x18\x19 \x01(\x04R\x05epoch\x12\x1e\n" +
 	"\n" +
 	"promotions\x18\x1a \x01(\x04R\n" +
 	"promotions\x12+\n" +
 	"\x11persistent_mounts\x18\x1b \x03(\tR\x10persistentMounts\x12@\n" +
 	"\n" +
-	"protection\x18\x1c \x01(\v2 .hostpathcsi.admin.v1.ProtectionR\n" +
+	"protection\x18\x1c \x01(\v2 .hostpathcsi.admin.v2.ProtectionR\n" +
 	"protection\x127\n" +
-	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v1.TrafficR\atraffic\x12\x14\n" +
+	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v2.TrafficR\atraffic\x12\x14\n" +
 	"\x05owner\x18\x1e \x01(\tR\x05owner\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -3819,7 +3746,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\"\x9f\x02\n" +
 	"\x12ChangeHomesRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12G\n" +
-	"\x06action\x18\x02 \x01(\x0e2/.hostpathcsi.admin.v1.ChangeHomesRequest.ActionR\x06action\x12\x12\n" +
+	"\x06action\x18\x02 \x01(\x0e2/.hostpathcsi.admin.v2.ChangeHomesRequest.ActionR\x06action\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
 	"\x04disk\x18\x04 \x01(\tR\x04disk\x12\x1a\n" +
 	"\breplaces\x18\x05 \x01(\tR\breplaces\"_\n" +
@@ -3831,12 +3758,12 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x04MOVE\x10\x04\x12\v\n" +
 	"\aPROMOTE\x10\x05\"\xb1\x02\n" +
 	"\rHomesProgress\x12<\n" +
-	"\x04step\x18\x01 \x01(\x0e2(.hostpathcsi.admin.v1.HomesProgress.StepR\x04step\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\x0e2(.hostpathcsi.admin.v2.HomesProgress.StepR\x04step\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x04 \x01(\x03R\n" +
 	"totalBytes\x124\n" +
-	"\x06volume\x18\x05 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\x12$\n" +
+	"\x06volume\x18\x05 \x01(\v2\x1c.hostpathcsi.admin.v2.VolumeR\x06volume\x12$\n" +
 	"\x0epromoted_as_of\x18\x06 \x01(\x03R\fpromotedAsOf\";\n" +
 	"\x04Step\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\v\n" +
@@ -3850,7 +3777,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vused_inodes\x18\x03 \x01(\x03R\n" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
-	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\tsnapshots\x12\x12\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v2.SnapshotR\tsnapshots\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\"\xf4\x02\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -3884,7 +3811,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"snapshotId\x12'\n" +
 	"\x0fdiscard_current\x18\x03 \x01(\bR\x0ediscardCurrent\"L\n" +
 	"\x0eRevertResponse\x12:\n" +
-	"\breplaced\x18\x01 \x01(\v2\x1e.hostpathcsi.admin.v1.SnapshotR\breplaced\"B\n" +
+	"\breplaced\x18\x01 \x01(\v2\x1e.hostpathcsi.admin.v2.SnapshotR\breplaced\"B\n" +
 	"\x0fUndeleteRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"?\n" +
@@ -3917,10 +3844,10 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05fuzzy\x18\x02 \x01(\bR\x05fuzzy\"8\n" +
 	"\x15ExportSnapshotRequest\x12\x1f\n" +
 	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
-	"snapshotId\"Y\n" +
+	"snapshotId\"w\n" +
 	"\rImportRequest\x124\n" +
-	"\x04spec\x18\x01 \x01(\v2 .hostpathcsi.admin.v1.ImportSpecR\x04spec\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xa7\x02\n" +
+	"\x04spec\x18\x01 \x01(\v2 .hostpathcsi.admin.v2.ImportSpecR\x04spec\x120\n" +
+	"\x05frame\x18\x02 \x01(\v2\x1a.hostpathcsi.wire.v1.FrameR\x05frame\"\xa7\x02\n" +
 	"\n" +
 	"ImportSpec\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
@@ -3931,7 +3858,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"filesystem\x18\x05 \x01(\tR\n" +
 	"filesystem\x12P\n" +
 	"\n" +
-	"parameters\x18\x06 \x03(\v20.hostpathcsi.admin.v1.ImportSpec.ParametersEntryR\n" +
+	"parameters\x18\x06 \x03(\v20.hostpathcsi.admin.v2.ImportSpec.ParametersEntryR\n" +
 	"parameters\x12\x14\n" +
 	"\x05claim\x18\a \x01(\tR\x05claim\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
@@ -3972,8 +3899,8 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
 	"totalBytes\x12:\n" +
-	"\x06backup\x18\x03 \x01(\v2\".hostpathcsi.admin.v1.VolumeBackupR\x06backup\x124\n" +
-	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v1.VolumeR\x06volume\"r\n" +
+	"\x06backup\x18\x03 \x01(\v2\".hostpathcsi.admin.v2.VolumeBackupR\x06backup\x124\n" +
+	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v2.VolumeR\x06volume\"r\n" +
 	"\x12ListBackupsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
 	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
@@ -3986,7 +3913,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\x15DeleteBackupsResponse\"\xa7\x01\n" +
 	"\x15TendRepositoryRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12J\n" +
-	"\x06action\x18\x02 \x01(\x0e22.hostpathcsi.admin.v1.TendRepositoryRequest.ActionR\x06action\".\n" +
+	"\x06action\x18\x02 \x01(\x0e22.hostpathcsi.admin.v2.TendRepositoryRequest.ActionR\x06action\".\n" +
 	"\x06Action\x12\t\n" +
 	"\x05PROBE\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -4002,33 +3929,33 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\abackups\x18\x06 \x01(\x03R\abackups\x12\x19\n" +
 	"\bon_disks\x18\a \x03(\tR\aonDisks2\xc1\x12\n" +
 	"\x05Admin\x12\\\n" +
-	"\tListNodes\x12&.hostpathcsi.admin.v1.ListNodesRequest\x1a'.hostpathcsi.admin.v1.ListNodesResponse\x12_\n" +
+	"\tListNodes\x12&.hostpathcsi.admin.v2.ListNodesRequest\x1a'.hostpathcsi.admin.v2.ListNodesResponse\x12_\n" +
 	"\n" +
-	"ForgetNode\x12'.hostpathcsi.admin.v1.ForgetNodeRequest\x1a(.hostpathcsi.admin.v1.ForgetNodeResponse\x12Z\n" +
-	"\fGetInventory\x12).hostpathcsi.admin.v1.GetInventoryRequest\x1a\x1f.hostpathcsi.admin.v1.Inventory\x12[\n" +
-	"\vListVolumes\x12!.hostpathcsi.admin.v1.ListRequest\x1a).hostpathcsi.admin.v1.ListVolumesResponse\x12_\n" +
-	"\rListSnapshots\x12!.hostpathcsi.admin.v1.ListRequest\x1a+.hostpathcsi.admin.v1.ListSnapshotsResponse\x12S\n" +
-	"\x06Accept\x12#.hostpathcsi.admin.v1.AcceptRequest\x1a$.hostpathcsi.admin.v1.AcceptResponse\x12S\n" +
-	"\x06Forget\x12#.hostpathcsi.admin.v1.ForgetRequest\x1a$.hostpathcsi.admin.v1.ForgetResponse\x12S\n" +
-	"\x06Revert\x12#.hostpathcsi.admin.v1.RevertRequest\x1a$.hostpathcsi.admin.v1.RevertResponse\x12O\n" +
-	"\bUndelete\x12%.hostpathcsi.admin.v1.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v1.Volume\x12P\n" +
-	"\x05Purge\x12\".hostpathcsi.admin.v1.PurgeRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12a\n" +
-	"\x10UndeleteSnapshot\x12-.hostpathcsi.admin.v1.UndeleteSnapshotRequest\x1a\x1e.hostpathcsi.admin.v1.Snapshot\x12`\n" +
-	"\rPurgeSnapshot\x12*.hostpathcsi.admin.v1.PurgeSnapshotRequest\x1a#.hostpathcsi.admin.v1.PurgeResponse\x12M\n" +
-	"\x04Give\x12!.hostpathcsi.admin.v1.GiveRequest\x1a\".hostpathcsi.admin.v1.GiveResponse\x12^\n" +
-	"\vChangeHomes\x12(.hostpathcsi.admin.v1.ChangeHomesRequest\x1a#.hostpathcsi.admin.v1.HomesProgress0\x01\x12V\n" +
-	"\aPersist\x12$.hostpathcsi.admin.v1.PersistRequest\x1a%.hostpathcsi.admin.v1.PersistResponse\x12V\n" +
-	"\aUnmount\x12$.hostpathcsi.admin.v1.UnmountRequest\x1a%.hostpathcsi.admin.v1.UnmountResponse\x12K\n" +
-	"\x06Export\x12#.hostpathcsi.admin.v1.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12[\n" +
-	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v1.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12M\n" +
-	"\x06Import\x12#.hostpathcsi.admin.v1.ImportRequest\x1a\x1c.hostpathcsi.admin.v1.Volume(\x01\x12K\n" +
-	"\x06Backup\x12#.hostpathcsi.admin.v1.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Chunk0\x01\x12a\n" +
-	"\fCreateBackup\x12).hostpathcsi.admin.v1.CreateBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12c\n" +
-	"\rRestoreBackup\x12*.hostpathcsi.admin.v1.RestoreBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12a\n" +
-	"\fVerifyBackup\x12).hostpathcsi.admin.v1.VerifyBackupRequest\x1a$.hostpathcsi.admin.v1.BackupProgress0\x01\x12]\n" +
-	"\vListBackups\x12(.hostpathcsi.admin.v1.ListBackupsRequest\x1a\".hostpathcsi.admin.v1.VolumeBackup0\x01\x12h\n" +
-	"\rDeleteBackups\x12*.hostpathcsi.admin.v1.DeleteBackupsRequest\x1a+.hostpathcsi.admin.v1.DeleteBackupsResponse\x12_\n" +
-	"\x0eTendRepository\x12+.hostpathcsi.admin.v1.TendRepositoryRequest\x1a .hostpathcsi.admin.v1.RepositoryBAZ?github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpbb\x06proto3"
+	"ForgetNode\x12'.hostpathcsi.admin.v2.ForgetNodeRequest\x1a(.hostpathcsi.admin.v2.ForgetNodeResponse\x12Z\n" +
+	"\fGetInventory\x12).hostpathcsi.admin.v2.GetInventoryRequest\x1a\x1f.hostpathcsi.admin.v2.Inventory\x12[\n" +
+	"\vListVolumes\x12!.hostpathcsi.admin.v2.ListRequest\x1a).hostpathcsi.admin.v2.ListVolumesResponse\x12_\n" +
+	"\rListSnapshots\x12!.hostpathcsi.admin.v2.ListRequest\x1a+.hostpathcsi.admin.v2.ListSnapshotsResponse\x12S\n" +
+	"\x06Accept\x12#.hostpathcsi.admin.v2.AcceptRequest\x1a$.hostpathcsi.admin.v2.AcceptResponse\x12S\n" +
+	"\x06Forget\x12#.hostpathcsi.admin.v2.ForgetRequest\x1a$.hostpathcsi.admin.v2.ForgetResponse\x12S\n" +
+	"\x06Revert\x12#.hostpathcsi.admin.v2.RevertRequest\x1a$.hostpathcsi.admin.v2.RevertResponse\x12O\n" +
+	"\bUndelete\x12%.hostpathcsi.admin.v2.UndeleteRequest\x1a\x1c.hostpathcsi.admin.v2.Volume\x12P\n" +
+	"\x05Purge\x12\".hostpathcsi.admin.v2.PurgeRequest\x1a#.hostpathcsi.admin.v2.PurgeResponse\x12a\n" +
+	"\x10UndeleteSnapshot\x12-.hostpathcsi.admin.v2.UndeleteSnapshotRequest\x1a\x1e.hostpathcsi.admin.v2.Snapshot\x12`\n" +
+	"\rPurgeSnapshot\x12*.hostpathcsi.admin.v2.PurgeSnapshotRequest\x1a#.hostpathcsi.admin.v2.PurgeResponse\x12M\n" +
+	"\x04Give\x12!.hostpathcsi.admin.v2.GiveRequest\x1a\".hostpathcsi.admin.v2.GiveResponse\x12^\n" +
+	"\vChangeHomes\x12(.hostpathcsi.admin.v2.ChangeHomesRequest\x1a#.hostpathcsi.admin.v2.HomesProgress0\x01\x12V\n" +
+	"\aPersist\x12$.hostpathcsi.admin.v2.PersistRequest\x1a%.hostpathcsi.admin.v2.PersistResponse\x12V\n" +
+	"\aUnmount\x12$.hostpathcsi.admin.v2.UnmountRequest\x1a%.hostpathcsi.admin.v2.UnmountResponse\x12K\n" +
+	"\x06Export\x12#.hostpathcsi.admin.v2.ExportRequest\x1a\x1a.hostpathcsi.wire.v1.Frame0\x01\x12[\n" +
+	"\x0eExportSnapshot\x12+.hostpathcsi.admin.v2.ExportSnapshotRequest\x1a\x1a.hostpathcsi.wire.v1.Frame0\x01\x12M\n" +
+	"\x06Import\x12#.hostpathcsi.admin.v2.ImportRequest\x1a\x1c.hostpathcsi.admin.v2.Volume(\x01\x12K\n" +
+	"\x06Backup\x12#.hostpathcsi.admin.v2.BackupRequest\x1a\x1a.hostpathcsi.wire.v1.Frame0\x01\x12a\n" +
+	"\fCreateBackup\x12).hostpathcsi.admin.v2.CreateBackupRequest\x1a$.hostpathcsi.admin.v2.BackupProgress0\x01\x12c\n" +
+	"\rRestoreBackup\x12*.hostpathcsi.admin.v2.RestoreBackupRequest\x1a$.hostpathcsi.admin.v2.BackupProgress0\x01\x12a\n" +
+	"\fVerifyBackup\x12).hostpathcsi.admin.v2.VerifyBackupRequest\x1a$.hostpathcsi.admin.v2.BackupProgress0\x01\x12]\n" +
+	"\vListBackups\x12(.hostpathcsi.admin.v2.ListBackupsRequest\x1a\".hostpathcsi.admin.v2.VolumeBackup0\x01\x12h\n" +
+	"\rDeleteBackups\x12*.hostpathcsi.admin.v2.DeleteBackupsRequest\x1a+.hostpathcsi.admin.v2.DeleteBackupsResponse\x12_\n" +
+	"\x0eTendRepository\x12+.hostpathcsi.admin.v2.TendRepositoryRequest\x1a .hostpathcsi.admin.v2.RepositoryBAZ?github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpbb\x06proto3"
 
 var (
 	file_internal_api_admin_adminpb_admin_proto_rawDescOnce sync.Once
@@ -4043,152 +3970,153 @@ func file_internal_api_admin_adminpb_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_api_admin_adminpb_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_internal_api_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_internal_api_admin_adminpb_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_internal_api_admin_adminpb_admin_proto_goTypes = []any{
-	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v1.HomesProgress.Step
-	(TendRepositoryRequest_Action)(0), // 2: hostpathcsi.admin.v1.TendRepositoryRequest.Action
-	(*ListNodesRequest)(nil),          // 3: hostpathcsi.admin.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),         // 4: hostpathcsi.admin.v1.ListNodesResponse
-	(*Node)(nil),                      // 5: hostpathcsi.admin.v1.Node
-	(*ForgetNodeRequest)(nil),         // 6: hostpathcsi.admin.v1.ForgetNodeRequest
-	(*ForgetNodeResponse)(nil),        // 7: hostpathcsi.admin.v1.ForgetNodeResponse
-	(*GetInventoryRequest)(nil),       // 8: hostpathcsi.admin.v1.GetInventoryRequest
-	(*Inventory)(nil),                 // 9: hostpathcsi.admin.v1.Inventory
-	(*Tenancy)(nil),                   // 10: hostpathcsi.admin.v1.Tenancy
-	(*Leftover)(nil),                  // 11: hostpathcsi.admin.v1.Leftover
-	(*Plugin)(nil),                    // 12: hostpathcsi.admin.v1.Plugin
-	(*ListRequest)(nil),               // 13: hostpathcsi.admin.v1.ListRequest
-	(*ListVolumesResponse)(nil),       // 14: hostpathcsi.admin.v1.ListVolumesResponse
-	(*Volume)(nil),                    // 15: hostpathcsi.admin.v1.Volume
-	(*Protection)(nil),                // 16: hostpathcsi.admin.v1.Protection
-	(*Traffic)(nil),                   // 17: hostpathcsi.admin.v1.Traffic
-	(*Home)(nil),                      // 18: hostpathcsi.admin.v1.Home
-	(*ChangeHomesRequest)(nil),        // 19: hostpathcsi.admin.v1.ChangeHomesRequest
-	(*HomesProgress)(nil),             // 20: hostpathcsi.admin.v1.HomesProgress
-	(*Usage)(nil),                     // 21: hostpathcsi.admin.v1.Usage
-	(*ListSnapshotsResponse)(nil),     // 22: hostpathcsi.admin.v1.ListSnapshotsResponse
-	(*Snapshot)(nil),                  // 23: hostpathcsi.admin.v1.Snapshot
-	(*AcceptRequest)(nil),             // 24: hostpathcsi.admin.v1.AcceptRequest
-	(*AcceptResponse)(nil),            // 25: hostpathcsi.admin.v1.AcceptResponse
-	(*ForgetRequest)(nil),             // 26: hostpathcsi.admin.v1.ForgetRequest
-	(*ForgetResponse)(nil),            // 27: hostpathcsi.admin.v1.ForgetResponse
-	(*RevertRequest)(nil),             // 28: hostpathcsi.admin.v1.RevertRequest
-	(*RevertResponse)(nil),            // 29: hostpathcsi.admin.v1.RevertResponse
-	(*UndeleteRequest)(nil),           // 30: hostpathcsi.admin.v1.UndeleteRequest
-	(*PurgeRequest)(nil),              // 31: hostpathcsi.admin.v1.PurgeRequest
-	(*PurgeResponse)(nil),             // 32: hostpathcsi.admin.v1.PurgeResponse
-	(*UndeleteSnapshotRequest)(nil),   // 33: hostpathcsi.admin.v1.UndeleteSnapshotRequest
-	(*PurgeSnapshotRequest)(nil),      // 34: hostpathcsi.admin.v1.PurgeSnapshotRequest
-	(*GiveRequest)(nil),               // 35: hostpathcsi.admin.v1.GiveRequest
-	(*GiveResponse)(nil),              // 36: hostpathcsi.admin.v1.GiveResponse
-	(*PersistRequest)(nil),            // 37: hostpathcsi.admin.v1.PersistRequest
-	(*PersistResponse)(nil),           // 38: hostpathcsi.admin.v1.PersistResponse
-	(*UnmountRequest)(nil),            // 39: hostpathcsi.admin.v1.UnmountRequest
-	(*UnmountResponse)(nil),           // 40: hostpathcsi.admin.v1.UnmountResponse
-	(*ExportRequest)(nil),             // 41: hostpathcsi.admin.v1.ExportRequest
-	(*ExportSnapshotRequest)(nil),     // 42: hostpathcsi.admin.v1.ExportSnapshotRequest
-	(*ImportRequest)(nil),             // 43: hostpathcsi.admin.v1.ImportRequest
-	(*ImportSpec)(nil),                // 44: hostpathcsi.admin.v1.ImportSpec
-	(*BackupRequest)(nil),             // 45: hostpathcsi.admin.v1.BackupRequest
-	(*VolumeBackup)(nil),              // 46: hostpathcsi.admin.v1.VolumeBackup
-	(*CreateBackupRequest)(nil),       // 47: hostpathcsi.admin.v1.CreateBackupRequest
-	(*VerifyBackupRequest)(nil),       // 48: hostpathcsi.admin.v1.VerifyBackupRequest
-	(*RestoreBackupRequest)(nil),      // 49: hostpathcsi.admin.v1.RestoreBackupRequest
-	(*BackupProgress)(nil),            // 50: hostpathcsi.admin.v1.BackupProgress
-	(*ListBackupsRequest)(nil),        // 51: hostpathcsi.admin.v1.ListBackupsRequest
-	(*DeleteBackupsRequest)(nil),      // 52: hostpathcsi.admin.v1.DeleteBackupsRequest
-	(*DeleteBackupsResponse)(nil),     // 53: hostpathcsi.admin.v1.DeleteBackupsResponse
-	(*TendRepositoryRequest)(nil),     // 54: hostpathcsi.admin.v1.TendRepositoryRequest
-	(*Repository)(nil),                // 55: hostpathcsi.admin.v1.Repository
-	nil,                               // 56: hostpathcsi.admin.v1.Volume.ParametersEntry
-	nil,                               // 57: hostpathcsi.admin.v1.ImportSpec.ParametersEntry
+	(ChangeHomesRequest_Action)(0),    // 0: hostpathcsi.admin.v2.ChangeHomesRequest.Action
+	(HomesProgress_Step)(0),           // 1: hostpathcsi.admin.v2.HomesProgress.Step
+	(TendRepositoryRequest_Action)(0), // 2: hostpathcsi.admin.v2.TendRepositoryRequest.Action
+	(*ListNodesRequest)(nil),          // 3: hostpathcsi.admin.v2.ListNodesRequest
+	(*ListNodesResponse)(nil),         // 4: hostpathcsi.admin.v2.ListNodesResponse
+	(*Node)(nil),                      // 5: hostpathcsi.admin.v2.Node
+	(*ForgetNodeRequest)(nil),         // 6: hostpathcsi.admin.v2.ForgetNodeRequest
+	(*ForgetNodeResponse)(nil),        // 7: hostpathcsi.admin.v2.ForgetNodeResponse
+	(*GetInventoryRequest)(nil),       // 8: hostpathcsi.admin.v2.GetInventoryRequest
+	(*Inventory)(nil),                 // 9: hostpathcsi.admin.v2.Inventory
+	(*Tenancy)(nil),                   // 10: hostpathcsi.admin.v2.Tenancy
+	(*Leftover)(nil),                  // 11: hostpathcsi.admin.v2.Leftover
+	(*ListRequest)(nil),               // 12: hostpathcsi.admin.v2.ListRequest
+	(*ListVolumesResponse)(nil),       // 13: hostpathcsi.admin.v2.ListVolumesResponse
+	(*Volume)(nil),                    // 14: hostpathcsi.admin.v2.Volume
+	(*Protection)(nil),                // 15: hostpathcsi.admin.v2.Protection
+	(*Traffic)(nil),                   // 16: hostpathcsi.admin.v2.Traffic
+	(*Home)(nil),                      // 17: hostpathcsi.admin.v2.Home
+	(*ChangeHomesRequest)(nil),        // 18: hostpathcsi.admin.v2.ChangeHomesRequest
+	(*HomesProgress)(nil),             // 19: hostpathcsi.admin.v2.HomesProgress
+	(*Usage)(nil),                     // 20: hostpathcsi.admin.v2.Usage
+	(*ListSnapshotsResponse)(nil),     // 21: hostpathcsi.admin.v2.ListSnapshotsResponse
+	(*Snapshot)(nil),                  // 22: hostpathcsi.admin.v2.Snapshot
+	(*AcceptRequest)(nil),             // 23: hostpathcsi.admin.v2.AcceptRequest
+	(*AcceptResponse)(nil),            // 24: hostpathcsi.admin.v2.AcceptResponse
+	(*ForgetRequest)(nil),             // 25: hostpathcsi.admin.v2.ForgetRequest
+	(*ForgetResponse)(nil),            // 26: hostpathcsi.admin.v2.ForgetResponse
+	(*RevertRequest)(nil),             // 27: hostpathcsi.admin.v2.RevertRequest
+	(*RevertResponse)(nil),            // 28: hostpathcsi.admin.v2.RevertResponse
+	(*UndeleteRequest)(nil),           // 29: hostpathcsi.admin.v2.UndeleteRequest
+	(*PurgeRequest)(nil),              // 30: hostpathcsi.admin.v2.PurgeRequest
+	(*PurgeResponse)(nil),             // 31: hostpathcsi.admin.v2.PurgeResponse
+	(*UndeleteSnapshotRequest)(nil),   // 32: hostpathcsi.admin.v2.UndeleteSnapshotRequest
+	(*PurgeSnapshotRequest)(nil),      // 33: hostpathcsi.admin.v2.PurgeSnapshotRequest
+	(*GiveRequest)(nil),               // 34: hostpathcsi.admin.v2.GiveRequest
+	(*GiveResponse)(nil),              // 35: hostpathcsi.admin.v2.GiveResponse
+	(*PersistRequest)(nil),            // 36: hostpathcsi.admin.v2.PersistRequest
+	(*PersistResponse)(nil),           // 37: hostpathcsi.admin.v2.PersistResponse
+	(*UnmountRequest)(nil),            // 38: hostpathcsi.admin.v2.UnmountRequest
+	(*UnmountResponse)(nil),           // 39: hostpathcsi.admin.v2.UnmountResponse
+	(*ExportRequest)(nil),             // 40: hostpathcsi.admin.v2.ExportRequest
+	(*ExportSnapshotRequest)(nil),     // 41: hostpathcsi.admin.v2.ExportSnapshotRequest
+	(*ImportRequest)(nil),             // 42: hostpathcsi.admin.v2.ImportRequest
+	(*ImportSpec)(nil),                // 43: hostpathcsi.admin.v2.ImportSpec
+	(*BackupRequest)(nil),             // 44: hostpathcsi.admin.v2.BackupRequest
+	(*VolumeBackup)(nil),              // 45: hostpathcsi.admin.v2.VolumeBackup
+	(*CreateBackupRequest)(nil),       // 46: hostpathcsi.admin.v2.CreateBackupRequest
+	(*VerifyBackupRequest)(nil),       // 47: hostpathcsi.admin.v2.VerifyBackupRequest
+	(*RestoreBackupRequest)(nil),      // 48: hostpathcsi.admin.v2.RestoreBackupRequest
+	(*BackupProgress)(nil),            // 49: hostpathcsi.admin.v2.BackupProgress
+	(*ListBackupsRequest)(nil),        // 50: hostpathcsi.admin.v2.ListBackupsRequest
+	(*DeleteBackupsRequest)(nil),      // 51: hostpathcsi.admin.v2.DeleteBackupsRequest
+	(*DeleteBackupsResponse)(nil),     // 52: hostpathcsi.admin.v2.DeleteBackupsResponse
+	(*TendRepositoryRequest)(nil),     // 53: hostpathcsi.admin.v2.TendRepositoryRequest
+	(*Repository)(nil),                // 54: hostpathcsi.admin.v2.Repository
+	nil,                               // 55: hostpathcsi.admin.v2.Volume.ParametersEntry
+	nil,                               // 56: hostpathcsi.admin.v2.ImportSpec.ParametersEntry
+	(*wire.Plugin)(nil),               // 57: hostpathcsi.wire.v1.Plugin
 	(*wire.Disk)(nil),                 // 58: hostpathcsi.wire.v1.Disk
 	(*wire.Problem)(nil),              // 59: hostpathcsi.wire.v1.Problem
-	(*wire.Chunk)(nil),                // 60: hostpathcsi.wire.v1.Chunk
+	(*wire.Frame)(nil),                // 60: hostpathcsi.wire.v1.Frame
 }
 var file_internal_api_admin_adminpb_admin_proto_depIdxs = []int32{
-	5,  // 0: hostpathcsi.admin.v1.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v1.Node
-	12, // 1: hostpathcsi.admin.v1.Node.plugins:type_name -> hostpathcsi.admin.v1.Plugin
-	58, // 2: hostpathcsi.admin.v1.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
-	11, // 3: hostpathcsi.admin.v1.Inventory.leftovers:type_name -> hostpathcsi.admin.v1.Leftover
-	59, // 4: hostpathcsi.admin.v1.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
-	10, // 5: hostpathcsi.admin.v1.Inventory.tenancy:type_name -> hostpathcsi.admin.v1.Tenancy
-	59, // 6: hostpathcsi.admin.v1.Inventory.node_problems:type_name -> hostpathcsi.wire.v1.Problem
-	15, // 7: hostpathcsi.admin.v1.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v1.Volume
-	56, // 8: hostpathcsi.admin.v1.Volume.parameters:type_name -> hostpathcsi.admin.v1.Volume.ParametersEntry
-	21, // 9: hostpathcsi.admin.v1.Volume.usage:type_name -> hostpathcsi.admin.v1.Usage
-	59, // 10: hostpathcsi.admin.v1.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
-	18, // 11: hostpathcsi.admin.v1.Volume.homes:type_name -> hostpathcsi.admin.v1.Home
-	16, // 12: hostpathcsi.admin.v1.Volume.protection:type_name -> hostpathcsi.admin.v1.Protection
-	17, // 13: hostpathcsi.admin.v1.Volume.traffic:type_name -> hostpathcsi.admin.v1.Traffic
-	0,  // 14: hostpathcsi.admin.v1.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v1.ChangeHomesRequest.Action
-	1,  // 15: hostpathcsi.admin.v1.HomesProgress.step:type_name -> hostpathcsi.admin.v1.HomesProgress.Step
-	15, // 16: hostpathcsi.admin.v1.HomesProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	23, // 17: hostpathcsi.admin.v1.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v1.Snapshot
-	23, // 18: hostpathcsi.admin.v1.RevertResponse.replaced:type_name -> hostpathcsi.admin.v1.Snapshot
-	44, // 19: hostpathcsi.admin.v1.ImportRequest.spec:type_name -> hostpathcsi.admin.v1.ImportSpec
-	57, // 20: hostpathcsi.admin.v1.ImportSpec.parameters:type_name -> hostpathcsi.admin.v1.ImportSpec.ParametersEntry
-	46, // 21: hostpathcsi.admin.v1.BackupProgress.backup:type_name -> hostpathcsi.admin.v1.VolumeBackup
-	15, // 22: hostpathcsi.admin.v1.BackupProgress.volume:type_name -> hostpathcsi.admin.v1.Volume
-	2,  // 23: hostpathcsi.admin.v1.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v1.TendRepositoryRequest.Action
-	3,  // 24: hostpathcsi.admin.v1.Admin.ListNodes:input_type -> hostpathcsi.admin.v1.ListNodesRequest
-	6,  // 25: hostpathcsi.admin.v1.Admin.ForgetNode:input_type -> hostpathcsi.admin.v1.ForgetNodeRequest
-	8,  // 26: hostpathcsi.admin.v1.Admin.GetInventory:input_type -> hostpathcsi.admin.v1.GetInventoryRequest
-	13, // 27: hostpathcsi.admin.v1.Admin.ListVolumes:input_type -> hostpathcsi.admin.v1.ListRequest
-	13, // 28: hostpathcsi.admin.v1.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v1.ListRequest
-	24, // 29: hostpathcsi.admin.v1.Admin.Accept:input_type -> hostpathcsi.admin.v1.AcceptRequest
-	26, // 30: hostpathcsi.admin.v1.Admin.Forget:input_type -> hostpathcsi.admin.v1.ForgetRequest
-	28, // 31: hostpathcsi.admin.v1.Admin.Revert:input_type -> hostpathcsi.admin.v1.RevertRequest
-	30, // 32: hostpathcsi.admin.v1.Admin.Undelete:input_type -> hostpathcsi.admin.v1.UndeleteRequest
-	31, // 33: hostpathcsi.admin.v1.Admin.Purge:input_type -> hostpathcsi.admin.v1.PurgeRequest
-	33, // 34: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:input_type -> hostpathcsi.admin.v1.UndeleteSnapshotRequest
-	34, // 35: hostpathcsi.admin.v1.Admin.PurgeSnapshot:input_type -> hostpathcsi.admin.v1.PurgeSnapshotRequest
-	35, // 36: hostpathcsi.admin.v1.Admin.Give:input_type -> hostpathcsi.admin.v1.GiveRequest
-	19, // 37: hostpathcsi.admin.v1.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v1.ChangeHomesRequest
-	37, // 38: hostpathcsi.admin.v1.Admin.Persist:input_type -> hostpathcsi.admin.v1.PersistRequest
-	39, // 39: hostpathcsi.admin.v1.Admin.Unmount:input_type -> hostpathcsi.admin.v1.UnmountRequest
-	41, // 40: hostpathcsi.admin.v1.Admin.Export:input_type -> hostpathcsi.admin.v1.ExportRequest
-	42, // 41: hostpathcsi.admin.v1.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v1.ExportSnapshotRequest
-	43, // 42: hostpathcsi.admin.v1.Admin.Import:input_type -> hostpathcsi.admin.v1.ImportRequest
-	45, // 43: hostpathcsi.admin.v1.Admin.Backup:input_type -> hostpathcsi.admin.v1.BackupRequest
-	47, // 44: hostpathcsi.admin.v1.Admin.CreateBackup:input_type -> hostpathcsi.admin.v1.CreateBackupRequest
-	49, // 45: hostpathcsi.admin.v1.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v1.RestoreBackupRequest
-	48, // 46: hostpathcsi.admin.v1.Admin.VerifyBackup:input_type -> hostpathcsi.admin.v1.VerifyBackupRequest
-	51, // 47: hostpathcsi.admin.v1.Admin.ListBackups:input_type -> hostpathcsi.admin.v1.ListBackupsRequest
-	52, // 48: hostpathcsi.admin.v1.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v1.DeleteBackupsRequest
-	54, // 49: hostpathcsi.admin.v1.Admin.TendRepository:input_type -> hostpathcsi.admin.v1.TendRepositoryRequest
-	4,  // 50: hostpathcsi.admin.v1.Admin.ListNodes:output_type -> hostpathcsi.admin.v1.ListNodesResponse
-	7,  // 51: hostpathcsi.admin.v1.Admin.ForgetNode:output_type -> hostpathcsi.admin.v1.ForgetNodeResponse
-	9,  // 52: hostpathcsi.admin.v1.Admin.GetInventory:output_type -> hostpathcsi.admin.v1.Inventory
-	14, // 53: hostpathcsi.admin.v1.Admin.ListVolumes:output_type -> hostpathcsi.admin.v1.ListVolumesResponse
-	22, // 54: hostpathcsi.admin.v1.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v1.ListSnapshotsResponse
-	25, // 55: hostpathcsi.admin.v1.Admin.Accept:output_type -> hostpathcsi.admin.v1.AcceptResponse
-	27, // 56: hostpathcsi.admin.v1.Admin.Forget:output_type -> hostpathcsi.admin.v1.ForgetResponse
-	29, // 57: hostpathcsi.admin.v1.Admin.Revert:output_type -> hostpathcsi.admin.v1.RevertResponse
-	15, // 58: hostpathcsi.admin.v1.Admin.Undelete:output_type -> hostpathcsi.admin.v1.Volume
-	32, // 59: hostpathcsi.admin.v1.Admin.Purge:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	23, // 60: hostpathcsi.admin.v1.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v1.Snapshot
-	32, // 61: hostpathcsi.admin.v1.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v1.PurgeResponse
-	36, // 62: hostpathcsi.admin.v1.Admin.Give:output_type -> hostpathcsi.admin.v1.GiveResponse
-	20, // 63: hostpathcsi.admin.v1.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v1.HomesProgress
-	38, // 64: hostpathcsi.admin.v1.Admin.Persist:output_type -> hostpathcsi.admin.v1.PersistResponse
-	40, // 65: hostpathcsi.admin.v1.Admin.Unmount:output_type -> hostpathcsi.admin.v1.UnmountResponse
-	60, // 66: hostpathcsi.admin.v1.Admin.Export:output_type -> hostpathcsi.wire.v1.Chunk
-	60, // 67: hostpathcsi.admin.v1.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Chunk
-	15, // 68: hostpathcsi.admin.v1.Admin.Import:output_type -> hostpathcsi.admin.v1.Volume
-	60, // 69: hostpathcsi.admin.v1.Admin.Backup:output_type -> hostpathcsi.wire.v1.Chunk
-	50, // 70: hostpathcsi.admin.v1.Admin.CreateBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	50, // 71: hostpathcsi.admin.v1.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	50, // 72: hostpathcsi.admin.v1.Admin.VerifyBackup:output_type -> hostpathcsi.admin.v1.BackupProgress
-	46, // 73: hostpathcsi.admin.v1.Admin.ListBackups:output_type -> hostpathcsi.admin.v1.VolumeBackup
-	53, // 74: hostpathcsi.admin.v1.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v1.DeleteBackupsResponse
-	55, // 75: hostpathcsi.admin.v1.Admin.TendRepository:output_type -> hostpathcsi.admin.v1.Repository
-	50, // [50:76] is the sub-list for method output_type
-	24, // [24:50] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	5,  // 0: hostpathcsi.admin.v2.ListNodesResponse.nodes:type_name -> hostpathcsi.admin.v2.Node
+	57, // 1: hostpathcsi.admin.v2.Node.plugins:type_name -> hostpathcsi.wire.v1.Plugin
+	58, // 2: hostpathcsi.admin.v2.Node.disks:type_name -> hostpathcsi.wire.v1.Disk
+	11, // 3: hostpathcsi.admin.v2.Inventory.leftovers:type_name -> hostpathcsi.admin.v2.Leftover
+	59, // 4: hostpathcsi.admin.v2.Inventory.state_problem:type_name -> hostpathcsi.wire.v1.Problem
+	10, // 5: hostpathcsi.admin.v2.Inventory.tenancy:type_name -> hostpathcsi.admin.v2.Tenancy
+	59, // 6: hostpathcsi.admin.v2.Inventory.node_problems:type_name -> hostpathcsi.wire.v1.Problem
+	14, // 7: hostpathcsi.admin.v2.ListVolumesResponse.volumes:type_name -> hostpathcsi.admin.v2.Volume
+	55, // 8: hostpathcsi.admin.v2.Volume.parameters:type_name -> hostpathcsi.admin.v2.Volume.ParametersEntry
+	20, // 9: hostpathcsi.admin.v2.Volume.usage:type_name -> hostpathcsi.admin.v2.Usage
+	59, // 10: hostpathcsi.admin.v2.Volume.problems:type_name -> hostpathcsi.wire.v1.Problem
+	17, // 11: hostpathcsi.admin.v2.Volume.homes:type_name -> hostpathcsi.admin.v2.Home
+	15, // 12: hostpathcsi.admin.v2.Volume.protection:type_name -> hostpathcsi.admin.v2.Protection
+	16, // 13: hostpathcsi.admin.v2.Volume.traffic:type_name -> hostpathcsi.admin.v2.Traffic
+	0,  // 14: hostpathcsi.admin.v2.ChangeHomesRequest.action:type_name -> hostpathcsi.admin.v2.ChangeHomesRequest.Action
+	1,  // 15: hostpathcsi.admin.v2.HomesProgress.step:type_name -> hostpathcsi.admin.v2.HomesProgress.Step
+	14, // 16: hostpathcsi.admin.v2.HomesProgress.volume:type_name -> hostpathcsi.admin.v2.Volume
+	22, // 17: hostpathcsi.admin.v2.ListSnapshotsResponse.snapshots:type_name -> hostpathcsi.admin.v2.Snapshot
+	22, // 18: hostpathcsi.admin.v2.RevertResponse.replaced:type_name -> hostpathcsi.admin.v2.Snapshot
+	43, // 19: hostpathcsi.admin.v2.ImportRequest.spec:type_name -> hostpathcsi.admin.v2.ImportSpec
+	60, // 20: hostpathcsi.admin.v2.ImportRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
+	56, // 21: hostpathcsi.admin.v2.ImportSpec.parameters:type_name -> hostpathcsi.admin.v2.ImportSpec.ParametersEntry
+	45, // 22: hostpathcsi.admin.v2.BackupProgress.backup:type_name -> hostpathcsi.admin.v2.VolumeBackup
+	14, // 23: hostpathcsi.admin.v2.BackupProgress.volume:type_name -> hostpathcsi.admin.v2.Volume
+	2,  // 24: hostpathcsi.admin.v2.TendRepositoryRequest.action:type_name -> hostpathcsi.admin.v2.TendRepositoryRequest.Action
+	3,  // 25: hostpathcsi.admin.v2.Admin.ListNodes:input_type -> hostpathcsi.admin.v2.ListNodesRequest
+	6,  // 26: hostpathcsi.admin.v2.Admin.ForgetNode:input_type -> hostpathcsi.admin.v2.ForgetNodeRequest
+	8,  // 27: hostpathcsi.admin.v2.Admin.GetInventory:input_type -> hostpathcsi.admin.v2.GetInventoryRequest
+	12, // 28: hostpathcsi.admin.v2.Admin.ListVolumes:input_type -> hostpathcsi.admin.v2.ListRequest
+	12, // 29: hostpathcsi.admin.v2.Admin.ListSnapshots:input_type -> hostpathcsi.admin.v2.ListRequest
+	23, // 30: hostpathcsi.admin.v2.Admin.Accept:input_type -> hostpathcsi.admin.v2.AcceptRequest
+	25, // 31: hostpathcsi.admin.v2.Admin.Forget:input_type -> hostpathcsi.admin.v2.ForgetRequest
+	27, // 32: hostpathcsi.admin.v2.Admin.Revert:input_type -> hostpathcsi.admin.v2.RevertRequest
+	29, // 33: hostpathcsi.admin.v2.Admin.Undelete:input_type -> hostpathcsi.admin.v2.UndeleteRequest
+	30, // 34: hostpathcsi.admin.v2.Admin.Purge:input_type -> hostpathcsi.admin.v2.PurgeRequest
+	32, // 35: hostpathcsi.admin.v2.Admin.UndeleteSnapshot:input_type -> hostpathcsi.admin.v2.UndeleteSnapshotRequest
+	33, // 36: hostpathcsi.admin.v2.Admin.PurgeSnapshot:input_type -> hostpathcsi.admin.v2.PurgeSnapshotRequest
+	34, // 37: hostpathcsi.admin.v2.Admin.Give:input_type -> hostpathcsi.admin.v2.GiveRequest
+	18, // 38: hostpathcsi.admin.v2.Admin.ChangeHomes:input_type -> hostpathcsi.admin.v2.ChangeHomesRequest
+	36, // 39: hostpathcsi.admin.v2.Admin.Persist:input_type -> hostpathcsi.admin.v2.PersistRequest
+	38, // 40: hostpathcsi.admin.v2.Admin.Unmount:input_type -> hostpathcsi.admin.v2.UnmountRequest
+	40, // 41: hostpathcsi.admin.v2.Admin.Export:input_type -> hostpathcsi.admin.v2.ExportRequest
+	41, // 42: hostpathcsi.admin.v2.Admin.ExportSnapshot:input_type -> hostpathcsi.admin.v2.ExportSnapshotRequest
+	42, // 43: hostpathcsi.admin.v2.Admin.Import:input_type -> hostpathcsi.admin.v2.ImportRequest
+	44, // 44: hostpathcsi.admin.v2.Admin.Backup:input_type -> hostpathcsi.admin.v2.BackupRequest
+	46, // 45: hostpathcsi.admin.v2.Admin.CreateBackup:input_type -> hostpathcsi.admin.v2.CreateBackupRequest
+	48, // 46: hostpathcsi.admin.v2.Admin.RestoreBackup:input_type -> hostpathcsi.admin.v2.RestoreBackupRequest
+	47, // 47: hostpathcsi.admin.v2.Admin.VerifyBackup:input_type -> hostpathcsi.admin.v2.VerifyBackupRequest
+	50, // 48: hostpathcsi.admin.v2.Admin.ListBackups:input_type -> hostpathcsi.admin.v2.ListBackupsRequest
+	51, // 49: hostpathcsi.admin.v2.Admin.DeleteBackups:input_type -> hostpathcsi.admin.v2.DeleteBackupsRequest
+	53, // 50: hostpathcsi.admin.v2.Admin.TendRepository:input_type -> hostpathcsi.admin.v2.TendRepositoryRequest
+	4,  // 51: hostpathcsi.admin.v2.Admin.ListNodes:output_type -> hostpathcsi.admin.v2.ListNodesResponse
+	7,  // 52: hostpathcsi.admin.v2.Admin.ForgetNode:output_type -> hostpathcsi.admin.v2.ForgetNodeResponse
+	9,  // 53: hostpathcsi.admin.v2.Admin.GetInventory:output_type -> hostpathcsi.admin.v2.Inventory
+	13, // 54: hostpathcsi.admin.v2.Admin.ListVolumes:output_type -> hostpathcsi.admin.v2.ListVolumesResponse
+	21, // 55: hostpathcsi.admin.v2.Admin.ListSnapshots:output_type -> hostpathcsi.admin.v2.ListSnapshotsResponse
+	24, // 56: hostpathcsi.admin.v2.Admin.Accept:output_type -> hostpathcsi.admin.v2.AcceptResponse
+	26, // 57: hostpathcsi.admin.v2.Admin.Forget:output_type -> hostpathcsi.admin.v2.ForgetResponse
+	28, // 58: hostpathcsi.admin.v2.Admin.Revert:output_type -> hostpathcsi.admin.v2.RevertResponse
+	14, // 59: hostpathcsi.admin.v2.Admin.Undelete:output_type -> hostpathcsi.admin.v2.Volume
+	31, // 60: hostpathcsi.admin.v2.Admin.Purge:output_type -> hostpathcsi.admin.v2.PurgeResponse
+	22, // 61: hostpathcsi.admin.v2.Admin.UndeleteSnapshot:output_type -> hostpathcsi.admin.v2.Snapshot
+	31, // 62: hostpathcsi.admin.v2.Admin.PurgeSnapshot:output_type -> hostpathcsi.admin.v2.PurgeResponse
+	35, // 63: hostpathcsi.admin.v2.Admin.Give:output_type -> hostpathcsi.admin.v2.GiveResponse
+	19, // 64: hostpathcsi.admin.v2.Admin.ChangeHomes:output_type -> hostpathcsi.admin.v2.HomesProgress
+	37, // 65: hostpathcsi.admin.v2.Admin.Persist:output_type -> hostpathcsi.admin.v2.PersistResponse
+	39, // 66: hostpathcsi.admin.v2.Admin.Unmount:output_type -> hostpathcsi.admin.v2.UnmountResponse
+	60, // 67: hostpathcsi.admin.v2.Admin.Export:output_type -> hostpathcsi.wire.v1.Frame
+	60, // 68: hostpathcsi.admin.v2.Admin.ExportSnapshot:output_type -> hostpathcsi.wire.v1.Frame
+	14, // 69: hostpathcsi.admin.v2.Admin.Import:output_type -> hostpathcsi.admin.v2.Volume
+	60, // 70: hostpathcsi.admin.v2.Admin.Backup:output_type -> hostpathcsi.wire.v1.Frame
+	49, // 71: hostpathcsi.admin.v2.Admin.CreateBackup:output_type -> hostpathcsi.admin.v2.BackupProgress
+	49, // 72: hostpathcsi.admin.v2.Admin.RestoreBackup:output_type -> hostpathcsi.admin.v2.BackupProgress
+	49, // 73: hostpathcsi.admin.v2.Admin.VerifyBackup:output_type -> hostpathcsi.admin.v2.BackupProgress
+	45, // 74: hostpathcsi.admin.v2.Admin.ListBackups:output_type -> hostpathcsi.admin.v2.VolumeBackup
+	52, // 75: hostpathcsi.admin.v2.Admin.DeleteBackups:output_type -> hostpathcsi.admin.v2.DeleteBackupsResponse
+	54, // 76: hostpathcsi.admin.v2.Admin.TendRepository:output_type -> hostpathcsi.admin.v2.Repository
+	51, // [51:77] is the sub-list for method output_type
+	25, // [25:51] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_internal_api_admin_adminpb_admin_proto_init() }
@@ -4202,7 +4130,7 @@ func file_internal_api_admin_adminpb_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_api_admin_adminpb_admin_proto_rawDesc), len(file_internal_api_admin_adminpb_admin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   55,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,32 +20,32 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_ListNodes_FullMethodName        = "/hostpathcsi.admin.v1.Admin/ListNodes"
-	Admin_ForgetNode_FullMethodName       = "/hostpathcsi.admin.v1.Admin/ForgetNode"
-	Admin_GetInventory_FullMethodName     = "/hostpathcsi.admin.v1.Admin/GetInventory"
-	Admin_ListVolumes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListVolumes"
-	Admin_ListSnapshots_FullMethodName    = "/hostpathcsi.admin.v1.Admin/ListSnapshots"
-	Admin_Accept_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Accept"
-	Admin_Forget_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Forget"
-	Admin_Revert_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Revert"
-	Admin_Undelete_FullMethodName         = "/hostpathcsi.admin.v1.Admin/Undelete"
-	Admin_Purge_FullMethodName            = "/hostpathcsi.admin.v1.Admin/Purge"
-	Admin_UndeleteSnapshot_FullMethodName = "/hostpathcsi.admin.v1.Admin/UndeleteSnapshot"
-	Admin_PurgeSnapshot_FullMethodName    = "/hostpathcsi.admin.v1.Admin/PurgeSnapshot"
-	Admin_Give_FullMethodName             = "/hostpathcsi.admin.v1.Admin/Give"
-	Admin_ChangeHomes_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ChangeHomes"
-	Admin_Persist_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Persist"
-	Admin_Unmount_FullMethodName          = "/hostpathcsi.admin.v1.Admin/Unmount"
-	Admin_Export_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Export"
-	Admin_ExportSnapshot_FullMethodName   = "/hostpathcsi.admin.v1.Admin/ExportSnapshot"
-	Admin_Import_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Import"
-	Admin_Backup_FullMethodName           = "/hostpathcsi.admin.v1.Admin/Backup"
-	Admin_CreateBackup_FullMethodName     = "/hostpathcsi.admin.v1.Admin/CreateBackup"
-	Admin_RestoreBackup_FullMethodName    = "/hostpathcsi.admin.v1.Admin/RestoreBackup"
-	Admin_VerifyBackup_FullMethodName     = "/hostpathcsi.admin.v1.Admin/VerifyBackup"
-	Admin_ListBackups_FullMethodName      = "/hostpathcsi.admin.v1.Admin/ListBackups"
-	Admin_DeleteBackups_FullMethodName    = "/hostpathcsi.admin.v1.Admin/DeleteBackups"
-	Admin_TendRepository_FullMethodName   = "/hostpathcsi.admin.v1.Admin/TendRepository"
+	Admin_ListNodes_FullMethodName        = "/hostpathcsi.admin.v2.Admin/ListNodes"
+	Admin_ForgetNode_FullMethodName       = "/hostpathcsi.admin.v2.Admin/ForgetNode"
+	Admin_GetInventory_FullMethodName     = "/hostpathcsi.admin.v2.Admin/GetInventory"
+	Admin_ListVolumes_FullMethodName      = "/hostpathcsi.admin.v2.Admin/ListVolumes"
+	Admin_ListSnapshots_FullMethodName    = "/hostpathcsi.admin.v2.Admin/ListSnapshots"
+	Admin_Accept_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Accept"
+	Admin_Forget_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Forget"
+	Admin_Revert_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Revert"
+	Admin_Undelete_FullMethodName         = "/hostpathcsi.admin.v2.Admin/Undelete"
+	Admin_Purge_FullMethodName            = "/hostpathcsi.admin.v2.Admin/Purge"
+	Admin_UndeleteSnapshot_FullMethodName = "/hostpathcsi.admin.v2.Admin/UndeleteSnapshot"
+	Admin_PurgeSnapshot_FullMethodName    = "/hostpathcsi.admin.v2.Admin/PurgeSnapshot"
+	Admin_Give_FullMethodName             = "/hostpathcsi.admin.v2.Admin/Give"
+	Admin_ChangeHomes_FullMethodName      = "/hostpathcsi.admin.v2.Admin/ChangeHomes"
+	Admin_Persist_FullMethodName          = "/hostpathcsi.admin.v2.Admin/Persist"
+	Admin_Unmount_FullMethodName          = "/hostpathcsi.admin.v2.Admin/Unmount"
+	Admin_Export_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Export"
+	Admin_ExportSnapshot_FullMethodName   = "/hostpathcsi.admin.v2.Admin/ExportSnapshot"
+	Admin_Import_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Import"
+	Admin_Backup_FullMethodName           = "/hostpathcsi.admin.v2.Admin/Backup"
+	Admin_CreateBackup_FullMethodName     = "/hostpathcsi.admin.v2.Admin/CreateBackup"
+	Admin_RestoreBackup_FullMethodName    = "/hostpathcsi.admin.v2.Admin/RestoreBackup"
+	Admin_VerifyBackup_FullMethodName     = "/hostpathcsi.admin.v2.Admin/VerifyBackup"
+	Admin_ListBackups_FullMethodName      = "/hostpathcsi.admin.v2.Admin/ListBackups"
+	Admin_DeleteBackups_FullMethodName    = "/hostpathcsi.admin.v2.Admin/DeleteBackups"
+	Admin_TendRepository_FullMethodName   = "/hostpathcsi.admin.v2.Admin/TendRepository"
 )
 
 // AdminClient is the client API for Admin service.
@@ -54,6 +54,9 @@ const (
 //
 // Admin gives the command line what CSI lacks. A call goes to the node that it names, or that has the volume or
 // snapshot with its ID. An empty node is the instance that was called.
+//
+// The package's name holds the version. Raise it, and transport.ProtocolVersion, with any change that the last release
+// could misread: a command line and a driver of different versions then refuse each other.
 type AdminClient interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
@@ -77,7 +80,7 @@ type AdminClient interface {
 	PurgeSnapshot(ctx context.Context, in *PurgeSnapshotRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
 	// Give makes a volume another Nomad namespace's.
 	Give(ctx context.Context, in *GiveRequest, opts ...grpc.CallOption) (*GiveResponse, error)
-	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
+	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It reports its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(ctx context.Context, in *ChangeHomesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[HomesProgress], error)
 	// Persist has a mount that exists made again at each start. It is never forwarded.
@@ -85,16 +88,16 @@ type AdminClient interface {
 	// Unmount is NodeUnpublishVolume without the removal of the target, and undoes Persist. It is never forwarded.
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
-	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
-	ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
+	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error)
+	ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error)
 	// Import takes one spec, then a tar stream.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error)
 	// Backup sends a consistent copy of the state file. It is never forwarded.
-	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error)
-	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error)
+	// CreateBackup and RestoreBackup report their progress about twice a second, and end with a message that has the result.
 	CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
 	RestoreBackup(ctx context.Context, in *RestoreBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
-	// VerifyBackup restores a volume's newest backup as a trial. It tells its progress likewise, and ends with that backup.
+	// VerifyBackup restores a volume's newest backup as a trial. It reports its progress likewise, and ends with that backup.
 	VerifyBackup(ctx context.Context, in *VerifyBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error)
 	// These work on the repository of the node that they name, which has the backups of all nodes.
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[VolumeBackup], error)
@@ -279,13 +282,13 @@ func (c *adminClient) Unmount(ctx context.Context, in *UnmountRequest, opts ...g
 	return out, nil
 }
 
-func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
+func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[1], Admin_Export_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[ExportRequest, wire.Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[ExportRequest, wire.Frame]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -296,15 +299,15 @@ func (c *adminClient) Export(ctx context.Context, in *ExportRequest, opts ...grp
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportClient = grpc.ServerStreamingClient[wire.Chunk]
+type Admin_ExportClient = grpc.ServerStreamingClient[wire.Frame]
 
-func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
+func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[2], Admin_ExportSnapshot_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[ExportSnapshotRequest, wire.Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[ExportSnapshotRequest, wire.Frame]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -315,7 +318,7 @@ func (c *adminClient) ExportSnapshot(ctx context.Context, in *ExportSnapshotRequ
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[wire.Chunk]
+type Admin_ExportSnapshotClient = grpc.ServerStreamingClient[wire.Frame]
 
 func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, Volume], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -330,13 +333,13 @@ func (c *adminClient) Import(ctx context.Context, opts ...grpc.CallOption) (grpc
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_ImportClient = grpc.ClientStreamingClient[ImportRequest, Volume]
 
-func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Chunk], error) {
+func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Admin_ServiceDesc.Streams[4], Admin_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
-	x := &grpc.GenericClientStream[BackupRequest, wire.Chunk]{ClientStream: stream}
+	x := &grpc.GenericClientStream[BackupRequest, wire.Frame]{ClientStream: stream}
 	if err := x.ClientStream.SendMsg(in); err != nil {
 		return nil, err
 	}
@@ -347,7 +350,7 @@ func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grp
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_BackupClient = grpc.ServerStreamingClient[wire.Chunk]
+type Admin_BackupClient = grpc.ServerStreamingClient[wire.Frame]
 
 func (c *adminClient) CreateBackup(ctx context.Context, in *CreateBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupProgress], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -451,6 +454,9 @@ func (c *adminClient) TendRepository(ctx context.Context, in *TendRepositoryRequ
 //
 // Admin gives the command line what CSI lacks. A call goes to the node that it names, or that has the volume or
 // snapshot with its ID. An empty node is the instance that was called.
+//
+// The package's name holds the version. Raise it, and transport.ProtocolVersion, with any change that the last release
+// could misread: a command line and a driver of different versions then refuse each other.
 type AdminServer interface {
 	// ListNodes tells who is in the cluster, as the called instance sees it.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
@@ -474,7 +480,7 @@ type AdminServer interface {
 	PurgeSnapshot(context.Context, *PurgeSnapshotRequest) (*PurgeResponse, error)
 	// Give makes a volume another Nomad namespace's.
 	Give(context.Context, *GiveRequest) (*GiveResponse, error)
-	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It tells its progress about twice a
+	// ChangeHomes syncs, moves or promotes a volume, or adds or removes a standby. It reports its progress about twice a
 	// second, and ends with a message that has the volume. Every action can be repeated after an interruption.
 	ChangeHomes(*ChangeHomesRequest, grpc.ServerStreamingServer[HomesProgress]) error
 	// Persist has a mount that exists made again at each start. It is never forwarded.
@@ -482,16 +488,16 @@ type AdminServer interface {
 	// Unmount is NodeUnpublishVolume without the removal of the target, and undoes Persist. It is never forwarded.
 	Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error)
 	// Export sends a tar stream, which has an end marker only if it is whole.
-	Export(*ExportRequest, grpc.ServerStreamingServer[wire.Chunk]) error
-	ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Chunk]) error
+	Export(*ExportRequest, grpc.ServerStreamingServer[wire.Frame]) error
+	ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Frame]) error
 	// Import takes one spec, then a tar stream.
 	Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error
 	// Backup sends a consistent copy of the state file. It is never forwarded.
-	Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error
-	// CreateBackup and RestoreBackup tell their progress about twice a second, and end with a message that has the result.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Frame]) error
+	// CreateBackup and RestoreBackup report their progress about twice a second, and end with a message that has the result.
 	CreateBackup(*CreateBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
 	RestoreBackup(*RestoreBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
-	// VerifyBackup restores a volume's newest backup as a trial. It tells its progress likewise, and ends with that backup.
+	// VerifyBackup restores a volume's newest backup as a trial. It reports its progress likewise, and ends with that backup.
 	VerifyBackup(*VerifyBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error
 	// These work on the repository of the node that they name, which has the backups of all nodes.
 	ListBackups(*ListBackupsRequest, grpc.ServerStreamingServer[VolumeBackup]) error
@@ -555,16 +561,16 @@ func (UnimplementedAdminServer) Persist(context.Context, *PersistRequest) (*Pers
 func (UnimplementedAdminServer) Unmount(context.Context, *UnmountRequest) (*UnmountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
 }
-func (UnimplementedAdminServer) Export(*ExportRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
+func (UnimplementedAdminServer) Export(*ExportRequest, grpc.ServerStreamingServer[wire.Frame]) error {
 	return status.Error(codes.Unimplemented, "method Export not implemented")
 }
-func (UnimplementedAdminServer) ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
+func (UnimplementedAdminServer) ExportSnapshot(*ExportSnapshotRequest, grpc.ServerStreamingServer[wire.Frame]) error {
 	return status.Error(codes.Unimplemented, "method ExportSnapshot not implemented")
 }
 func (UnimplementedAdminServer) Import(grpc.ClientStreamingServer[ImportRequest, Volume]) error {
 	return status.Error(codes.Unimplemented, "method Import not implemented")
 }
-func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Chunk]) error {
+func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[wire.Frame]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedAdminServer) CreateBackup(*CreateBackupRequest, grpc.ServerStreamingServer[BackupProgress]) error {
@@ -892,22 +898,22 @@ func _Admin_Export_Handler(srv interface{}, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).Export(m, &grpc.GenericServerStream[ExportRequest, wire.Chunk]{ServerStream: stream})
+	return srv.(AdminServer).Export(m, &grpc.GenericServerStream[ExportRequest, wire.Frame]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportServer = grpc.ServerStreamingServer[wire.Chunk]
+type Admin_ExportServer = grpc.ServerStreamingServer[wire.Frame]
 
 func _Admin_ExportSnapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ExportSnapshotRequest)
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).ExportSnapshot(m, &grpc.GenericServerStream[ExportSnapshotRequest, wire.Chunk]{ServerStream: stream})
+	return srv.(AdminServer).ExportSnapshot(m, &grpc.GenericServerStream[ExportSnapshotRequest, wire.Frame]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_ExportSnapshotServer = grpc.ServerStreamingServer[wire.Chunk]
+type Admin_ExportSnapshotServer = grpc.ServerStreamingServer[wire.Frame]
 
 func _Admin_Import_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AdminServer).Import(&grpc.GenericServerStream[ImportRequest, Volume]{ServerStream: stream})
@@ -921,11 +927,11 @@ func _Admin_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(m); err != nil {
 		return err
 	}
-	return srv.(AdminServer).Backup(m, &grpc.GenericServerStream[BackupRequest, wire.Chunk]{ServerStream: stream})
+	return srv.(AdminServer).Backup(m, &grpc.GenericServerStream[BackupRequest, wire.Frame]{ServerStream: stream})
 }
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Admin_BackupServer = grpc.ServerStreamingServer[wire.Chunk]
+type Admin_BackupServer = grpc.ServerStreamingServer[wire.Frame]
 
 func _Admin_CreateBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(CreateBackupRequest)
@@ -1011,7 +1017,7 @@ func _Admin_TendRepository_Handler(srv interface{}, ctx context.Context, dec fun
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var Admin_ServiceDesc = grpc.ServiceDesc{
-	ServiceName: "hostpathcsi.admin.v1.Admin",
+	ServiceName: "hostpathcsi.admin.v2.Admin",
 	HandlerType: (*AdminServer)(nil),
 	Methods: []grpc.MethodDesc{
 		{
