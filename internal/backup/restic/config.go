@@ -26,8 +26,8 @@ type Config struct {
 	Options      []string // restic's extended options, each as KEY=VALUE
 }
 
-// Check refuses flags that are wrong, and makes their paths absolute. A Secret that is missing must not stop a start. So
-// it reads no file, and takes the other flags without a repository.
+// Check refuses flags that are wrong, and makes their paths absolute. A missing Secret must not stop a start, so
+// Check reads no file, and accepts the other flags without a repository.
 func (c *Config) Check() error {
 	c.Location = strings.TrimSpace(c.Location)
 	switch i := slices.IndexFunc(c.Options, func(option string) bool { return !strings.Contains(option, "=") }); {
@@ -133,7 +133,7 @@ func (c Config) readSecrets() (s secrets, err error) {
 // ownVariables choose the repository and its password. Only the flags may do that.
 var ownVariables = []string{"RESTIC_REPOSITORY", "RESTIC_REPOSITORY_FILE", "RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND"}
 
-// environment returns restic's. Of several values of a variable, the last counts.
+// environment returns restic's environment. If a variable is set several times, the last value counts.
 func (c Config) environment(s secrets, cacheDir string) []string {
 	env := append(os.Environ(), "RESTIC_CACHE_DIR="+cacheDir, "RESTIC_PROGRESS_FPS=2")
 	for _, name := range slices.Sorted(maps.Keys(s.variables)) {
@@ -149,7 +149,7 @@ func (c Config) environment(s secrets, cacheDir string) []string {
 // shortestSecret keeps values such as "true" from being taken out of messages.
 const shortestSecret = 6
 
-// redact takes the secrets out of something that restic has said.
+// redact removes the secrets from restic's output.
 func (s secrets) redact(text string) string {
 	values := append(slices.Collect(maps.Values(s.variables)), s.password)
 	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
@@ -161,7 +161,7 @@ func (s secrets) redact(text string) string {
 	return credentialsInURL.ReplaceAllString(text, "$1***@")
 }
 
-// flags returns those that every run gets. restic reads the value of --option as a line of CSV.
+// flags returns the flags that every run gets. restic reads the value of --option as a line of CSV.
 func (c Config) flags() (flags []string) {
 	for _, option := range c.Options {
 		flags = append(flags, `--option="`+strings.ReplaceAll(option, `"`, `""`)+`"`)

@@ -3,10 +3,11 @@ package restic
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // restic removes no lock by itself. Its command "unlock" removes those that are 30 minutes old, and those that have
@@ -16,18 +17,14 @@ import (
 // installation of the driver gives restic a host name of its own, and unlocks under that name only while none of its runs
 // is under way, in a PID namespace where every other process seems gone.
 
-const (
-	// The pause between two tries for a lock doubles between these.
-	firstLockRetry, longestLockRetry = 500 * time.Millisecond, 15 * time.Second
-	// agedUnlockInterval is how often others' locks are checked for their age while they are in the way.
-	agedUnlockInterval = time.Minute
-)
+// agedUnlockInterval is how often others' locks are checked for their age while they are in the way.
+const agedUnlockInterval = time.Minute
 
 // locks is what is known of the locks that this installation's runs hold.
 type locks struct {
 	mu      sync.Mutex
 	running int
-	// clean says that no run which has ended has left a lock. That is not known at a start.
+	// clean is true if no finished run has left a lock. It is false after a start, when that is unknown.
 	clean        bool
 	agedUnlockAt time.Time
 }
@@ -40,35 +37,39 @@ func (r *Repository) DropOwnLocks(ctx context.Context) error {
 	if l.clean || l.running > 0 {
 		return nil
 	}
-	err := r.execute(ctx, invocation{args: []string{"unlock"}, hostName: r.hostName, alone: true, lockIsOptional: true})
+	err := r.execute(ctx, invocation{args: []string{"unlock"}, hostName: r.hostName, ownPIDNamespace: true, lockIsOptional: true})
 	l.clean = err == nil
 	return err
 }
 
-// locked runs a command that takes a lock, and waits so long for others' locks to go.
-func (r *Repository) locked(ctx context.Context, patience time.Duration, in invocation) error {
+// locked runs a command that takes a lock, and waits up to timeout for others' locks to go.
+func (r *Repository) locked(ctx context.Context, timeout time.Duration, in invocation) error {
 	in.hostName = r.hostName
-	for began, pause := time.Now(), firstLockRetry; ; pause = min(2*pause, longestLockRetry) {
+	// The pauses are random, because two nodes that try at the same instant both fail.
+	pauses := backoff.ExponentialBackOff{InitialInterval: 750 * time.Millisecond, MaxInterval: 22500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3}
+	for began := time.Now(); ; {
 		// An old lock that cannot be removed is in the way only of runs that need the repository to themselves.
 		if err := r.DropOwnLocks(ctx); err != nil && !errors.Is(err, errCannotLock) {
 			return err
 		}
-		err := r.counted(ctx, in)
+		err := r.executeCounted(ctx, in)
 		if !errors.Is(err, ErrLocked) {
 			return err
 		}
-		if r.dropAgedLocks(ctx); time.Since(began) >= patience {
+		r.dropAgedLocks(ctx)
+		if time.Since(began) >= timeout {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(pause + rand.N(pause)): // Two that try at one instant both fail.
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }
 
-func (r *Repository) counted(ctx context.Context, in invocation) error {
+// executeCounted keeps DropOwnLocks from removing the lock of this run.
+func (r *Repository) executeCounted(ctx context.Context, in invocation) error {
 	l := &r.locks
 	l.mu.Lock()
 	l.running++
@@ -77,12 +78,12 @@ func (r *Repository) counted(ctx context.Context, in invocation) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.running--
-	// It may have been killed, or have lost the repository. A killed run's lock can also reach a server after the unlock.
+	// A failed run may have been killed, or have lost the repository. A killed run's lock can also reach a server after the unlock.
 	l.clean = l.clean && (err == nil || errors.Is(err, ErrLocked) && !strings.Contains(err.Error(), r.hostName))
 	return err
 }
 
-// dropAgedLocks removes what dead nodes have left. Under a name that no lock has, only their age counts.
+// dropAgedLocks removes the locks of dead nodes. It uses a host name that no lock has, so restic goes only by their age.
 func (r *Repository) dropAgedLocks(ctx context.Context) {
 	l := &r.locks
 	l.mu.Lock()
@@ -92,6 +93,6 @@ func (r *Repository) dropAgedLocks(ctx context.Context) {
 	}
 	l.mu.Unlock()
 	if isDue {
-		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock", lockIsOptional: true}) // The next try tells of a failure.
+		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock", lockIsOptional: true}) // The next attempt reports a failure.
 	}
 }

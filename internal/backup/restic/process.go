@@ -21,8 +21,8 @@ const (
 	// interruptTime is how long an interrupted restic has to remove its lock.
 	interruptTime = 5 * time.Second
 
-	// A run that yields gets a tenth of a workload's share of the processor, and the lowest priority on disks short of "idle".
-	yieldingNiceness = 10
+	// A run with a low priority gets a tenth of a workload's share of the processor, and the lowest priority on disks short of "idle".
+	lowNiceness      = 10
 	ioprioWhoThread  = 1
 	ioprioLowestBest = 2<<13 | 7
 )
@@ -31,23 +31,23 @@ const (
 type invocation struct {
 	args []string
 	dir  string
-	// Its standard output is either data, or lines that tell its status. Both may be nil.
+	// The standard output is either data or status lines. Both writers may be nil.
 	data, status io.Writer
-	yields       bool
+	lowPriority  bool
 	noCache      bool
-	// repeatable says that the run may be ended and begun again.
+	// repeatable is true if the run may be aborted and started again.
 	repeatable bool
-	// patient lets the run go without progress for longestStall. stalled, if set, is called after stallTime of that.
-	patient bool
-	stalled func()
-	// followsSuccess says that the repository has just worked, so a failure to open it is no wrong setting.
+	// survivesStall lets the run go without progress for longestStall. stalled, if set, is called after stallTime of that.
+	survivesStall bool
+	stalled       func()
+	// followsSuccess is true if the repository has just worked, so a failure to open it is an outage and not a wrong setting.
 	followsSuccess bool
 	// lockIsOptional ends the run with errCannotLock as soon as a lock cannot be written or removed.
 	lockIsOptional bool
 	// hostName is what restic writes into its lock, and compares other locks with.
 	hostName string
-	// alone runs it in a PID namespace of its own, where it finds no other process.
-	alone bool
+	// ownPIDNamespace hides all other processes from restic.
+	ownPIDNamespace bool
 }
 
 func (r *Repository) execute(ctx context.Context, in invocation) error {
@@ -71,10 +71,10 @@ func (r *Repository) executeOnce(ctx context.Context, in invocation) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	m := new(meter)
-	said := &complaints{secrets: s, location: r.cfg.String(), giveUp: cancel, followsSuccess: in.followsSuccess}
+	stderr := &diagnosis{secrets: s, location: r.cfg.String(), abort: cancel, followsSuccess: in.followsSuccess}
 	// A run that has written some of its output cannot be begun again without a lock.
-	said.mayDropLock = func() bool { return in.lockIsOptional && !m.hasOutput.Load() }
-	defer said.stop()
+	stderr.mayDropLock = func() bool { return in.lockIsOptional && !m.hasOutput.Load() }
+	defer stderr.stop()
 
 	flags, cacheDir := r.cfg.flags(), ""
 	if r.cache != nil {
@@ -82,28 +82,31 @@ func (r *Repository) executeOnce(ctx context.Context, in invocation) error {
 	}
 	hasCache, release := r.cache.use()
 	defer release()
-	if in.noCache = in.noCache || !hasCache; in.noCache {
+	in.noCache = in.noCache || !hasCache
+	if in.noCache {
 		flags = append(flags, "--no-cache")
 	}
 	cmd := exec.CommandContext(ctx, path, append(flags, in.args...)...)
-	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = r.cfg.environment(s, cacheDir), in.dir, m.output(in), m.messages(&lineWriter{take: said.take})
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = r.cfg.environment(s, cacheDir), in.dir, m.output(in), m.messages(&lineWriter{take: stderr.take})
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, interruptTime
 	// Without a terminal, ssh fails instead of asking a question.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
-	err = runOnOwnThread(cmd, in, func(pid int) { cancel(r.supervise(ctx, pid, in, m, said)) })
+	err = runOnOwnThread(cmd, in, func(pid int) {
+		volunteerForOOM(pid)
+		cancel(r.supervise(ctx, in, func() activity { return m.read(pid) }, stderr))
+	})
 	if err == nil {
-		return said.explain(0)
+		return stderr.explain(0)
 	}
 	if cmd.ProcessState == nil {
 		return cmp.Or(context.Cause(ctx), volume.ErrPrecondition.Errorf("%s cannot be run (%w): install it again", path, err))
 	}
-	return cmp.Or(context.Cause(ctx), said.explain(cmd.ProcessState.ExitCode()), err)
+	return cmp.Or(context.Cause(ctx), stderr.explain(cmd.ProcessState.ExitCode()), err)
 }
 
 // supervise watches a run until ctx ends, or returns why the run has to be ended.
-func (r *Repository) supervise(ctx context.Context, pid int, in invocation, m *meter, said *complaints) error {
-	volunteerForOOM(pid)
-	defer r.stalled.Delete(pid)
+func (r *Repository) supervise(ctx context.Context, in invocation, measure func() activity, stderr *diagnosis) error {
+	defer r.stalled.Delete(stderr)
 	var clock stallClock
 	for ticks := time.Tick(time.Second); ; {
 		select {
@@ -111,17 +114,17 @@ func (r *Repository) supervise(ctx context.Context, pid int, in invocation, m *m
 			return nil
 		case <-ticks:
 		}
-		switch idle := clock.tick(m.read(pid)); {
+		switch idle := clock.tick(measure()); {
 		case isNearMemoryLimit(ownCgroup()):
 			return errMemory
 		case in.repeatable && !in.noCache && r.cache.Room() < cacheRoom/2:
 			return errCacheFull
 		case idle < stallTime:
-			r.stalled.Delete(pid)
-		case idle >= longestStall || !in.patient:
-			return said.stall(idle)
+			r.stalled.Delete(stderr)
+		case idle >= longestStall || !in.survivesStall:
+			return stderr.stall(idle)
 		default:
-			r.stalled.Store(pid, said.stall(idle))
+			r.stalled.Store(stderr, stderr.stall(idle))
 			if in.stalled != nil {
 				in.stalled()
 			}
@@ -129,7 +132,7 @@ func (r *Repository) supervise(ctx context.Context, pid int, in invocation, m *m
 	}
 }
 
-// Stall returns the trouble of a run that is under way and makes no progress, or nil.
+// Stall returns an error if a run is under way and makes no progress.
 func (r *Repository) Stall() error {
 	for _, stall := range r.stalled.Range {
 		err, _ := stall.(error)
@@ -144,12 +147,12 @@ func runOnOwnThread(cmd *exec.Cmd, in invocation, supervise func(pid int)) error
 	ended := make(chan error)
 	go func() {
 		runtime.LockOSThread() // It is never unlocked, so Go does not use it again.
-		// Without the privilege, restic goes by the machine's name, as it does when a user runs it.
-		if in.hostName != "" && unix.Unshare(unix.CLONE_NEWUTS) == nil && unix.Sethostname([]byte(in.hostName)) == nil && in.alone {
+		// Without the privilege, restic uses the machine's name, as it does when a user runs it.
+		if in.hostName != "" && unix.Unshare(unix.CLONE_NEWUTS) == nil && unix.Sethostname([]byte(in.hostName)) == nil && in.ownPIDNamespace {
 			cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWPID
 		}
-		if in.yields {
-			_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), yieldingNiceness)
+		if in.lowPriority {
+			_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), lowNiceness)
 			_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, ioprioWhoThread, uintptr(unix.Gettid()), ioprioLowestBest)
 		}
 		if err := cmd.Start(); err != nil {

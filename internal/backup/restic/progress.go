@@ -3,17 +3,15 @@ package restic
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
-	"os"
 	"regexp"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
-// Progress is told how many bytes are done, and of how many if that is known.
+// Progress receives the number of bytes that are done, and the total if that is known.
 type Progress func(done, total int64)
 
 // summary is the last line of a backup.
@@ -23,7 +21,7 @@ type summary struct {
 }
 
 // readProgress returns a writer for the output of a backup or a restore.
-func readProgress(tell Progress, last *summary) *lineWriter {
+func readProgress(progress Progress, last *summary) *lineWriter {
 	return &lineWriter{take: func(line []byte) {
 		var message struct {
 			summary
@@ -36,20 +34,20 @@ func readProgress(tell Progress, last *summary) *lineWriter {
 		case err != nil:
 		case message.Type == "summary":
 			*last = message.summary
-		case message.Type == "status" && tell != nil:
-			tell(message.Saved+message.Restored, message.Total)
+		case message.Type == "status" && progress != nil:
+			progress(message.Saved+message.Restored, message.Total)
 		}
 	}}
 }
 
 // restic can wait for ever: for an SFTP server that has stopped answering, or for itself once the repository is full.
-// Its own status stands still while it uploads, so the kernel's counters for the process decide too.
+// Its status lines do not change while it uploads, so the kernel's counters for the process also count as progress.
 const (
 	// A run without progress counts as stalled after stallTime. That ends it, unless it moves a volume's data: such a
 	// run may outwait an outage, for up to longestStall.
 	stallTime, longestStall = 45 * time.Second, 2 * time.Minute
-	// leastTraffic is more than a stalled restic reads and writes for its locks and its retries.
-	leastTraffic = 64 << 10
+	// minTraffic is more than a stalled restic reads and writes for its locks and its retries.
+	minTraffic = 64 << 10
 	// A process that computes uses at least busyTicks hundredths of each second. It has to do so for busySeconds in a
 	// row, since a stalled one still collects its garbage.
 	busyTicks, busySeconds = 5, 3
@@ -70,11 +68,12 @@ type stallClock struct {
 }
 
 func (c *stallClock) tick(now activity) (idle time.Duration) {
-	if c.busyFor++; now.ticks-c.last.ticks < busyTicks {
+	c.busyFor++
+	if now.ticks-c.last.ticks < busyTicks {
 		c.busyFor = 0
 	}
 	c.last, c.idle = now, c.idle+time.Second
-	if now.steps != c.atProgress.steps || now.traffic-c.atProgress.traffic >= leastTraffic || c.busyFor >= busySeconds {
+	if now.steps != c.atProgress.steps || now.traffic-c.atProgress.traffic >= minTraffic || c.busyFor >= busySeconds {
 		c.atProgress, c.idle = now, 0
 	}
 	return c.idle
@@ -122,36 +121,17 @@ func (m *meter) output(in invocation) io.Writer {
 	return m.messages(io.MultiWriter(writers...))
 }
 
-// read returns the activity of a process. Where the kernel does not tell it, every look counts as a step.
+// read returns the activity of a process. If the kernel does not provide the counters, every call counts as progress.
 func (m *meter) read(pid int) activity {
-	counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	var counters procfs.ProcIO
+	process, err := procfs.NewProc(pid)
+	if err == nil {
+		counters, err = process.IO()
+	}
 	if err != nil {
-		m.steps.Add(1)
+		return activity{steps: m.steps.Add(1)}
 	}
-	now := activity{steps: m.steps.Load(), traffic: -m.messageBytes.Load()}
-	for _, name := range []string{"rchar:", "wchar:", "read_bytes:", "write_bytes:"} {
-		now.traffic += numberAfter(string(counters), name)
-	}
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	const userTime, systemTime = 11, 12 // counted from the end of the program's name
-	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > systemTime {
-		now.ticks = number(fields[userTime]) + number(fields[systemTime])
-	}
-	return now
-}
-
-// number returns 0 for a text that is no number.
-func number(text string) int64 {
-	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	return n
-}
-
-// numberAfter returns the number on the line that begins with a name, or 0.
-func numberAfter(text, name string) int64 {
-	for line := range strings.Lines(text) {
-		if rest, found := strings.CutPrefix(line, name+" "); found {
-			return number(rest)
-		}
-	}
-	return 0
+	stat, _ := process.Stat() // The process may have ended just now.
+	traffic := int64(counters.RChar + counters.WChar + counters.ReadBytes + counters.WriteBytes)
+	return activity{traffic: traffic - m.messageBytes.Load(), ticks: int64(stat.UTime + stat.STime), steps: m.steps.Load()}
 }

@@ -22,9 +22,9 @@ import (
 
 // How long each kind of command waits for others' locks.
 const (
-	savePatience    = 35 * time.Minute // A dead node's lock is old enough by then.
-	restorePatience = 20 * time.Second
-	usualPatience   = 2 * time.Minute
+	saveLockTimeout    = 35 * time.Minute // A dead node's lock is old enough by then.
+	restoreLockTimeout = 20 * time.Second
+	checkLockTimeout   = 2 * time.Minute
 )
 
 // Repository runs restic. It is safe for concurrent use.
@@ -33,7 +33,7 @@ type Repository struct {
 	cache    *Cache
 	hostName string
 	locks    locks
-	stalled  sync.Map // an error by the process ID of each run that is stalled
+	stalled  sync.Map // an error for each stalled run, by its *diagnosis
 }
 
 // New returns a repository for one installation of the driver, whose name no other has. It runs nothing. Without a
@@ -45,8 +45,8 @@ func New(cfg Config, installation string, cache *Cache) *Repository {
 // beforeInit is what a directory may hold that is to become a repository. An interrupted init leaves the first five.
 var beforeInit = []string{"data", "index", "keys", "locks", "snapshots", "lost+found"}
 
-// Init makes the repository, unless it is there. Two that do so at once can leave one that does not open, so the
-// caller keeps other nodes from it.
+// Init makes the repository, unless it is there. Two concurrent calls can leave a repository that does not open,
+// so the caller must exclude other nodes.
 func (r *Repository) Init(ctx context.Context) error {
 	if path := r.cfg.Directory(); path != "" {
 		if err := os.MkdirAll(path, 0o700); err != nil {
@@ -69,14 +69,14 @@ func (r *Repository) Init(ctx context.Context) error {
 	return r.execute(ctx, invocation{args: []string{"init"}})
 }
 
-// Snapshot is one of restic's.
+// Snapshot is a snapshot in the repository.
 type Snapshot struct {
 	ID   string   `json:"id"`
 	Tags []string `json:"tags"`
 }
 
-// Snapshots returns those with a tag. It takes no lock, and so waits for none. With ErrPartialList it returns all
-// that it could read: one may be damaged, or have been removed just now.
+// Snapshots returns the snapshots with a tag, and takes no lock. If one is damaged or has just been removed, it returns
+// the others with ErrPartialList.
 func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapshot, _ error) {
 	output, input := io.Pipe()
 	decoded := make(chan error)
@@ -99,7 +99,7 @@ func (r *Repository) Snapshots(ctx context.Context, tag string) (found []Snapsho
 	return found, err
 }
 
-// Saving says what a new snapshot holds. That is one entry of its root.
+// Saving describes a new snapshot, whose root has a single entry.
 type Saving struct {
 	// Path is a directory or a file, and gives the entry its name.
 	Path string
@@ -115,7 +115,7 @@ type Saving struct {
 	// FollowsSuccess says that the repository has just worked, so an outage is waited out from the beginning.
 	FollowsSuccess bool
 	Tags           []string // without commas
-	// Progress may be nil. With Scan, it is told of the total, which takes another walk.
+	// Progress may be nil. With Scan, it also gets the total, which takes another walk.
 	Progress Progress
 	Scan     bool
 }
@@ -129,7 +129,7 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 	var last summary
 	in := invocation{
 		args: []string{"backup", "--json", "--host=" + s.Host, "--force"}, status: readProgress(s.Progress, &last),
-		yields: true, repeatable: true, patient: true, stalled: s.Stalled, followsSuccess: s.FollowsSuccess,
+		lowPriority: true, repeatable: true, survivesStall: true, stalled: s.Stalled, followsSuccess: s.FollowsSuccess,
 	}
 	if s.Parent != "" {
 		in.args[len(in.args)-1] = "--parent=" + s.Parent
@@ -149,9 +149,9 @@ func (r *Repository) Save(ctx context.Context, s Saving) (id string, bytes int64
 	} else {
 		in.dir, in.args = filepath.Dir(s.Path), append(in.args, "--", filepath.Base(s.Path))
 	}
-	switch err = r.locked(ctx, savePatience, in); {
+	switch err = r.locked(ctx, saveLockTimeout, in); {
 	case err != nil && s.Parent != "" && ctx.Err() == nil && !volume.HasKind(err) && !volume.IsFull(err):
-		s.Parent = "" // It may be damaged, or have been removed.
+		s.Parent = "" // The parent may be damaged, or have been removed.
 		return r.Save(ctx, s)
 	case errors.Is(err, unix.ENOSPC):
 		err = volume.ErrNoRoom.Errorf("the repository %s is full, or the disk of restic's cache or temporary files: free some space, or delete backups; %s", r.cfg, err.Error())
@@ -171,7 +171,7 @@ type Reading struct {
 }
 
 func (how Reading) invocation(args ...string) invocation {
-	return invocation{args: args, patient: true, stalled: how.Stalled, yields: how.Trial, noCache: how.Trial}
+	return invocation{args: args, survivesStall: true, stalled: how.Stalled, lowPriority: how.Trial, noCache: how.Trial}
 }
 
 const selinuxLabel = "security.selinux"
@@ -222,7 +222,7 @@ func (r *Repository) ReadFile(ctx context.Context, id, name string, how Reading)
 // replaced has died with one. A prune can then make the reading fail, but not give other data.
 func (r *Repository) read(ctx context.Context, in invocation) error {
 	in.lockIsOptional = true
-	err := r.locked(ctx, restorePatience, in)
+	err := r.locked(ctx, restoreLockTimeout, in)
 	if errors.Is(err, ErrLocked) || errors.Is(err, errCannotLock) {
 		in.args, in.lockIsOptional = append([]string{"--no-lock"}, in.args...), false
 		return r.execute(ctx, in)
@@ -230,34 +230,34 @@ func (r *Repository) read(ctx context.Context, in invocation) error {
 	return err
 }
 
-// mostForgotten keeps a command line short.
-const mostForgotten = 1000
+// maxForgotten keeps a command line short.
+const maxForgotten = 1000
 
-// Forget removes those of some snapshots that are still there, and waits so long for all other runs to end.
-func (r *Repository) Forget(ctx context.Context, ids []string, patience time.Duration) error {
-	for some := range slices.Chunk(ids, mostForgotten) {
-		if err := r.locked(ctx, patience, invocation{args: append([]string{"forget", "--"}, some...)}); err != nil && !errors.Is(err, ErrPartialList) {
+// Forget removes those of some snapshots that are still there, and waits up to lockTimeout for all other runs to end.
+func (r *Repository) Forget(ctx context.Context, ids []string, lockTimeout time.Duration) error {
+	for some := range slices.Chunk(ids, maxForgotten) {
+		if err := r.locked(ctx, lockTimeout, invocation{args: append([]string{"forget", "--"}, some...)}); err != nil && !errors.Is(err, ErrPartialList) {
 			return err
 		}
 	}
 	return nil
 }
 
-// Prune frees the room of what no snapshot has. It keeps all others from the repository, so it rewrites only a little at a time.
+// Prune frees the data that no snapshot uses. It locks out all other runs, so it rewrites only a little at a time.
 // It waits for no lock.
 func (r *Repository) Prune(ctx context.Context) error {
-	return r.locked(ctx, 0, invocation{args: []string{"prune", "--max-repack-size=512M"}, patient: true})
+	return r.locked(ctx, 0, invocation{args: []string{"prune", "--max-repack-size=512M"}, survivesStall: true})
 }
 
 // Reindex adds the packs of interrupted backups to the index, so that their data is not sent again. restic itself indexes
-// what it has sent only every ten minutes. This waits so long for all other runs to end.
-func (r *Repository) Reindex(ctx context.Context, patience time.Duration) error {
-	return r.locked(ctx, patience, invocation{args: []string{"repair", "index"}})
+// what it has sent only every ten minutes. This waits up to lockTimeout for all other runs to end.
+func (r *Repository) Reindex(ctx context.Context, lockTimeout time.Duration) error {
+	return r.locked(ctx, lockTimeout, invocation{args: []string{"repair", "index"}})
 }
 
 // Check reads all that the repository holds.
 func (r *Repository) Check(ctx context.Context) error {
-	err := r.locked(ctx, usualPatience, invocation{args: []string{"check", "--read-data"}, yields: true, patient: true})
+	err := r.locked(ctx, checkLockTimeout, invocation{args: []string{"check", "--read-data"}, lowPriority: true, survivesStall: true})
 	switch {
 	case err == nil || volume.HasKind(err):
 		return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -16,8 +17,8 @@ const cacheRoom = 128 * volume.MiB
 
 var errCacheFull = errors.New("restic's cache has no more room")
 
-// Cache is where restic keeps copies of the repository's metadata. It only saves time, so it gives way when its disk is
-// short of room. A nil Cache is none.
+// Cache is where restic keeps copies of the repository's metadata. It only saves time, so it is removed when its disk is
+// short of room. A nil Cache means no cache.
 type Cache struct {
 	Dir string
 	// Room returns how much of the disk is neither in use nor promised.
@@ -78,4 +79,20 @@ func isNearMemoryLimit(cgroup string) bool {
 	}
 	usage, _ := os.ReadFile(filepath.Join(cgroup, "memory.stat"))
 	return numberAfter(string(usage), "anon") > most/10*9
+}
+
+// number returns 0 for a text that is no number.
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	return n
+}
+
+// numberAfter returns the number on the line that begins with a name, or 0.
+func numberAfter(text, name string) int64 {
+	for line := range strings.Lines(text) {
+		if rest, found := strings.CutPrefix(line, name+" "); found {
+			return number(rest)
+		}
+	}
+	return 0
 }

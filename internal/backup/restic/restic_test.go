@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -120,7 +121,7 @@ func TestExplain(t *testing.T) {
 		{1, "ignoring error for /data/f: xattr.LRemove /t/data/f security.selinux: permission denied\n", errLabel, "/data/f"},
 		{99, strings.Repeat("noise\n", 10_000) + "the end\n", nil, "noise; the end)"},
 	} {
-		said := &complaints{secrets: secrets{password: "open sesame"}, location: "/b", giveUp: context.CancelCauseFunc(func(error) {})}
+		said := &diagnosis{secrets: secrets{password: "open sesame"}, location: "/b", abort: context.CancelCauseFunc(func(error) {})}
 		_, _ = (&lineWriter{take: said.take}).Write([]byte(c.stderr))
 		if err := said.explain(c.code); c.is != nil && !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.says) || len(err.Error()) > 500 {
 			t.Errorf("%d, %.40q: got %v", c.code, c.stderr, err)
@@ -158,6 +159,58 @@ func TestOnlyProgressKeepsARunFromStalling(t *testing.T) {
 		if c.isStalled && longest < longestStall || !c.isStalled && longest >= stallTime {
 			t.Errorf("%s is idle for %s", name, longest)
 		}
+	}
+}
+
+func TestAStalledRunIsReportedAndThenEnded(t *testing.T) {
+	for name, c := range map[string]struct {
+		survivesStall      bool
+		resumesAt, endedAt time.Duration
+	}{
+		"a list":                  {false, time.Hour, stallTime},
+		"an upload":               {true, time.Hour, longestStall},
+		"an upload that recovers": {true, time.Minute, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r, began := New(Config{}, "", nil), time.Now()
+				var reportedAt time.Duration
+				in := invocation{survivesStall: c.survivesStall, stalled: func() {
+					if reportedAt == 0 && r.Stall() != nil {
+						reportedAt = time.Since(began)
+					}
+				}}
+				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+				defer cancel()
+				err := r.supervise(ctx, in, func() activity {
+					if time.Since(began) == 9*time.Minute && r.Stall() != nil {
+						t.Error("the stall is still reported")
+					}
+					return activity{steps: int64(max(time.Since(began)-c.resumesAt, 0))}
+				}, new(diagnosis))
+
+				if c.endedAt == 0 && err != nil {
+					t.Errorf("it was ended: %v", err)
+				}
+				if c.endedAt != 0 && (time.Since(began) != c.endedAt || !errors.Is(err, volume.ErrUnavailable) || !strings.Contains(err.Error(), "no progress")) {
+					t.Errorf("it was ended after %s: %v", time.Since(began), err)
+				}
+				if c.survivesStall && reportedAt != stallTime || r.Stall() != nil {
+					t.Errorf("the stall was reported after %s, and is now %v", reportedAt, r.Stall())
+				}
+			})
+		})
+	}
+}
+
+func TestTheKernelsCountersShowActivity(t *testing.T) {
+	m := new(meter)
+	before := m.read(os.Getpid())
+	if err := os.WriteFile(filepath.Join(t.TempDir(), "data"), make([]byte, minTraffic), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if after := m.read(os.Getpid()); after.traffic-before.traffic < minTraffic && after.steps == before.steps {
+		t.Errorf("the activity went from %+v to %+v", before, after)
 	}
 }
 
