@@ -95,9 +95,9 @@ func (c *catalog) expired(volumeID string, rec *state.Volume, installation strin
 }
 
 // snapshotsOf returns restic's IDs for all the parts of some backups.
-func (c *catalog) snapshotsOf(isWanted func(backupID string) bool) (snapshots []string) {
+func (c *catalog) snapshotsOf(backupIDs map[string]bool) (snapshots []string) {
 	for _, e := range c.entries {
-		if !e.isNote() && isWanted(e.ID) {
+		if !e.isNote() && backupIDs[e.ID] {
 			snapshots = append(snapshots, e.snapshot)
 		}
 	}
@@ -126,5 +126,5 @@ func (c *catalog) garbage(scheduled map[string]*state.Volume, installation strin
 			unwanted[e.ID] = true
 		}
 	}
-	return append(notes, c.snapshotsOf(func(id string) bool { return unwanted[id] })...)
+	return append(notes, c.snapshotsOf(unwanted)...)
 }

@@ -50,7 +50,7 @@ func (s *Service) Delete(ctx context.Context, ids []string) error {
 	}
 	defer s.maintenance.runNow()
 	s.ledger.update(func(p *pending) { clear(p.Unfinished) }) // Unfinished backups would postpone the prune, and may be waiting for its room.
-	if err := s.maintenance.forget(ctx, c.snapshotsOf(func(id string) bool { return wanted[id] }), deleteLockTimeout); err != nil {
+	if err := s.maintenance.forget(ctx, c.snapshotsOf(wanted), deleteLockTimeout); err != nil {
 		return err
 	}
 	if c, err = s.store.fresh(ctx); err != nil {
