@@ -98,13 +98,13 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 
 // claimFromBackup starts a second server on a backup that is given to Kubernetes as a snapshot.
 func claimFromBackup(t *testing.T, c *cluster) {
-	want := c.server(t, postgresPod).number("SELECT count(*) FROM ledger")
+	want := c.server(t, postgresPod).sql().Number("SELECT count(*) FROM ledger")
 	made := awaitBackup(t, time.Now())
 	kubectl(t, "hostpath", "volume", "modify", "default/"+postgresClaim, "--param", "backup-schedule=none")
 	followWith(t, "from-backup", "backup="+made.ID)
 	db := c.server(t, "from-backup")
-	db.create(postgres{Name: db.pod})
-	if got := db.number("SELECT count(*) FROM ledger"); got != want {
+	db.create(secondServer{Name: db.pod})
+	if got := db.sql().Number("SELECT count(*) FROM ledger"); got != want {
 		t.Errorf("the copy has %d entries, and the database %d", got, want)
 	}
 	db.wantBalanced()

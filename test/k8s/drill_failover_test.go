@@ -79,7 +79,7 @@ func readDiverged(t *testing.T, c *cluster, commits []commit) {
 	})
 	followWith(t, "diverged", "snapshot="+kept.Name)
 	db := c.server(t, "diverged")
-	db.create(postgres{Name: db.pod})
+	db.create(secondServer{Name: db.pod})
 	if lost := db.lacks(commits); len(lost) > 0 {
 		t.Errorf("the snapshot %s lacks %d commits, from %+v on", kept.Name, len(lost), lost[0])
 	}
@@ -90,7 +90,7 @@ func readDiverged(t *testing.T, c *cluster, commits []commit) {
 	kubectl(t, "hostpath", "snapshot", "delete", kept.ID)
 }
 
-// postgres is a second server, on the claim of its name.
-type postgres struct{ Name string }
+// secondServer is a pod with another PostgreSQL, on the claim of its name.
+type secondServer struct{ Name string }
 
-func (postgres) template() string { return "postgres" }
+func (secondServer) template() string { return "postgres" }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -33,9 +33,9 @@ func TestDrillsOfPowerCuts(t *testing.T) {
 	db := startPostgres(t, c)
 	// The default sync interval of a minute leaves most of the writes to the last sync.
 	kubectl(t, "hostpath", "volume", "modify", "default/"+postgresClaim, "--param", "failover=auto")
-	db.query("CREATE TABLE bulk (filler text)")
-	db.query("ALTER SYSTEM SET max_wal_size = '256MB'") // The default would fill the example's volume.
-	db.query("SELECT pg_reload_conf()")
+	db.sql().Query("CREATE TABLE bulk (filler text)")
+	db.sql().Query("ALTER SYSTEM SET max_wal_size = '256MB'") // The default would fill the example's volume.
+	db.sql().Query("SELECT pg_reload_conf()")
 	for cut := 1; cut <= *cuts; cut++ {
 		if !t.Run(fmt.Sprint("cut ", cut), func(t *testing.T) { drainAndCutPower(t, c) }) {
 			return
@@ -88,7 +88,7 @@ func (l *load) startBulkWrites() (batches *atomic.Int64, stop func()) {
 		for ; ctx.Err() == nil; time.Sleep(pause) {
 			entry := fmt.Sprint(time.Now().UnixNano())
 			batch := "--command=TRUNCATE bulk; INSERT INTO bulk SELECT repeat(md5(i::text), 32) FROM generate_series(1, 40000) i; INSERT INTO ledger VALUES (" + entry + ")"
-			cmd, node, err := l.db.client(ctx, "psql", append(slices.Clone(psqlFlags), batch)...)
+			cmd, node, err := l.db.client(ctx, "psql", postgres.PsqlArgs(batch)...)
 			if err == nil && cmd.Run() == nil {
 				l.acknowledge(entry, node)
 				batches.Add(1)

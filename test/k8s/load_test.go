@@ -6,12 +6,11 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 )
 
 // commit is a row of the table "ledger" that the server has acknowledged.
@@ -34,7 +33,7 @@ type load struct {
 const pause = 50 * time.Millisecond
 
 func (db server) startLoad() *load {
-	l := &load{db: db, history: db.number("SELECT count(*) FROM pgbench_history")}
+	l := &load{db: db, history: db.sql().Commits()}
 	ctx, cancel := context.WithCancel(db.Context())
 	var clients sync.WaitGroup
 	for _, session := range []func(context.Context){l.bench, l.write} {
@@ -49,27 +48,21 @@ func (db server) startLoad() *load {
 	return l
 }
 
-var processed = regexp.MustCompile(`actually processed: (\d+)`)
-
 // bench runs pgbench until it loses its server. It reports its acknowledged transactions then too.
 func (l *load) bench(ctx context.Context) {
-	// Without --no-vacuum pgbench would empty the history. The rate leaves the cluster some of the machine.
-	cmd, _, err := l.db.client(ctx, "pgbench", "--no-vacuum", "--client=4", "--rate=200", "--time=86400")
+	// The rate leaves the cluster some of the machine.
+	cmd, _, err := l.db.client(ctx, "pgbench", postgres.PgbenchArgs("--rate=200")...)
 	if err != nil {
 		return
 	}
-	// pgbench takes this signal for the end of its time.
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGALRM) }
+	cmd.Cancel = func() error { return cmd.Process.Signal(postgres.Finish) }
 	out, _ := cmd.Output()
-	if found := processed.FindSubmatch(out); found != nil {
-		count, _ := strconv.Atoi(string(found[1]))
-		l.history += count
-	}
+	l.history += postgres.Processed(out)
 }
 
 // write adds entries to the ledger until it loses its server.
 func (l *load) write(ctx context.Context) {
-	cmd, node, err := l.db.client(ctx, "psql", psqlFlags...)
+	cmd, node, err := l.db.client(ctx, "psql", postgres.PsqlArgs()...)
 	if err != nil {
 		return
 	}
@@ -133,7 +126,7 @@ func (l *load) wantNothingLost() {
 	if lost := l.db.lacks(l.acknowledged()); len(lost) > 0 {
 		l.db.Errorf("%d acknowledged commits are lost, from %+v on", len(lost), lost[0])
 	}
-	history := l.db.number("SELECT count(*) FROM pgbench_history")
+	history := l.db.sql().Commits()
 	if history < l.history || l.history == 0 {
 		l.db.Errorf("pgbench has had %d commits acknowledged, and the database has %d", l.history, history)
 	}

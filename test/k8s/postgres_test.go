@@ -12,9 +12,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 )
 
 // The names that deploy/k8s/examples/postgres.yaml gives.
@@ -37,11 +38,11 @@ exec postgres --listen_addresses='*' --unix_socket_directories=/tmp
 
 // postgresPrograms returns the directory of the machine's PostgreSQL, which Debian keeps off the PATH.
 func postgresPrograms(t *testing.T) string {
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if len(found) == 0 {
-		t.Fatal("Debian's package postgresql is missing: run this test by make")
+	dir, err := postgres.DebianPrograms()
+	if err != nil {
+		t.Fatalf("%v: run this test by make", err)
 	}
-	return filepath.Dir(slices.Max(found))
+	return dir
 }
 
 // loadPostgres makes the example's image of the machine's PostgreSQL.
@@ -90,9 +91,8 @@ func (c *cluster) server(t *testing.T, pod string) server {
 // prepareLoad gives the examples' database the tables of a load.
 func prepareLoad(t *testing.T, c *cluster) server {
 	db := c.server(t, postgresPod)
-	db.query("CREATE TABLE ledger (entry bigint PRIMARY KEY)")
-	_, err := db.run("pgbench", "--initialize", "--quiet", "--init-steps=dtGvp")
-	must(t, err)
+	db.sql().Query("CREATE TABLE ledger (entry bigint PRIMARY KEY)")
+	db.sql().CreateTables(1)
 	return db
 }
 
@@ -112,46 +112,34 @@ func (db server) client(ctx context.Context, program string, args ...string) (cm
 	return cmd, pods[0].Spec.NodeName, nil
 }
 
-func (db server) run(program string, args ...string) (string, error) {
-	cmd, _, err := db.client(db.Context(), program, args...)
-	if err != nil {
-		return "", err
-	}
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("%s %q: %w\n%s", program, args, err, out)
-	}
-	return strings.TrimSpace(string(out)), err
-}
-
-var psqlFlags = []string{"--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"}
-
-// query waits until the server takes connections, runs SQL, and returns its rows as lines.
-func (db server) query(sql string) string {
+// sql waits until the server takes connections, and returns a client for it.
+func (db server) sql() postgres.Client {
 	db.Helper()
 	eventually(db.T, func() error {
-		_, err := db.run("pg_isready", "--dbname")
-		return err
+		cmd, _, err := db.client(db.Context(), "pg_isready", "--dbname")
+		if err != nil {
+			return err
+		}
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("pg_isready: %w\n%s", err, out)
+		}
+		return nil
 	})
-	out, err := db.run("psql", slices.Concat(psqlFlags, []string{"--command=" + sql})...)
-	must(db.T, err)
-	return out
+	return postgres.NewClient(db.T, func(program string, args ...string) *exec.Cmd {
+		cmd, _, err := db.client(db.Context(), program, args...)
+		must(db.T, err)
+		return cmd
+	})
 }
 
-func (db server) number(sql string) int {
-	db.Helper()
-	n, err := strconv.Atoi(db.query(sql))
-	must(db.T, err)
-	return n
-}
-
-// wantBalanced checks that pgbench's four tables agree. Each of its transactions adds the same amount to all of them.
+// wantBalanced checks that pgbench's tables have commits, and agree.
 func (db server) wantBalanced() {
 	db.Helper()
-	sums := db.query(`SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
-		(SELECT sum(bbalance) FROM pgbench_branches), (SELECT sum(delta) FROM pgbench_history)`)
-	if len(slices.Compact(strings.Split(sums, "|"))) != 1 {
-		db.Errorf("the accounts, tellers, branches and history add up to %s", sums)
+	if err := db.sql().CheckBalance(); err != nil {
+		db.Error(err)
+	}
+	if db.sql().Commits() == 0 {
+		db.Error("pgbench's history is empty")
 	}
 }
 
@@ -159,7 +147,7 @@ func (db server) wantBalanced() {
 func (db server) lacks(commits []commit) []commit {
 	db.Helper()
 	has := map[string]bool{}
-	for entry := range strings.FieldsSeq(db.query("SELECT entry FROM ledger")) {
+	for entry := range strings.FieldsSeq(db.sql().Query("SELECT entry FROM ledger")) {
 		has[entry] = true
 	}
 	return slices.DeleteFunc(slices.Clone(commits), func(c commit) bool { return has[c.entry] })

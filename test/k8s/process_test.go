@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // patience bounds every wait. The kubelet backs off for up to two minutes.
@@ -25,17 +27,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// eventually waits until check returns nil, and otherwise fails with its last error.
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", patience, err)
-		}
-		time.Sleep(time.Second)
-	}
-}
+// eventually polls until a check returns nil, and otherwise fails the test with its last error.
+var eventually = sandbox.Poller{Limit: patience, Interval: time.Second}.Eventually
 
 // try runs a program, and returns its standard output without surrounding space.
 func try(stdin io.Reader, args ...string) (string, error) {

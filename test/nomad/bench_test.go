@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"testing"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const (
@@ -33,7 +35,7 @@ func BenchmarkCreate(b *testing.B) {
 
 			timed := func(path, request string) time.Duration {
 				began := time.Now()
-				must(b, c.call(http.MethodPut, path, request, &struct{}{}))
+				rig.Check(b, c.call(http.MethodPut, path, request, &struct{}{}))
 				return time.Since(began)
 			}
 			var driver, native time.Duration

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -33,7 +35,7 @@ func makeCgroups(t testing.TB) []cgroup {
 	}
 
 	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup"))
-	must(t, err)
+	rig.Check(t, err)
 	var groups []cgroup
 	for line := range strings.Lines(readFile(t, "/proc/self/cgroup")) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
@@ -51,8 +53,8 @@ func makeCgroups(t testing.TB) []cgroup {
 func makeCgroup(t testing.TB, hierarchy, parent string) cgroup {
 	t.Helper()
 	dir, err := os.MkdirTemp(parent, "hostpath-csi-test-")
-	must(t, err)
-	must(t, os.Chmod(dir, 0o755))
+	rig.Check(t, err)
+	rig.Check(t, os.Chmod(dir, 0o755))
 	// A version 1 cpuset starts empty, and then admits no process.
 	for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
 		if value, err := os.ReadFile(filepath.Join(parent, name)); err == nil && hierarchy != cgroupRoot {

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -121,23 +122,20 @@ func (c *cluster) output(cmd *exec.Cmd) (string, error) {
 var missedProbe = regexp.MustCompile(`plugin ("hostpath" )?does not support|expand is not implemented|no healthy controllers|failed to find clients running controller`)
 
 // try runs Nomad's command line, and repeats it where the manual says to after a restart of the driver.
-func (c *cluster) try(stdin string, args ...string) (string, error) {
-	deadline := time.Now().Add(time.Minute)
-	for {
+func (c *cluster) try(stdin string, args ...string) (out string, err error) {
+	sandbox.Poller{Limit: time.Minute, Interval: time.Second}.Holds(func() bool {
 		cmd := exec.Command("nomad", args...)
 		cmd.Stdin = strings.NewReader(stdin)
-		out, err := c.output(cmd)
-		if err == nil || !missedProbe.MatchString(err.Error()) || time.Now().After(deadline) {
-			return out, err
-		}
-		time.Sleep(time.Second)
-	}
+		out, err = c.output(cmd)
+		return err == nil || !missedProbe.MatchString(err.Error())
+	})
+	return out, err
 }
 
 func (c *cluster) nomad(t testing.TB, args ...string) string {
 	t.Helper()
 	out, err := c.try("", args...)
-	must(t, err)
+	rig.Check(t, err)
 	return out
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -25,7 +26,7 @@ func TestDocker(t *testing.T) {
 
 	// Docker can't start a privileged container unless it has every capability to give.
 	privileged, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	must(t, err)
+	rig.Check(t, err)
 	settings := []string{"driver=docker", "image=localhost/hostpath-csi:e2e", "privileged=" + strconv.FormatBool(privileged == 1),
 		`allow_paths=["/opt/exports/photos"]`, `static_volumes={media="/opt/exports/media"}`}
 	plugins := []string{"mkdir", "tmpfs"}

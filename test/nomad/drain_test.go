@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 func TestDrainTakesADatabaseToItsStandbyAndBack(t *testing.T) {
@@ -73,7 +75,7 @@ func (c *cluster) awaitDrained(t testing.TB, m *machine) {
 func (c *cluster) expectNoFailedAllocation(t testing.TB, job string) {
 	t.Helper()
 	var all []allocation
-	must(t, c.get("job/"+job+"/allocations", &all))
+	rig.Check(t, c.get("job/"+job+"/allocations", &all))
 	for _, a := range all {
 		if a.ClientStatus == "failed" {
 			t.Errorf("an allocation has failed: %+v", a)
@@ -96,13 +98,13 @@ func (w work) String() string { return fmt.Sprintf("%s %s", w.what, w.took.Round
 func (m *machine) workSince(t testing.TB, since time.Time) (done []work) {
 	t.Helper()
 	logs, err := filepath.Glob(m.disk + "/opt/nomad/data/alloc/*/alloc/logs/driver.stderr.0")
-	must(t, err)
+	rig.Check(t, err)
 	for _, log := range logs {
 		for _, line := range timedWork.FindAllStringSubmatch(readFile(t, log), -1) {
 			ended, err := time.Parse(time.RFC3339, line[1])
-			must(t, err)
+			rig.Check(t, err)
 			took, err := time.ParseDuration(line[3])
-			if must(t, err); ended.After(since) {
+			if rig.Check(t, err); ended.After(since) {
 				done = append(done, work{line[2], took, ended})
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -41,7 +42,7 @@ func (c *cluster) awaitBackup(t *testing.T, since time.Time) (found backup) {
 			return err
 		}
 		var all []backup
-		must(t, json.Unmarshal([]byte(out), &all))
+		rig.Check(t, json.Unmarshal([]byte(out), &all))
 		i := slices.IndexFunc(all, func(b backup) bool { return b.MadeBy == "schedule" && b.Created.After(since) })
 		if i < 0 {
 			return fmt.Errorf("the backups are %+v", all)
@@ -59,8 +60,8 @@ func (c *cluster) versions(t *testing.T) string {
 		CreateIndex int
 		ExternalID  string
 	}
-	must(t, c.get("job/"+postgresJob, &job))
-	must(t, c.get("volume/csi/"+accounts, &volume))
+	rig.Check(t, c.get("job/"+postgresJob, &job))
+	rig.Check(t, c.get("volume/csi/"+accounts, &volume))
 	return fmt.Sprint(job, volume)
 }
 
@@ -73,7 +74,7 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	writeFile(t, variables, "pool_size = \"4GiB\"\n")
 	turnOn := replace(t, manual(t, "Turn backups on", "sh"), variablesFile, `"$4"`)
 	_, err := c.operate(t, inRepo(t, "."), "repository=$1 password_file=$2 env_file=$3\n"+turnOn, r.Location, r.PasswordFile, r.EnvFile, variables)
-	must(t, err)
+	rig.Check(t, err)
 	c.awaitPeers(t)
 	load := db.startLoad(t, 0)
 	// None is removed: a node that is wiped during a removal leaves a lock, which holds backups up for 30 minutes.
@@ -110,7 +111,7 @@ func wipeAndRestore(t *testing.T, c *cluster, r *restic.Repository) {
 	c.followAsOperator(t, "backup="+c.awaitBackup(t, time.Now()).ID+"\n"+manual(t, "Make a volume from a backup", "sh"))
 	_, err = c.operate(t, inRepo(t, "."), `printf %s "$2" | nomad var put -out none nomad/jobs/copy password=-
 		nomad job run -detach -var "programs=$1" -var name=copy -var volume=accounts-copy -var port=5433 deploy/nomad/postgres.nomad.hcl`, postgresPrograms(t), password)
-	must(t, err)
+	rig.Check(t, err)
 	second := server{c, postgresPort + 1}
 	second.await(t)
 	if got, want := load.missingFrom(t, second), load.missingFrom(t, db); len(got) != len(want) {

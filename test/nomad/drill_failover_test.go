@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -132,7 +133,7 @@ func (c *cluster) awaitDivergence(t *testing.T, m *machine) (id string) {
 		if err != nil {
 			return err
 		}
-		must(t, json.Unmarshal([]byte(out), &all))
+		rig.Check(t, json.Unmarshal([]byte(out), &all))
 		i := slices.IndexFunc(all, func(s snapshot) bool { return s.MadeBy == "divergence" && strings.HasSuffix(s.ID, "@"+m.name) })
 		if i < 0 {
 			return fmt.Errorf("the snapshots are %+v", all)
@@ -148,7 +149,7 @@ func (c *cluster) openSnapshot(t *testing.T, id string) server {
 	c.awaitPeers(t)
 	_, err := c.operate(t, inRepo(t, "."), "export NOMAD_VAR_programs=$1; password=$2 snapshot=$3\n"+manual(t, "Read what a failover has lost", "sh"),
 		postgresPrograms(t), password, id)
-	must(t, err)
+	rig.Check(t, err)
 	db := server{c, postgresPort + 1}
 	db.await(t)
 	return db

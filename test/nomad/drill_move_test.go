@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -34,7 +35,7 @@ type topology struct{ Segments map[string]string }
 
 func (c *cluster) record(t testing.TB, namespace, id string) (r record) {
 	t.Helper()
-	must(t, c.get("volume/csi/"+url.PathEscape(id)+"?namespace="+namespace, &r))
+	rig.Check(t, c.get("volume/csi/"+url.PathEscape(id)+"?namespace="+namespace, &r))
 	return r
 }
 
@@ -64,7 +65,7 @@ func (c *cluster) expectOn(t testing.TB, before record, machines ...*machine) {
 		t.Fatalf("the record was\n%+v\nand is now\n%+v", before, now)
 	}
 	var left []struct{ Path string }
-	if must(t, c.get("vars?prefix=hostpath-csi/", &left)); len(left) > 0 {
+	if rig.Check(t, c.get("vars?prefix=hostpath-csi/", &left)); len(left) > 0 {
 		t.Fatalf("the script has left the variables %v", left)
 	}
 }
@@ -172,7 +173,7 @@ func interruptMoves(t *testing.T, c *cluster) {
 	unregistered := 0
 	for last, finished := 1, false; !finished; last++ {
 		dir := t.TempDir()
-		must(t, os.Symlink(inRepo(t, "test/nomad/testdata/interrupting-nomad.sh"), dir+"/nomad"))
+		rig.Check(t, os.Symlink(inRepo(t, "test/nomad/testdata/interrupting-nomad.sh"), dir+"/nomad"))
 		_, err := c.operate(t, dir, `export REAL_NOMAD=$(command -v nomad) CALLS=$PWD/calls LAST_CALL=$2 TMPDIR=$PWD PATH=$PWD:$PATH; `+move, to.name, fmt.Sprint(last))
 		if finished = strings.Count(readFile(t, dir+"/calls"), "\n") < last; finished != (err == nil) {
 			t.Fatalf("the move that was to be killed at call %d gave: %v", last, err)
@@ -181,7 +182,7 @@ func interruptMoves(t *testing.T, c *cluster) {
 			unregistered++
 		}
 		_, err = c.operate(t, dir, move, to.name)
-		must(t, err)
+		rig.Check(t, err)
 		c.expectOn(t, made, to)
 		from, to = to, from
 	}
@@ -191,7 +192,7 @@ func interruptMoves(t *testing.T, c *cluster) {
 
 	// Only a mount shows the flags.
 	_, err := c.try("", "job", "run", "-detach", "-namespace", "shop", "-var", "volume="+id, exampleFile)
-	must(t, err)
+	rig.Check(t, err)
 	await(t, func() error {
 		if mounts := from.shell(t, "grep per-alloc.*db /proc/self/mounts || :"); !strings.Contains(mounts, "nodev,noatime") {
 			return fmt.Errorf("the volume is mounted as %q", mounts)
@@ -212,7 +213,7 @@ func useWeakTokens(t *testing.T, c *cluster) {
 	made, policy := c.record(t, "default", "guarded"), manual(t, "Move a volume", "hcl")
 	as := func(policy string) string {
 		_, err := c.try(policy, "acl", "policy", "apply", "mover", "-")
-		must(t, err)
+		rig.Check(t, err)
 		token := strings.TrimSpace(c.nomad(t, "acl", "token", "create", "-policy", "mover", "-t", "{{.SecretID}}"))
 		return "NOMAD_TOKEN=" + token + " nomad-hostpath volume move guarded " + to.name
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -33,7 +34,7 @@ func (c *cluster) submit(t testing.TB, job string, variables ...string) {
 		args = append(args, "-var", variable)
 	}
 	_, err := c.try(job, append(args, "-")...)
-	must(t, err)
+	rig.Check(t, err)
 }
 
 // awaitPlugin waits until Nomad counts that many instances, all healthy and all of the latest job.

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const (
@@ -118,7 +120,7 @@ func (w writer) stop(t testing.TB) {
 func (w writer) shell(t testing.TB, script string) string {
 	t.Helper()
 	out, err := w.cluster.execIn(w.allocation, "/bin/sh", "-ec", script)
-	must(t, err)
+	rig.Check(t, err)
 	return out
 }
 
@@ -177,7 +179,7 @@ func (w writer) expectSize(t testing.TB, mebibytes int) {
 	t.Helper()
 	var blocks, blockSize int
 	_, err := fmt.Sscan(w.shell(t, "stat -f -c '%b %S' /data"), &blocks, &blockSize)
-	must(t, err)
+	rig.Check(t, err)
 	if got := blocks * blockSize >> 20; got > mebibytes || got < mebibytes*3/4 {
 		t.Fatalf("volume %s shows %d MiB, want about %d", w.volume, got, mebibytes)
 	}

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -94,7 +95,7 @@ func (m *machine) connect(t testing.TB) {
 	t.Helper()
 	m.network = exec.Command("sleep", "infinity")
 	m.network.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
-	must(t, m.network.Start())
+	rig.Check(t, m.network.Start())
 	t.Cleanup(func() { kill(m.network) })
 	pid := strconv.Itoa(m.network.Process.Pid)
 	sandbox.Run(t, "ip", "link", "add", m.link, "up", "master", m.cluster.bridge, "type", "veth", "peer", "name", "eth0", "netns", pid)
@@ -112,11 +113,11 @@ func kill(cmd *exec.Cmd) {
 func start(t testing.TB, cmd *exec.Cmd, log string) {
 	t.Helper()
 	file, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	must(t, err)
+	rig.Check(t, err)
 	defer func() { _ = file.Close() }()
 	cmd.Env = cleanEnv()
 	cmd.Stdout, cmd.Stderr = file, file
-	must(t, cmd.Start())
+	rig.Check(t, cmd.Start())
 }
 
 func (m *machine) powerOn(t testing.TB) {
@@ -179,7 +180,7 @@ func (m *machine) loops(t testing.TB) []string {
 		return nil
 	}
 	var disk unix.Stat_t
-	must(t, unix.Stat(m.disk, &disk))
+	rig.Check(t, unix.Stat(m.disk, &disk))
 	return loopsOn(t, disk.Dev)
 }
 
@@ -187,7 +188,7 @@ func (m *machine) loops(t testing.TB) []string {
 func loopsOn(t testing.TB, disk uint64) []string {
 	t.Helper()
 	attached, err := filepath.Glob("/sys/block/loop*/loop")
-	must(t, err)
+	rig.Check(t, err)
 	var found []string
 	for _, dir := range attached {
 		device := "/dev/" + filepath.Base(filepath.Dir(dir))
@@ -211,7 +212,7 @@ func (m *machine) shell(t testing.TB, script string, args ...string) string {
 		"--mount", "--net", "--pid", "--uts", "--ipc", "--cgroup", "env", "--chdir", inRepo(t, "."),
 		"bash", "-euo", "pipefail", "-c", script, "bash"}, args...)...)
 	out, err := m.cluster.output(cmd)
-	must(t, err)
+	rig.Check(t, err)
 	return out
 }
 

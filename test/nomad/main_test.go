@@ -11,37 +11,31 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // inRepo makes a path in the repository absolute.
 func inRepo(t testing.TB, path string) string {
 	t.Helper()
 	abs, err := filepath.Abs(filepath.Join("../..", path))
-	must(t, err)
+	rig.Check(t, err)
 	return abs
 }
 
 func readFile(t testing.TB, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	rig.Check(t, err)
 	return string(text)
 }
 
 func writeFile(t testing.TB, path, text string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(text), 0o644))
+	rig.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	rig.Check(t, os.WriteFile(path, []byte(text), 0o644))
 }
 
 // replace changes text that must be there, so that a test can't drift from the file that it varies.
@@ -53,22 +47,10 @@ func replace(t testing.TB, text, old, replacement string) string {
 	return strings.ReplaceAll(text, old, replacement)
 }
 
-// await polls until check has no complaint, and fails with the last one.
-func await(t testing.TB, check func() error) {
-	t.Helper()
-	awaitWithin(t, 2*time.Minute, check)
-}
+const pollInterval = 250 * time.Millisecond
 
-func awaitWithin(t testing.TB, limit time.Duration, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(limit)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out: %v", err)
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
-}
+// await polls until a check returns nil, and otherwise fails the test with its last error.
+var await = sandbox.Poller{Limit: 2 * time.Minute, Interval: pollInterval}.Eventually
 
 // step runs a subtest that the later ones depend on.
 func step(t *testing.T, name string, run func(*testing.T)) {

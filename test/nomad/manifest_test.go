@@ -5,13 +5,15 @@ package nomad
 import (
 	"net/url"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // giveBack runs the operator's script to register a volume that only the driver knows. The arguments are those of "volume manifest".
 func (c *cluster) giveBack(t testing.TB, args ...string) {
 	t.Helper()
 	_, err := c.operate(t, t.TempDir(), `nomad-hostpath volume manifest "$@" --for nomad | nomad volume register -`, args...)
-	must(t, err)
+	rig.Check(t, err)
 }
 
 // registerManifests holds "volume manifest" to Nomad's own reading of it.
@@ -45,7 +47,7 @@ func registerManifests(t *testing.T, c *cluster) {
 	c.giveBack(t, "returned")
 	w = c.startWriter(t, "returned")
 	_, err := c.operate(t, t.TempDir(), `nomad-hostpath volume manifest returned --for nomad | sed s/320MiB/480MiB/ | nomad volume register -`)
-	must(t, err)
+	rig.Check(t, err)
 	w.expectSize(t, 480)
 	w.stop(t)
 

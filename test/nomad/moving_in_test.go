@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	pages "github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 )
 
@@ -31,7 +32,7 @@ func moveIn(t *testing.T, c *cluster) {
 	block := func(name string) string { return pages.Block(t, inRepo(t, "docs/moving-in.md"), name) }
 	home := c.machines[1]
 	_, err := c.try(replace(t, hostVolume, "NODE", home.nodeID), "volume", "create", "-")
-	must(t, err)
+	rig.Check(t, err)
 	withVolume := func(volume string) string {
 		return regexp.MustCompile(`(?s)volume "data" \{.*?\n    \}`).ReplaceAllLiteralString(readFile(t, exampleFile), replace(t, volume, "notes", name))
 	}

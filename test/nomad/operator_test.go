@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // operate runs a script in a directory of the operator's own machine, which is none of the clients.
@@ -28,13 +30,13 @@ func operatorScript(t *testing.T, c *cluster) {
 	w.stop(t)
 	dir := t.TempDir()
 	out, err := c.operate(t, dir, replace(t, manual(t, "From your own machine", "sh"), "notes", "exported"))
-	if must(t, err); !strings.Contains(out, "running as node client-3") {
+	if rig.Check(t, err); !strings.Contains(out, "running as node client-3") {
 		t.Errorf("the manual's commands gave:\n%s", out)
 	}
 	digests, err := c.operate(t, dir, `tar -xOf exported.tar.gz random | sha256sum
 		nomad-hostpath volume export exported-again | tar -xO random | sha256sum
 		nomad-hostpath volume delete exported-again`)
-	if must(t, err); strings.Count(digests, held.digest[:64]) != 2 {
+	if rig.Check(t, err); strings.Count(digests, held.digest[:64]) != 2 {
 		t.Errorf("the data had the digest %s, and its export and import have\n%s", held.digest, digests)
 	}
 	c.delete(t, "exported")
@@ -63,14 +65,14 @@ func expectMetrics(t *testing.T, c *cluster) {
 		Address string
 		Port    int
 	}
-	if must(t, c.get("service/hostpath-csi-metrics", &instances)); len(instances) != len(c.machines) {
+	if rig.Check(t, c.get("service/hostpath-csi-metrics", &instances)); len(instances) != len(c.machines) {
 		t.Fatalf("the service has the instances %v", instances)
 	}
 	for _, instance := range instances {
 		response, err := httpClient.Get("http://" + net.JoinHostPort(instance.Address, strconv.Itoa(instance.Port)) + "/metrics")
-		must(t, err)
+		rig.Check(t, err)
 		text, err := io.ReadAll(response.Body)
-		if must(t, errors.Join(err, response.Body.Close())); !strings.Contains(string(text), "hostpath_csi_build_info") {
+		if rig.Check(t, errors.Join(err, response.Body.Close())); !strings.Contains(string(text), "hostpath_csi_build_info") {
 			t.Errorf("%v serves:\n%s", instance, text)
 		}
 	}

@@ -3,7 +3,6 @@
 package nomad
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,10 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -32,11 +32,11 @@ const password = "for the tests"
 // postgresPrograms returns the directory where Debian keeps them.
 func postgresPrograms(t testing.TB) string {
 	t.Helper()
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if len(found) == 0 {
-		sandbox.Skip(t, "needs Debian's package postgresql")
+	dir, err := postgres.DebianPrograms()
+	if err != nil {
+		sandbox.Skip(t, err.Error())
 	}
-	return filepath.Dir(slices.Max(found))
+	return dir
 }
 
 // server is the shipped PostgreSQL job, as a client sees it that knows the addresses of all machines.
@@ -59,12 +59,10 @@ func (c *cluster) startPostgres(t *testing.T, s spec) server {
 	writeFile(t, file, string(s))
 	commands := replace(t, manual(t, "A database with a standby", "sh"), "deploy/nomad/volumes/standby.hcl", `"$3"`)
 	_, err := c.operate(t, inRepo(t, "."), "export NOMAD_VAR_programs=$1; password=$2\n"+commands, postgresPrograms(t), password, file)
-	must(t, err)
+	rig.Check(t, err)
 	db := server{c, postgresPort}
 	db.await(t)
-	if out, err := db.command(t, "pgbench", "--initialize", "--quiet", "--init-steps=dtGvp").CombinedOutput(); err != nil {
-		t.Fatalf("pgbench did not make its tables: %v\n%s", err, out)
-	}
+	db.client(t).CreateTables(1)
 	return db
 }
 
@@ -84,7 +82,7 @@ func (s server) command(t testing.TB, program string, args ...string) *exec.Cmd 
 // await waits until the server takes connections. A failover takes several of Nomad's time-outs in a row.
 func (s server) await(t testing.TB) {
 	t.Helper()
-	awaitWithin(t, 5*time.Minute, func() error {
+	sandbox.Poller{Limit: 5 * time.Minute, Interval: pollInterval}.Eventually(t, func() error {
 		if out, err := s.command(t, "pg_isready").CombinedOutput(); err != nil {
 			var all []allocation
 			err = s.cluster.get("allocations", &all)
@@ -94,13 +92,8 @@ func (s server) await(t testing.TB) {
 	})
 }
 
-func (s server) query(t testing.TB, sql string) string {
-	t.Helper()
-	out, err := s.command(t, "psql", "--no-psqlrc", "--no-align", "--tuples-only", "--field-separator= ", "--command="+sql).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", sql, err, out)
-	}
-	return string(out)
+func (s server) client(t testing.TB) postgres.Client {
+	return postgres.NewClient(t, func(program string, args ...string) *exec.Cmd { return s.command(t, program, args...) })
 }
 
 // commits is when each of a connection's commits was acknowledged. A connection sends one transaction at a time.
@@ -110,25 +103,19 @@ type commits []time.Time
 type load struct {
 	server       server
 	run          int
-	cmd          *exec.Cmd
-	output       bytes.Buffer
+	pgbench      *postgres.Pgbench
 	dir          string
-	ended        chan struct{}
 	acknowledged [connections]commits // known once it has ended
 }
 
-const connections = 4
+const connections = postgres.Clients
 
 // startLoad returns once every connection has committed. The rate leaves the machine time for the other tests.
 func (s server) startLoad(t testing.TB, run int) *load {
 	t.Helper()
-	l := &load{server: s, run: run, dir: t.TempDir(), ended: make(chan struct{})}
-	l.cmd = s.command(t, "pgbench", "--no-vacuum", "--time=3600", "--rate=100", "--client="+strconv.Itoa(connections),
-		"--file=testdata/transaction.sql", "--define=first="+strconv.Itoa(run*connections), "--log", "--log-prefix="+l.dir+"/log")
-	l.cmd.Stdout, l.cmd.Stderr = &l.output, &l.output
-	must(t, l.cmd.Start())
-	go func() { _ = l.cmd.Wait(); close(l.ended) }()
-	t.Cleanup(func() { _ = l.cmd.Process.Kill(); <-l.ended })
+	l := &load{server: s, run: run, dir: t.TempDir()}
+	l.pgbench = s.client(t).StartPgbench("--rate=100", "--file=testdata/transaction.sql", "--define=first="+strconv.Itoa(run*connections),
+		"--log", "--log-prefix="+l.dir+"/log")
 	l.awaitCommits(t, 10)
 	return l
 }
@@ -136,10 +123,10 @@ func (s server) startLoad(t testing.TB, run int) *load {
 // stored counts each connection's rows in a database.
 func (l *load) stored(t testing.TB, in server) (rows [connections]int) {
 	t.Helper()
-	for line := range strings.Lines(in.query(t, fmt.Sprintf("SELECT filler::int %% %[1]d, count(*) FROM pgbench_history WHERE filler::int / %[1]d = %[2]d GROUP BY 1", connections, l.run))) {
+	for line := range strings.Lines(in.client(t).Query(fmt.Sprintf("SELECT filler::int %% %[1]d, count(*) FROM pgbench_history WHERE filler::int / %[1]d = %[2]d GROUP BY 1", connections, l.run))) {
 		var connection, count int
-		_, err := fmt.Sscan(line, &connection, &count)
-		must(t, err)
+		_, err := fmt.Sscanf(line, "%d|%d", &connection, &count)
+		rig.Check(t, err)
 		rows[connection] = count
 	}
 	return rows
@@ -151,8 +138,8 @@ func (l *load) awaitCommits(t testing.TB, more int) {
 	before := l.stored(t, l.server)
 	await(t, func() error {
 		select {
-		case <-l.ended:
-			t.Fatalf("pgbench has ended:\n%s", &l.output)
+		case <-l.pgbench.Ended:
+			t.Fatalf("pgbench has ended:\n%s", l.pgbench.Output())
 		default:
 		}
 		for connection, count := range l.stored(t, l.server) {
@@ -167,7 +154,7 @@ func (l *load) awaitCommits(t testing.TB, more int) {
 // stop ends pgbench as its own timer would, so that it writes all of its log.
 func (l *load) stop(t testing.TB) {
 	t.Helper()
-	must(t, l.cmd.Process.Signal(syscall.SIGALRM))
+	rig.Check(t, l.pgbench.Cmd.Process.Signal(postgres.Finish))
 	l.awaitEnd(t)
 }
 
@@ -175,14 +162,14 @@ func (l *load) stop(t testing.TB) {
 func (l *load) awaitEnd(t testing.TB) {
 	t.Helper()
 	select {
-	case <-l.ended:
+	case <-l.pgbench.Ended:
 	case <-time.After(2 * time.Minute):
 		t.Fatal("pgbench is still running")
 	}
-	for line := range strings.Lines(readFile(t, fmt.Sprintf("%s/log.%d", l.dir, l.cmd.Process.Pid))) {
+	for line := range strings.Lines(readFile(t, fmt.Sprintf("%s/log.%d", l.dir, l.pgbench.Cmd.Process.Pid))) {
 		var connection, number, latency, script, seconds, microseconds int64
 		_, err := fmt.Sscan(line, &connection, &number, &latency, &script, &seconds, &microseconds)
-		must(t, err)
+		rig.Check(t, err)
 		l.acknowledged[connection] = append(l.acknowledged[connection], time.Unix(seconds, microseconds*1000))
 	}
 }
@@ -195,11 +182,7 @@ func (l *load) all() commits {
 // missingFrom returns the acknowledged commits that a database lacks, in order, and checks that it is consistent.
 func (l *load) missingFrom(t testing.TB, db server) (missing commits) {
 	t.Helper()
-	sums := strings.Fields(db.query(t, `SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
-		(SELECT sum(bbalance) FROM pgbench_branches), (SELECT coalesce(sum(delta), 0) FROM pgbench_history)`))
-	if len(sums) != 4 || len(slices.Compact(slices.Clone(sums))) != 1 {
-		t.Fatalf("the accounts, tellers, branches and history add up to %q", sums)
-	}
+	db.client(t).WantBalanced()
 	for connection, count := range l.stored(t, db) {
 		// The last commit may have been made, and its answer lost.
 		acknowledged := l.acknowledged[connection]
@@ -235,7 +218,7 @@ type home struct {
 func (m *machine) homes(t testing.TB, volume string) []home {
 	t.Helper()
 	var v struct{ Homes []home }
-	must(t, json.Unmarshal([]byte(m.shell(t, `hostpath-csi volume inspect --json "$1"`, volume)), &v))
+	rig.Check(t, json.Unmarshal([]byte(m.shell(t, `hostpath-csi volume inspect --json "$1"`, volume)), &v))
 	return v.Homes
 }
 

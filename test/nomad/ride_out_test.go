@@ -21,8 +21,8 @@ func TestADatabaseRidesOutTroubleWithNomad(t *testing.T) {
 
 	kill(c.server)
 	select {
-	case <-load.ended:
-		t.Fatalf("the database has stopped while the server was down:\n%s", &load.output)
+	case <-load.pgbench.Ended:
+		t.Fatalf("the database has stopped while the server was down:\n%s", load.pgbench.Output())
 	case <-time.After(serverOutage):
 	}
 	load.awaitCommits(t, 10)

@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // newTenant returns the cluster as the user of a new namespace sees it, whose token is good for nothing else.
 func (c *cluster) newTenant(t *testing.T, namespace string) *cluster {
 	c.nomad(t, "namespace", "apply", namespace)
 	_, err := c.try(fmt.Sprintf("namespace %q {\n policy = \"write\"\n}\nplugin {\n policy = \"read\"\n}\n", namespace), "acl", "policy", "apply", namespace, "-")
-	must(t, err)
+	rig.Check(t, err)
 	tenant := *c
 	tenant.namespace = namespace
 	tenant.token = strings.TrimSpace(c.nomad(t, "acl", "token", "create", "-policy", namespace, "-t", "{{.SecretID}}"))
@@ -113,7 +115,7 @@ func TestTwoTenants(t *testing.T) {
 		_, err := c.operate(t, t.TempDir(), "nomad-hostpath snapshot create data tuesday")
 		expectError(t, err, "means more than one volume")
 		var found struct{ ID, Owner string }
-		if must(t, json.Unmarshal([]byte(c.followAsOperator(t, "nomad-hostpath volume inspect --json shop/data")), &found)); found.ID != id || found.Owner != "shop" {
+		if rig.Check(t, json.Unmarshal([]byte(c.followAsOperator(t, "nomad-hostpath volume inspect --json shop/data")), &found)); found.ID != id || found.Owner != "shop" {
 			t.Errorf("shop/data is %+v, not %s", found, id)
 		}
 	})

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 func (c *cluster) followAsOperator(t testing.TB, script string) string {
 	t.Helper()
 	out, err := c.operate(t, inRepo(t, "."), script)
-	must(t, err)
+	rig.Check(t, err)
 	return out
 }
 
@@ -33,7 +35,7 @@ type snapshot struct {
 func (c *cluster) scheduledSnapshots(t testing.TB) (ids []string) {
 	t.Helper()
 	var all []snapshot
-	must(t, json.Unmarshal([]byte(c.followAsOperator(t, "nomad-hostpath snapshot list --json "+database)), &all))
+	rig.Check(t, json.Unmarshal([]byte(c.followAsOperator(t, "nomad-hostpath snapshot list --json "+database)), &all))
 	for _, s := range all {
 		if s.MadeBy == "schedule" {
 			ids = append(ids, s.ID)
@@ -181,7 +183,7 @@ func undoInDocker(t *testing.T, c *cluster, job string, settings []string) {
 	})
 	var blocks, blockSize int64
 	_, err := fmt.Sscan(far.shell(t, "stat -f -c '%b %S' "+poolDir), &blocks, &blockSize)
-	if must(t, err); blocks*blockSize <= 2<<30 {
+	if rig.Check(t, err); blocks*blockSize <= 2<<30 {
 		t.Errorf("the pool has not grown: it has %d bytes", blocks*blockSize)
 	}
 	w, held = revertDatabase(t, w)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // checkVariables has Nomad render the shipped job, without running it.
@@ -28,7 +30,7 @@ func checkVariables(t *testing.T, c *cluster) {
 		several + " driver=docker": {"--pool=logs=20Gi", "--pool=pool=1.5T:ssd", "--keep-deleted=1h30m"},
 	} {
 		out, err := render(variables)
-		must(t, err)
+		rig.Check(t, err)
 		var rendered struct {
 			Job struct {
 				TaskGroups []struct {
@@ -36,7 +38,7 @@ func checkVariables(t *testing.T, c *cluster) {
 				}
 			}
 		}
-		must(t, json.Unmarshal([]byte(out), &rendered))
+		rig.Check(t, json.Unmarshal([]byte(out), &rendered))
 		got := slices.DeleteFunc(rendered.Job.TaskGroups[0].Tasks[0].Config.Args, func(arg string) bool {
 			return !strings.HasPrefix(arg, "--pool") && !strings.HasPrefix(arg, "--keep-deleted") && !strings.HasPrefix(arg, "--sync")
 		})

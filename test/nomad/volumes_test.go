@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // spec is the text of a volume specification.
@@ -38,13 +40,13 @@ func (s spec) on(t testing.TB, m *machine) spec {
 func (c *cluster) create(t testing.TB, s spec) {
 	t.Helper()
 	_, err := c.try(string(s), "volume", "create", "-")
-	must(t, err)
+	rig.Check(t, err)
 }
 
 func (c *cluster) register(t testing.TB, s spec) {
 	t.Helper()
 	_, err := c.try(string(s), "volume", "register", "-")
-	must(t, err)
+	rig.Check(t, err)
 }
 
 type volume struct {
@@ -57,7 +59,7 @@ type volume struct {
 func (c *cluster) volume(t testing.TB, id string) volume {
 	t.Helper()
 	var v volume
-	must(t, c.get("volume/csi/"+id, &v))
+	rig.Check(t, c.get("volume/csi/"+id, &v))
 	return v
 }
 
@@ -86,7 +88,7 @@ func (m *machine) traces(t testing.TB, externalID string) []string {
 	t.Helper()
 	uuid, _, _ := strings.Cut(externalID, "@")
 	found, err := filepath.Glob(m.disk + "/var/lib/hostpath-csi/volumes/" + uuid + "*")
-	must(t, err)
+	rig.Check(t, err)
 	return found
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -32,7 +33,7 @@ func TestEachGroupSnapshotOfDataAndWALIsConsistent(t *testing.T) {
 	for i := range count {
 		var before int
 		sandbox.Await(t, "pgbench commits more", func() bool { before = db.Commits(); return before >= commits+100 })
-		g := decode[group](n, "snapshot", "group", fmt.Sprint("group-", i), "data", "wal")
+		g := rig.JSON[group](n.Driver, "snapshot", "group", fmt.Sprint("group-", i), "data", "wal")
 		commits = db.Commits()
 		g.before, g.after = before, commits
 		groups = append(groups, g)

@@ -5,10 +5,6 @@
 package postgres
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -58,14 +54,4 @@ type snapshot struct {
 	Name   string `json:"name"`
 	Volume string `json:"volume_name"`
 	MadeBy string `json:"made_by"`
-}
-
-func decode[T any](n node, args ...string) (answer T) {
-	n.t.Helper()
-	out, err := n.Command(append(args, "--json")...).Output()
-	if failed := (*exec.ExitError)(nil); errors.As(err, &failed) {
-		n.t.Fatalf("%q: %v\n%s", args, err, failed.Stderr)
-	}
-	rig.Check(n.t, cmp.Or(err, json.Unmarshal(out, &answer)))
-	return answer
 }

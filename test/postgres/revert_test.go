@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -21,7 +22,7 @@ func TestARevertToAScheduledSnapshotBringsBackADroppedTable(t *testing.T) {
 	committed := db.Commits()
 
 	n.Run("volume", "modify", "pg", "--param", "snapshot-schedule=2s=3")
-	list := func() []snapshot { return decode[[]snapshot](n, "snapshot", "list", "pg") }
+	list := func() []snapshot { return rig.JSON[[]snapshot](n.Driver, "snapshot", "list", "pg") }
 	seen := map[string]bool{}
 	var scheduled []snapshot
 	sandbox.Await(t, "two more snapshots have been taken than are kept, and the oldest are pruned", func() bool {

@@ -2,6 +2,7 @@ package reliability_test
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -237,7 +238,7 @@ func (m *machine) auditLoops(records []*state.Volume) {
 		}
 	}
 	// A device clears itself some time after its last user has gone.
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
+	sandbox.Poller{Limit: time.Minute, Interval: 5 * time.Millisecond}.Eventually(m.t, func() error {
 		got := map[string]int{}
 		for _, device := range sandbox.Loops(m.diskDir) {
 			backing, _ := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device), "loop/backing_file"))
@@ -245,13 +246,11 @@ func (m *machine) auditLoops(records []*state.Volume) {
 				got[id]++
 			}
 		}
-		if maps.Equal(got, want) {
-			return
+		if !maps.Equal(got, want) {
+			return fmt.Errorf("loop devices by volume: got %v, want %v", got, want)
 		}
-		if time.Now().After(deadline) {
-			m.t.Fatalf("loop devices by volume: got %v, want %v", got, want)
-		}
-	}
+		return nil
+	})
 }
 
 // readBack checks the data of the volumes that are not mounted and of the snapshots, but for the oldest ones.

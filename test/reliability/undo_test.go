@@ -13,6 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // The model's calls for undoing.
@@ -77,13 +78,16 @@ func (v *volume) schedule() *call {
 	}, func() {})
 }
 
-func (v *volume) awaitSnapshot() error {
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if ids, err := v.TrySnapshots(); err != nil || len(ids) > 0 {
-			return err
-		}
+func (v *volume) awaitSnapshot() (err error) {
+	inTime := sandbox.Poller{Limit: time.Minute, Interval: 2 * time.Millisecond}.Holds(func() bool {
+		var ids []string
+		ids, err = v.TrySnapshots()
+		return err != nil || len(ids) > 0
+	})
+	if !inTime {
+		return fmt.Errorf("volume %s has got no scheduled snapshot", v.Name)
 	}
-	return fmt.Errorf("volume %s has got no scheduled snapshot", v.Name)
+	return err
 }
 
 // awaitSchedules waits for the snapshots that a start makes up for, so that the driver is idle.

@@ -2,10 +2,11 @@ package postgres
 
 import (
 	"bytes"
+	"os/exec"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -14,15 +15,71 @@ import (
 // Clients is how many connections pgbench makes.
 const Clients = 4
 
-// Without --no-vacuum pgbench would empty the history, which the balances are checked against.
-var pgbenchArgs = []string{"--no-vacuum", "--client=" + strconv.Itoa(Clients), "--jobs=2", "--protocol=prepared"}
+// Finish is the signal that pgbench takes for the end of its time. It then prints its summary and flushes its log.
+const Finish = syscall.SIGALRM
 
-var speed = regexp.MustCompile(`(?m)^tps = ([0-9.]+)`)
+// PgbenchArgs returns the given arguments after those for a run of a day. A later argument overrides an earlier one.
+func PgbenchArgs(more ...string) []string {
+	// Without --no-vacuum pgbench would empty the history, which the balances are checked against.
+	return append([]string{"--no-vacuum", "--client=" + strconv.Itoa(Clients), "--time=86400"}, more...)
+}
 
-// Bench runs pgbench's own transaction for whole seconds, and returns the transactions in a second.
+var (
+	speed     = regexp.MustCompile(`(?m)^tps = ([0-9.]+)`)
+	processed = regexp.MustCompile(`actually processed: (\d+)`)
+)
+
+// Processed returns the count of acknowledged transactions in pgbench's summary, or 0 if its output has no summary.
+// pgbench also prints a summary when it loses its server.
+func Processed(output []byte) int {
+	found := processed.FindSubmatch(output)
+	if found == nil {
+		return 0
+	}
+	count, _ := strconv.Atoi(string(found[1]))
+	return count
+}
+
+// Pgbench is a run of pgbench in the background.
+type Pgbench struct {
+	Cmd   *exec.Cmd
+	Ended <-chan struct{} // closed once the process has exited
+
+	stdout, stderr bytes.Buffer
+}
+
+// StartPgbench starts pgbench with PgbenchArgs. It is killed when the test ends.
+func (c Client) StartPgbench(args ...string) *Pgbench {
+	c.t.Helper()
+	ended := make(chan struct{})
+	p := &Pgbench{Cmd: c.connect("pgbench", PgbenchArgs(args...)...), Ended: ended}
+	p.Cmd.Stdout, p.Cmd.Stderr = &p.stdout, &p.stderr
+	rig.Check(c.t, p.Cmd.Start())
+	go func() { _ = p.Cmd.Wait(); close(ended) }()
+	c.t.Cleanup(p.kill)
+	return p
+}
+
+func (p *Pgbench) kill() {
+	_ = p.Cmd.Process.Kill()
+	<-p.Ended
+}
+
+// Output waits until pgbench has ended, and returns all that it printed.
+func (p *Pgbench) Output() string {
+	<-p.Ended
+	return p.stdout.String() + p.stderr.String()
+}
+
+// atFullSpeed adds the arguments for a server that has the machine to itself.
+func atFullSpeed(more ...string) []string {
+	return append([]string{"--jobs=2", "--protocol=prepared"}, more...)
+}
+
+// Bench runs pgbench's own transaction for whole seconds, and returns the transactions per second.
 func (s *Server) Bench(length time.Duration) float64 {
 	s.t.Helper()
-	out := s.run("pgbench", append([]string{"--time=" + strconv.Itoa(int(length.Seconds()))}, pgbenchArgs...)...)
+	out := s.run("pgbench", PgbenchArgs(atFullSpeed("--time="+strconv.Itoa(int(length.Seconds())))...)...)
 	found := speed.FindStringSubmatch(out)
 	if found == nil {
 		s.t.Fatalf("pgbench gave no speed:\n%s", out)
@@ -32,37 +89,17 @@ func (s *Server) Bench(length time.Duration) float64 {
 	return perSecond
 }
 
-// Load runs the same in the background, with more of pgbench's flags, until stop is called or the test ends.
+// Load runs pgbench's own transaction in the background, with more of its flags, until stop is called or the test ends.
 // The test fails if pgbench has ended before that, or has reported an error.
 func (s *Server) Load(flags ...string) (stop func()) {
 	s.t.Helper()
-	var complaints bytes.Buffer
-	cmd := s.command("pgbench", append(append([]string{"--time=86400"}, pgbenchArgs...), flags...)...)
-	cmd.Stderr = &complaints
-	rig.Check(s.t, cmd.Start())
+	p := s.StartPgbench(atFullSpeed(flags...)...)
 	stop = sync.OnceFunc(func() {
-		_ = cmd.Process.Kill()
-		if _ = cmd.Wait(); cmd.ProcessState.Exited() || complaints.Len() > 0 {
-			s.t.Errorf("pgbench did not keep running (%v):\n%s", cmd.ProcessState, &complaints)
+		p.kill()
+		if p.Cmd.ProcessState.Exited() || p.stderr.Len() > 0 {
+			s.t.Errorf("pgbench did not keep running (%v):\n%s", p.Cmd.ProcessState, &p.stderr)
 		}
 	})
 	s.t.Cleanup(stop)
 	return stop
-}
-
-// Commits returns how many of pgbench's transactions have been committed. A commit is seen only once it is durable,
-// and before it is acknowledged.
-func (s *Server) Commits() int {
-	s.t.Helper()
-	return s.Number("SELECT count(*) FROM pgbench_history")
-}
-
-// WantBalanced fails the test unless pgbench's four tables agree. Each transaction adds the same amount to all of them.
-func (s *Server) WantBalanced() {
-	s.t.Helper()
-	sums := strings.Split(s.Query(`SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
-		(SELECT sum(bbalance) FROM pgbench_branches), (SELECT coalesce(sum(delta), 0) FROM pgbench_history)`), "|")
-	if len(sums) != 4 || sums[0] != sums[1] || sums[0] != sums[2] || sums[0] != sums[3] {
-		s.t.Fatalf("the accounts, tellers, branches and history add up to %q", sums)
-	}
 }

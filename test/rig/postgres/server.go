@@ -1,4 +1,5 @@
-// Package postgres runs a real PostgreSQL server and pgbench for tests. A server listens on a Unix socket only.
+// Package postgres gives tests a real PostgreSQL database under load. Client runs psql and pgbench against any server,
+// including those that the Nomad and Kubernetes suites deploy. Server runs one on this machine, on a Unix socket only.
 package postgres
 
 import (
@@ -6,7 +7,6 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,7 +18,8 @@ import (
 
 // Server is one database cluster. Its methods end the test at an error.
 type Server struct {
-	t        testing.TB
+	Client
+
 	bin      string
 	owner    *syscall.Credential
 	dir      string // for the socket and the log
@@ -34,14 +35,15 @@ type Server struct {
 func New(t testing.TB, dataVolume, walVolume string, settings ...string) *Server {
 	t.Helper()
 	sandbox.NeedRoot(t)
-	s := &Server{t: t, bin: programs(t), owner: owner(t), dir: sandbox.Dir(t), data: filepath.Join(dataVolume, "data"), settings: settings}
+	s := &Server{bin: programs(t), owner: owner(t), dir: sandbox.Dir(t), data: filepath.Join(dataVolume, "data"), settings: settings}
+	s.Client = NewClient(t, s.command)
 	if walVolume != dataVolume {
 		s.wal = filepath.Join(walVolume, "wal")
 	}
 	s.own(s.dir)
-	letThrough(t, s.dir)
-	letThrough(t, dataVolume)
-	letThrough(t, walVolume)
+	makeReachable(t, s.dir)
+	makeReachable(t, dataVolume)
+	makeReachable(t, walVolume)
 	t.Cleanup(func() {
 		s.Kill()
 		if t.Failed() {
@@ -52,11 +54,11 @@ func New(t testing.TB, dataVolume, walVolume string, settings ...string) *Server
 	return s
 }
 
-// programs returns the directory of the server's programs, which Debian keeps off the PATH.
+// programs returns the directory of the server's programs.
 func programs(t testing.TB) string {
 	t.Helper()
-	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
-		return filepath.Dir(slices.Max(found))
+	if dir, err := DebianPrograms(); err == nil {
+		return dir
 	}
 	sandbox.NeedTools(t, "initdb", "pgbench")
 	initdb, err := exec.LookPath("initdb")
@@ -64,7 +66,7 @@ func programs(t testing.TB) string {
 	return filepath.Dir(initdb)
 }
 
-// owner returns whom the server runs as, since it refuses to run as root.
+// owner returns the user that the server runs as. PostgreSQL refuses to run as root.
 func owner(t testing.TB) *syscall.Credential {
 	t.Helper()
 	nobody, err := user.Lookup("nobody")
@@ -76,8 +78,8 @@ func owner(t testing.TB) *syscall.Credential {
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 }
 
-// letThrough lets every user reach a directory of the test's. It changes nothing above the sandbox's own directory.
-func letThrough(t testing.TB, dir string) {
+// makeReachable lets every user traverse a test's directory and its parents, up to the sandbox's temporary directory.
+func makeReachable(t testing.TB, dir string) {
 	t.Helper()
 	for ; strings.HasPrefix(dir+"/", filepath.Clean(os.TempDir())+"/"); dir = filepath.Dir(dir) {
 		info, err := os.Stat(dir)
@@ -102,15 +104,6 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (s *Server) run(program string, args ...string) string {
-	s.t.Helper()
-	out, err := s.command(program, args...).CombinedOutput()
-	if err != nil {
-		s.t.Fatalf("%s %q: %v\n%s", program, args, err, out)
-	}
-	return strings.TrimSpace(string(out))
-}
-
 // Create makes the cluster, with checksums on its pages, starts it, and fills pgbench's tables at a scale.
 func (s *Server) Create(scale int) *Server {
 	s.t.Helper()
@@ -124,7 +117,7 @@ func (s *Server) Create(scale int) *Server {
 	// This is far quicker than initdb's own sync of each file.
 	sandbox.Run(s.t, "sync", "--file-system", s.data, filepath.Join(s.data, "pg_wal")+"/")
 	s.Start()
-	s.run("pgbench", "--initialize", "--quiet", "--init-steps=dtGvp", "--scale="+strconv.Itoa(scale))
+	s.CreateTables(scale)
 	s.Query("CHECKPOINT")
 	return s
 }
@@ -132,7 +125,7 @@ func (s *Server) Create(scale int) *Server {
 // Start runs the server, and waits until it has recovered. The cluster may be a copy of one that is running.
 func (s *Server) Start() *Server {
 	s.t.Helper()
-	// A copy names its original's process, and links to its original's WAL.
+	// A copy of a cluster still has the original's PID file, and a link to the original's WAL.
 	rig.Check(s.t, os.RemoveAll(filepath.Join(s.data, "postmaster.pid")))
 	if link := filepath.Join(s.data, "pg_wal"); s.wal != "" {
 		rig.Check(s.t, os.Remove(link))
@@ -156,14 +149,14 @@ func (s *Server) Start() *Server {
 			s.t.Fatalf("PostgreSQL ended at its start: %v", cmd.ProcessState)
 		default:
 		}
-		// The last line of this file is the server's state. To read it costs less than to try a connection.
+		// The last line of this file is the server's state. Reading it is cheaper than trying a connection.
 		status, _ := os.ReadFile(filepath.Join(s.data, "postmaster.pid"))
 		return strings.HasSuffix(strings.TrimSpace(string(status)), "\nready")
 	})
 	return s
 }
 
-// Stop shuts the server down in good order.
+// Stop shuts the server down cleanly.
 func (s *Server) Stop() { s.end(syscall.SIGINT) }
 
 // Kill ends the server without a checkpoint, so that its next start has to recover.
@@ -175,18 +168,4 @@ func (s *Server) end(signal syscall.Signal) {
 		<-s.exited
 		s.cmd = nil
 	}
-}
-
-// Query runs SQL, and returns its rows as lines, with "|" between the columns.
-func (s *Server) Query(sql string) string {
-	s.t.Helper()
-	return s.run("psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", "--command="+sql)
-}
-
-// Number runs a query whose answer is one integer.
-func (s *Server) Number(sql string) int {
-	s.t.Helper()
-	n, err := strconv.Atoi(s.Query(sql))
-	rig.Check(s.t, err)
-	return n
 }
