@@ -180,7 +180,8 @@ func (s *storm) work(calls int64) {
 	s.Kill()
 	clients.Wait()
 	for len(stop) > 0 {
-		err = cmp.Or(err, <-stop)
+		stopErr := <-stop
+		err = cmp.Or(err, stopErr)
 	}
 	rig.Check(s.t, err)
 }

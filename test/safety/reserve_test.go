@@ -171,7 +171,8 @@ func TestThickCopiesThatAreAdmittedSideBySideLeaveTheReserve(t *testing.T) {
 	}
 	sandbox.Await(t, "both are admitted", func() bool { return strings.Count(strings.Join(passed(), " "), "create.intent.before") == 2 })
 	d.Disarm("create.intent.before")
-	rig.WantError(t, cmp.Or(<-results, <-results), codes.ResourceExhausted, "reserve")
+	firstErr, secondErr := <-results, <-results
+	rig.WantError(t, cmp.Or(firstErr, secondErr), codes.ResourceExhausted, "reserve")
 	if len(d.List()) != 2 || d.free() < reserveBytes {
 		t.Errorf("the volumes are %q, and %d bytes are free", d.List(), d.free())
 	}

@@ -59,7 +59,8 @@ func TestAGroupOfVolumesThatCannotBeHeldStillNeedsThemQuiet(t *testing.T) {
 			_, err := d.Group("g", first, second, image)
 			return err
 		})
-		rig.Check(t, cmp.Or(put(first, "after"), put(second, "after")))
+		rig.Check(t, put(first, "after"))
+		rig.Check(t, put(second, "after"))
 		rig.WantError(t, finish(), codes.FailedPrecondition, "changed", "pause the workload")
 		sandbox.Await(t, "nothing is left", func() bool { return len(d.Entries("snapshots")) == 0 })
 		rig.Check(t, put(image, "thawed"))

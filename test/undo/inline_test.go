@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"cmp"
 	"os"
 	"slices"
 	"testing"
@@ -50,7 +49,8 @@ func TestAnInlineVolumeLastsForAsLongAsItIsPublished(t *testing.T) {
 	if rig.Check(t, err); stats.GetUsage()[0].GetTotal() > 20*mib {
 		t.Errorf("its size is no limit: %v", stats)
 	}
-	rig.Check(t, cmp.Or(v.Unpublish(v.Target()), v.Unpublish(v.Target())))
+	rig.Check(t, v.Unpublish(v.Target()))
+	rig.Check(t, v.Unpublish(v.Target()))
 	awaitNoVolume(t, d)
 
 	rig.Check(t, publishInline(v))

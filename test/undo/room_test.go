@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -344,7 +343,7 @@ func takeScheduled(t *testing.T, v rig.Volume) {
 	t.Helper()
 	before := v.Snapshots()
 	finish := v.Driver.Hold("snapshot.intent.before", func() error { return v.Schedule("1s=10") })
-	rig.Check(t, cmp.Or(v.Schedule("none"), finish()))
+	rig.Check(t, errors.Join(v.Schedule("none"), finish()))
 	sandbox.Await(t, "the snapshot is there", func() bool {
 		now := v.Snapshots()
 		return len(now) > 0 && !slices.Contains(before, now[len(now)-1])
@@ -354,5 +353,6 @@ func takeScheduled(t *testing.T, v rig.Volume) {
 // settle has the filesystem count its free space exactly.
 func settle(t *testing.T, d *rig.Driver) {
 	t.Helper()
-	rig.Check(t, cmp.Or(durable.SyncFilesystem(d.DataDir), filesystem.FlushFrees(d.DataDir)))
+	rig.Check(t, durable.SyncFilesystem(d.DataDir))
+	rig.Check(t, filesystem.FlushFrees(d.DataDir))
 }

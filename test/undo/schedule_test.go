@@ -1,9 +1,9 @@
 package undo
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -59,7 +59,8 @@ func TestScheduledSnapshotsAreTakenPrunedAndGoWithTheirVolume(t *testing.T) {
 		}
 		rig.Check(t, v.Undelete(""))
 		awaitTaken(t, v, len(kept)+1, 5)
-		rig.Check(t, cmp.Or(v.Delete(), v.Purge()))
+		rig.Check(t, v.Delete())
+		rig.Check(t, v.Purge())
 		wantEqual(t, "snapshots", v.Snapshots(), users)
 	})
 }
@@ -86,7 +87,7 @@ func TestAScheduledSnapshotGivesWayToADeleteAndToARevert(t *testing.T) {
 			_, err := d.Controller.ControllerModifyVolume(ctx, &csi.ControllerModifyVolumeRequest{VolumeId: v.ID})
 			return err != nil || len(result) > 0
 		})
-		rig.Check(t, cmp.Or(finish(), <-result))
+		rig.Check(t, errors.Join(finish(), <-result))
 	}
 }
 

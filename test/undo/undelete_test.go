@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"cmp"
 	"encoding/json"
 	"os"
 	"slices"
@@ -23,7 +22,8 @@ func TestADeletedVolumeComesBackWithItsIDAndData(t *testing.T) {
 		v.Mount()
 		rig.WantError(t, v.Delete(), codes.FailedPrecondition, "still mounted")
 		v.Unmount()
-		rig.Check(t, cmp.Or(v.Delete(), v.Delete()))
+		rig.Check(t, v.Delete())
+		rig.Check(t, v.Delete())
 		d.Reboot()
 		wantEqual(t, "volumes", d.List())
 		wantEqual(t, "deleted volumes", d.Deleted(), "db")
@@ -33,7 +33,8 @@ func TestADeletedVolumeComesBackWithItsIDAndData(t *testing.T) {
 			rig.WantError(t, err, codes.NotFound, "volume undelete")
 		}
 
-		rig.Check(t, cmp.Or(v.Undelete(""), v.Undelete("")))
+		rig.Check(t, v.Undelete(""))
+		rig.Check(t, v.Undelete(""))
 		wantEqual(t, "volumes", d.List(), v.ID)
 		wantText(t, v, "precious")
 		rig.WantError(t, v.Purge(), codes.FailedPrecondition, "not deleted")
@@ -41,7 +42,8 @@ func TestADeletedVolumeComesBackWithItsIDAndData(t *testing.T) {
 			t.Errorf("its name now means %s", again.ID)
 		}
 
-		rig.Check(t, cmp.Or(v.Delete(), v.Purge()))
+		rig.Check(t, v.Delete())
+		rig.Check(t, v.Purge())
 		rig.WantError(t, v.Undelete(""), codes.NotFound)
 		for _, dir := range []string{"volumes", "trash"} {
 			sandbox.Await(t, dir+" is empty", func() bool { return len(d.Entries(dir)) == 0 })
@@ -104,7 +106,8 @@ func TestAPluginThatGoesByNameCannotGiveADeletedVolumesStorageAway(t *testing.T)
 		rig.WantError(t, err, codes.AlreadyExists, "renamed")
 		wantText(t, v, "precious")
 
-		rig.Check(t, cmp.Or(v.Delete(), v.Purge()))
+		rig.Check(t, v.Delete())
+		rig.Check(t, v.Purge())
 		fresh := d.Create(v.Spec)
 		if entries, err := os.ReadDir(fresh.Mount()); err != nil || len(entries) > 0 {
 			t.Errorf("the new volume holds %v (%v)", entries, err)
@@ -208,7 +211,8 @@ func TestAnOldStateIsNotActedOnIfItsDiskWasAbsentAtTheStart(t *testing.T) {
 	old, err := state.Read(d.Dir + "/backup")
 	rig.Check(t, err)
 	old.Volumes[0].Deleted, old.Volumes[0].KeepUntil = 1, 2
-	rig.Check(t, cmp.Or(state.Write(d.DataDir+"/state.db", old), os.Rename(second, second+".away")))
+	rig.Check(t, state.Write(d.DataDir+"/state.db", old))
+	rig.Check(t, os.Rename(second, second+".away"))
 
 	d.Args[1] = "1s"
 	d.Start().AwaitReplay()
@@ -248,7 +252,8 @@ func TestAFailedPurgeLeavesTheScheduledSnapshots(t *testing.T) {
 	d := directory.start(t, roomy, "--keep-deleted", "1h")
 	v := d.Create(directory.named("db", "snapshot-schedule", "monthly=5"))
 	awaitTaken(t, v, 1, 2)
-	rig.Check(t, cmp.Or(v.Schedule("none"), v.Delete()))
+	rig.Check(t, v.Schedule("none"))
+	rig.Check(t, v.Delete())
 	kept := v.Snapshots()
 	d.Arm("delete.intent.after", "error")
 	rig.WantError(t, v.Purge(), codes.Internal)
