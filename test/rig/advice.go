@@ -7,7 +7,8 @@ import (
 
 var quotedCommand = regexp.MustCompile(`"hostpath-csi ([^"]+)"`)
 
-// Follow runs the first command that a message quotes and that begins with some words, exactly as it is printed.
+// Follow tests the advice in a message. Of the "hostpath-csi ..." commands that the message quotes, it runs the first
+// that begins with the given words, exactly as printed.
 func (d *Driver) Follow(message, words string) string {
 	d.t.Helper()
 	for _, quoted := range quotedCommand.FindAllStringSubmatch(message, -1) {
@@ -19,7 +20,7 @@ func (d *Driver) Follow(message, words string) string {
 	return ""
 }
 
-// Refusal returns what a command that must fail has printed.
+// Refusal runs a command that must fail, and returns its output.
 func (d *Driver) Refusal(args ...string) string {
 	d.t.Helper()
 	out, err := d.TryRun(args...)

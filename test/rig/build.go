@@ -1,4 +1,3 @@
-// Package rig runs the real binary for tests, and talks CSI to it.
 package rig
 
 import (
@@ -24,11 +23,11 @@ const (
 	rootEnv   = "RIG_ROOT"
 )
 
-// plainEnv hands the binary without the race detector on to the sandbox, where nothing can be built.
+// plainEnv passes the path of the driver built without the race detector into the sandbox, where nothing can be built.
 const plainEnv = "RIG_BINARY_WITHOUT_RACE"
 
-// Main is the body of TestMain. It builds the driver with its fault points, and under the race detector if
-// the tests are, and then runs the tests in a sandbox.
+// Main is the body of TestMain. It builds the driver with its fault points, and then runs the tests in a sandbox.
+// If the tests were built with the race detector, so is the driver.
 func Main(m *testing.M) {
 	info, ok := debug.ReadBuildInfo()
 	run(m, ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
@@ -55,7 +54,7 @@ func run(m *testing.M, withRace bool) {
 // Binary returns the path of the driver.
 func Binary() string { return os.Getenv(binaryEnv) }
 
-// BinaryWithoutRace is Binary for one test of the kind that MainWithoutRace is for.
+// BinaryWithoutRace returns a driver built without the race detector, for a single test that starts it very often.
 func BinaryWithoutRace() string { return cmp.Or(os.Getenv(plainEnv), Binary()) }
 
 // Source returns the path of a file of the repository.
@@ -75,7 +74,7 @@ func build(withRace bool) error {
 	if err := os.MkdirAll(filepath.Dir(binary), 0o755); err != nil {
 		return err
 	}
-	// Packages are tested side by side, and all but the first find the binary up to date.
+	// Packages are tested in parallel. The first to get this lock builds the binary, and the others find it up to date.
 	lock, err := os.Open(filepath.Dir(binary))
 	if err != nil {
 		return err

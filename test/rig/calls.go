@@ -39,16 +39,17 @@ type Spec struct {
 	FromVolume   string
 }
 
-// Capability returns the use that the spec describes.
+// Capability returns the CSI capability that the spec describes.
 func (s Spec) Capability() *csi.VolumeCapability {
 	c := &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: cmp.Or(s.Mode, csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER)}}
-	if c.AccessType = (&csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: s.Filesystem, MountFlags: s.Flags}}); s.Block {
+	c.AccessType = &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: s.Filesystem, MountFlags: s.Flags}}
+	if s.Block {
 		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	}
 	return c
 }
 
-// Request returns the create that asks for the spec.
+// Request returns the CreateVolume request for the spec.
 func (s Spec) Request() *csi.CreateVolumeRequest {
 	req := &csi.CreateVolumeRequest{Name: s.Name, Parameters: s.Params, VolumeCapabilities: []*csi.VolumeCapability{s.Capability()}}
 	if s.Bytes != 0 || s.Limit != 0 {
@@ -192,12 +193,12 @@ func (v Volume) Delete() error {
 	return err
 }
 
-// Expand is the controller's expansion.
+// Expand calls ControllerExpandVolume.
 func (v Volume) Expand(bytes int64) (*csi.ControllerExpandVolumeResponse, error) {
 	return v.Driver.Controller.ControllerExpandVolume(v.Driver.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: v.ID, CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}})
 }
 
-// NodeExpand is the node's expansion.
+// NodeExpand calls NodeExpandVolume.
 func (v Volume) NodeExpand(bytes int64) error {
 	_, err := v.Driver.Node.NodeExpandVolume(v.Driver.Context(), &csi.NodeExpandVolumeRequest{VolumeId: v.ID, VolumePath: v.Target(), CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}})
 	return err

@@ -22,7 +22,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-// Driver is one node. Its settings may be changed whenever it is not running.
+// Driver is one instance of the driver, with its directories and its clients.
+// Its settings may be changed whenever it is not running.
 type Driver struct {
 	Binary    string // the driver under test, unless a test runs another release
 	Dir       string // scratch space, which holds all the paths below by default
@@ -46,7 +47,7 @@ type Driver struct {
 	cmd      *exec.Cmd
 	exited   chan struct{}
 	logStart int // where the running process's log begins
-	// peerFlags returns the flags that make the driver a node of a fleet. It is asked at each start.
+	// peerFlags returns the flags that make the driver a node of a fleet. It is called at each start.
 	peerFlags func() []string
 }
 
@@ -97,11 +98,12 @@ func (d *Driver) Start() *Driver {
 	return d
 }
 
-// TryStart is Start for a driver that may end instead, which it reports as false.
+// TryStart is Start for a driver that may refuse to start. It returns false if the process exits before it answers.
 func (d *Driver) TryStart() bool {
 	d.t.Helper()
 	d.Launch()
-	// A killed driver's socket takes connections, and answers none, until each child of its has got to its exec.
+	// A successful connection proves nothing, so this waits for an answer. The children of a killed driver keep its
+	// socket open until they exec.
 	answers := false
 	sandbox.Await(d.t, "the driver answers or ends", func() bool {
 		answers = d.connect()
@@ -110,7 +112,7 @@ func (d *Driver) TryStart() bool {
 	return answers
 }
 
-// Launch runs the driver, and waits for nothing.
+// Launch starts the process, and does not wait until it answers.
 func (d *Driver) Launch() {
 	d.t.Helper()
 	log, err := os.OpenFile(filepath.Join(d.Dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -158,10 +160,11 @@ func (d *Driver) Running() bool {
 // PID returns the ID of the process.
 func (d *Driver) PID() int { return d.cmd.Process.Pid }
 
-// Signal sends a signal to the process. After SIGSTOP it waits until every thread has stopped, since one that has not
-// may still answer a call.
+// Signal sends a signal to the process. After SIGSTOP it waits until every thread has stopped, since a thread that
+// still runs could answer a call.
 func (d *Driver) Signal(signal syscall.Signal) {
-	if _ = d.cmd.Process.Signal(signal); signal != syscall.SIGSTOP {
+	_ = d.cmd.Process.Signal(signal)
+	if signal != syscall.SIGSTOP {
 		return
 	}
 	sandbox.Await(d.t, "the driver has stopped", func() bool {
@@ -193,14 +196,14 @@ func (d *Driver) Kill() {
 	}
 }
 
-// KillAndThaw is Kill for a test that takes the mounts away next. A filesystem that is unmounted while it is frozen
-// would hold its loop device until the machine is really rebooted.
+// KillAndThaw is Kill, and also thaws what the driver had frozen. Use it before unmounting: a filesystem that is
+// unmounted while it is frozen would hold its loop device until the machine is really rebooted.
 func (d *Driver) KillAndThaw() {
 	d.Kill()
 	attach.ThawLeftovers(filepath.Join(d.DataDir, "run"), hclog.NewNullLogger())
 }
 
-// Stop ends the driver with SIGTERM, which must go well.
+// Stop ends the driver with SIGTERM, and fails the test unless it exits with 0.
 func (d *Driver) Stop() {
 	d.t.Helper()
 	d.Signal(syscall.SIGTERM)
@@ -216,7 +219,7 @@ func (d *Driver) Restart() {
 	d.Start()
 }
 
-// Reboot is Restart with the mounts and loop devices under Dir taken away in between.
+// Reboot kills the driver, removes the mounts and loop devices under Dir, and starts it again.
 func (d *Driver) Reboot() {
 	d.t.Helper()
 	d.KillAndThaw()
@@ -243,14 +246,14 @@ func (d *Driver) Context() context.Context {
 	return ctx
 }
 
-// Command returns a run of the binary that talks to this driver.
+// Command prepares a run of the command line that talks to this driver's socket.
 func (d *Driver) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(d.Binary, args...)
 	cmd.Env = append(os.Environ(), "HOSTPATH_CSI_ENDPOINT=unix://"+d.Socket, "GORACE=atexit_sleep_ms=0")
 	return cmd
 }
 
-// OfflineCommand is Command for a run that also works on this driver's files.
+// OfflineCommand is Command with this driver's directories in its environment, for commands that read them directly.
 func (d *Driver) OfflineCommand(args ...string) *exec.Cmd {
 	cmd := d.Command(args...)
 	cmd.Env = slices.Concat(cmd.Env, d.Env, []string{
@@ -278,7 +281,7 @@ func (d *Driver) Run(args ...string) string {
 // JSON runs a Command that must succeed with --json, and decodes its output.
 func JSON[T any](d *Driver, args ...string) (result T) {
 	d.t.Helper()
-	end := slices.Index(args, "--") // No flag may follow that.
+	end := slices.Index(args, "--") // Flags must come before it.
 	if end < 0 {
 		end = len(args)
 	}

@@ -16,7 +16,7 @@ func (d *Driver) Arm(point, action string) {
 	Check(d.t, os.WriteFile(filepath.Join(d.Dir, "faults", point), []byte(action), 0o600))
 }
 
-// Disarm clears a fault point, and lets go of what it holds.
+// Disarm clears a fault point, and resumes the calls that are held there.
 func (d *Driver) Disarm(point string) { _ = os.Remove(filepath.Join(d.Dir, "faults", point)) }
 
 // Trace starts a fresh record of the fault points passed, and returns a function that reads it.
@@ -29,8 +29,8 @@ func (d *Driver) Trace() func() []string {
 	}
 }
 
-// Hold arms a point to hold, runs fn in the background until it gets there, and returns a function that
-// lets it go on and waits for its result.
+// Hold runs fn in the background, and returns once the driver is paused at the fault point.
+// release resumes the driver, and returns the result of fn.
 func (d *Driver) Hold(point string, fn func() error) (release func() error) {
 	d.t.Helper()
 	passed := d.Trace()

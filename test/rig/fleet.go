@@ -141,7 +141,7 @@ func (f *Fleet) StartIdle(count int, args ...string) []*Node {
 
 var hosts atomic.Uint32
 
-// FreeAddress gives each listener a loopback host of its own, so that nothing else takes its port.
+// FreeAddress returns an unused address. Each is on a loopback host of its own, so that nothing else takes its port.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	n := hosts.Add(1)
@@ -186,7 +186,7 @@ func (f *Fleet) Start() *Fleet {
 	return f
 }
 
-// Named returns the node with a key, or nil.
+// Named returns the node with the given ID, or nil.
 func (f *Fleet) Named(key string) *Node {
 	for _, n := range f.Nodes {
 		if n.NodeID == key {

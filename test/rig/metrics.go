@@ -9,7 +9,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-// AwaitMetric waits until a line of the metrics at an address matches a pattern, which leaves out their prefix.
+// AwaitMetric waits until a line of the metrics at an address matches a pattern.
+// The pattern leaves out the prefix "hostpath_csi_".
 func AwaitMetric(t testing.TB, address, pattern string) {
 	t.Helper()
 	wanted := regexp.MustCompile("(?m)^hostpath_csi_" + pattern + "$")

@@ -10,7 +10,8 @@ import (
 // Plugin installs a shell script as a plugin.
 func (d *Driver) Plugin(name, script string) {
 	d.t.Helper()
-	// A file that this process has open for writing, even in a child about to exec, cannot be run.
+	// No fork may happen while the file is open for writing. The child would inherit the descriptor, and until its exec
+	// the script would fail with "text file busy".
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	path := filepath.Join(d.PluginDir, name)
@@ -54,8 +55,8 @@ func (d *Driver) Calls() []string {
 	return calls
 }
 
-// DevicePlugin answers with a loop device, whose number may thus differ after a reboot. It leaves all
-// syncing to the driver.
+// DevicePlugin is a plugin whose volumes are loop devices. A volume may get another device after a reboot.
+// The plugin never syncs: that is left to the driver.
 const DevicePlugin = `#!/bin/sh
 set -e
 image=$DHV_VOLUMES_DIR/$DHV_VOLUME_ID.img

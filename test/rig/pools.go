@@ -29,9 +29,9 @@ func (d *Driver) ReleasePools(diskDir string) {
 	d.t.Helper()
 	d.KillAndThaw()
 	pools := filepath.Join(diskDir, "pools")
-	// Images are known by their paths, which are lost once their pool has been detached.
+	// Loop devices are found by their images' paths. Those are lost once the pool is unmounted, so detach them first.
 	for _, device := range sandbox.Loops(pools) {
-		_ = exec.Command("losetup", "--detach", device).Run() // One that is mounted goes with its last mount.
+		_ = exec.Command("losetup", "--detach", device).Run() // A mounted device is detached when its last mount goes.
 	}
 	for _, dir := range []string{d.Dir, filepath.Join(d.DataDir, "run"), pools} {
 		sandbox.Release(dir)

@@ -30,7 +30,7 @@ func (d *Driver) DeleteGroup(id string) error {
 	return err
 }
 
-// MemberOf returns the ID of the volume's snapshot in a group, or nothing.
+// MemberOf returns the ID of the volume's snapshot in a group, or "" if it has none.
 func (v Volume) MemberOf(group *csi.VolumeGroupSnapshot) string {
 	for _, s := range group.GetSnapshots() {
 		if s.GetSourceVolumeId() == v.ID {
@@ -72,19 +72,19 @@ func (v Volume) Snapshots() []string {
 	return ids
 }
 
-// Revert puts a snapshot's content back, and returns the ID of the snapshot of what that has replaced.
+// Revert restores the volume to a snapshot. It returns the ID of a new snapshot that holds the replaced content.
 func (v Volume) Revert(snapshotID string) (string, error) {
 	resp, err := v.Driver.Admin().Revert(v.Driver.Context(), &adminpb.RevertRequest{VolumeId: v.ID, SnapshotId: snapshotID})
 	return resp.GetReplaced().GetId(), err
 }
 
-// RevertDiscarding is Revert without a snapshot of what that replaces.
+// RevertDiscarding is Revert, but does not keep the replaced content.
 func (v Volume) RevertDiscarding(snapshotID string) error {
 	_, err := v.Driver.Admin().Revert(v.Driver.Context(), &adminpb.RevertRequest{VolumeId: v.ID, SnapshotId: snapshotID, DiscardCurrent: true})
 	return err
 }
 
-// Undelete brings the volume back, under a name or, if that is empty, under its own.
+// Undelete brings the volume back, under a new name, or under its old one if name is empty.
 func (v Volume) Undelete(name string) error {
 	_, err := v.Driver.Admin().Undelete(v.Driver.Context(), &adminpb.UndeleteRequest{VolumeId: v.ID, Name: name})
 	return err

@@ -29,7 +29,7 @@ func Block(t testing.TB, page, name string) string {
 }
 
 // Unpack returns a new directory, outside the checkout, with the release archive that $RELEASE_ARCHIVE names. Without
-// that variable it has the same files from the checkout, which spares a build.
+// that variable it copies the same files from the checkout, which saves building the archive.
 func Unpack(t testing.TB, checkout string) string {
 	t.Helper()
 	dir := sandbox.Dir(t)

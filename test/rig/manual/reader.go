@@ -48,7 +48,7 @@ func (r Reader) Follow(name string, variables ...string) string {
 	return out
 }
 
-// Repeat is Follow for a block that the page says to run again after a complaint, which is given as a pattern.
+// Repeat is Follow for a block that the page says to run again after a certain error. complaint is a pattern for that error.
 func (r Reader) Repeat(name, complaint string) (out string) {
 	r.t.Helper()
 	r.await(func() (err error) {

@@ -32,7 +32,7 @@ type Repository struct {
 	server  *exec.Cmd
 }
 
-// InDirectory returns a repository that is yet to be made in a directory.
+// InDirectory returns a repository in a directory. It does not exist until Prepare or the driver creates it.
 func InDirectory(t testing.TB, parent string) *Repository {
 	t.Helper()
 	own, dir := sandbox.Dir(t), filepath.Join(parent, "repository")
@@ -42,7 +42,7 @@ func InDirectory(t testing.TB, parent string) *Repository {
 	return r
 }
 
-// OnS3 returns a repository that is yet to be made on a server, which runs until the test ends.
+// OnS3 returns a repository on an S3 server, which runs until the test ends. The repository does not exist yet.
 func OnS3(t testing.TB, parent string) *Repository {
 	t.Helper()
 	return OnS3At(t, parent, rig.FreeAddress(t))
@@ -97,8 +97,8 @@ func (r *Repository) StopServer() {
 	}
 }
 
-// Prepare makes the repository from testdata, whose key was derived with scrypt at N=2. One that restic makes takes half a
-// second to open, for each run.
+// Prepare creates the repository by copying an empty one from testdata, whose key is cheap to derive (scrypt with N=2).
+// With a key that restic makes, each run of restic would spend half a second on opening the repository.
 func (r *Repository) Prepare() *Repository {
 	r.t.Helper()
 	rig.Check(r.t, os.CopyFS(r.Dir, os.DirFS(rig.Source("test/rig/restic/testdata"))))
@@ -108,7 +108,7 @@ func (r *Repository) Prepare() *Repository {
 	return r
 }
 
-// Flags give a driver the repository.
+// Flags returns the flags that make a driver use the repository.
 func (r *Repository) Flags() []string {
 	return []string{"--backup-repository", r.Location, "--backup-password-file", r.PasswordFile, "--backup-env-file", r.EnvFile}
 }

@@ -39,8 +39,8 @@ type job struct {
 
 const jobEnv = "RIG_SANITY"
 
-// Main is rig.Main for a package that calls Run. Ginkgo runs a suite once in a process, so each run is
-// a child, which this turns into csi-sanity.
+// Main is rig.Main for a package that calls Run. Ginkgo runs a suite once in a process, so Run starts
+// the test binary again as a child. In that child, Main runs csi-sanity instead of the tests.
 func Main(m *testing.M) {
 	encoded := os.Getenv(jobEnv)
 	if encoded == "" {
@@ -88,7 +88,7 @@ func (j job) run() bool {
 	return ginkgo.RunSpecs(silent{}, "csi-sanity", suite, reporter)
 }
 
-// nameFilesystem puts the type into each create, since csi-sanity has no setting for it.
+// nameFilesystem adds the filesystem type to each CreateVolume request, since csi-sanity has no setting for it.
 func (j job) nameFilesystem(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	if create, ok := req.(*csi.CreateVolumeRequest); ok {
 		for _, capability := range create.GetVolumeCapabilities() {
