@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -20,7 +20,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -148,15 +147,13 @@ func BenchmarkExecutable(b *testing.B) {
 }
 
 func BenchmarkForwarded(b *testing.B) {
-	secret := filepath.Join(sandbox.Dir(b), "secret")
-	rig.Write(b, secret, rand.Text()+rand.Text())
+	fleet := rig.NewFleet(b)
+	nodes := []*rig.Node{fleet.Prepare("n1"), fleet.Prepare("n2")}
 	var clients []*client
-	// The ports are free, in a network namespace of the run's own.
-	for _, port := range []string{"7001", "7002"} {
-		d := rig.New(b, "--peer-listen", "127.0.0.1:"+port, "--peers", "127.0.0.1:7001,127.0.0.1:7002", "--peer-secret-file", secret)
-		d.NodeID = "node-" + port
-		c := dial(b, "unix://"+d.Start().Socket)
-		c.topology = &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{ident.TopologyKey: "node-7001"}}}}
+	for _, n := range nodes {
+		n.Peers = strings.Join(rig.Addresses(nodes...), ",")
+		c := dial(b, "unix://"+n.Start().Socket)
+		c.topology = &csi.TopologyRequirement{Requisite: rig.Topologies("n1")}
 		clients = append(clients, c)
 	}
 	compare("Serial creates, forwarded to a peer against local", "a second", clients[1].creates(1, 300), clients[0].creates(1, 300))

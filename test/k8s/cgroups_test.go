@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -23,12 +25,12 @@ func newCgroups(t *testing.T) cgroups {
 	if _, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers")); err == nil {
 		// Not under our own group: having processes, it cannot hand controllers down.
 		for _, controller := range []string{"+cpu", "+cpuset", "+memory", "+pids"} {
-			must(t, os.WriteFile(filepath.Join(cgroupRoot, "cgroup.subtree_control"), []byte(controller), 0))
+			rig.Check(t, os.WriteFile(filepath.Join(cgroupRoot, "cgroup.subtree_control"), []byte(controller), 0))
 		}
 		return cgroups{filepath.Join(cgroupRoot, name)}
 	}
 	own, err := os.ReadFile("/proc/self/cgroup")
-	must(t, err)
+	rig.Check(t, err)
 	var groups cgroups
 	for _, line := range strings.Split(strings.TrimSpace(string(own)), "\n") {
 		fields := strings.SplitN(line, ":", 3)
@@ -41,11 +43,11 @@ func newCgroups(t *testing.T) cgroups {
 
 func (groups cgroups) create(t *testing.T) {
 	for _, dir := range groups {
-		must(t, os.Mkdir(dir, 0o755))
+		rig.Check(t, os.Mkdir(dir, 0o755))
 		// A new v1 cpuset admits no process until it has these.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			if inherited, err := os.ReadFile(filepath.Join(dir, "..", file)); err == nil && len(groups) > 1 {
-				must(t, os.WriteFile(filepath.Join(dir, file), inherited, 0))
+				rig.Check(t, os.WriteFile(filepath.Join(dir, file), inherited, 0))
 			}
 		}
 	}

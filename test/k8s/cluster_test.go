@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -38,9 +39,9 @@ func startCluster(t *testing.T) *cluster {
 	sandbox.NeedTools(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet",
 		"kubectl", "helm", "containerd", "ctr", "runc", "busybox", "ip")
 	logs, err := filepath.Abs(".cache/k8s-logs")
-	must(t, err)
-	must(t, os.RemoveAll(logs))
-	must(t, os.MkdirAll(logs, 0o755))
+	rig.Check(t, err)
+	rig.Check(t, os.RemoveAll(logs))
+	rig.Check(t, os.MkdirAll(logs, 0o755))
 
 	names := []string{"n1", "n2"}
 	c := &cluster{dir: sandbox.Dir(t), logs: logs, cleanup: t.Cleanup}
@@ -50,7 +51,7 @@ func startCluster(t *testing.T) *cluster {
 		t.Setenv(name, filepath.Join(c.dir, name))
 	}
 	scripts, err := filepath.Abs("deploy/operator")
-	must(t, err)
+	rig.Check(t, err)
 	t.Setenv("PATH", scripts+":"+os.Getenv("PATH"))
 	for _, name := range []string{"http_proxy", "https_proxy", "all_proxy"} {
 		t.Setenv(name, "")
@@ -60,7 +61,7 @@ func startCluster(t *testing.T) *cluster {
 	// Fixed MAC addresses keep ARP entries valid across a node's reboot.
 	ip(t, "link add br0 address 02:00:00:00:00:01 type bridge", "address add "+controlIP+"/24 dev br0", "link set br0 up",
 		"address add "+apiServiceIP+"/32 dev lo", "address add "+dnsServiceIP+"/32 dev lo")
-	must(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
+	rig.Check(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
 	c.startControlPlane(t)
 	c.serveDNS(t)
 	for i, name := range names {
@@ -80,7 +81,7 @@ var timeoutFlag = "--timeout=" + patience.String()
 func ip(t *testing.T, commands ...string) {
 	t.Helper()
 	_, err := try(strings.NewReader(strings.Join(commands, "\n")), "ip", "-batch", "-")
-	must(t, err)
+	rig.Check(t, err)
 }
 
 func (c *cluster) startControlPlane(t *testing.T) {

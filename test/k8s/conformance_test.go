@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 var (
@@ -33,7 +35,7 @@ func skips(t *testing.T, class string) []skip {
 		{`volume-modify-stress`, "it never starts its pods, so a claim that waits for its first consumer is never bound"},
 	}
 	growsExt4, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	must(t, err)
+	rig.Check(t, err)
 	if class == "image" && growsExt4 == 0 {
 		list = append(list, skip{
 			`\(default fs\).*(should resize volume when PVC is edited while pod is using it|should support expansion of pvcs created for ephemeral pvcs)`,
@@ -89,9 +91,9 @@ func (c *cluster) runSuite(t *testing.T, class string) {
 // runPart runs the tests that the arguments select, and returns how many have passed.
 func (c *cluster) runPart(t *testing.T, class, name string, selection []string) (passed int) {
 	driver, err := filepath.Abs("test/conformance/drivers/" + class + ".yaml")
-	must(t, err)
+	rig.Check(t, err)
 	report := filepath.Join(suiteDir, name+".json")
-	must(t, os.RemoveAll(report))
+	rig.Check(t, os.RemoveAll(report))
 	suite := exec.Command(filepath.Join(suiteDir, "ginkgo"), slices.Concat(selection, []string{
 		"--procs=8", "--no-color", "--timeout=1h", "--focus=External.Storage.*(" + *focus + ")", "--output-dir=" + suiteDir, "--json-report=" + name + ".json",
 		filepath.Join(suiteDir, "e2e.test"), "--", "-kubeconfig=" + os.Getenv("KUBECONFIG"), "-provider=skeleton", "-storage.testdriver=" + driver,
@@ -102,7 +104,7 @@ func (c *cluster) runPart(t *testing.T, class, name string, selection []string) 
 	}
 
 	text, err := os.ReadFile(report)
-	must(t, err)
+	rig.Check(t, err)
 	var suites []struct {
 		SpecReports []struct {
 			ContainerHierarchyTexts           []string
@@ -110,7 +112,7 @@ func (c *cluster) runPart(t *testing.T, class, name string, selection []string) 
 			Failure                           struct{ Message string }
 		}
 	}
-	must(t, json.Unmarshal(text, &suites))
+	rig.Check(t, json.Unmarshal(text, &suites))
 	for _, spec := range suites[0].SpecReports {
 		switch {
 		case spec.State == "passed" && spec.LeafNodeType == "It":

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // credentials are one throw-away key, whose certificate is its own authority, and a token for each user.
@@ -29,7 +31,7 @@ type credentials struct {
 
 func newCredentials(t *testing.T, dir string, nodes []string) credentials {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	rig.Check(t, err)
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "apiserver"},
 		NotBefore:             time.Now().Add(-time.Hour),
@@ -41,16 +43,16 @@ func newCredentials(t *testing.T, dir string, nodes []string) credentials {
 		IPAddresses:           []net.IP{net.ParseIP(controlIP), net.ParseIP(apiServiceIP)},
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	rig.Check(t, err)
 	keyDER, err := x509.MarshalECPrivateKey(key)
-	must(t, err)
+	rig.Check(t, err)
 	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(cert)
 
 	write := func(name string, content []byte) string {
 		path := filepath.Join(dir, name)
-		must(t, os.WriteFile(path, content, 0o600))
+		rig.Check(t, os.WriteFile(path, content, 0o600))
 		return path
 	}
 	c := credentials{

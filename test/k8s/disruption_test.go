@@ -8,13 +8,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 const nodePods = "app.kubernetes.io/component=node"
 
 func driverPods(t *testing.T, c *cluster) []podState {
 	pods, err := list[podState](c, "/api/v1/namespaces/"+driverNamespace+"/pods?labelSelector="+nodePods)
-	must(t, err)
+	rig.Check(t, err)
 	return pods
 }
 
@@ -127,7 +129,7 @@ func rebootedNode(t *testing.T, c *cluster) {
 func reboot(t *testing.T, c *cluster, n *node, whileOff func()) {
 	path := "/api/v1/pods?fieldSelector=spec.nodeName=" + n.name
 	pods, err := list[podState](c, path)
-	must(t, err)
+	rig.Check(t, err)
 	old := map[string]bool{}
 	for _, p := range pods {
 		for _, container := range p.Status.ContainerStatuses {

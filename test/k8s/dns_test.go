@@ -10,13 +10,15 @@ import (
 	"testing"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // serveDNS does the part of a cluster's DNS that the driver uses: a headless Service's name gives the
 // addresses of its ready endpoints.
 func (c *cluster) serveDNS(t *testing.T) {
 	conn, err := net.ListenPacket("udp", dnsServiceIP+":53")
-	must(t, err)
+	rig.Check(t, err)
 	c.cleanup(func() { _ = conn.Close() })
 	go func() {
 		for {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/manual"
 )
 
@@ -51,10 +52,10 @@ var mountingSeconds = regexp.MustCompile(`(?m)^csi_operations_seconds_sum\{.*/No
 func (c *cluster) mountingTime(t *testing.T) (total time.Duration) {
 	for _, n := range c.nodes {
 		metrics, err := c.get("/api/v1/nodes/" + n.name + "/proxy/metrics")
-		must(t, err)
+		rig.Check(t, err)
 		for _, sum := range mountingSeconds.FindAllSubmatch(metrics, -1) {
 			seconds, err := strconv.ParseFloat(string(sum[1]), 64)
-			must(t, err)
+			rig.Check(t, err)
 			total += time.Duration(seconds * float64(time.Second))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -52,7 +53,7 @@ func awaitBackup(t *testing.T, since time.Time) (found backup) {
 		if err != nil {
 			return err
 		}
-		must(t, json.Unmarshal([]byte(out), &all))
+		rig.Check(t, json.Unmarshal([]byte(out), &all))
 		i := slices.IndexFunc(all, func(b backup) bool { return b.MadeBy == "schedule" && b.Created.After(since) })
 		if i < 0 {
 			return fmt.Errorf("the backups are %+v", all)

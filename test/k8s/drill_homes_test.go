@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // persistentVolume has what a replacement must keep, and its nodeAffinity.
@@ -45,8 +47,8 @@ type persistentVolume struct {
 func (s space) persistentVolume(name string) (pv persistentVolume) {
 	s.Helper()
 	body, err := s.cluster.get("/api/v1/persistentvolumes/" + name)
-	must(s.T, err)
-	must(s.T, json.Unmarshal(body, &pv))
+	rig.Check(s.T, err)
+	rig.Check(s.T, json.Unmarshal(body, &pv))
 	slices.Sort(pv.Metadata.Finalizers)
 	return pv
 }
@@ -134,9 +136,9 @@ func interruptible(t *testing.T, args ...string) *exec.Cmd {
 func interrupt(t *testing.T, pattern string, calls int, args ...string) (killed bool) {
 	t.Helper()
 	genuine, err := exec.LookPath("kubectl")
-	must(t, err)
+	rig.Check(t, err)
 	wrapper, err := filepath.Abs("test/k8s/testdata/interrupting")
-	must(t, err)
+	rig.Check(t, err)
 	cmd := interruptible(t, args...)
 	cmd.Env = append(cmd.Env, "PATH="+wrapper+":"+os.Getenv("PATH"), "KUBECTL="+genuine, "PATTERN="+pattern, "CALLS="+strconv.Itoa(calls))
 	out, err := cmd.CombinedOutput()
@@ -239,7 +241,7 @@ func abandonedMove(t *testing.T, c *cluster) {
 	cmd := interruptible(t, move...)
 	c.start(t, "abandoned-move", cmd)
 	awaitCommands(true)
-	must(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM))
+	rig.Check(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM))
 	_ = cmd.Wait()
 	awaitCommands(false)
 	before.wantOnlyNodes(old)
@@ -250,7 +252,7 @@ func abandonedMove(t *testing.T, c *cluster) {
 	awaitCommands(true)
 	s.sh("data", fill+" >/data/sum; touch /data/last")
 	s.kubectl("delete", "pod/data")
-	must(t, cmd.Wait())
+	rig.Check(t, cmd.Wait())
 	before.wantOnlyNodes(target)
 	s.wantDataOn(target)
 	s.sh("data", "test -e /data/last")

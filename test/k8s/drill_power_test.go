@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -109,12 +110,12 @@ func (n *node) cutPower(t *testing.T) {
 	var loops []*os.File
 	n.eachLoop(t, func(device *os.File) {
 		held, err := os.Open(device.Name())
-		must(t, err)
+		rig.Check(t, err)
 		names, loops = append(names, device.Name()), append(loops, held)
 		// The pool's XFS would otherwise retry its failed writes for ever.
 		limits, _ := filepath.Glob(filepath.Join("/sys/fs/xfs", filepath.Base(device.Name()), "error/metadata/*/max_retries"))
 		for _, limit := range limits {
-			must(t, os.WriteFile(limit, []byte("0"), 0))
+			rig.Check(t, os.WriteFile(limit, []byte("0"), 0))
 		}
 	})
 	disk := n.disks[dataDir]
@@ -123,13 +124,13 @@ func (n *node) cutPower(t *testing.T) {
 	sandbox.ThawDevices(t, names)
 	for _, device := range loops {
 		_ = unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0)
-		must(t, device.Close())
+		rig.Check(t, device.Close())
 	}
 
 	// The other node has a copy of this mount, which goes only with the mount point.
 	eventually(t, func() error { return unix.Unmount(disk, 0) })
-	must(t, os.Remove(disk))
-	must(t, os.Mkdir(disk, 0o755))
+	rig.Check(t, os.Remove(disk))
+	rig.Check(t, os.Mkdir(disk, 0o755))
 	sandbox.Remount(t, disk)
 	n.powerOff(t)
 }

@@ -19,6 +19,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // What `make e2e-k8s` builds, and the names that the guide and its examples use.
@@ -63,7 +65,7 @@ func (c *cluster) load(t *testing.T, archives [][]byte, aliases map[string][]str
 			return nil
 		})
 	}
-	must(t, loading.Wait())
+	rig.Check(t, loading.Wait())
 }
 
 // sidecarImages wraps the sidecars that were built here under the names that the chart gives them.
@@ -74,7 +76,7 @@ func sidecarImages(t *testing.T) [][]byte {
 		image, name, version := match[1], match[2], match[3]
 		program := filepath.Join(sidecarDir, name)
 		info, err := buildinfo.ReadFile(program)
-		must(t, err)
+		rig.Check(t, err)
 		if info.Main.Version != version {
 			t.Fatalf("the chart has %s %s, but tools/go.mod has %s", name, version, info.Main.Version)
 		}
@@ -88,7 +90,7 @@ func programEntries(t *testing.T, programs, links []string) []tarEntry {
 	entries := []tarEntry{{name: "tmp/"}, {name: "etc/passwd", content: []byte("root:x:0:0::/:/bin/sh\n")}, {name: "etc/group", content: []byte("root:x:0:\n")}}
 	for _, program := range programs {
 		binary, err := os.ReadFile(program)
-		must(t, err)
+		rig.Check(t, err)
 		entries = append(entries, tarEntry{name: "bin/" + filepath.Base(program), content: binary})
 	}
 	first := filepath.Base(programs[0])
@@ -122,7 +124,7 @@ func shellImage(t *testing.T, image, config string, more ...string) []byte {
 
 func shellEntries(t *testing.T, more ...string) []tarEntry {
 	busybox, err := exec.LookPath("busybox")
-	must(t, err)
+	rig.Check(t, err)
 	return programEntries(t, append([]string{busybox}, more...), strings.Fields(run(t, busybox, "--list")))
 }
 
@@ -143,10 +145,10 @@ func archive(t *testing.T, entries ...tarEntry) []byte {
 		if strings.HasSuffix(entry.name, "/") {
 			header.Mode = 0o1777
 		}
-		must(t, writer.WriteHeader(header))
+		rig.Check(t, writer.WriteHeader(header))
 		_, err := writer.Write(entry.content)
-		must(t, err)
+		rig.Check(t, err)
 	}
-	must(t, writer.Close())
+	rig.Check(t, writer.Close())
 	return out.Bytes()
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 func (c *cluster) driver(t *testing.T) space {
@@ -121,13 +123,13 @@ func installElsewhere(t *testing.T, c *cluster) {
 	// With its sidecars gone, there is no need to wait for their leases to run out.
 	c.driver(t).kubectl("delete", "leases", "--all")
 	labelled, err := os.ReadFile("deploy/k8s/examples/labelled")
-	must(t, err)
+	rig.Check(t, err)
 	for _, n := range c.nodes {
 		// The wrapper finds the plugin only among the host's files.
 		_, err := try(bytes.NewReader(labelled), n.command("install", "/dev/stdin", "/srv/host-tool")...)
-		must(t, err)
+		rig.Check(t, err)
 		_, err = try(strings.NewReader("#!/bin/sh\nexec /srv/host-tool \"$@\"\n"), n.command("install", "-D", "/dev/stdin", pluginDir+"/wrapper")...)
-		must(t, err)
+		rig.Check(t, err)
 		n.sh(t, "echo "+kubeletDir+" >/run/kubelet.dir")
 		n.restartKubelet(t)
 	}

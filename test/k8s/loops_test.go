@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // eachLoop visits the loop devices of files on the node's disks and in its pools, and those that the kubelet stacked on them.
@@ -17,11 +19,11 @@ func (n *node) eachLoop(t *testing.T, visit func(device *os.File)) {
 	own := map[uint64]bool{}
 	for _, disk := range n.disks {
 		var stat unix.Stat_t
-		must(t, unix.Stat(disk, &stat))
+		rig.Check(t, unix.Stat(disk, &stat))
 		own[stat.Dev] = true
 	}
 	attached, err := filepath.Glob("/sys/block/loop*/loop")
-	must(t, err)
+	rig.Check(t, err)
 	var found []*os.File
 	// Each round finds the devices that rest on those of the round before.
 	for before := 0; before < len(own); {
@@ -32,7 +34,7 @@ func (n *node) eachLoop(t *testing.T, visit func(device *os.File)) {
 				continue
 			}
 			var stat unix.Stat_t
-			must(t, unix.Fstat(int(device.Fd()), &stat))
+			rig.Check(t, unix.Fstat(int(device.Fd()), &stat))
 			status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
 			if err != nil || own[stat.Rdev] || !own[status.Device] && !own[status.Rdevice] {
 				_ = device.Close()

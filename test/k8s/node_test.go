@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -41,7 +42,7 @@ type node struct {
 
 func newNode(t *testing.T, c *cluster, name string, number int) *node {
 	n := &node{cluster: c, name: name, number: number, dir: filepath.Join(c.dir, name), cgroups: newCgroups(t)}
-	must(t, os.Mkdir(n.dir, 0o755))
+	rig.Check(t, os.Mkdir(n.dir, 0o755))
 	n.disks = map[string]string{
 		dataDir:        sandbox.Disk(t, "xfs", 64*gib),
 		"/srv/fast":    sandbox.Disk(t, "btrfs", gib),
@@ -111,7 +112,7 @@ func (n *node) restartKubelet(t *testing.T) { n.sh(t, `kill -KILL "$(cat /run/ku
 // mounts lists the node's mount points that contain the text, once for each layer.
 func (n *node) mounts(t *testing.T, text string) []string {
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", n.init.Process.Pid))
-	must(t, err)
+	rig.Check(t, err)
 	var points []string
 	for line := range strings.Lines(string(table)) {
 		if point := strings.Fields(line)[4]; strings.Contains(point, text) {
@@ -133,7 +134,7 @@ func (n *node) stored(t *testing.T) []string {
 	for _, disk := range disks {
 		for _, kind := range []string{"volumes", "snapshots", "moments", "trash"} {
 			entries, err := filepath.Glob(filepath.Join(disk, kind, "*"))
-			must(t, err)
+			rig.Check(t, err)
 			found = append(found, entries...)
 		}
 	}

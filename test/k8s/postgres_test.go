@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/postgres"
 )
 
@@ -54,7 +55,7 @@ func (c *cluster) loadPostgres(t *testing.T) {
 		files = append(files, library[1])
 	}
 	share := strings.Replace(filepath.Dir(bin), "/lib/", "/share/", 1)
-	must(t, filepath.WalkDir(share, func(path string, entry fs.DirEntry, err error) error {
+	rig.Check(t, filepath.WalkDir(share, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			files = append(files, path)
 		}
@@ -69,7 +70,7 @@ func (c *cluster) loadPostgres(t *testing.T) {
 		tarEntry{name: "bin/pg_isready", target: bin + "/pg_isready"})
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
 		content, err := os.ReadFile(file)
-		must(t, err)
+		rig.Check(t, err)
 		entries = append(entries, tarEntry{name: file[1:], content: content})
 	}
 	c.load(t, [][]byte{imageOf(t, postgresImage, entries, `"Entrypoint": ["entrypoint"], "User": "999:999", "StopSignal": "SIGINT"`)}, nil)
@@ -84,7 +85,7 @@ type server struct {
 func (c *cluster) server(t *testing.T, pod string) server {
 	s := c.guide(t)
 	password, err := base64.StdEncoding.DecodeString(s.kubectl("get", "secret/postgres", "--output=jsonpath={.data.password}"))
-	must(t, err)
+	rig.Check(t, err)
 	return server{space: s, pod: pod, bin: postgresPrograms(t), password: string(password)}
 }
 
@@ -127,7 +128,7 @@ func (db server) sql() postgres.Client {
 	})
 	return postgres.NewClient(db.T, func(program string, args ...string) *exec.Cmd {
 		cmd, _, err := db.client(db.Context(), program, args...)
-		must(db.T, err)
+		rig.Check(db.T, err)
 		return cmd
 	})
 }

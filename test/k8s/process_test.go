@@ -14,18 +14,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
 // patience bounds every wait. The kubelet backs off for up to two minutes.
 const patience = 5 * time.Minute
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // eventually polls until a check returns nil, and otherwise fails the test with its last error.
 var eventually = sandbox.Poller{Limit: patience, Interval: time.Second}.Eventually
@@ -47,7 +41,7 @@ func try(stdin io.Reader, args ...string) (string, error) {
 func run(t *testing.T, args ...string) string {
 	t.Helper()
 	out, err := try(nil, args...)
-	must(t, err)
+	rig.Check(t, err)
 	return out
 }
 
@@ -60,10 +54,10 @@ func kubectl(t *testing.T, args ...string) string {
 func (c *cluster) start(t *testing.T, name string, cmd *exec.Cmd) {
 	t.Helper()
 	log, err := os.OpenFile(filepath.Join(c.logs, name+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	must(t, err)
+	rig.Check(t, err)
 	defer func() { _ = log.Close() }()
 	cmd.Stdout, cmd.Stderr = log, log
-	must(t, cmd.Start())
+	rig.Check(t, cmd.Start())
 }
 
 // daemon runs a program for as long as the cluster lives.

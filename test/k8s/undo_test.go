@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // The guide's database is read with this script, and holds this.
@@ -26,7 +28,7 @@ type listed struct {
 func hostpathList(t *testing.T, args ...string) []listed {
 	t.Helper()
 	var all []listed
-	must(t, json.Unmarshal([]byte(kubectl(t, slices.Concat([]string{"hostpath"}, args, []string{"--json"})...)), &all))
+	rig.Check(t, json.Unmarshal([]byte(kubectl(t, slices.Concat([]string{"hostpath"}, args, []string{"--json"})...)), &all))
 	return all
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 // render renders the chart for a cluster that has these APIs beside the usual ones.
@@ -59,7 +61,7 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 
 func TestDaysAndWeeksWorkInEveryDurationOfTheChart(t *testing.T) {
 	rendered, err := render("keepDeleted=1w,plugins.timeout=1d,controller.capacityPollInterval=1w2d30s,schedules.enabled=true,schedules.classes.x=2d=3")
-	must(t, err)
+	rig.Check(t, err)
 	for _, want := range []string{"--keep-deleted=1w\n", "--plugin-timeout=1d\n", "--capacity-poll-interval=168h48h30s\n", "2d=3"} {
 		if !strings.Contains(rendered, want) {
 			t.Errorf("the chart lacks %q", want)
@@ -69,7 +71,7 @@ func TestDaysAndWeeksWorkInEveryDurationOfTheChart(t *testing.T) {
 
 func TestBidirectionalMountsAreNeverNested(t *testing.T) {
 	rendered, err := render("allowPaths={/srv,/srv2},disks.a=/srv/a,disks.b=/srv2,dataDir=/srv/a/data")
-	must(t, err)
+	rig.Check(t, err)
 	var got []string
 	for _, match := range regexp.MustCompile(`mountPath: "(.*)", mountPropagation: Bidirectional`).FindAllStringSubmatch(rendered, -1) {
 		got = append(got, match[1])
@@ -92,7 +94,7 @@ func TestOptionalObjectsFollowTheirValues(t *testing.T) {
 		"priorityQuota=null,podMonitor=null,controller.spread=null,controller.maxUnavailable=null,controller.replicas=2": "",
 	} {
 		rendered, err := render(values)
-		must(t, err)
+		rig.Check(t, err)
 		if got := strings.Join(kinds.FindAllString(rendered, -1), " "); got != want {
 			t.Errorf("%s gave %q, want %q", values, got, want)
 		}
@@ -111,7 +113,7 @@ func TestPoolsComeWithTheirClasses(t *testing.T) {
 		"pool.size=1Gi,storageClasses.hostpath-pool=null":                 "--pool=pool=1Gi:default",
 	} {
 		rendered, err := render(values)
-		must(t, err)
+		rig.Check(t, err)
 		if got := strings.Join(parts.FindAllString(rendered, -1), ", "); got != want {
 			t.Errorf("%s gave %q, want %q", values, got, want)
 		}
@@ -138,7 +140,7 @@ func TestNewerObjectsNeedTheirAPIs(t *testing.T) {
 		{`schedules.enabled=true,schedules.classes.daily=null,schedules.classes.mine=1h30m=4\,weekly=2`, nil, "-hourly -mine"},
 	} {
 		rendered, err := render(test.values, test.apis...)
-		must(t, err)
+		rig.Check(t, err)
 		if got := strings.Join(parts.FindAllString(rendered, -1), " "); got != test.want {
 			t.Errorf("%s with %q gave %q, want %q", test.values, test.apis, got, test.want)
 		}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"text/template"
+
+	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
 //go:embed testdata/workloads.yaml
@@ -67,7 +69,7 @@ const spaceLabel = "scenario"
 func (c *cluster) space(t *testing.T, namespace string) space {
 	manifest := fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {%s: %[1]s}}}", namespace, spaceLabel)
 	_, err := try(strings.NewReader("---\n"+manifest), "kubectl", "create", "--filename=-")
-	must(t, err)
+	rig.Check(t, err)
 	eventually(t, func() error {
 		_, err := c.get("/api/v1/namespaces/" + namespace + "/serviceaccounts/default")
 		return err
@@ -85,10 +87,10 @@ func (s space) create(objects ...object) {
 	var manifest bytes.Buffer
 	for _, o := range objects {
 		manifest.WriteString("---\n")
-		must(s.T, workloads.ExecuteTemplate(&manifest, o.template(), o))
+		rig.Check(s.T, workloads.ExecuteTemplate(&manifest, o.template(), o))
 	}
 	_, err := try(&manifest, "kubectl", "--namespace", s.namespace, "create", "--validate=strict", "--filename=-")
-	must(s.T, err)
+	rig.Check(s.T, err)
 }
 
 // start creates the objects, and waits for the pods and snapshots among them.
@@ -147,7 +149,7 @@ func (s space) replacePods(selector string) {
 	s.Helper()
 	path := "/api/v1/namespaces/" + s.namespace + "/pods?labelSelector=" + selector
 	old, err := list[podState](s.cluster, path)
-	must(s.T, err)
+	rig.Check(s.T, err)
 	if len(old) == 0 {
 		s.Fatalf("no pod has the labels %s", selector)
 	}
@@ -204,7 +206,7 @@ func (s space) try(pod, script string) (string, error) {
 func (s space) sh(pod, script string) string {
 	s.Helper()
 	out, err := s.try(pod, script)
-	must(s.T, err)
+	rig.Check(s.T, err)
 	return out
 }
 
@@ -233,7 +235,7 @@ const (
 func (s space) mebibytes(pod string) int {
 	s.Helper()
 	size, err := strconv.Atoi(s.sh(pod, "df -Pm /data | awk 'NR == 2 { print $2 }'"))
-	must(s.T, err)
+	rig.Check(s.T, err)
 	return size
 }
 
