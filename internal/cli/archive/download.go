@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/mholt/archives"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
@@ -25,7 +24,7 @@ const StandardStream = "-"
 type OutFile struct {
 	Path       string
 	force      bool
-	compressor archives.Compressor // nil for none
+	compressor compressor // nil for none
 }
 
 // opener starts the call that sends a stream.
@@ -69,7 +68,7 @@ func (o *OutFile) receive(cmd *cobra.Command, doing string, open opener, w io.Wr
 	}
 	finish := func() error { return nil }
 	if o.compressor != nil {
-		compressed, err := o.compressor.OpenWriter(w)
+		compressed, err := o.compressor(w)
 		if err != nil {
 			return err
 		}

@@ -67,7 +67,7 @@ func upload(ctx context.Context, c *client.Client, spec *adminpb.ImportSpec, arc
 // sendArchive ends the stream only after a good read to the end, checksum included, and the driver makes no volume
 // before that. It calls abort if the archive cannot be read. If a send fails, the driver's answer has the cause.
 func sendArchive(stream adminpb.Admin_ImportClient, spec *adminpb.ImportSpec, archive io.Reader, abort func(error)) {
-	archive, err := decompress(stream.Context(), archive)
+	archive, err := decompress(archive)
 	if err != nil {
 		abort(err)
 		return
