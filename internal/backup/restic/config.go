@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-envparse"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/support/textfile"
 )
 
 // Config is what the flags that begin with --backup say.
@@ -82,9 +82,11 @@ func readText(flag, path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s cannot be read (%w): put the file there, or correct the flag", flag, err)
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), mostFileBytes+1))
+	text, err := io.ReadAll(io.LimitReader(file, mostFileBytes+1))
 	if err == nil && len(text) > mostFileBytes {
 		err = errors.New("it is larger than 1 MiB")
+	} else if err == nil {
+		text, err = textfile.Decode(text)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s %s cannot be read (%w): give a small text file", flag, path, err)

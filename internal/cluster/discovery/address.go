@@ -10,8 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/textfile"
 )
 
 // The last label has a letter, so that a mistyped IP address is no host name.
@@ -19,7 +18,7 @@ var hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]*\.)*[a-z0-9_-]*[a-z][a-
 
 // parseFile returns the sorted, distinct addresses of a peers file, and an error for each bad line.
 func parseFile(raw []byte) (addresses []string, bad []error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	text, err := textfile.Decode(raw)
 	if err != nil {
 		return nil, []error{err}
 	}

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/support/textfile"
 )
 
 const (
@@ -94,7 +94,7 @@ func (r *Ring) reload() (changed bool, err error) {
 }
 
 func parse(raw []byte) ([]key, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	text, err := textfile.Decode(raw)
 	if err != nil {
 		return nil, err
 	}
