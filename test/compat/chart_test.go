@@ -60,15 +60,9 @@ func TestAnUpgradeOfTheChartChangesNothingImmutable(t *testing.T) {
 	if old["StorageClass/fast"].Parameters["disk"] != "fast" || len(old["CSIDriver/hostpath.csi.local"].Spec.VolumeLifecycleModes) == 0 {
 		t.Fatalf("the released chart was read as %+v", old)
 	}
-	// With --reuse-values, Helm puts the released defaults in the place of the chart's own.
-	reused := sandbox.Dir(t) + "/chart"
-	sandbox.Run(t, "cp", "--recursive", rig.Source(chart), reused)
-	sandbox.Run(t, "cp", released(t, chart+"/values.yaml"), reused)
-
 	for upgrade, current := range map[string]map[string]immutable{
-		"a plain upgrade":           rendered(t, rig.Source(chart), example...),
-		"--reuse-values":            rendered(t, reused, example...),
-		"--reuse-values and a pool": rendered(t, reused, append(example, "--set", "pool.size=1Gi,pool.standbyClass=true,keepDeleted=1h,syncBandwidth=50Mi")...),
+		"a plain upgrade":      rendered(t, rig.Source(chart), example...),
+		"one that adds a pool": rendered(t, rig.Source(chart), append(example, "--set", "pool.size=1Gi,pool.standbyClass=true,keepDeleted=1h,syncBandwidth=50Mi")...),
 	} {
 		for name, object := range old {
 			if !reflect.DeepEqual(current[name], object) {

@@ -63,7 +63,7 @@ func configure(t *testing.T, c *cluster) {
 func addPoolAndInline(t *testing.T, c *cluster) {
 	follow(t, "pool")
 	const fix = "kubectl delete csidriver hostpath.csi.local"
-	upgrade := []string{"helm", "upgrade", "hostpath-csi", "deploy/k8s/chart", "--namespace", driverNamespace, "--reuse-values"}
+	upgrade := []string{"helm", "upgrade", "hostpath-csi", "deploy/k8s/chart", "--namespace", driverNamespace, "--reset-then-reuse-values"}
 	if _, err := try(nil, append(upgrade, "--set", "inline.maxSize=1Gi")...); err == nil || !strings.Contains(err.Error(), fix) {
 		t.Fatalf("with the old CSIDriver in place, the upgrade gave %v", err)
 	}

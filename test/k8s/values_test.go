@@ -31,6 +31,7 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"plugins.configMap=a,plugins.hostDir=/b":        "not both",
 		"plugins.configMap=a,plugins.useHostTools=true": "needs plugins.hostDir",
 		"allowPaths={/etc}":                             "name a directory further down",
+		"podMonitor=null":                               "missing property 'podMonitor'",
 		"pool.size=100":                                 "/pool/size",
 		"pool.size=0Gi":                                 "/pool/size",
 		"pool.size=1Gi,pool.disk=fast":                  "add it to disks",
@@ -90,8 +91,6 @@ func TestOptionalObjectsFollowTheirValues(t *testing.T) {
 		"priorityQuota=false,podMonitor.enabled=true,podMonitor.labels.release=x":                          "kind: PodMonitor",
 		"priorityQuota=false,controller.replicas=2":                                                        "kind: PodDisruptionBudget preferredDuringScheduling",
 		"priorityQuota=false,controller.replicas=2,controller.spread=required,controller.maxUnavailable=0": "requiredDuringScheduling",
-		// An upgrade with --reuse-values lacks the values that the release did not have.
-		"priorityQuota=null,podMonitor=null,controller.spread=null,controller.maxUnavailable=null,controller.replicas=2": "",
 	} {
 		rendered, err := render(values)
 		rig.Check(t, err)
@@ -104,9 +103,9 @@ func TestOptionalObjectsFollowTheirValues(t *testing.T) {
 func TestPoolsComeWithTheirClasses(t *testing.T) {
 	parts := regexp.MustCompile(`--pool=.*|--sync-bandwidth.*|hostpath-(pool.*|standby)|disk: .*|standbys: .*|reclaimPolicy: Retain`)
 	for values, want := range map[string]string{
-		"pool.disk=default":         "",
-		"pool=null,extraPools=null": "",
-		"pool.size=100Gi":           "hostpath-pool, disk: pool, --pool=pool=100Gi:default",
+		"pool.disk=default": "",
+		"extraPools=null":   "",
+		"pool.size=100Gi":   "hostpath-pool, disk: pool, --pool=pool=100Gi:default",
 		"disks.a=/a,extraPools.b.size=1.5Ti,extraPools.b.disk=a":          "hostpath-pool-b, disk: b, --pool=b=1.5Ti:a",
 		"pool.size=1Gi,storageClasses.hostpath-pool.reclaimPolicy=Retain": "hostpath-pool, reclaimPolicy: Retain, disk: pool, --pool=pool=1Gi:default",
 		"pool.size=1Gi,pool.standbyClass=true,syncBandwidth=50Mi":         `hostpath-pool, disk: pool, hostpath-standby, disk: pool, standbys: "1", --pool=pool=1Gi:default, --sync-bandwidth=50Mi`,

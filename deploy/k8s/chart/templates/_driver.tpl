@@ -47,7 +47,7 @@ it is there already, and nested Bidirectional mounts would multiply on the host 
 */}}
 {{- define "hostpath-csi.sharedDirs" -}}
 {{- $all := concat (list .Values.dataDir) (values (.Values.disks | default dict)) (.Values.allowPaths | default list) }}
-{{- with (.Values.backups).hostDir }}{{ $all = append $all . }}{{ end }}
+{{- with .Values.backups.hostDir }}{{ $all = append $all . }}{{ end }}
 {{- $all = concat $all (list (printf "%s/pods" .Values.kubeletDir) (printf "%s/plugins" .Values.kubeletDir)) | uniq | sortAlpha }}
 {{- $outermost := list }}
 {{- range $dir := $all }}

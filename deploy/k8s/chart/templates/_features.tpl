@@ -1,4 +1,4 @@
-{{/* Each of these is not empty if its feature is on. After an upgrade with --reuse-values, newer values are absent. */}}
+{{/* Each of these is not empty if its feature is on. */}}
 
 {{/* Takes the root context, a value of true, false or auto, and the API that auto looks for. */}}
 {{- define "hostpath-csi.wanted" -}}
@@ -11,7 +11,7 @@
 {{- end }}
 
 {{- define "hostpath-csi.groups" -}}
-{{- $wanted := dig "groups" "auto" .Values.snapshots }}
+{{- $wanted := .Values.snapshots.groups }}
 {{- if include "hostpath-csi.snapshots" . }}
   {{- include "hostpath-csi.wanted" (list . $wanted "groupsnapshot.storage.k8s.io/v1") }}
 {{- else if eq (toString $wanted) "true" }}
@@ -21,5 +21,5 @@
 
 {{/* The sidecars need no flag for this: they look for the same API when they start. */}}
 {{- define "hostpath-csi.schedules" -}}
-{{ include "hostpath-csi.wanted" (list . (dig "enabled" "auto" (.Values.schedules | default dict)) "storage.k8s.io/v1/VolumeAttributesClass") }}
+{{ include "hostpath-csi.wanted" (list . .Values.schedules.enabled "storage.k8s.io/v1/VolumeAttributesClass") }}
 {{- end }}

@@ -9,7 +9,7 @@
     {{- $_ := set $pools $name (dict "size" .size "disk" (.disk | default "default") "class" (printf "hostpath-pool-%s" $name)) }}
   {{- end }}
 {{- end }}
-{{- if (.Values.pool).size }}
+{{- if .Values.pool.size }}
   {{- $_ := set $pools "pool" (dict "size" .Values.pool.size "disk" (.Values.pool.disk | default "default") "class" "hostpath-pool") }}
 {{- end }}
 {{- $disks := .Values.disks | default dict | keys | sortAlpha | concat (list "default") }}
@@ -34,7 +34,7 @@ schedule, since a StorageClass can never change and snapshots take room that its
   {{- $parameters := dict "plugin" "image" "disk" $name "mode" "0777" "csi.storage.k8s.io/fstype" "ext4" }}
   {{- $_ := set $classes $pool.class (dict "parameters" $parameters) }}
 {{- end }}
-{{- if (.Values.pool).standbyClass }}
+{{- if .Values.pool.standbyClass }}
   {{- if not .Values.pool.size }}
     {{- fail "pool.standbyClass needs the pool: set pool.size" }}
   {{- end }}

@@ -35,7 +35,7 @@ spec:
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       {{- include "hostpath-csi.placement" .Values.controller | nindent 6 }}
-      {{- $spread := .Values.controller.spread | default "none" }}
+      {{- $spread := .Values.controller.spread }}
       {{- if and $several (ne $spread "none") }}
       {{- $labels := include "hostpath-csi.labels" . | fromYaml | merge (dict "app.kubernetes.io/component" "controller") }}
       {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) }}

@@ -4,7 +4,7 @@ and it is the driver that refuses them.
 */}}
 {{- $existing := lookup "storage.k8s.io/v1" "CSIDriver" "" .Values.driverName }}
 {{- $inline := dig "spec" "volumeLifecycleModes" list $existing | has "Ephemeral" }}
-{{- if (.Values.inline).maxSize }}
+{{- if .Values.inline.maxSize }}
   {{- if and $existing (not $inline) }}
     {{- fail (printf "Kubernetes cannot add inline volumes to a CSIDriver that exists: run `kubectl delete csidriver %s`, then this command again. Running pods keep their volumes, and new ones wait" .Values.driverName) }}
   {{- end }}

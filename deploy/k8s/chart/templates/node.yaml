@@ -15,7 +15,7 @@
 {{- $mountRegistry := not (include "hostpath-csi.inside" (list $registry $shared)) }}
 {{- $pluginDir := $plugins.hostDir | default "/etc/hostpath-csi/plugins" }}
 {{- $mountPlugins := or $plugins.configMap (and $plugins.hostDir (not (include "hostpath-csi.inside" (list $pluginDir $shared)))) }}
-{{- $backupSecret := (.Values.backups).existingSecret }}
+{{- $backupSecret := .Values.backups.existingSecret }}
 {{- $pools := list }}
 {{- range $name, $pool := include "hostpath-csi.pools" . | fromJson }}
   {{- $pools = append $pools (printf "%s=%s:%s" $name $pool.size $pool.disk) }}
@@ -75,7 +75,7 @@ spec:
             {{- with .Values.syncBandwidth }}
             - --sync-bandwidth={{ . }}
             {{- end }}
-            {{- with (.Values.inline).maxSize }}
+            {{- with .Values.inline.maxSize }}
             - --inline-max-size={{ . }}
             {{- end }}
             {{- range .Values.allowPaths }}

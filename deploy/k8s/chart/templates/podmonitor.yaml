@@ -1,4 +1,4 @@
-{{- $monitor := .Values.podMonitor | default dict }}
+{{- $monitor := .Values.podMonitor }}
 {{- if $monitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -13,7 +13,7 @@ spec:
       {{- include "hostpath-csi.labels" . | nindent 6 }}
   podMetricsEndpoints:
     - port: http
-      interval: {{ $monitor.interval | default "30s" }}
+      interval: {{ $monitor.interval }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- if include "hostpath-csi.schedules" . }}
-{{- range $name, $schedule := (.Values.schedules).classes }}
+{{- range $name, $schedule := .Values.schedules.classes }}
 {{- if $schedule }}
 ---
 apiVersion: storage.k8s.io/v1
