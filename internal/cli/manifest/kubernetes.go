@@ -43,7 +43,7 @@ func (k Kubernetes) Render(v Volume) (string, error) {
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	err := cmp.Or(encoder.Encode(k.persistentVolume(v)), encoder.Encode(k.claim(v)), encoder.Close())
+	err := errors.Join(encoder.Encode(k.persistentVolume(v)), encoder.Encode(k.claim(v)), encoder.Close())
 	return text.String(), err
 }
 

@@ -1,7 +1,6 @@
 package delta
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -68,12 +67,20 @@ func (r *receiver) next() (record, error) {
 	}
 }
 
+// awaitCheckpoint waits for the checkpoint under way, whose failure takes the place of any other.
+func (r *receiver) awaitCheckpoint(result *error) {
+	if err := r.saving.Wait(); err != nil {
+		*result = err
+	}
+}
+
 func (r *receiver) image(path string) (err error) {
 	file, _, err := openImage(path, os.O_RDWR)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(cmp.Or(r.saving.Wait(), err), file.Close()) }()
+	defer func() { err = errors.Join(err, file.Close()) }()
+	defer r.awaitCheckpoint(&err)
 	r.editor, r.sync = tree.NewEditor(file, r.options.Floor), file.Sync
 	last, err := r.content(file)
 	if err != nil {

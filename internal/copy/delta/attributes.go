@@ -61,7 +61,8 @@ func putAttributes(out output, a *tree.Attributes) error {
 func (r *receiver) attributes(next record, kinds ...uint32) (_ *tree.Attributes, err error) {
 	var xattrs []tree.Xattr
 	for names := int64(0); next.kind == xattr; {
-		if names += next.number; next.number <= 0 || next.number > int64(len(next.payload)) || names > mostXattrNames {
+		names += next.number
+		if next.number <= 0 || next.number > int64(len(next.payload)) || names > mostXattrNames {
 			return nil, damaged("an extended attribute has a name of %d bytes", next.number)
 		}
 		xattrs = append(xattrs, tree.Xattr{Name: string(next.payload[:next.number]), Value: string(next.payload[next.number:])})

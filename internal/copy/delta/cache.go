@@ -6,29 +6,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// trailLength is far enough behind a writer for its data to have reached the disk.
-const trailLength = 16 << 20
+// dropDistance is far enough behind a writer for its data to have reached the disk.
+const dropDistance = 16 << 20
 
 // advise gives the kernel a hint, on which only speed depends.
 func advise(file *os.File, offset, length int64, advice int) {
 	_ = unix.Fadvise(int(file.Fd()), offset, length, advice)
 }
 
-// trail takes out of the page cache what a pass through a file has left behind. Nothing reads a moment twice, and a
-// first copy would otherwise push out the workloads' own data.
-type trail struct {
+// cacheDropper evicts from the page cache the part of a file that has already been read or written. Nothing reads a
+// moment twice, and a first copy would otherwise push out the workloads' own data.
+type cacheDropper struct {
 	dropped int64 // the offset up to which that has been done
 	passed  int   // the bytes that have been read or written since
 	last    int64 // where the pass was then
 }
 
 // pass notes that so many bytes have been read or written, up to an offset.
-func (t *trail) pass(file *os.File, bytes int, offset int64) {
-	if t.passed += bytes; t.passed < trailLength {
+func (t *cacheDropper) pass(file *os.File, bytes int, offset int64) {
+	if t.passed += bytes; t.passed < dropDistance {
 		return
 	}
 	if t.last > t.dropped {
 		advise(file, t.dropped, t.last-t.dropped, unix.FADV_DONTNEED)
 	}
-	*t = trail{dropped: t.last, last: offset}
+	*t = cacheDropper{dropped: t.last, last: offset}
 }

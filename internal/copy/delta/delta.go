@@ -54,7 +54,7 @@ func Size(ctx context.Context, base, target string, from int64) (int64, error) {
 // Equal reports whether two images or two trees have the same content. It reads data only where blocks are not shared,
 // and stops at the first difference. One may be an idle live volume. Access times are not compared.
 func Equal(ctx context.Context, a, b string) (bool, error) {
-	err := describe(ctx, verdict{}, a, b, 0)
+	err := describe(ctx, comparison{}, a, b, 0)
 	if err != nil && !errors.Is(err, errDifferent) {
 		return false, fmt.Errorf("compare %q with %q: %w", a, b, err)
 	}

@@ -1,7 +1,6 @@
 package delta
 
 import (
-	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -30,7 +29,7 @@ func (r *receiver) tree(path string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(r.saving.Wait(), err) }()
+	defer r.awaitCheckpoint(&err)
 	r.editor, r.sync = tree.NewEditor(top, r.options.Floor), func() error { return unix.Syncfs(int(top.Fd())) }
 	r.editor.Unlock(root)
 	e := &edit{receiver: r, root: root}
@@ -96,7 +95,8 @@ func (e *edit) move(source, destination []string) error {
 		return err // Without an error, an earlier attempt has moved it.
 	}
 	defer file.Close()
-	if e.at = file.Place(); !file.IsRegular() {
+	e.at = file.Place()
+	if !file.IsRegular() {
 		return errNotTheBase
 	}
 	dir, last := e.root, len(destination)-1

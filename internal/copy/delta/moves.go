@@ -45,14 +45,14 @@ func (t *trees) findMoves(visit func(source, destination *tree.Place) error) (mo
 	})
 }
 
-// movable gives visit each file below dir that could take part in a move, with its namesake below other.
-func (t *trees) movable(dir, other *tree.Node, visit func(file, namesake *tree.Node) error) error {
-	return t.children(dir, other, func() {}, func(_ string, child, namesake *tree.Node) error {
+// movable gives visit each file below dir that could take part in a move, with the file of the same path below other.
+func (t *trees) movable(dir, other *tree.Node, visit func(file, counterpart *tree.Node) error) error {
+	return t.children(dir, other, func() {}, func(_ string, child, counterpart *tree.Node) error {
 		switch {
 		case child.IsDir():
-			return t.movable(child, namesake, visit)
+			return t.movable(child, counterpart, visit)
 		case child.IsRegular() && child.Names() == 1 && child.Size() >= smallestMove && t.inRoot(child):
-			return visit(child, namesake)
+			return visit(child, counterpart)
 		default:
 			return nil
 		}

@@ -43,16 +43,16 @@ func (*estimate) compare(ctx context.Context, c change) error {
 
 func (*estimate) reached(int64) error { return nil }
 
-// verdict is the output that ends with errDifferent at the first difference.
-type verdict struct{}
+// comparison is the output that ends with errDifferent at the first difference.
+type comparison struct{}
 
-func (verdict) put(r record) error {
+func (comparison) put(r record) error {
 	if r.kind == beginImage || r.kind == beginTree || r.kind == end {
 		return nil
 	}
 	return errDifferent
 }
 
-func (verdict) content(ctx context.Context, c change) error { return c.compare(ctx) }
-func (verdict) compare(ctx context.Context, c change) error { return c.compare(ctx) }
-func (verdict) reached(int64) error                         { return nil }
+func (comparison) content(ctx context.Context, c change) error { return c.compare(ctx) }
+func (comparison) compare(ctx context.Context, c change) error { return c.compare(ctx) }
+func (comparison) reached(int64) error                         { return nil }

@@ -59,10 +59,10 @@ type patch struct {
 	// compares says that the file may have the data already, in blocks that it shares with an older moment.
 	compares bool
 
-	done      int64 // the end of the last range
-	flushed   int64 // the offset up to which the disk has been told to write
-	unflushed int
-	trail     trail
+	done         int64 // the end of the last range
+	flushed      int64 // the offset up to which the disk has been told to write
+	unflushed    int
+	cacheDropper cacheDropper
 }
 
 func (p *patch) advance(offset, length int64) error {
@@ -84,7 +84,7 @@ func (p *patch) data(offset int64, is []byte) error {
 	if err := p.advance(offset, int64(len(is))); err != nil {
 		return err
 	}
-	p.trail.pass(p.file, len(is), offset)
+	p.cacheDropper.pass(p.file, len(is), offset)
 	if !p.compares || !p.hasData(offset, p.done) {
 		return p.write(offset, is)
 	}

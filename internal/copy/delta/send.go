@@ -75,8 +75,8 @@ func (s *sender) content(ctx context.Context, c change) error {
 type fileSender struct {
 	*sender
 	change
-	was, is *buffer
-	trail   trail
+	was, is      *buffer
+	cacheDropper cacheDropper
 
 	queue  []tree.Difference // the pieces that the disk is reading
 	queued int64             // their weight
@@ -128,7 +128,7 @@ func (f *fileSender) sendPiece(piece tree.Difference) error {
 	if err := readAt(f.target, is, piece.Offset); err != nil {
 		return err
 	}
-	f.trail.pass(f.target, len(is), piece.Offset+piece.Length)
+	f.cacheDropper.pass(f.target, len(is), piece.Offset+piece.Length)
 	if piece.Uncertain {
 		if err := readAt(f.base, was, piece.Offset); err != nil {
 			return err

@@ -153,7 +153,7 @@ func (r *reader) fill(part []byte) error {
 	return err
 }
 
-// expectEOF lets the transport have its say, which may be that the sender failed after all.
+// expectEOF reads on to the end of the stream, where the transport may still report that the sender has failed.
 func (r *reader) expectEOF() error {
 	switch _, err := r.from.ReadByte(); {
 	case err == nil:

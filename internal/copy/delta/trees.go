@@ -34,7 +34,7 @@ func describeTree(ctx context.Context, out output, base, target string, from int
 	if err := out.put(record{kind: beginTree, number: version}); err != nil {
 		return err
 	}
-	if _, comparing := out.(verdict); comparing {
+	if _, comparing := out.(comparison); comparing {
 		err = t.compare()
 	} else {
 		err = t.describe(out, from)
@@ -68,7 +68,7 @@ func (t *trees) compare() error {
 		if t.suspects, err = tree.FindSuspects(t.ctx, t.base, t.target); err != nil || t.suspects.None() {
 			return err
 		}
-		return newWalk(t, verdict{}, 0).directory("", t.base, t.target)
+		return newWalk(t, comparison{}, 0).directory("", t.base, t.target)
 	}
 	if err := once(); err != nil || !t.suspects.Known() {
 		return err
@@ -95,9 +95,9 @@ func (t *trees) inRoot(n *tree.Node) bool {
 	return n.ID().Device == t.target.ID().Device || t.base != nil && n.ID().Device == t.base.ID().Device
 }
 
-// children gives visit each file in a directory, with its namesake in other, which may be nil or no directory.
-// It leaves out files that are known to be the same in both, but tells count of every name.
-func (t *trees) children(dir, other *tree.Node, count func(), visit func(name string, child, namesake *tree.Node) error) error {
+// children gives visit each file in a directory, with the file of the same name in other, which may be nil or no
+// directory. It skips files that are known to be the same in both, but calls count for every name.
+func (t *trees) children(dir, other *tree.Node, count func(), visit func(name string, child, counterpart *tree.Node) error) error {
 	related := t.sameInode(other, dir)
 	return dir.List(func(l tree.Listed) error {
 		count()
@@ -111,12 +111,12 @@ func (t *trees) children(dir, other *tree.Node, count func(), visit func(name st
 		}
 		defer child.Close()
 		t.at = child.Place()
-		namesake, err := other.Child(l.Name)
+		counterpart, err := other.Child(l.Name)
 		if err != nil {
 			return err
 		}
-		defer namesake.Close()
-		return visit(l.Name, child, namesake)
+		defer counterpart.Close()
+		return visit(l.Name, child, counterpart)
 	})
 }
 

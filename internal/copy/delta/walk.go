@@ -40,7 +40,7 @@ type walk struct {
 	taken map[tree.ID]bool
 }
 
-// firstName says how the receiver came by a file that has further names.
+// firstName records where the walk first met a file with several hard links.
 type firstName struct {
 	place *tree.Place
 	was   tree.ID // the file of the base that it kept, if any
@@ -53,7 +53,7 @@ func newWalk(t *trees, out output, from int64) *walk {
 	}
 }
 
-// due is false while the walk goes over what the receiver has already.
+// due is false while a resumed walk passes the entries that the receiver already has.
 func (w *walk) due() bool { return w.entry >= w.fromEntry }
 
 // enter brings the output into the current directory.
@@ -94,7 +94,7 @@ func (w *walk) directory(name string, was, is *tree.Node) error {
 	if err != nil {
 		return err
 	}
-	// Any change inside, even one before the interruption, has spoilt the times of the receiver's directory.
+	// Any change inside, even one before the interruption, has changed the times of the receiver's directory.
 	if !resumed && w.entered < len(w.path) {
 		if same, err := hasAttributes(was, attributes); same || err != nil {
 			return err
@@ -114,8 +114,8 @@ func (w *walk) removals(was, is *tree.Node) error {
 	if !was.IsDir() || w.sameInode(was, is) && !w.suspects.Has(is.ID().Number) {
 		return nil
 	}
-	return w.children(was, is, func() {}, func(name string, _, namesake *tree.Node) error {
-		if namesake != nil {
+	return w.children(was, is, func() {}, func(name string, _, counterpart *tree.Node) error {
+		if counterpart != nil {
 			return nil
 		}
 		return w.put(remove, name)
@@ -241,7 +241,7 @@ func (w *walk) file(name string, was, is *tree.Node, moved bool) error {
 	if err != nil {
 		return err
 	}
-	// A move has spoilt the times of the directory, and a part of a file those of the file.
+	// A file that was moved or partly sent is never skipped: its directory's times, or its own, must be set again.
 	if same && !moved && c.from == 0 {
 		if err := w.out.compare(w.ctx, c); !errors.Is(err, errDifferent) {
 			return err

@@ -155,14 +155,14 @@ func (f handle) apply(h *pax.Header) error {
 		err := unix.Fchownat(f.fd, "", int(h.UID), int(h.GID), unix.AT_EMPTY_PATH)
 		switch {
 		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.EPERM) && os.Geteuid() != 0:
-			// Without real root the file stays ours, and must not run as us.
+			// Without real root, the file stays owned by the driver's user, so it must not keep its set-ID bits.
 			mode &^= unix.S_ISUID | unix.S_ISGID
 		case err != nil:
 			return fmt.Errorf("set owner %d:%d: %w", h.UID, h.GID, err)
 		}
 	}
 	for _, x := range h.Xattrs {
-		if err := f.setXattr(x); err != nil && !dispensable(x.Name, err) {
+		if err := f.setXattr(x); err != nil && !isOptionalXattr(x.Name, err) {
 			return fmt.Errorf("set extended attribute %q: %w", x.Name, err)
 		}
 		// The ACL has just set the permission bits, and they must stand. The group's are its mask, and an archive
@@ -198,16 +198,16 @@ func (f handle) replace(h *pax.Header) error {
 		if slices.ContainsFunc(h.Xattrs, func(x pax.Xattr) bool { return x.Name == old.Name }) {
 			continue
 		}
-		if err := f.removeXattr(old.Name); err != nil && !dispensable(old.Name, err) {
+		if err := f.removeXattr(old.Name); err != nil && !isOptionalXattr(old.Name, err) {
 			return fmt.Errorf("remove extended attribute %q: %w", old.Name, err)
 		}
 	}
 	return f.apply(h)
 }
 
-// dispensable tells whether a copy is still faithful without an attribute that was refused. Users' own
-// attributes and ACLs never are; the rest belong to one filesystem, security module or privilege.
-func dispensable(name string, err error) bool {
+// isOptionalXattr reports whether a copy may go without an extended attribute that was refused. Users' own attributes
+// and ACLs are required. The others belong to one filesystem, security module or privilege.
+func isOptionalXattr(name string, err error) bool {
 	if strings.HasPrefix(name, "user.") || name == accessACL || name == defaultACL {
 		return false
 	}

@@ -17,8 +17,9 @@ const (
 	largestBlock = 64 << 10
 	// pieceExtents is the most extents that one call clones, since writes to the source wait for that call.
 	pieceExtents = 64
-	// pieceRest is about as long as a piece takes. Without it the next piece wins the lock, and writes all but stop.
-	pieceRest = time.Millisecond
+	// piecePause is the pause between pieces, about as long as one takes. Without it, the next piece gets the file's
+	// lock first, and the workload's writes nearly stop.
+	piecePause = time.Millisecond
 	// mostReadAhead keeps the mappings that a Clone remembers to 12 MiB. Finish reads the rest when it needs them.
 	mostReadAhead = 1 << 19
 )
@@ -75,7 +76,7 @@ func (c *Clone) CatchUp(ctx context.Context) (extents int, err error) {
 		return 0, c.failed(err)
 	}
 	// A last block that is only partly used is left to Finish, since an expansion may put it in the middle of the file.
-	if extents, err = c.shareDifferences(ctx, target, source.size-source.size%largestBlock, pieceRest); err != nil {
+	if extents, err = c.shareDifferences(ctx, target, source.size-source.size%largestBlock, piecePause); err != nil {
 		return 0, c.failed(err)
 	}
 	ahead := &layout{fd: target.fd}
@@ -112,7 +113,11 @@ func (c *Clone) finishInPieces(ctx context.Context) error {
 		return err
 	}
 	_, err = c.shareDifferences(ctx, target, source.size, 0)
-	return cmp.Or(verify(), err)
+	// A change to the source may have caused that error, and has Finish clone the whole file instead.
+	if changed := verify(); changed != nil {
+		return changed
+	}
+	return err
 }
 
 // shareDifferences brings the clone's first size bytes up to date, and returns the number of differences.

@@ -55,8 +55,8 @@ type copier struct {
 	budget   budget
 	guard    *guard
 	links    Links[*original]
-	// byHand is set once the kernel has declined to copy between these two filesystems.
-	byHand atomic.Bool
+	// noKernelCopy is set once the kernel has declined to copy between these two filesystems.
+	noKernelCopy atomic.Bool
 }
 
 // original is the copy of a file's first name.
@@ -119,7 +119,8 @@ func (c copyInto) file(e *entry) error {
 	return c.explain(c.copyOrLink(e))
 }
 
-// explain deals with a name that is already taken: a changing directory may list one twice.
+// explain interprets the error for a name that is already taken. A directory that is being changed may list a name
+// twice.
 func (c *copier) explain(err error) error {
 	switch {
 	case !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP):
@@ -141,7 +142,8 @@ func (c copyInto) copyOrLink(e *entry) error {
 		first.err = c.copyFile(e)
 		return first.err
 	}
-	if <-first.done; first.err != nil {
+	<-first.done
+	if first.err != nil {
 		return c.copyFile(e)
 	}
 	return createLink(c.dir, e.place.name, c.root, first.place.Names())
@@ -200,7 +202,7 @@ func readFile(ctx context.Context, e *entry, w *watch, b *budget, use func(h *pa
 func (c *copier) copyExtent(from, to int, extent pax.Extent) error {
 	const step = 16 << 20 // between looks at the context
 	offset := extent.Offset
-	for offset < extent.End() && !c.byHand.Load() {
+	for offset < extent.End() && !c.noKernelCopy.Load() {
 		if err := c.ctx.Err(); err != nil {
 			return err
 		}
@@ -211,7 +213,7 @@ func (c *copier) copyExtent(from, to int, extent pax.Extent) error {
 			return err
 		})
 		if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS) {
-			c.byHand.Store(true)
+			c.noKernelCopy.Store(true)
 		}
 		if n <= 0 {
 			break // A real fault shows again below, with the side that it is on.

@@ -65,7 +65,7 @@ func differences(ctx context.Context, older, newer *layout, size int64, visit fu
 		}
 		end := min(was.end, is.end, size)
 		if was.shift != is.shift || is.shift == unknown {
-			d := Difference{Offset: offset, Length: end - offset, Zeros: is.shift == nowhere, Uncertain: was.shift == unknown || is.shift == unknown}
+			d := Difference{Offset: offset, Length: end - offset, Zeros: is.shift == unallocated, Uncertain: was.shift == unknown || is.shift == unknown}
 			if err := visit(d); err != nil {
 				return err
 			}

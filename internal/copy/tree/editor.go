@@ -3,7 +3,6 @@ package tree
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -38,7 +37,7 @@ func (e Editor) Directory(ctx context.Context, parent *Node, name string) (*Node
 		return old, err
 	}
 	defer old.Close()
-	if err := e.makeWay(ctx, parent, name, old); err != nil {
+	if err := e.removeOld(ctx, parent, name, old); err != nil {
 		return nil, err
 	}
 	fd, _, err := createDir(parent.fd, name)
@@ -56,7 +55,7 @@ func (e Editor) File(ctx context.Context, parent *Node, name string) (*Node, err
 		return old, err
 	}
 	defer old.Close()
-	if err := e.makeWay(ctx, parent, name, old); err != nil {
+	if err := e.removeOld(ctx, parent, name, old); err != nil {
 		return nil, err
 	}
 	fd, err := openAt(parent.fd, name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
@@ -81,7 +80,10 @@ func (e Editor) File(ctx context.Context, parent *Node, name string) (*Node, err
 
 // Special makes a symbolic link, FIFO, socket or device, in place of anything else.
 func (e Editor) Special(ctx context.Context, parent *Node, name string, a *Attributes) error {
-	if err := errors.Join(e.guard.allowEntry(), e.Remove(ctx, parent, name)); err != nil {
+	if err := e.guard.allowEntry(); err != nil {
+		return err
+	}
+	if err := e.Remove(ctx, parent, name); err != nil {
 		return err
 	}
 	if err := createNode(parent.fd, name, a); err != nil {
@@ -106,7 +108,7 @@ func (e Editor) Link(ctx context.Context, parent *Node, name string, root, file 
 	if old != nil && old.ID() == file.ID() {
 		return nil
 	}
-	if err := e.makeWay(ctx, parent, name, old); err != nil {
+	if err := e.removeOld(ctx, parent, name, old); err != nil {
 		return err
 	}
 	return createLink(parent.fd, name, root.fd, file.place.Names())
@@ -161,8 +163,8 @@ func (Editor) Unlock(n *Node) {
 	}
 }
 
-// makeWay prepares for a new entry, by removing the old one if there is any.
-func (e Editor) makeWay(ctx context.Context, parent *Node, name string, old *Node) error {
+// removeOld prepares for a new entry, by removing the old one if there is any.
+func (e Editor) removeOld(ctx context.Context, parent *Node, name string, old *Node) error {
 	if err := e.guard.allowEntry(); err != nil || old == nil {
 		return err
 	}

@@ -3,9 +3,8 @@ package tree
 import (
 	"fmt"
 	"math"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // From linux/fs.h and linux/fiemap.h.
@@ -35,21 +34,16 @@ type fiemap struct {
 // read asks the kernel for a batch of a file's extents, from an offset on.
 func (b *fiemap) read(fd int, offset int64, flags uint32) error {
 	b.start, b.length, b.flags, b.mapped, b.capacity = uint64(offset), uint64(math.MaxInt64-offset), flags, 0, uint32(len(b.extents))
-	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlFiemap, uintptr(unsafe.Pointer(b)))
-		if errno == 0 {
-			return nil
-		}
-		if errno != unix.EINTR {
-			return fmt.Errorf("read the map of extents: %w", errno)
-		}
+	if err := ioctl.Do(fd, ioctlFiemap, b); err != nil {
+		return fmt.Errorf("read the map of extents: %w", err)
 	}
+	return nil
 }
 
-// These stand in a mapping for a place on the disk.
+// These are the special values of a mapping's shift.
 const (
-	// nowhere is the place of what reads as zeros: a hole, or space that is only reserved.
-	nowhere = math.MinInt64
+	// unallocated marks a range that reads as zeros: a hole, or space that is only reserved.
+	unallocated = math.MinInt64
 	// unknown is the place of data that its address does not identify. It is not yet allocated, or lies inline, or is
 	// compressed, and then the address is that of an extent of which the file may show any part.
 	unknown = math.MinInt64 + 1
@@ -77,11 +71,11 @@ func (l *layout) at(offset int64) (mapping, error) {
 		}
 		switch {
 		case len(l.pending) > 0 && l.pending[0].start > offset:
-			return mapping{offset, l.pending[0].start, nowhere}, nil
+			return mapping{offset, l.pending[0].start, unallocated}, nil
 		case len(l.pending) > 0:
 			return mapping{offset, l.pending[0].end, l.pending[0].shift}, nil
 		case l.known > offset:
-			return mapping{offset, l.known, nowhere}, nil
+			return mapping{offset, l.known, unallocated}, nil
 		}
 		l.known = offset
 		if err := l.readBatch(); err != nil {
@@ -117,7 +111,7 @@ func (l *layout) readBatch() error {
 		case 0:
 			m.shift = int64(e.physical - e.logical)
 		case extentUnwritten:
-			m.shift = nowhere
+			m.shift = unallocated
 		}
 		// An inline extent ends within a block, and is given again when the rest of that block is asked for.
 		if m.end > int64(b.start) {

@@ -70,10 +70,10 @@ func (g *guard) allow(bytes int64, write func() error) error {
 	return write()
 }
 
-// allowEntry is allow for an inode and a directory entry, which are too small to hold on to.
+// allowEntry checks that there is room for an inode and a directory entry. They are too small to be worth reserving.
 func (g *guard) allowEntry() error { return g.allow(blockSize, func() error { return nil }) }
 
-// writeTo is the function of that name for a destination that has a floor.
+// writeTo returns a sink that writes to a file, and fails before the disk goes below the floor.
 func (g *guard) writeTo(fd int) sink {
 	write := writeTo(fd)
 	return func(offset int64, data []byte) error {

@@ -60,7 +60,7 @@ func Forecast(ctx context.Context, from, to *os.File, options Options) (time.Dur
 	if err != nil && (ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded)) {
 		return 0, err
 	}
-	// Memory takes in a small copy at its own speed. A larger one has to wait for the disk.
+	// The page cache absorbs a small copy at the speed of memory. A larger one has to wait for the disk.
 	if total > writeCacheBytes() {
 		if err := unix.Fdatasync(target.fd); err != nil {
 			return 0, fmt.Errorf("flush the copy: %w", err)

@@ -63,7 +63,7 @@ func copyImage(ctx context.Context, from, to *os.File, options Options) error {
 	return verify()
 }
 
-// verifying looks for changes along the way, so that a long copy that is already in vain ends early.
+// verifying checks the source for changes during the copy, so that a long copy that would fail anyway ends early.
 func verifying(read sink, verify func() error) sink {
 	const interval = 100 * time.Millisecond
 	due := time.Now().Add(interval)

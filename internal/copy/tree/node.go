@@ -18,10 +18,9 @@ type (
 	Xattr = pax.Xattr
 )
 
-// A Node is an open file of any kind in a tree, for those who take their own way through one, such as through two trees
-// side by side. A nil Node is a file that does not exist: it is of no kind, has no children, and can be closed.
-//
-// A name given to a Node or an Editor must be one name: not "." or "..", and without a slash.
+// A Node is an open file of any kind in a tree, for callers that do their own walk, such as one through two trees side
+// by side. A nil Node is a file that does not exist: it is of no kind, has no children, and can be closed. A name
+// given to a Node or an Editor must be one component: not "." or "..", and without a slash.
 type Node struct {
 	entry
 	depth int

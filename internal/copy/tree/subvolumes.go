@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // mostSuspects keeps the list of suspects to 2 MiB. All inodes after those are suspects too.
@@ -33,7 +34,7 @@ func (s Suspects) Has(number uint64) bool {
 // None reports that the subvolumes are the same throughout.
 func (s Suspects) None() bool { return len(s.numbers) == 0 && s.known == math.MaxUint64 }
 
-// Known reports whether any inode has been cleared.
+// Known reports whether any inode is known to be the same in both.
 func (s Suspects) Known() bool { return s.known > 0 }
 
 // FindSuspects compares, byte for byte, all that btrfs records about two subvolumes. It opens no file, and trusts no
@@ -71,7 +72,7 @@ func findSuspects(ctx context.Context, a, b *items, most int) (Suspects, error) 
 		if second.inode == number {
 			b.skip()
 		}
-		same := first.equals(second) && first.standsAlone()
+		same := first.equals(second) && first.provesEquality()
 		if n := len(s.numbers); !same && (n == 0 || s.numbers[n-1] != number) {
 			s.numbers = append(s.numbers, number)
 		}
@@ -129,9 +130,9 @@ func (i item) equals(other item) bool {
 	return same(0, inodeTransactionAt) && same(inodeSizeAt, inodeSequenceAt) && same(inodeChangedAt, len(i.data))
 }
 
-// standsAlone is false where equal items prove too little. The other names of a file may lie in a directory that has
-// moved, and a subvolume inside another has a B-tree of its own.
-func (i item) standsAlone() bool {
+// provesEquality is false for an item that can be equal in both subvolumes although the files differ. The other names
+// of a file may lie in a directory that has moved, and a nested subvolume has a B-tree of its own.
+func (i item) provesEquality() bool {
 	switch i.kind {
 	case inodeItem:
 		return binary.LittleEndian.Uint32(i.data[inodeLinksAt:]) <= 1
@@ -181,8 +182,8 @@ func (l *items) fill(ctx context.Context) error {
 	s.minInode, s.minKind, s.minOffset = l.next.inode, l.next.kind, l.next.offset
 	s.maxInode, s.maxKind, s.maxOffset, s.maxTransaction = lastInode, math.MaxUint8, math.MaxUint64, math.MaxUint64
 	s.count, s.size = math.MaxUint32, uint64(len(s.buffer))
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l.fd), ioctlTreeSearch, uintptr(unsafe.Pointer(s))); errno != 0 {
-		return fmt.Errorf("search the subvolume's B-tree: %w", errno)
+	if err := ioctl.Do(l.fd, ioctlTreeSearch, s); err != nil {
+		return fmt.Errorf("search the subvolume's B-tree: %w", err)
 	}
 	l.rest, l.left, l.ended = s.buffer[:], s.count, s.count == 0
 	return nil

@@ -1,7 +1,3 @@
-// Package tree copies, measures, removes and streams directory trees and disk images.
-//
-// A workload may be changing a tree meanwhile, so every step is taken from an open directory, one name at
-// a time, and never through a link or into a mount. Nothing written is synced: that is left to the caller.
 package tree
 
 import (

@@ -2,9 +2,10 @@ package tree
 
 import (
 	"context"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // Unlock lifts what protects one file or directory from removal, such as "chattr +i". It follows no link.
@@ -55,7 +56,7 @@ func unlock(fd int) {
 	var fs unix.Statfs_t
 	if isDir && unix.Fstatfs(opened, &fs) == nil && uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC {
 		var writable uint64
-		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(opened), btrfsSetSubvolumeFlags, uintptr(unsafe.Pointer(&writable)))
+		_ = ioctl.Do(opened, btrfsSetSubvolumeFlags, &writable)
 	}
 	if flags, err := unix.IoctlGetUint32(opened, unix.FS_IOC_GETFLAGS); err == nil && flags&(immutable|appendOnly) != 0 {
 		_ = unix.IoctlSetPointerInt(opened, unix.FS_IOC_SETFLAGS, int(flags&^(immutable|appendOnly)))

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +30,7 @@ func Unpack(ctx context.Context, r io.Reader, to string, options Options) error 
 		}
 	}()
 	u.guard = newGuard(options.Floor, root)
-	if u.open[0].setAside, err = takeDefaultACL(root); err != nil {
+	if u.open[0].savedACL, err = takeDefaultACL(root); err != nil {
 		return err
 	}
 	for {
@@ -43,7 +42,7 @@ func Unpack(ctx context.Context, r io.Reader, to string, options Options) error 
 			return u.leave(0)
 		}
 		if err := u.extract(h); err != nil {
-			return fmt.Errorf("unpack %w", failedAt(h.Name, blameArchive(err)))
+			return fmt.Errorf("unpack %w", failedAt(h.Name, markBadArchive(err)))
 		}
 	}
 }
@@ -54,11 +53,11 @@ func nextHeader(ctx context.Context, archive *pax.Reader) (*pax.Header, error) {
 		return nil, err
 	}
 	h, err := archive.Next()
-	return h, blameArchive(err)
+	return h, markBadArchive(err)
 }
 
-// blameArchive marks the errors that only the archive's own content can have caused.
-func blameArchive(err error) error {
+// markBadArchive marks the errors that only the archive's own content can have caused.
+func markBadArchive(err error) error {
 	if errors.As(err, new(pax.FormatError)) || errors.Is(err, errTooDeep) || errors.Is(err, unix.ENAMETOOLONG) {
 		return fmt.Errorf("%w: %w", ErrBadArchive, err)
 	}
@@ -79,8 +78,8 @@ type openDir struct {
 	fd     int
 	name   string
 	header *pax.Header // nil to leave the attributes alone
-	// setAside is the default ACL that it had. New entries would inherit that, so it is off until the directory is left.
-	setAside []pax.Xattr
+	// savedACL is the default ACL that it had. New entries would inherit that, so it is off until the directory is left.
+	savedACL []pax.Xattr
 	held     int64 // the memory that the headers of this directory and its ancestors take
 }
 
@@ -133,18 +132,22 @@ func (u *unpacker) charge(h *pax.Header) error {
 	for _, e := range h.Extents[min(1, len(h.Extents)):] {
 		cost += max(0, blockSize-e.Length)
 	}
-	if err := u.budget.spendOverhead(cost); err != nil {
-		return err
-	}
-	if err := u.guard.allowEntry(); err != nil {
+	if err := u.chargeEntry(cost); err != nil {
 		return err
 	}
 	return u.budget.spendData(h.DataBytes())
 }
 
+func (u *unpacker) chargeEntry(overhead int64) error {
+	if err := u.budget.spendOverhead(overhead); err != nil {
+		return err
+	}
+	return u.guard.allowEntry()
+}
+
 func (u *unpacker) extractDir(names []string, h *pax.Header) error {
 	if len(names) == 0 {
-		u.open[0].header, u.open[0].setAside = h, nil
+		u.open[0].header, u.open[0].savedACL = h, nil
 		return dropACLs(u.open[0].fd)
 	}
 	last := len(names) - 1
@@ -180,7 +183,7 @@ func (u *unpacker) create(dir int, names []string, h *pax.Header) error {
 		if errors.Is(err, unix.EEXIST) && slices.Equal(target, names) {
 			return nil // This is how tar stores a file that it was given twice.
 		}
-		if misled(err) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EPERM) {
+		if isNotDirectory(err) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EPERM) {
 			return fmt.Errorf("%w: a hard link must lead to an earlier file of the archive", ErrBadArchive)
 		}
 		return err
@@ -189,8 +192,8 @@ func (u *unpacker) create(dir int, names []string, h *pax.Header) error {
 	}
 }
 
-// misled tells whether a step that had to be a directory was something else.
-func misled(err error) bool {
+// isNotDirectory reports that a component of a path was a link, a file or a mount.
+func isNotDirectory(err error) bool {
 	return errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EXDEV)
 }
 
@@ -206,7 +209,7 @@ func (u *unpacker) moveTo(names []string) (openDir, error) {
 	for _, name := range names[shared:] {
 		isNew, err := u.enter(name, nil)
 		if err == nil && isNew {
-			err = cmp.Or(u.budget.spendOverhead(blockSize), u.guard.allowEntry())
+			err = u.chargeEntry(blockSize)
 		}
 		if err != nil {
 			return openDir{}, err
@@ -229,7 +232,7 @@ func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
 		}
 	}
 	fd, isNew, err := createDir(parent.fd, name)
-	if misled(err) {
+	if isNotDirectory(err) {
 		return false, fmt.Errorf("%w: the path leads through a link or a file", ErrBadArchive)
 	}
 	if err != nil {
@@ -252,11 +255,12 @@ func (u *unpacker) enter(name string, h *pax.Header) (isNew bool, err error) {
 		return false, dropACLs(fd) // A later entry replaces all that an earlier one has set.
 	}
 	dir := &u.open[len(u.open)-1]
-	if dir.header = headerOf(&st); isNew {
+	dir.header = headerOf(&st)
+	if isNew {
 		dir.header.Mode = 0o755
 		return true, nil
 	}
-	dir.setAside, err = takeDefaultACL(fd)
+	dir.savedACL, err = takeDefaultACL(fd)
 	return false, err
 }
 
@@ -269,7 +273,7 @@ func (u *unpacker) leave(keep int) error {
 			for _, step := range u.open[1:] {
 				at = &Place{at, step.name}
 			}
-			return fmt.Errorf("unpack %w", failedAt(at.String(), err))
+			return fmt.Errorf("unpack %w", at.Failed(err))
 		}
 		closeFD(dir.fd)
 		u.open = u.open[:len(u.open)-1]
@@ -279,7 +283,7 @@ func (u *unpacker) leave(keep int) error {
 
 func (d openDir) finish() error {
 	open := handle{d.fd, unix.S_IFDIR}
-	for _, acl := range d.setAside {
+	for _, acl := range d.savedACL {
 		if err := open.setXattr(acl); err != nil {
 			return fmt.Errorf("put its default ACL back: %w", err)
 		}
@@ -318,7 +322,7 @@ func UnpackImage(ctx context.Context, r io.Reader, to *os.File, options Options)
 			err = target.fill(ctx, h.Size, h.Extents, readArchive(archive), &budget{}, options.Floor)
 		}
 		if err != nil {
-			return fmt.Errorf("unpack %s: %w", imageName, blameArchive(err))
+			return fmt.Errorf("unpack %s: %w", imageName, markBadArchive(err))
 		}
 	}
 }

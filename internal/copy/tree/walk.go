@@ -68,7 +68,7 @@ func (w walker) walk(ctx context.Context, root int, v visitor) error {
 // report ends the walk at its first error.
 func (w *walker) report(at *Place, err error) {
 	if err != nil && w.ctx.Err() == nil {
-		w.fail(failedAt(at.String(), err))
+		w.fail(at.Failed(err))
 	}
 }
 

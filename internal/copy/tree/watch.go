@@ -17,9 +17,9 @@ import (
 type watch struct {
 	since int64
 	seed  maphash.Seed
-	// balance is what the copy saw less what the second look sees. It catches changes that were stamped
-	// by another clock, such as a file server's or one that was set back.
-	balance atomic.Uint64
+	// checksum sums a hash of each entry that the copy saw, less each that verify sees, so it ends at 0 if nothing has
+	// changed. It catches changes with a ctime from another clock, such as a file server's or one that was set back.
+	checksum atomic.Uint64
 }
 
 func watchTree(ctx context.Context, root int, options Options) (*watch, error) {
@@ -31,12 +31,12 @@ func watchTree(ctx context.Context, root int, options Options) (*watch, error) {
 		return nil, err
 	}
 	since := time.Now().UnixNano()
-	return &watch{since: since, seed: maphash.MakeSeed()}, outwait(ctx, since, &st)
+	return &watch{since: since, seed: maphash.MakeSeed()}, waitForClockTick(ctx, since, &st)
 }
 
-// outwait returns once any new change to a file like st would be stamped later than moment. Stamps come
-// from a clock that ticks every few milliseconds, and some filesystems keep only whole seconds.
-func outwait(ctx context.Context, moment int64, st *unix.Statx_t) error {
+// waitForClockTick returns once a change to a file like st would get a ctime later than moment. Timestamps come from a
+// clock that ticks every few milliseconds, and some filesystems keep only whole seconds.
+func waitForClockTick(ctx context.Context, moment int64, st *unix.Statx_t) error {
 	if st.Ctime.Nsec == 0 {
 		moment += 1e9 - moment%1e9
 	}
@@ -63,9 +63,9 @@ func exposeMappedWrites(fd int) {
 }
 
 // note records an entry that is about to be copied.
-func (w *watch) note(e *entry) error { return w.weigh(e, 1) }
+func (w *watch) note(e *entry) error { return w.addToChecksum(e, 1) }
 
-func (w *watch) weigh(e *entry, sign int64) error {
+func (w *watch) addToChecksum(e *entry, sign int64) error {
 	if w == nil || e.mount {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (w *watch) weigh(e *entry, sign int64) error {
 		size    uint64
 	}
 	changed := nanos(e.stat.Ctime)
-	w.balance.Add(uint64(sign) * maphash.Comparable(w.seed, version{inodeOf(&e.stat), changed, e.stat.Size}))
+	w.checksum.Add(uint64(sign) * maphash.Comparable(w.seed, version{inodeOf(&e.stat), changed, e.stat.Size}))
 	// A stamp in the future is from before the clock was set back.
 	if changed > w.since && changed <= time.Now().UnixNano() {
 		return ErrChanged
@@ -88,8 +88,8 @@ func (w *watch) verify(ctx context.Context, root int) error {
 	if w == nil {
 		return nil
 	}
-	err := walker{parallel: true}.walk(ctx, root, inspector(func(e *entry) error { return w.weigh(e, -1) }))
-	if err == nil && w.balance.Load() != 0 {
+	err := walker{parallel: true}.walk(ctx, root, inspector(func(e *entry) error { return w.addToChecksum(e, -1) }))
+	if err == nil && w.checksum.Load() != 0 {
 		return ErrChanged
 	}
 	return err
@@ -108,7 +108,7 @@ func watchImage(ctx context.Context, img *image, options Options) (verify func()
 	if err != nil {
 		return nil, err
 	}
-	if err := outwait(ctx, time.Now().UnixNano(), &img.stat); err != nil {
+	if err := waitForClockTick(ctx, time.Now().UnixNano(), &img.stat); err != nil {
 		return nil, err
 	}
 	exposeMappedWrites(img.fd)

@@ -51,6 +51,11 @@ func Replace(path string, fill func(temporary string) error) error {
 	return Sync(filepath.Dir(path))
 }
 
+// WriteFile is Replace for a private file whose content is at hand.
+func WriteFile(path string, content []byte) error {
+	return Replace(path, func(temporary string) error { return os.WriteFile(temporary, content, 0o600) })
+}
+
 // MkdirAll makes a private directory and any missing parents.
 func MkdirAll(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

@@ -11,7 +11,7 @@ import (
 
 // IsClaimed reports whether a block device is mounted, in any namespace, or held by a tool such as e2fsck.
 func IsClaimed(device string) bool {
-	// Asking is itself a claim, which a child forked meanwhile would keep until its exec.
+	// The exclusive open claims the device, and a child forked meanwhile would keep that claim until its exec.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, err := unix.Open(device, unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)

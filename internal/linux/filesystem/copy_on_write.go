@@ -3,30 +3,14 @@ package filesystem
 import (
 	"errors"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
-// From linux/fs.h.
-const (
-	ioctlGetAttributes = 0x801c581f // FS_IOC_FSGETXATTR
-	ioctlSetAttributes = 0x401c5820 // FS_IOC_FSSETXATTR
-	hasCopyOnWriteHint = 0x00010000 // FS_XFLAG_COWEXTSIZE
-)
-
-// fileAttributes is struct fsxattr.
-type fileAttributes struct {
-	flags, _, _, _, copyOnWriteHint uint32
-	_                               [8]byte
-}
-
-func (a *fileAttributes) ioctl(file *os.File, request uintptr) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(unsafe.Pointer(a))); errno != 0 {
-		return &os.PathError{Op: "set the size of copies on write for", Path: file.Name(), Err: errno}
-	}
-	return nil
-}
+// hasCopyOnWriteHint is FS_XFLAG_COWEXTSIZE, from linux/fs.h.
+const hasCopyOnWriteHint = 0x00010000
 
 // CopySingleBlocks has XFS allocate just what is written when a shared block of an image is overwritten. By default it
 // sets 32 blocks aside each time, and cannot take those back while the image is being written, so scattered writes
@@ -41,12 +25,15 @@ func CopySingleBlocks(path string) error {
 	if err := unix.Fstatfs(int(file.Fd()), &fs); err != nil || uint32(fs.Type) != unix.XFS_SUPER_MAGIC {
 		return err
 	}
-	var a fileAttributes
-	if err := a.ioctl(file, ioctlGetAttributes); err != nil || a.copyOnWriteHint == uint32(fs.Frsize) {
-		return err
+	var a ioctl.Attributes
+	if err = a.Get(file); err == nil && a.CopyOnWriteHint != uint32(fs.Frsize) {
+		a.Flags, a.CopyOnWriteHint = a.Flags|hasCopyOnWriteHint, uint32(fs.Frsize)
+		err = a.Set(file)
 	}
-	a.flags, a.copyOnWriteHint = a.flags|hasCopyOnWriteHint, uint32(fs.Frsize)
-	return a.ioctl(file, ioctlSetAttributes)
+	if err != nil {
+		return &os.PathError{Op: "set the size of copies on write for", Path: path, Err: err}
+	}
+	return nil
 }
 
 // WriteLike prepares a file that is about to become a copy of an image. btrfs shares blocks only between files that

@@ -52,7 +52,8 @@ func Lookup(name string) (Type, error) {
 
 func run(ctx context.Context, tool string, args ...string) error {
 	cmd := exec.CommandContext(ctx, tool, args...)
-	// It must not go on writing beside the next driver. The signal follows the thread.
+	// Kill the tool if the driver dies, or it would go on writing beside the next driver. Pdeathsig is tied to the
+	// parent thread, so that must stay.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

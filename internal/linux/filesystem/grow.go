@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 	kexec "k8s.io/utils/exec"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // GrowMounted grows a mounted filesystem to the size of its device.
@@ -48,8 +48,8 @@ func (t Type) writeSuperblock(dir string) error {
 	defer func() { _ = root.Close() }()
 	var label [256]byte
 	for _, request := range []uintptr{ioctlGetLabel, ioctlSetLabel} {
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), request, uintptr(unsafe.Pointer(&label))); errno != 0 {
-			return fmt.Errorf("write the superblock: %w", errno)
+		if err := ioctl.Do(int(root.Fd()), request, &label); err != nil {
+			return fmt.Errorf("write the superblock: %w", err)
 		}
 	}
 	return nil

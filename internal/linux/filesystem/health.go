@@ -38,7 +38,7 @@ func Check(path string) error {
 	switch {
 	case isDead(err):
 		return fmt.Errorf("%w (%w)", ErrDead, err)
-	case isExt4 && inEmergency(stat.Dev):
+	case isExt4 && isEmergencyReadOnly(stat.Dev):
 		return ErrHalted
 	case err == nil && fs.Flags&unix.ST_RDONLY != 0:
 		return ErrReadOnly
@@ -51,8 +51,10 @@ func isDead(err error) bool {
 		func(errno unix.Errno) bool { return errors.Is(err, errno) })
 }
 
-// inEmergency reports an ext4 that refuses writes without being marked read-only, as it does since Linux 6.15.
-func inEmergency(device uint64) bool { return slices.Contains(ext4Options(device), "emergency_ro") }
+// isEmergencyReadOnly reports an ext4 that refuses writes without being marked read-only, as it does since Linux 6.15.
+func isEmergencyReadOnly(device uint64) bool {
+	return slices.Contains(ext4Options(device), "emergency_ro")
+}
 
 // CheckForeign is Check for a filesystem that others have mounted, perhaps read-only on purpose. Only the kernel
 // makes a filesystem read-only beneath a writable mount, so just that counts, as ErrHalted.

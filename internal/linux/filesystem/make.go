@@ -28,8 +28,8 @@ var newerXFS = []struct {
 	{[]int{6, 13}, []string{"-m", "metadir=0"}},
 }
 
-// xfsPins returns the arguments for the mkfs.xfs that has printed this for -V.
-func xfsPins(printed string) (args []string, err error) {
+// xfsCompatArgs returns the arguments for the mkfs.xfs that has printed this for -V.
+func xfsCompatArgs(printed string) (args []string, err error) {
 	version := make([]int, 2)
 	if _, err := fmt.Sscanf(printed, "mkfs.xfs version %d.%d", &version[0], &version[1]); err != nil {
 		return nil, fmt.Errorf("mkfs.xfs -V printed %q and no version: install xfsprogs", strings.TrimSpace(printed))
@@ -58,11 +58,12 @@ func (t Type) Make(ctx context.Context, path string, thin bool, sectorBytes int)
 	}
 	if t.Name == "xfs" {
 		printed, _ := exec.CommandContext(ctx, "mkfs.xfs", "-V").CombinedOutput()
-		pins, err := xfsPins(string(printed))
+		pins, err := xfsCompatArgs(string(printed))
 		if err != nil {
 			return err
 		}
-		if args = append(args, pins...); sectorBytes > 0 {
+		args = append(args, pins...)
+		if sectorBytes > 0 {
 			args = append(args, "-s", "size="+strconv.Itoa(sectorBytes))
 		}
 	}

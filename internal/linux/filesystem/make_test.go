@@ -13,11 +13,11 @@ func TestXFSFeaturesAreTurnedOffWhereTheToolsKnowThem(t *testing.T) {
 		"6.10.1": "-i nrext64=0 -i exchange=0 -n parent=0",
 		"7.0.0":  "-i nrext64=0 -i exchange=0 -n parent=0 -m metadir=0",
 	} {
-		if args, err := xfsPins("mkfs.xfs version " + version + "\n"); err != nil || strings.Join(args, " ") != want {
+		if args, err := xfsCompatArgs("mkfs.xfs version " + version + "\n"); err != nil || strings.Join(args, " ") != want {
 			t.Errorf("%s: %q, %v", version, args, err)
 		}
 	}
-	if _, err := xfsPins("not found"); err == nil {
+	if _, err := xfsCompatArgs("not found"); err == nil {
 		t.Error("a tool without a version was taken")
 	}
 }

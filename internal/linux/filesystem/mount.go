@@ -93,11 +93,11 @@ func mountOf(path string) *mountinfo.Info {
 
 // ext4Options returns all options of the ext4 on a device, and none for another type.
 func ext4Options(device uint64) []string {
-	link, err := os.Readlink(sysDevice(device))
+	name, err := DeviceName(device)
 	if err != nil {
 		return nil
 	}
-	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(link), "options"))
+	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", name, "options"))
 	return strings.Fields(string(options))
 }
 

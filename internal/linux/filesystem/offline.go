@@ -39,9 +39,9 @@ func (s superblock) isCopyOf(live superblock) bool {
 	return s.u16(0x38) == 0xef53 && bytes.Equal(s[0x68:0x78], live[0x68:0x78]) // the magic number and the UUID
 }
 
-// reach returns the size up to which the filesystem has room for its group descriptors. Beyond that,
+// maxSafeSize returns the size up to which the filesystem has room for its group descriptors. Beyond that,
 // resize2fs moves files out of their way, which the old superblock could not undo.
-func (s superblock) reach() int64 {
+func (s superblock) maxSafeSize() int64 {
 	const metaGroups, wide = 0x10, 0x80
 	features, blockBytes, perGroup := s.u32(0x60), int64(1024)<<s.u32(0x18), s.u32(0x20)
 	if features&metaGroups != 0 {
@@ -62,14 +62,18 @@ func readSuperblocks(device *os.File) (saved, live superblock, err error) {
 	return head[:superblockBytes], head[superblockBytes:], err
 }
 
-// isHalfGrown reports whether the ext4 on a device needs undoGrowth before it is mounted.
-func isHalfGrown(path string) bool {
+func readSuperblocksAt(path string) (saved, live superblock, err error) {
 	device, err := os.Open(path)
 	if err != nil {
-		return false // The mount fails too.
+		return nil, nil, err
 	}
 	defer func() { _ = device.Close() }()
-	saved, live, err := readSuperblocks(device)
+	return readSuperblocks(device)
+}
+
+// isHalfGrown reports whether the ext4 on a device needs undoGrowth before it is mounted.
+func isHalfGrown(path string) bool {
+	saved, live, err := readSuperblocksAt(path)
 	return err == nil && saved.isCopyOf(live)
 }
 
@@ -93,7 +97,8 @@ func withUnmounted(path string, fn func(device *os.File, saved, live superblock)
 	return fn(device, saved, live)
 }
 
-// Only a sector is written whole, and the first says whether there is a copy.
+// Only the write of one sector is atomic. So the first sector, which marks the copy as valid, is cleared first and
+// written last.
 func saveSuperblock(device *os.File, saved, live superblock) error {
 	blank := make([]byte, sectorBytes)
 	if !bytes.Equal(saved[:sectorBytes], blank) && !saved.isCopyOf(live) {
@@ -121,8 +126,8 @@ func (t Type) GrowUnmounted(device string) error {
 		return errors.ErrUnsupported
 	}
 	err := withUnmounted(device, func(file *os.File, saved, live superblock) error {
-		if size, err := file.Seek(0, io.SeekEnd); err != nil || size > live.reach() {
-			return errors.Join(err, fmt.Errorf("it can be grown safely to only %d bytes while unmounted: give the driver CAP_SYS_RESOURCE", live.reach()))
+		if size, err := file.Seek(0, io.SeekEnd); err != nil || size > live.maxSafeSize() {
+			return errors.Join(err, fmt.Errorf("it can be grown safely to only %d bytes while unmounted: give the driver CAP_SYS_RESOURCE", live.maxSafeSize()))
 		}
 		return saveSuperblock(file, saved, live)
 	})
@@ -152,12 +157,7 @@ func check(device, mode string) error {
 
 // undoGrowth takes an ext4 whose growth was cut short back to its old size. It leaves any other alone.
 func undoGrowth(device string) error {
-	file, err := os.Open(device)
-	if err != nil {
-		return err
-	}
-	saved, live, err := readSuperblocks(file)
-	_ = file.Close()
+	saved, live, err := readSuperblocksAt(device)
 	// If someone has mounted it since, its files may lie beyond the old size.
 	if err != nil || !saved.isCopyOf(live) || live.mountedAt() != saved.mountedAt() || live.mounts() > saved.mounts() {
 		return err

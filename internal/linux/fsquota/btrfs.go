@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 var errNoSubvolume = errors.New("it is a plain directory, which btrfs cannot limit: " +
@@ -19,21 +21,37 @@ var ErrSimple = errors.New("btrfs has simple quotas, under which a restored or c
 // Recount has btrfs count its qgroups anew if it has given up on them, as it does after deleting a large
 // snapshot. Until then it enforces no limit. The count runs in the background; elsewhere this does nothing.
 func Recount(dir string) error {
-	d, err := openDisk(dir)
-	if err != nil {
+	return onDir(dir, func(d disk) error {
+		flags, err := d.qgroupStatus()
+		if flags&(statusInconsistent|statusRescanning) == statusInconsistent {
+			if err = ioctl.Sized(d.dir, iocQuotaRescan, new([8]uint64)); errors.Is(err, unix.EINPROGRESS) {
+				return nil
+			}
+		}
+		return failed("recount the qgroups of", dir, err)
+	})
+}
+
+// IsRecounting reports whether the usage of a directory's filesystem may be wrong until btrfs has counted it anew.
+func IsRecounting(dir string) bool {
+	var flags uint64
+	err := onDir(dir, func(d disk) (err error) {
+		flags, err = d.qgroupStatus()
 		return err
-	}
-	defer d.close()
+	})
+	return err == nil && flags&(statusInconsistent|statusRescanning) != 0
+}
+
+// qgroupStatus returns no flags if quotas are off, or on another filesystem than btrfs.
+func (d disk) qgroupStatus() (flags uint64, _ error) {
 	if d.kind != Btrfs {
-		return nil
+		return 0, nil
 	}
 	status, found, err := d.quotaItem(qgroupStatusKey, 0)
-	if found && status.word(statusFlagsWord)&(statusInconsistent|statusRescanning) == statusInconsistent {
-		if err = ioctl(d.dir, iocQuotaRescan, new([8]uint64)); errors.Is(err, unix.EINPROGRESS) {
-			return nil
-		}
+	if !found {
+		return 0, err
 	}
-	return failed("recount the qgroups of", dir, err)
+	return status.word(statusFlagsWord), err
 }
 
 // quotaItem finds nothing if quotas are off.
@@ -74,19 +92,21 @@ func subvolumeID(entry *os.File) (uint64, error) {
 		return 0, errNoSubvolume // the lookup would name the subvolume that holds all volumes
 	}
 	args := inodeLookupArgs{object: subvolumeInode}
-	err := ioctl(entry, iocInodeLookup, &args)
+	err := ioctl.Sized(entry, iocInodeLookup, &args)
 	return args.tree, err
 }
 
-func (d disk) makeSubvolume(name string) error { return ioctl(d.dir, iocSubvolCreate, named(name)) }
+func (d disk) makeSubvolume(name string) error {
+	return ioctl.Sized(d.dir, iocSubvolCreate, named(name))
+}
 
 // commit makes changes to subvolumes durable. Unlike syncfs, it doesn't wait for other volumes' dirty data.
 func (d disk) commit() error {
 	var transaction uint64
-	if err := ioctl(d.dir, iocStartSync, &transaction); err != nil {
+	if err := ioctl.Sized(d.dir, iocStartSync, &transaction); err != nil {
 		return err
 	}
-	return ioctl(d.dir, iocWaitSync, &transaction)
+	return ioctl.Sized(d.dir, iocWaitSync, &transaction)
 }
 
 func (d disk) qgroupLimit(id uint64) (bytes uint64, hasQgroup bool, err error) {
@@ -108,13 +128,15 @@ func (d disk) limitSubvolume(entry *os.File, bytes uint64, exact bool) error {
 	}
 	if !hasQgroup {
 		// A new qgroup knows nothing of the data that is there.
-		err = errors.Join(ioctl(d.dir, iocQgroupCreate, &qgroupCreateArgs{create: 1, id: id}), ioctl(d.dir, iocQuotaRescan, new([8]uint64)))
+		if err = ioctl.Sized(d.dir, iocQgroupCreate, &qgroupCreateArgs{create: 1, id: id}); err == nil {
+			err = ioctl.Sized(d.dir, iocQuotaRescan, new([8]uint64))
+		}
 		if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 			return fmt.Errorf("make qgroup 0/%d: %w", id, err)
 		}
 	}
-	// Asked of the parent, since the request would be charged to a full subvolume.
-	if err := ioctl(d.dir, iocQgroupLimit, &qgroupLimitArgs{id: id, flags: limitReferenced, referenced: bytes}); err != nil {
+	// The request goes through the parent directory, since it would fail if charged to a full subvolume.
+	if err := ioctl.Sized(d.dir, iocQgroupLimit, &qgroupLimitArgs{id: id, flags: limitReferenced, referenced: bytes}); err != nil {
 		return fmt.Errorf("limit qgroup 0/%d: %w", id, err)
 	}
 	return d.commit()
@@ -171,12 +193,12 @@ func (d disk) destroy(id uint64) error {
 	}
 	args := volumeArgs{flags: subvolumeByID}
 	binary.NativeEndian.PutUint64(args.name[:], id)
-	if err := ioctl(d.dir, iocSubvolDestroy, &args); err != nil {
+	if err := ioctl.Sized(d.dir, iocSubvolDestroy, &args); err != nil {
 		// Not wrapped: ENOENT here does not mean that the volume is gone.
 		return fmt.Errorf("delete subvolume %d: %s", id, err.Error())
 	}
 	// Newer kernels refuse this and remove the qgroup themselves, once they have freed the space.
-	_ = ioctl(d.dir, iocQgroupCreate, &qgroupCreateArgs{id: id})
+	_ = ioctl.Sized(d.dir, iocQgroupCreate, &qgroupCreateArgs{id: id})
 	return nil
 }
 
@@ -200,7 +222,7 @@ func (d disk) snapshotSubvolume(source *os.File, name string) error {
 	args := named(name)
 	args.fd = int64(source.Fd())
 	// This flushes the source and commits.
-	if err := ioctl(d.dir, iocSnapshotCreate, args); errors.Is(err, unix.EXDEV) {
+	if err := ioctl.Sized(d.dir, iocSnapshotCreate, args); errors.Is(err, unix.EXDEV) {
 		return errors.ErrUnsupported
 	} else if err != nil {
 		return err

@@ -4,21 +4,23 @@ import (
 	"encoding/binary"
 	"math"
 	"os"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // From linux/btrfs.h and linux/btrfs_tree.h.
 const (
 	btrfsIoctl        = 0x94 << 8
-	iocTreeSearch     = btrfsIoctl | 17 | iocRead | iocWrite
-	iocInodeLookup    = btrfsIoctl | 18 | iocRead | iocWrite
-	iocWaitSync       = btrfsIoctl | 22 | iocWrite
-	iocSnapshotCreate = btrfsIoctl | 23 | iocWrite
-	iocStartSync      = btrfsIoctl | 24 | iocRead
-	iocSubvolCreate   = btrfsIoctl | 24 | iocWrite
-	iocQgroupCreate   = btrfsIoctl | 42 | iocWrite
-	iocQgroupLimit    = btrfsIoctl | 43 | iocRead
-	iocQuotaRescan    = btrfsIoctl | 44 | iocWrite
-	iocSubvolDestroy  = btrfsIoctl | 63 | iocWrite
+	iocTreeSearch     = btrfsIoctl | 17 | ioctl.Read | ioctl.Write
+	iocInodeLookup    = btrfsIoctl | 18 | ioctl.Read | ioctl.Write
+	iocWaitSync       = btrfsIoctl | 22 | ioctl.Write
+	iocSnapshotCreate = btrfsIoctl | 23 | ioctl.Write
+	iocStartSync      = btrfsIoctl | 24 | ioctl.Read
+	iocSubvolCreate   = btrfsIoctl | 24 | ioctl.Write
+	iocQgroupCreate   = btrfsIoctl | 42 | ioctl.Write
+	iocQgroupLimit    = btrfsIoctl | 43 | ioctl.Read
+	iocQuotaRescan    = btrfsIoctl | 44 | ioctl.Write
+	iocSubvolDestroy  = btrfsIoctl | 63 | ioctl.Write
 
 	rootTree  = 1
 	quotaTree = 8
@@ -101,6 +103,6 @@ func search(file *os.File, tree, object uint64, kind uint32, first, last uint64)
 		tree: tree, minObject: object, maxObject: object, minType: kind, maxType: kind,
 		minOffset: first, maxOffset: last, maxTrans: math.MaxUint64, count: 1,
 	}
-	err := ioctl(file, iocTreeSearch, &args)
+	err := ioctl.Sized(file, iocTreeSearch, &args)
 	return item{args.offset, args.data[:]}, err == nil && args.count > 0, err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"unsafe"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -102,22 +101,4 @@ func openIn(dir *os.File, name string, flags uint64) (*os.File, error) {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), name), nil
-}
-
-// The directions of an ioctl's argument, in the encoding of amd64, arm64 and most others.
-const (
-	iocWrite = 1 << 30
-	iocRead  = 2 << 30
-)
-
-// ioctl makes a request that x/sys has no wrapper for. The argument's size is part of the request's number.
-func ioctl[T any](file *os.File, request uintptr, arg *T) error {
-	for {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request|unsafe.Sizeof(*arg)<<16, uintptr(unsafe.Pointer(arg)))
-		if errno == 0 {
-			return nil
-		} else if errno != unix.EINTR {
-			return errno
-		}
-	}
 }

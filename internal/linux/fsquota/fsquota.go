@@ -128,13 +128,17 @@ func failed(verb, path string, err error) error {
 	return nil
 }
 
-func onDisk(path string, do func(d disk, name string) error) error {
-	d, err := openDisk(filepath.Dir(path))
+func onDir(dir string, do func(disk) error) error {
+	d, err := openDisk(dir)
 	if err != nil {
 		return err
 	}
 	defer d.close()
-	return do(d, filepath.Base(path))
+	return do(d)
+}
+
+func onDisk(path string, do func(d disk, name string) error) error {
+	return onDir(filepath.Dir(path), func(d disk) error { return do(d, filepath.Base(path)) })
 }
 
 func onEntry(path string, do func(d disk, entry *os.File) error) error {

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 // A directory's project is the first free one of a few that follow from its name. So no list has to be
@@ -30,14 +32,14 @@ func firstCandidate(name string) uint32 {
 
 // ownProject returns the project that we gave a directory, or 0.
 func ownProject(entry *os.File) (uint32, error) {
-	var attrs attributes
-	if err := ioctl(entry, iocGetAttributes, &attrs); err != nil {
+	var attrs ioctl.Attributes
+	if err := attrs.Get(entry); err != nil {
 		return 0, fmt.Errorf("read its project: %w", err)
 	}
-	if first := firstCandidate(entry.Name()); attrs.project < first || attrs.project >= first+candidates {
+	if first := firstCandidate(entry.Name()); attrs.Project < first || attrs.Project >= first+candidates {
 		return 0, nil
 	}
-	return attrs.project, nil
+	return attrs.Project, nil
 }
 
 func (d disk) checkProjects() error {
@@ -62,14 +64,14 @@ func (d disk) checkProjects() error {
 	if _, err := d.readProject(firstProject); err != nil {
 		return err
 	}
-	var attrs attributes
-	if err := ioctl(d.dir, iocGetAttributes, &attrs); err != nil {
+	var attrs ioctl.Attributes
+	if err := attrs.Get(d.dir); err != nil {
 		return err
 	}
-	if attrs.flags&inheritProject != 0 {
+	if attrs.Flags&inheritProject != 0 {
 		// The kernel would refuse to move a volume to the trash beside it.
 		return fmt.Errorf("it belongs to project %d, and projects don't nest: "+
-			"run \"chattr -P -p 0\" on it, its parent and its siblings", attrs.project)
+			"run \"chattr -P -p 0\" on it, its parent and its siblings", attrs.Project)
 	}
 	return nil
 }
@@ -134,11 +136,11 @@ func (d disk) limitProject(entry *os.File, bytes uint64, exact bool) error {
 }
 
 func assign(file *os.File, project, flags uint32) error {
-	var attrs attributes
-	err := ioctl(file, iocGetAttributes, &attrs)
-	if err == nil && (attrs.project != project || attrs.flags&flags != flags) {
-		attrs.project, attrs.flags = project, attrs.flags|flags
-		err = ioctl(file, iocSetAttributes, &attrs)
+	var attrs ioctl.Attributes
+	err := attrs.Get(file)
+	if err == nil && (attrs.Project != project || attrs.Flags&flags != flags) {
+		attrs.Project, attrs.Flags = project, attrs.Flags|flags
+		err = attrs.Set(file)
 	}
 	if err != nil {
 		return fmt.Errorf("put %q in project %d: %w", file.Name(), project, err)

@@ -19,9 +19,7 @@ const (
 	stateVersion     = 1
 	projectsEnforced = 1 << 5
 
-	iocGetAttributes = 'X'<<8 | 31 | iocRead
-	iocSetAttributes = 'X'<<8 | 32 | iocWrite
-	inheritProject   = 0x200
+	inheritProject = 0x200
 )
 
 type quotaRecord struct {
@@ -36,11 +34,6 @@ type quotaStateRecord struct {
 	flags      uint16
 	_          uint32
 	_          [19]uint64
-}
-
-type attributes struct {
-	flags, _, _, project, _ uint32
-	_                       [8]byte
 }
 
 // quotactlFD is a variable so that tests can play a kernel before 5.14, which lacks the call.

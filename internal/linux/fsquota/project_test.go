@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -27,9 +28,9 @@ func projectOf(t *testing.T, path string) uint32 {
 	t.Helper()
 	file, err := os.Open(path)
 	must(t, err)
-	var attrs attributes
-	must(t, errors.Join(ioctl(file, iocGetAttributes, &attrs), file.Close()))
-	return attrs.project
+	var attrs ioctl.Attributes
+	must(t, errors.Join(attrs.Get(file), file.Close()))
+	return attrs.Project
 }
 
 func setProject(t *testing.T, path string, project uint32) {

@@ -13,17 +13,3 @@ func IsPlainOnBtrfs(path string) bool {
 	info, err := os.Lstat(path)
 	return err == nil && info.IsDir() && unix.Statfs(path, &fs) == nil && uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC && !IsSubvolume(path)
 }
-
-// IsRecounting reports whether the usage of a directory's filesystem may be wrong until btrfs has counted it anew.
-func IsRecounting(dir string) bool {
-	d, err := openDisk(dir)
-	if err != nil {
-		return false
-	}
-	defer d.close()
-	if d.kind != Btrfs {
-		return false
-	}
-	status, found, _ := d.quotaItem(qgroupStatusKey, 0)
-	return found && status.word(statusFlagsWord)&(statusInconsistent|statusRescanning) != 0
-}

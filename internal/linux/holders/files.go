@@ -40,7 +40,7 @@ func filesOnDetachedMounts(pids []int, attached []*mount) (files []openFile) {
 			links = append(links, dir+"/fd/"+entry.Name())
 		}
 		for _, link := range links {
-			st, err := statQuickly(link)
+			st, err := statCached(link)
 			if kind := st.Mode & unix.S_IFMT; err != nil || isAttached[st.Mnt_id] || kind != unix.S_IFREG && kind != unix.S_IFDIR && kind != unix.S_IFBLK {
 				continue
 			}
@@ -54,12 +54,12 @@ func filesOnDetachedMounts(pids []int, attached []*mount) (files []openFile) {
 
 // openIn returns a process that has a file open on a detached mount of dir, or nil.
 func (s *Scan) openIn(dir string) *Holder {
-	root, err := statQuickly(dir)
+	root, err := statCached(dir)
 	for _, f := range s.files {
 		if err != nil || f.inode.major != root.Dev_major || f.inode.minor != root.Dev_minor {
 			continue
 		}
-		if st, err := statQuickly(filepath.Join(dir, f.path)); err == nil && inodeOf(&st) == f.inode {
+		if st, err := statCached(filepath.Join(dir, f.path)); err == nil && inodeOf(&st) == f.inode {
 			return &Holder{PID: f.pid}
 		}
 	}

@@ -75,7 +75,7 @@ func scanAll() (*Scan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the processes: %w", err)
 	}
-	seen := map[string]bool{viewOf(0): true}
+	seen := map[string]bool{mountViewOf(0): true}
 	var pids []int
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -83,11 +83,12 @@ func scanAll() (*Scan, error) {
 			continue
 		}
 		// A process that has ended or belongs to another user shows nothing.
-		view := viewOf(pid)
+		view := mountViewOf(pid)
 		if view == "" {
 			continue
 		}
-		if pids = append(pids, pid); seen[view] {
+		pids = append(pids, pid)
+		if seen[view] {
 			continue
 		}
 		if t, err := readTable(pid); err == nil {
@@ -99,8 +100,8 @@ func scanAll() (*Scan, error) {
 	return s, nil
 }
 
-// viewOf is equal for processes that see the same mount table, which takes one namespace and one root.
-func viewOf(pid int) string {
+// mountViewOf is equal for processes that see the same mount table, which takes one namespace and one root.
+func mountViewOf(pid int) string {
 	namespace, err := os.Readlink(procDir(pid) + "/ns/mnt")
 	if err != nil {
 		return ""

@@ -73,7 +73,7 @@ func (m *mount) covered() place { return m.table.byID[m.parent].placeOf(m.point)
 
 func (m *mount) holder() *Holder { return &Holder{MountPoint: m.point, PID: m.table.pid} }
 
-func statQuickly(path string) (st unix.Statx_t, err error) {
+func statCached(path string) (st unix.Statx_t, err error) {
 	// Without DONT_SYNC, a file on a dead server would hang the scan.
 	const flags = unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
 	err = unix.Statx(unix.AT_FDCWD, path, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_MNT_ID, &st)
@@ -83,7 +83,7 @@ func statQuickly(path string) (st unix.Statx_t, err error) {
 // OfDirectory returns something that holds a directory or a part of it, or nil. The path is free of links.
 // Mounts through which a plugin provides the directory don't count.
 func (s *Scan) OfDirectory(dir string) *Holder {
-	st, err := statQuickly(dir)
+	st, err := statCached(dir)
 	if err != nil {
 		return nil
 	}
@@ -119,7 +119,7 @@ func provides(m, home *mount) bool {
 // OfDevice returns something that holds a block device through a bind mount of its node, or nil. Such a mount
 // does not keep the device open, so the device itself cannot tell.
 func (s *Scan) OfDevice(node string) *Holder {
-	own, err := statQuickly(node)
+	own, err := statCached(node)
 	if err != nil {
 		return nil
 	}
@@ -128,7 +128,7 @@ func (s *Scan) OfDevice(node string) *Holder {
 		if m.point == node || !strings.HasSuffix(string(m.source), name) {
 			continue
 		}
-		st, err := statQuickly(procDir(m.table.pid) + "/root" + m.point)
+		st, err := statCached(procDir(m.table.pid) + "/root" + m.point)
 		if err != nil && m.filesystem == "devtmpfs" || err == nil && deviceOf(&st) == deviceOf(&own) {
 			return m.holder()
 		}

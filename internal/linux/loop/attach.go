@@ -13,8 +13,8 @@ import (
 
 const defaultSectorBytes = 512
 
-// stacking stands in for the lock on a backing file where that is a block device, which its user may have locked.
-var stacking sync.Mutex
+// blockBackingLock replaces flock where the backing is a block device, because that device's user may hold its flock.
+var blockBackingLock sync.Mutex
 
 // Attach returns the loop device on a file or block device that is as read-only as asked, attaching one
 // only if there is none. Either way AutoClear and the file's present size apply to it afterwards.
@@ -64,8 +64,8 @@ func lock(backing string) (id identity, unlock func(), err error) {
 	id = identify(stat.Dev, stat.Ino, stat.Rdev)
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFBLK:
-		stacking.Lock()
-		return id, stacking.Unlock, nil
+		blockBackingLock.Lock()
+		return id, blockBackingLock.Unlock, nil
 	case unix.S_IFREG:
 	default:
 		return id, nil, errors.New("it is neither a file nor a block device")
@@ -88,11 +88,11 @@ func (d *Device) apply(options Options) error {
 	if err := d.setAutoClear(options.AutoClear); err != nil || !options.thick() {
 		return err
 	}
-	if err := passFlushes(d.name); err != nil {
+	if err := enableFlushes(d.name); err != nil {
 		return err
 	}
 	// Last, because older kernels turn discards back on with any change of status.
-	return barDiscards(d.name)
+	return disableDiscards(d.name)
 }
 
 func (o Options) thick() bool { return !o.Discard && !o.ReadOnly }

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// firstThick is where the devices for thick images start. Barring discards spoils a device for later
-	// users, and other programs are given the lowest free one.
+	// firstThick is the first device number for thick images. Discards cannot be enabled again on a device, so these
+	// stay clear of the low numbers that other programs are given.
 	firstThick = 1000
-	// mostLosses bounds the contest with other processes for a free device.
-	mostLosses = 1000
+	// maxAttempts bounds the retries when other processes take a free device first.
+	maxAttempts = 1000
 )
 
 // claiming keeps this process's callers from all going for the same free device.
@@ -43,7 +43,7 @@ func claim(config *unix.LoopConfig, options Options) (*Device, error) {
 			_ = d.Close()
 		}
 		lost[name] = true
-		if taken := gone(err) || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EINTR); !taken || len(lost) == mostLosses {
+		if taken := gone(err) || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EINTR); !taken || len(lost) == maxAttempts {
 			return nil, fmt.Errorf("configure %s: %w", name, err)
 		}
 	}
@@ -88,10 +88,11 @@ func pick(options Options, lost map[string]bool) (string, error) {
 	thick, exists := options.thick(), map[int]bool{}
 	for _, index := range indexes {
 		name := nameOf(index)
-		if exists[index] = true; index >= firstUnique || lost[name] || retired[name] || bound(name) {
+		exists[index] = true
+		if index >= firstUnique || lost[name] || retired[name] || bound(name) {
 			continue
 		}
-		if thick && index >= firstThick || !thick && !discardsBarred(name) {
+		if thick && index >= firstThick || !thick && !discardsDisabled(name) {
 			return name, nil
 		}
 	}

@@ -24,18 +24,18 @@ func identify(device, inode, blockDevice uint64) identity {
 	return identity{device: device, inode: inode}
 }
 
-// sighting is what a device was attached to. The kernel gives each attachment a new sequence number.
-type sighting struct {
+// cachedBacking is what a device was attached to. The kernel gives each attachment a new sequence number.
+type cachedBacking struct {
 	sequence string
 	backing  identity
 }
 
-// sightings spares other people's devices from being opened again and again: each open delays their
-// detach, and asks their filesystem, which may hang.
-var sightings = struct {
+// backingCache avoids opening other programs' devices again and again. Each open delays their detach, and calls into
+// their filesystem, which may hang.
+var backingCache = struct {
 	sync.Mutex
-	byName map[string]sighting
-}{byName: map[string]sighting{}}
+	byName map[string]cachedBacking
+}{byName: map[string]cachedBacking{}}
 
 // Find returns every loop device on a file or block device. An absent file has none. The caller closes them.
 func Find(backing string) ([]*Device, error) {
@@ -62,7 +62,7 @@ func FindByName(backing string) ([]*Device, error) {
 	var found []*Device
 	for _, index := range indexes {
 		name := nameOf(index)
-		if !isNamed(name, backing) {
+		if !hasBackingPath(name, backing) {
 			continue
 		}
 		d, err := open(name, os.O_RDONLY)
@@ -71,7 +71,7 @@ func FindByName(backing string) ([]*Device, error) {
 		case err != nil:
 			closeAll(found)
 			return nil, fmt.Errorf("look for loop devices on %s: %w", backing, err)
-		case isNamed(name, backing): // Now that the device is open, it cannot pass to another file.
+		case hasBackingPath(name, backing): // Now that the device is open, it cannot pass to another file.
 			readOnly, _ := readAttribute(name, "ro")
 			d.ReadOnly = readOnly == "1"
 			found = append(found, d)
@@ -82,28 +82,28 @@ func FindByName(backing string) ([]*Device, error) {
 	return found, nil
 }
 
-// isNamed reports whether a device's file has a path. If the mount through which the file was opened has gone, as with
+// hasBackingPath reports whether a device's file has a path. If the mount that it was opened through has gone, as with
 // an earlier container, the kernel gives only the part of the path below that mount.
-func isNamed(name, path string) bool {
+func hasBackingPath(name, path string) bool {
 	file, err := readAttribute(name, "loop/backing_file")
 	return err == nil && filepath.IsAbs(file) && strings.HasSuffix(path, strings.TrimSuffix(file, " (deleted)"))
 }
 
 func find(path string, backing identity) ([]*Device, error) {
-	entries, err := os.ReadDir(sysBlock)
+	indexes, err := existing()
 	if err != nil {
 		return nil, err
 	}
 	var found []*Device
-	for _, entry := range entries {
-		name := entry.Name()
-		if !strings.HasPrefix(name, "loop") || !bound(name) || seenElsewhere(name, backing) || seemsElsewhere(name, path, backing) {
+	for _, index := range indexes {
+		name := nameOf(index)
+		if !bound(name) || isCachedAsOther(name, backing) || isOtherOrHung(name, path, backing) {
 			continue
 		}
 		d, its, err := inspect(name)
 		switch {
 		case gone(err):
-		case errors.Is(err, errUnanswered) && (namedOtherwise(name, path) || failsAlone(name, path)):
+		case errors.Is(err, errNoStatus) && (hasOtherBaseName(name, path) || isOnOtherFailedDisk(name, path)):
 			// Its file is on a failed disk, which must not keep every other image from being used.
 		case err != nil:
 			closeAll(found)
@@ -117,16 +117,17 @@ func find(path string, backing identity) ([]*Device, error) {
 	return found, nil
 }
 
-// namedOtherwise reports that a device's file has another base name than path, which the kernel can tell
+// hasOtherBaseName reports that a device's file has another base name than path, which the kernel can tell
 // without asking the file's disk.
-func namedOtherwise(name, path string) bool {
+func hasOtherBaseName(name, path string) bool {
 	file, err := readAttribute(name, "loop/backing_file")
 	return gone(err) || err == nil && filepath.Base(file) != filepath.Base(path)
 }
 
-// failsAlone reports that a device keeps failing to tell its file, which has another path, while the file at path
-// answers the same question. Pools of two drivers may well have the same base name.
-func failsAlone(name, path string) bool {
+// isOnOtherFailedDisk reports that a device's status cannot be read because its own file is on a failed disk: that
+// file has another path, and the file at path can be examined. The base name is not enough, since the pools of two
+// drivers may share it.
+func isOnOtherFailedDisk(name, path string) bool {
 	if file, err := readAttribute(name, "loop/backing_file"); err != nil || file == path {
 		return gone(err)
 	}
@@ -138,13 +139,13 @@ func failsAlone(name, path string) bool {
 	if err == nil {
 		_ = d.Close()
 	}
-	return gone(err) || errors.Is(err, errUnanswered) && answers()
+	return gone(err) || errors.Is(err, errNoStatus) && answers()
 }
 
-// seemsElsewhere looks at a device whose file has another name, and gives up if that file's disk hangs. A pool's
-// device is always attached, so it would otherwise hold up the images of every other disk.
-func seemsElsewhere(name, path string, backing identity) bool {
-	if !namedOtherwise(name, path) {
+// isOtherOrHung reports that a device whose file has another base name is not on this backing, or that its disk hangs.
+// A pool's device is always attached, so without the timeout it would block the images of every other disk.
+func isOtherOrHung(name, path string, backing identity) bool {
+	if !hasOtherBaseName(name, path) {
 		return false
 	}
 	isElsewhere, hung := watchdog.Ask(watchdog.For("/dev/"+name), watchdog.ShortWait, func() bool {
@@ -158,10 +159,10 @@ func seemsElsewhere(name, path string, backing identity) bool {
 	return isElsewhere || hung != nil
 }
 
-func seenElsewhere(name string, backing identity) bool {
-	sightings.Lock()
-	seen, ok := sightings.byName[name]
-	sightings.Unlock()
+func isCachedAsOther(name string, backing identity) bool {
+	backingCache.Lock()
+	seen, ok := backingCache.byName[name]
+	backingCache.Unlock()
 	if !ok || seen.backing == backing {
 		return false
 	}
@@ -169,7 +170,7 @@ func seenElsewhere(name string, backing identity) bool {
 	return err == nil && sequence == seen.sequence
 }
 
-var errUnanswered = errors.New("does not tell its backing file")
+var errNoStatus = errors.New("does not tell its backing file")
 
 // inspect opens an attached device and asks what is behind it.
 func inspect(name string) (*Device, identity, error) {
@@ -177,19 +178,20 @@ func inspect(name string) (*Device, identity, error) {
 	if err != nil {
 		return nil, identity{}, err
 	}
-	// The number is read first, so that it can only be older than the answer, which costs just another look.
+	// Read the sequence number first. If the device changes in between, the cached number is outdated, and the device
+	// is just inspected again.
 	sequence, sequenceErr := readAttribute(name, "diskseq") // absent before Linux 5.15
 	info, err := unix.IoctlLoopGetStatus64(d.fd())
 	if err != nil {
 		_ = d.Close()
-		return nil, identity{}, fmt.Errorf("%s %w: %w", d.Path, errUnanswered, err)
+		return nil, identity{}, fmt.Errorf("%s %w: %w", d.Path, errNoStatus, err)
 	}
 	d.ReadOnly = info.Flags&unix.LO_FLAGS_READ_ONLY != 0
 	backing := identify(info.Device, info.Inode, info.Rdevice)
 	if sequenceErr == nil {
-		sightings.Lock()
-		sightings.byName[name] = sighting{sequence, backing}
-		sightings.Unlock()
+		backingCache.Lock()
+		backingCache.byName[name] = cachedBacking{sequence, backing}
+		backingCache.Unlock()
 	}
 	return d, backing, nil
 }

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 )
 
 const (
@@ -59,11 +60,11 @@ func open(name string, flag int) (*Device, error) {
 
 // OpenReader opens the loop device with a number, for reading through the page cache.
 func OpenReader(number uint64) (*os.File, error) {
-	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(number), unix.Minor(number)))
+	name, err := filesystem.DeviceName(number)
 	if err != nil {
 		return nil, err
 	}
-	return openNode("/dev/"+filepath.Base(link), os.O_RDONLY, unix.S_IFBLK, number)
+	return openNode("/dev/"+name, os.O_RDONLY, unix.S_IFBLK, number)
 }
 
 // openNode makes the node if need be: a container's /dev lacks the devices that appeared after it started.

@@ -25,15 +25,15 @@ func readAttribute(name, attribute string) (string, error) {
 
 const discardLimit = "queue/discard_max_bytes"
 
-// discardsBarred reports that someone has turned the device's discards off. That outlasts a detach.
-func discardsBarred(name string) bool {
+// discardsDisabled reports that someone has turned the device's discards off. That outlasts a detach.
+func discardsDisabled(name string) bool {
 	limit, _ := readAttribute(name, discardLimit)
 	most, _ := readAttribute(name, "queue/discard_max_hw_bytes")
 	return limit == "0" && most != "0"
 }
 
-// barDiscards turns discards off. Newer kernels accept no other limit afterwards, for as long as the device exists.
-func barDiscards(name string) error {
+// disableDiscards turns discards off. Newer kernels accept no other limit afterwards, for as long as the device exists.
+func disableDiscards(name string) error {
 	limit, err := readAttribute(name, discardLimit)
 	if err == nil && limit != "0" { // a needless write would still stall the device's queue
 		err = writeAttribute(name, discardLimit, "0")
@@ -44,8 +44,8 @@ func barDiscards(name string) error {
 	return nil
 }
 
-// passFlushes undoes a "write through" that the number's last user has left, under which the kernel drops all flushes.
-func passFlushes(name string) error {
+// enableFlushes undoes a "write through" that the number's last user has left, under which the kernel drops all flushes.
+func enableFlushes(name string) error {
 	const attribute = "queue/write_cache"
 	if mode, _ := readAttribute(name, attribute); mode != "write through" {
 		return nil

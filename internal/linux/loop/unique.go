@@ -19,14 +19,14 @@ const firstUnique = 10000
 
 // pickUnique names a device whose number no workload has had.
 func pickUnique() (string, error) {
-	for range mostLosses {
+	for range maxAttempts {
 		indexes, err := existing()
 		if err != nil {
 			return "", err
 		}
 		highest := slices.Max(append(indexes, firstUnique-1))
 		switch err := control(unix.LOOP_CTL_ADD, highest+1); {
-		case err == nil && highest >= firstUnique && !discardsBarred(nameOf(highest)):
+		case err == nil && highest >= firstUnique && !discardsDisabled(nameOf(highest)):
 			return nameOf(highest), nil
 		case errors.Is(err, unix.EINVAL):
 			return "", fmt.Errorf("the kernel has no %s, and lower numbers may still be known to containers: reboot, with loop.max_part below 64", nameOf(highest+1))

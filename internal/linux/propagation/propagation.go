@@ -54,18 +54,11 @@ var podFixes = fixes{
 func checkContainer(needs Needs, fix fixes) error {
 	var errs []error
 	inspect := func(dir string, mustShare bool) {
-		type result struct {
-			*mountinfo.Info
-			err error
-		}
-		mount, hung := watchdog.Ask(watchdog.For(dir), watchdog.ShortWait, func() (r result) {
-			r.Info, r.err = mountHolding(dir)
-			return r
-		})
+		mount, err := watchdog.Try(watchdog.For(dir), watchdog.ShortWait, func() (*mountinfo.Info, error) { return mountHolding(dir) })
 		switch {
-		case hung != nil: // It is a mount, then. Only its own volumes are to suffer from it.
-		case mount.err != nil:
-			errs = append(errs, mount.err)
+		case errors.Is(err, watchdog.ErrHung): // Only a mount can hang, and that must affect only its own volumes.
+		case err != nil:
+			errs = append(errs, err)
 		case mount.Mountpoint == "/":
 			advice := fix.mount
 			if mustShare {
@@ -73,7 +66,7 @@ func checkContainer(needs Needs, fix fixes) error {
 			}
 			errs = append(errs, fmt.Errorf(
 				"%q is not mounted from the host, so what it holds would vanish with this container: %s", dir, advice))
-		case mustShare && !isShared(mount.Info):
+		case mustShare && !isShared(mount):
 			errs = append(errs, fmt.Errorf("mounts made under %q would not reach the host: %s", dir, fix.share))
 		}
 	}

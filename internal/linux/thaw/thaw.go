@@ -81,7 +81,8 @@ func request(root int) (*Guard, error) {
 		return nil, err
 	}
 	err = unix.Sendmsg(int(helper.requests.Fd()), []byte{0}, unix.UnixRights(root, int(theirs.Fd())), nil, unix.MSG_NOSIGNAL)
-	if _ = theirs.Close(); err == nil {
+	_ = theirs.Close()
+	if err == nil {
 		_, err = receive(ours, answerWait)
 	}
 	if err != nil {

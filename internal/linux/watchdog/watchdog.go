@@ -63,6 +63,20 @@ func Ask[T any](g *Guard, wait time.Duration, fn func() T) (T, error) {
 	return result, nil
 }
 
+// Try is Ask for a function that can fail by itself.
+func Try[T any](g *Guard, wait time.Duration, fn func() (T, error)) (T, error) {
+	var value T
+	failure, hung := Ask(g, wait, func() (err error) {
+		value, err = fn()
+		return err
+	})
+	if hung != nil {
+		var none T
+		return none, hung
+	}
+	return value, failure
+}
+
 var guards sync.Map
 
 // For returns the process's one guard for a directory of its configuration. All that look at the directory share

@@ -1,9 +1,3 @@
-// Package attach brings volumes to workloads: mounts, loop devices, filesystem growth and freezing. It
-// also knows who uses a volume.
-//
-// Staging and publishing are the same act here: a bind of the volume's root, which holds the filesystem
-// by itself. So neither depends on the other, in whatever order an orchestrator sends them. Only the stage of
-// a directory that is a mount itself is different; see placeholder.go.
 package attach
 
 import (
@@ -23,8 +17,8 @@ import (
 type Attacher struct {
 	log        hclog.Logger
 	table      *mountTable
-	privateDir string // holds the driver's own temporary mounts
-	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
+	privateDir string // isMountedAtTarget the driver's own temporary mounts
+	frozenDir  string // isMountedAtTarget a freeze marker for each filesystem that may be frozen
 	spares     spares
 
 	// atStart holds the mounts that were there at the start and were not in the mount table.
@@ -32,7 +26,6 @@ type Attacher struct {
 
 	cleanups failedCleanups
 
-	// A volume's lock is taken before a target's. It may be held during a call that hangs, and a target's may not.
 	volumeLocks, targetLocks keylock.Set
 }
 
@@ -59,11 +52,11 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 			return fmt.Errorf("make the run directory: %w", err)
 		}
 	}
-	useless, err := a.table.load(known)
+	stale, err := a.table.load(known)
 	if err != nil {
 		return err
 	}
-	for _, path := range useless {
+	for _, path := range stale {
 		_ = os.Remove(path)
 	}
 	a.table.unaccounted.load(known)
@@ -105,7 +98,7 @@ func (a *Attacher) Usage(s volume.Storage) (volume.Usage, bool) {
 		return volume.Usage{}, false
 	}
 	for _, n := range a.table.live(s.ID) {
-		// The second look rules out the figures of the directory under a mount that has just gone.
+		// Check again afterwards: if the mount has just gone, the figures are those of the directory under it.
 		if u, err := volume.StatFilesystem(n.mountPoint()); err == nil && n.onTop() {
 			return u, true
 		}

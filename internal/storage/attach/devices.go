@@ -13,6 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -22,11 +23,11 @@ func eachLoop(s volume.Storage, fn func(*loop.Device) error) error {
 		return nil
 	}
 	devices, err := loop.Find(s.Path)
-	return errors.Join(err, forOurs(s, devices, fn))
+	return errors.Join(err, eachOwnLoop(s, devices, fn))
 }
 
-// forOurs calls fn for those of a volume's loop devices that the driver has attached, and closes them all.
-func forOurs(s volume.Storage, devices []*loop.Device, fn func(*loop.Device) error) error {
+// eachOwnLoop calls fn for those of a volume's loop devices that the driver has attached, and closes them all.
+func eachOwnLoop(s volume.Storage, devices []*loop.Device, fn func(*loop.Device) error) error {
 	var errs []error
 	for _, device := range devices {
 		// On a plugin's device, a writable one is someone else's.
@@ -38,9 +39,9 @@ func forOurs(s volume.Storage, devices []*loop.Device, fn func(*loop.Device) err
 	return errors.Join(errs...)
 }
 
-// shows reports whether what is seen at a target is the volume, by asking the kernel alone.
-func shows(seen sight, s volume.Storage) (bool, error) {
-	own, err := look(unix.AT_FDCWD, s.Path)
+// showsVolume reports whether what is seen at a target is the volume, by asking the kernel alone.
+func showsVolume(seen pathInfo, s volume.Storage) (bool, error) {
+	own, err := statPath(unix.AT_FDCWD, s.Path)
 	if isAbsent(err) {
 		return false, nil
 	}
@@ -49,36 +50,31 @@ func shows(seen sight, s volume.Storage) (bool, error) {
 	}
 	var numbers []uint64
 	if s.Device {
-		numbers = append(numbers, own.special)
+		numbers = append(numbers, own.blockDevice)
 	}
 	err = eachLoop(s, func(d *loop.Device) error {
 		numbers = append(numbers, d.Number)
 		return nil
 	})
 	if s.Raw() {
-		return slices.Contains(numbers, seen.special), err
+		return slices.Contains(numbers, seen.blockDevice), err
 	}
 	return slices.Contains(numbers, seen.Device), err
 }
 
-// compare is shows for a caller that holds a target's lock, and so cannot wait for storage that hangs.
-func compare(seen sight, s volume.Storage) (same, sure bool) {
-	var shown bool
-	var err error
-	if !finishes(func() { shown, err = shows(seen, s) }) {
-		return false, false
-	}
-	return shown, shown || err == nil
+// showsVolumeInTime is showsVolume for a caller that holds a target's lock, and so cannot wait for storage that hangs.
+func showsVolumeInTime(seen pathInfo, s volume.Storage) (bool, error) {
+	return watchdog.Try(new(watchdog.Guard), teardownTimeout, func() (bool, error) { return showsVolume(seen, s) })
 }
 
-func surelyShows(seen sight, s volume.Storage) bool {
-	same, _ := compare(seen, s)
+func isKnownToShowVolume(seen pathInfo, s volume.Storage) bool {
+	same, _ := showsVolumeInTime(seen, s)
 	return same
 }
 
-func surelyShowsOther(seen sight, s volume.Storage) bool {
-	same, sure := compare(seen, s)
-	return sure && !same
+func isKnownToShowOther(seen pathInfo, s volume.Storage) bool {
+	same, err := showsVolumeInTime(seen, s)
+	return err == nil && !same
 }
 
 // detachIfUnused frees a raw volume's loop devices once its last target is gone. Those under a filesystem
@@ -98,7 +94,7 @@ func (a *Attacher) detachIfUnused(s volume.Storage) error {
 		return err
 	}
 	defer retry(loop.RemoveRetired)
-	return forOurs(s, devices, func(d *loop.Device) error {
+	return eachOwnLoop(s, devices, func(d *loop.Device) error {
 		if isInDoubt || a.atStart.OfDevice(d.Path) != nil {
 			if scan, err := holders.All(); err != nil || scan.OfDevice(d.Path) != nil {
 				return err

@@ -20,9 +20,9 @@ type failure struct {
 	readable bool
 }
 
-// refusal returns the error for a mount that would not do what its entry promises. Files that can still be read
-// may be staged, and published read-only, so that they can be rescued.
-func refusal(f *failure, n *mountEntry) error {
+// checkUsable returns an error if a failure keeps a mount from working as requested. A filesystem that can still be
+// read may be staged, and published read-only, so that its files can be rescued.
+func checkUsable(f *failure, n *mountEntry) error {
 	if f == nil || f.readable && (n.Staging || n.Attributes.ReadOnly()) {
 		return nil
 	}
@@ -47,9 +47,9 @@ func (a *Attacher) Examine(s volume.Storage) *volume.Problem {
 }
 
 func (a *Attacher) examineTarget(s volume.Storage, n *mountEntry) *failure {
-	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	seen, err := statPath(unix.AT_FDCWD, n.mountPoint())
 	switch {
-	case s.Raw() && err == nil && seen.special != 0 && deviceChanged(s, n, seen):
+	case s.Raw() && err == nil && seen.blockDevice != 0 && deviceChanged(s, n, seen):
 		return &failure{Problem: volume.Problem{Reason: volume.DeviceChanged, Unusable: true, Message: fmt.Sprintf(
 			"the device at %q was detached and is no longer this volume's, so it may show other data: stop the workload, and start it again once it is unpublished", n.Target)}}
 	case s.Filesystem == "":
@@ -66,19 +66,19 @@ func (a *Attacher) examineTarget(s volume.Storage, n *mountEntry) *failure {
 	return examineTree(s, tree)
 }
 
-func sequenceOf(seen sight) string {
-	if seen.special == 0 {
+func sequenceOf(seen pathInfo) string {
+	if seen.blockDevice == 0 {
 		return ""
 	}
-	return filesystem.Sequence(seen.special)
+	return filesystem.Sequence(seen.blockDevice)
 }
 
 // deviceChanged reports whether the number in a target's device node has passed to other storage, or to none.
-func deviceChanged(s volume.Storage, n *mountEntry, seen sight) bool {
+func deviceChanged(s volume.Storage, n *mountEntry, seen pathInfo) bool {
 	if n.Sequence != "" {
 		return n.Sequence != sequenceOf(seen)
 	}
-	same, err := shows(seen, s)
+	same, err := showsVolume(seen, s)
 	return !same && err == nil
 }
 
@@ -95,14 +95,14 @@ func examineTree(s volume.Storage, tree *os.File) *failure {
 }
 
 func isJournalAborted(s volume.Storage, tree *os.File) bool {
-	root, err := look(int(tree.Fd()), "")
+	root, err := statPath(int(tree.Fd()), "")
 	if err != nil {
 		return false
 	}
 	var device *os.File
 	if s.Image {
 		device, err = loop.OpenReader(root.Device)
-	} else if own, _ := look(unix.AT_FDCWD, s.Path); own.special == root.Device {
+	} else if own, _ := statPath(unix.AT_FDCWD, s.Path); own.blockDevice == root.Device {
 		device, err = os.Open(s.Path)
 	}
 	if device == nil || err != nil {

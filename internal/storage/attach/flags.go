@@ -22,7 +22,8 @@ func parseFlags(s volume.Storage, target volume.Target) (mountflags.Flags, error
 	if s.Raw() {
 		defaults = mountflags.Devices
 	}
-	if flags.Attributes = defaults.Then(flags.Attributes); target.ReadOnly {
+	flags.Attributes = defaults.Then(flags.Attributes)
+	if target.ReadOnly {
 		flags.Attributes = flags.Attributes.Then(mountflags.ReadOnly)
 	}
 	return flags, nil
@@ -34,8 +35,8 @@ func setAttributes(tree *os.File, a mountflags.Attributes) error {
 	return unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: a.Set, Attr_clr: a.Clear, Propagation: unix.MS_PRIVATE})
 }
 
-// fresh takes from a copy of one target's mount what that target had asked for.
-var fresh = mountflags.Attributes{Clear: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC |
+// resetAttributes clears, on a clone of one target's mount, the flags that were requested for that target.
+var resetAttributes = mountflags.Attributes{Clear: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC |
 	unix.MOUNT_ATTR_NODIRATIME | unix.MOUNT_ATTR__ATIME}
 
 // applyOptions sees to it that a filesystem which is mounted already has the options, since the kernel ignores

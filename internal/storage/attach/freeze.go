@@ -24,7 +24,8 @@ import (
 // ioctlFreeze is FIFREEZE in linux/fs.h.
 const ioctlFreeze = 0xc0045877
 
-// Freeze runs fn on a volume that holds still. The engine runs no Grow and no other Freeze of it meanwhile.
+// Freeze runs fn while the volume's filesystem is frozen. A raw volume is only flushed. The caller must run no Grow
+// and no other Freeze of the volume meanwhile.
 func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context.Context) error) error {
 	if s.Raw() {
 		if err := errors.Join(eachLoop(s, (*loop.Device).Sync), durable.Sync(s.Path)); err != nil {
@@ -116,7 +117,7 @@ func ThawAll() {
 	// The kernel may still be writing a filesystem out, and can thaw it only after that.
 	const rounds = 5
 	for range rounds {
-		if finishes(thaws.Wait) {
+		if finishesInTime(thaws.Wait) {
 			return
 		}
 	}

@@ -34,10 +34,10 @@ func (a *Attacher) Mount(ctx context.Context, s volume.Storage, target volume.Ta
 	if done, err := a.alreadyMounted(ctx, s, n); err != nil {
 		return err
 	} else if done {
-		return refusal(a.examineTarget(s, n), n)
+		return checkUsable(a.examineTarget(s, n), n)
 	}
 	for _, other := range a.table.of(s.ID) {
-		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.holds() {
+		if (n.Exclusive || other.Exclusive) && !n.Staging && !other.Staging && other.isMountedAtTarget() {
 			return volume.ErrPrecondition.Errorf("it is for a single writer, and is already published at %q: stop that workload first", other.Target)
 		}
 	}
@@ -57,7 +57,7 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s volume.Storage, n *moun
 		return false, err
 	}
 	defer unlock()
-	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+	seen, err := statPath(unix.AT_FDCWD, n.mountPoint())
 	if mount.IsCorruptedMnt(err) {
 		if err = unmountAll(n.mountPoint()); err == nil {
 			a.table.drop(n.Target)
@@ -73,7 +73,7 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s volume.Storage, n *moun
 	n.Root = seen.identity
 	old := a.table.at(n.Target)
 	switch {
-	case old != nil && n.repeats(*old):
+	case old != nil && n.sameRequest(*old):
 		n.Sequence = old.Sequence
 		return true, nil
 	case old != nil && old.Root == n.Root && old.Volume == s.ID:
@@ -81,7 +81,7 @@ func (a *Attacher) alreadyMounted(ctx context.Context, s volume.Storage, n *moun
 	case old == nil && n.Staging && isPlaceholder(n.Target):
 		n.Placeholder = true
 		return true, a.table.put(n)
-	case old == nil && surelyShows(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.ReadOnly():
+	case old == nil && isKnownToShowVolume(seen, s) && isReadOnly(n.mountPoint()) == n.Attributes.ReadOnly():
 		n.Sequence = sequenceOf(seen)
 		return true, a.table.put(n) // The entry was lost, with the data directory.
 	}
@@ -113,14 +113,14 @@ func (a *Attacher) bind(ctx context.Context, s volume.Storage, n *mountEntry, op
 	}
 	defer func() { _ = tree.Close() }()
 	fault.Point("mount.opened")
-	if err := refusal(examineTree(s, tree), n); err != nil {
+	if err := checkUsable(examineTree(s, tree), n); err != nil {
 		return err
 	}
 	if err := setAttributes(tree, n.Attributes); err != nil {
 		return fmt.Errorf("set the mount flags, which takes Linux 5.12: %w", err)
 	}
 	if s.Image || s.Device || s.External {
-		if root, err := look(int(tree.Fd()), ""); err == nil {
+		if root, err := statPath(int(tree.Fd()), ""); err == nil {
 			n.TrafficBefore = a.trafficBefore(n, root)
 		}
 	}
@@ -134,12 +134,12 @@ func (a *Attacher) bind(ctx context.Context, s volume.Storage, n *mountEntry, op
 
 // attachAt puts a mount at its target, and into the mount table first. The target's lock is held.
 func (a *Attacher) attachAt(tree *os.File, n *mountEntry) error {
-	root, err := look(int(tree.Fd()), "")
+	root, err := statPath(int(tree.Fd()), "")
 	if err != nil {
 		return err
 	}
 	n.Root, n.Sequence = root.identity, sequenceOf(root)
-	if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); seen.mounted {
+	if seen, _ := statPath(unix.AT_FDCWD, n.mountPoint()); seen.mounted {
 		return errTaken(n.Target) // Another volume has got there meanwhile.
 	}
 	if stale := a.table.at(n.Target); stale != nil {
@@ -161,7 +161,7 @@ func (a *Attacher) attachAt(tree *os.File, n *mountEntry) error {
 }
 
 func makeTarget(path string, dir bool) error {
-	if seen, err := look(unix.AT_FDCWD, path); err == nil {
+	if seen, err := statPath(unix.AT_FDCWD, path); err == nil {
 		if seen.isDir != dir {
 			return volume.ErrInvalid.Errorf("target %q is of the wrong type: a filesystem needs a directory, and raw block a file", path)
 		}

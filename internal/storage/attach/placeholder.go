@@ -1,7 +1,6 @@
 package attach
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,19 +11,16 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// The kubelet never unstages while another mount shows what the staging path shows. A directory is often a mount
-// itself: a tmpfs, a plugin's filesystem, or a disk that was registered. Its stage is therefore a placeholder, an
-// empty read-only tmpfs. That shows nothing, and still lets the kernel tell whether the volume is staged.
-
 // placeholderSource is the name under which a placeholder is in the kernel's list of mounts.
 const placeholderSource = "hostpath-csi-stage"
 
-// needsPlaceholder reports whether a mount that is not the driver's shows a volume's directory.
+// needsPlaceholder reports whether a mount that is not the driver's shows a volume's directory, as for a tmpfs, a
+// plugin's filesystem or a registered disk. The placeholder still lets the kernel tell whether the volume is staged.
 func (a *Attacher) needsPlaceholder(s volume.Storage) bool {
 	if s.Image || s.Device {
 		return false
 	}
-	if seen, err := look(unix.AT_FDCWD, s.Path); err != nil || seen.mounted || !s.Borrowed {
+	if seen, err := statPath(unix.AT_FDCWD, s.Path); err != nil || seen.mounted || !s.Borrowed {
 		return seen.mounted
 	}
 	// Users may have mounts of their own of a directory that they have lent to the driver.
@@ -39,18 +35,28 @@ func newPlaceholder() (*os.File, error) {
 		return nil, fmt.Errorf("make an empty tmpfs for the staging path, which takes CAP_SYS_ADMIN: %w", err)
 	}
 	defer func() { _ = unix.Close(config) }()
-	tree := -1
-	err = cmp.Or(unix.FsconfigSetString(config, "source", placeholderSource), unix.FsconfigSetFlag(config, "ro"), unix.FsconfigCreate(config))
-	if err == nil {
-		tree, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-	}
+	tree, err := mountPlaceholder(config)
 	if err != nil {
 		return nil, fmt.Errorf("make an empty tmpfs for the staging path: %w", err)
 	}
 	return os.NewFile(uintptr(tree), placeholderSource), nil
 }
 
-// isPlaceholder is for a staging path that the mount table has lost. That is rare enough to read the kernel's list for.
+func mountPlaceholder(config int) (int, error) {
+	if err := unix.FsconfigSetString(config, "source", placeholderSource); err != nil {
+		return -1, err
+	}
+	if err := unix.FsconfigSetFlag(config, "ro"); err != nil {
+		return -1, err
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
+}
+
+// isPlaceholder recognises a placeholder that has no entry in the mount table. That is rare enough to read the
+// kernel's whole list of mounts.
 func isPlaceholder(path string) bool {
 	layers, err := layersAt(path)
 	return err == nil && len(layers) == 1 && layers[0].Source == placeholderSource

@@ -73,8 +73,8 @@ func (a *Attacher) cloneLive(s volume.Storage) *os.File {
 		if err != nil {
 			continue
 		}
-		reset := fresh.Then(mountflags.Attributes{Clear: n.Attributes.Set & unix.MOUNT_ATTR_NOSYMFOLLOW})
-		if seen, err := look(int(tree.Fd()), ""); err == nil && seen.identity == n.Root && setAttributes(tree, reset) == nil {
+		reset := resetAttributes.Then(mountflags.Attributes{Clear: n.Attributes.Set & unix.MOUNT_ATTR_NOSYMFOLLOW})
+		if seen, err := statPath(int(tree.Fd()), ""); err == nil && seen.identity == n.Root && setAttributes(tree, reset) == nil {
 			return tree
 		}
 		_ = tree.Close()

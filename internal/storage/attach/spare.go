@@ -18,8 +18,8 @@ const (
 	spareMarkerBytes = 4096
 )
 
-// spares are what the driver needs of the data directory's disk for a snapshot or an export, made ahead. A workload
-// can fill that disk at any time, and the volumes on other disks must not notice.
+// spares are files and a mount point in the data directory that are made in advance. A workload can fill that disk at
+// any time, and snapshots and exports of volumes on other disks must still work.
 type spares struct {
 	dir string
 

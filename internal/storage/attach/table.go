@@ -41,8 +41,8 @@ type mountEntry struct {
 	TrafficBefore filesystem.Traffic `json:"traffic_before,omitzero"`
 }
 
-// repeats reports whether n asks for just what old did.
-func (n *mountEntry) repeats(old mountEntry) bool {
+// sameRequest reports whether n asks for the same mount as old did.
+func (n *mountEntry) sameRequest(old mountEntry) bool {
 	if old.Boot == "" {
 		old.Options = n.Options
 	}
@@ -72,14 +72,14 @@ func (n *mountEntry) onTop() bool {
 }
 
 // top returns what the mount point shows, and whether that is this entry's mount.
-func (n *mountEntry) top() (seen sight, onTop bool) {
-	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+func (n *mountEntry) top() (seen pathInfo, onTop bool) {
+	seen, err := statPath(unix.AT_FDCWD, n.mountPoint())
 	return seen, err == nil && seen.mounted && seen.identity == n.Root
 }
 
-// holds reports whether the volume is still at the target. In doubt, it is.
-func (n *mountEntry) holds() bool {
-	seen, err := look(unix.AT_FDCWD, n.mountPoint())
+// isMountedAtTarget reports whether the volume is still at the target. In doubt, it is.
+func (n *mountEntry) isMountedAtTarget() bool {
+	seen, err := statPath(unix.AT_FDCWD, n.mountPoint())
 	if err != nil {
 		return !isAbsent(err)
 	}
@@ -118,7 +118,7 @@ func newMountTable(dir, unaccountedDir string) *mountTable {
 
 // load keeps entries whose targets are bare, as after a reboot, since those are about to be mounted again.
 // It changes no file, and returns those that can be removed.
-func (t *mountTable) load(known func(id string) bool) (useless []string, err error) {
+func (t *mountTable) load(known func(id string) bool) (stale []string, err error) {
 	entries, err := os.ReadDir(t.dir)
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
@@ -138,14 +138,14 @@ func (t *mountTable) load(known func(id string) bool) (useless []string, err err
 			continue
 		}
 		// A power cut, which leaves nothing mounted, can tear an entry or bring back one that was dropped.
-		if json.Unmarshal(line, n) != nil || n.Target == "" || t.files[n.Target] != "" || !known(n.Volume) && !n.holds() {
-			useless = append(useless, path)
+		if json.Unmarshal(line, n) != nil || n.Target == "" || t.files[n.Target] != "" || !known(n.Volume) && !n.isMountedAtTarget() {
+			stale = append(stale, path)
 			continue
 		}
 		t.files[n.Target] = path
 		t.set(n.Target, n)
 	}
-	return useless, nil
+	return stale, nil
 }
 
 // fileFor returns the file of a target's entry, giving it one if need be.
@@ -225,7 +225,7 @@ func (t *mountTable) drop(target string) {
 	if path == "" {
 		return
 	}
-	finishes(func() {
+	finishesInTime(func() {
 		if writeLine(path, nil) != nil {
 			_ = os.Remove(path)
 			return
@@ -244,7 +244,7 @@ func (t *mountTable) of(id string) []*mountEntry {
 
 // live returns a volume's entries whose targets still hold it, in order.
 func (t *mountTable) live(id string) []*mountEntry {
-	live := slices.DeleteFunc(t.of(id), func(n *mountEntry) bool { return !n.holds() })
+	live := slices.DeleteFunc(t.of(id), func(n *mountEntry) bool { return !n.isMountedAtTarget() })
 	slices.SortFunc(live, func(a, b *mountEntry) int { return strings.Compare(a.Target, b.Target) })
 	return live
 }

@@ -21,9 +21,9 @@ type freezeMarker struct {
 	Attachment string         `json:"attachment"`
 }
 
-// attachment tells a plugin's device from another that is given its name later, as after a reboot.
+// attachment identifies a plugin's device, whose name may go to another device later, as after a reboot.
 func attachment(s volume.Storage) string {
-	seen, err := look(unix.AT_FDCWD, s.Path)
+	seen, err := statPath(unix.AT_FDCWD, s.Path)
 	if !s.Device || err != nil {
 		return ""
 	}

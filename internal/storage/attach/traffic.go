@@ -9,10 +9,10 @@ import (
 )
 
 // device returns the number of the block device that a mount shows, or that its filesystem is on.
-func (s sight) device() uint64 { return cmp.Or(s.special, s.Device) }
+func (s pathInfo) device() uint64 { return cmp.Or(s.blockDevice, s.Device) }
 
 // trafficBefore returns what a device had counted when a volume's first target on it was mounted, which may be now.
-func (a *Attacher) trafficBefore(n *mountEntry, root sight) filesystem.Traffic {
+func (a *Attacher) trafficBefore(n *mountEntry, root pathInfo) filesystem.Traffic {
 	for _, other := range a.table.of(n.Volume) {
 		if seen, onTop := other.top(); onTop && seen.device() == root.device() {
 			return other.TrafficBefore

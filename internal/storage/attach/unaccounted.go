@@ -26,7 +26,7 @@ func (u *unaccounted) load(known func(id string) bool) {
 	}
 }
 
-// add takes an entry whose target no longer holds its volume. A reboot explains that.
+// add records that the mount of an entry has disappeared, unless a reboot explains that.
 func (u *unaccounted) add(stale *mountEntry) {
 	if stale.Placeholder || stale.Boot != "" && stale.Boot != bootID() {
 		return
@@ -34,7 +34,7 @@ func (u *unaccounted) add(stale *mountEntry) {
 	u.mu.Lock()
 	u.volumes[stale.Volume] = true
 	u.mu.Unlock()
-	finishes(func() { _ = os.WriteFile(filepath.Join(u.dir, filepath.Base(stale.Volume)), nil, 0o600) })
+	finishesInTime(func() { _ = os.WriteFile(filepath.Join(u.dir, filepath.Base(stale.Volume)), nil, 0o600) })
 }
 
 func (u *unaccounted) has(id string) bool {

@@ -13,8 +13,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// busyTime outlasts the brief holders of a mount or a device: a stats call, udev, a child between
-// its fork and its exec.
+// busyTime is longer than anything holds a mount or a device in passing, such as a stats call, udev, or a child
+// between its fork and its exec.
 const busyTime = 2 * time.Second
 
 // retry calls try until it reports that it is done, or busyTime has passed.
@@ -39,7 +39,7 @@ func (a *Attacher) Unmount(ctx context.Context, s volume.Storage, target volume.
 		}
 		return nil
 	}
-	finishes(func() {
+	finishesInTime(func() {
 		if problem := detach(); problem != nil {
 			a.log.Warn("left a loop device attached", "name", s.Name, "error", problem.Message)
 			a.cleanups.add(s.ID, detach)
@@ -56,7 +56,7 @@ func (a *Attacher) unbind(ctx context.Context, s volume.Storage, target volume.T
 	defer unlock()
 
 	n := a.table.at(target.Path)
-	held := n != nil && n.holds()
+	held := n != nil && n.isMountedAtTarget()
 	if held && n.Volume != s.ID {
 		return nil // The target has gone on to another volume.
 	}
@@ -66,11 +66,11 @@ func (a *Attacher) unbind(ctx context.Context, s volume.Storage, target volume.T
 	if n == nil || n.Volume != s.ID {
 		n = &mountEntry{Target: target.Path, Staging: target.Staging, Raw: s.Raw()}
 		if s.Path == "" && target.Staging {
-			device, _ := look(unix.AT_FDCWD, filepath.Join(target.Path, stagedDevice))
-			n.Raw = device.mounted && device.special != 0
+			device, _ := statPath(unix.AT_FDCWD, filepath.Join(target.Path, stagedDevice))
+			n.Raw = device.mounted && device.blockDevice != 0
 		}
-		// With no entry, what is seen to be something else than a known volume stays.
-		if seen, _ := look(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && surelyShowsOther(seen, s) && !isPlaceholder(n.Target) {
+		// Without an entry, leave a mount alone if it is known to show something other than this volume.
+		if seen, _ := statPath(unix.AT_FDCWD, n.mountPoint()); s.Path != "" && seen.mounted && isKnownToShowOther(seen, s) && !isPlaceholder(n.Target) {
 			return nil
 		}
 	}
@@ -87,7 +87,7 @@ func (a *Attacher) unbind(ctx context.Context, s volume.Storage, target volume.T
 
 func unmountAll(path string) error {
 	for {
-		if seen, err := look(unix.AT_FDCWD, path); isAbsent(err) || err == nil && !seen.mounted {
+		if seen, err := statPath(unix.AT_FDCWD, path); isAbsent(err) || err == nil && !seen.mounted {
 			return nil
 		}
 		var err error
@@ -108,15 +108,15 @@ func unmountAll(path string) error {
 // unmountTop takes off one layer. For a filesystem's last mount, the kernel frees the path first and then writes
 // the filesystem out, which never ends on a disk that hangs. Its device stays in use meanwhile, and bars a delete.
 func unmountTop(path string) error {
-	before, _ := look(unix.AT_FDCWD, path)
+	before, _ := statPath(unix.AT_FDCWD, path)
 	result := make(chan error, 1)
 	go func() { result <- unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }()
 	for {
 		select {
 		case err := <-result:
 			return err
-		case <-time.After(patience):
-			if now, err := look(unix.AT_FDCWD, path); err == nil && now != before {
+		case <-time.After(teardownTimeout):
+			if now, err := statPath(unix.AT_FDCWD, path); err == nil && now != before {
 				return nil
 			}
 		}

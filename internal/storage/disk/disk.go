@@ -46,7 +46,7 @@ type Disk struct {
 func newDisk(set *Set, named NamedDir) *Disk {
 	d := &Disk{Name: named.Name, Dir: named.Dir, set: set, trashFilled: make(chan struct{}, 1)}
 	d.Log = &Log{disk: d, path: d.path(logFile)}
-	d.probes.guard = watchdog.For(d.Dir)
+	d.probes.disk, d.probes.guard = d, watchdog.For(d.Dir)
 	d.writes.slots = make(chan struct{}, mostWrites)
 	d.syncs = group.New(func([]struct{}) error {
 		return d.writes.track(func() error { return durable.Sync(d.VolumesDir()) })

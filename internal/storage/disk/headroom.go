@@ -40,6 +40,10 @@ func (h Headroom) kept(overcommit float64) int64 {
 	if h.Shared+h.Holes+h.Unused <= 0 {
 		return 0
 	}
+	return h.total(overcommit)
+}
+
+func (h Headroom) total(overcommit float64) int64 {
 	return h.Shared + h.Holes + int64(float64(h.Unused+h.Thin)/max(overcommit, 1))
 }
 
@@ -145,7 +149,8 @@ func (s Space) With(h Headroom) Space {
 	return s
 }
 
-// Firm returns the headroom of the blocks that volumes have had already, which comes before all other.
+// Firm returns the headroom for shared blocks and for the holes of thick images. It takes priority over all other
+// headroom.
 func (s Space) Firm() int64 { return s.headroom.measured.Shared + s.headroom.measured.Holes }
 
 // Lack returns how much more free space it would take for every write within a volume's size to succeed.

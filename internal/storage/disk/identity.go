@@ -75,7 +75,7 @@ func (d *DataDir) WriteIdentity(header state.Header) error {
 		err = durable.MkdirAll(filepath.Dir(path))
 	}
 	if err == nil {
-		err = durable.Replace(path, func(temporary string) error { return os.WriteFile(temporary, append(data, '\n'), 0o600) })
+		err = durable.WriteFile(path, append(data, '\n'))
 	}
 	if err != nil {
 		return fmt.Errorf("write --identity-file %s: %w: give a file in a directory that the driver may write to", d.identityFile, err)

@@ -1,8 +1,3 @@
-// Package disk looks after a node's disks and its data directory: whether they are really there, how much room
-// they have, their trash and their record logs. It knows nothing of what a volume is used for.
-//
-// Any disk may hang. No lock that disks share is held during a system call, and a disk is looked at only through
-// its watchdog, so the others go on.
 package disk
 
 import (
@@ -68,7 +63,8 @@ func (l Layout) VolumeDirs() []string {
 func (l Layout) AllDisks() []NamedDir {
 	all := []NamedDir{{Default, fspath.Resolve(l.DataDir)}}
 	for _, d := range l.Disks {
-		if d.Dir = fspath.ResolvePromptly(d.Dir); d.Name == Default {
+		d.Dir = fspath.ResolvePromptly(d.Dir)
+		if d.Name == Default {
 			all[0] = d
 		} else {
 			all = append(all, d)

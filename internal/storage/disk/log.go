@@ -78,8 +78,8 @@ func NewTombstone(id string, at time.Time) Line {
 	return Line{id, Tombstone, strconv.AppendInt(nil, at.Unix(), 10)}
 }
 
-// NewBriefTombstone returns a tombstone that the next compaction drops. It is for what comes and goes all day, and
-// would crowd out the tombstones that a recovery needs.
+// NewBriefTombstone returns a tombstone that the next compaction drops. It is for records that are made and deleted
+// all day, whose tombstones would crowd out those that a recovery needs.
 func NewBriefTombstone(id string, at time.Time) Line {
 	return NewTombstone(id, at.Add(-tombstoneLifetime))
 }
@@ -182,7 +182,7 @@ func (l *Log) read(wanted func(id string) bool, copyTo io.Writer) (map[string]Li
 	}
 }
 
-// NoteMissed has the log want a compaction, which brings it up to date.
+// NoteMissed records that a line could not be appended. The next compaction adds it.
 func (l *Log) NoteMissed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -27,22 +27,16 @@ func (d *Disk) Expected() Marker { return d.marker }
 
 // ReadMarker returns what the disk's marker says, or nil if it has none.
 func (d *Disk) ReadMarker() (*Marker, error) {
-	type result struct {
-		found *Marker
-		err   error
-	}
-	r, err := watchdog.Ask(d.probes.guard, watchdog.ShortWait, func() (r result) {
+	found, err := watchdog.Try(d.probes.guard, watchdog.ShortWait, func() (*Marker, error) {
 		if d.IsPool() {
-			r.found, r.err = d.pool.owner(d.set.nodeID)
-		} else {
-			r.found, r.err = d.readMarker()
+			return d.pool.owner(d.set.nodeID)
 		}
-		return r
+		return d.readMarker()
 	})
-	if err != nil {
-		return nil, d.hung()
+	if errors.Is(err, watchdog.ErrHung) {
+		return nil, errHung(d)
 	}
-	return r.found, r.err
+	return found, err
 }
 
 func (d *Disk) readMarker() (*Marker, error) {
@@ -91,9 +85,7 @@ func (d *Disk) Mark() error {
 		return err
 	}
 	defer d.probes.forget()
-	return durable.Replace(d.path(markerFile), func(temporary string) error {
-		return os.WriteFile(temporary, append(data, '\n'), 0o600)
-	})
+	return durable.WriteFile(d.path(markerFile), append(data, '\n'))
 }
 
 // makeDirs writes nothing to a disk that has it all, so a frozen one does not hold up the start.

@@ -14,10 +14,10 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// pooled is what a disk that is a pool has beyond any other.
+// pooled holds the state of a disk that is a pool.
 type pooled struct {
 	pool.Pool
-	host *Disk
+	disk, host *Disk // the pool itself, and the disk that holds its file
 
 	// These are set before the pool is opened.
 	want     pool.Want
@@ -60,7 +60,7 @@ func (s *Set) addPools(layout Layout) error {
 			}
 		}
 		d := newDisk(s, NamedDir{declared.Name, place.Dir()})
-		d.pool = &pooled{Pool: place, host: host, want: pool.Want{Bytes: bytes}}
+		d.pool = &pooled{Pool: place, disk: d, host: host, want: pool.Want{Bytes: bytes}}
 		s.disks, host.hostsPools = append(s.disks, d), true
 		d.pool.promise(bytes)
 	}
@@ -196,7 +196,7 @@ func (p *pooled) grant(taken map[filesystemID]int64) error {
 	if err := pool.CheckTools(); err != nil {
 		return fmt.Errorf("%w; then restart the driver", err)
 	}
-	space, err := watchdog.Ask(p.host.probes.guard, watchdog.LongWait, p.host.measureUnmarked)
+	space, err := watchdog.Ask(p.host.probes.guard, watchdog.LongWait, p.measureHost)
 	if err != nil || space.total == 0 {
 		return errHostUnmeasured
 	}
@@ -225,12 +225,12 @@ func (p *pooled) whyNotGranted() error {
 	return errHostUnmeasured
 }
 
-// measureUnmarked also measures a disk that the first start has yet to make. The result is empty if that fails.
-func (d *Disk) measureUnmarked() Space {
-	dir := d.Dir
+// measureHost also measures a disk that the first start has yet to make. The result is empty if that fails.
+func (p *pooled) measureHost() Space {
+	dir := p.host.Dir
 	for fspath.IsAbsent(dir) {
 		dir = filepath.Dir(dir)
 	}
 	usage, _ := volume.StatFilesystem(dir)
-	return Space{Disk: d, total: usage.TotalBytes, free: usage.AvailableBytes, filesystem: filesystemAt(dir)}
+	return Space{Disk: p.host, total: usage.TotalBytes, free: usage.AvailableBytes, filesystem: filesystemAt(dir)}
 }

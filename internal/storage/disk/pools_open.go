@@ -16,28 +16,29 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// poolPatience is how long a start waits for its pools. One that takes longer goes on, and is used once it is ready.
-const poolPatience = 2 * watchdog.LongWait
+// poolStartTimeout is how long a start waits for its pools. One that takes longer goes on, and is used once it is ready.
+const poolStartTimeout = 2 * watchdog.LongWait
 
 // preparePools makes, mounts and grows the pools, each on its own, and adds those that are ready to the known disks.
 func (s *Set) preparePools(known []string, log hclog.Logger) []string {
-	patience, cancel := context.WithTimeout(context.Background(), poolPatience)
+	deadline, cancel := context.WithTimeout(context.Background(), poolStartTimeout)
 	defer cancel()
 	var awaited []chan struct{}
 	for _, d := range s.pools() {
 		done := make(chan struct{})
-		if d.setAbsent(d.pool.hung()); !errors.Is(d.pool.plan.Absent, watchdog.ErrHung) {
+		d.pool.setAbsent(d.pool.hung())
+		if !errors.Is(d.pool.plan.Absent, watchdog.ErrHung) {
 			awaited = append(awaited, done)
 		}
 		go func() {
 			defer close(done)
-			d.preparePool(log.With("disk", d.Name))
+			d.pool.prepare(log.With("disk", d.Name))
 		}()
 	}
 	for _, done := range awaited {
 		select {
 		case <-done:
-		case <-patience.Done():
+		case <-deadline.Done():
 		}
 	}
 	for _, d := range s.pools() {
@@ -50,10 +51,10 @@ func (s *Set) preparePools(known []string, log hclog.Logger) []string {
 	return known
 }
 
-func (d *Disk) preparePool(log hclog.Logger) {
-	p := d.pool
-	found, plan, err := d.openPool()
-	if d.setAbsent(err); err != nil {
+func (p *pooled) prepare(log hclog.Logger) {
+	found, plan, err := p.open()
+	p.setAbsent(err)
+	if err != nil {
 		log.Error("a pool is unavailable, and so are its volumes", "error", err)
 		return
 	}
@@ -73,13 +74,12 @@ func (d *Disk) preparePool(log hclog.Logger) {
 	} else if plan.Takes > 0 {
 		log.Info("a pool has grown", "size", pool.Size(p.want.Bytes))
 	}
-	d.probes.forget()
+	p.disk.probes.forget()
 }
 
-// openPool brings a pool as far as being a marked disk, and returns what is left of its plan. It waits for as long as
-// the host does, and so looks at everything anew.
-func (d *Disk) openPool() (found pool.Found, plan pool.Plan, err error) {
-	p := d.pool
+// open makes, mounts and marks a pool as needed, and returns the rest of its plan. It has no timeout and may run long
+// after the start, so it examines the pool's file again.
+func (p *pooled) open() (found pool.Found, plan pool.Plan, err error) {
 	if err := p.host.checkMarker(); err != nil {
 		return found, plan, hostAbsent(err)
 	}
@@ -101,21 +101,21 @@ func (d *Disk) openPool() (found pool.Found, plan pool.Plan, err error) {
 		return found, plan, err
 	}
 	p.length.Store(found.Length)
-	return found, plan, d.markPool()
+	return found, plan, p.mark()
 }
 
-// markPool also marks a pool that is known, since the mount has been seen to show this state's file.
-func (d *Disk) markPool() error {
-	found, err := d.readMarker()
+// mark also marks a pool that is known, since the mount has been seen to show this state's file.
+func (p *pooled) mark() error {
+	found, err := p.disk.readMarker()
 	switch {
 	case err != nil:
 	case found == nil:
-		err = d.Mark()
+		err = p.disk.Mark()
 		fault.Point("pool.marked")
-	case *found != d.marker:
-		return d.pool.wrongMarker(found)
+	case *found != p.disk.marker:
+		return p.wrongMarker(found)
 	default:
-		err = d.makeDirs()
+		err = p.disk.makeDirs()
 	}
 	if err != nil {
 		return fmt.Errorf("%w: remove the cause, and restart the driver", err)
@@ -134,13 +134,13 @@ func (p *pooled) unusable(cause error) error {
 	return volume.ErrPrecondition.Errorf("pool %q cannot be used: %w", p.Name, cause)
 }
 
-func (d *Disk) setAbsent(cause error) {
+func (p *pooled) setAbsent(cause error) {
 	if cause == nil {
-		d.pool.absent.Store(nil)
+		p.absent.Store(nil)
 	} else {
-		d.pool.absent.Store(new(d.pool.unusable(cause)))
+		p.absent.Store(new(p.unusable(cause)))
 	}
-	d.probes.forget()
+	p.disk.probes.forget()
 }
 
 // check returns why a pool is absent, whatever its mount point shows.
@@ -196,37 +196,34 @@ func (d *Disk) PoolState() (PoolState, error) {
 	if cause == nil {
 		return PoolMounted, nil
 	}
-	d.setAbsent(cause)
+	d.pool.setAbsent(cause)
 	return PoolAbsent, p.unusable(cause)
 }
 
 // MountPool mounts a pool for a recovery, after VetPools. It reports false for one that has yet to be made, and
 // neither makes nor grows any.
 func (d *Disk) MountPool() (exists bool, _ error) {
-	type result struct {
-		plan pool.Plan
-		err  error
-	}
 	// Nobody else waits for a recovery, and a mount after a power cut may have a long log to replay.
-	r, hung := watchdog.Ask(new(watchdog.Guard), 2*time.Minute, func() (r result) {
-		_, r.plan, r.err = d.openPool()
-		return r
+	plan, err := watchdog.Try(new(watchdog.Guard), 2*time.Minute, func() (pool.Plan, error) {
+		_, plan, err := d.pool.open()
+		return plan, err
 	})
 	switch {
-	case hung != nil:
+	case errors.Is(err, watchdog.ErrHung):
 		return true, d.pool.unusable(d.pool.hung())
-	case r.plan.Make:
-		d.setAbsent(r.err)
+	case plan.Make:
+		d.pool.setAbsent(err)
 		return false, nil
-	case r.err != nil:
-		return true, d.pool.unusable(r.err)
+	case err != nil:
+		return true, d.pool.unusable(err)
 	}
-	d.pool.plan, d.pool.found.Mounted = r.plan, true
-	d.setAbsent(nil)
+	d.pool.plan, d.pool.found.Mounted = plan, true
+	d.pool.setAbsent(nil)
 	return true, nil
 }
 
-// owner stands in for the marker of a pool, which need not be mounted. Its file does not name the node.
+// owner derives a pool's marker from the UUID in its file, so that the pool need not be mounted. The file does not
+// name the node.
 func (p *pooled) owner(nodeID string) (*Marker, error) {
 	found := p.Look()
 	switch {

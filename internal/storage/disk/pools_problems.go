@@ -9,13 +9,9 @@ import (
 // PoolSizeDiffers is the problem of a pool that works, but has another size than its flag gives.
 const PoolSizeDiffers volume.Reason = "PoolSizeDiffers"
 
-// poolProblems returns what is wrong with a pool that can be used. It returns nothing for any other disk.
-func (d *Disk) poolProblems() (problems []volume.Problem) {
-	if !d.IsPool() {
-		return nil
-	}
-	p := d.pool
-	if holes, err := watchdog.Ask(d.probes.guard, watchdog.ShortWait, p.Holes); err == nil && holes > 0 {
+// problems returns what is wrong with a pool that can be used.
+func (p *pooled) problems() (problems []volume.Problem) {
+	if holes, err := watchdog.Ask(p.disk.probes.guard, watchdog.ShortWait, p.Holes); err == nil && holes > 0 {
 		problems = append(problems, *volume.NewImpairment(volume.Unallocated,
 			"%s of pool %q are not allocated in %s, so the pool fails if disk %q fills up: make that much room there, and restart the driver",
 			pool.Size(holes), p.Name, p.File(), p.host.Name))

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// reading is the result of one look at a disk.
+// reading is the result of one probe of a disk.
 type reading struct {
 	ended      time.Time
 	absent     error // its marker is missing or wrong
@@ -23,12 +22,13 @@ type reading struct {
 	filesystem filesystemID
 }
 
-// probes holds what one look at a disk leaves for the next.
+// probes checks that a disk is there and works, and caches the result.
 type probes struct {
+	disk  *Disk
 	guard *watchdog.Guard
 	last  atomic.Pointer[reading]
 
-	// The guard runs one look at a time, which protects the rest.
+	// The guard runs one probe at a time, which protects these fields.
 	trusted    fileVersion // of the marker that was last read and found right
 	filesystem filesystemID
 	checked    time.Time
@@ -49,20 +49,20 @@ const (
 	readingLifetime = 50 * time.Microsecond
 )
 
-// probe looks at the disk, or gives up after a wait from the package watchdog.
-func (d *Disk) probe(wait time.Duration) (*reading, error) {
-	if last := d.probes.last.Load(); last != nil && time.Since(last.ended) < readingLifetime {
+// read probes the disk, or gives up after a wait from the package watchdog.
+func (p *probes) read(wait time.Duration) (*reading, error) {
+	if last := p.last.Load(); last != nil && time.Since(last.ended) < readingLifetime {
 		return last, nil
 	}
-	r, err := watchdog.Ask(d.probes.guard, wait, d.look)
+	r, err := watchdog.Ask(p.guard, wait, p.run)
 	if err != nil {
-		return nil, d.hung()
+		return nil, errHung(p.disk)
 	}
 	return r, nil
 }
 
-func (d *Disk) look() *reading {
-	p, r := &d.probes, new(reading)
+func (p *probes) run() *reading {
+	d, r := p.disk, new(reading)
 	if d.IsPool() {
 		if r.absent = d.pool.check(); r.absent != nil {
 			r.ended = time.Now()
@@ -83,7 +83,9 @@ func (d *Disk) look() *reading {
 	if now := time.Now(); now.Sub(p.checked) > checkLifetime {
 		p.checked, p.failure = now, filesystem.Check(d.Dir)
 		if d.IsPool() {
-			p.failure = cmp.Or(d.pool.checkHost(), p.failure)
+			if err := d.pool.checkHost(); err != nil {
+				p.failure = err
+			}
 		}
 	}
 	// The bare mount point of an absent disk may well be read-only.
@@ -98,7 +100,7 @@ func (d *Disk) look() *reading {
 	return r
 }
 
-// forget makes the next caller look again.
+// forget drops the cached reading.
 func (p *probes) forget() {
 	if last := p.last.Load(); last != nil {
 		p.last.CompareAndSwap(last, &reading{filesystem: last.filesystem})
@@ -114,7 +116,7 @@ func (p *probes) lastFilesystem() filesystemID {
 
 // Usable returns an error unless the disk is really there, and answers within a wait from the package watchdog.
 func (d *Disk) Usable(wait time.Duration) error {
-	r, err := d.probe(wait)
+	r, err := d.probes.read(wait)
 	if err != nil {
 		return err
 	}
@@ -123,12 +125,12 @@ func (d *Disk) Usable(wait time.Duration) error {
 
 // Failure returns the problem of a disk that hangs or whose filesystem has failed, and whether it can still be read.
 func (d *Disk) Failure() (problem *volume.Problem, readable bool) {
-	r, err := d.probe(watchdog.LongWait)
+	r, err := d.probes.read(watchdog.LongWait)
 	switch {
 	case err != nil:
 		return problemOf(err), false
 	case r.failure != nil:
-		return problemOf(d.failed(r.failure)), !errors.Is(r.failure, filesystem.ErrDead)
+		return problemOf(errFailedWith(d, r.failure)), !errors.Is(r.failure, filesystem.ErrDead)
 	}
 	return nil, true
 }
@@ -150,7 +152,7 @@ type poolFailedError struct{}
 func (poolFailedError) Error() string        { return "unmount it and restart the driver" }
 func (poolFailedError) Is(target error) bool { return target == errFailed }
 
-func (d *Disk) failed(cause error) error {
+func errFailedWith(d *Disk, cause error) error {
 	fix := errFailed
 	if d.IsPool() {
 		fix = poolFailedError{}
@@ -158,7 +160,7 @@ func (d *Disk) failed(cause error) error {
 	return volume.ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, stop its workloads, then %w", d.Name, d.Dir, cause, fix)
 }
 
-func (d *Disk) hung() error {
+func errHung(d *Disk) error {
 	return volume.ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, or at its server; its volumes are back once it does", d.Name, d.Dir, watchdog.ErrHung)
 }
 

@@ -65,7 +65,7 @@ func (s *Set) Usable(name string) (*Disk, error) {
 	return d, d.Usable(watchdog.LongWait)
 }
 
-// Lack is Usable as a problem.
+// Lack returns the problem of a disk that is not usable, or nil.
 func (s *Set) Lack(name string) *volume.Problem {
 	if _, err := s.Usable(name); err != nil {
 		return problemOf(err)
@@ -157,7 +157,7 @@ func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
 		}
 		err := d.Usable(watchdog.ShortWait)
 		if err == nil {
-			err = d.makeDirsPromptly()
+			err = makeDirsInTime(d)
 		}
 		if err != nil {
 			log.Error("a disk is unavailable, and so are its volumes", "disk", d.Name, "error", err)
@@ -166,11 +166,11 @@ func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
 	return s.preparePools(known, log), nil
 }
 
-// makeDirsPromptly leaves a disk that takes no writes to finish in its own time.
-func (d *Disk) makeDirsPromptly() error {
+// makeDirsInTime gives up on a disk that takes no writes. The directories are then made whenever it does.
+func makeDirsInTime(d *Disk) error {
 	failure, err := watchdog.Ask(new(watchdog.Guard), watchdog.LongWait, func() error { return d.writes.track(d.makeDirs) })
 	if err != nil {
-		return d.hung()
+		return errHung(d)
 	}
 	return failure
 }

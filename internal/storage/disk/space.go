@@ -35,13 +35,13 @@ type Space struct {
 
 // Measure returns the room on a disk that can take writes. It gives up after a wait from the package watchdog.
 func (d *Disk) Measure(wait time.Duration) (Space, error) {
-	r, err := d.probe(wait)
+	r, err := d.probes.read(wait)
 	if err != nil {
 		return Space{}, err
 	}
 	switch {
 	case r.failure != nil:
-		return Space{}, d.failed(r.failure)
+		return Space{}, errFailedWith(d, r.failure)
 	case r.absent != nil:
 		return Space{}, r.absent
 	case d.writes.stalled():
@@ -194,6 +194,8 @@ func (d *Disk) Status() volume.DiskStatus {
 			status.Problems = append(status.Problems, *problem)
 		}
 	}
-	status.Problems = append(status.Problems, d.poolProblems()...)
+	if d.IsPool() {
+		status.Problems = append(status.Problems, d.pool.problems()...)
+	}
 	return status
 }

@@ -18,8 +18,8 @@ import (
 const (
 	// purgePause lets one look at the trash serve a burst of deletes.
 	purgePause = 20 * time.Millisecond
-	// purgeRest is how many times as long as its search for holders the purge pauses, which bounds the load.
-	purgeRest = 20
+	// purgePauseFactor is how many times as long as its search for holders the purge pauses, which bounds the load.
+	purgePauseFactor = 20
 	// heldRetry is how soon the purge looks again at a tree that was still held.
 	heldRetry = 3 * time.Second
 	// failedRetry is how soon it tries again after any other failure.
@@ -48,7 +48,8 @@ func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logg
 			log.Warn("the trash could not be emptied, which will be retried", "disk", d.Name, "error", err)
 		}
 		var retry <-chan time.Time
-		switch d.trashProblem.Store(nil); {
+		d.trashProblem.Store(nil)
+		switch {
 		case errors.Is(err, trash.ErrHeld):
 			retry = time.After(heldRetry)
 		case err != nil && ctx.Err() == nil && !errors.Is(err, os.ErrNotExist):
@@ -57,7 +58,7 @@ func (d *Disk) KeepPurging(ctx context.Context, ballast *Ballast, log hclog.Logg
 		}
 		ballast.Refill()
 		select {
-		case <-time.After(purgePause + purgeRest*searched):
+		case <-time.After(purgePause + purgePauseFactor*searched):
 		case <-ctx.Done():
 			return
 		}

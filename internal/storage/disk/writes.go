@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A disk can answer every look and still take no writes, as when it is frozen or its device is suspended. A write
+// A disk can answer every probe and still take no writes, as when it is frozen or its device is suspended. A write
 // cannot be given up on, since it may yet happen. So writes are bounded in number, and watched.
 const (
 	// mostWrites bounds the threads that such a disk can hold.

@@ -1,7 +1,7 @@
 package pool
 
 import (
-	"cmp"
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -21,12 +21,12 @@ func (p Pool) Holes() int64 {
 	return Found{Length: length, Allocated: allocated}.Holes()
 }
 
-// hasSurplus reports blocks past the file's end, from a growth that was interrupted and is no longer wanted.
+// hasBlocksPastEnd reports blocks past the file's end, from a growth that was interrupted and is no longer wanted.
 // The host counts its own map of the file's extents too, which is far smaller.
-func (f Found) hasSurplus() bool { return f.Allocated-f.Length > volume.MiB+f.Length/256 }
+func (f Found) hasBlocksPastEnd() bool { return f.Allocated-f.Length > volume.MiB+f.Length/256 }
 
-// isBehind reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
-func (f Found) isBehind() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
+// isSmallerThanFile reports a filesystem that is smaller than its file. XFS leaves out a last part that is tiny.
+func (f Found) isSmallerThanFile() bool { return f.Length-f.Superblock.Bytes >= volume.MiB }
 
 // Refill allocates the holes in the file.
 func (p Pool) Refill(f Found) error {
@@ -38,13 +38,14 @@ func (p Pool) changeFile(change func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(change(file), file.Sync(), file.Close())
+	// A change that fails is synced too, since it truncates the file back to its old length.
+	return errors.Join(change(file), file.Sync(), file.Close())
 }
 
 // Grow lengthens the file of a mounted pool by some bytes, which may be none, and has the filesystem fill it. Each step
 // can be told from what is on the disk, so a later call finishes one that was interrupted.
 func (p Pool) Grow(f Found, by int64) error {
-	if by == 0 && !f.hasSurplus() && !f.isBehind() {
+	if by == 0 && !f.hasBlocksPastEnd() && !f.isSmallerThanFile() {
 		return nil
 	}
 	fault.Point("pool.grow.before")
@@ -55,7 +56,8 @@ func (p Pool) Grow(f Found, by int64) error {
 		}
 		return lengthen(file, f.Length, f.Length+by)
 	})
-	if f.Length += by; err != nil || !f.isBehind() {
+	f.Length += by
+	if err != nil || !f.isSmallerThanFile() {
 		return err
 	}
 	fault.Point("pool.grow.synced")

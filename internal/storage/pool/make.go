@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +59,10 @@ func (p Pool) format(temporary string, id uuid.UUID, bytes int64) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if err := cmp.Or(filesystem.WriteInPlace(file), fault.Error("pool.make.created")); err != nil {
+	if err := filesystem.WriteInPlace(file); err != nil {
+		return err
+	}
+	if err := fault.Error("pool.make.created"); err != nil {
 		return err
 	}
 	if err := lengthen(file, 0, bytes); err != nil {
@@ -86,7 +88,10 @@ func lengthen(file *os.File, from, to int64) error {
 		return errors.New("its disk's filesystem cannot allocate space ahead")
 	}
 	if err == nil {
-		err = cmp.Or(file.Sync(), fault.Error("pool.file.allocated"))
+		err = file.Sync()
+	}
+	if err == nil {
+		err = fault.Error("pool.file.allocated")
 	}
 	if err != nil {
 		_ = file.Truncate(from) // Frees what was allocated past the end.
@@ -99,15 +104,18 @@ func lengthen(file *os.File, from, to int64) error {
 	return nil
 }
 
-// leaveTrace notes on the host that the pool exists, and uses up the operator's word that an earlier one was lost.
-// It writes nothing where that has been done, so a frozen host does not hold up the start.
-func (p Pool) leaveTrace(f Found) error {
+// writeTrace records on the host that the pool exists, and removes the operator's NAME.lost file. It writes nothing if
+// both are done, so a frozen host does not hold up the start.
+func (p Pool) writeTrace(f Found) error {
 	// A killed driver may not have synced the rename, and a trace without the file would keep it from being made.
 	if err := durable.Sync(Home(p.HostDir)); err != nil {
 		return err
 	}
-	if f.GivenUp {
-		if err := cmp.Or(os.Remove(p.lostNote()), durable.Sync(Home(p.HostDir))); err != nil {
+	if f.DeclaredLost {
+		if err := os.Remove(p.lostNote()); err != nil {
+			return err
+		}
+		if err := durable.Sync(Home(p.HostDir)); err != nil {
 			return err
 		}
 		fault.Point("pool.note.removed")
@@ -118,5 +126,8 @@ func (p Pool) leaveTrace(f Found) error {
 		}
 		fault.Point("pool.trace.written")
 	}
-	return cmp.Or(durable.Sync(p.trace()), durable.Sync(p.HostDir))
+	if err := durable.Sync(p.trace()); err != nil {
+		return err
+	}
+	return durable.Sync(p.HostDir)
 }

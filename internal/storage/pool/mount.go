@@ -15,7 +15,7 @@ import (
 
 // Mount sees to it that a file which Decide has passed is mounted, once. The mount alone holds the loop device.
 func (p Pool) Mount(f Found) error {
-	if err := p.leaveTrace(f); err != nil {
+	if err := p.writeTrace(f); err != nil {
 		return fmt.Errorf("it could not be noted on its disk (%w): remove the cause, and restart the driver", err)
 	}
 	if f.Mounted {

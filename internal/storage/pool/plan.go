@@ -31,7 +31,7 @@ func (p Pool) Decide(f Found, want Want) (Plan, error) {
 	case f.Linked:
 		return Plan{}, fmt.Errorf("pool %q cannot be mounted at %s, since a link leads elsewhere from there: remove the link; to keep a pool on another disk, use --pool NAME=SIZE:DISK",
 			p.Name, p.Dir())
-	case !f.HasFile && (f.Mounted || (f.Traced || want.Existed) && !f.GivenUp):
+	case !f.HasFile && (f.Mounted || (f.Traced || want.Existed) && !f.DeclaredLost):
 		return Plan{Absent: p.missing(f.Mounted)}, nil
 	case !f.HasFile:
 		return Plan{Make: true, Takes: want.Bytes, Holds: f.Allocated}, nil
@@ -73,18 +73,18 @@ func (p Pool) missing(mounted bool) error {
 			"if it was removed, stop the pool's workloads, freeze it with fsfreeze, and copy its device to that path, before an unmount or a reboot loses it; "+
 			"then thaw and unmount the pool, and restart the driver", p.File(), p.Dir())
 	}
-	return fmt.Errorf("its file %s is missing: bring it back and restart the driver; if it is lost for good, %s", p.File(), p.afresh())
+	return fmt.Errorf("its file %s is missing: bring it back and restart the driver; if it is lost for good, %s", p.File(), p.howToStartOver())
 }
 
 func (p Pool) damaged(cause error) error {
 	return fmt.Errorf("its file %s %w, and was left as it is: look in the kernel's log, bring back a whole copy or run xfs_repair on one, and restart the driver; "+
-		"if it is lost for good, move it away, %s", p.File(), cause, p.afresh())
+		"if it is lost for good, move it away, %s", p.File(), cause, p.howToStartOver())
 }
 
 func (p Pool) cutShort(length, whole int64) error {
 	return p.damaged(fmt.Errorf("is cut short, to %d of its %d bytes", length, whole))
 }
 
-func (p Pool) afresh() string {
+func (p Pool) howToStartOver() string {
 	return fmt.Sprintf("make an empty file %s and restart the driver, which then makes an empty pool", p.lostNote())
 }

@@ -3,7 +3,7 @@
 //	pools/NAME.img          the file, whose filesystem has the state's ID as its UUID
 //	pools/NAME              the mount point
 //	pools/NAME.img.new      the file while it is being made, which alone is ever removed or formatted
-//	pools/NAME.lost         the operator's word that the file is gone for good
+//	pools/NAME.lost         made by the operator, to say that the file is gone for good
 //	hostpath-csi.pool.NAME  the trace, which says that the pool has existed, also when all of pools/ is gone
 //
 // The UUID tells whose a file is without mounting it, so all that can refuse a start is known before anything changes.
@@ -76,20 +76,20 @@ type Found struct {
 	Superblock filesystem.Superblock
 	Unreadable error // why there is no Superblock
 
-	Traced  bool
-	GivenUp bool // by the operator
-	Mounted bool // whatever it is that is mounted there
-	Linked  bool // the path of the mount point leads elsewhere
+	Traced       bool
+	DeclaredLost bool // by the operator
+	Mounted      bool // whatever it is that is mounted there
+	Linked       bool // the path of the mount point leads elsewhere
 }
 
-// Look changes nothing.
+// Look examines the pool's files on its host, and changes nothing.
 func (p Pool) Look() Found {
 	f := Found{
 		HasFile: !fspath.IsAbsent(p.File()), Traced: !fspath.IsAbsent(p.trace()), Mounted: p.isMounted(),
 		Linked: fspath.Resolve(p.Dir()) != p.Dir(),
 	}
 	_, err := os.Lstat(p.lostNote())
-	f.GivenUp = err == nil
+	f.DeclaredLost = err == nil
 	if !f.HasFile {
 		_, f.Allocated, _ = measure(p.temporary())
 		return f

@@ -66,7 +66,8 @@ func Purge(ctx context.Context, dir string) (searched time.Duration, err error) 
 	fault.Point("trash.purge")
 	began := time.Now()
 	scan, err := holders.All()
-	if searched = time.Since(began); err != nil {
+	searched = time.Since(began)
+	if err != nil {
 		return searched, err
 	}
 	var errs []error

@@ -64,7 +64,7 @@ const (
 	maxRecords = 4 << 20
 
 	xattrPrefix = "SCHILY.xattr."
-	// Tar has no type for a socket, so it travels as a FIFO with this comment.
+	// Tar has no type for a socket, so it is stored as a FIFO with this comment.
 	socketComment = "socket"
 )
 

@@ -17,11 +17,11 @@ func (s *Set) RoomAt(path string) int64 {
 	return max(int64(st.Bavail)*st.Frsize-s.policy.Reserve.of(int64(st.Blocks)*st.Frsize)-kept, 0)
 }
 
-// ScratchFloor is Floor for a copy that nobody needs. It also leaves what thin volumes and quotas can still take.
+// ScratchFloor is Floor for a copy that will be thrown away, such as a trial restore. It also leaves what thin volumes
+// and quotas can still take.
 func (d *Disk) ScratchFloor() *tree.Floor {
 	return &tree.Floor{Dir: d.Dir, Bytes: func(total int64) int64 {
-		h := d.headroomOn(d.probes.lastFilesystem()).claimed
-		return d.set.policy.Reserve.of(total) + h.Shared + h.Holes + int64(float64(h.Unused+h.Thin)/max(d.set.policy.Overcommit, 1))
+		return d.set.policy.Reserve.of(total) + d.headroomOn(d.probes.lastFilesystem()).claimed.total(d.set.policy.Overcommit)
 	}}
 }
 

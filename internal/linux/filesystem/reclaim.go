@@ -2,9 +2,10 @@ package filesystem
 
 import (
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/ioctl"
 )
 
 const (
@@ -35,10 +36,7 @@ func FlushFrees(dir string) error {
 		return unix.IoctlSetInt(int(root.Fd()), ioctlBtrfsSync, 0)
 	case unix.XFS_SUPER_MAGIC:
 		const waitForBusyFiles = 1
-		request := xfsFreeAhead{version: 1, flags: waitForBusyFiles}
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), ioctlXFSFreeAhead, uintptr(unsafe.Pointer(&request))); errno != 0 {
-			return errno
-		}
+		return ioctl.Do(int(root.Fd()), ioctlXFSFreeAhead, &xfsFreeAhead{version: 1, flags: waitForBusyFiles})
 	}
 	return nil
 }

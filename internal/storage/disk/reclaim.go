@@ -10,19 +10,19 @@ import (
 )
 
 const (
-	longestSettling = 30 * time.Second
+	reclaimTimeout = 30 * time.Second
 	// trashQuiet is how long the purge of the trash may free nothing, as with a tree that is held, and still be waited for.
-	trashQuiet   = 3 * time.Second
-	settlingPoll = 20 * time.Millisecond
+	trashQuiet  = 3 * time.Second
+	reclaimPoll = 20 * time.Millisecond
 	// btrfsQuiet is how long btrfs must have freed nothing before its cleaner is taken to be done.
 	btrfsQuiet = 2 * time.Second
 )
 
-// Settle has the disk give back the room of what has been deleted, and what XFS sets aside for writes to come. It waits
-// only if something has been deleted lately, and only until enough says so.
+// Settle reclaims the space of deleted data, and the space that XFS has preallocated. It waits only after a recent
+// delete, and only until enough returns true.
 func (d *Disk) Settle(ctx context.Context, enough func(Space) bool) {
 	switch {
-	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < longestSettling:
+	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < reclaimTimeout:
 		d.AwaitFreed(ctx, enough)
 	case !d.IsBtrfs():
 		d.flushFrees()
@@ -46,7 +46,7 @@ func (d *Disk) flushFrees() {
 // AwaitFreed returns once the room of what has been deleted is free, or as soon as enough says so. The trash and
 // most filesystems free it in the background, and a caller who did not wait would refuse a request that fits.
 func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
-	ctx, cancel := context.WithTimeout(ctx, longestSettling)
+	ctx, cancel := context.WithTimeout(ctx, reclaimTimeout)
 	defer cancel()
 	removed := d.removed.Load()
 	var flushed bool
@@ -78,7 +78,7 @@ func (d *Disk) AwaitFreed(ctx context.Context, enough func(Space) bool) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(settlingPoll):
+		case <-time.After(reclaimPoll):
 		}
 	}
 }
