@@ -43,7 +43,7 @@ func (c *Client) FindBackup(ctx context.Context, id string) (*adminpb.VolumeBack
 }
 
 // FindSourceOrBackup returns a backup as the snapshot that CSI takes it for. A volume may have such a name too.
-func (c *Client) FindSourceOrBackup(ctx context.Context, ref string) (Named, error) {
+func (c *Client) FindSourceOrBackup(ctx context.Context, ref string) (Source, error) {
 	if !ident.IsBackupID(ref) {
 		return c.FindSource(ctx, ref)
 	}

@@ -19,9 +19,6 @@ func (g *Group) GetId() string { return g.ID } //nolint:revive // It is protobuf
 // GetName returns the group's name.
 func (g *Group) GetName() string { return g.Name }
 
-// GetBlock is false, since only a member can be restored.
-func (g *Group) GetBlock() bool { return false }
-
 // GroupsOn finds the groups on a node that have a name or an ID.
 func (c *Client) GroupsOn(ctx context.Context, node string, q Query) (groups []*Group, err error) {
 	q.group = true

@@ -16,10 +16,15 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
-// Named is a volume or a snapshot.
+// Named is a volume, a snapshot or a group snapshot.
 type Named interface {
 	GetId() string
 	GetName() string
+}
+
+// Source is a volume or a snapshot that a new volume can be a copy of.
+type Source interface {
+	Named
 	GetBlock() bool
 }
 
@@ -125,10 +130,10 @@ func ForEach[T Named](ctx context.Context, find func(context.Context, Query) (T,
 }
 
 // FindSource resolves a snapshot or a volume on any node, whatever the client's scope.
-func (c *Client) FindSource(ctx context.Context, ref string) (Named, error) {
+func (c *Client) FindSource(ctx context.Context, ref string) (Source, error) {
 	everywhere, q := c.Unscoped(), Query{Match: ref}
 	_, isID := NodeOfID(ref)
-	both := func(ctx context.Context, node string, q Query) (found []Named, err error) {
+	both := func(ctx context.Context, node string, q Query) (found []Source, err error) {
 		snapshots, err := c.SnapshotsOn(ctx, node, q)
 		for _, snapshot := range snapshots {
 			found = append(found, snapshot)
@@ -156,7 +161,7 @@ func (c *Client) FindSource(ctx context.Context, ref string) (Named, error) {
 	}
 	// Each home of a volume has answered for it.
 	slices.SortFunc(found, ByName)
-	found = slices.CompactFunc(found, func(a, b Named) bool { return a.GetId() == b.GetId() })
+	found = slices.CompactFunc(found, func(a, b Source) bool { return a.GetId() == b.GetId() })
 	return exactlyOne(everywhere, "snapshot or volume", ref, found)
 }
 
@@ -190,7 +195,7 @@ func (c *Client) CheckNameIsFree(ctx context.Context, name, fix string) error {
 }
 
 // ContentSource names a snapshot or a volume as the source of a copy.
-func ContentSource(source Named) *csi.VolumeContentSource {
+func ContentSource(source Source) *csi.VolumeContentSource {
 	if _, ok := source.(*adminpb.Snapshot); ok {
 		return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
 			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: source.GetId()},

@@ -41,7 +41,7 @@ func ChangeHomes(cmd *cobra.Command, c *client.Client, req *adminpb.ChangeHomesR
 	progress := display.StartProgress(cmd.ErrOrStderr(), "Asking the driver", 0)
 	defer progress.Stop()
 	var waitingSince time.Time
-	last, err := retryWhileBusy(cmd.Context(), func(ctx context.Context) (*adminpb.HomesProgress, error) {
+	return retryWhileBusy(cmd.Context(), func(ctx context.Context) (*adminpb.HomesProgress, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stream, err := c.Admin.ChangeHomes(ctx, req)
@@ -70,5 +70,4 @@ func ChangeHomes(cmd *cobra.Command, c *client.Client, req *adminpb.ChangeHomesR
 			}
 		}
 	})
-	return last, err
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
-// repository judges what a probe has found.
+// repository reports the result of probing the backup repository, if the driver has one.
 func (r *Report) repository(found *adminpb.Repository) {
 	switch {
 	case found.GetLocation() == "":

@@ -27,7 +27,7 @@ func (r *Report) addf(level Level, check, format string, args ...any) {
 	*r = append(*r, Finding{Level: level, Check: check, Text: fmt.Sprintf(format, args...)})
 }
 
-// judge adds an error, which holds its own fix, or else the good news.
+// judge adds a failure for an error, whose text includes its fix, or else an OK finding.
 func (r *Report) judge(err error, level Level, check, good string) {
 	if err != nil {
 		r.addf(level, check, "%v", err)

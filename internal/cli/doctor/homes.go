@@ -14,7 +14,8 @@ func isAboutHomes(p *wire.Problem) bool {
 	return slices.Contains([]volume.Reason{volume.StandbyLagging, volume.PrimarySilent, volume.HistoryDiverged, volume.StandbyUnfit}, volume.Reason(p.GetReason()))
 }
 
-// homes reports the moves that have not ended, and good news about standbys. The bad news is among the volumes' problems.
+// homes reports the moves that have not ended, and the standbys that are in order. Faults of standbys are reported
+// among the volumes' problems.
 func (r *Report) homes(self string, volumes []*adminpb.Volume) {
 	var primaries, standbys, moves int
 	var hasProblem bool
@@ -43,8 +44,8 @@ func (r *Report) homes(self string, volumes []*adminpb.Volume) {
 	}
 }
 
-// UntoldDivergences returns the divergence snapshots that none of some volumes reports as its problem.
-func UntoldDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume) []*adminpb.Snapshot {
+// UnreportedDivergences returns the divergence snapshots that none of some volumes reports as its problem.
+func UnreportedDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume) []*adminpb.Snapshot {
 	isDiverged := func(p *wire.Problem) bool { return p.GetReason() == string(volume.HistoryDiverged) }
 	return slices.DeleteFunc(slices.Clone(snapshots), func(s *adminpb.Snapshot) bool {
 		return s.GetMaker() != string(state.Divergence) || slices.ContainsFunc(volumes, func(v *adminpb.Volume) bool {
@@ -55,7 +56,7 @@ func UntoldDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume)
 
 // divergences reports the writes that were left behind on a node which is no longer a home of their volume.
 func (r *Report) divergences(self string, d Driver) {
-	untold := UntoldDivergences(d.Snapshots, d.Volumes)
+	untold := UnreportedDivergences(d.Snapshots, d.Volumes)
 	for _, s := range untold[:min(len(untold), mostListed)] {
 		p := volume.DivergenceProblem(self, s.GetName(), s.GetId())
 		r.addf(Fail, "snapshots", "%s: %s", p.Reason, p.Message)

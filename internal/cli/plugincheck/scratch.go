@@ -89,7 +89,8 @@ func (s scratch) lastingAttachments() []string {
 	for deadline := time.Now().Add(2 * time.Second); len(s.loops()) > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	// One that is to go with its last user is the plugin's no more: another mount namespace may hold it.
+	// A device that is set to detach on its last close is not counted against the plugin: another mount namespace may
+	// hold it.
 	return append(mountsUnder(string(s)), slices.DeleteFunc(s.loops(), func(device string) bool {
 		flag, _ := os.ReadFile("/sys/block/" + filepath.Base(device) + "/loop/autoclear")
 		return string(flag) != "0\n"

@@ -23,7 +23,7 @@ import (
 
 // unreportedDivergences returns a finding for each divergence snapshot whose volume does not report one, as when it has been deleted.
 func unreportedDivergences(snapshots []*adminpb.Snapshot, volumes []*adminpb.Volume) (found []findingView) {
-	for _, s := range doctor.UntoldDivergences(snapshots, volumes) {
+	for _, s := range doctor.UnreportedDivergences(snapshots, volumes) {
 		node := ident.Node(s.GetId())
 		p := volume.DivergenceProblem(node, s.GetName(), s.GetId())
 		found = append(found, findingView{"snapshot", s.GetName(), node, view.Problem{Reason: string(p.Reason), Message: p.Message}})
