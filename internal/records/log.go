@@ -28,7 +28,7 @@ type Logged struct {
 func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 	lines, err := d.Log.Read(wanted)
 	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Moved: map[string]disk.Departure{}, Whole: err == nil}
-	contents := state.Contents{Header: state.Header{NodeID: d.Expected().Node}}
+	contents := state.Contents{Header: state.Header{NodeID: d.Marker.Expected().Node}}
 	for id, line := range lines {
 		switch line.Kind {
 		case disk.Tombstone:

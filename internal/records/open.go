@@ -60,7 +60,7 @@ func (s *Store) openFile(vet func(state.Contents) error) (contents state.Content
 		return contents, err
 	}
 	for _, d := range s.disks.All() {
-		if found, err := d.ReadMarker(); errors.Is(err, watchdog.ErrHung) {
+		if found, err := d.Marker.Read(); errors.Is(err, watchdog.ErrHung) {
 			return contents, fmt.Errorf("state file %s is missing or empty, and a new one is made only if no disk has been used: %w", path, err)
 		} else if found != nil || err != nil {
 			return contents, fmt.Errorf("state file %s is missing or empty, but disk %q at %s has been used: mount the data directory, or run \"hostpath-csi state restore\" or \"hostpath-csi state rebuild\"",

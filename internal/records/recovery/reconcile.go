@@ -29,7 +29,7 @@ func (n *node) reconcile(from origin, contents *state.Contents) (notes []string,
 			}
 		}
 		// The data directory may have been lost whole, with its marker and its log, while other disks remain.
-		found, err := d.ReadMarker()
+		found, err := d.Marker.Read()
 		if errors.Is(err, watchdog.ErrHung) {
 			return nil, err
 		}
@@ -37,7 +37,7 @@ func (n *node) reconcile(from origin, contents *state.Contents) (notes []string,
 			return nil, fmt.Errorf("disk %q has records of a later release than this one, so nothing was changed: run the release that wrote them", d.Name)
 		}
 		if found == nil && d.Dir == fspath.Resolve(n.dataDir.Path) {
-			if err := d.Mark(); err != nil {
+			if err := d.Marker.Write(); err != nil {
 				return nil, err
 			}
 		}

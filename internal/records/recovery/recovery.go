@@ -178,7 +178,7 @@ func (n *node) write(contents state.Contents) (setAside string, err error) {
 
 func (n *node) headerFromMarkers(from origin) (state.Header, error) {
 	for _, d := range n.disks.All() {
-		switch found, err := d.ReadMarker(); {
+		switch found, err := d.Marker.Read(); {
 		case errors.Is(err, watchdog.ErrHung):
 			return state.Header{}, err
 		case err != nil && d.IsPool(): // It tells nothing here, and is refused later with its own fix.

@@ -33,7 +33,7 @@ func newFixture(t *testing.T) *fixture {
 	check(t, err)
 	check(t, disks.Vet(state.Header{ID: "state", NodeID: "n1"}))
 	f := &fixture{disk: disks.All()[0], outside: fspath.Resolve(t.TempDir()), records: map[string]*state.Volume{}}
-	check(t, f.disk.Mark())
+	check(t, f.disk.Marker.Write())
 	f.Node = NewNode(Config{Disks: disks, Record: func(id string) *state.Volume { return f.records[id] }})
 	return f
 }

@@ -30,7 +30,7 @@ func NewBareID(d *disk.Disk) string {
 }
 
 func bareMark(d *disk.Disk) string {
-	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(d.Expected().State)))
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(d.Marker.Expected().State)))
 }
 
 // Unrecorded is what lies among a disk's volumes and snapshots without a record.

@@ -17,12 +17,12 @@ import (
 
 // Disk is a directory that holds volumes and snapshots, usually the root of a filesystem of its own.
 type Disk struct {
-	Name string
-	Dir  string // free of links
-	Log  *Log
+	Name   string
+	Dir    string // free of links
+	Log    *Log
+	Marker *MarkerFile
 
-	set    *Set
-	marker Marker // what its marker file must say
+	set *Set
 
 	pool       *pooled // nil unless the disk is a pool
 	hostsPools bool    // it has or has had one; set before any use
@@ -45,6 +45,7 @@ type Disk struct {
 
 func newDisk(set *Set, named NamedDir) *Disk {
 	d := &Disk{Name: named.Name, Dir: named.Dir, set: set, trashFilled: make(chan struct{}, 1)}
+	d.Marker = &MarkerFile{disk: d}
 	d.Log = &Log{disk: d, path: d.path(logFile)}
 	d.probes.disk, d.probes.guard = d, watchdog.For(d.Dir)
 	d.writes.slots = make(chan struct{}, mostWrites)

@@ -20,7 +20,7 @@ func newMarkedDisk(t *testing.T, policy Policy) *Disk {
 	set, err := NewSet(Layout{NodeID: "n1", DataDir: t.TempDir()}, policy)
 	check(t, err)
 	check(t, set.Vet(state.Header{ID: "state", NodeID: "n1"}))
-	check(t, set.All()[0].Mark())
+	check(t, set.All()[0].Marker.Write())
 	return set.All()[0]
 }
 

@@ -15,7 +15,13 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Marker is the file that tells a disk from the empty directory that is left when it is not mounted.
+// MarkerFile tells a disk from the empty directory that is left when it is not mounted.
+type MarkerFile struct {
+	disk     *Disk
+	expected Marker
+}
+
+// Marker is the content of a MarkerFile.
 type Marker struct {
 	State string `json:"state"` // the ID of the state that the disk belongs to
 	Node  string `json:"node"`
@@ -23,15 +29,16 @@ type Marker struct {
 }
 
 // Expected returns what the disk's marker must say. It is known once Set.Vet has passed.
-func (d *Disk) Expected() Marker { return d.marker }
+func (m *MarkerFile) Expected() Marker { return m.expected }
 
-// ReadMarker returns what the disk's marker says, or nil if it has none.
-func (d *Disk) ReadMarker() (*Marker, error) {
+// Read returns what the disk's marker says, or nil if it has none.
+func (m *MarkerFile) Read() (*Marker, error) {
+	d := m.disk
 	found, err := watchdog.Try(d.probes.guard, watchdog.ShortWait, func() (*Marker, error) {
 		if d.IsPool() {
 			return d.pool.owner(d.set.nodeID)
 		}
-		return d.readMarker()
+		return m.read()
 	})
 	if errors.Is(err, watchdog.ErrHung) {
 		return nil, errHung(d)
@@ -39,7 +46,8 @@ func (d *Disk) ReadMarker() (*Marker, error) {
 	return found, err
 }
 
-func (d *Disk) readMarker() (*Marker, error) {
+func (m *MarkerFile) read() (*Marker, error) {
+	d := m.disk
 	data, err := os.ReadFile(d.path(markerFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -54,17 +62,18 @@ func (d *Disk) readMarker() (*Marker, error) {
 	return found, nil
 }
 
-// checkMarker returns an error unless the marker says what it must.
-func (d *Disk) checkMarker() error {
-	found, err := d.readMarker()
+// check returns an error unless the marker says what it must.
+func (m *MarkerFile) check() error {
+	d := m.disk
+	found, err := m.read()
 	if err != nil {
 		return volume.ErrPrecondition.Errorf("disk %q cannot be used: %w", d.Name, err)
 	}
-	if found == nil || *found != d.marker {
+	if found == nil || *found != m.expected {
 		if d.IsPool() {
 			return d.pool.unusable(d.pool.wrongMarker(found))
 		}
-		want, _ := json.Marshal(d.marker)
+		want, _ := json.Marshal(m.expected)
 		return volume.ErrPrecondition.Errorf("disk %q is not at %s: mount it; or, if it was replaced by an empty one, write %s to %s and restart the driver",
 			d.Name, d.Dir, want, d.path(markerFile))
 	}
@@ -75,12 +84,13 @@ func (d *Disk) checkMarker() error {
 	return nil
 }
 
-// Mark makes a directory without a marker this disk.
-func (d *Disk) Mark() error {
-	if err := d.makeDirs(); err != nil {
+// Write makes a directory without a marker this disk.
+func (m *MarkerFile) Write() error {
+	d := m.disk
+	if err := makeDirs(d); err != nil {
 		return err
 	}
-	data, err := json.Marshal(d.marker)
+	data, err := json.Marshal(m.expected)
 	if err != nil {
 		return err
 	}
@@ -89,7 +99,7 @@ func (d *Disk) Mark() error {
 }
 
 // makeDirs writes nothing to a disk that has it all, so a frozen one does not hold up the start.
-func (d *Disk) makeDirs() error {
+func makeDirs(d *Disk) error {
 	for _, name := range []string{volumesDir, snapshotsDir, trashDir} {
 		if err := durable.MkdirAll(d.path(name)); err != nil {
 			return fmt.Errorf("prepare disk %q: %w", d.Name, err)

@@ -128,7 +128,7 @@ func (p *pooled) vet(contents state.Contents, guard *watchdog.Guard) (err error)
 			return fmt.Errorf("pool %q would lie in the directory of volume %q, %s: put it on another disk", p.Name, v.Name, v.RealPath)
 		}
 	}
-	marker, err := p.host.ReadMarker()
+	marker, err := p.host.Marker.Read()
 	if isNew := err == nil && marker == nil && !slices.Contains(contents.Header.Disks, p.host.Name); !isNew {
 		if err := p.host.Usable(watchdog.ShortWait); err != nil {
 			p.plan = pool.Plan{Absent: hostAbsent(err)}

@@ -80,7 +80,7 @@ func (p *pooled) prepare(log hclog.Logger) {
 // open makes, mounts and marks a pool as needed, and returns the rest of its plan. It has no timeout and may run long
 // after the start, so it examines the pool's file again.
 func (p *pooled) open() (found pool.Found, plan pool.Plan, err error) {
-	if err := p.host.checkMarker(); err != nil {
+	if err := p.host.Marker.check(); err != nil {
 		return found, plan, hostAbsent(err)
 	}
 	found = p.Look()
@@ -106,16 +106,16 @@ func (p *pooled) open() (found pool.Found, plan pool.Plan, err error) {
 
 // mark also marks a pool that is known, since the mount has been seen to show this state's file.
 func (p *pooled) mark() error {
-	found, err := p.disk.readMarker()
+	found, err := p.disk.Marker.read()
 	switch {
 	case err != nil:
 	case found == nil:
-		err = p.disk.Mark()
+		err = p.disk.Marker.Write()
 		fault.Point("pool.marked")
-	case *found != p.disk.marker:
+	case *found != p.disk.Marker.expected:
 		return p.wrongMarker(found)
 	default:
-		err = p.disk.makeDirs()
+		err = makeDirs(p.disk)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: remove the cause, and restart the driver", err)
@@ -152,7 +152,7 @@ func (p *pooled) check() error {
 	if err == nil {
 		return nil
 	}
-	if hostErr := p.host.checkMarker(); hostErr != nil {
+	if hostErr := p.host.Marker.check(); hostErr != nil {
 		err = hostAbsent(hostErr)
 	}
 	return p.unusable(err)

@@ -74,7 +74,7 @@ func (p *probes) run() *reading {
 	var st unix.Stat_t
 	err := unix.Stat(d.path(markerFile), &st)
 	if now := (fileVersion{st.Dev, st.Ino, st.Ctim}); err != nil || now != p.trusted {
-		if r.absent = d.checkMarker(); r.absent == nil {
+		if r.absent = d.Marker.check(); r.absent == nil {
 			p.trusted, p.filesystem = now, filesystemAt(d.Dir)
 		}
 	}

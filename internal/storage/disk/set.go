@@ -125,11 +125,11 @@ func (s *Set) Account(name string, bytes int64) {
 // Vet refuses a state that some disk does not belong to, and has each disk expect that state's marker.
 func (s *Set) Vet(header state.Header) error {
 	for _, d := range s.disks {
-		d.marker = Marker{State: header.ID, Node: header.NodeID, Disk: d.Name}
+		d.Marker.expected = Marker{State: header.ID, Node: header.NodeID, Disk: d.Name}
 	}
 	for _, d := range s.plain() {
 		// A marker that cannot be read makes only its own disk unusable.
-		if found, _ := d.ReadMarker(); found != nil && found.State != header.ID {
+		if found, _ := d.Marker.Read(); found != nil && found.State != header.ID {
 			return fmt.Errorf("does not belong to disk %q at %s, which was marked by node %q with another state: bring back that state, or take the disk away",
 				d.Name, d.Dir, found.Node)
 		}
@@ -143,13 +143,13 @@ func (s *Set) Vet(header state.Header) error {
 func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
 	for _, d := range s.plain() {
 		if !slices.Contains(known, d.Name) {
-			found, err := d.ReadMarker()
+			found, err := d.Marker.Read()
 			if errors.Is(err, watchdog.ErrHung) {
 				log.Error("a new disk cannot be used before the next start", "disk", d.Name, "error", err)
 				continue
 			}
 			if found == nil && err == nil {
-				if err := d.Mark(); err != nil {
+				if err := d.Marker.Write(); err != nil {
 					return nil, err
 				}
 			}
@@ -168,7 +168,9 @@ func (s *Set) Prepare(known []string, log hclog.Logger) ([]string, error) {
 
 // makeDirsInTime gives up on a disk that takes no writes. The directories are then made whenever it does.
 func makeDirsInTime(d *Disk) error {
-	failure, err := watchdog.Ask(new(watchdog.Guard), watchdog.LongWait, func() error { return d.writes.track(d.makeDirs) })
+	failure, err := watchdog.Ask(new(watchdog.Guard), watchdog.LongWait, func() error {
+		return d.writes.track(func() error { return makeDirs(d) })
+	})
 	if err != nil {
 		return errHung(d)
 	}
