@@ -14,21 +14,21 @@ import (
 
 // candidates returns the nodes to try for another home, in order: the one that is named, or else those of the parameter
 // standby-nodes, or else those of this node's pool. needed is how many homes are to be added.
-func (f *follower) candidates(ctx context.Context, rec *state.Volume, named string, needed int) []string {
+func (p *primary) candidates(ctx context.Context, rec *state.Volume, named string, needed int) []string {
 	if named != "" {
 		return []string{named}
 	}
 	nodes := volume.ReplicationOf(rec).Nodes
 	if len(nodes) == 0 {
-		nodes = f.peers.PoolNodes(ctx, needed, rec.Replica.View.HasHome)
+		nodes = p.replica.service.peers.PoolNodes(ctx, needed, rec.Replica.View.HasHome)
 	}
 	return ident.Rendezvous(slices.DeleteFunc(nodes, rec.Replica.View.HasHome), rec.Name)
 }
 
-// choose returns the first of some nodes that can keep a volume. With orWhole, a node without instant snapshots will do,
-// and so will a volume without; whole then says so.
-func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string, disk string, orWhole bool) (node string, whole bool, _ error) {
-	notInstant := f.store.Health.CheckInstant(rec)
+// choose returns the first of some nodes that can keep a volume. With orWhole, it falls back on a move as one
+// stream, which needs no instant snapshots on either node; whole then says so.
+func (p *primary) choose(ctx context.Context, rec *state.Volume, nodes []string, disk string, orWhole bool) (node string, whole bool, _ error) {
+	notInstant := p.store.Health.CheckInstant(rec)
 	if notInstant != nil && !orWhole {
 		return "", false, notInstant
 	}
@@ -37,16 +37,16 @@ func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string
 		if whole && !orWhole || !whole && notInstant != nil {
 			continue
 		}
-		m := Message{Request: askCheck, Disk: disk}
+		check := checkJoin(disk)
 		if whole {
-			content, err := f.store.Contents.Describe(volume.Source{Volume: f.id})
+			content, err := p.store.Contents.Describe(volume.Source{Volume: p.id})
 			if err != nil {
 				return "", false, err
 			}
-			m.Content = &content
+			check = checkArrive(disk, content)
 		}
 		for i, node := range nodes {
-			if refusals[i] = f.check(ctx, node, m); refusals[i] == nil {
+			if refusals[i] = p.askCandidate(ctx, node, check); refusals[i] == nil {
 				return node, whole, nil
 			}
 		}
@@ -54,11 +54,11 @@ func (f *follower) choose(ctx context.Context, rec *state.Volume, nodes []string
 	return "", false, noNode(nodes, refusals)
 }
 
-func (f *follower) check(ctx context.Context, node string, m Message) error {
-	ctx, cancel := context.WithTimeout(ctx, answerWait)
+func (p *primary) askCandidate(ctx context.Context, node string, check request) error {
+	ctx, cancel := context.WithTimeout(ctx, replyWait)
 	defer cancel()
 	return transport.Retry(ctx, func() error {
-		_, err := f.ask(ctx, node, m, nil)
+		_, err := p.replica.ask(ctx, node, check)
 		return err
 	})
 }

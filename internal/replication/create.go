@@ -11,22 +11,22 @@ import (
 )
 
 // Create runs create, which makes a volume here or finds the one of its name, and then gives it the standbys that it
-// asks for. They are chosen from among if that has several nodes. If there are too few, a new volume is removed again.
-// It reports whether it has added standbys.
+// asks for. If among names several nodes, the standbys are chosen from those. If too few nodes can keep a new volume, it
+// is removed again. Create reports whether it has added standbys.
 func (s *Service) Create(ctx context.Context, name string, among []string, create func() (id string, _ error)) (added bool, _ error) {
 	unlock, err := s.creating.Lock(ctx, name)
 	if err != nil {
 		return false, volume.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
 	}
 	defer unlock()
-	if f := s.homeOf(s.store.Records.Named(name)); f != nil {
+	if r := s.homeOf(s.store.Records.Named(name)); r != nil {
 		// The name may be held by a copy of a volume that was deleted while this node was down.
-		f.confirm(ctx)
-		if rec, err := f.record(); err == nil && rec.IsStandby() {
+		r.primary.confirm(ctx)
+		if rec, err := r.record(); err == nil && rec.IsStandby() {
 			if rec.Replica.Role != ownership.Standby {
-				f.noteFailure(settling, s.store.Receiver.Settle(ctx, f.id))
+				r.failures.note(settling, s.store.Receiver.Settle(ctx, r.id))
 			}
-			if _, err := f.askPrimary(ctx, askNothing); err != nil && !errors.Is(err, volume.ErrNotFound) {
+			if _, err := r.standby.askPrimary(ctx); err != nil && !errors.Is(err, volume.ErrNotFound) {
 				return false, volume.ErrUnavailable.Errorf("node %q has a standby of a volume named %q, and cannot tell whether that still exists: %s", s.node, name, err.Error())
 			}
 		}
@@ -42,7 +42,7 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 	}
 
 	ctx = context.WithoutCancel(ctx)
-	if err := s.asPrimary(ctx, id, func(f *follower, rec *state.Volume) error { return f.findStandbys(ctx, rec, among) }); err != nil {
+	if err := s.asPrimary(ctx, id, func(p *primary, rec *state.Volume) error { return p.findStandbys(ctx, rec, among) }); err != nil {
 		if isNew {
 			err = errors.Join(err, s.store.Placement.Discard(ctx, id))
 		}
@@ -60,32 +60,32 @@ func lacksStandbys(rec *state.Volume) bool {
 }
 
 // findStandbys adds all of a new volume's standbys in one commit, so that a repeated create finds all or none.
-func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []string) error {
+func (p *primary) findStandbys(ctx context.Context, rec *state.Volume, among []string) error {
 	settings := volume.ReplicationOf(rec)
 	var nodes []string
 	if len(among) > 1 {
 		nodes = slices.DeleteFunc(slices.Clone(among), func(node string) bool {
-			return node == f.node || len(settings.Nodes) > 0 && !slices.Contains(settings.Nodes, node)
+			return node == p.node || len(settings.Nodes) > 0 && !slices.Contains(settings.Nodes, node)
 		})
 	} else {
-		nodes = f.candidates(ctx, rec, "", settings.Standbys)
+		nodes = p.candidates(ctx, rec, "", settings.Standbys)
 	}
 	if len(nodes) < settings.Standbys {
 		return volume.ErrNoRoom.Errorf("it asks for %d standbys, and there are %d other nodes to choose from: ask for fewer, or add nodes to the node pool, the required topology or the parameter %s, and see that \"hostpath-csi node list\" shows them",
 			settings.Standbys, len(nodes), volume.StandbyNodesKey)
 	}
-	if err := f.store.Health.CheckRoomToShare(ctx, f.id); err != nil {
+	if err := p.store.Health.CheckRoomToShare(ctx, p.id); err != nil {
 		return err
 	}
 	var chosen []string
 	for range settings.Standbys {
-		node, _, err := f.choose(ctx, rec, nodes, "", false)
+		node, _, err := p.choose(ctx, rec, nodes, "", false)
 		if err != nil {
 			return err
 		}
 		chosen, nodes = append(chosen, node), slices.DeleteFunc(nodes, func(other string) bool { return other == node })
 	}
-	err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (_ ownership.Home, err error) {
+	err := p.store.Records.ChangeHomes(ctx, p.id, false, func(h ownership.Home) (_ ownership.Home, err error) {
 		for _, node := range chosen {
 			if h, err = h.Add(node, false); err != nil {
 				break
@@ -95,7 +95,7 @@ func (f *follower) findStandbys(ctx context.Context, rec *state.Volume, among []
 	})
 	for _, node := range chosen {
 		if err == nil {
-			_, err = f.greet(ctx, node, "")
+			_, err = p.ensureJoined(ctx, node, "")
 		}
 	}
 	return err

@@ -52,8 +52,8 @@ func requisiteNodes(topology *csi.TopologyRequirement) (keys []string) {
 }
 
 func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	id, replicas := req.GetVolumeId(), c.service.store.Records
-	before := replicas.Locate(id, false)
+	id, records := req.GetVolumeId(), c.service.store.Records
+	before := records.Locate(id, false)
 	if isDone, err := c.service.prepareDelete(ctx, id); err != nil {
 		return nil, err
 	} else if isDone {
@@ -61,7 +61,7 @@ func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 	}
 	resp, err := c.ControllerServer.DeleteVolume(ctx, req)
 	// A move may have ended while the delete waited, and left it nothing to do.
-	if err == nil && before.Travels && before.Presence >= volume.AsStandby && replicas.Locate(id, true).Presence.HasLeft() {
+	if err == nil && before.Travels && before.Presence >= volume.AsStandby && records.Locate(id, true).Presence.HasLeft() {
 		return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to another node: try again", id)
 	}
 	return resp, err
@@ -83,7 +83,7 @@ func (s *Service) tellStandbys(ctx context.Context, id string) {
 	if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 		ctx, cancel := withMargin(ctx)
 		defer cancel()
-		s.follower(id).askEach(ctx, rec.Replica.View.Others(s.node))
+		s.replica(id).askEach(ctx, rec.Replica.View.Others(s.node)...)
 	}
 }
 

@@ -52,22 +52,22 @@ func TestOneRetentionCountsTheSnapshotsOfAllNodes(t *testing.T) {
 }
 
 func TestWhichNodeTheAdviceNames(t *testing.T) {
-	home := func(role ownership.Role, presence volume.Presence, serial uint64) Answer {
+	home := func(role ownership.Role, presence volume.Presence, serial uint64) reply {
 		rec := &state.Volume{}
 		rec.SetHome(ownership.Home{Node: "self", Role: role, History: ownership.History{{Branch: "x", Serial: serial}}})
-		return Answer{Statement: Statement{Record: rec}, Presence: presence}
+		return reply{statement: statement{record: rec}, presence: presence}
 	}
 	primary, older, newer := home(ownership.Primary, volume.AsPrimary, 2), home(ownership.Standby, volume.AsStandby, 1), home(ownership.Standby, volume.AsStandby, 2)
 	emptied := primary
-	emptied.NoCopy, emptied.Fault = true, "its data is gone"
+	emptied.noCopy, emptied.fault = true, "its data is gone"
 	for name, test := range map[string]struct {
-		answers map[string]Answer
+		answers map[string]reply
 		want    string
 	}{
-		"the primary":                      {map[string]Answer{"a": newer, "b": primary}, "b"},
-		"the newer standby":                {map[string]Answer{"a": older, "b": newer, "c": emptied}, "b"},
-		"a standby before a move's copy":   {map[string]Answer{"a": {Presence: volume.OldCopy}, "b": older}, "b"},
-		"neither a tombstone nor a record": {map[string]Answer{"a": {Presence: volume.DeletedHere}, "b": emptied}, ""},
+		"the primary":                      {map[string]reply{"a": newer, "b": primary}, "b"},
+		"the newer standby":                {map[string]reply{"a": older, "b": newer, "c": emptied}, "b"},
+		"a standby before a move's copy":   {map[string]reply{"a": {presence: volume.OldCopy}, "b": older}, "b"},
+		"neither a tombstone nor a record": {map[string]reply{"a": {presence: volume.DeletedHere}, "b": emptied}, ""},
 	} {
 		if got, _ := bestHolder(test.answers); got != test.want {
 			t.Errorf("%s: got %q", name, got)

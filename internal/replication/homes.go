@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,31 +34,31 @@ type Change struct {
 }
 
 // asPrimary runs fn on the primary of a volume, as the only change to its homes.
-func (s *Service) asPrimary(ctx context.Context, id string, fn func(*follower, *state.Volume) error) error {
-	if f := s.homeOf(id); f != nil {
-		if err := f.takeOverIfGranted(ctx); err != nil {
+func (s *Service) asPrimary(ctx context.Context, id string, fn func(*primary, *state.Volume) error) error {
+	if r := s.homeOf(id); r != nil {
+		if err := r.standby.takeOverIfGranted(ctx); err != nil {
 			return err
 		}
-		f.confirm(ctx)
+		r.primary.confirm(ctx)
 	}
 	if err := s.store.Records.Prepare(ctx, id); err != nil {
 		return err
 	}
-	f := s.follower(id)
-	unlock, err := f.locks.Lock(ctx, homesLock)
+	p := s.replica(id).primary
+	unlock, err := p.locks.Lock(ctx, homesLock)
 	if err != nil {
 		return volume.ErrPending.Errorf("another change to its homes is under way: try again when that has ended")
 	}
 	defer unlock()
-	rec, err := f.primaryRecord()
+	rec, err := p.record()
 	if err != nil {
 		return err
 	}
-	return fn(f, rec)
+	return fn(p, rec)
 }
 
-// telling runs fn, and meanwhile tells how far the copy to a node has got.
-func (f *follower) telling(c Change, node string, fn func() error) error {
+// withProgress runs fn, and meanwhile tells how far the copy to a node has got.
+func (p *primary) withProgress(c Change, node string, fn func() error) error {
 	ended := make(chan error, 1)
 	go func() { ended <- fn() }()
 	for {
@@ -68,22 +67,20 @@ func (f *follower) telling(c Change, node string, fn func() error) error {
 			return err
 		case <-time.After(progressInterval):
 			progress := Progress{Node: node}
-			f.state.Lock()
-			if known := f.contacts[node]; known != nil {
+			p.tracker.ifContact(node, func(known *contact) {
 				progress.Bytes, progress.TotalBytes = known.sent.Load()-known.sentBefore, known.total
-			}
-			f.state.Unlock()
+			})
 			c.Tell(progress)
 		}
 	}
 }
 
-// syncFor is a sync for a user, who is not told of the short hitches that another try gets past.
-func (f *follower) syncFor(ctx context.Context, c Change, node string, due time.Time) error {
-	return f.telling(c, node, func() error {
+// syncFor is a sync for a user who waits. It reports its progress, and retries for a while when it gives way to other work.
+func (p *primary) syncFor(ctx context.Context, c Change, node string, due time.Time) error {
+	return p.withProgress(c, node, func() error {
 		for began := time.Now(); ; {
-			_, err := f.sync(ctx, node, syncOptions{due: due, thorough: true, disk: c.Disk})
-			if !errors.Is(err, volume.ErrPending) || time.Since(began) > silenceWait || !pause(ctx, handoverPoll) {
+			err := p.sync(ctx, node, syncOptions{due: due, thorough: true, disk: c.Disk})
+			if !errors.Is(err, volume.ErrPending) || time.Since(began) > silenceWait || !pause(ctx, pollInterval) {
 				return err
 			}
 		}
@@ -92,13 +89,15 @@ func (f *follower) syncFor(ctx context.Context, c Change, node string, due time.
 
 // Sync returns once every standby has all that was written before the call.
 func (s *Service) Sync(ctx context.Context, c Change) error {
-	due, f := time.Now(), s.homeOf(c.ID)
+	due, r := time.Now(), s.homeOf(c.ID)
 	noStandby := volume.ErrPrecondition.Errorf("it has no standby: add one with \"hostpath-csi volume standby add\"")
-	if f == nil {
-		_, err := s.store.Volumes.Get(c.ID)
-		return cmp.Or(err, noStandby)
+	if r == nil {
+		if _, err := s.store.Volumes.Get(c.ID); err != nil {
+			return err
+		}
+		return noStandby
 	}
-	rec, err := f.primaryRecord()
+	rec, err := r.primary.record()
 	if err != nil {
 		return err
 	}
@@ -108,7 +107,7 @@ func (s *Service) Sync(ctx context.Context, c Change) error {
 	}
 	var errs []error
 	for _, node := range others {
-		if err := f.syncFor(ctx, c, node, due); err != nil {
+		if err := r.primary.syncFor(ctx, c, node, due); err != nil {
 			errs = append(errs, fmt.Errorf("its standby on node %q was not synced: %w", node, err))
 		}
 	}
@@ -118,7 +117,7 @@ func (s *Service) Sync(ctx context.Context, c Change) error {
 // AddStandby makes a node a standby, and returns it once it has its first copy.
 func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err error) {
 	node = c.Node
-	err = s.asPrimary(ctx, c.ID, func(f *follower, rec *state.Volume) (err error) {
+	err = s.asPrimary(ctx, c.ID, func(p *primary, rec *state.Volume) (err error) {
 		view := rec.Replica.View
 		if rec.Replica.Whole && len(view.Homes) > 1 {
 			return errStillMoving(view, s.node)
@@ -140,16 +139,16 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 			return err
 		}
 		if !view.HasHome(node) {
-			if node, _, err = f.choose(ctx, rec, f.candidates(ctx, rec, node, 1), c.Disk, false); err != nil {
+			if node, _, err = p.choose(ctx, rec, p.candidates(ctx, rec, node, 1), c.Disk, false); err != nil {
 				return err
 			}
 		}
-		return f.enlist(ctx, node, c.Disk, false)
+		return p.addHome(ctx, node, c.Disk, false)
 	})
 	if err != nil || node == s.node {
 		return node, err
 	}
-	return node, s.follower(c.ID).syncFor(ctx, c, node, time.Now())
+	return node, s.replica(c.ID).primary.syncFor(ctx, c, node, time.Now())
 }
 
 func standbysOf(view ownership.View) int {
@@ -163,32 +162,32 @@ func errStillMoving(view ownership.View, self string) error {
 	return volume.ErrPrecondition.Errorf("node %q has yet to hear how its last move has ended: try again when that answers, or run \"hostpath-csi volume standby remove\" for it", view.Others(self)[0])
 }
 
-// enlist adds a node to the homes, and has it join. If it refuses, it is removed again.
-func (f *follower) enlist(ctx context.Context, node, disk string, arriving bool) error {
-	unlock, err := f.locks.Lock(ctx, node) // The background would have it join on any disk.
+// addHome adds a node to the homes, and has it join. If it refuses, it is removed again.
+func (p *primary) addHome(ctx context.Context, node, disk string, arriving bool) error {
+	unlock, err := p.locks.Lock(ctx, node) // Otherwise a background sync could have it join on any disk.
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, arriving) }); err != nil {
+	if err := p.store.Records.ChangeHomes(ctx, p.id, false, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, arriving) }); err != nil {
 		return err
 	}
-	answer, err := f.greet(ctx, node, disk)
-	if err == nil || answer.Record != nil {
+	answer, err := p.ensureJoined(ctx, node, disk)
+	if err == nil || answer.record != nil {
 		return nil
 	}
-	return errors.Join(err, f.remove(context.WithoutCancel(ctx), node))
+	return errors.Join(err, p.removeHome(context.WithoutCancel(ctx), node))
 }
 
-func (f *follower) remove(ctx context.Context, node string) error {
-	err := f.store.Records.ChangeHomes(ctx, f.id, false, func(h ownership.Home) (ownership.Home, error) {
+func (p *primary) removeHome(ctx context.Context, node string) error {
+	err := p.store.Records.ChangeHomes(ctx, p.id, false, func(h ownership.Home) (ownership.Home, error) {
 		if !h.View.HasHome(node) {
 			return h, nil
 		}
 		return h.Remove(node)
 	})
 	if err == nil {
-		f.askEach(ctx, []string{node}) // One that is down asks by itself later.
+		p.replica.askEach(ctx, node) // A node that is down checks by itself when it is back.
 	}
 	return err
 }
@@ -200,15 +199,15 @@ func (s *Service) RemoveStandby(ctx context.Context, c Change) error {
 			return volume.ErrPrecondition.Errorf("node %q is its primary: use \"hostpath-csi volume move\", or first start its workload on a standby", s.node)
 		}
 	}
-	f := s.homeOf(c.ID)
-	if f == nil {
+	r := s.homeOf(c.ID)
+	if r == nil {
 		_, err := s.store.Volumes.Get(c.ID)
 		return err
 	}
-	if rec, err := f.primaryRecord(); err == nil && rec.Replica.View.HasHome(c.Node) {
-		if err := f.checkNotLastCopy(ctx, c.Node, false); err != nil {
+	if rec, err := r.primary.record(); err == nil && rec.Replica.View.HasHome(c.Node) {
+		if err := r.primary.checkNotLastCopy(ctx, c.Node, false); err != nil {
 			return err
 		}
 	}
-	return f.remove(ctx, c.Node)
+	return r.primary.removeHome(ctx, c.Node)
 }

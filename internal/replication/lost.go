@@ -12,28 +12,28 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// This file has the requests that meet a volume whose data is not where they look for it.
+// This file has the checks and the advice for a request that finds a volume's data missing on this node.
 
 // CheckLost implements engine.Follower.
 func (s *Service) CheckLost(ctx context.Context, id string) error {
-	answers := s.poll(ctx, Message{ID: id})
-	if node, found := bestHolder(answers); found {
-		switch answer := answers[node]; {
-		case answer.Presence == volume.OldCopy:
+	replies := s.poll(ctx, id, exchange)
+	if node, found := bestHolder(replies); found {
+		switch answer := replies[node]; {
+		case answer.presence == volume.OldCopy:
 			return volume.ErrPrecondition.Errorf("node %q has a copy that a move has left, which may be newer than any backup: run \"hostpath-csi volume undelete %s\", or \"hostpath-csi volume purge %[2]s\"", node, id)
-		case answer.Record.IsStandby() && !answer.serves():
+		case answer.record.IsStandby() && !answer.serves():
 			return volume.ErrPrecondition.Errorf("node %q has a copy of the volume, which may be newer than any backup: run \"hostpath-csi volume promote %s %[1]s\"", node, id)
 		case node != s.node: // The engine judges its own volume.
 			return volume.ErrExists.Errorf("node %q has the volume: see \"hostpath-csi volume inspect %s\"", node, id)
 		}
 		return nil
 	}
-	for _, answer := range answers {
-		if answer.Record == nil {
+	for _, answer := range replies {
+		if answer.record == nil {
 			continue
 		}
-		for _, home := range answer.Record.Replica.View.Homes {
-			if _, hasAnswered := answers[home]; !hasAnswered && !s.peers.IsForgotten(home) {
+		for _, home := range answer.record.Replica.View.Homes {
+			if _, hasAnswered := replies[home]; !hasAnswered && !s.peers.IsForgotten(home) {
 				return volume.ErrUnavailable.Errorf("node %q may have a copy of the volume, and does not answer: bring it back, or if it is gone for good, run \"hostpath-csi node forget %s\"", home, home)
 			}
 		}
@@ -52,13 +52,13 @@ const (
 	holdsPrimary
 )
 
-func (a Answer) holding() holding {
+func (a reply) holding() holding {
 	switch {
-	case a.NoCopy || a.Presence < volume.OldCopy:
+	case a.noCopy || a.presence < volume.OldCopy:
 		return holdsNothing
-	case a.Presence == volume.OldCopy:
+	case a.presence == volume.OldCopy:
 		return holdsOldCopy
-	case a.Record == nil || a.Fault != "":
+	case a.record == nil || a.fault != "":
 		return holdsUnknown
 	case !a.serves():
 		return holdsStandby
@@ -67,11 +67,11 @@ func (a Answer) holding() holding {
 }
 
 // bestHolder returns the node that serves a volume, or else the one with the newest copy.
-func bestHolder(answers map[string]Answer) (best string, found bool) {
-	for _, node := range slices.Sorted(maps.Keys(answers)) {
-		answer, other := answers[node], answers[best]
+func bestHolder(replies map[string]reply) (best string, found bool) {
+	for _, node := range slices.Sorted(maps.Keys(replies)) {
+		answer, other := replies[node], replies[best]
 		areStandbys := answer.holding() == holdsStandby && other.holding() == holdsStandby
-		if answer.holding() > other.holding() || areStandbys && answer.Record.Replica.IsAheadOf(other.Record.Replica.Home) {
+		if answer.holding() > other.holding() || areStandbys && answer.record.Replica.IsAheadOf(other.record.Replica.Home) {
 			best = node
 		}
 	}
@@ -111,7 +111,7 @@ func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
 		return nil
 	}
 	for _, node := range rec.Replica.View.Others(s.node) {
-		if err := s.follower(id).checkNotLastCopy(ctx, node, true); err != nil {
+		if err := s.replica(id).primary.checkNotLastCopy(ctx, node, true); err != nil {
 			return volume.About("volume", rec.Name, err)
 		}
 	}
@@ -120,15 +120,16 @@ func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
 
 // checkNotLastCopy refuses to give up a standby that has a copy while the primary has none. With orSilent, it also
 // refuses if the standby does not answer.
-func (f *follower) checkNotLastCopy(ctx context.Context, node string, orSilent bool) error {
-	if f.store.Health.StorageFault(f.id) == nil {
+func (p *primary) checkNotLastCopy(ctx context.Context, node string, orSilent bool) error {
+	if p.store.Health.StorageFault(p.id) == nil {
 		return nil
 	}
-	switch answer, hasAnswered := f.askEach(ctx, []string{node})[node]; {
+	replies, _ := p.replica.askEach(ctx, node)
+	switch answer, hasAnswered := replies[node]; {
 	case !hasAnswered && orSilent:
-		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q, which does not answer, may have its last copy: bring that node back and promote it, or give that copy up with \"hostpath-csi volume standby remove %s %s\"", f.node, node, f.id, node)
-	case answer.Record != nil && !answer.NoCopy:
-		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q has a copy, which may be the last: run \"hostpath-csi volume promote %s %s\", and if you still want this, do it then", f.node, node, f.id, node)
+		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q, which does not answer, may have its last copy: bring that node back and promote it, or give that copy up with \"hostpath-csi volume standby remove %s %s\"", p.node, node, p.id, node)
+	case answer.record != nil && !answer.noCopy:
+		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q has a copy, which may be the last: run \"hostpath-csi volume promote %s %s\", and if you still want this, do it then", p.node, node, p.id, node)
 	}
 	return nil
 }
@@ -139,16 +140,16 @@ func (s *Service) explainAbsence(ctx context.Context, id string) error {
 	if local, _, _ := ident.Split(id); absence == nil || !ident.IsUUID(local) {
 		return nil
 	}
-	answers := s.poll(ctx, Message{ID: id})
-	node, found := bestHolder(answers)
-	if answer := answers[node]; !found || node == s.node || answer.Presence < volume.AsStandby || answer.Record != nil && answer.Record.Deleted != 0 {
+	replies := s.poll(ctx, id, exchange)
+	node, found := bestHolder(replies)
+	if answer := replies[node]; !found || node == s.node || answer.presence < volume.AsStandby || answer.record != nil && answer.record.Deleted != 0 {
 		return nil
 	}
 	kind := volume.ErrUnavailable
 	if ident.Node(id) == s.node {
 		kind = volume.ErrNotFound
 	}
-	return kind.Errorf("volume %s is on node %q, and node %q has no copy: %s", id, node, s.node, s.howToFetch(id, node, answers[node].Record))
+	return kind.Errorf("volume %s is on node %q, and node %q has no copy: %s", id, node, s.node, s.howToFetch(id, node, replies[node].record))
 }
 
 // howToFetch says how a workload gets to a volume of which another node has a copy. The record is that node's, or nil.

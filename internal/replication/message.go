@@ -1,17 +1,11 @@
 package replication
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"slices"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -19,209 +13,194 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Request says what a Message asks for beyond the receiver's Statement.
-type Request string
-
-// The requests.
-const (
-	askNothing  Request = ""
-	askHandover Request = "handover" // of the primary, by a standby that is to mount
-	askCheck    Request = "check"    // whether Join, or with Content a move of the whole, would succeed
-	askJoin     Request = "join"
-	askReceive  Request = "receive"  // the Shipment that follows
-	askPrune    Request = "prune"    // of a standby that is in step: drop the moments that are not among Bases
-	askFailover Request = "failover" // of a standby, by one with an older copy that failover=auto would have promoted
-	askToAsk    Request = "ask"      // of a standby, by a primary that has deleted the volume: have it ask now
-)
-
-// Statement is what a node says of a volume, in a message or an answer.
-type Statement struct {
-	// Record is nil if the node has no home of it, or none that others may count on.
-	Record *state.Volume `json:"record,omitempty"`
-	// Fault is why the node cannot serve it, as when its disk has failed.
-	Fault string `json:"fault,omitempty"`
-	// AsOf is a time up to which the node's last moment has every write.
-	AsOf time.Time `json:"as_of,omitzero"`
-	// NoCopy says that the node is certain to have no data of it, whatever its record says.
-	NoCopy bool `json:"no_copy,omitempty"`
-	// Diverged are the node's divergence snapshots of it.
-	Diverged []engine.Divergence `json:"diverged,omitempty"`
+// statement is a decoded homespb.Statement.
+type statement struct {
+	id string
+	// record is nil if the node has no home of the volume, or none that others may count on. Another node's record has
+	// only the fields that the protocol carries.
+	record   *state.Volume
+	fault    string
+	asOf     time.Time
+	noCopy   bool
+	diverged []engine.Divergence
 }
 
-// Message is what one of a volume's homes sends to another. Releases meet, so fields may only be added.
-type Message struct {
-	ID      string  `json:"id"`
-	Request Request `json:"request,omitempty"`
-	Statement
-	Disk     string           `json:"disk,omitempty"`
-	Content  *volume.Content  `json:"content,omitempty"`
-	Shipment *engine.Shipment `json:"shipment,omitempty"`
-	// Bases are the moments that the primary keeps for its other standbys. One that takes over needs them too.
-	Bases []ownership.Moment `json:"bases,omitempty"`
-	// WantsFitness asks for Answer.Unfit, and WantsSnapshots for Answer.Snapshots.
-	WantsFitness   bool `json:"wants_fitness,omitempty"`
-	WantsSnapshots bool `json:"wants_snapshots,omitempty"`
+// serves reports whether the sender is the primary, or is about to take over, and has no fault.
+func (s statement) serves() bool {
+	return s.record != nil && s.fault == "" && (s.record.Replica.Role == ownership.Primary || s.record.Replica.IsGranted())
 }
 
-// Answer is the answer to a Message.
-type Answer struct {
-	Statement
-	Presence volume.Presence `json:"presence,omitempty"`
-	// Tombstone is as in volume.Whereabouts.
-	Tombstone *ownership.Tombstone `json:"tombstone,omitempty"`
-	// Snapshots are the node's scheduled snapshots of the volume.
-	Snapshots []engine.ScheduledSnapshot `json:"snapshots,omitempty"`
-	moments.Contents
-	// InUse is why a handover has been refused for now.
-	InUse string `json:"in_use,omitempty"`
-	// Unfit is why a standby could not take the volume over now.
-	Unfit string `json:"unfit,omitempty"`
-	// Stopping says that the node accepts no handover.
-	Stopping bool `json:"stopping,omitempty"`
-	// HearsPrimary says that a standby has heard from a primary that serves, within the time for a failover.
-	HearsPrimary bool `json:"hears_primary,omitempty"`
+// reply is a decoded homespb.Reply.
+type reply struct {
+	statement
+	presence     volume.Presence
+	tombstone    *ownership.Tombstone
+	stopping     bool
+	contents     moments.Contents
+	hearsPrimary bool
+	inUse, unfit string
+	scheduled    []engine.ScheduledSnapshot
 }
 
-// serves reports whether the sender is the primary, or is about to take that up, and can serve.
-func (s Statement) serves() bool {
-	return s.Record != nil && s.Fault == "" && (s.Record.Replica.Role == ownership.Primary || s.Record.Replica.IsGranted())
-}
-
-// check refuses a record that is not of the volume, since its ID becomes part of paths.
-func (s Statement) check(id string) error {
-	if rec := s.Record; rec != nil && (rec.Replica == nil || !ident.IsUUID(rec.ID) || wholeID(rec) != id || rec.Format > state.Format()) {
-		return volume.ErrUnavailable.Errorf("the other node has described it in a way that this release cannot read: run the same release on both")
+func encodeStatement(s statement) *homespb.Statement {
+	m := &homespb.Statement{VolumeId: wire.Text(s.id), Fault: wire.Text(s.fault), NoCopy: s.noCopy}
+	if !s.asOf.IsZero() {
+		m.AsOf = s.asOf.UnixNano()
 	}
-	return nil
+	if s.record != nil {
+		m.Home, m.Whole, m.Definition = encodeHome(s.record.Replica.Home), s.record.Replica.Whole, encodeDefinition(s.record)
+	}
+	for _, d := range s.diverged {
+		m.Diverged = append(m.Diverged, &homespb.Divergence{Id: d.ID, Name: wire.Text(d.Name)})
+	}
+	return m
 }
 
-// statement returns what this node says of a volume now.
-func (s *Service) statement(ctx context.Context, id string) Statement {
-	rec, said := s.store.Records.Record(id), Statement{Diverged: s.store.Snapshots.Divergences(id)}
-	if !rec.IsHome() {
-		return said
+// decodeStatement refuses a record that is not of the volume with the given ID, since its ID becomes part of paths.
+func decodeStatement(id string, m *homespb.Statement) (statement, error) {
+	s := statement{id: id, fault: m.GetFault(), noCopy: m.GetNoCopy()}
+	if m.GetAsOf() != 0 {
+		s.asOf = time.Unix(0, m.GetAsOf())
 	}
-	f := s.follower(id)
-	if err := s.store.Health.Fault(ctx, id); err != nil {
-		said.Fault = err.Error()
+	for _, d := range m.GetDiverged() {
+		s.diverged = append(s.diverged, engine.Divergence{ID: d.GetId(), Name: d.GetName()})
 	}
-	if !s.store.Records.MayTell(rec) {
-		said.Fault = cmp.Or(said.Fault, "its record is not yet on its disk")
-		return said
+	if m.GetHome() == nil {
+		return s, nil
 	}
-	said.Record, said.AsOf, said.NoCopy = rec, f.lastAsOf(rec), s.store.Health.LacksData(rec)
-	if err := f.failure(takingOver); err != nil && rec.Replica.IsGranted() {
-		said.Fault = cmp.Or(said.Fault, "it has failed to take the volume over: "+err.Error())
+	s.record = decodeDefinition(m.GetDefinition())
+	s.record.Replica = &state.Replica{Home: decodeHome(m.GetHome()), Whole: m.GetWhole()}
+	if !ident.IsUUID(s.record.ID) || wholeID(s.record) != id {
+		return statement{}, volume.ErrUnavailable.Errorf("the other node has described volume %.80q in place of %.80q: see that node's log", wholeID(s.record), id)
 	}
-	return said
+	return s, nil
 }
 
-// confer sends a message as it is.
-func (s *Service) confer(ctx context.Context, node string, m Message, body func(io.Writer) error) (answer Answer, _ error) {
-	message, err := json.Marshal(m)
+func encodeReply(r reply) *homespb.Reply {
+	m := &homespb.Reply{
+		Statement: encodeStatement(r.statement), Presence: int32(r.presence), Stopping: r.stopping, HearsPrimary: r.hearsPrimary,
+		Moments: encodeMoments(r.contents.Moments), Partial: encodeMoment(r.contents.Partial), Position: r.contents.Position,
+		InUse: wire.Text(r.inUse), Unfit: wire.Text(r.unfit),
+	}
+	if r.tombstone != nil {
+		m.Tombstone = encodeHome(ownership.Home(*r.tombstone))
+	}
+	for _, s := range r.scheduled {
+		m.Scheduled = append(m.Scheduled, &homespb.ScheduledSnapshot{Id: s.ID, Created: s.Created})
+	}
+	return m
+}
+
+func decodeReply(id string, m *homespb.Reply) (reply, error) {
+	said, err := decodeStatement(id, m.GetStatement())
 	if err != nil {
-		return answer, err
+		return reply{}, err
 	}
-	reply, err := s.peers.Confer(ctx, node, message, body)
-	if err != nil {
-		return answer, err
+	r := reply{
+		statement: said, presence: volume.Presence(m.GetPresence()), stopping: m.GetStopping(), hearsPrimary: m.GetHearsPrimary(),
+		contents: moments.Contents{Moments: decodeMoments(m.GetMoments()), Partial: decodeMoment(m.GetPartial()), Position: m.GetPosition()},
+		inUse:    m.GetInUse(), unfit: m.GetUnfit(),
 	}
-	if err := json.Unmarshal(reply, &answer); err != nil {
-		return answer, fmt.Errorf("read the answer of node %q: %w", node, err)
+	if m.GetTombstone() != nil {
+		r.tombstone = new(ownership.Tombstone(decodeHome(m.GetTombstone())))
 	}
-	if answer.Record != nil && answer.Record.Replica != nil && answer.Record.Replica.Node != node {
-		return answer, fmt.Errorf("node %q has answered with the record of node %q: give each node its own data directory", node, answer.Record.Replica.Node)
+	for _, s := range m.GetScheduled() {
+		r.scheduled = append(r.scheduled, engine.ScheduledSnapshot{ID: s.GetId(), Created: s.GetCreated()})
 	}
-	return answer, answer.check(m.ID)
+	return r, nil
 }
 
-// ask sends a message with this node's statement, unless it has one, and takes in the answer's.
-func (f *follower) ask(ctx context.Context, node string, m Message, body func(io.Writer) error) (Answer, error) {
-	if m.ID = f.id; m.Record == nil {
-		m.Statement = f.statement(ctx, f.id)
+func encodeHome(h ownership.Home) *homespb.Home {
+	view, term := h.View, h.View.Term
+	return &homespb.Home{
+		Node: h.Node, Copy: h.Copy, Role: string(h.Role), History: encodeMoments(h.History), Kept: h.Kept, Erased: h.Erased,
+		Term:   &homespb.Term{Generation: term.Generation, Promotions: term.Promotions, Epoch: term.Epoch, Primary: term.Primary, Copy: term.Copy},
+		Origin: encodeMoments(view.Origin), Version: view.Version, Homes: view.Homes, Arriving: view.Arriving,
 	}
-	answer, err := f.confer(ctx, node, m, body)
-	if err != nil {
-		f.loseSightOf(node)
-		return answer, err
-	}
-	if err := f.hear(ctx, answer.Statement); err != nil {
-		return answer, err
-	}
-	if answer.Tombstone != nil {
-		if err := f.hearOfDelete(ctx, *answer.Tombstone); err != nil {
-			return answer, err
-		}
-	}
-	f.sight(node, answer.Statement)
-	return answer, nil
 }
 
-// hearOfDelete takes in the tombstone of any node.
-func (f *follower) hearOfDelete(ctx context.Context, tombstone ownership.Tombstone) error {
-	err := f.store.Records.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) })
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil // This node has just dropped its copy.
+func decodeHome(m *homespb.Home) ownership.Home {
+	term := m.GetTerm()
+	return ownership.Home{
+		Node: m.GetNode(), Copy: m.GetCopy(), Role: ownership.Role(m.GetRole()), History: decodeMoments(m.GetHistory()), Kept: m.GetKept(), Erased: m.GetErased(),
+		View: ownership.View{
+			Term:   ownership.Term{Generation: term.GetGeneration(), Promotions: term.GetPromotions(), Epoch: term.GetEpoch(), Primary: term.GetPrimary(), Copy: term.GetCopy()},
+			Origin: decodeMoments(m.GetOrigin()), Version: m.GetVersion(), Homes: m.GetHomes(), Arriving: m.GetArriving(),
+		},
 	}
-	return err
 }
 
-// collect runs ask for nodes side by side, for a short while, and returns the answers that came.
-func collect(ctx context.Context, nodes []string, ask func(ctx context.Context, node string) (Answer, error)) map[string]Answer {
-	ctx, cancel := context.WithTimeout(ctx, shortWait)
-	defer cancel()
-	found := map[string]Answer{}
-	nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
-	answers, errs := transport.Each(nodes, func(node string) (Answer, error) { return ask(ctx, node) })
-	for i, node := range nodes {
-		if errs[i] == nil {
-			found[node] = answers[i]
-		}
-	}
-	return found
+func encodeMoment(m ownership.Moment) *homespb.Moment {
+	return &homespb.Moment{Branch: m.Branch, Serial: m.Serial}
 }
 
-// askEach exchanges statements with nodes.
-func (f *follower) askEach(ctx context.Context, nodes []string) map[string]Answer {
-	return collect(ctx, nodes, func(ctx context.Context, node string) (Answer, error) { return f.ask(ctx, node, Message{}, nil) })
+func decodeMoment(m *homespb.Moment) ownership.Moment {
+	return ownership.Moment{Branch: m.GetBranch(), Serial: m.GetSerial()}
 }
 
-// askEveryNode is askEach for a volume whose homes may all be others by now.
-func (f *follower) askEveryNode(ctx context.Context) map[string]Answer {
-	nodes := f.peers.Answering(ctx)
-	if rec, err := f.record(); err == nil {
-		nodes = append(nodes, rec.Replica.View.Others(f.node)...)
+func encodeMoments(list []ownership.Moment) (encoded []*homespb.Moment) {
+	for _, m := range list {
+		encoded = append(encoded, encodeMoment(m))
 	}
-	return f.askEach(ctx, nodes)
+	return encoded
 }
 
-// poll returns what each node that answers says of a volume, this one included. It changes nothing on any of them.
-func (s *Service) poll(ctx context.Context, m Message) map[string]Answer {
-	answers := collect(ctx, s.peers.Answering(ctx), func(ctx context.Context, node string) (Answer, error) { return s.confer(ctx, node, m, nil) })
-	answers[s.node] = s.answer(ctx, m)
-	return answers
+func decodeMoments(list []*homespb.Moment) (decoded []ownership.Moment) {
+	for _, m := range list {
+		decoded = append(decoded, decodeMoment(m))
+	}
+	return decoded
 }
 
-// hear takes in what another home has said.
-func (f *follower) hear(ctx context.Context, said Statement) error {
-	if err := f.learn(ctx, said); !errors.Is(err, volume.ErrNotFound) { // This node may have just dropped its copy.
-		return err
+func encodeDefinition(v *state.Volume) *homespb.Definition {
+	return &homespb.Definition{
+		Id: v.ID, BornOn: v.BornOn, Name: wire.Text(v.Name), MadeAs: wire.Text(v.MadeAs), Maker: string(v.Maker),
+		Namespace: wire.Text(v.Namespace), Claim: wire.Text(v.Claim), Owner: wire.Text(v.Owner),
+
+		Created: v.Created, FromSnapshot: v.FromSnapshot, FromVolume: v.FromVolume, FromArchive: v.FromArchive,
+		Restored: v.Restored, RestoredFrom: v.RestoredFrom, Unused: v.Unused, FirstUsed: v.FirstUsed,
+		Deleted: v.Deleted, KeepUntil: v.KeepUntil, Unconfirmed: v.Unconfirmed,
+
+		Plugin: wire.Text(v.Plugin), Parameters: v.Parameters, Mutable: v.Mutable, Disk: wire.Text(v.Disk),
+
+		Kind: string(v.Kind), Filesystem: v.Filesystem, SectorBytes: int64(v.SectorBytes), Shared: v.Shared, Volatile: v.Volatile,
+		Block: v.Block, Thin: v.Thin, Enforced: v.Enforced, Managed: v.Managed, Borrowed: v.Borrowed,
+
+		Bytes: v.Bytes, Requested: v.Requested, AskedMin: v.Asked.Min, AskedMax: v.Asked.Max, AskedLimit: v.Asked.Limit,
+		Answered: v.Answered, FilesystemBytes: v.FilesystemBytes, ExcessBytes: v.ExcessBytes, ChargedBytes: v.ChargedBytes,
 	}
-	return nil
 }
 
-func (f *follower) learn(ctx context.Context, said Statement) error {
-	if said.Record == nil {
-		return nil
+// decodeDefinition returns a ready record, since a node tells of no other.
+func decodeDefinition(m *homespb.Definition) *state.Volume {
+	return &state.Volume{
+		Meta: state.Meta{Format: state.Format(), BornOn: m.GetBornOn(), Maker: state.Maker(m.GetMaker())}, Phase: state.Ready,
+		ID: m.GetId(), Name: m.GetName(), MadeAs: m.GetMadeAs(), Namespace: m.GetNamespace(), Claim: m.GetClaim(), Owner: m.GetOwner(),
+
+		Created: m.GetCreated(), FromSnapshot: m.GetFromSnapshot(), FromVolume: m.GetFromVolume(), FromArchive: m.GetFromArchive(),
+		Restored: m.GetRestored(), RestoredFrom: m.GetRestoredFrom(), Unused: m.GetUnused(), FirstUsed: m.GetFirstUsed(),
+		Deleted: m.GetDeleted(), KeepUntil: m.GetKeepUntil(), Unconfirmed: m.GetUnconfirmed(),
+
+		Plugin: m.GetPlugin(), Parameters: m.GetParameters(), Mutable: m.GetMutable(), Disk: m.GetDisk(),
+
+		Kind: state.Kind(m.GetKind()), Filesystem: m.GetFilesystem(), SectorBytes: int(m.GetSectorBytes()), Shared: m.GetShared(), Volatile: m.GetVolatile(),
+		Block: m.GetBlock(), Thin: m.GetThin(), Enforced: m.GetEnforced(), Managed: m.GetManaged(), Borrowed: m.GetBorrowed(),
+
+		Bytes: m.GetBytes(), Requested: m.GetRequested(), Asked: state.Bounds{Min: m.GetAskedMin(), Max: m.GetAskedMax(), Limit: m.GetAskedLimit()},
+		Answered: m.GetAnswered(), FilesystemBytes: m.GetFilesystemBytes(), ExcessBytes: m.GetExcessBytes(), ChargedBytes: m.GetChargedBytes(),
 	}
-	theirs := said.Record.Replica.Home
-	if err := f.store.Records.Learn(ctx, f.id, said.Record); err != nil {
-		return err
+}
+
+func encodeContent(c volume.Content) *homespb.Content {
+	return &homespb.Content{
+		Plugin: wire.Text(c.Plugin), Image: c.Image, Filesystem: c.Filesystem, SectorBytes: int64(c.SectorBytes), Advisory: c.Advisory, AnyKind: c.AnyKind, Owner: wire.Text(c.Owner),
+		Bytes: c.Bytes, FilesystemBytes: c.FilesystemBytes, DataBytes: c.DataBytes, LeastBytes: c.LeastBytes, ChargedBytes: c.ChargedBytes,
 	}
-	f.growTo(said.Record)
-	if rec := f.store.Records.Record(f.id); rec != nil && rec.IsStandby() && said.serves() && theirs.View.Term == rec.Replica.View.Term {
-		f.heardPrimary(theirs.History.Last(), said.AsOf)
-		return f.store.Records.Leave(ctx, f.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) })
+}
+
+func decodeContent(m *homespb.Content) volume.Content {
+	return volume.Content{
+		Plugin: m.GetPlugin(), Image: m.GetImage(), Filesystem: m.GetFilesystem(), SectorBytes: int(m.GetSectorBytes()), Advisory: m.GetAdvisory(), AnyKind: m.GetAnyKind(), Owner: m.GetOwner(),
+		Bytes: m.GetBytes(), FilesystemBytes: m.GetFilesystemBytes(), DataBytes: m.GetDataBytes(), LeastBytes: m.GetLeastBytes(), ChargedBytes: m.GetChargedBytes(),
 	}
-	return nil
 }

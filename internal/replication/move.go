@@ -19,23 +19,23 @@ func (s *Service) Move(ctx context.Context, c Change) (node string, err error) {
 	if node == s.node {
 		return node, s.rehouse(ctx, c)
 	}
-	err = s.asPrimary(ctx, c.ID, func(f *follower, rec *state.Volume) (err error) {
-		f.moving.Add(1)
-		defer f.wake()
-		defer f.moving.Add(-1)
+	err = s.asPrimary(ctx, c.ID, func(p *primary, rec *state.Volume) (err error) {
+		p.moving.Add(1)
+		defer p.replica.wake()
+		defer p.moving.Add(-1)
 		var whole bool
-		if node, whole, err = f.prepareMove(ctx, rec, c); err != nil {
+		if node, whole, err = p.prepareMove(ctx, rec, c); err != nil {
 			return err
 		}
 		if whole {
-			err = f.moveWhole(ctx, c, node)
+			err = p.moveWhole(ctx, c, node)
 		} else {
-			err = f.moveByChanges(ctx, c, node)
+			err = p.moveByChanges(ctx, c, node)
 		}
 		if err != nil {
 			return err
 		}
-		return f.awaitTakeOver(ctx, node)
+		return p.awaitTakeOver(ctx, node)
 	})
 	return node, err
 }
@@ -44,52 +44,52 @@ func (s *Service) rehouse(ctx context.Context, c Change) error {
 	if rec := s.store.Records.Record(c.ID); rec != nil && rec.Deleted == 0 && !rec.IsStandby() && (c.Disk == "" || c.Disk == rec.Disk && rec.Intent.Kind == "") {
 		return nil
 	}
-	return s.asPrimary(ctx, c.ID, func(f *follower, rec *state.Volume) error {
-		return f.whenIdle(ctx, c, s.node, func() error { return s.store.Placement.Rehouse(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
+	return s.asPrimary(ctx, c.ID, func(p *primary, rec *state.Volume) error {
+		return p.whenIdle(ctx, c, s.node, func() error { return s.store.Placement.Rehouse(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
 	})
 }
 
 // prepareMove calls off any move to another node, and returns the target and how the volume gets there.
-func (f *follower) prepareMove(ctx context.Context, rec *state.Volume, c Change) (node string, whole bool, err error) {
+func (p *primary) prepareMove(ctx context.Context, rec *state.Volume, c Change) (node string, whole bool, err error) {
 	view := rec.Replica.View
 	if node = c.Node; node == "" && !rec.Replica.Whole {
 		node = view.Arriving
 	}
-	for _, other := range view.Others(f.node) {
+	for _, other := range view.Others(p.node) {
 		if rec.Replica.Whole || other == view.Arriving && other != node {
-			if err := f.remove(ctx, other); err != nil {
+			if err := p.removeHome(ctx, other); err != nil {
 				return "", false, err
 			}
 		}
 	}
-	if rec, err = f.primaryRecord(); err != nil {
+	if rec, err = p.record(); err != nil {
 		return "", false, err
 	}
 	if rec.Replica.View.HasHome(node) {
-		answer, err := f.greet(ctx, node, c.Disk)
-		if err == nil && answer.Record != nil && c.Disk != "" && answer.Record.Disk != c.Disk {
-			err = volume.ErrPrecondition.Errorf("node %q has its copy on disk %q: move it there first, and then to disk %q", node, answer.Record.Disk, c.Disk)
+		answer, err := p.ensureJoined(ctx, node, c.Disk)
+		if err == nil && answer.record != nil && c.Disk != "" && answer.record.Disk != c.Disk {
+			err = volume.ErrPrecondition.Errorf("node %q has its copy on disk %q: move it there first, and then to disk %q", node, answer.record.Disk, c.Disk)
 		}
 		return node, false, err
 	}
-	node, whole, err = f.choose(ctx, rec, f.candidates(ctx, rec, node, 1), c.Disk, len(rec.Replica.View.Homes) == 1)
+	node, whole, err = p.choose(ctx, rec, p.candidates(ctx, rec, node, 1), c.Disk, len(rec.Replica.View.Homes) == 1)
 	if err != nil || whole {
 		return node, whole, err
 	}
-	return node, false, f.enlist(ctx, node, c.Disk, true)
+	return node, false, p.addHome(ctx, node, c.Disk, true)
 }
 
-// whenIdle runs try whenever the volume is not mounted, until that does not fail with engine.ErrInUse.
-func (f *follower) whenIdle(ctx context.Context, c Change, node string, try func() error) error {
-	const mostHitches = 20 // such as a change to the volume just before its handover
-	var hitches int
+// whenIdle waits until the volume is unmounted and runs try. It begins again if try fails with engine.ErrInUse.
+func (p *primary) whenIdle(ctx context.Context, c Change, node string, try func() error) error {
+	const mostRetries = 20 // after volume.ErrPending, as for a change to the volume just before its handover
+	var retries int
 	for told := (time.Time{}); ; {
-		err := f.store.Mounts.CheckUnmounted(f.id)
+		err := p.store.Mounts.CheckUnmounted(p.id)
 		if err == nil {
-			err = f.telling(c, node, try)
+			err = p.withProgress(c, node, try)
 		}
-		if errors.Is(err, volume.ErrPending) && hitches < mostHitches && pause(ctx, handoverPoll) {
-			hitches++
+		if errors.Is(err, volume.ErrPending) && retries < mostRetries && pause(ctx, pollInterval) {
+			retries++
 			continue
 		}
 		if !errors.Is(err, engine.ErrInUse) {
@@ -99,51 +99,51 @@ func (f *follower) whenIdle(ctx context.Context, c Change, node string, try func
 			told = time.Now()
 			c.Tell(Progress{Node: node, Waiting: true})
 		}
-		if !pause(ctx, handoverPoll) {
+		if !pause(ctx, pollInterval) {
 			return volume.ErrPrecondition.Errorf("it has not been moved, since %s: stop its workload, then move it again", err.Error())
 		}
 	}
 }
 
 // moveByChanges copies while the volume is in use, and hands it over once it is idle.
-func (f *follower) moveByChanges(ctx context.Context, c Change, node string) error {
+func (p *primary) moveByChanges(ctx context.Context, c Change, node string) error {
 	// A volume in use may lack the room for a moment, which an idle one does not need.
-	if err := f.syncFor(ctx, c, node, time.Now()); err != nil && (!errors.Is(err, volume.ErrNoRoom) || !f.store.Mounts.IsMounted(f.id)) {
-		return f.unlessHandedTo(node, err)
+	if err := p.syncFor(ctx, c, node, time.Now()); err != nil && (!errors.Is(err, volume.ErrNoRoom) || !p.store.Mounts.IsMounted(p.id)) {
+		return p.unlessHandedTo(node, err)
 	}
 	mark := func(arriving bool) error {
-		return f.store.Records.ChangeHomes(context.WithoutCancel(ctx), f.id, false, func(h ownership.Home) (ownership.Home, error) {
+		return p.store.Records.ChangeHomes(context.WithoutCancel(ctx), p.id, false, func(h ownership.Home) (ownership.Home, error) {
 			if !h.View.HasHome(node) {
 				return h, errNoHome(node)
 			}
 			return h.Add(node, arriving)
 		})
 	}
-	return f.whenIdle(ctx, c, node, func() error {
-		rec, err := f.primaryRecord()
+	return p.whenIdle(ctx, c, node, func() error {
+		rec, err := p.record()
 		if err != nil {
-			return f.unlessHandedTo(node, err)
+			return p.unlessHandedTo(node, err)
 		}
 		if rec.Replica.View.Arriving == node {
-			return f.unlessHandedTo(node, f.handOver(ctx, node, nil))
+			return p.unlessHandedTo(node, p.handOver(ctx, node, nil))
 		}
-		// A standby stays one, and stays in the topology, until the last instant.
+		// The target is marked as arriving only just before the grant. Until then it stays an ordinary standby, and in the topology.
 		isMarked := false
-		err = f.handOver(ctx, node, func() error {
+		err = p.handOver(ctx, node, func() error {
 			isMarked = true
 			return mark(true)
 		})
 		if err != nil && isMarked {
 			_ = mark(false) // If this fails, it stays the target of a move, which the user is about to repeat.
 		}
-		return f.unlessHandedTo(node, err)
+		return p.unlessHandedTo(node, err)
 	})
 }
 
 // unlessHandedTo drops the error of a move that a mount on its target has finished meanwhile.
-func (f *follower) unlessHandedTo(node string, err error) error {
-	rec := f.store.Records.Record(f.id)
-	if rec == nil && f.store.Records.Locate(f.id, true).Presence == volume.MovedAway || rec != nil && rec.Replica.View.Term.Primary == node && !rec.Replica.View.HasHome(f.node) {
+func (p *primary) unlessHandedTo(node string, err error) error {
+	rec := p.store.Records.Record(p.id)
+	if rec == nil && p.store.Records.Locate(p.id, true).Presence == volume.MovedAway || rec != nil && rec.Replica.View.Term.Primary == node && !rec.Replica.View.HasHome(p.node) {
 		return nil
 	}
 	if err == nil {
@@ -153,64 +153,64 @@ func (f *follower) unlessHandedTo(node string, err error) error {
 }
 
 // moveWhole copies an idle volume, and hands it over if it has stayed idle. Otherwise the target drops its copy.
-func (f *follower) moveWhole(ctx context.Context, c Change, node string) error {
-	return f.whenIdle(ctx, c, node, func() error {
+func (p *primary) moveWhole(ctx context.Context, c Change, node string) error {
+	return p.whenIdle(ctx, c, node, func() error {
 		began := time.Now()
-		err := f.store.Records.ChangeHomes(ctx, f.id, true, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
+		err := p.store.Records.ChangeHomes(ctx, p.id, true, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
 		if err != nil {
 			return err
 		}
-		var answer Answer
-		taken, err := f.store.Sender.Capture(ctx, f.id, engine.CaptureOptions{Idle: true})
+		var answer reply
+		taken, err := p.store.Sender.Capture(ctx, p.id, engine.CaptureOptions{Idle: true})
 		if err == nil {
-			answer, err = f.ship(ctx, node, taken, engine.Delta{Moment: taken.Moment()}, c.Disk)
+			answer, err = p.ship(ctx, node, taken, engine.Delta{Moment: taken.Moment()}, c.Disk)
 		}
 		if err == nil {
-			err = f.grant(ctx, node, answer, began)
+			err = p.grant(ctx, node, answer, began)
 		}
-		if _, notPrimary := f.primaryRecord(); err != nil && notPrimary == nil {
-			return errors.Join(err, f.remove(context.WithoutCancel(ctx), node))
+		if _, notPrimary := p.record(); err != nil && notPrimary == nil {
+			return errors.Join(err, p.removeHome(context.WithoutCancel(ctx), node))
 		}
 		return err
 	})
 }
 
 // awaitTakeOver tells the target of a move that it is the primary. Only its answer lets this node drop its copy.
-func (f *follower) awaitTakeOver(ctx context.Context, node string) error {
+func (p *primary) awaitTakeOver(ctx context.Context, node string) error {
 	for began := time.Now(); ; {
-		if _, gone := f.record(); gone != nil {
+		if _, gone := p.replica.record(); gone != nil {
 			return nil //nolint:nilerr // That is the end of a move.
 		}
-		_, err := f.askPrimary(ctx, askNothing)
-		if _, gone := f.record(); gone != nil {
+		_, err := p.replica.standby.askPrimary(ctx)
+		if _, gone := p.replica.record(); gone != nil {
 			return nil //nolint:nilerr // As above.
 		}
-		if time.Since(began) > silenceWait || !pause(ctx, handoverPoll) {
+		if time.Since(began) > silenceWait || !pause(ctx, pollInterval) {
 			return volume.ErrUnavailable.Errorf("it has been handed to node %q, which has not confirmed that (%v): both nodes keep it until then, so move it again when that answers; if that is lost, run \"hostpath-csi volume promote %s %s\"",
-				node, cmp.Or(err, errors.New("see its log")), f.id, f.node)
+				node, cmp.Or(err, errors.New("see its log")), p.id, p.node)
 		}
 	}
 }
 
-// dismiss removes what a move of the whole has left among the homes: its target if it was cut off, or after a
-// promotion its other end, once that has heard of it.
-func (f *follower) dismiss(node string) error {
-	ctx, cancel := context.WithTimeout(f.lifetime, answerWait)
+// cleanUpMove removes the home that an interrupted move as one stream has left behind. The move's target is removed at
+// once. After a promotion, the other node is removed only once it has heard of the promotion.
+func (p *primary) cleanUpMove(ctx context.Context, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, replyWait)
 	defer cancel()
-	if f.moving.Load() > 0 {
-		return nil // The end of the move wakes the follower.
+	if p.moving.Load() > 0 {
+		return nil // The end of the move wakes reconcile.
 	}
-	unlock, err := f.locks.Lock(ctx, homesLock)
+	unlock, err := p.locks.Lock(ctx, homesLock)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	rec, err := f.primaryRecord()
+	rec, err := p.record()
 	if err != nil || !rec.Replica.Whole {
 		return err
 	}
-	if _, err := f.ask(ctx, node, Message{}, nil); err != nil && node != rec.Replica.View.Arriving {
+	if _, err := p.replica.ask(ctx, node, exchange); err != nil && node != rec.Replica.View.Arriving {
 		return err
 	}
-	return f.remove(ctx, node)
+	return p.removeHome(ctx, node)
 }

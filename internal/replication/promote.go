@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -19,44 +20,55 @@ const longestOutage = 30 * time.Minute
 // Promote makes this node the primary of a volume whose primary does not serve. It returns the time up to which its
 // copy has every write, which is zero if that is not known, or if nothing is left behind.
 func (s *Service) Promote(ctx context.Context, id string) (time.Time, error) {
-	f := s.homeOf(id)
-	if f == nil {
+	r := s.homeOf(id)
+	if r == nil {
 		if s.store.Records.Locate(id, false).Presence == volume.AsPrimary {
 			return time.Time{}, nil
 		}
 		return time.Time{}, volume.ErrPrecondition.Errorf("node %q has no copy of volume %s: promote one of the standbys that \"hostpath-csi volume inspect\" shows", s.node, id)
 	}
-	rec, answers, err := f.checkNoPrimary(ctx)
+	replies, failures := r.askEveryNode(ctx)
+	rec, err := r.standby.checkNoPrimary(ctx, replies, failures)
 	if err != nil || !rec.IsStandby() {
 		return time.Time{}, err
 	}
-	return f.lastAsOf(rec), f.promote(ctx, rec, answers)
+	asOf := r.tracker.lastAsOf(rec)
+	return asOf, r.standby.promote(ctx, rec, replies)
 }
 
 // failOver is the promotion of failover=auto. If another standby has a newer copy, that one is promoted, and the caller
 // then gets the volume from it by a handover. A copy that lags is left for a person to promote.
-func (f *follower) failOver(ctx context.Context) error {
-	rec, answers, err := f.checkNoPrimary(ctx)
+func (s *standby) failOver(ctx context.Context) error {
+	replies, failures := s.replica.askEveryNode(ctx)
+	rec, err := s.checkNoPrimary(ctx, replies, failures)
 	if err != nil || !rec.IsStandby() {
 		return err
 	}
-	for node, answer := range answers {
-		if answer.HearsPrimary {
+	for node, answer := range replies {
+		if answer.hearsPrimary {
 			return volume.ErrPending.Errorf("node %q still hears its primary", node)
 		}
 	}
-	newest := f.newestCopy(rec)
-	if newest.Node != f.node {
-		if _, err := f.askWithin(ctx, newest.Node, askFailover); err != nil {
+	for _, node := range rec.Replica.View.Others(s.node) {
+		if transport.IsOtherVersion(failures[node]) { // That standby is up, and may hear the primary or have a newer copy.
+			return failures[node]
+		}
+	}
+	silent, cause := s.tracker.silentFor(rec)
+	if transport.IsOtherVersion(cause) {
+		return cause
+	}
+	newest := s.tracker.newestCopy(rec)
+	if newest.Node != s.node {
+		if _, err := s.replica.askBriefly(ctx, newest.Node, failOver); err != nil {
 			return fmt.Errorf("node %q has a newer copy, and has not taken over: %w", newest.Node, err)
 		}
 		return nil
 	}
-	silent, _ := f.silentFor(rec)
 	if lags(time.Since(newest.asOf), silent, volume.ReplicationOf(rec).SyncInterval) || newest.asOf.IsZero() {
-		return volume.ErrPrecondition.Errorf("the copy on node %q may lack more than the writes of a few sync intervals", f.node)
+		return volume.ErrPrecondition.Errorf("the copy on node %q may lack more than the writes of a few sync intervals", s.node)
 	}
-	return f.promote(ctx, rec, answers)
+	return s.promote(ctx, rec, replies)
 }
 
 // lags reports whether a copy of some age was already late when its primary fell silent, or has waited too long since.
@@ -64,87 +76,66 @@ func lags(age, silent, interval time.Duration) bool {
 	return age-min(silent, longestOutage) > volume.LongestLag(interval)
 }
 
-// checkNoPrimary asks every node, since the volume may have got other homes while this one was down. It fails if one of
-// them serves the volume, or has deleted it. The record that it returns may be that of the primary.
-func (f *follower) checkNoPrimary(ctx context.Context) (*state.Volume, map[string]Answer, error) {
-	answers := f.askEveryNode(ctx)
-	if err := f.takeOverIfGranted(ctx); err != nil {
-		return nil, nil, err
+// checkNoPrimary fails if a node serves the volume or has deleted it. It needs the outcome of askEveryNode, since the
+// volume may have got other homes while this node was down. The record that it returns may be that of the primary.
+func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]reply, failures map[string]error) (*state.Volume, error) {
+	if err := s.takeOverIfGranted(ctx); err != nil {
+		return nil, err
 	}
-	rec, gone := f.record()
+	rec, gone := s.replica.record()
 	if gone == nil && !rec.IsStandby() {
-		return rec, answers, nil
+		return rec, nil
 	}
-	for node, answer := range answers {
+	for node, answer := range replies {
 		switch {
-		case answer.Tombstone != nil && (gone != nil || answer.Tombstone.Concerns(rec.Replica.Home)):
-			return nil, nil, volume.ErrPrecondition.Errorf("it has been deleted on node %q: restore a snapshot or a backup of it", node)
+		case answer.tombstone != nil && (gone != nil || answer.tombstone.Concerns(rec.Replica.Home)):
+			return nil, volume.ErrPrecondition.Errorf("it has been deleted on node %q: restore a snapshot or a backup of it", node)
 		case !answer.serves():
-		case gone != nil || !answer.Record.Replica.View.HasHome(f.node) && answer.Record.Replica.View.Term == rec.Replica.View.Term:
-			return nil, nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, and node %q is no longer one of its homes: start its workload on that node", node, f.node)
-		case answer.Record.Replica.View.Term == rec.Replica.View.Term:
-			return nil, nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, so nothing need be lost: stop its workload and start it on node %q, which hands it over", node, f.node)
+		case gone != nil || !answer.record.Replica.View.HasHome(s.node) && answer.record.Replica.View.Term == rec.Replica.View.Term:
+			return nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, and node %q is no longer one of its homes: start its workload on that node", node, s.node)
+		case answer.record.Replica.View.Term == rec.Replica.View.Term:
+			return nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, so nothing need be lost: stop its workload and start it on node %q, which hands it over", node, s.node)
 		}
 	}
-	return rec, answers, gone
+	if gone != nil {
+		return nil, gone
+	}
+	if primary := rec.Replica.View.Term.Primary; transport.IsOtherVersion(failures[primary]) {
+		return nil, volume.ErrPrecondition.Errorf("its primary, node %q, is running, so nothing need be lost: %s", primary, failures[primary].Error())
+	}
+	return rec, nil
 }
 
-// promote makes this standby the primary, and tells the nodes that have answered.
-func (f *follower) promote(ctx context.Context, rec *state.Volume, answers map[string]Answer) error {
+// promote makes this standby the primary, and tells the nodes that have replied.
+func (s *standby) promote(ctx context.Context, rec *state.Volume, replies map[string]reply) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := f.store.Health.Fault(ctx, f.id); err != nil {
+	if err := s.store.Health.Fault(ctx, s.id); err != nil {
 		return err
 	}
-	if f.store.Health.LacksData(rec) {
-		return volume.ErrPrecondition.Errorf("%w: %s", ownership.ErrNoCopy, f.howToPromote(rec))
+	if s.store.Health.LacksData(rec) {
+		return volume.ErrPrecondition.Errorf("%w: %s", ownership.ErrNoCopy, s.howToPromote(rec))
 	}
-	term, asOf := rec.Replica.View.Term, f.lastAsOf(rec)
-	if err := f.store.Receiver.Promote(ctx, f.id, term); err != nil {
+	term, asOf := rec.Replica.View.Term, s.tracker.lastAsOf(rec)
+	if err := s.store.Receiver.Promote(ctx, s.id, term); err != nil {
 		return err
 	}
-	f.log.Warn("promoted a standby; what its old primary has not sent is left behind", "name", rec.Name, "id", f.id, "old_primary", term.Primary, "as_of", asOf.UTC().Format(time.RFC3339Nano))
-	if err := f.takeOverIfGranted(ctx); err != nil {
+	s.replica.log.Warn("promoted a standby; what its old primary has not sent is left behind", "name", rec.Name, "id", s.id, "old_primary", term.Primary, "as_of", asOf.UTC().Format(time.RFC3339Nano))
+	if err := s.takeOverIfGranted(ctx); err != nil {
 		return err
 	}
-	f.askEach(ctx, slices.Collect(maps.Keys(answers))) // Calls are routed by what they know.
+	s.replica.askEach(ctx, slices.Collect(maps.Keys(replies))...) // Calls are routed by what those nodes know.
 	return nil
 }
 
-// heldCopy is a home with the time up to which its copy has every write. Its history is empty if it has no copy.
-type heldCopy struct {
-	ownership.Home
-	asOf time.Time
-}
-
-// newestCopy returns the copy whose promotion would lose the least: this standby's, or that of one which has answered.
-func (f *follower) newestCopy(rec *state.Volume) heldCopy {
-	newest := heldCopy{rec.Replica.Home, f.lastAsOf(rec)}
-	if f.store.Health.LacksData(rec) {
-		newest.History = nil
-	}
-	f.state.Lock()
-	defer f.state.Unlock()
-	for _, node := range slices.Sorted(maps.Keys(f.others)) {
-		switch other := f.others[node].held; {
-		case other.View.Term != rec.Replica.View.Term:
-		case other.IsAheadOf(newest.Home):
-			newest = other
-		case other.History.Last() == newest.History.Last() && other.asOf.After(newest.asOf):
-			newest.asOf = other.asOf
-		}
-	}
-	return newest
-}
-
 // howToPromote says how to go on without the primary, and what that loses.
-func (f *follower) howToPromote(rec *state.Volume) string {
-	newest := f.newestCopy(rec)
-	command := fmt.Sprintf("run \"hostpath-csi volume promote %s %s\"", f.id, newest.Node)
+func (s *standby) howToPromote(rec *state.Volume) string {
+	newest := s.tracker.newestCopy(rec)
+	command := fmt.Sprintf("run \"hostpath-csi volume promote %s %s\"", s.id, newest.Node)
 	switch {
 	case len(newest.History) == 0:
-		return fmt.Sprintf("bring back a home that has a copy, since none that answers has one yet; without any, restore a backup with \"hostpath-csi backup restore BACKUP --same-id\", or run \"hostpath-csi volume delete %s\"", f.id)
+		return fmt.Sprintf("bring back a home that has a copy, since none that answers has one yet; without any, restore a backup with \"hostpath-csi backup restore BACKUP --same-id\", or run \"hostpath-csi volume delete %s\"", s.id)
 	case newest.asOf.IsZero():
 		return command + ", whose copy is of an old history that was left behind: it has nothing that was written to the volume since"
 	}

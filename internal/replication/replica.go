@@ -1,122 +1,119 @@
-// Package replication keeps a volume's other homes: it syncs standbys, hands volumes over, promotes and moves them.
-// It stores nothing. It decides when to talk to whom; the package ownership decides what may follow from an answer,
-// and the engine does that.
-//
-// Each volume with other homes has a follower, which is woken by a change and by the clock. On the primary it syncs
-// each standby, and on a standby it asks after the primary. Every message and every answer carries its sender's
-// record, so any one that gets through settles whatever was lost before it. Since a node that was down may know
-// none of the present homes, each home also asks every other node once; see survey.go. No lock of the engine's is held
-// while another node is waited for.
 package replication
 
 import (
 	"context"
-	"io"
+	"hash/crc64"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/time/rate"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Peers is the way to the other nodes.
-type Peers interface {
-	// Confer sends a message, and after it what body writes unless that is nil, and returns the answer. It makes one attempt.
-	Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error)
-	// Answering returns the other nodes that answer promptly.
-	Answering(ctx context.Context) []string
-	// Holders returns the nodes that can hold volumes: those that answer, and those that are silent and not forgotten.
-	Holders(ctx context.Context) (answering, silent []string)
-	// IsForgotten reports whether an operator has said that a node is gone for good.
-	IsForgotten(node string) bool
-	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
-	PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string
-}
+// replica is this node's part in one replicated volume. It has what both roles need: the record, the exchange of
+// statements, and the reconciler. The role changes at any time, so primary and standby both always exist, and each of
+// their steps checks the record.
+type replica struct {
+	id, node string
+	service  *Service
+	store    *Store
+	log      hclog.Logger
 
-// Service keeps the other homes of one node's volumes.
-type Service struct {
-	store Store
-	peers Peers
-	node  string
-	log   hclog.Logger
-	// lifetime ends when the engine closes.
-	lifetime context.Context
-	limiter  *rate.Limiter // nil for no limit
-	stopping atomic.Bool
-	// creating has a lock for each name, which is held until a new volume has its standbys.
-	creating keylock.Set
+	primary  *primary
+	standby  *standby
+	tracker  *tracker
+	failures *taskFailures
 
-	mu        sync.Mutex
-	followers map[string]*follower
-}
-
-// Config is what a Service is made of.
-type Config struct {
-	Node  string // this node's key
-	Store Store
-	Peers Peers
-	Log   hclog.Logger
-	// BytesPerSecond limits all syncs together, unless it is 0.
-	BytesPerSecond int64
-}
-
-// New returns a service whose background work, once started, goes on until lifetime ends.
-func New(lifetime context.Context, cfg Config) *Service {
-	s := &Service{store: cfg.Store, peers: cfg.Peers, node: cfg.Node, log: cfg.Log, lifetime: lifetime, followers: map[string]*follower{}}
-	if cfg.BytesPerSecond > 0 {
-		s.limiter = rate.NewLimiter(rate.Limit(cfg.BytesPerSecond), throttledBytes)
+	// promised is the largest size that another node has told this node of while it was the primary.
+	promised struct {
+		sync.Mutex
+		bytes int64
 	}
-	return s
+	// last is the record as the previous reconcile found it. Only reconcile uses it.
+	last *state.Volume
 }
 
-// Start follows the volumes that have other homes, until the engine closes.
-func (s *Service) Start() {
-	s.store.Records.Follow(s)
-	go s.keepSurveying()
-	go s.keepExpiring()
+func newReplica(s *Service, id string) *replica {
+	r := &replica{id: id, node: s.node, service: s, store: s.store, log: s.log}
+	r.tracker = &tracker{id: id, node: s.node, store: s.store, contacts: map[string]*contact{}, others: map[string]sighting{}}
+	r.failures = &taskFailures{id: id, log: s.log, lifetime: s.lifetime}
+	r.primary = &primary{id: id, node: s.node, store: s.store, replica: r, tracker: r.tracker}
+	r.standby = &standby{id: id, node: s.node, store: s.store, replica: r, tracker: r.tracker}
+	return r
 }
 
-// Changed implements engine.Follower.
-func (s *Service) Changed(id string) { s.follower(id).wake() }
+// wake has reconcile run soon.
+func (r *replica) wake() { r.service.reconciles.Add(r.id) }
 
-// follower returns a volume's follower, and starts one if need be.
-func (s *Service) follower(id string) *follower {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	f := s.followers[id]
-	if f == nil {
-		f = &follower{Service: s, id: id, woken: make(chan struct{}, 1), contacts: map[string]*contact{}, others: map[string]sighting{}}
-		s.followers[id] = f
-		go f.follow()
+// record returns the volume's record, or an error if this node is no longer one of its homes.
+func (r *replica) record() (*state.Volume, error) {
+	rec := r.store.Records.Record(r.id)
+	if !rec.IsHome() {
+		return nil, volume.ErrUnavailable.Errorf("it is no longer on node %q: try again", r.node)
 	}
-	return f
+	return rec, nil
 }
 
-// leave reports whether a follower may end, which it may once its volume has gone from this node.
-func (s *Service) leave(f *follower) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if rec := s.store.Records.Record(f.id); rec != nil && rec.Replica != nil {
-		return false
+// reconcile does what the volume's role calls for now, and returns the delay until its next run. A change of the record
+// or an unmount has it run at once.
+func (r *replica) reconcile(ctx context.Context) (time.Duration, error) {
+	rec := r.store.Records.Record(r.id)
+	if !rec.IsHome() {
+		r.notifyDeleted(ctx)
+		r.last = nil
+		r.service.dropIfGone(r.id)
+		return queue.Never, nil
 	}
-	delete(s.followers, f.id)
-	return true
+	r.last = rec
+	if rec.IsStandby() {
+		return r.standby.check(ctx, rec), nil
+	}
+	if wait := r.primary.firstSync.remaining(); wait > 0 {
+		return wait, nil
+	}
+	if len(rec.Replica.View.Homes) == 1 {
+		r.schedulePrune()
+		return queue.Never, nil
+	}
+	r.primary.scheduleSyncs(rec)
+	return untilNextSync(rec.ID, volume.ReplicationOf(rec).SyncInterval), nil
 }
 
-// wholeID returns the ID by which callers know a record.
-func wholeID(rec *state.Volume) string { return ident.Join(rec.ID, rec.BornOn) }
+// untilNextSync returns the rest of the present interval. Volumes are staggered by their IDs.
+func untilNextSync(id string, interval time.Duration) time.Duration {
+	offset := time.Duration(crc64.Checksum([]byte(id), staggerTable) % uint64(interval))
+	return time.Until(time.Now().Add(-offset).Truncate(interval).Add(offset + interval))
+}
 
-// pause waits for a time, and reports false if the context ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+var staggerTable = crc64.MakeTable(crc64.ISO)
+
+// notifyDeleted has the other homes of a volume that was deleted here check now, and so find its tombstone. A home that
+// is down checks by itself when it is back.
+func (r *replica) notifyDeleted(ctx context.Context) {
+	// A standby deletes a volume only if no home has a copy; see prepareDelete.
+	if r.last == nil || r.last.IsStandby() && len(r.last.Replica.History) > 0 {
+		return
 	}
+	collect(ctx, r.last.Replica.View.Others(r.node), func(ctx context.Context, node string) (reply, error) {
+		return r.service.call(ctx, node, statement{id: r.id}, notifyDeleted)
+	})
+}
+
+func (r *replica) schedulePrune() { r.service.prunes.Add(r.id) }
+
+// prune removes the moments that no home needs any more. After a failure, the next sync tries again.
+func (r *replica) prune(ctx context.Context) (time.Duration, error) {
+	rec := r.store.Records.Record(r.id)
+	if !rec.IsHome() || rec.Replica.Whole {
+		return queue.Never, nil
+	}
+	var err error
+	if count := len(r.store.Moments.Moments(rec).Moments); count > 1 || count == 1 && len(rec.Replica.View.Homes) == 1 {
+		err = r.store.Moments.Prune(ctx, r.id, r.tracker.neededBases)
+	}
+	r.failures.note(pruning, err)
+	return queue.Never, nil
 }

@@ -2,6 +2,7 @@ package replication
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -18,43 +19,51 @@ import (
 // A node looks at a volume's snapshots once in the shortest period of its schedule, within these bounds.
 const soonestExpiry, latestExpiry = 5 * time.Second, 10 * time.Minute
 
-func (s *Service) keepExpiring() {
-	for due := (map[string]time.Time{}); pause(s.lifetime, soonestExpiry); {
-		next := map[string]time.Time{}
-		for _, id := range s.store.Snapshots.WithScatteredSnapshots() {
-			if next[id] = due[id]; time.Now().After(due[id]) {
-				next[id] = time.Now().Add(min(s.expire(id), latestExpiry))
-			}
+// retention deletes this node's expired scheduled snapshots of replicated volumes.
+type retention struct {
+	service *Service
+	due     map[string]time.Time // by volume ID
+}
+
+// run looks at the volumes that are due, one at a time, and returns the delay until its next run.
+func (r *retention) run(ctx context.Context) time.Duration {
+	next := map[string]time.Time{}
+	for _, id := range r.service.store.Snapshots.WithScatteredSnapshots() {
+		next[id] = r.due[id]
+		if time.Now().After(r.due[id]) {
+			next[id] = time.Now().Add(min(r.service.expire(ctx, id), latestExpiry))
 		}
-		due = next
 	}
+	r.due = next
+	return soonestExpiry
 }
 
 // expire deletes this node's scheduled snapshots of a volume whose time is up, and returns when to look again.
-func (s *Service) expire(id string) time.Duration {
-	answers := s.poll(s.lifetime, Message{ID: id, WantsSnapshots: true})
-	own := answers[s.node].Snapshots
-	var all []engine.ScheduledSnapshot
-	var primary Statement
+func (s *Service) expire(ctx context.Context, id string) time.Duration {
+	replies := s.poll(ctx, id, listScheduled)
+	own := s.store.Snapshots.ScheduledSnapshots(id)
+	all := slices.Clone(own)
+	var primary statement
 	var erased int64
 	var isKept bool
-	for _, answer := range answers {
-		all = append(all, answer.Snapshots...)
-		if isKept = isKept || answer.Presence >= volume.OldCopy; answer.Tombstone != nil {
-			erased = max(erased, answer.Tombstone.Erased)
+	for _, answer := range replies {
+		all = append(all, answer.scheduled...)
+		isKept = isKept || answer.presence >= volume.OldCopy
+		if answer.tombstone != nil {
+			erased = max(erased, answer.tombstone.Erased)
 		}
-		if answer.serves() && (primary.Record == nil || answer.Record.Replica.View.Supersedes(primary.Record.Replica.View)) {
-			primary = answer.Statement
+		if answer.serves() && (primary.record == nil || answer.record.Replica.View.Supersedes(primary.record.Replica.View)) {
+			primary = answer.statement
 		}
 	}
-	// The scheduled snapshots of a deleted volume go with it. It may have been restored or promoted on any node that is
-	// silent, and a snapshot from after the delete is of such a later life.
-	unwanted, wait := slices.DeleteFunc(slices.Clone(own), func(s engine.ScheduledSnapshot) bool { return s.Created > erased }), usualAsking
-	if erased == 0 || isKept || !s.haveAllAnswered(answers) {
-		if primary.Record == nil || primary.Record.Deleted != 0 || len(volume.ScheduleOf(primary.Record)) == 0 {
+	// The scheduled snapshots of a deleted volume go with it. But a silent node may have restored or promoted the volume
+	// since, so every node must have replied, and snapshots from after the delete stay.
+	unwanted, wait := slices.DeleteFunc(slices.Clone(own), func(s engine.ScheduledSnapshot) bool { return s.Created > erased }), slowCheck
+	if erased == 0 || isKept || !s.haveAllAnswered(ctx, replies) {
+		if primary.record == nil || primary.record.Deleted != 0 || len(volume.ScheduleOf(primary.record)) == 0 {
 			return wait
 		}
-		plan := volume.ScheduleOf(primary.Record)
+		plan := volume.ScheduleOf(primary.record)
 		unwanted, wait = surplus(plan, all, time.Now()), plan.Shortest()
 	}
 	var failure error
@@ -63,22 +72,22 @@ func (s *Service) expire(id string) time.Duration {
 			continue
 		}
 		// One that is being restored is refused, and goes in a later round.
-		if err := s.store.Snapshots.DeleteSnapshot(s.lifetime, snapshot.ID); err != nil && s.lifetime.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
+		if err := s.store.Snapshots.DeleteSnapshot(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "id", snapshot.ID, "error", err)
 			failure = err
 		}
 	}
-	if f := s.homeOf(id); f != nil {
-		f.noteFailure(expiring, failure)
+	if r := s.homeOf(id); r != nil {
+		r.failures.note(expiring, failure)
 	}
 	return wait
 }
 
 // haveAllAnswered reports whether a poll has reached every node that can hold volumes and has not been forgotten.
-func (s *Service) haveAllAnswered(answers map[string]Answer) bool {
-	nodes, silent := s.peers.Holders(s.lifetime)
+func (s *Service) haveAllAnswered(ctx context.Context, replies map[string]reply) bool {
+	nodes, silent := s.peers.Holders(ctx)
 	return len(silent) == 0 && !slices.ContainsFunc(nodes, func(node string) bool {
-		_, hasAnswered := answers[node]
+		_, hasAnswered := replies[node]
 		return !hasAnswered
 	})
 }

@@ -3,163 +3,200 @@ package replication
 import (
 	"cmp"
 	"context"
+	"io"
 	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// lookAfterPrimary does a standby's rounds, and returns how soon the next is due.
-func (f *follower) lookAfterPrimary(rec *state.Volume) time.Duration {
-	ctx := f.lifetime
-	var err error
+const (
+	// A standby checks on its primary at slowCheck, or at fastCheck with failover=auto or with work to finish.
+	slowCheck, fastCheck = 30 * time.Second, 5 * time.Second
+	// workloadStart is about how long a workload takes to start.
+	workloadStart = 2 * time.Second
+)
+
+// standby does a standby's work for one volume: it receives, checks on the primary, and takes over.
+type standby struct {
+	id, node string
+	store    *Store
+	replica  *replica
+	tracker  *tracker
+}
+
+// check asks the primary for news, finishes any change of role, and returns how soon the next check is due.
+func (s *standby) check(ctx context.Context, rec *state.Volume) time.Duration {
 	if !rec.Replica.IsGranted() {
-		_, _ = f.askPrimary(ctx, askNothing) // Status tells of a failure.
+		_, _ = s.askPrimary(ctx) // Status tells of a failure.
 	}
-	if rec, gone := f.record(); gone == nil && f.store.Receiver.NeedsSettling(rec) {
-		err = f.store.Receiver.Settle(ctx, f.id)
+	var err error
+	if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsSettling(rec) {
+		err = s.store.Receiver.Settle(ctx, s.id)
 		if err == nil && rec.Replica.Role != ownership.Standby {
-			_, _ = f.askPrimary(ctx, askNothing) // The primary need not wait to sync it, nor this node to drop its copy.
+			_, _ = s.askPrimary(ctx) // The primary can now sync this node, or let it drop its copy.
 		}
 	}
-	f.noteFailure(settling, err)
-	if takeOverErr := f.takeOverIfGranted(ctx); takeOverErr != nil {
+	s.replica.failures.note(settling, err)
+	if takeOverErr := s.takeOverIfGranted(ctx); takeOverErr != nil {
 		err = takeOverErr
 	}
-	if rec, gone := f.record(); err == nil && gone == nil && rec.IsStandby() && rec.Replica.View.HasHome(f.node) {
-		err = f.checkFit(ctx)
+	if rec, gone := s.replica.record(); err == nil && gone == nil && rec.IsStandby() && rec.Replica.View.HasHome(s.node) {
+		err = s.checkFit(ctx)
 	}
-	if silent, _ := f.silentFor(rec); err != nil || volume.ReplicationOf(rec).AutoFailover || silent > 0 && silent < failoverAfter || !rec.Replica.View.HasHome(f.node) {
-		return keenAsking
+	silent, _ := s.tracker.silentFor(rec)
+	if err != nil || volume.ReplicationOf(rec).AutoFailover || silent > 0 && silent < failoverAfter || !rec.Replica.View.HasHome(s.node) {
+		return fastCheck
 	}
-	return usualAsking
+	return slowCheck
 }
 
 // checkFit returns why this standby could not take the volume over now, or nil.
-func (f *follower) checkFit(ctx context.Context) error {
-	rec, err := f.record()
+func (s *standby) checkFit(ctx context.Context) error {
+	rec, err := s.replica.record()
 	if err != nil {
 		return err
 	}
-	if f.store.Receiver.NeedsSettling(rec) {
-		f.noteFailure(settling, f.store.Receiver.Settle(ctx, f.id)) // That frees the storage which it had as the primary.
+	if s.store.Receiver.NeedsSettling(rec) {
+		s.replica.failures.note(settling, s.store.Receiver.Settle(ctx, s.id)) // That frees the storage which it had as the primary.
 	}
-	err = f.store.Health.CheckTakeOver(ctx, rec)
-	f.noteFailure(beingFit, err)
+	err = s.store.Health.CheckTakeOver(ctx, rec)
+	s.replica.failures.note(checkingFit, err)
 	return err
 }
 
-// askPrimary sends a request to the node that this standby takes for the primary. If that does not serve, the other
-// homes are asked whether they know better. The error says why it does not serve.
-func (f *follower) askPrimary(ctx context.Context, request Request) (answer Answer, err error) {
-	rec, err := f.record()
+// receive applies a shipment. bases are the moments that the primary keeps for its other standbys.
+func (s *standby) receive(ctx context.Context, theirs *state.Volume, shipment engine.Shipment, bases []ownership.Moment, data io.Reader) error {
+	s.tracker.receiving.Add(1)
+	defer s.tracker.receiving.Add(-1)
+	s.tracker.keepBases(append(bases, shipment.Moment, shipment.Base))
+	if err := s.store.Receiver.Receive(ctx, s.id, theirs, shipment, data); err != nil {
+		if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsSettling(rec) {
+			s.replica.wake()
+		}
+		return err
+	}
+	s.tracker.keepBases(append(bases, shipment.Moment))
+	s.tracker.heardPrimary(shipment.Moment, shipment.AsOf)
+	s.replica.schedulePrune()
+	return nil
+}
+
+// askPrimary exchanges statements with the node that this standby takes for the primary. If that node does not serve
+// the volume, the others are asked for a later term, and without one the error is a silentError.
+func (s *standby) askPrimary(ctx context.Context) (reply, error) { return s.callPrimary(ctx, false) }
+
+// callPrimary is askPrimary, or a request for a handover. That has no time limit, since it may have to send everything.
+func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer reply, err error) {
+	rec, err := s.replica.record()
 	if err != nil {
 		return answer, err
 	}
 	term, began := rec.Replica.View.Term, time.Now()
-	if term.Primary == f.node {
-		err = errLost{volume.ErrUnavailable.Errorf("its copy has been lost, or its disk has been put back to an earlier time")}
-	} else if answer, err = f.askWithin(ctx, term.Primary, request); err == nil && !answer.serves() {
+	switch {
+	case term.Primary == s.node:
+		err = lostError{volume.ErrUnavailable.Errorf("its copy has been lost, or its disk has been put back to an earlier time")}
+	case forHandover:
+		answer, err = s.replica.ask(ctx, term.Primary, handOver)
+		if err != nil && !transport.IsUnanswered(err) && ctx.Err() == nil {
+			return answer, err // The primary is there, and has refused.
+		}
+	default:
+		answer, err = s.replica.askBriefly(ctx, term.Primary, exchange)
+	}
+	if err == nil && answer.serves() {
+		return answer, nil
+	}
+	if err == nil {
 		err = whyNotServing(answer, term)
-	} else if err == nil || !transport.IsUnanswered(err) && request == askHandover && ctx.Err() == nil {
-		return answer, err
 	}
 	if ctx.Err() != nil {
 		return answer, ctx.Err()
 	}
 
-	if now, gone := f.record(); gone == nil && now.Replica.View.Term == term {
-		if err := f.askAround(ctx, now, answer); err != nil {
+	if now, gone := s.replica.record(); gone == nil && now.Replica.View.Term == term {
+		if err := s.askOthers(ctx, now, answer); err != nil {
 			return answer, err
 		}
 	}
-	switch now, gone := f.record(); {
-	case gone != nil && answer.Presence == volume.DeletedHere:
-		return answer, volume.NotFound("volume", f.id)
+	switch now, gone := s.replica.record(); {
+	case gone != nil && answer.presence == volume.DeletedHere:
+		return answer, volume.NotFound("volume", s.id)
 	case gone != nil || now.Replica.View.Term != term:
-		return answer, nil // It is another node's turn to be asked.
+		return answer, nil // Another node is the primary now.
 	}
-	f.missedPrimary(rec, began, err)
-	return answer, errSilent{err}
+	s.tracker.missedPrimary(rec, began, err)
+	return answer, silentError{err}
 }
 
-// whyNotServing explains the answer of a node that was taken for the primary of a term.
-func whyNotServing(answer Answer, term ownership.Term) error {
-	err := volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.Fault, "it does not have the volume, as when its disk has been replaced or put back"))
+// whyNotServing explains the reply of a node that was taken for the primary of a term.
+func whyNotServing(answer reply, term ownership.Term) error {
+	err := volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.fault, "it does not have the volume, as when its disk has been replaced or put back"))
 	switch {
-	case answer.Presence == volume.DeletedHere:
+	case answer.presence == volume.DeletedHere:
 		return volume.ErrUnavailable.Errorf("it has deleted the volume")
-	case answer.NoCopy, answer.Record != nil && answer.Record.Replica.View.Term == term && answer.Record.Replica.Copy != term.Copy:
-		return errLost{err}
+	case answer.noCopy, answer.record != nil && answer.record.Replica.View.Term == term && answer.record.Replica.Copy != term.Copy:
+		return lostError{err}
 	}
 	return err
 }
 
-// askAround asks the other nodes what has become of a volume whose primary has given an answer, or none, and does not serve it.
-func (f *follower) askAround(ctx context.Context, rec *state.Volume, ofPrimary Answer) error {
-	primary, answers := rec.Replica.View.Term.Primary, map[string]Answer{}
-	if ofPrimary.Presence.HasLeft() {
-		answers = f.askEveryNode(ctx)
+// askOthers asks the other nodes what has become of a volume whose primary does not serve it. ofPrimary is the
+// primary's reply, or zero.
+func (s *standby) askOthers(ctx context.Context, rec *state.Volume, ofPrimary reply) error {
+	primary, replies := rec.Replica.View.Term.Primary, map[string]reply{}
+	if ofPrimary.presence.HasLeft() {
+		replies, _ = s.replica.askEveryNode(ctx)
 	} else {
-		nodes := append(f.unsurveyed(rec, f.peers.Answering(ctx)), rec.Replica.View.Others(f.node)...)
-		f.askEach(ctx, slices.DeleteFunc(nodes, func(node string) bool { return node == primary }))
+		s.replica.askEach(ctx, slices.DeleteFunc(s.replica.mayKnowMore(ctx, rec), func(node string) bool { return node == primary })...)
 	}
-	if answers[primary] = ofPrimary; !saysDeletedWithoutTerm(answers) {
+	replies[primary] = ofPrimary
+	if !isDeletedWithoutTerm(replies) {
 		return nil
 	}
-	return f.hearOfDelete(ctx, ownership.Tombstone(rec.Replica.Home))
+	return s.replica.learnOfDelete(ctx, ownership.Tombstone(rec.Replica.Home))
 }
 
-// askWithin bounds a call, but for a handover, which may have to send everything.
-func (f *follower) askWithin(ctx context.Context, node string, request Request) (Answer, error) {
-	if request != askHandover {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, answerWait)
-		defer cancel()
-	}
-	return f.ask(ctx, node, Message{Request: request}, nil)
-}
+// silentError marks the failure to hear from a serving primary.
+type silentError struct{ error }
 
-// errSilent marks the failure to hear from a primary that serves.
-type errSilent struct{ error }
+func (e silentError) Unwrap() error { return e.error }
 
-func (e errSilent) Unwrap() error { return e.error }
+// lostError marks a primary that is known to have lost its copy, so that there is no point in waiting for it.
+type lostError struct{ error }
 
-// errLost marks a primary that is known to have lost its copy, so that there is no point in waiting for it.
-type errLost struct{ error }
+func (e lostError) Unwrap() error { return e.error }
 
-func (e errLost) Unwrap() error { return e.error }
-
-// saysDeletedWithoutTerm reports whether no node has a volume, and one has a tombstone that names no term. Earlier
-// releases wrote those, and so does a volume that has had no other home since it was restored.
-func saysDeletedWithoutTerm(answers map[string]Answer) (deleted bool) {
-	for _, answer := range answers {
-		if answer.Presence == volume.AsPrimary {
+// isDeletedWithoutTerm reports whether no node has a volume, and one has a tombstone that names no term. Earlier
+// releases stored those, and so does a volume that has had no other home since it was restored.
+func isDeletedWithoutTerm(replies map[string]reply) (deleted bool) {
+	for _, answer := range replies {
+		if answer.presence == volume.AsPrimary {
 			return false
 		}
-		deleted = deleted || answer.Presence == volume.DeletedHere && answer.Tombstone == nil
+		deleted = deleted || answer.presence == volume.DeletedHere && answer.tombstone == nil
 	}
 	return deleted
 }
 
-func (f *follower) takeOverIfGranted(ctx context.Context) error {
-	rec, err := f.record()
-	if err != nil || !rec.Replica.IsGranted() {
-		return nil //nolint:nilerr // A volume that is gone has no grant.
+// takeOverIfGranted makes this node the primary if a handover or a promotion has granted it that.
+func (s *standby) takeOverIfGranted(ctx context.Context) error {
+	rec := s.store.Records.Record(s.id)
+	if !rec.IsHome() || !rec.Replica.IsGranted() {
+		return nil
 	}
 	began := time.Now()
-	f.state.Lock()
-	f.tookOver = began // The change of its role wakes the follower.
-	f.state.Unlock()
-	tookOver, err := f.store.Receiver.TakeOver(ctx, f.id)
-	if f.noteFailure(takingOver, err); tookOver {
-		f.state.Lock()
-		f.confirmed, f.bases = time.Now(), nil
-		f.state.Unlock()
-		f.log.Info("took a volume over", "name", rec.Name, "id", f.id, "epoch", rec.Replica.View.Term.Epoch, "took", time.Since(began).Round(time.Microsecond).String())
+	s.replica.primary.firstSync.setIn(min(volume.ReplicationOf(rec).SyncInterval, workloadStart)) // First, since the new role wakes reconcile.
+	tookOver, err := s.store.Receiver.TakeOver(ctx, s.id)
+	s.replica.failures.note(takingOver, err)
+	if tookOver {
+		s.replica.primary.confirmedUntil.setIn(confirmedFor)
+		s.tracker.keepBases(nil)
+		s.replica.log.Info("took a volume over", "name", rec.Name, "id", s.id, "epoch", rec.Replica.View.Term.Epoch, "took", time.Since(began).Round(time.Microsecond).String())
 	}
 	return err
 }

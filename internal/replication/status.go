@@ -5,24 +5,29 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A standby lags if its copy is late, or so many syncs have failed in a row.
+// failuresToReport is how many syncs must fail in a row for a standby to be reported before its copy is late.
 const failuresToReport = 5
 
 var errLeftBehind = errors.New("what it has is of a history that was left behind")
 
 // Status implements engine.Follower.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
-	f, view := s.follower(wholeID(rec)), rec.Replica.View
+	r, view := s.replica(wholeID(rec)), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
-	if silent, cause := f.silentFor(rec); rec.IsStandby() && cause != nil {
-		_, isLost := errors.AsType[errLost](cause)
-		if homes[0].Err = cause; silent > failoverAfter || isLost {
-			problem = volume.NewImpairment(volume.PrimarySilent, "its primary, node %q, has not served it for %s (%v): bring that back, or if it is lost, %s", view.Term.Primary, silent.Round(time.Second), cause, f.howToPromote(rec))
+	if silent, cause := r.tracker.silentFor(rec); rec.IsStandby() && cause != nil {
+		_, isLost := errors.AsType[lostError](cause)
+		homes[0].Err = cause
+		if transport.IsOtherVersion(cause) && silent > failoverAfter {
+			problem = volume.NewImpairment(volume.PrimarySilent, "its primary, node %q, has not synced it for %s: %v", view.Term.Primary, silent.Round(time.Second), cause)
+		} else if silent > failoverAfter || isLost {
+			problem = volume.NewImpairment(volume.PrimarySilent, "its primary, node %q, has not served it for %s (%v): bring that back, or if it is lost, %s", view.Term.Primary, silent.Round(time.Second), cause, r.standby.howToPromote(rec))
 		}
 	}
 	for _, node := range view.Others(view.Term.Primary) {
@@ -31,26 +36,33 @@ func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volum
 			home.Role = volume.ArrivingHome
 		}
 		if node == s.node {
-			if home.AsOf = f.lastAsOf(rec); rec.Replica.IsLeftBehind() {
+			home.AsOf = r.tracker.lastAsOf(rec)
+			if rec.Replica.IsLeftBehind() {
 				home.Err = errLeftBehind
 			}
 		} else if rec.Replica.Role == ownership.Primary {
-			problem = cmp.Or(problem, f.describeStandby(rec, &home))
+			lagging := r.primary.describeStandby(rec, &home)
+			problem = cmp.Or(problem, lagging)
 		}
 		homes = append(homes, home)
 	}
-	return homes, cmp.Or(problem, f.taskProblem(rec))
+	return homes, cmp.Or(problem, r.failures.problem(rec))
+}
+
+// DivergedElsewhere implements engine.Follower.
+func (s *Service) DivergedElsewhere(rec *state.Volume) []engine.Divergence {
+	if rec.IsStandby() {
+		return nil
+	}
+	return s.replica(wholeID(rec)).tracker.divergedElsewhere(rec)
 }
 
 // describeStandby fills in what the primary knows of a standby, and returns the problem if that lags.
-func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume.Problem {
+func (p *primary) describeStandby(rec *state.Volume, home *volume.Home) *volume.Problem {
 	var failures int
-	f.state.Lock()
-	if f.enter(rec); f.contacts[home.Node] != nil {
-		c := f.contacts[home.Node]
+	p.tracker.ifContact(home.Node, func(c *contact) {
 		home.AsOf, home.Err, home.SentBytes, failures = c.asOf, c.err, c.sent.Load(), c.failures
-	}
-	f.state.Unlock()
+	})
 
 	behind := "has no copy that is known to be whole"
 	if !home.AsOf.IsZero() {
@@ -59,7 +71,7 @@ func (f *follower) describeStandby(rec *state.Volume, home *volume.Home) *volume
 	isLate := !home.AsOf.IsZero() && time.Since(home.AsOf) > volume.LongestLag(volume.ReplicationOf(rec).SyncInterval)
 	switch {
 	case home.Err != nil && (isLate || failures >= failuresToReport || errors.Is(home.Err, errStalled)):
-		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove %s %s\"", home.Node, behind, home.Err, f.id, home.Node)
+		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, and its sync fails: %v; if that node is gone for good, run \"hostpath-csi volume standby remove %s %s\"", home.Node, behind, home.Err, p.id, home.Node)
 	case isLate:
 		return volume.NewImpairment(volume.StandbyLagging, "its standby on node %q %s, since its sync takes so long: raise --sync-bandwidth, or look at the network and the two disks", home.Node, behind)
 	}

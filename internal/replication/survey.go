@@ -1,102 +1,63 @@
 package replication
 
 import (
-	"maps"
+	"context"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
-	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A node that was down or cut off may know none of a volume's present homes, and they need not know it. So each home
-// surveys the other nodes: it asks each once after a start or a promotion, and again when one has been away. Whichever
-// of the two has the earlier term then learns of the later, or finds its tombstone.
+// A node that was down or cut off may know none of a volume's present homes, and they need not know of it. So each
+// primary surveys the other nodes: it asks each once after a start or a promotion, and again when one has been away.
+// Whichever of the two has the earlier term then learns of the later one, or finds its tombstone. A standby does the
+// same whenever its primary does not serve.
 
-// surveyedAtOnce bounds the volumes that are surveyed side by side.
-const surveyedAtOnce = 8
+const (
+	// surveyedAtOnce bounds the volumes that are surveyed side by side.
+	surveyedAtOnce = 8
+	// confirmedFor is how long after a confirmation a primary goes on without another.
+	confirmedFor = 5 * time.Second
+)
 
-// sighting is what another node has last said of a volume.
-type sighting struct {
-	hasRecord bool
-	held      heldCopy // zero unless the node is a standby with a usable copy
-	diverged  []engine.Divergence
-}
-
-func (f *follower) sight(node string, said Statement) {
-	seen := sighting{hasRecord: said.Record != nil || said.Fault != "", diverged: said.Diverged}
-	if said.Record.IsStandby() && said.Fault == "" && !said.NoCopy {
-		seen.held = heldCopy{said.Record.Replica.Home, said.AsOf}
-	}
-	rec, gone := f.record()
-	if gone != nil {
+// survey has each primary ask the nodes that it has not surveyed yet. A node that fails is asked in the next round.
+func (s *Service) survey(ctx context.Context) {
+	ids := s.store.Records.IDs()
+	if len(ids) == 0 {
 		return
 	}
-	f.state.Lock()
-	defer f.state.Unlock()
-	f.enter(rec)
-	f.others[node] = seen
-}
-
-func (f *follower) loseSightOf(node string) {
-	f.state.Lock()
-	defer f.state.Unlock()
-	delete(f.others, node)
-}
-
-// unsurveyed returns those of the answering nodes that are no homes, and have yet to say that they have nothing of the volume.
-func (f *follower) unsurveyed(rec *state.Volume, answering []string) []string {
-	f.state.Lock()
-	defer f.state.Unlock()
-	f.enter(rec)
-	maps.DeleteFunc(f.others, func(node string, _ sighting) bool { return !slices.Contains(answering, node) })
-	return slices.DeleteFunc(slices.Clone(answering), func(node string) bool {
-		seen, isSeen := f.others[node]
-		return rec.Replica.View.HasHome(node) || isSeen && !seen.hasRecord && len(seen.diverged) == 0
-	})
-}
-
-// keepSurveying has each primary survey the other nodes. A standby does so whenever its primary does not serve.
-func (s *Service) keepSurveying() {
-	for wait := firstRetry; ; wait = min(2*wait, usualAsking) {
-		if ids := s.store.Records.IDs(); len(ids) > 0 {
-			s.survey(ids, s.peers.Answering(s.lifetime))
-		}
-		if !pause(s.lifetime, wait) {
-			return
-		}
-	}
-}
-
-func (s *Service) survey(ids, answering []string) {
+	answering := s.peers.Answering(ctx)
 	var all errgroup.Group
 	all.SetLimit(surveyedAtOnce)
 	for _, id := range ids {
 		if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 			all.Go(func() error {
-				f := s.follower(id)
-				f.growTo(rec) // An expansion that has failed is tried again.
-				f.askEach(s.lifetime, f.unsurveyed(rec, answering))
+				r := s.replica(id)
+				r.askEach(ctx, r.tracker.unsurveyed(rec, answering)...)
 				return nil
 			})
 		}
 	}
-	_ = all.Wait() // A node that has not answered is asked in the next round.
+	_ = all.Wait()
 }
 
-// DivergedElsewhere implements engine.Follower.
-func (s *Service) DivergedElsewhere(rec *state.Volume) (found []engine.Divergence) {
-	if rec.IsStandby() {
-		return nil
+// Confirm has a primary ask its standbys, and the nodes that it has not surveyed yet, whether it has been replaced.
+func (s *Service) Confirm(ctx context.Context, id string) {
+	if r := s.homeOf(id); r != nil {
+		r.primary.confirm(ctx)
 	}
-	f := s.follower(wholeID(rec))
-	f.state.Lock()
-	defer f.state.Unlock()
-	for _, node := range slices.Sorted(maps.Keys(f.others)) {
-		if !rec.Replica.View.HasHome(node) {
-			found = append(found, f.others[node].diverged...)
-		}
+}
+
+func (p *primary) confirm(ctx context.Context) {
+	rec, err := p.record()
+	if err != nil || p.confirmedUntil.remaining() > 0 {
+		return
 	}
-	return found
+	replies, _ := p.replica.askEach(ctx, p.replica.mayKnowMore(ctx, rec)...)
+	if slices.ContainsFunc(rec.Replica.View.Homes, func(node string) bool { return replies[node].presence.HasLeft() }) {
+		p.replica.askEveryNode(ctx)
+	}
+	if ctx.Err() == nil {
+		p.confirmedUntil.setIn(confirmedFor)
+	}
 }

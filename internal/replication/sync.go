@@ -6,78 +6,109 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// syncAll has each standby brought up to a time, in the background. One that is slow or down holds up no other.
-func (f *follower) syncAll(rec *state.Volume, due time.Time) {
-	others := rec.Replica.View.Others(f.node)
-	if len(others) == 0 {
-		f.prune()
+// primary does the primary's work for one volume: syncs, handovers and changes to its homes.
+type primary struct {
+	id, node string
+	store    *Store
+	replica  *replica
+	tracker  *tracker
+
+	// locks has a lock for each standby, which is held for a sync with it, and the three named below.
+	locks keylock.Set
+	// urgent counts the handovers and unpublishes that wait for a sync, which is then not throttled.
+	urgent atomic.Int32
+	moving atomic.Int32
+	// Until confirmedUntil, a mount does not ask the other nodes for a later term.
+	confirmedUntil deadline
+	// firstSync delays the first sync after a takeover, whose snapshot would compete with the workload's start. The old
+	// primary is still up to date then.
+	firstSync deadline
+}
+
+// These name locks, and cannot be the keys of nodes.
+const (
+	captureLock  = "/capture"
+	handoverLock = "/handover"
+	homesLock    = "/homes" // held for a user's change to the homes
+)
+
+// record returns the volume's record, or an error if this node is not its primary.
+func (p *primary) record() (*state.Volume, error) {
+	rec, err := p.replica.record()
+	if err != nil {
+		return nil, err
 	}
-	for _, node := range others {
-		f.with(rec, node, func(c *contact) {
-			if c.due = due; !c.syncing {
-				c.syncing = true
-				go f.keepSyncing(node, c)
+	return rec, volume.RefuseStandby(rec)
+}
+
+// scheduleSyncs has the background bring each standby up to the present time.
+func (p *primary) scheduleSyncs(rec *state.Volume) {
+	now, syncs := time.Now(), p.replica.service.syncs
+	for _, node := range rec.Replica.View.Others(p.node) {
+		p.tracker.withContact(rec, node, func(c *contact) {
+			if c.due.IsZero() {
+				syncs.RunNow(syncKey{p.id, node}) // Any backoff is from an earlier term.
+			} else {
+				syncs.Add(syncKey{p.id, node})
 			}
+			c.due = now
 		})
 	}
 }
 
-// keepSyncing syncs a standby until it has got as far as is due, or is no standby of this node's any more.
-func (f *follower) keepSyncing(node string, c *contact) {
-	for wait := firstRetry; ; {
-		f.state.Lock()
-		due := c.due
-		f.state.Unlock()
-		err := f.syncInBackground(node, due)
-
-		rec, notPrimary := f.primaryRecord()
-		f.state.Lock()
-		isOver := notPrimary != nil || f.lifetime.Err() != nil || !rec.Replica.View.HasHome(node) || f.contacts[node] != c
-		if c.syncing = !isOver && (err != nil || !c.due.Equal(due)); !c.syncing {
-			if isOver && f.contacts[node] == c {
-				delete(f.contacts, node)
-			}
-			f.state.Unlock()
-			if isOver {
-				f.wake() // It may have been added again meanwhile, and its bases can go.
-			}
-			return
-		}
-		f.state.Unlock()
-		if err == nil {
-			wait = firstRetry
-			continue
-		}
-		began := time.Now()
-		select {
-		case <-f.lifetime.Done():
-		case <-time.After(min(wait, volume.ReplicationOf(rec).SyncInterval)):
-		case <-c.retry:
-			pause(f.lifetime, firstRetry/4-time.Since(began))
-		}
-		wait = min(2*wait, longestRetry)
+// heardFromStandby cuts short the backoff of a standby that is back, and starts a sync for one that has lost its copy.
+func (p *primary) heardFromStandby(said statement) {
+	if said.fault != "" {
+		return
 	}
+	node := said.record.Replica.Node
+	p.tracker.ifContact(node, func(c *contact) {
+		if c.err != nil {
+			p.replica.service.syncs.RunAfter(syncKey{p.id, node}, firstRetry/4)
+		} else if said.noCopy && !c.asOf.IsZero() {
+			c.asOf = time.Time{}
+			p.replica.wake()
+		}
+	})
 }
 
-func (f *follower) syncInBackground(node string, due time.Time) error {
-	rec, err := f.primaryRecord()
+// syncInBackground is a run of the queue of syncs. It is retried with a backoff, but at least once in each interval.
+func (p *primary) syncInBackground(ctx context.Context, node string) (time.Duration, error) {
+	var known *contact
+	var due time.Time
+	p.tracker.ifContact(node, func(c *contact) { known, due = c, c.due })
+	if due.IsZero() {
+		return queue.Never, nil // It was scheduled in an earlier term.
+	}
+	rec, err := p.record()
+	if err == nil && rec.Replica.Whole {
+		err = p.cleanUpMove(ctx, node)
+	} else if err == nil {
+		err = p.sync(ctx, node, syncOptions{due: due})
+	}
+
+	if rec = p.store.Records.Record(p.id); !rec.IsHome() || rec.IsStandby() || !rec.Replica.View.HasHome(node) {
+		p.tracker.dropContact(node, known)
+		p.replica.wake() // The node may have been added again meanwhile, and its bases can go.
+		return queue.Never, nil
+	}
 	if err != nil {
-		return err
+		return volume.ReplicationOf(rec).SyncInterval, err
 	}
-	if rec.Replica.Whole {
-		return f.dismiss(node)
-	}
-	_, err = f.sync(f.lifetime, node, syncOptions{due: due})
-	return err
+	return queue.Never, nil
 }
 
 // syncOptions say what a sync is for.
@@ -91,48 +122,52 @@ type syncOptions struct {
 	disk     string // for a node that has yet to join
 }
 
-// sync brings one standby up to date, and returns its last answer.
-func (f *follower) sync(ctx context.Context, node string, o syncOptions) (answer Answer, err error) {
-	unlock, err := f.locks.Lock(ctx, node)
+// sync brings one standby up to date.
+func (p *primary) sync(ctx context.Context, node string, o syncOptions) error {
+	unlock, err := p.locks.Lock(ctx, node)
 	if err != nil {
-		return answer, err
+		return err
 	}
 	defer unlock()
-	rec, err := f.primaryRecord()
+	rec, err := p.record()
 	if err != nil {
-		return answer, err
+		return err
 	}
 	if !rec.Replica.View.HasHome(node) {
-		return answer, errNoHome(node)
+		return errNoHome(node)
 	}
 
 	var asOf time.Time
-	if answer, err = f.greet(ctx, node, o.disk); err == nil && answer.Record != nil {
-		answer, asOf, err = f.catchUp(ctx, node, answer, o)
+	answer, err := p.ensureJoined(ctx, node, o.disk)
+	if err == nil && answer.record != nil {
+		asOf, err = p.catchUp(ctx, node, answer, o)
 	}
 	if ctx.Err() == nil && (!o.idle || !errors.Is(err, engine.ErrInUse)) {
-		f.noteSync(rec, node, asOf, err)
+		p.noteSync(rec, node, asOf, err)
 	}
-	go f.prune()
-	return answer, err
+	p.replica.schedulePrune()
+	return err
 }
 
 func errNoHome(node string) error {
 	return volume.ErrPrecondition.Errorf("node %q is not one of its homes: see \"hostpath-csi volume inspect\", or make it one with \"hostpath-csi volume standby add\"", node)
 }
 
-func (f *follower) noteSync(rec *state.Volume, node string, asOf time.Time, err error) {
-	if now, notPrimary := f.primaryRecord(); notPrimary != nil || now.Replica.View.Term != rec.Replica.View.Term || !now.Replica.View.HasHome(node) {
+// noteSync keeps the outcome of a sync for the volume's status, unless the term or the homes have changed since rec.
+func (p *primary) noteSync(rec *state.Volume, node string, asOf time.Time, err error) {
+	if now, notPrimary := p.record(); notPrimary != nil || now.Replica.View.Term != rec.Replica.View.Term || !now.Replica.View.HasHome(node) {
 		return
 	}
-	f.with(rec, node, func(c *contact) {
+	p.tracker.withContact(rec, node, func(c *contact) {
 		switch {
 		case err != nil && c.err == nil && !errors.Is(err, volume.ErrPending):
-			f.log.Warn("a sync has failed, and will be retried", "name", rec.Name, "id", f.id, "standby", node, "error", err)
+			p.replica.log.Warn("a sync has failed, and will be retried", "name", rec.Name, "id", p.id, "standby", node, "error", err)
 		case err == nil && c.failures > 1:
-			f.log.Info("a standby has caught up", "name", rec.Name, "id", f.id, "standby", node)
+			p.replica.log.Info("a standby has caught up", "name", rec.Name, "id", p.id, "standby", node)
 		}
-		if c.err, c.failures = err, c.failures+1; err == nil {
+		c.err = err
+		c.failures++
+		if err == nil {
 			c.failures, c.stalls = 0, 0
 		}
 		if asOf.After(c.asOf) {
@@ -141,72 +176,74 @@ func (f *follower) noteSync(rec *state.Volume, node string, asOf time.Time, err 
 	})
 }
 
-// greet exchanges statements with a standby, and has it join if it does not know the volume, as after its disk was replaced.
-func (f *follower) greet(ctx context.Context, node, disk string) (Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerWait)
+// ensureJoined exchanges statements with a standby, and has it join if it does not know the volume, as after its disk
+// was replaced. It fails unless the standby can receive, or the volume is deleted and so needs no new copy.
+func (p *primary) ensureJoined(ctx context.Context, node, disk string) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, replyWait)
 	defer cancel()
-	answer, err := f.ask(ctx, node, Message{}, nil)
+	answer, err := p.replica.ask(ctx, node, exchange)
 	if err != nil {
 		return answer, err
 	}
-	if answer.Record == nil && answer.Fault == "" {
-		if answer.Presence != volume.Unknown {
-			f.askEveryNode(ctx) // It may have been promoted, and have moved the volume on.
+	if answer.record == nil && answer.fault == "" {
+		if answer.presence != volume.Unknown {
+			p.replica.askEveryNode(ctx) // The standby may have been promoted, and have moved the volume on.
 		}
-		if rec, err := f.primaryRecord(); err != nil || rec.Deleted != 0 {
+		if rec, err := p.record(); err != nil || rec.Deleted != 0 {
 			return answer, err
 		}
-		if answer, err = f.ask(ctx, node, Message{Request: askJoin, Disk: disk}, nil); err != nil {
+		if answer, err = p.replica.ask(ctx, node, join(disk)); err != nil {
 			return answer, err
 		}
 	}
-	if _, err := f.primaryRecord(); err != nil {
+	if _, err := p.record(); err != nil {
 		return answer, err
 	}
-	if answer.Fault != "" || answer.Record == nil {
-		return answer, volume.ErrUnavailable.Errorf("node %q cannot keep it: %s", node, cmp.Or(answer.Fault, "it has dropped its copy"))
+	if answer.fault != "" || answer.record == nil {
+		return answer, volume.ErrUnavailable.Errorf("node %q cannot keep it: %s", node, cmp.Or(answer.fault, "it has dropped its copy"))
 	}
-	if role := answer.Record.Replica.Role; role != ownership.Standby {
+	if answer.record.Replica.Role != ownership.Standby {
 		return answer, volume.ErrPending.Errorf("node %q has yet to keep the writes that a promotion has left behind there: stop any workload that still has it mounted there", node)
 	}
 	return answer, nil
 }
 
-// catchUp sends a standby what it lacks, and returns the time up to which it then has every write.
-func (f *follower) catchUp(ctx context.Context, node string, answer Answer, o syncOptions) (_ Answer, asOf time.Time, _ error) {
-	rec, err := f.primaryRecord()
+// catchUp sends a standby what its reply shows it to lack, and returns the time up to which it then has every write.
+func (p *primary) catchUp(ctx context.Context, node string, answer reply, o syncOptions) (asOf time.Time, _ error) {
+	rec, err := p.record()
 	if err != nil {
-		return answer, asOf, err
+		return asOf, err
 	}
-	held := answer.Record.Replica.History.Last()
-	taken, err := f.capture(ctx, rec, node, o, !answer.Record.Replica.Kept && !rec.Replica.History.Includes(held))
+	held := answer.record.Replica.History.Last()
+	taken, err := p.capture(ctx, rec, node, o, !answer.record.Replica.Kept && !rec.Replica.History.Includes(held))
 	if err != nil {
-		return answer, asOf, err
+		return asOf, err
 	}
-	if held == taken.Moment() && slices.Contains(answer.Moments, held) && !o.idle {
-		// Nothing is shipped, which would tell the standby what it can drop.
-		bases := f.basesOfOthers(rec, node)
-		if slices.ContainsFunc(answer.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
-			_, _ = f.ask(ctx, node, Message{Request: askPrune, Bases: bases}, nil) // The next sync tries again.
+	isUpToDate := func() bool { return held == taken.Moment() && slices.Contains(answer.contents.Moments, held) }
+	if isUpToDate() && !o.idle {
+		// No shipment will tell the standby which moments it can drop.
+		bases := p.tracker.basesOfOthers(rec, node)
+		if slices.ContainsFunc(answer.contents.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
+			_, _ = p.replica.ask(ctx, node, prune(bases)) // The next sync tries again.
 		}
 	}
-	for held != taken.Moment() || !slices.Contains(answer.Moments, held) {
-		d := chooseDelta(f.store.Moments.Moments(rec).Moments, answer.Contents, taken.Moment())
-		f.with(rec, node, func(c *contact) { c.bases = []ownership.Moment{d.Base, d.Moment, taken.Moment()} })
-		if answer, err = f.ship(ctx, node, taken, d, ""); err != nil {
-			return answer, asOf, err
+	for !isUpToDate() {
+		d := chooseDelta(p.store.Moments.Moments(rec).Moments, answer.contents, taken.Moment())
+		p.tracker.withContact(rec, node, func(c *contact) { c.bases = []ownership.Moment{d.Base, d.Moment, taken.Moment()} })
+		if answer, err = p.ship(ctx, node, taken, d, ""); err != nil {
+			return asOf, err
 		}
-		if answer.Record == nil || !slices.Contains(answer.Moments, d.Moment) || d.Moment == taken.Moment() && answer.Record.Replica.History.Last() != d.Moment {
-			return answer, asOf, volume.ErrPending.Errorf("node %q has not kept the changes: %s", node, cmp.Or(answer.Fault, "try again"))
+		if answer.record == nil || !slices.Contains(answer.contents.Moments, d.Moment) || d.Moment == taken.Moment() && answer.record.Replica.History.Last() != d.Moment {
+			return asOf, volume.ErrPending.Errorf("node %q has not kept the changes: %s", node, cmp.Or(answer.fault, "try again"))
 		}
-		held = answer.Record.Replica.History.Last()
+		held = answer.record.Replica.History.Last()
 	}
-	f.with(rec, node, func(c *contact) { c.bases = []ownership.Moment{held} })
-	return answer, taken.AsOf, nil
+	p.tracker.withContact(rec, node, func(c *contact) { c.bases = []ownership.Moment{held} })
+	return taken.AsOf, nil
 }
 
 // chooseDelta returns the next step towards a moment: from the latest that both nodes have, or else the rest of a first
-// copy that was cut off, or else the whole.
+// copy that was cut off, or else a full copy.
 func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.Moment) engine.Delta {
 	for _, m := range slices.Backward(ours) {
 		if slices.Contains(theirs.Moments, m) {
@@ -220,60 +257,57 @@ func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.
 }
 
 // capture returns a moment with every write up to the time that is due, and keeps it for a standby. Standbys that are
-// synced together get the same one.
-func (f *follower) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (taken engine.Taken, _ error) {
-	unlock, err := f.locks.Lock(ctx, captureLock)
+// synced together get the same one. anew asks for a new moment even if nothing has been written.
+func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (engine.Taken, error) {
+	unlock, err := p.locks.Lock(ctx, captureLock)
 	if err != nil {
-		return taken, err
+		return engine.Taken{}, err
 	}
 	defer unlock()
-	f.state.Lock()
-	f.enter(rec)
-	taken = f.taken
-	f.state.Unlock()
-	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(f.store.Moments.Moments(rec).Moments, taken.Moment()) {
-		if taken, err = f.store.Sender.Capture(ctx, f.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: f.synced(rec)}); err != nil {
+	taken := p.tracker.lastCapture(rec)
+	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(p.store.Moments.Moments(rec).Moments, taken.Moment()) {
+		if taken, err = p.store.Sender.Capture(ctx, p.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: p.tracker.synced(rec)}); err != nil {
 			return taken, err
 		}
 	}
-	f.with(taken.Record, node, func(c *contact) {
-		if !slices.Contains(c.bases, taken.Moment()) {
-			c.bases = append(c.bases, taken.Moment())
-		}
-		f.taken, f.current, f.asOf = taken, taken.Moment(), taken.AsOf
-	})
+	p.tracker.noteCapture(node, taken)
 	return taken, nil
 }
 
-// ship sends one delta, or the whole of a volume that moves that way.
-func (f *follower) ship(ctx context.Context, node string, taken engine.Taken, d engine.Delta, disk string) (Answer, error) {
-	m := Message{Request: askReceive, Statement: Statement{Record: taken.Record, AsOf: taken.AsOf}, Disk: disk}
-	if !f.store.Records.MayTell(taken.Record) {
-		return Answer{}, cmp.Or(f.store.Health.Fault(ctx, f.id), volume.ErrPending.Errorf("its record is not yet on its disk: try again"))
+// ship sends one delta, or all of a volume that moves as one stream.
+func (p *primary) ship(ctx context.Context, node string, taken engine.Taken, d engine.Delta, disk string) (reply, error) {
+	if !p.store.Records.MayTell(taken.Record) {
+		if err := p.store.Health.Fault(ctx, p.id); err != nil {
+			return reply{}, err
+		}
+		return reply{}, volume.ErrPending.Errorf("its record is not yet on its disk: try again")
 	}
-	m.Shipment = &engine.Shipment{Delta: d, AsOf: taken.AsOf, Content: taken.Content}
-	m.Bases = f.basesOfOthers(taken.Record, node)
+	header := &homespb.Shipment{
+		Base: encodeMoment(d.Base), Moment: encodeMoment(d.Moment), Position: d.Position, Content: encodeContent(taken.Content),
+		Bases: encodeMoments(p.tracker.basesOfOthers(taken.Record, node)), Disk: disk,
+	}
 	var total int64
-	if d.Base == (ownership.Moment{}) {
-		total = f.store.Sender.Measure(ctx, taken, d) // A delta is over too soon to be worth a second look at its extents.
+	if d.Base == (ownership.Moment{}) { // A delta is over too soon to be worth a second look at its extents.
+		total = p.store.Sender.Measure(ctx, taken, d)
 	}
-	w := &meteredWriter{follower: f, node: node}
+	w := &meteredWriter{primary: p, node: node}
 	var limit time.Duration
-	f.with(taken.Record, node, func(c *contact) {
+	p.tracker.withContact(taken.Record, node, func(c *contact) {
 		w.contact, limit = c, stallLimit<<min(c.stalls, mostDoublings)
 		c.total, c.sentBefore = total, c.sent.Load()
 	})
-	var answer Answer
+	var answer reply
 	err := w.contact.stall.watch(ctx, limit, func(ctx context.Context) (err error) {
-		answer, err = f.ask(ctx, node, m, func(to io.Writer) error {
-			defer w.contact.stall.start() // The answer comes once the standby has made the changes durable.
+		from := statement{id: p.id, record: taken.Record, asOf: taken.AsOf}
+		answer, err = p.replica.askAs(ctx, node, from, receive(header, func(to io.Writer) error {
+			defer w.contact.stall.start() // The reply comes once the standby has made the changes durable.
 			w.ctx, w.to = ctx, to
-			return f.store.Sender.Send(ctx, taken, d, w)
-		})
+			return p.store.Sender.Send(ctx, taken, d, w)
+		}))
 		return err
 	})
 	if errors.Is(err, errStalled) {
-		f.with(taken.Record, node, func(c *contact) { c.stalls++ })
+		p.tracker.withContact(taken.Record, node, func(c *contact) { c.stalls++ })
 	}
 	return answer, err
 }

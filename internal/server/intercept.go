@@ -16,7 +16,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
 )
@@ -46,7 +46,8 @@ func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServ
 	}
 	fault.Point("call")
 	reply, err = next(ctx, req)
-	if _, creates := req.(*csi.CreateVolumeRequest); creates && err == nil {
+	// A create, or joining as a standby, may have brought this node its first volume.
+	if _, creates := req.(*csi.CreateVolumeRequest); (creates || info.FullMethod == homespb.Homes_Join_FullMethodName) && err == nil {
 		in.cluster.AfterCreate(ctx)
 	}
 	return reply, err
@@ -54,8 +55,8 @@ func (in *instance) guardCall(ctx context.Context, req any, info *grpc.UnaryServ
 
 func (in *instance) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
 	defer in.conclude(info.FullMethod, nil, &err)
-	// A standby or a move may have brought this node its first volume, as an import or a restore may.
-	brings := slices.Contains([]string{adminpb.Admin_Import_FullMethodName, adminpb.Admin_RestoreBackup_FullMethodName, peerpb.Peer_Confer_FullMethodName}, info.FullMethod)
+	// A move may have brought this node its first volume, as an import or a restore may.
+	brings := slices.Contains([]string{adminpb.Admin_Import_FullMethodName, adminpb.Admin_RestoreBackup_FullMethodName, homespb.Homes_Receive_FullMethodName}, info.FullMethod)
 	if err = next(server, stream); err == nil && brings {
 		in.cluster.AfterCreate(stream.Context())
 	}

@@ -37,7 +37,7 @@ func (in *instance) bindCluster() {
 	if in.engine != nil {
 		local.Volumes, local.Controller, local.HoldsAny = clusterVolumes{in.manager, in.engine}, in.replicas.Controller(in.tenants.Controller(controller.New(in.manager))), in.engine.HoldsAny
 		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager), in.engine.Groups().Holds
-		local.Locate, local.Confer = in.engine.Replicas().Locate, in.replicas.Confer
+		local.Locate = in.engine.Replicas().Locate
 	}
 	in.cluster.Bind(local)
 }
@@ -59,6 +59,9 @@ func (in *instance) servePeers() error {
 		return err
 	}
 	in.registerPeerAdmin(server)
+	if in.replicas != nil {
+		in.replicas.Register(server)
+	}
 	listener, err := net.Listen("tcp", in.cfg.PeerListen)
 	if err != nil {
 		return fmt.Errorf("--peer-listen: %w", err)

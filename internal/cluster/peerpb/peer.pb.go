@@ -808,112 +808,6 @@ func (x *LocateResponse) GetTravels() bool {
 	return false
 }
 
-type ConferRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// A replica.Message in JSON, in the first request only.
-	Message       []byte      `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
-	Frame         *wire.Frame `protobuf:"bytes,2,opt,name=frame,proto3" json:"frame,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConferRequest) Reset() {
-	*x = ConferRequest{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConferRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ConferRequest) ProtoMessage() {}
-
-func (x *ConferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConferRequest.ProtoReflect.Descriptor instead.
-func (*ConferRequest) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *ConferRequest) GetMessage() []byte {
-	if x != nil {
-		return x.Message
-	}
-	return nil
-}
-
-func (x *ConferRequest) GetFrame() *wire.Frame {
-	if x != nil {
-		return x.Frame
-	}
-	return nil
-}
-
-type ConferResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// A replica.Answer in JSON.
-	Answer        []byte        `protobuf:"bytes,1,opt,name=answer,proto3" json:"answer,omitempty"`
-	Failure       *wire.Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConferResponse) Reset() {
-	*x = ConferResponse{}
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConferResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ConferResponse) ProtoMessage() {}
-
-func (x *ConferResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_peerpb_peer_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConferResponse.ProtoReflect.Descriptor instead.
-func (*ConferResponse) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_peerpb_peer_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *ConferResponse) GetAnswer() []byte {
-	if x != nil {
-		return x.Answer
-	}
-	return nil
-}
-
-func (x *ConferResponse) GetFailure() *wire.Failure {
-	if x != nil {
-		return x.Failure
-	}
-	return nil
-}
-
 var File_internal_cluster_peerpb_peer_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
@@ -966,13 +860,7 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\x0eLocateResponse\x12\x1a\n" +
 	"\bpresence\x18\x01 \x01(\x05R\bpresence\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
-	"\atravels\x18\x03 \x01(\bR\atravels\"[\n" +
-	"\rConferRequest\x12\x18\n" +
-	"\amessage\x18\x01 \x01(\fR\amessage\x120\n" +
-	"\x05frame\x18\x02 \x01(\v2\x1a.hostpathcsi.wire.v1.FrameR\x05frame\"`\n" +
-	"\x0eConferResponse\x12\x16\n" +
-	"\x06answer\x18\x01 \x01(\fR\x06answer\x126\n" +
-	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure2\xcf\x05\n" +
+	"\atravels\x18\x03 \x01(\bR\atravels2\xfa\x04\n" +
 	"\x04Peer\x12O\n" +
 	"\bIdentify\x12$.hostpathcsi.peer.v1.IdentifyRequest\x1a\x1d.hostpathcsi.peer.v1.Identity\x12Q\n" +
 	"\x06Status\x12\".hostpathcsi.peer.v1.StatusRequest\x1a#.hostpathcsi.peer.v1.StatusResponse\x12N\n" +
@@ -981,8 +869,7 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\bDescribe\x12\x1b.hostpathcsi.peer.v1.Source\x1a%.hostpathcsi.peer.v1.DescribeResponse\x12A\n" +
 	"\x04Send\x12\x1b.hostpathcsi.peer.v1.Source\x1a\x1a.hostpathcsi.wire.v1.Frame0\x01\x12K\n" +
 	"\x0fExchangeRosters\x12\x1b.hostpathcsi.peer.v1.Roster\x1a\x1b.hostpathcsi.peer.v1.Roster\x12Q\n" +
-	"\x06Locate\x12\".hostpathcsi.peer.v1.LocateRequest\x1a#.hostpathcsi.peer.v1.LocateResponse\x12S\n" +
-	"\x06Confer\x12\".hostpathcsi.peer.v1.ConferRequest\x1a#.hostpathcsi.peer.v1.ConferResponse(\x01B>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
+	"\x06Locate\x12\".hostpathcsi.peer.v1.LocateRequest\x1a#.hostpathcsi.peer.v1.LocateResponseB>Z<github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpbb\x06proto3"
 
 var (
 	file_internal_cluster_peerpb_peer_proto_rawDescOnce sync.Once
@@ -996,7 +883,7 @@ func file_internal_cluster_peerpb_peer_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_peerpb_peer_proto_rawDescData
 }
 
-var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_cluster_peerpb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*IdentifyRequest)(nil),  // 0: hostpathcsi.peer.v1.IdentifyRequest
 	(*Identity)(nil),         // 1: hostpathcsi.peer.v1.Identity
@@ -1012,44 +899,38 @@ var file_internal_cluster_peerpb_peer_proto_goTypes = []any{
 	(*DescribeResponse)(nil), // 11: hostpathcsi.peer.v1.DescribeResponse
 	(*LocateRequest)(nil),    // 12: hostpathcsi.peer.v1.LocateRequest
 	(*LocateResponse)(nil),   // 13: hostpathcsi.peer.v1.LocateResponse
-	(*ConferRequest)(nil),    // 14: hostpathcsi.peer.v1.ConferRequest
-	(*ConferResponse)(nil),   // 15: hostpathcsi.peer.v1.ConferResponse
-	(*wire.Plugin)(nil),      // 16: hostpathcsi.wire.v1.Plugin
-	(*wire.Disk)(nil),        // 17: hostpathcsi.wire.v1.Disk
-	(*wire.Failure)(nil),     // 18: hostpathcsi.wire.v1.Failure
-	(*wire.Frame)(nil),       // 19: hostpathcsi.wire.v1.Frame
+	(*wire.Plugin)(nil),      // 14: hostpathcsi.wire.v1.Plugin
+	(*wire.Disk)(nil),        // 15: hostpathcsi.wire.v1.Disk
+	(*wire.Failure)(nil),     // 16: hostpathcsi.wire.v1.Failure
+	(*wire.Frame)(nil),       // 17: hostpathcsi.wire.v1.Frame
 }
 var file_internal_cluster_peerpb_peer_proto_depIdxs = []int32{
-	16, // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.wire.v1.Plugin
-	17, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
+	14, // 0: hostpathcsi.peer.v1.StatusResponse.plugins:type_name -> hostpathcsi.wire.v1.Plugin
+	15, // 1: hostpathcsi.peer.v1.StatusResponse.disks:type_name -> hostpathcsi.wire.v1.Disk
 	7,  // 2: hostpathcsi.peer.v1.Roster.entries:type_name -> hostpathcsi.peer.v1.RosterEntry
-	18, // 3: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.wire.v1.Failure
-	18, // 4: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
-	19, // 5: hostpathcsi.peer.v1.ConferRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
-	18, // 6: hostpathcsi.peer.v1.ConferResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
-	0,  // 7: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
-	2,  // 8: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
-	4,  // 9: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
-	8,  // 10: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
-	10, // 11: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
-	10, // 12: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
-	6,  // 13: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
-	12, // 14: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
-	14, // 15: hostpathcsi.peer.v1.Peer.Confer:input_type -> hostpathcsi.peer.v1.ConferRequest
-	1,  // 16: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
-	3,  // 17: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
-	5,  // 18: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
-	9,  // 19: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
-	11, // 20: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
-	19, // 21: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.wire.v1.Frame
-	6,  // 22: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
-	13, // 23: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
-	15, // 24: hostpathcsi.peer.v1.Peer.Confer:output_type -> hostpathcsi.peer.v1.ConferResponse
-	16, // [16:25] is the sub-list for method output_type
-	7,  // [7:16] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	16, // 3: hostpathcsi.peer.v1.RoomResponse.refusal:type_name -> hostpathcsi.wire.v1.Failure
+	16, // 4: hostpathcsi.peer.v1.DescribeResponse.failure:type_name -> hostpathcsi.wire.v1.Failure
+	0,  // 5: hostpathcsi.peer.v1.Peer.Identify:input_type -> hostpathcsi.peer.v1.IdentifyRequest
+	2,  // 6: hostpathcsi.peer.v1.Peer.Status:input_type -> hostpathcsi.peer.v1.StatusRequest
+	4,  // 7: hostpathcsi.peer.v1.Peer.Holds:input_type -> hostpathcsi.peer.v1.HoldsRequest
+	8,  // 8: hostpathcsi.peer.v1.Peer.Room:input_type -> hostpathcsi.peer.v1.RoomRequest
+	10, // 9: hostpathcsi.peer.v1.Peer.Describe:input_type -> hostpathcsi.peer.v1.Source
+	10, // 10: hostpathcsi.peer.v1.Peer.Send:input_type -> hostpathcsi.peer.v1.Source
+	6,  // 11: hostpathcsi.peer.v1.Peer.ExchangeRosters:input_type -> hostpathcsi.peer.v1.Roster
+	12, // 12: hostpathcsi.peer.v1.Peer.Locate:input_type -> hostpathcsi.peer.v1.LocateRequest
+	1,  // 13: hostpathcsi.peer.v1.Peer.Identify:output_type -> hostpathcsi.peer.v1.Identity
+	3,  // 14: hostpathcsi.peer.v1.Peer.Status:output_type -> hostpathcsi.peer.v1.StatusResponse
+	5,  // 15: hostpathcsi.peer.v1.Peer.Holds:output_type -> hostpathcsi.peer.v1.HoldsResponse
+	9,  // 16: hostpathcsi.peer.v1.Peer.Room:output_type -> hostpathcsi.peer.v1.RoomResponse
+	11, // 17: hostpathcsi.peer.v1.Peer.Describe:output_type -> hostpathcsi.peer.v1.DescribeResponse
+	17, // 18: hostpathcsi.peer.v1.Peer.Send:output_type -> hostpathcsi.wire.v1.Frame
+	6,  // 19: hostpathcsi.peer.v1.Peer.ExchangeRosters:output_type -> hostpathcsi.peer.v1.Roster
+	13, // 20: hostpathcsi.peer.v1.Peer.Locate:output_type -> hostpathcsi.peer.v1.LocateResponse
+	13, // [13:21] is the sub-list for method output_type
+	5,  // [5:13] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_peerpb_peer_proto_init() }
@@ -1063,7 +944,7 @@ func file_internal_cluster_peerpb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_peerpb_peer_proto_rawDesc), len(file_internal_cluster_peerpb_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,7 +28,6 @@ const (
 	Peer_Send_FullMethodName            = "/hostpathcsi.peer.v1.Peer/Send"
 	Peer_ExchangeRosters_FullMethodName = "/hostpathcsi.peer.v1.Peer/ExchangeRosters"
 	Peer_Locate_FullMethodName          = "/hostpathcsi.peer.v1.Peer/Locate"
-	Peer_Confer_FullMethodName          = "/hostpathcsi.peer.v1.Peer/Confer"
 )
 
 // PeerClient is the client API for Peer service.
@@ -57,9 +56,6 @@ type PeerClient interface {
 	ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error)
 	// Locate tells what the node has of a volume, which may have been born on another.
 	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
-	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
-	// the chunks and the end of the copy that the message announces, if any.
-	Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ConferRequest, ConferResponse], error)
 }
 
 type peerClient struct {
@@ -159,19 +155,6 @@ func (c *peerClient) Locate(ctx context.Context, in *LocateRequest, opts ...grpc
 	return out, nil
 }
 
-func (c *peerClient) Confer(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ConferRequest, ConferResponse], error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_Confer_FullMethodName, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	x := &grpc.GenericClientStream[ConferRequest, ConferResponse]{ClientStream: stream}
-	return x, nil
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_ConferClient = grpc.ClientStreamingClient[ConferRequest, ConferResponse]
-
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -198,9 +181,6 @@ type PeerServer interface {
 	ExchangeRosters(context.Context, *Roster) (*Roster, error)
 	// Locate tells what the node has of a volume, which may have been born on another.
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
-	// Confer carries a message from one of a volume's homes to another, and the answer. It takes the message, and then
-	// the chunks and the end of the copy that the message announces, if any.
-	Confer(grpc.ClientStreamingServer[ConferRequest, ConferResponse]) error
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -234,9 +214,6 @@ func (UnimplementedPeerServer) ExchangeRosters(context.Context, *Roster) (*Roste
 }
 func (UnimplementedPeerServer) Locate(context.Context, *LocateRequest) (*LocateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Locate not implemented")
-}
-func (UnimplementedPeerServer) Confer(grpc.ClientStreamingServer[ConferRequest, ConferResponse]) error {
-	return status.Error(codes.Unimplemented, "method Confer not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -396,13 +373,6 @@ func _Peer_Locate_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Peer_Confer_Handler(srv interface{}, stream grpc.ServerStream) error {
-	return srv.(PeerServer).Confer(&grpc.GenericServerStream[ConferRequest, ConferResponse]{ServerStream: stream})
-}
-
-// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
-type Peer_ConferServer = grpc.ClientStreamingServer[ConferRequest, ConferResponse]
-
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -444,11 +414,6 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Send",
 			Handler:       _Peer_Send_Handler,
 			ServerStreams: true,
-		},
-		{
-			StreamName:    "Confer",
-			Handler:       _Peer_Confer_Handler,
-			ClientStreams: true,
 		},
 	},
 	Metadata: "internal/cluster/peerpb/peer.proto",

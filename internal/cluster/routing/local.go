@@ -32,8 +32,6 @@ type Local struct {
 	HoldsGroup func(name string) bool
 	// Locate tells what this node has of a volume. To look for a tombstone is slow.
 	Locate func(id string, tombstone bool) volume.Whereabouts
-	// Confer answers a message from another of a volume's homes, which body follows.
-	Confer func(ctx context.Context, message []byte, body io.Reader) ([]byte, error)
 	// Spec validates and translates a create.
 	Spec func(*csi.CreateVolumeRequest) (volume.Spec, error)
 	// Capabilities are those of the controller service, and GroupCapabilities those of the group controller service.

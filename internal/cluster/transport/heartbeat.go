@@ -16,15 +16,6 @@ import (
 // heartbeatMethod names a stream of empty messages from the server. The gate serves it, so no service has it.
 const heartbeatMethod = "/hostpath_csi.Transport/Heartbeat"
 
-type withoutDataKey struct{}
-
-// WithoutData marks the streams of a context as carrying only a few short messages. They use the shared connection.
-func WithoutData(ctx context.Context) context.Context {
-	return context.WithValue(ctx, withoutDataKey{}, true)
-}
-
-func carriesData(ctx context.Context) bool { return ctx.Value(withoutDataKey{}) == nil }
-
 // startHeartbeat asks the peer for a heartbeat, which lasts until the link is closed. The request must go out before any data.
 func (l *link) startHeartbeat(ctx context.Context) error {
 	stream, err := l.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, heartbeatMethod)

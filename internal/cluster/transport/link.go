@@ -76,17 +76,11 @@ func (p *Links) Invoke(ctx context.Context, address, method string, req, reply a
 // NewStream opens a stream, which holds its link until it has been read to its end or its context is done.
 // explain is given each error of the stream, which is from NoAnswer unless it is the peer's own.
 func (p *Links) NewStream(ctx context.Context, address string, desc *grpc.StreamDesc, method string, explain func(error) error, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	acquire := p.acquire
-	if carriesData(ctx) {
-		acquire = p.acquireOwn
-	}
-	l, err := acquire(address)
+	l, err := p.acquireOwn(address)
 	if err != nil {
 		return nil, err
 	}
-	if carriesData(ctx) {
-		err = l.startHeartbeat(ctx)
-	}
+	err = l.startHeartbeat(ctx)
 	var stream grpc.ClientStream
 	if err == nil {
 		stream, err = l.conn.NewStream(ctx, desc, method, opts...)

@@ -1,54 +1,25 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
-// Confer sends a message to another of a volume's homes, and after it what body writes unless that is nil. It makes
-// one attempt.
-func (c *Cluster) Confer(ctx context.Context, node string, message []byte, body func(io.Writer) error) ([]byte, error) {
+// ReachOnce returns a connection to another node's peer port, on which each call makes one attempt.
+func (c *Cluster) ReachOnce(node string) (grpc.ClientConnInterface, error) {
 	if c.directory == nil {
 		return nil, transport.NoAnswerForLong("node %q cannot be reached, since node %q has no --peers", node, c.self.GetNodeKey())
 	}
-	if body == nil {
-		ctx = transport.WithoutData(ctx)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := peerpb.NewPeerClient(c.directory.ReachOnce(node)).Confer(ctx)
-	if err != nil {
-		return nil, explainUnanswered(node, err)
-	}
-	// If a send fails, the answer has the cause. If the body does, the receiver is told, and has cleaned up when it answers.
-	unwritten := stream.Send(&peerpb.ConferRequest{Message: message})
-	if unwritten == nil && body != nil {
-		unwritten = wire.WriteFrames(func(frame *wire.Frame) error { return stream.Send(&peerpb.ConferRequest{Frame: frame}) }, body)
-	}
-	if unwritten == io.EOF { //nolint:errorlint // a wrapped EOF is the body's own
-		unwritten = nil
-	}
-	resp, err := stream.CloseAndRecv()
-	return resp.GetAnswer(), cmp.Or(unwritten, explainUnanswered(node, err), wire.DecodeError(resp.GetFailure()))
-}
-
-// explainUnanswered puts a failure of the call itself into the engine's terms, so that it is not taken for a refusal.
-func explainUnanswered(node string, err error) error {
-	if code := status.Code(err); code == codes.DeadlineExceeded || code == codes.Canceled {
-		return transport.NoAnswerForLong("node %q has not answered in time: try again", node)
-	}
-	return transport.ExplainUnimplemented(node, err)
+	return c.directory.ReachOnce(node), nil
 }
 
 // Answering returns the sorted keys of the other nodes that answer promptly.
@@ -82,19 +53,6 @@ func (c *Cluster) Locate(ctx context.Context, id string) (string, error) {
 		return c.self.GetNodeKey(), nil
 	}
 	return ident.Node(id), nil
-}
-
-func (s service) Confer(stream peerpb.Peer_ConferServer) error {
-	first, err := stream.Recv()
-	if err != nil {
-		return err
-	}
-	body := wire.ReadFrames("its primary", func() (*wire.Frame, error) {
-		next, err := stream.Recv()
-		return next.GetFrame(), err
-	})
-	answer, err := s.local.Confer(stream.Context(), first.GetMessage(), body)
-	return stream.SendAndClose(&peerpb.ConferResponse{Answer: answer, Failure: wire.EncodeError(err)})
 }
 
 func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {

@@ -1,0 +1,70 @@
+// Package replication keeps copies of volumes on other nodes. It syncs standbys, hands volumes over, promotes standbys
+// and moves volumes. A node that keeps a volume is one of its homes: its primary, or a standby. docs/standbys.md says
+// what users see.
+//
+// The work has three layers. This package decides when to talk to which node, and stores nothing. The package ownership
+// decides what may follow from a message. The [Store] commits those steps, and keeps the storage in line with them.
+//
+// # The parts
+//
+//	Service   the entry points: CSI calls (csi.go), users' commands (homes.go, move.go, promote.go), and the work queues
+//	replica   one for each replicated volume; its reconcile runs at each change of the record, and by the clock
+//	primary   the primary's work: sync.go, handover.go, homes.go, move.go
+//	standby   a standby's work: standby.go, acquire.go, promote.go
+//	tracker   what this run of the driver has observed of the other homes
+//	server    the other end of the calls in client.go; the package homespb defines them
+//
+// Every request and every reply carries a statement: the sender's ownership.Home and the volume's definition. Both
+// sides take it in before anything else (exchange.go), and the later view wins. So any one call that gets through makes
+// up for all that were lost before it, and no call needs to be delivered reliably.
+//
+// # One sync
+//
+// A moment is a volume's content at one instant, held as a clone. A sync sends the delta between two moments.
+//
+//  1. At each sync-interval, replica.reconcile on the primary queues a sync for each standby. A sync that fails is
+//     retried with a backoff.
+//  2. primary.sync exchanges statements with the standby. The reply lists the moments that the standby has.
+//  3. Sender.Capture clones the volume and records the new moment, unless nothing has been written.
+//  4. chooseDelta finds the latest moment that both nodes have, and primary.ship streams the delta from that base.
+//  5. On the standby, server.Receive passes the stream to Receiver.Receive, which applies it to a clone of the base and
+//     then records the moment.
+//  6. Both nodes prune the moments that no home needs as a base.
+//
+// A crash leaves the standby at its last moment. A first copy resumes from its last checkpoint, of which there is one
+// for each 64 MiB.
+//
+// # One handover
+//
+//  1. A workload is started on the standby's node. Its stage or publish calls [Service.Acquire].
+//  2. standby.tryToAcquire calls HandOver on the primary, and repeats that for a while if the volume is in use there.
+//  3. primary.handOver syncs the idle volume, and asks the standby whether it is fit to take over.
+//  4. Sender.HandOver records the next term. That one commit ends the primary's right to mount, and grants it to the
+//     standby's copy. It fails if the volume has been used since step 3.
+//  5. The reply's statement has the new term. The standby learns it, and Receiver.TakeOver clones its moment into a
+//     volume and records that it is the primary. The mount goes on.
+//
+// A crash before step 4 leaves the old primary in place. After it, any later call between the homes delivers the grant.
+//
+// # Promotions and moves
+//
+// In a promotion, a standby records a term that outranks all handovers, and takes over as in step 5. It first asks every
+// node, and refuses if one serves the volume. When the old primary returns, it learns of that term and is deposed. Once
+// it is unmounted, Receiver.Settle saves its unsent writes as a snapshot, and it becomes a standby.
+//
+// With failover=auto, a mount on a standby promotes it once the primary has been silent for a minute. That is the only
+// change of role that depends on a clock. A primary that runs another protocol version cannot be talked to, but is known
+// to be running, and is never promoted over.
+//
+// In a move, the target joins as a standby, and a handover drops the source from the homes. Without instant snapshots on
+// both nodes, the target makes the volume from one stream instead. Either way the source keeps its copy until the
+// target has said that it is the primary.
+//
+// A node that was away may know none of a volume's present homes. survey.go says how it finds them.
+//
+// # Locks
+//
+// The primary holds locks of this package while it calls other nodes, in this order: Service.creating for a name,
+// homesLock, handoverLock, the lock of one standby, captureLock. Each wait for them ends with its context. The Store's
+// locks are held only within its methods, which for Receive and Arrive includes the reading of the stream.
+package replication

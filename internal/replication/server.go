@@ -1,0 +1,194 @@
+package replication
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+)
+
+// Register adds the protocol between homes to the server of the peer port.
+func (s *Service) Register(peerPort grpc.ServiceRegistrar) {
+	homespb.RegisterHomesServer(peerPort, server{service: s, store: s.store})
+}
+
+// server answers the other nodes. A request for a home does nothing on a node that is none, and the reply shows that.
+type server struct {
+	homespb.UnimplementedHomesServer
+	service *Service
+	store   *Store
+}
+
+// handle takes in the caller's statement, and then runs a request's own work. An error goes into the reply, where it
+// keeps its kind.
+func (s server) handle(ctx context.Context, m *homespb.Statement, work func(from statement) (reply, error)) (*homespb.Reply, error) {
+	var answer reply
+	from, err := s.takeIn(ctx, m)
+	if err == nil {
+		answer, err = work(from)
+	}
+	if err != nil {
+		return &homespb.Reply{Failure: wire.EncodeError(err)}, nil
+	}
+	return encodeReply(answer), nil
+}
+
+// handleFromHome is handle for the requests that only a home with a durable record may make.
+func (s server) handleFromHome(ctx context.Context, m *homespb.Statement, work func(from statement) error) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from statement) (reply, error) {
+		if from.record == nil {
+			return reply{}, volume.ErrPending.Errorf("the asking node's record of it cannot be counted on: %s", from.fault)
+		}
+		if err := work(from); err != nil {
+			return reply{}, err
+		}
+		return s.service.reply(ctx, from.id, false), nil
+	})
+}
+
+func (s server) takeIn(ctx context.Context, m *homespb.Statement) (statement, error) {
+	from, err := decodeStatement(m.GetVolumeId(), m)
+	if err != nil || from.record == nil {
+		return from, err
+	}
+	if err := s.store.Records.MeetOtherGeneration(ctx, from.id, from.record.Replica.View.Term); err != nil {
+		return from, err
+	}
+	if r := s.service.homeOf(from.id); r != nil {
+		if err := r.learn(ctx, from); err != nil {
+			return from, err
+		}
+		r.tracker.noteSighting(from.record.Replica.Node, from)
+		r.primary.heardFromStandby(from)
+	}
+	return from, nil
+}
+
+func (s server) exchange(ctx context.Context, id string) reply {
+	if r := s.service.homeOf(id); r != nil {
+		_ = r.standby.takeOverIfGranted(ctx) // A failure shows in the reply, as a grant that has not been taken up.
+	}
+	return s.service.reply(ctx, id, true)
+}
+
+func (s server) Exchange(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from statement) (reply, error) { return s.exchange(ctx, from.id), nil })
+}
+
+func (s server) CheckFit(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from statement) (reply, error) {
+		answer := s.exchange(ctx, from.id)
+		if answer.record.IsStandby() {
+			if err := s.service.replica(from.id).standby.checkFit(ctx); err != nil {
+				answer.unfit = err.Error()
+			}
+		}
+		return answer, nil
+	})
+}
+
+func (s server) ListScheduled(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from statement) (reply, error) {
+		answer := s.exchange(ctx, from.id)
+		answer.scheduled = s.store.Snapshots.ScheduledSnapshots(from.id)
+		return answer, nil
+	})
+}
+
+func (s server) NotifyDeleted(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from statement) (reply, error) {
+		if r := s.service.homeOf(from.id); r != nil {
+			r.wake()
+		}
+		return s.service.reply(ctx, from.id, false), nil
+	})
+}
+
+func (s server) CheckJoin(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
+	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
+		return s.store.Placement.CheckJoin(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()})
+	})
+}
+
+func (s server) Join(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
+	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
+		return s.store.Placement.Join(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()})
+	})
+}
+
+func (s server) CheckArrive(ctx context.Context, m *homespb.CheckArriveRequest) (*homespb.Reply, error) {
+	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
+		return s.store.Placement.CheckArrive(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()}, decodeContent(m.GetContent()))
+	})
+}
+
+func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	ctx, m := stream.Context(), first.GetHeader()
+	data := wire.ReadFrames("its primary", func() (*wire.Frame, error) {
+		next, err := stream.Recv()
+		return next.GetFrame(), err
+	})
+	answer, err := s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
+		delta := engine.Delta{Base: decodeMoment(m.GetBase()), Moment: decodeMoment(m.GetMoment()), Position: m.GetPosition()}
+		shipment := engine.Shipment{Delta: delta, AsOf: from.asOf, Content: decodeContent(m.GetContent())}
+		if from.record.Replica.Whole {
+			return s.store.Placement.Arrive(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()}, shipment, data)
+		}
+		if r := s.service.homeOf(from.id); r != nil {
+			return r.standby.receive(ctx, from.record, shipment, decodeMoments(m.GetBases()), data)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(answer)
+}
+
+func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Reply, error) {
+	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
+		if rec := s.store.Records.Record(from.id); rec.IsStandby() && rec.Replica.View.Term == from.record.Replica.View.Term {
+			r := s.service.replica(from.id)
+			r.tracker.keepBases(append(decodeMoments(m.GetBases()), from.record.Replica.History.Last()))
+			r.schedulePrune()
+		}
+		return nil
+	})
+}
+
+func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	var inUse string
+	answer, err := s.handleFromHome(ctx, m, func(from statement) error {
+		r := s.service.homeOf(from.id)
+		if r == nil || !r.primary.isReadyToHandOver(ctx) {
+			return nil
+		}
+		err := r.primary.handOver(ctx, from.record.Replica.Node, nil)
+		if errors.Is(err, engine.ErrInUse) {
+			inUse, err = err.Error(), nil
+		}
+		return err
+	})
+	answer.InUse = wire.Text(inUse)
+	return answer, err
+}
+
+func (s server) FailOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
+	return s.handleFromHome(ctx, m, func(from statement) error {
+		r := s.service.homeOf(from.id)
+		if r == nil {
+			return nil
+		}
+		_, _ = r.standby.askPrimary(ctx) // That notes since when the primary is silent.
+		return r.standby.failOver(ctx)
+	})
+}

@@ -1,0 +1,182 @@
+package replication
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Peers is the way to the other nodes.
+type Peers interface {
+	// ReachOnce returns a connection to a node's peer port, on which each call makes one attempt.
+	ReachOnce(node string) (grpc.ClientConnInterface, error)
+	// Answering returns the other nodes that answer promptly.
+	Answering(ctx context.Context) []string
+	// Holders returns the nodes that can hold volumes: those that answer, and those that are silent and not forgotten.
+	Holders(ctx context.Context) (answering, silent []string)
+	// IsForgotten reports whether an operator has said that a node is gone for good.
+	IsForgotten(node string) bool
+	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
+	PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string
+}
+
+// Config is what a Service is made of.
+type Config struct {
+	Node  string // this node's key
+	Store Store
+	Peers Peers
+	Log   hclog.Logger
+	// BytesPerSecond limits all syncs together, unless it is 0.
+	BytesPerSecond int64
+}
+
+// Service replicates one node's volumes.
+type Service struct {
+	node     string
+	store    *Store
+	peers    Peers
+	log      hclog.Logger
+	lifetime context.Context
+	limiter  *rate.Limiter // nil for no limit
+	stopping atomic.Bool
+	// creating has a lock for each name, which is held until a new volume has its standbys.
+	creating keylock.Set
+
+	// All background work runs from these queues. The first three are keyed by a volume's ID.
+	reconciles, prunes, expansions *queue.Queue[string]
+	syncs                          *queue.Queue[syncKey]
+
+	mu       sync.Mutex
+	replicas map[string]*replica
+}
+
+// syncKey names one standby of one volume, so that a standby which is slow or down holds up no other.
+type syncKey struct{ id, node string }
+
+// The backoff after a failed sync doubles between these.
+const firstRetry, longestRetry = time.Second, 16 * time.Second
+
+// New returns a service whose background work, once started, goes on until lifetime ends.
+func New(lifetime context.Context, cfg Config) *Service {
+	s := &Service{node: cfg.Node, store: &cfg.Store, peers: cfg.Peers, log: cfg.Log, lifetime: lifetime, replicas: map[string]*replica{}}
+	if cfg.BytesPerSecond > 0 {
+		s.limiter = rate.NewLimiter(rate.Limit(cfg.BytesPerSecond), throttledBytes)
+	}
+	s.reconciles = queue.New(queue.Config[string]{Run: s.perVolume((*replica).reconcile)})
+	s.prunes = queue.New(queue.Config[string]{Run: s.perVolume((*replica).prune)})
+	s.expansions = queue.New(queue.Config[string]{Run: s.perVolume((*replica).expand), MinBackoff: fastCheck, MaxBackoff: slowCheck})
+	s.syncs = queue.New(queue.Config[syncKey]{MinBackoff: firstRetry, MaxBackoff: longestRetry, Run: func(ctx context.Context, key syncKey) (time.Duration, error) {
+		if r := s.lookUp(key.id); r != nil {
+			return r.primary.syncInBackground(ctx, key.node)
+		}
+		return queue.Never, nil
+	}})
+	return s
+}
+
+// perVolume adapts a method of replica to a queue that is keyed by the volume's ID.
+func (s *Service) perVolume(run func(*replica, context.Context) (time.Duration, error)) func(context.Context, string) (time.Duration, error) {
+	return func(ctx context.Context, id string) (time.Duration, error) {
+		if r := s.lookUp(id); r != nil {
+			return run(r, ctx)
+		}
+		return queue.Never, nil
+	}
+}
+
+// Start begins the background work.
+func (s *Service) Start() {
+	s.store.Records.Follow(s)
+	s.reconciles.Start(s.lifetime)
+	s.prunes.Start(s.lifetime)
+	s.expansions.Start(s.lifetime)
+	s.syncs.Start(s.lifetime)
+
+	started := time.Now()
+	repeat(s.lifetime, 0, func(ctx context.Context) time.Duration {
+		s.survey(ctx)
+		return min(max(time.Since(started), firstRetry), slowCheck) // Soon after a start, the other nodes are still being found.
+	})
+	repeat(s.lifetime, soonestExpiry, (&retention{service: s}).run)
+}
+
+// repeat runs work after a delay, and again after each delay that work returns, until ctx ends.
+func repeat(ctx context.Context, delay time.Duration, work func(context.Context) time.Duration) {
+	q := queue.New(queue.Config[struct{}]{Run: func(ctx context.Context, _ struct{}) (time.Duration, error) { return work(ctx), nil }})
+	q.RunAfter(struct{}{}, delay)
+	q.Start(ctx)
+}
+
+// Changed implements engine.Follower.
+func (s *Service) Changed(id string) { s.replica(id).wake() }
+
+// replica returns a volume's replica, and makes one if need be.
+func (s *Service) replica(id string) *replica {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.replicas[id] == nil {
+		s.replicas[id] = newReplica(s, id)
+		s.replicas[id].wake()
+	}
+	return s.replicas[id]
+}
+
+// lookUp returns a volume's replica, or nil.
+func (s *Service) lookUp(id string) *replica {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.replicas[id]
+}
+
+// homeOf returns the replica of a replicated volume of which this node is a home, or nil.
+func (s *Service) homeOf(id string) *replica {
+	if !s.store.Records.Record(id).IsHome() {
+		return nil
+	}
+	return s.replica(id)
+}
+
+// dropIfGone forgets the replica of a volume that has gone from this node.
+func (s *Service) dropIfGone(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if rec := s.store.Records.Record(id); rec == nil || rec.Replica == nil {
+		delete(s.replicas, id)
+	}
+}
+
+// wholeID returns the ID by which callers know a record.
+func wholeID(rec *state.Volume) string { return ident.Join(rec.ID, rec.BornOn) }
+
+// pause waits for a time, and reports false if the context ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// deadline is a time that goroutines share. Its zero value has passed.
+type deadline struct{ at atomic.Pointer[time.Time] }
+
+func (d *deadline) setIn(delay time.Duration) { d.at.Store(new(time.Now().Add(delay))) }
+
+// remaining is positive until the deadline has passed.
+func (d *deadline) remaining() time.Duration {
+	if at := d.at.Load(); at != nil {
+		return time.Until(*at)
+	}
+	return 0
+}
