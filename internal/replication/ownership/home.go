@@ -85,5 +85,5 @@ func (h Home) Learn(from Report) Home {
 	return h
 }
 
-// isCoveredBy reports whether nothing is lost if the home's moment gives way to a history.
+// isCoveredBy reports whether the home's moment can be replaced without loss: the history includes it, or a snapshot has it.
 func (h Home) isCoveredBy(history History) bool { return h.Kept || history.Includes(h.History.Last()) }

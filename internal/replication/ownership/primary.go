@@ -65,8 +65,8 @@ func (h Home) HandOver(to Report) (Home, error) {
 	return h, nil
 }
 
-// Settle ends the time as a deposed primary. The caller has made sure that the volume is not in use, and that its
-// last moment has all that was written.
+// Settle makes a deposed primary a standby, or Diverged if it has writes that the new primary lacks. The caller has made
+// sure that the volume is not in use, and that its last moment has all that was written.
 func (h Home) Settle() Home {
 	if h.Role != Deposed {
 		return h

@@ -18,11 +18,11 @@ func (h Home) Leave(from Report) Home {
 	if h.Role != Standby || from.Role != Primary || h.View.Supersedes(from.View) || h.View.HasHome(h.Node) {
 		return h
 	}
-	return h.giveWayTo(from.History)
+	return h.dropCopyFor(from.History)
 }
 
-// Deleted takes in a tombstone. A primary of an earlier term is deposed, and a standby becomes a former home. A primary
-// that merely does not know the volume is no such news: that is what a replaced disk looks like.
+// Deleted takes in a tombstone. A primary of an earlier term is deposed, and a standby becomes a former home. Only a
+// tombstone proves a delete: a primary that merely does not know the volume may have had its disk replaced.
 func (h Home) Deleted(t Tombstone) Home {
 	if !t.Concerns(h) {
 		return h
@@ -30,14 +30,15 @@ func (h Home) Deleted(t Tombstone) Home {
 	if h = h.Learn(Report(t)); h.Role != Standby || h.IsGranted() {
 		return h
 	}
-	if h = h.giveWayTo(t.History); h.Role == Former && h.View.HasHome(h.Node) {
+	if h = h.dropCopyFor(t.History); h.Role == Former && h.View.HasHome(h.Node) {
 		h.History, h.Erased = t.History, t.Erased // Its own tombstone then tells others all that was deleted.
 	}
 	return h
 }
 
-// giveWayTo makes a standby a former home. If the history lacks its moment, it must first keep that as a snapshot.
-func (h Home) giveWayTo(history History) Home {
+// dropCopyFor makes a standby a former home if a history includes its moment. Otherwise it becomes Diverged, and must
+// first save that moment as a snapshot.
+func (h Home) dropCopyFor(history History) Home {
 	if h.Role = Former; !h.isCoveredBy(history) {
 		h.Role = Diverged
 	}
