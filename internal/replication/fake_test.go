@@ -34,6 +34,7 @@ type fakeStore struct {
 	diverged  []string // the content of each divergence snapshot
 	shipments []engine.Shipment
 	unfit     error
+	hangs     bool  // a receive never ends by itself
 	sendErr   error // ends each delta after its data
 }
 
@@ -230,10 +231,14 @@ func (s *fakeStore) HandOver(_ context.Context, _ string, to ownership.Report) e
 	})
 }
 
-func (s *fakeStore) Receive(_ context.Context, _ string, theirs *state.Volume, shipment engine.Shipment, stream io.Reader) error {
+func (s *fakeStore) Receive(ctx context.Context, _ string, theirs *state.Volume, shipment engine.Shipment, stream io.Reader) error {
 	var data bytes.Buffer
 	if _, err := data.ReadFrom(stream); err != nil {
 		return err
+	}
+	if read(s, func() bool { return s.hangs }) {
+		<-ctx.Done()
+		return ctx.Err()
 	}
 	return s.update(func(rec *state.Volume) (err error) {
 		if _, has := s.moments[shipment.Base]; !has && shipment.Base != (ownership.Moment{}) {

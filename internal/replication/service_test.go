@@ -19,6 +19,7 @@ const interval = time.Minute
 
 var (
 	manual    = map[string]string{volume.SyncIntervalKey: interval.String()}
+	onRequest = map[string]string{volume.SyncIntervalKey: "1000h"}
 	automatic = map[string]string{volume.SyncIntervalKey: interval.String(), volume.FailoverKey: "auto"}
 
 	errOtherVersion = transport.OtherVersion("it is unreachable until it is upgraded")
@@ -94,12 +95,47 @@ func TestADeltaThatFailsOnThePrimaryIsNotKept(t *testing.T) {
 	})
 }
 
+func TestASyncToAStandbyThatHangsIsEndedAndReported(t *testing.T) {
+	inBubble(t, func(t *testing.T, n1, n2, _ *testNode) {
+		n1.create(onRequest, n2)
+		n1.write("late")
+		n2.set(func() { n2.hangs = true })
+		for _, limit := range []time.Duration{stallLimit, 2 * stallLimit} {
+			began := time.Now()
+			wantError(t, n1.service.Sync(t.Context(), to(n1)), volume.ErrUnavailable, "stopped accepting data")
+			if took, problem := time.Since(began), n1.problem(); took != limit || problem != volume.StandbyLagging {
+				t.Fatalf("it was ended after %s, want %s, and the problem is %q", took, limit, problem)
+			}
+		}
+		n2.set(func() { n2.hangs = false })
+		n1.sync()
+		n2.want(ownership.Standby, "late")
+		if got := n1.problem(); got != "" {
+			t.Errorf("the problem is still %q", got)
+		}
+	})
+}
+
+func TestAnUnpublishWaitsForTheFinalSyncUnlessThatHangs(t *testing.T) {
+	inBubble(t, func(t *testing.T, n1, n2, n3 *testNode) {
+		n1.create(onRequest, n2, n3)
+		n1.write("final")
+		n3.set(func() { n3.hangs = true })
+		began := time.Now()
+		n1.service.AwaitFinalSync(t.Context(), volumeID)
+		if took := time.Since(began); took < finalSyncStall || took > finalSyncStall+time.Second {
+			t.Errorf("it has waited for %s", took)
+		}
+		n2.want(ownership.Standby, "final")
+	})
+}
+
 func TestTheBandwidthLimitHoldsForSyncsButNotForAHandover(t *testing.T) {
 	inBubble(t, func(t *testing.T, n1, n2, _ *testNode) {
 		n1.kill()
 		n1.bandwidth = throttledBytes
 		n1.start()
-		n1.create(map[string]string{volume.SyncIntervalKey: "1h"}, n2)
+		n1.create(onRequest, n2)
 		n1.write(strings.Repeat("a", 11*throttledBytes))
 		began := time.Now()
 		n1.sync()

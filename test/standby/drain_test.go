@@ -8,9 +8,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -42,25 +40,4 @@ func TestAnUnpublishSucceedsInTimeWhileItsStandbyHangs(t *testing.T) {
 	n[1].Disarm("replica.applied")
 	rig.Check(t, v.Unstage())
 	v.On(n[1]).WantStored("late")
-}
-
-func TestASyncToAStandbyThatHangsIsEndedAndReported(t *testing.T) {
-	n := start(t, 2, rig.OnXFS)
-	v := n[0].CreateOn(image(1), "n1")
-	file := filepath.Join(v.Mount(), "file")
-	change(t, v, doSync, "")
-	rig.Write(t, file, "late")
-	n[1].Arm("replica.applied", "hold")
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	_, err := n[0].ChangeHomes(ctx, &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: doSync})
-	rig.WantError(t, err, codes.Unavailable, "stopped accepting data")
-	if problems := v.Problems(); problems != "StandbyLagging" {
-		t.Fatalf("it reports %q", problems)
-	}
-	n[1].Disarm("replica.applied")
-	change(t, v, doSync, "")
-	if problems := v.Problems(); problems != "" {
-		t.Fatalf("it still reports %q", problems)
-	}
 }

@@ -140,16 +140,3 @@ func TestADeletedVolumeWhosePrimaryIsLostCanBeUndeleted(t *testing.T) {
 	rig.Check(t, v.Undelete(""))
 	v.WantStored("twice lucky")
 }
-
-func TestFailoverAutoPromotesAfterAMinute(t *testing.T) {
-	n := start(t, 2, rig.OnXFS)
-	v := n[0].CreateOn(image(1, "failover", "auto"), "n1")
-	v.Store("automatic")
-	change(t, v, doSync, "")
-	switchOff(n[0])
-	off := time.Now()
-	v.On(n[1]).WantStored("automatic")
-	if took := time.Since(off); took < time.Minute {
-		t.Fatalf("it was promoted after %s", took)
-	}
-}

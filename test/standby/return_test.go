@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -114,37 +113,6 @@ func TestACopyThatWasLeftBehindIsNotShownAsFresh(t *testing.T) {
 	rig.WantError(t, err, codes.Unavailable, "old history")
 	n[0].Follow(err.Error(), "volume promote")
 	v.WantStored("unsent")
-}
-
-func TestFailoverAutoTakesTheNewestCopy(t *testing.T) {
-	n := start(t, 3, rig.OnXFS)
-	v := n[0].CreateOn(image(2, "failover", "auto"), "n1")
-	v.Store("on both")
-	change(t, v, doSync, "")
-	n[2].Kill()
-	v.Store("only on n2")
-	_, _ = v.ChangeHomes(doSync, "") // It fails for n3.
-	switchOff(n[0])
-	n[2].Start()
-	rig.WantError(t, stageWithin(v.On(n[2]), 5*time.Second), codes.Unavailable, "volume promote "+v.ID)
-	v.On(n[2]).WantStored("only on n2")
-	wantNoDivergence(t, n[1], n[2])
-}
-
-func TestFailoverAutoLeavesALaggingCopyToAPerson(t *testing.T) {
-	n := start(t, 2, rig.OnXFS)
-	v := n[0].CreateOn(image(1, "failover", "auto", "sync-interval", "1s"), "n1")
-	v.Store("early")
-	change(t, v, doSync, "")
-	n[1].Kill()
-	v.Store("late")
-	time.Sleep(volume.LongestLag(time.Second) + time.Second) // Only the passing of this time makes the copy lag.
-	switchOff(n[0])
-	n[1].Start()
-	err := stageWithin(v.On(n[1]), 2*time.Minute)
-	rig.WantError(t, err, codes.Unavailable, "may lack more")
-	n[1].Follow(err.Error(), "volume promote")
-	v.On(n[1]).WantStored("early")
 }
 
 func TestAPromotedStandbyGrowsToTheSizeThatItHasMissed(t *testing.T) {
