@@ -117,7 +117,7 @@ func TestAStopHandsOverWhatHasNoPublish(t *testing.T) {
 	rig.Write(t, filepath.Join(published.Target(), "file"), "still mounted")
 }
 
-func TestALostGrantIsSettledByAsking(t *testing.T) {
+func TestALostGrantIsDeliveredByAsking(t *testing.T) {
 	n := start(t, 2, rig.OnXFS)
 	v := n[0].CreateOn(image(1), "n1")
 	v.Store("granted")

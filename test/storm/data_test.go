@@ -41,8 +41,8 @@ type history []change
 
 func (h history) last() change { return h[len(h)-1] }
 
-// settled returns the history with a content that is known to be on the disk.
-func (h history) settled(c content) history { return append(h, change{c, c}) }
+// withDurable returns the history with a content that is known to be on the disk.
+func (h history) withDurable(c content) history { return append(h, change{c, c}) }
 
 // hasMoment reports whether the volume has held a content at some instant.
 func (h history) hasMoment(found content) bool {

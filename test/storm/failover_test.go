@@ -38,7 +38,7 @@ func (f *failover) promote() (err error) {
 	if since := f.old.history[f.old.synced[f.heir]:]; !since.hasMoment(f.rescued) {
 		return fmt.Errorf("%s holds no moment since its last sync on %s:\n got %v\nsync %v\nlast %v", f, f.heir, f.rescued, since[0].before, since.last().after)
 	}
-	f.history = history{}.settled(f.rescued)
+	f.history = history{}.withDurable(f.rescued)
 	return f.write()
 }
 

@@ -199,7 +199,7 @@ func (v *volume) mount(n *node) error {
 	if want := v.history.last(); !want.allows(found) {
 		return fmt.Errorf("%s has lost writes on %s:\n got %v\nwant %v", v, n, found, want.before)
 	}
-	v.history, v.homes = v.history.settled(found), append([]*node{n}, without(v.homes, n)...)
+	v.history, v.homes = v.history.withDurable(found), append([]*node{n}, without(v.homes, n)...)
 	return nil
 }
 
@@ -232,7 +232,7 @@ func (v *volume) write() error {
 	case err != nil:
 		return fmt.Errorf("%s: write on %s: %w", v, v.at, err)
 	}
-	v.history = v.history.settled(c.after)
+	v.history = v.history.withDurable(c.after)
 	v.c.acknowledged.Add(1)
 	return nil
 }
