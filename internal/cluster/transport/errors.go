@@ -57,12 +57,3 @@ func JoinFew(items []string, separator string) string {
 	}
 	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
 }
-
-// ExplainUnimplemented gives the fix for a call that a node of an earlier release does not know. Any other error, and
-// nil, comes back as it is.
-func ExplainUnimplemented(node string, err error) error {
-	if status.Code(err) == codes.Unimplemented {
-		return volume.ErrUnavailable.Errorf("node %q runs an earlier release, which cannot do this: upgrade its driver, then try again", node)
-	}
-	return err
-}
