@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -90,19 +90,19 @@ func TestNotesDue(t *testing.T) {
 	ours := func() []entry { return made("a", 1, 0, state.User) }
 	rehearsal := by("spare", 5, note("restored", hereKind, 5))
 	for name, c := range map[string]struct {
-		standing engine.Standing
+		standing local.Standing
 		entries  []entry
 		want     kind
 	}{
-		"known to be here":            {engine.Here, ours(), ""},
-		"come from another node":      {engine.Here, by("other", 0, ours()), hereKind},
-		"undeleted":                   {engine.Here, slices.Concat(ours(), note("gone", deletedKind, 2)), hereKind},
-		"alive after a rehearsal":     {engine.Here, slices.Concat(ours(), rehearsal), hereKind},
-		"and has said so":             {engine.Here, slices.Concat(ours(), rehearsal, note("alive", hereKind, 6)), ""},
-		"deleted here":                {engine.Gone, ours(), deletedKind},
-		"known to be deleted":         {engine.Gone, slices.Concat(ours(), note("gone", deletedKind, 2)), ""},
-		"deleted, but not last ours":  {engine.Gone, by("other", 0, ours()), ""},
-		"nothing is known of it here": {engine.Elsewhere, ours(), ""},
+		"known to be here":            {local.Here, ours(), ""},
+		"come from another node":      {local.Here, by("other", 0, ours()), hereKind},
+		"undeleted":                   {local.Here, slices.Concat(ours(), note("gone", deletedKind, 2)), hereKind},
+		"alive after a rehearsal":     {local.Here, slices.Concat(ours(), rehearsal), hereKind},
+		"and has said so":             {local.Here, slices.Concat(ours(), rehearsal, note("alive", hereKind, 6)), ""},
+		"deleted here":                {local.Gone, ours(), deletedKind},
+		"known to be deleted":         {local.Gone, slices.Concat(ours(), note("gone", deletedKind, 2)), ""},
+		"deleted, but not last ours":  {local.Gone, by("other", 0, ours()), ""},
+		"nothing is known of it here": {local.Elsewhere, ours(), ""},
 	} {
 		got := append(newCatalog(c.entries).volumes[volumeID].notesDue(c.standing, 0, "ours"), entry{})
 		if got[0].kind != c.want {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -36,7 +36,7 @@ type Volumes interface {
 	// Scheduled returns those records that have a backup schedule, by ID, in a new map.
 	Scheduled() map[string]*state.Volume
 	// Standings tells for each volume whether it is here, was deleted here, or neither.
-	Standings(ids []string) map[string]engine.Standing
+	Standings(ids []string) map[string]local.Standing
 	HasVolumes() bool
 	// HasLostData reports whether the node has a volume's record, but not its data.
 	HasLostData(id string) bool
@@ -45,15 +45,15 @@ type Volumes interface {
 // Storage reads volumes for backups, and makes volumes from backups. kept is the record in the backup's seal.
 type Storage interface {
 	// Read calls read, perhaps more than once, and succeeds only if the last call saw one instant of the source. It
-	// returns engine.ErrGaveWay if it was interrupted for a delete, a revert or a move.
-	Read(ctx context.Context, from volume.Source, read func(context.Context, engine.Still) error) error
+	// returns local.ErrGaveWay if it was interrupted for a delete, a revert or a move.
+	Read(ctx context.Context, from volume.Source, read func(context.Context, local.Still) error) error
 	// Verify restores a backup into scratch storage, and removes that again.
 	Verify(ctx context.Context, kept *state.Volume, b volume.Backup, from transfer.Restorer) error
 	// CreateLike makes a new volume with the backup's data and settings.
 	CreateLike(ctx context.Context, kept *state.Volume, name string, b volume.Backup) (volume.Volume, error)
 	// Reinstate makes a lost volume again under its old ID. PlanReinstate only checks that this would work.
 	Reinstate(ctx context.Context, kept state.Volume, backupID string) (volume.Volume, error)
-	PlanReinstate(ctx context.Context, kept state.Volume, b volume.Backup, plan *engine.RestorePlan) error
+	PlanReinstate(ctx context.Context, kept state.Volume, b volume.Backup, plan *local.RestorePlan) error
 }
 
 // Disks describes the disks of this node.

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
@@ -67,7 +67,7 @@ func (s *Service) create(ctx context.Context, from volume.Source, maker state.Ma
 
 // isPreempted reports whether a backup has ended because its volume is being deleted, reverted or moved, or is gone.
 func isPreempted(err error) bool {
-	return errors.Is(err, engine.ErrGaveWay) || errors.Is(err, volume.ErrNotFound)
+	return errors.Is(err, local.ErrGaveWay) || errors.Is(err, volume.ErrNotFound)
 }
 
 // run is the making of one backup.
@@ -110,7 +110,7 @@ func (r *run) save(ctx context.Context, from volume.Source) error {
 	return nil
 }
 
-func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
+func (r *run) saveData(ctx context.Context, still local.Still) (err error) {
 	r.tries++
 	if err := r.describe(ctx, still); err != nil {
 		return err
@@ -136,7 +136,7 @@ func (r *run) saveData(ctx context.Context, still engine.Still) (err error) {
 }
 
 // describe fills in the seal. Each attempt gets a new ID, so that the seal cannot match the data of an earlier attempt.
-func (r *run) describe(ctx context.Context, still engine.Still) error {
+func (r *run) describe(ctx context.Context, still local.Still) error {
 	e := &r.seal
 	r.record, e.ID, e.VolumeID, e.incarnation = still.Record, ident.NewBackupID(), ident.Join(still.Record.ID, still.Record.BornOn), still.Record.Restored
 	e.restoredFrom = still.Record.RestoredFrom

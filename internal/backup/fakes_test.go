@@ -15,9 +15,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -191,23 +191,23 @@ func (n *fakeNode) Scheduled() map[string]*state.Volume {
 	return scheduled
 }
 
-func (n *fakeNode) Standings(ids []string) map[string]engine.Standing {
-	standings := map[string]engine.Standing{}
+func (n *fakeNode) Standings(ids []string) map[string]local.Standing {
+	standings := map[string]local.Standing{}
 	for _, id := range ids {
-		standings[id] = engine.Here
+		standings[id] = local.Here
 		if n.Record(id) == nil {
-			standings[id] = engine.Gone
+			standings[id] = local.Gone
 		}
 	}
 	return standings
 }
 
-func (n *fakeNode) Read(ctx context.Context, from volume.Source, read func(context.Context, engine.Still) error) error {
+func (n *fakeNode) Read(ctx context.Context, from volume.Source, read func(context.Context, local.Still) error) error {
 	if err := n.calls.call(ctx, "read "+nameOf(from.Volume)); err != nil {
 		return err
 	}
 	n.mu.Lock()
-	still := engine.Still{Record: *n.records[from.Volume], At: time.Now(), Content: volume.Content{Image: true}}
+	still := local.Still{Record: *n.records[from.Volume], At: time.Now(), Content: volume.Content{Image: true}}
 	n.mu.Unlock()
 	if err := read(ctx, still); err != nil {
 		return err

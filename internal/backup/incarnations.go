@@ -3,7 +3,7 @@ package backup
 import (
 	"slices"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 )
 
 // Each restore under a volume's old ID begins a new incarnation of the volume, which is known by the time of that restore.
@@ -137,23 +137,23 @@ func (h *history) rivalOf(b entry, node string) (entry, bool) {
 
 // notesDue returns the kind and the incarnation of each note that an installation owes the repository. incarnation is
 // that of a volume which is here.
-func (h *history) notesDue(standing engine.Standing, incarnation int64, installation string) (notes []entry) {
+func (h *history) notesDue(standing local.Standing, incarnation int64, installation string) (notes []entry) {
 	isKnownHere := func(last entry) bool { return last.installation == installation && last.kind != deletedKind }
 	switch standing {
-	case engine.Gone:
+	case local.Gone:
 		for _, last := range h.lasts {
 			if isKnownHere(last) {
 				notes = append(notes, entry{kind: deletedKind, incarnation: last.incarnation})
 			}
 		}
-	case engine.Here:
+	case local.Here:
 		// A note after another's restore shows that restore to be a rehearsal. One after the original's delete shows that
 		// this incarnation lives on.
 		last, latest := h.lastOf(incarnation), h.lasts[len(h.lasts)-1].incarnation
 		if !isKnownHere(last) || incarnation < latest && last.serial < latest || h.lastOf(0).ends(last) {
 			notes = append(notes, entry{kind: hereKind, incarnation: incarnation})
 		}
-	case engine.Elsewhere:
+	case local.Elsewhere:
 	}
 	return notes
 }

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -36,7 +36,7 @@ type flawCount struct {
 }
 
 // takeInventory skips entries that it cannot examine. restic will fail on them, and give the reason.
-func takeInventory(ctx context.Context, still engine.Still) (*inventory, error) {
+func takeInventory(ctx context.Context, still local.Still) (*inventory, error) {
 	inv := &inventory{linked: map[uint64]bool{}}
 	return inv, filepath.WalkDir(still.Path, func(path string, _ fs.DirEntry, err error) error {
 		var st unix.Statx_t
@@ -105,7 +105,7 @@ const slowestWrite, stampSlack = 10 * volume.MiB, time.Second
 
 // distrustIfRecent makes the next backup read a file again if a write to it may have been under way. In a
 // temporary snapshot, it gives the file a ctime that the volume's own does not have. No restore brings a ctime back.
-func (inv *inventory) distrustIfRecent(path string, st *unix.Statx_t, still engine.Still) {
+func (inv *inventory) distrustIfRecent(path string, st *unix.Statx_t, still local.Still) {
 	// The size of a file that can only be appended to shows every change.
 	if !isKind(st, unix.S_IFREG) || st.Attributes&unix.STATX_ATTR_APPEND != 0 {
 		return

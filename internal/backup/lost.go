@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -40,7 +40,7 @@ func (s *Service) Lost(ctx context.Context, dryRun bool) (lost []Listed, _ error
 	slices.SortFunc(lost, func(a, b Listed) int {
 		return cmp.Or(cmp.Compare(a.VolumeName, b.VolumeName), b.Created.Compare(a.Created))
 	})
-	var plan engine.RestorePlan
+	var plan local.RestorePlan
 	for i, b := range lost {
 		if dryRun && b.Refusal == nil {
 			lost[i].Refusal = s.planRestore(ctx, b.Backup, &plan)
@@ -70,13 +70,13 @@ func (s *Service) checkKnowsNode(c *catalog) error {
 		s.store.location, s.node, cmp.Or(strings.Join(slices.Sorted(maps.Keys(nodes)), ", "), "no other"))
 }
 
-func (s *Service) lostBackup(id string, h *history, standing engine.Standing) (_ Listed, isLost bool) {
+func (s *Service) lostBackup(id string, h *history, standing local.Standing) (_ Listed, isLost bool) {
 	if rec := s.volumes.Record(id); rec != nil && s.volumes.HasLostData(id) {
 		e, exists := newest(h.backupsOf(rec.Restored))
 		return Listed{Backup: e.Backup}, exists
 	}
 	last, wasHere := h.lastOn(s.node)
-	if standing != engine.Elsewhere || !wasHere || h.isDeletedFor(s.installation) {
+	if standing != local.Elsewhere || !wasHere || h.isDeletedFor(s.installation) {
 		return Listed{}, false
 	}
 	e, exists := newest(h.backupsOf(last.incarnation))
@@ -92,7 +92,7 @@ func (s *Service) lostBackup(id string, h *history, standing engine.Standing) (_
 	return found, exists
 }
 
-func (s *Service) planRestore(ctx context.Context, b volume.Backup, plan *engine.RestorePlan) error {
+func (s *Service) planRestore(ctx context.Context, b volume.Backup, plan *local.RestorePlan) error {
 	record, err := s.recordToReinstate(ctx, b.ID)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (s *Service) recordToReinstate(ctx context.Context, id string) (record stat
 		}
 	}
 	if lost := s.ledger.read().Lost[e.VolumeID]; lost != nil {
-		engine.TakeSettings(&record, lost)
+		local.TakeSettings(&record, lost)
 	}
 	record.Restored, record.RestoredFrom = c.nextSerial(e.VolumeID), e.serial
 	return record, nil

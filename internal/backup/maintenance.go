@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
@@ -203,7 +203,7 @@ func (m *maintenance) writeNotes(ctx context.Context, c *catalog) error {
 		h, incarnation, restoredFrom := c.volumes[id], int64(0), int64(0)
 		if rec := m.cfg.Volumes.Record(id); rec != nil {
 			incarnation, restoredFrom = rec.Restored, rec.RestoredFrom
-		} else if standing == engine.Here {
+		} else if standing == local.Here {
 			continue // The volume has gone just now.
 		}
 		for _, note := range h.notesDue(standing, incarnation, m.cfg.Installation) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -289,7 +289,7 @@ func TestATrialThatDoesNotPassIsRepeatedSooner(t *testing.T) {
 
 func TestAPreemptedBackupIsNoFailureAndItsDataIsNoBackup(t *testing.T) {
 	withService(t, func(t *testing.T, f *fixture) {
-		f.calls.fail("check db", engine.ErrGaveWay)
+		f.calls.fail("check db", local.ErrGaveWay)
 		f.schedule("db", "daily=1")
 		f.wantBackups("db")
 		if err := f.status("db").Failure; err != nil || len(f.repo.snapshots) > 0 {

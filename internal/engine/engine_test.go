@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
@@ -73,7 +71,7 @@ func TestAStartRemovesEverySnapshotThatIsNotReady(t *testing.T) {
 		f.loseLog()
 		f.restartWith(func(c *state.Contents) { c.Snapshots[0].Phase = phase })
 		id, _, _ := ident.Split(s.ID)
-		if kept := hasData(f.parts.disks.All()[0].SnapshotPath(id)); kept != (phase == state.Ready) || f.Snapshots().Holds("s") != kept {
+		if kept := hasData(f.handle.Disks.All()[0].SnapshotPath(id)); kept != (phase == state.Ready) || f.Snapshots().Holds("s") != kept {
 			t.Errorf("%s: its data was kept: %t, and its name: %t", phase, kept, f.Snapshots().Holds("s"))
 		}
 	}
@@ -86,7 +84,7 @@ func TestAStartFinishesAnExpansion(t *testing.T) {
 		f.restartWith(func(c *state.Contents) {
 			c.Volumes[0].Intent = state.Intent{Kind: state.Expand, Size: state.Bounds{Min: 8 * volume.MiB, Max: 8 * volume.MiB}}
 		})
-		if got, err := f.Volumes().Get(v.ID); got.Bytes != 8*volume.MiB || !hasData(v.Path) || f.parts.volumes.All()[0].Record().Intent != (state.Intent{}) {
+		if got, err := f.Volumes().Get(v.ID); got.Bytes != 8*volume.MiB || !hasData(v.Path) || f.handle.Volumes.All()[0].Record().Intent != (state.Intent{}) {
 			t.Errorf("%s: got %+v, %v", kind, got, err)
 		}
 	}
@@ -132,7 +130,7 @@ func TestWhatKeepsAVolumeFromBeingDeleted(t *testing.T) {
 		says     string
 	}{
 		"a copy": {func(f *fixture, v volume.Volume) {
-			_, err := f.volumes.sources.pinVolume(f.t.Context(), v.ID)
+			_, err := f.Sources().PinVolume(f.t.Context(), v.ID)
 			check(f.t, err)
 		}, "being copied"},
 		"its disk is absent": {func(f *fixture, _ volume.Volume) { check(f.t, os.Remove(f.cfg.DataDir+"/hostpath-csi.disk")) }, "is not at"},
@@ -160,23 +158,8 @@ func TestAnEmptyDirectoryTakesOneCommitAndACopyTwo(t *testing.T) {
 	_, err := f.Volumes().Create(t.Context(), volume.Spec{Name: "copy", Source: volume.Source{Volume: v.ID}})
 	check(t, err)
 	for name, want := range map[string]uint64{"db": 1, "copy": 2} {
-		if got := f.parts.volumes.ByName(name).Record().Revision; got != want {
+		if got := f.handle.Volumes.ByName(name).Record().Revision; got != want {
 			t.Errorf("%s was written %d times, want %d", name, got, want)
-		}
-	}
-}
-
-func TestARetryHearsOfAFailureThatItsCallerMissed(t *testing.T) {
-	w, key, runs := newWorker(hclog.NewNullLogger()), attempt{"volume", "db", ""}, 0
-	gone, cancel := context.WithCancel(t.Context())
-	cancel()
-	for i, c := range []struct {
-		caller   context.Context
-		wantRuns int
-	}{{gone, 1}, {gone, 1}, {t.Context(), 1}, {t.Context(), 2}, {t.Context(), 3}} {
-		_, err := withCachedFailure(c.caller, w, key, func() (int, error) { runs++; return 0, unix.EIO })
-		if !errors.Is(err, unix.EIO) || runs != c.wantRuns {
-			t.Errorf("call %d: %v after %d runs, want %d", i, err, runs, c.wantRuns)
 		}
 	}
 }

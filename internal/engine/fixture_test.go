@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/builtins"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/mkdir"
@@ -58,8 +59,9 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, plugin: &faultyPlugin{dir: fspath.Resolve(t.TempDir())}}
 	f.cfg = Config{
 		Layout: disk.Layout{NodeID: "n1", DataDir: t.TempDir()}, Policy: disk.Policy{Overcommit: 1}, Log: hclog.NewNullLogger(),
-		Builtins:   map[string]volume.Plugin{"mkdir": mkdir.Plugin{}, "by-name": f.plugin},
-		Registered: registered.Plugin{Roots: []string{f.plugin.dir}},
+		Builtins:     map[string]volume.Plugin{"mkdir": mkdir.Plugin{}, "by-name": f.plugin},
+		Snapshotters: builtins.Snapshotters,
+		Registered:   registered.Plugin{Roots: []string{f.plugin.dir}},
 	}
 	f.start()
 	t.Cleanup(f.stop)
@@ -72,7 +74,7 @@ func (f *fixture) start() {
 	var err error
 	f.Engine, err = Open(f.cfg)
 	check(f.t, err)
-	f.maintenance.afterStart(f.parts.volumes.All(), f.parts.snapshots.All())
+	f.maintenance.afterStart(f.handle.Volumes.All(), f.handle.Snapshots.All())
 }
 
 func (f *fixture) stop() { check(f.t, f.Close(f.t.Context())) }

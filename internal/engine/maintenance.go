@@ -7,51 +7,81 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/plugins"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 const (
 	// replayWorkers bounds the replays that run at once for one plugin on one disk. Each such pair has its own
 	// workers, so a plugin or a disk that hangs delays no other.
-	replayWorkers       = 4
-	maintenanceInterval = 30 * time.Second
-	expiryInterval      = time.Second
+	replayWorkers  = 4
+	expiryInterval = time.Second
 )
 
 // maintenance is what the engine does unasked: at the start, and then at intervals. Each disk has its own goroutines.
 type maintenance struct {
-	*parts
-	volumeOps   *Volumes
-	snapshotOps *Snapshots
-	deleted     *Deleted
-	inline      *Inline
-	replaying   atomic.Int64
+	log         hclog.Logger
+	work        *work.Worker
+	chores      *work.Chores
+	store       *records.Store
+	volumes     *live.Volumes
+	snapshots   *live.Snapshots
+	disks       *disk.Set
+	ballast     *disk.Ballast
+	plugins     *plugins.Registry
+	backings    *backing.Node
+	room        *room.Keeper
+	snapshotOps *snapshots.Snapshots
+	storage     *volumes.Storage
+	volumeOps   *volumes.Volumes
+	arrivals    *volumes.Arrivals
+	deleted     *volumes.Deleted
+	inline      *volumes.Inline
+
+	replaying atomic.Int64
+}
+
+func newMaintenance(h Handle, ops *volumes.Operations, ballast *disk.Ballast) *maintenance {
+	return &maintenance{
+		log: h.Log, work: h.Work, chores: h.Chores, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks,
+		ballast: ballast, plugins: h.Plugins, backings: h.Backings, room: h.Room, snapshotOps: h.SnapshotOps, storage: ops.Storage,
+		volumeOps: ops.Volumes, arrivals: ops.Arrivals, deleted: ops.Deleted, inline: ops.Inline,
+	}
 }
 
 func (m *maintenance) start() {
 	volumes, snapshots := m.volumes.All(), m.snapshots.All()
 	m.replaying.Store(int64(len(volumes)))
-	m.work.inBackground(func() { m.afterStart(volumes, snapshots) })
-	m.work.inBackground(func() {
+	m.work.Go(func() { m.afterStart(volumes, snapshots) })
+	m.work.Go(func() {
 		m.fingerprint()
-		m.repeat(maintenanceInterval, m.fingerprint)
+		m.repeat(work.RetryInterval, m.fingerprint)
 	})
 	for _, d := range m.disks.All() {
-		m.work.inBackground(func() { d.KeepPurging(m.work.ctx, m.ballast, m.log) })
-		m.work.inBackground(func() { m.repeat(maintenanceInterval, func() { m.maintain(d) }) })
-		m.work.inBackground(func() { m.repeat(expiryInterval, func() { m.deleted.expire(d) }) })
-		m.work.inBackground(func() { m.repeat(expiryInterval, func() { m.snapshotOps.expire(d) }) })
-		m.work.inBackground(func() { m.room.watch(d) })
+		m.work.Go(func() { d.KeepPurging(m.work.Context(), m.ballast, m.log) })
+		m.work.Go(func() { m.repeat(work.RetryInterval, func() { m.maintain(d) }) })
+		m.work.Go(func() { m.repeat(expiryInterval, func() { m.deleted.Expire(d) }) })
+		m.work.Go(func() { m.repeat(expiryInterval, func() { m.snapshotOps.Expire(d) }) })
+		m.work.Go(func() { m.room.Watch(d) })
 	}
 }
 
 func (m *maintenance) repeat(interval time.Duration, task func()) {
 	for {
 		select {
-		case <-m.work.ctx.Done():
+		case <-m.work.Context().Done():
 			return
 		case <-time.After(interval):
 			task()
@@ -60,7 +90,7 @@ func (m *maintenance) repeat(interval time.Duration, task func()) {
 }
 
 // afterStart reconciles the records that the start has loaded, and then looks over each disk.
-func (m *maintenance) afterStart(volumes []*liveVolume, snapshots []*liveSnapshot) {
+func (m *maintenance) afterStart(volumes []*live.Volume, snapshots []*live.Snapshot) {
 	type lane struct{ disk, plugin string }
 	lanes := map[lane][]func(){}
 	for _, v := range volumes {
@@ -95,23 +125,23 @@ func (m *maintenance) afterStart(volumes []*liveVolume, snapshots []*liveSnapsho
 
 // inspect clears up after the last run on one disk, and reports what has no record.
 func (m *maintenance) inspect(d *disk.Disk) {
-	unrecorded := m.backings.FindUnrecorded(d, m.hasRecord)
+	unrecorded := m.backings.FindUnrecorded(d, m.store.Has)
 	for _, path := range unrecorded.Strays {
 		m.log.Warn("found data without a record, and left it alone", "path", path)
 	}
 	if d.Usable(watchdog.ShortWait) == nil {
 		unrecorded.RemoveUnfinished()
 		for _, id := range unrecorded.HalfCopies {
-			if err := m.dropHalfCopy(m.work.ctx, d, id); m.isWorthLogging(err) {
+			if err := m.arrivals.DropHalfCopy(m.work.Context(), d, id); m.isWorthLogging(err) {
 				m.log.Error("the half copy of a move could not be removed", "path", d.VolumePath(id), "error", err)
 			}
 		}
 		for _, s := range m.snapshots.All() {
 			if s.Record().Disk == d.Name {
-				m.checkSnapshotData(d, s)
+				m.snapshotOps.CheckData(d, s)
 			}
 		}
-		m.inline.sweep(d)
+		m.inline.Sweep(d)
 		m.store.CompactLog(d)
 	}
 }
@@ -124,12 +154,12 @@ func (m *maintenance) maintain(d *disk.Disk) {
 	for _, v := range m.volumes.All() {
 		switch rec := v.Record(); {
 		case rec.Disk != d.Name:
-		case records.IsLeaving(rec.Phase), rec.Intent.Kind == state.Move && m.chores.hasFailed(rec.ID):
+		case records.IsLeaving(rec.Phase), rec.Intent.Kind == state.Move && m.chores.HasFailed(rec.ID):
 			m.reconcileVolume(v)
 		case rec.IsStandby(), rec.Deleted != 0:
-		case m.unallocated(rec) > 0:
-			_ = m.change(m.work.ctx, v, func(ctx context.Context) error {
-				m.volumeOps.reallocate(ctx, v)
+		case m.backings.Unallocated(rec) > 0:
+			_ = m.work.Do(m.work.Context(), v.LockRecord, func(ctx context.Context) error {
+				m.storage.Reallocate(ctx, v)
 				return nil
 			})
 		}
@@ -138,36 +168,40 @@ func (m *maintenance) maintain(d *disk.Disk) {
 		if rec := s.Record(); rec.Disk == d.Name && records.IsLeaving(rec.Phase) {
 			m.reconcileSnapshot(s)
 		} else if rec.Disk == d.Name {
-			m.checkSnapshotData(d, s)
+			m.snapshotOps.CheckData(d, s)
 		}
 	}
-	m.inline.sweep(d)
+	m.inline.Sweep(d)
 	if d.Log.WantsCompaction() {
 		m.store.CompactLog(d)
 	}
 	d.WakePurge()
 }
 
-func (m *maintenance) reconcileVolume(v *liveVolume) {
-	err := m.change(m.work.ctx, v, func(ctx context.Context) error { return m.volumeOps.reconcile(ctx, v) })
+func (m *maintenance) reconcileVolume(v *live.Volume) {
+	lock := v.LockRecord
+	if v.Record().Intent.Kind == state.Expand {
+		lock = v.Lock // A start finishes the expansion.
+	}
+	err := volume.About("volume", v.Record().Name, m.work.Do(m.work.Context(), lock, func(ctx context.Context) error { return m.volumeOps.Reconcile(ctx, v) }))
 	switch rec := v.Record(); {
 	case !m.isWorthLogging(err):
 	case (!records.IsListed(rec.Phase) || rec.Phase == state.Deleting && rec.Deleted != 0) && !v.IsRemoved():
-		m.noteUnremoved("an unfinished or deleted volume", rec.Name, rec.ID, rec.Disk, err)
+		m.chores.NoteUnremoved("an unfinished or deleted volume", rec.Name, rec.ID, rec.Disk, err)
 	default:
 		m.log.Error("replay failed", "name", rec.Name, "id", v.WholeID(), "error", err)
 	}
 }
 
-func (m *maintenance) reconcileSnapshot(s *liveSnapshot) {
-	err := m.work.do(m.work.ctx, s.Lock, func(ctx context.Context) error { return m.snapshotOps.reconcile(ctx, s) })
+func (m *maintenance) reconcileSnapshot(s *live.Snapshot) {
+	err := m.work.Do(m.work.Context(), s.Lock, func(ctx context.Context) error { return m.snapshotOps.Reconcile(ctx, s) })
 	if m.isWorthLogging(err) {
-		m.snapshotOps.logUnremoved(s, err)
+		m.snapshotOps.NoteUnremoved(s, err)
 	}
 }
 
 func (m *maintenance) isWorthLogging(err error) bool {
-	return err != nil && !errors.Is(err, records.ErrRemoved) && !m.work.isStop(err)
+	return err != nil && !errors.Is(err, records.ErrRemoved) && !m.work.IsStop(err)
 }
 
 func (m *maintenance) fingerprint() {
@@ -177,5 +211,5 @@ func (m *maintenance) fingerprint() {
 			used[rec.Plugin] = true
 		}
 	}
-	m.plugins.Refresh(m.work.ctx, used)
+	m.plugins.Refresh(m.work.Context(), used)
 }

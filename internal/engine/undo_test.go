@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -36,7 +35,7 @@ func TestWhenADeletedVolumeExpires(t *testing.T) {
 					at := time.Now().Add(-test.age)
 					c.Volumes[0].Deleted, c.Volumes[0].KeepUntil, c.Volumes[0].Unconfirmed = at.UnixNano(), at.Add(test.promised).UnixNano(), test.unconfirmed
 				})
-				f.deleted.expire(f.parts.disks.All()[0])
+				f.Deleted().Expire(f.handle.Disks.All()[0])
 				if hasData(v.Path) == test.purged || len(f.Deleted().List("")) == 0 != test.purged {
 					t.Errorf("it has its data: %t, and the deleted volumes are %v", hasData(v.Path), f.Deleted().List(""))
 				}
@@ -48,14 +47,14 @@ func TestWhenADeletedVolumeExpires(t *testing.T) {
 func TestAClockThatIsSetForwardExpiresNothing(t *testing.T) {
 	f := newFixture(t)
 	v := f.withData("mkdir")
-	f.volumes.keepDeleted = time.Hour
-	check(t, f.Volumes().Delete(t.Context(), v.ID))
+	check(t, f.Volumes().DeleteKeeping(t.Context(), v.ID, time.Hour))
 	// To the driver, that looks like a delete in the year in which the machine booted.
-	live := f.parts.volumes.All()[0]
-	rec := *live.Record()
+	kept := f.handle.Volumes.All()[0]
+	rec := *kept.Record()
 	rec.Deleted, rec.KeepUntil = 1, int64(time.Hour)
-	live.Remember(rec)
-	if f.deleted.expire(f.parts.disks.All()[0]); !hasData(v.Path) {
+	kept.Remember(rec)
+	f.Deleted().Expire(f.handle.Disks.All()[0])
+	if !hasData(v.Path) {
 		t.Error("it was purged")
 	}
 }
@@ -79,7 +78,7 @@ func TestHowAnInterruptedRevertOfAPluginsVolumeEnds(t *testing.T) {
 			}
 			check(t, os.WriteFile(v.Path+"/data", []byte("half"), 0o600))
 			for _, name := range test.lost {
-				check(t, os.RemoveAll(f.parts.disks.All()[0].SnapshotPath(ids[name])))
+				check(t, os.RemoveAll(f.handle.Disks.All()[0].SnapshotPath(ids[name])))
 			}
 			f.restartWith(func(c *state.Contents) {
 				c.Volumes[0].Intent = state.Intent{Kind: state.Revert, Snapshot: ids["new"], Replaced: ids["old"]}
@@ -98,33 +97,11 @@ func TestHowAnInterruptedRevertOfAPluginsVolumeEnds(t *testing.T) {
 	}
 }
 
-func TestWhichGroupsAreRefusedOnEveryNode(t *testing.T) {
-	type params = map[string]string
-	two := []string{"a@n1", "b@n1"}
-	for name, test := range map[string]struct {
-		ids        []string
-		parameters params
-		want       error
-	}{
-		"two volumes":        {two, params{"consistency": "strict"}, nil},
-		"the default policy": {two, params{"deletionPolicy": "Delete"}, nil},
-		"a misplaced Retain": {two, params{"deletionPolicy": "Retain"}, volume.ErrInvalid},
-		"fuzzy":              {two, params{"consistency": "fuzzy"}, volume.ErrInvalid},
-		"no volume":          {nil, nil, volume.ErrInvalid},
-		"one volume twice":   {[]string{"a@n1", "a@n1"}, nil, volume.ErrInvalid},
-		"too many":           {make([]string, mostMembers+1), nil, volume.ErrInvalid},
-	} {
-		if err := checkGroup(test.ids, test.parameters); !errors.Is(err, test.want) {
-			t.Errorf("%s: got %v, want %v", name, err, test.want)
-		}
-	}
-}
-
 func TestARevertTakesNothingFromAStageThatWasLeftBehind(t *testing.T) {
 	f := newFixture(t)
 	v := f.withData("mkdir")
 	s, err := f.Snapshots().Create(t.Context(), "s", v.ID, nil)
-	stage := stagePath(f.parts.disks.All()[0], filepath.Base(v.Path))
+	stage := v.Path + ".revert/" + filepath.Base(v.Path)
 	check(t, cmp.Or(err, os.MkdirAll(stage+"/stale", 0o700)))
 	_, err = f.Reverts().Revert(t.Context(), v.ID, s.ID, false)
 	if check(t, err); !hasData(v.Path) || !fspath.IsAbsent(v.Path+"/stale") || !fspath.IsAbsent(filepath.Dir(stage)) {

@@ -2,7 +2,6 @@ package records
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
 	"slices"
 
@@ -71,7 +70,7 @@ func (s *Store) wasPurged(rec *state.Volume) bool {
 	if rec.Replica == nil || rec.Phase != state.Ready || !rec.Managed || s.disks.Named(rec.Disk).HasVolume(rec.ID) {
 		return false
 	}
-	_, tombstone := s.Fate(rec.ID)
+	_, tombstone := s.Tombstone(rec.ID)
 	return tombstone != nil && tombstone.Copy == rec.Replica.Copy
 }
 
@@ -94,7 +93,7 @@ func (s *Store) takeEarlier(rec, earlier *state.Volume) error {
 	if earlier.Replica != nil {
 		held = *earlier.Replica
 	}
-	rec.SetHome(rec.Replica.WentBack(held.History, rand.Text()[:12]))
+	rec.SetHome(rec.Replica.WentBack(held.History, ownership.NewToken()))
 	rec.Replica.AsOf, rec.Replica.Synced, rec.FilesystemBytes = held.AsOf, nil, earlier.FilesystemBytes
 	rec.Revision++
 	s.log.Warn("a volume's disk has been put back to an earlier time", "name", rec.Name, "id", rec.ID, "disk", rec.Disk)
@@ -257,9 +256,9 @@ func withLastHome(tombstone disk.Line, replica *state.Replica) disk.Line {
 	return tombstone
 }
 
-// Fate tells what the disks' logs say of a volume that has no record. The tombstone is nil unless the volume was
+// Tombstone tells what the disks' logs say of a volume that has no record. The tombstone is nil unless the volume was
 // deleted after it has had other homes.
-func (s *Store) Fate(id string) (fate volume.Presence, latest *ownership.Tombstone) {
+func (s *Store) Tombstone(id string) (presence volume.Presence, latest *ownership.Tombstone) {
 	for _, d := range s.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
@@ -270,33 +269,33 @@ func (s *Store) Fate(id string) (fate volume.Presence, latest *ownership.Tombsto
 			continue
 		}
 		if _, hasMoved := line.Departure(); hasMoved {
-			fate = max(fate, volume.MovedAway)
+			presence = max(presence, volume.MovedAway)
 			continue
 		}
-		fate = volume.DeletedHere
+		presence = volume.DeletedHere
 		var found ownership.Tombstone
 		if _, text, _ := bytes.Cut(line.Data, []byte(homeMark)); json.Unmarshal(text, &found) == nil && (latest == nil || found.View.Supersedes(latest.View)) {
 			latest = &found
 		}
 	}
-	return fate, latest
+	return presence, latest
 }
 
-// Fates tells what the disks' logs say of some volumes that have no record.
-func (s *Store) Fates(isWanted func(id string) bool) map[string]volume.Presence {
-	fates := map[string]volume.Presence{}
+// Tombstones tells what the disks' logs say of some volumes that have no record.
+func (s *Store) Tombstones(isWanted func(id string) bool) map[string]volume.Presence {
+	presences := map[string]volume.Presence{}
 	for _, d := range s.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
 		logged := ReadLog(d, isWanted)
 		for id := range logged.Deleted {
-			fate := volume.DeletedHere
+			presence := volume.DeletedHere
 			if _, hasMoved := logged.Moved[id]; hasMoved {
-				fate = volume.MovedAway
+				presence = volume.MovedAway
 			}
-			fates[id] = max(fates[id], fate)
+			presences[id] = max(presences[id], presence)
 		}
 	}
-	return fates
+	return presences
 }

@@ -50,6 +50,17 @@ func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 	return l
 }
 
+// LogOfInterrupted returns what a disk's log says of the records that are Creating. It is for those that the last run
+// had begun, so the log is read only once.
+func (s *Store) LogOfInterrupted(d *disk.Disk) Logged { return s.interrupted[d.Name]() }
+
+func (s *Store) isBeingCreated(id string) bool {
+	return slices.ContainsFunc(s.tables, func(t anyTable) bool {
+		phase, _ := t.phaseOf(id)
+		return phase == state.Creating
+	})
+}
+
 // SaysDeleted reports whether a volume was deleted after its record was written. Built-in volumes are judged by their
 // data instead: format 1 also has a tombstone for a creation that was begun anew.
 func (l Logged) SaysDeleted(rec *state.Volume) bool {
@@ -123,9 +134,10 @@ func (s *Store) appendDurably(d *disk.Disk, line disk.Line) bool {
 	return err == nil
 }
 
-// readyRecords is a Table, of whatever kind.
-type readyRecords interface {
+// anyTable is a Table, of whatever kind.
+type anyTable interface {
 	readyOn(diskName string) map[string]func() disk.Line
+	phaseOf(id string) (phase state.Phase, found bool)
 }
 
 // CompactLog brings a disk's record log up to date with the state, and drops its outdated lines.

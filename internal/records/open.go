@@ -20,9 +20,10 @@ import (
 // Open takes a node's state, or makes its first, and returns the records for its tables. It changes nothing until
 // all that could refuse the start has passed, the caller's vet included.
 func Open(dataDir *disk.DataDir, disks *disk.Set, log hclog.Logger, vet func(state.Contents) error) (*Store, state.Contents, error) {
-	s := &Store{dataDir: dataDir, disks: disks, log: log, compacting: map[string]*sync.RWMutex{}}
+	s := &Store{dataDir: dataDir, disks: disks, log: log, compacting: map[string]*sync.RWMutex{}, interrupted: map[string]func() Logged{}}
 	for _, d := range disks.All() {
 		s.compacting[d.Name] = new(sync.RWMutex)
+		s.interrupted[d.Name] = sync.OnceValue(func() Logged { return ReadLog(d, s.isBeingCreated) })
 	}
 	err := dataDir.CheckStateIsThere()
 	if err == nil {

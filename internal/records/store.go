@@ -32,14 +32,15 @@ type Store struct {
 	opened  fs.FileInfo // of the state file
 	checks  watchdog.Guard
 
-	tables    []readyRecords // set before any use
-	unchecked map[risk]bool  // set before any use
+	tables    []anyTable    // set before any use
+	unchecked map[risk]bool // set before any use
 	Leftovers *Leftovers
 
 	// These have the IDs of volumes with several homes as their keys; see homes.go. The record of an unverified one
 	// could not be compared with its disk's log, and that of an unlogged one could not be written there.
 	unverified, unlogged sync.Map
 	compacting           map[string]*sync.RWMutex // by disk
+	interrupted          map[string]func() Logged // by disk
 	absentAtStart        []string                 // the names of disks; set before any use
 }
 
@@ -91,6 +92,14 @@ func (s *Store) Commit(step string, changes ...Change) (err error) {
 func (s *Store) isBesideState(c Change) bool {
 	d := s.disks.Named(c.disk)
 	return d == nil || c.transition.to == removed || d.Holds(s.dataDir.Path)
+}
+
+// Has reports whether a volume, a snapshot or a leftover has a UUID.
+func (s *Store) Has(id string) bool {
+	return s.Leftovers.ByID(id) != nil || slices.ContainsFunc(s.tables, func(t anyTable) bool {
+		_, found := t.phaseOf(id)
+		return found
+	})
 }
 
 // ID returns the state's, which no other installation of the driver has.

@@ -239,3 +239,11 @@ func (t *Table[R, T]) readyOn(diskName string) map[string]func() disk.Line {
 	}
 	return lines
 }
+
+func (t *Table[R, T]) phaseOf(id string) (state.Phase, bool) {
+	var none T
+	if row := t.ByID(id); row != none {
+		return row.entry().summary().phase, true
+	}
+	return "", false
+}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -37,9 +37,9 @@ func TestOneRetentionCountsTheSnapshotsOfAllNodes(t *testing.T) {
 		"in any order":          {[]int{4, 0, 3, 1, 2}, []int{3, 4}},
 		"a clock was far ahead": {[]int{-72, -71, -70, 0, 1, 2}, nil},
 	} {
-		var all []engine.ScheduledSnapshot
+		var all []home.ScheduledSnapshot
 		for _, hours := range test.hoursAgo {
-			all = append(all, engine.ScheduledSnapshot{Created: now.Add(-time.Duration(hours) * time.Hour).UnixNano()})
+			all = append(all, home.ScheduledSnapshot{Created: now.Add(-time.Duration(hours) * time.Hour).UnixNano()})
 		}
 		var got []int
 		for _, s := range surplus(plan, all, now) {

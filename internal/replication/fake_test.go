@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -32,7 +32,7 @@ type fakeStore struct {
 	mounted   bool
 	moments   map[ownership.Moment]string
 	diverged  []string // the content of each divergence snapshot
-	shipments []engine.Shipment
+	shipments []home.Shipment
 	unfit     error
 	hangs     bool  // a receive never ends by itself
 	sendErr   error // ends each delta after its data
@@ -90,7 +90,7 @@ func (s *fakeStore) remove(home ownership.Home) {
 	}
 }
 
-func (s *fakeStore) Follow(f engine.Follower) {
+func (s *fakeStore) Follow(f home.Follower) {
 	s.mu.Lock()
 	s.changed, s.branch = f.Changed, rand.Text()
 	s.mu.Unlock()
@@ -198,9 +198,9 @@ func (s *fakeStore) capture(rec *state.Volume) error {
 	return nil
 }
 
-func (s *fakeStore) Capture(_ context.Context, _ string, o engine.CaptureOptions) (taken engine.Taken, _ error) {
+func (s *fakeStore) Capture(_ context.Context, _ string, o home.CaptureOptions) (taken home.Taken, _ error) {
 	err := s.update(func(rec *state.Volume) error {
-		taken = engine.Taken{Record: rec, AsOf: time.Now()}
+		taken = home.Taken{Record: rec, AsOf: time.Now()}
 		switch {
 		case rec.IsStandby():
 			return volume.RefuseStandby(rec)
@@ -214,7 +214,7 @@ func (s *fakeStore) Capture(_ context.Context, _ string, o engine.CaptureOptions
 	return taken, err
 }
 
-func (s *fakeStore) Send(_ context.Context, _ engine.Taken, d engine.Delta, w io.Writer) error {
+func (s *fakeStore) Send(_ context.Context, _ home.Taken, d home.Delta, w io.Writer) error {
 	if _, err := io.WriteString(w, read(s, func() string { return s.moments[d.Moment] })); err != nil {
 		return err
 	}
@@ -231,7 +231,7 @@ func (s *fakeStore) HandOver(_ context.Context, _ string, to ownership.Report) e
 	})
 }
 
-func (s *fakeStore) Receive(ctx context.Context, _ string, theirs *state.Volume, shipment engine.Shipment, stream io.Reader) error {
+func (s *fakeStore) Receive(ctx context.Context, _ string, theirs *state.Volume, shipment home.Shipment, stream io.Reader) error {
 	var data bytes.Buffer
 	if _, err := data.ReadFrom(stream); err != nil {
 		return err
@@ -299,7 +299,7 @@ func (s *fakeStore) TakeOver(context.Context, string) (tookOver bool, _ error) {
 	return tookOver, err
 }
 
-func (s *fakeStore) Join(_ context.Context, a engine.Arrival) error {
+func (s *fakeStore) Join(_ context.Context, a home.Arrival) error {
 	home, err := ownership.Join(s.node, rand.Text(), a.Record.Replica.Home)
 	if err != nil {
 		return err
@@ -324,7 +324,7 @@ func (s *fakeStore) Discard(context.Context, string) error {
 	})
 }
 
-var errMounted = volume.ErrPrecondition.Errorf("%w, at the test's target", engine.ErrInUse)
+var errMounted = volume.ErrPrecondition.Errorf("%w, at the test's target", volume.ErrInUse)
 
 func (s *fakeStore) CheckUnmounted(id string) error {
 	if s.IsMounted(id) {
@@ -365,10 +365,10 @@ func (*fakeStore) Fault(context.Context, string) error                          
 func (*fakeStore) StorageFault(string) error                                         { return nil }
 func (*fakeStore) CheckInstant(*state.Volume) error                                  { return nil }
 func (*fakeStore) CheckRoomToShare(context.Context, string) error                    { return nil }
-func (*fakeStore) CheckJoin(context.Context, engine.Arrival) error                   { return nil }
-func (*fakeStore) Measure(context.Context, engine.Taken, engine.Delta) int64         { return 0 }
-func (*fakeStore) Divergences(string) []engine.Divergence                            { return nil }
-func (*fakeStore) ScheduledSnapshots(string) []engine.ScheduledSnapshot              { return nil }
+func (*fakeStore) CheckJoin(context.Context, home.Arrival) error                     { return nil }
+func (*fakeStore) Measure(context.Context, home.Taken, home.Delta) int64             { return 0 }
+func (*fakeStore) Divergences(string) []home.Divergence                              { return nil }
+func (*fakeStore) ScheduledSnapshots(string) []home.ScheduledSnapshot                { return nil }
 func (*fakeStore) WithScatteredSnapshots() []string                                  { return nil }
 
 // These need real storage, and test/standby covers them.
@@ -380,10 +380,10 @@ func (*fakeStore) Describe(volume.Source) (volume.Content, error) {
 	return volume.Content{}, errors.ErrUnsupported
 }
 
-func (*fakeStore) CheckArrive(context.Context, engine.Arrival, volume.Content) error {
+func (*fakeStore) CheckArrive(context.Context, home.Arrival, volume.Content) error {
 	return errors.ErrUnsupported
 }
 
-func (*fakeStore) Arrive(context.Context, engine.Arrival, engine.Shipment, io.Reader) error {
+func (*fakeStore) Arrive(context.Context, home.Arrival, home.Shipment, io.Reader) error {
 	return errors.ErrUnsupported
 }

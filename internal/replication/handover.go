@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -27,7 +26,7 @@ func (p *primary) isReadyToHandOver(ctx context.Context) bool {
 }
 
 // handOver sends a standby the last changes of an idle volume, and then grants it the right to mount. It fails with
-// engine.ErrInUse if the volume is not idle throughout. beforeGrant, if set, may change the homes after the sync.
+// volume.ErrInUse if the volume is not idle throughout. beforeGrant, if set, may change the homes after the sync.
 func (p *primary) handOver(ctx context.Context, node string, beforeGrant func() error) error {
 	began := time.Now()
 	if err := p.store.Mounts.CheckUnmounted(p.id); err != nil {
@@ -110,11 +109,11 @@ func (p *primary) handOverAtStop(ctx context.Context) {
 		if answer, hasReplied := replies[node]; !hasReplied || answer.stopping || answer.fault != "" {
 			continue
 		}
-		if err = p.store.Mounts.Unstage(ctx, p.id); errors.Is(err, engine.ErrInUse) {
+		if err = p.store.Mounts.Unstage(ctx, p.id); errors.Is(err, volume.ErrInUse) {
 			return
 		}
 		// The end of the orchestrator's own unstage, or of a container, may still hold the device.
-		for err == nil || (errors.Is(err, engine.ErrInUse) || errors.Is(err, volume.ErrPending)) && !p.store.Mounts.IsMounted(p.id) && pause(ctx, pollInterval) {
+		for err == nil || (errors.Is(err, volume.ErrInUse) || errors.Is(err, volume.ErrPending)) && !p.store.Mounts.IsMounted(p.id) && pause(ctx, pollInterval) {
 			if err = p.handOver(ctx, node, nil); err == nil {
 				_, _ = p.replica.standby.askPrimary(ctx) // If this is lost, the standby learns of the grant when this node is back.
 				return

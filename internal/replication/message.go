@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
@@ -22,7 +22,7 @@ type statement struct {
 	fault    string
 	asOf     time.Time
 	noCopy   bool
-	diverged []engine.Divergence
+	diverged []home.Divergence
 }
 
 // serves reports whether the sender is the primary, or is about to take over, and has no fault.
@@ -39,7 +39,7 @@ type reply struct {
 	contents     moments.Contents
 	hearsPrimary bool
 	inUse, unfit string
-	scheduled    []engine.ScheduledSnapshot
+	scheduled    []home.ScheduledSnapshot
 }
 
 func encodeStatement(s statement) *homespb.Statement {
@@ -63,7 +63,7 @@ func decodeStatement(id string, m *homespb.Statement) (statement, error) {
 		s.asOf = time.Unix(0, m.GetAsOf())
 	}
 	for _, d := range m.GetDiverged() {
-		s.diverged = append(s.diverged, engine.Divergence{ID: d.GetId(), Name: d.GetName()})
+		s.diverged = append(s.diverged, home.Divergence{ID: d.GetId(), Name: d.GetName()})
 	}
 	if m.GetHome() == nil {
 		return s, nil
@@ -105,7 +105,7 @@ func decodeReply(id string, m *homespb.Reply) (reply, error) {
 		r.tombstone = new(ownership.Tombstone(decodeHome(m.GetTombstone())))
 	}
 	for _, s := range m.GetScheduled() {
-		r.scheduled = append(r.scheduled, engine.ScheduledSnapshot{ID: s.GetId(), Created: s.GetCreated()})
+		r.scheduled = append(r.scheduled, home.ScheduledSnapshot{ID: s.GetId(), Created: s.GetCreated()})
 	}
 	return r, nil
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -79,7 +79,7 @@ func (p *primary) prepareMove(ctx context.Context, rec *state.Volume, c Change) 
 	return node, false, p.addHome(ctx, node, c.Disk, true)
 }
 
-// whenIdle waits until the volume is unmounted and runs try. It begins again if try fails with engine.ErrInUse.
+// whenIdle waits until the volume is unmounted and runs try. It begins again if try fails with volume.ErrInUse.
 func (p *primary) whenIdle(ctx context.Context, c Change, node string, try func() error) error {
 	const mostRetries = 20 // after volume.ErrPending, as for a change to the volume just before its handover
 	var retries int
@@ -92,7 +92,7 @@ func (p *primary) whenIdle(ctx context.Context, c Change, node string, try func(
 			retries++
 			continue
 		}
-		if !errors.Is(err, engine.ErrInUse) {
+		if !errors.Is(err, volume.ErrInUse) {
 			return err
 		}
 		if time.Since(told) > progressInterval {
@@ -161,9 +161,9 @@ func (p *primary) moveWhole(ctx context.Context, c Change, node string) error {
 			return err
 		}
 		var answer reply
-		taken, err := p.store.Sender.Capture(ctx, p.id, engine.CaptureOptions{Idle: true})
+		taken, err := p.store.Sender.Capture(ctx, p.id, home.CaptureOptions{Idle: true})
 		if err == nil {
-			answer, err = p.ship(ctx, node, taken, engine.Delta{Moment: taken.Moment()}, c.Disk)
+			answer, err = p.ship(ctx, node, taken, home.Delta{Moment: taken.Moment()}, c.Disk)
 		}
 		if err == nil {
 			err = p.grant(ctx, node, answer, began)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -58,7 +58,7 @@ func (s *Service) expire(ctx context.Context, id string) time.Duration {
 	}
 	// The scheduled snapshots of a deleted volume go with it. But a silent node may have restored or promoted the volume
 	// since, so every node must have replied, and snapshots from after the delete stay.
-	unwanted, wait := slices.DeleteFunc(slices.Clone(own), func(s engine.ScheduledSnapshot) bool { return s.Created > erased }), slowCheck
+	unwanted, wait := slices.DeleteFunc(slices.Clone(own), func(s home.ScheduledSnapshot) bool { return s.Created > erased }), slowCheck
 	if erased == 0 || isKept || !s.haveAllAnswered(ctx, replies) {
 		if primary.record == nil || primary.record.Deleted != 0 || len(volume.ScheduleOf(primary.record)) == 0 {
 			return wait
@@ -94,10 +94,10 @@ func (s *Service) haveAllAnswered(ctx context.Context, replies map[string]reply)
 
 // surplus returns the snapshots of all nodes that a schedule does not keep. Those that a wrong clock has dated in the
 // future stay, and take no other's place.
-func surplus(plan volume.Schedule, all []engine.ScheduledSnapshot, now time.Time) []engine.ScheduledSnapshot {
-	all = slices.DeleteFunc(slices.Clone(all), func(s engine.ScheduledSnapshot) bool { return s.Created > now.UnixNano() })
-	slices.SortFunc(all, func(a, b engine.ScheduledSnapshot) int {
+func surplus(plan volume.Schedule, all []home.ScheduledSnapshot, now time.Time) []home.ScheduledSnapshot {
+	all = slices.DeleteFunc(slices.Clone(all), func(s home.ScheduledSnapshot) bool { return s.Created > now.UnixNano() })
+	slices.SortFunc(all, func(a, b home.ScheduledSnapshot) int {
 		return cmp.Or(cmp.Compare(b.Created, a.Created), cmp.Compare(a.ID, b.ID))
 	})
-	return schedule.Surplus(plan, time.Time{}, all, func(s engine.ScheduledSnapshot) time.Time { return time.Unix(0, s.Created) })
+	return schedule.Surplus(plan, time.Time{}, all, func(s home.ScheduledSnapshot) time.Time { return time.Unix(0, s.Created) })
 }

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -111,19 +111,19 @@ func (s server) NotifyDeleted(ctx context.Context, m *homespb.Statement) (*homes
 
 func (s server) CheckJoin(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
 	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.CheckJoin(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()})
+		return s.store.Placement.CheckJoin(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()})
 	})
 }
 
 func (s server) Join(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
 	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.Join(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()})
+		return s.store.Placement.Join(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()})
 	})
 }
 
 func (s server) CheckArrive(ctx context.Context, m *homespb.CheckArriveRequest) (*homespb.Reply, error) {
 	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.CheckArrive(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()}, decodeContent(m.GetContent()))
+		return s.store.Placement.CheckArrive(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()}, decodeContent(m.GetContent()))
 	})
 }
 
@@ -138,10 +138,10 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 		return next.GetFrame(), err
 	})
 	answer, err := s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		delta := engine.Delta{Base: decodeMoment(m.GetBase()), Moment: decodeMoment(m.GetMoment()), Position: m.GetPosition()}
-		shipment := engine.Shipment{Delta: delta, AsOf: from.asOf, Content: decodeContent(m.GetContent())}
+		delta := home.Delta{Base: decodeMoment(m.GetBase()), Moment: decodeMoment(m.GetMoment()), Position: m.GetPosition()}
+		shipment := home.Shipment{Delta: delta, AsOf: from.asOf, Content: decodeContent(m.GetContent())}
 		if from.record.Replica.Whole {
-			return s.store.Placement.Arrive(ctx, engine.Arrival{Record: from.record, Disk: m.GetDisk()}, shipment, data)
+			return s.store.Placement.Arrive(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()}, shipment, data)
 		}
 		if r := s.service.homeOf(from.id); r != nil {
 			return r.standby.receive(ctx, from.record, shipment, decodeMoments(m.GetBases()), data)
@@ -173,7 +173,7 @@ func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Re
 			return nil
 		}
 		err := r.primary.handOver(ctx, from.record.Replica.Node, nil)
-		if errors.Is(err, engine.ErrInUse) {
+		if errors.Is(err, volume.ErrInUse) {
 			inUse, err = err.Error(), nil
 		}
 		return err

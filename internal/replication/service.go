@@ -117,7 +117,7 @@ func repeat(ctx context.Context, delay time.Duration, work func(context.Context)
 	q.Start(ctx)
 }
 
-// Changed implements engine.Follower.
+// Changed implements home.Follower.
 func (s *Service) Changed(id string) { s.replica(id).wake() }
 
 // replica returns a volume's replica, and makes one if need be.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -70,7 +70,7 @@ func (s *standby) checkFit(ctx context.Context) error {
 }
 
 // receive applies a shipment. bases are the moments that the primary keeps for its other standbys.
-func (s *standby) receive(ctx context.Context, theirs *state.Volume, shipment engine.Shipment, bases []ownership.Moment, data io.Reader) error {
+func (s *standby) receive(ctx context.Context, theirs *state.Volume, shipment home.Shipment, bases []ownership.Moment, data io.Reader) error {
 	s.tracker.receiving.Add(1)
 	defer s.tracker.receiving.Add(-1)
 	s.tracker.keepBases(append(bases, shipment.Moment, shipment.Base))

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -17,7 +17,7 @@ const failuresToReport = 5
 
 var errLeftBehind = errors.New("what it has is of a history that was left behind")
 
-// Status implements engine.Follower.
+// Status implements home.Follower.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
 	r, view := s.replica(wholeID(rec)), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
@@ -49,8 +49,8 @@ func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volum
 	return homes, cmp.Or(problem, r.failures.problem(rec))
 }
 
-// DivergedElsewhere implements engine.Follower.
-func (s *Service) DivergedElsewhere(rec *state.Volume) []engine.Divergence {
+// DivergedElsewhere implements home.Follower.
+func (s *Service) DivergedElsewhere(rec *state.Volume) []home.Divergence {
 	if rec.IsStandby() {
 		return nil
 	}

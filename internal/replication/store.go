@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -29,7 +29,7 @@ type Store struct {
 // Records reads and commits what this node knows of each volume's homes.
 type Records interface {
 	// Follow has the service told of each replicated volume: now, and whenever one changes.
-	Follow(engine.Follower)
+	Follow(home.Follower)
 	// IDs returns the volumes that have ever had another home.
 	IDs() []string
 	// Record returns a volume's record in any role, or nil. The caller must not change it.
@@ -76,18 +76,18 @@ type Moments interface {
 // Sender is the primary's side of a sync and of a handover.
 type Sender interface {
 	// Capture takes a moment, unless the last one still has every write.
-	Capture(ctx context.Context, id string, o engine.CaptureOptions) (engine.Taken, error)
+	Capture(ctx context.Context, id string, o home.CaptureOptions) (home.Taken, error)
 	// Measure estimates how many bytes Send writes.
-	Measure(ctx context.Context, t engine.Taken, d engine.Delta) int64
-	Send(ctx context.Context, t engine.Taken, d engine.Delta, w io.Writer) error
-	// HandOver gives up the right to mount. It fails with engine.ErrInUse unless the volume has been idle since Capture.
+	Measure(ctx context.Context, t home.Taken, d home.Delta) int64
+	Send(ctx context.Context, t home.Taken, d home.Delta, w io.Writer) error
+	// HandOver gives up the right to mount. It fails with volume.ErrInUse unless the volume has been idle since Capture.
 	HandOver(ctx context.Context, id string, to ownership.Report) error
 }
 
 // Receiver is the standby's side of a sync, of a handover and of a promotion.
 type Receiver interface {
 	// Receive applies what Sender.Send has written, and commits it only if it is whole.
-	Receive(ctx context.Context, id string, theirs *state.Volume, s engine.Shipment, stream io.Reader) error
+	Receive(ctx context.Context, id string, theirs *state.Volume, s home.Shipment, stream io.Reader) error
 	// Settle makes an ordinary standby of a deposed primary or a diverged copy, after saving as a snapshot what the
 	// primary's history lacks. NeedsSettling reports whether there is anything to do.
 	Settle(ctx context.Context, id string) error
@@ -101,11 +101,11 @@ type Receiver interface {
 // Placement brings volumes to this node and between its disks.
 type Placement interface {
 	// Join makes this node a standby that has no copy yet. CheckJoin tells whether it would succeed.
-	Join(ctx context.Context, a engine.Arrival) error
-	CheckJoin(ctx context.Context, a engine.Arrival) error
+	Join(ctx context.Context, a home.Arrival) error
+	CheckJoin(ctx context.Context, a home.Arrival) error
 	// Arrive makes this node a standby from one stream of the whole volume. CheckArrive tells whether it would succeed.
-	Arrive(ctx context.Context, a engine.Arrival, s engine.Shipment, stream io.Reader) error
-	CheckArrive(ctx context.Context, a engine.Arrival, content volume.Content) error
+	Arrive(ctx context.Context, a home.Arrival, s home.Shipment, stream io.Reader) error
+	CheckArrive(ctx context.Context, a home.Arrival, content volume.Content) error
 	// Rehouse moves a volume to another disk of this node.
 	Rehouse(ctx context.Context, id, disk string) error
 	// Discard deletes for good a new volume that could not get its standbys.
@@ -114,7 +114,7 @@ type Placement interface {
 
 // Mounts tells what is mounted on this node.
 type Mounts interface {
-	// CheckUnmounted returns engine.ErrInUse if a volume is staged or published.
+	// CheckUnmounted returns volume.ErrInUse if a volume is staged or published.
 	CheckUnmounted(id string) error
 	IsMounted(id string) bool
 	IsPublished(id string) bool
@@ -124,8 +124,8 @@ type Mounts interface {
 
 // Snapshots are this node's snapshots of volumes that may live on other nodes by now.
 type Snapshots interface {
-	Divergences(id string) []engine.Divergence
-	ScheduledSnapshots(id string) []engine.ScheduledSnapshot
+	Divergences(id string) []home.Divergence
+	ScheduledSnapshots(id string) []home.ScheduledSnapshot
 	// WithScatteredSnapshots returns the volumes that have scheduled snapshots here, and may have more elsewhere.
 	WithScatteredSnapshots() []string
 	DeleteSnapshot(ctx context.Context, id string) error

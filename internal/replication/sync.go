@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
@@ -115,9 +115,9 @@ func (p *primary) syncInBackground(ctx context.Context, node string) (time.Durat
 type syncOptions struct {
 	// due is the time up to which the standby is to have every write.
 	due time.Time
-	// idle has the sync fail with engine.ErrInUse unless the volume is idle, for a handover.
+	// idle has the sync fail with volume.ErrInUse unless the volume is idle, for a handover.
 	idle bool
-	// thorough is for a caller who waits; see engine.CaptureOptions.
+	// thorough is for a caller who waits; see home.CaptureOptions.
 	thorough bool
 	disk     string // for a node that has yet to join
 }
@@ -142,7 +142,7 @@ func (p *primary) sync(ctx context.Context, node string, o syncOptions) error {
 	if err == nil && answer.record != nil {
 		asOf, err = p.catchUp(ctx, node, answer, o)
 	}
-	if ctx.Err() == nil && (!o.idle || !errors.Is(err, engine.ErrInUse)) {
+	if ctx.Err() == nil && (!o.idle || !errors.Is(err, volume.ErrInUse)) {
 		p.noteSync(rec, node, asOf, err)
 	}
 	p.replica.schedulePrune()
@@ -244,29 +244,29 @@ func (p *primary) catchUp(ctx context.Context, node string, answer reply, o sync
 
 // chooseDelta returns the next step towards a moment: from the latest that both nodes have, or else the rest of a first
 // copy that was cut off, or else a full copy.
-func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.Moment) engine.Delta {
+func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.Moment) home.Delta {
 	for _, m := range slices.Backward(ours) {
 		if slices.Contains(theirs.Moments, m) {
-			return engine.Delta{Base: m, Moment: to}
+			return home.Delta{Base: m, Moment: to}
 		}
 	}
 	if theirs.Position > 0 && slices.Contains(ours, theirs.Partial) {
-		return engine.Delta{Moment: theirs.Partial, Position: theirs.Position}
+		return home.Delta{Moment: theirs.Partial, Position: theirs.Position}
 	}
-	return engine.Delta{Moment: to}
+	return home.Delta{Moment: to}
 }
 
 // capture returns a moment with every write up to the time that is due, and keeps it for a standby. Standbys that are
 // synced together get the same one. anew asks for a new moment even if nothing has been written.
-func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (engine.Taken, error) {
+func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (home.Taken, error) {
 	unlock, err := p.locks.Lock(ctx, captureLock)
 	if err != nil {
-		return engine.Taken{}, err
+		return home.Taken{}, err
 	}
 	defer unlock()
 	taken := p.tracker.lastCapture(rec)
 	if taken.Record == nil || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(p.store.Moments.Moments(rec).Moments, taken.Moment()) {
-		if taken, err = p.store.Sender.Capture(ctx, p.id, engine.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: p.tracker.synced(rec)}); err != nil {
+		if taken, err = p.store.Sender.Capture(ctx, p.id, home.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Synced: p.tracker.synced(rec)}); err != nil {
 			return taken, err
 		}
 	}
@@ -275,7 +275,7 @@ func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o
 }
 
 // ship sends one delta, or all of a volume that moves as one stream.
-func (p *primary) ship(ctx context.Context, node string, taken engine.Taken, d engine.Delta, disk string) (reply, error) {
+func (p *primary) ship(ctx context.Context, node string, taken home.Taken, d home.Delta, disk string) (reply, error) {
 	if !p.store.Records.MayTell(taken.Record) {
 		if err := p.store.Health.Fault(ctx, p.id); err != nil {
 			return reply{}, err

@@ -3,7 +3,7 @@ package replication
 import (
 	"testing"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -16,16 +16,16 @@ func TestWhichDeltaIsSent(t *testing.T) {
 	for name, test := range map[string]struct {
 		ours   list
 		theirs moments.Contents
-		want   engine.Delta
+		want   home.Delta
 	}{
-		"a new standby":                   {list{m3}, moments.Contents{}, engine.Delta{Moment: m3}},
-		"the latest that both have":       {list{m1, m2, m3}, moments.Contents{Moments: list{m1, m2}}, engine.Delta{Base: m2, Moment: m3}},
-		"past a diverged one":             {list{m1, m2, m3}, moments.Contents{Moments: list{m1, foreign}}, engine.Delta{Base: m1, Moment: m3}},
-		"its base was given up":           {list{m3}, moments.Contents{Moments: list{m2}}, engine.Delta{Moment: m3}},
-		"it has the file, not the record": {list{m2, m3}, moments.Contents{Moments: list{m2, m3}}, engine.Delta{Base: m3, Moment: m3}},
-		"a first copy was cut":            {list{m1, m3}, moments.Contents{Partial: m1, Position: 7}, engine.Delta{Moment: m1, Position: 7}},
-		"it was cut before a checkpoint":  {list{m1, m3}, moments.Contents{Partial: m1}, engine.Delta{Moment: m3}},
-		"what was being sent is gone":     {list{m3}, moments.Contents{Partial: m1, Position: 7}, engine.Delta{Moment: m3}},
+		"a new standby":                   {list{m3}, moments.Contents{}, home.Delta{Moment: m3}},
+		"the latest that both have":       {list{m1, m2, m3}, moments.Contents{Moments: list{m1, m2}}, home.Delta{Base: m2, Moment: m3}},
+		"past a diverged one":             {list{m1, m2, m3}, moments.Contents{Moments: list{m1, foreign}}, home.Delta{Base: m1, Moment: m3}},
+		"its base was given up":           {list{m3}, moments.Contents{Moments: list{m2}}, home.Delta{Moment: m3}},
+		"it has the file, not the record": {list{m2, m3}, moments.Contents{Moments: list{m2, m3}}, home.Delta{Base: m3, Moment: m3}},
+		"a first copy was cut":            {list{m1, m3}, moments.Contents{Partial: m1, Position: 7}, home.Delta{Moment: m1, Position: 7}},
+		"it was cut before a checkpoint":  {list{m1, m3}, moments.Contents{Partial: m1}, home.Delta{Moment: m3}},
+		"what was being sent is gone":     {list{m3}, moments.Contents{Partial: m1, Position: 7}, home.Delta{Moment: m3}},
 	} {
 		if got := chooseDelta(test.ours, test.theirs, m3); got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)

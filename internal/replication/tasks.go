@@ -7,7 +7,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -37,7 +36,7 @@ type taskFailures struct {
 
 // note records how a task has ended. Giving way to another request is neither a failure nor a success.
 func (f *taskFailures) note(t task, err error) {
-	for _, harmless := range []error{context.Canceled, context.DeadlineExceeded, engine.ErrInUse, volume.ErrPending, volume.ErrNotFound} {
+	for _, harmless := range []error{context.Canceled, context.DeadlineExceeded, volume.ErrInUse, volume.ErrPending, volume.ErrNotFound} {
 		if errors.Is(err, harmless) {
 			return
 		}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -34,7 +34,7 @@ type tracker struct {
 
 	// The primary has a contact for each standby, and its last capture.
 	contacts map[string]*contact
-	taken    engine.Taken
+	taken    home.Taken
 
 	// bases are the moments that a standby keeps beside its own. Until the primary has named them, nil keeps all.
 	bases []ownership.Moment
@@ -64,7 +64,7 @@ type contact struct {
 type sighting struct {
 	hasRecord bool
 	held      heldCopy // zero unless the node is a standby with a usable copy
-	diverged  []engine.Divergence
+	diverged  []home.Divergence
 }
 
 // heldCopy is a home with the time up to which its copy has every write. Its history is empty if it has no copy.
@@ -84,7 +84,7 @@ func (t *tracker) lockAt(rec *state.Volume) {
 		// What was up to date in a history that has been left behind is not so in the new one.
 		t.current, t.others = ownership.Moment{}, map[string]sighting{}
 	}
-	t.term, t.taken, t.silentSince, t.silence = term, engine.Taken{}, time.Time{}, nil
+	t.term, t.taken, t.silentSince, t.silence = term, home.Taken{}, time.Time{}, nil
 	t.contacts = map[string]*contact{}
 }
 
@@ -128,14 +128,14 @@ func (t *tracker) dropContact(node string, c *contact) {
 }
 
 // lastCapture returns the primary's last capture in a record's term, or the zero value.
-func (t *tracker) lastCapture(rec *state.Volume) engine.Taken {
+func (t *tracker) lastCapture(rec *state.Volume) home.Taken {
 	t.lockAt(rec)
 	defer t.mu.Unlock()
 	return t.taken
 }
 
 // noteCapture remembers a capture, and keeps its moment for a standby.
-func (t *tracker) noteCapture(node string, taken engine.Taken) {
+func (t *tracker) noteCapture(node string, taken home.Taken) {
 	t.withContact(taken.Record, node, func(c *contact) {
 		if !slices.Contains(c.bases, taken.Moment()) {
 			c.bases = append(c.bases, taken.Moment())
@@ -281,7 +281,7 @@ func (t *tracker) unsurveyed(rec *state.Volume, answering []string) []string {
 }
 
 // divergedElsewhere returns the divergence snapshots of the nodes that are no longer homes.
-func (t *tracker) divergedElsewhere(rec *state.Volume) (found []engine.Divergence) {
+func (t *tracker) divergedElsewhere(rec *state.Volume) (found []home.Divergence) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, node := range slices.Sorted(maps.Keys(t.others)) {

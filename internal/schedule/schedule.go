@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -24,7 +23,7 @@ type Volumes interface {
 	// Watch calls changed with the ID of each such volume: now, and whenever a schedule begins or changes.
 	Watch(changed func(id string))
 	// Of reports false for a volume that has no schedule, or is gone.
-	Of(id string) (engine.Scheduled, bool)
+	Of(id string) (Scheduled, bool)
 	// Take takes a scheduled snapshot. It returns context.Canceled if it was interrupted for a user's request.
 	Take(ctx context.Context, id string) error
 }
@@ -81,7 +80,7 @@ func (s scheduler) takeIfDue(ctx context.Context, id string) (time.Duration, err
 	return 0, nil
 }
 
-func (s scheduler) prune(ctx context.Context, v engine.Scheduled) {
+func (s scheduler) prune(ctx context.Context, v Scheduled) {
 	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Warmup.Settled, v.Snapshots, createdOf)) {
 		// A snapshot that is being restored is refused, and is pruned after a later one.
 		if err := s.snapshots.Delete(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -32,7 +31,7 @@ type fakeNode struct {
 }
 
 type fakeVolume struct {
-	engine.Scheduled
+	Scheduled
 	take     func(context.Context) error // nil succeeds
 	attempts []time.Time
 	inUse    string // a snapshot that cannot be deleted
@@ -62,7 +61,7 @@ func (n *fakeNode) Watch(changed func(id string)) {
 	}
 }
 
-func (n *fakeNode) Of(id string) (engine.Scheduled, bool) {
+func (n *fakeNode) Of(id string) (Scheduled, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	v := n.volumes[id].Scheduled

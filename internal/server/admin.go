@@ -16,7 +16,7 @@ func (in *instance) registerPeerAdmin(peerPort *grpc.Server) {
 }
 
 func (in *instance) adminNode() admin.Node {
-	return admin.Node{Engine: in.engine, Replicas: in.replicas, Backups: in.backups, Mounts: in.mounts, Tenants: in.tenants, Registration: in.registration.Load, Reach: in.reach}
+	return admin.Node{Engine: in.engine, Homes: in.homes, Replicas: in.replicas, Backups: in.backups, Mounts: in.mounts, Tenants: in.tenants, Registration: in.registration.Load, Reach: in.reach}
 }
 
 // reach looks the cluster up at each call, since the services of the peer port are registered while it is being made.

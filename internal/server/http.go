@@ -9,10 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/metrics"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 const httpTimeout = time.Minute
@@ -27,12 +24,8 @@ func (in *instance) serveHTTP(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--http-listen: %w", err)
 	}
-	var volumes metrics.Volumes
-	if in.engine != nil {
-		volumes = metricsSource{in.manager, in.engine}
-	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", in.metrics.Handler(volumes, in.cluster.Peers))
+	mux.Handle("GET /metrics", in.metrics.Handler(in.metricsNode(), in.cluster.Peers))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	server := &http.Server{Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -45,28 +38,14 @@ func (in *instance) serveHTTP(ctx context.Context) error {
 	return nil
 }
 
-// metricsSource is the manager, with what the metrics need beyond the released API.
-type metricsSource struct {
-	*hostvol.Manager
-	engine *engine.Engine
+// metricsNode returns nil for a gateway.
+func (in *instance) metricsNode() *metrics.Node {
+	if in.engine == nil {
+		return nil
+	}
+	return &metrics.Node{
+		List: in.engine.Volumes().List, Replaying: in.engine.Replaying, Health: in.engine.Health(),
+		Replicas: in.homes.Records, Homes: in.homes.Health.Homes,
+		IsRepositoryHealthy: func() bool { return in.backups == nil || len(in.backups.Problems()) == 0 },
+	}
 }
-
-func (s metricsSource) StateProblem() *volume.Problem { return s.engine.Health().OfState() }
-
-func (s metricsSource) RepositoryProblems() []volume.Problem { return s.engine.Health().OfRepository() }
-
-func (s metricsSource) Protection(id string) volume.Protection {
-	return s.engine.Health().Protection(id)
-}
-
-func (s metricsSource) Traffic(id string) []volume.Traffic { return s.engine.Health().Traffic(id) }
-
-func (s metricsSource) RoomStatuses() []volume.RoomStatus { return s.engine.Health().Room() }
-
-func (s metricsSource) ReplicaIDs() []string { return s.engine.Replicas().IDs() }
-
-func (s metricsSource) DescribeReplica(id string) (volume.Volume, bool) {
-	return s.engine.Replicas().Describe(id)
-}
-
-func (s metricsSource) Homes(id string) volume.Homes { return s.engine.Health().Homes(id) }

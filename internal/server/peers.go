@@ -7,10 +7,12 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/health"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/views"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 )
 
 func (in *instance) openCluster() (err error) {
@@ -35,20 +37,25 @@ func (in *instance) openCluster() (err error) {
 func (in *instance) bindCluster() {
 	local := routing.Local{Spec: controller.Spec, Capabilities: controller.Capabilities(), GroupCapabilities: controller.GroupCapabilities()}
 	if in.engine != nil {
-		local.Volumes, local.Controller, local.HoldsAny = clusterVolumes{in.manager, in.engine}, in.replicas.Controller(in.tenants.Controller(controller.New(in.manager))), in.engine.HoldsAny
-		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager), in.engine.Groups().Holds
-		local.Locate = in.engine.Replicas().Locate
+		local.Volumes = clusterVolumes{in.engine.Volumes(), in.engine.Exports(), in.engine.Health(), in.engine.Snapshots()}
+		local.Controller, local.HoldsAny = in.replicas.Controller(in.tenants.Controller(controller.New(in.manager()))), in.engine.HoldsAny
+		local.Groups, local.HoldsGroup = controller.NewGroupServer(in.manager()), in.engine.Groups().Holds
+		local.Locate = in.homes.Records.Locate
 	}
 	in.cluster.Bind(local)
 }
 
-// clusterVolumes is the manager, with what placement needs beyond the released API.
+// clusterVolumes implements routing.Volumes.
 type clusterVolumes struct {
-	*hostvol.Manager
-	engine *engine.Engine
+	*volumes.Volumes
+	*views.Views
+	*health.Health
+	snapshots *snapshots.Snapshots
 }
 
-func (v clusterVolumes) Room(spec volume.Spec) error { return v.engine.Volumes().Room(spec) }
+func (v clusterVolumes) Room(spec volume.Spec) error { return v.Volumes.Room(spec) }
+
+func (v clusterVolumes) HoldsSnapshot(name string) bool { return v.snapshots.Holds(name) }
 
 func (in *instance) servePeers() error {
 	if in.cfg.PeerListen == "" {

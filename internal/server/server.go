@@ -20,6 +20,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/kubelet"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/metrics"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
@@ -27,7 +29,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/identity"
 	"github.com/hostpath-csi/hostpath-csi/pkg/node"
 )
@@ -47,15 +48,18 @@ const rosterFile = "nodes.json"
 
 // instance is a running driver.
 type instance struct {
-	cfg      Config
-	engine   *engine.Engine       // nil on a gateway
-	manager  *hostvol.Manager     // the engine's public face
-	replicas *replication.Service // nil on a gateway
-	backups  *backup.Service      // nil without a repository
-	mounts   *persist.Service     // nil on a gateway
-	tenants  *tenancy.Guard       // nil on a gateway
-	cluster  *cluster.Cluster
-	metrics  *metrics.Metrics
+	cfg     Config
+	cluster *cluster.Cluster
+	metrics *metrics.Metrics
+
+	// A gateway has none of these.
+	engine    *engine.Engine
+	scheduled *schedule.Node
+	homes     *home.Node
+	replicas  *replication.Service
+	backups   *backup.Service // nil without a repository
+	mounts    *persist.Service
+	tenants   *tenancy.Guard
 
 	// registration is why the kubelet has refused the driver, or nil.
 	registration atomic.Pointer[volume.Problem]
@@ -96,16 +100,8 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	if !cfg.Gateway {
-		if err := pacing(in.openVolumes); err != nil {
+		if err := in.openNode(); err != nil {
 			return err
-		}
-		in.replicas = in.newReplication()
-		in.tenants = in.newGuard()
-		if in.mounts, err = persist.Open(in.engine, cfg.DataDir, in.replicas.Confirm); err != nil {
-			return err
-		}
-		if cfg.Backups.Location != "" {
-			in.backups = in.newBackups()
 		}
 	}
 	in.bindCluster()
@@ -122,14 +118,8 @@ func (in *instance) start(ctx context.Context) error {
 	adminpb.RegisterAdminServer(server, adminService)
 	if in.engine != nil {
 		self.ReadyWhen(func() bool { return in.engine.Health().OfState() == nil })
-		csi.RegisterNodeServer(server, in.tenants.Node(in.replicas.Node(node.New(cfg.NodeID, in.manager))))
-		in.manager.Start()
-		in.replicas.Start()
-		in.tenants.Start(ctx)
-		if in.backups != nil {
-			in.backups.Start()
-		}
-		in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
+		csi.RegisterNodeServer(server, in.tenants.Node(in.replicas.Node(node.New(cfg.NodeID, in.manager()))))
+		in.startNode(ctx)
 	}
 	in.awaitLastAnnouncement = in.cluster.Start(ctx, filepath.Join(cfg.DataDir, rosterFile))
 	if err := in.servePeers(); err != nil {

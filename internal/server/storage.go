@@ -1,14 +1,19 @@
 package server
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/propagation"
 	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
+	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/builtins"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -37,22 +42,53 @@ func (in *instance) openVolumes() error {
 		Dir: cfg.PluginDir, RunDir: filepath.Join(cfg.RunDir(), "plugins"), NodeID: cfg.NodeID, NodePool: cfg.NodePool,
 		Timeout: cfg.PluginTimeout, MountNS: cfg.PluginMountNS, Observe: in.metrics.PluginRan,
 	})
-	manager, err := hostvol.Open(hostvol.Config{
-		Layout: cfg.Layout, Overcommit: cfg.Overcommit, Reserve: cfg.Reserve, Static: cfg.Static,
-		PluginDir: cfg.PluginDir, StrictRestore: cfg.StrictRestore, KeepDeleted: cfg.KeepDeleted, InlineMaxBytes: cfg.InlineMaxBytes,
-		Builtins: builtins.All(cfg.VolumeDirs()), Registered: registered.Plugin{Roots: cfg.AllowPaths},
-		Catalog: catalog, Remote: in.cluster.Remote(), Log: cfg.Log,
+	var err error
+	in.engine, err = engine.Open(engine.Config{
+		Layout: cfg.Layout, Policy: disk.Policy{Overcommit: cfg.Overcommit, Reserve: cfg.Reserve}, Static: cfg.Static,
+		PluginDir: cfg.PluginDir, StrictRestore: cfg.StrictRestore, KeepDeleted: cfg.KeepDeleted, InlineMaxBytes: cfg.InlineMaxBytes, AllowsStandbys: true,
+		Builtins: builtins.All(cfg.VolumeDirs()), Registered: registered.Plugin{Roots: cfg.AllowPaths}, Catalog: catalog,
+		Snapshotters: builtins.Snapshotters, Attacher: attach.New(cfg.RunDir(), cfg.Log), Remote: in.cluster.Remote(), Log: cfg.Log,
 	})
 	if err != nil {
 		return err
 	}
-	in.manager, in.engine = manager, (*engine.Engine)(manager)
 	// One that will not end keeps only its own volume waiting.
 	if err := catalog.EndOrphans(); err != nil {
 		cfg.Log.Error("a plugin has outlived the last driver", "error", err)
 	}
 	return nil
 }
+
+// openNode opens the engine, and builds the parts that stand on it. It starts none of them.
+func (in *instance) openNode() (err error) {
+	if err := pacing(in.openVolumes); err != nil {
+		return err
+	}
+	in.scheduled = schedule.NewNode(in.engine.Handle())
+	backedUp := local.NewVolumes(in.engine.Handle())
+	in.homes = home.New(in.engine.Handle())
+	in.replicas = in.newReplication()
+	in.tenants = in.newGuard()
+	if in.cfg.Backups.Location != "" {
+		in.backups = in.newBackups(backedUp)
+	}
+	in.mounts, err = persist.Open(in.engine, in.homes.Health, in.cfg.DataDir, in.replicas.Confirm)
+	return err
+}
+
+func (in *instance) startNode(ctx context.Context) {
+	in.engine.Start()
+	schedule.Start(in.engine.Lifetime(), schedule.Config{Volumes: in.scheduled, Snapshots: in.engine.Snapshots(), Log: in.cfg.Log})
+	in.replicas.Start()
+	in.tenants.Start(ctx)
+	if in.backups != nil {
+		in.backups.Start()
+	}
+	in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
+}
+
+// manager returns the engine as the CSI handlers take it.
+func (in *instance) manager() *hostvol.Manager { return (*hostvol.Manager)(in.engine) }
 
 // Recovery returns what the offline commands need to work on a node's data.
 func Recovery(layout disk.Layout) recovery.RecoveryConfig {

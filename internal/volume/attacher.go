@@ -50,6 +50,12 @@ type Attacher interface {
 	Unmount(ctx context.Context, s Storage, target Target) error
 	// Mounts asks the kernel which of a volume's targets still hold it.
 	Mounts(id string) []string
+	// Stages returns those of Mounts that are staging paths.
+	Stages(id string) []string
+	// Examine returns nil if each target of an image or a device still serves it, or if there is none.
+	Examine(s Storage) *Problem
+	// Tidy brings the mounts that an earlier release has made up to date. It is called once for each volume after a start.
+	Tidy(ctx context.Context, s Storage) error
 	// Release frees what an unused volume still holds, or returns ErrPrecondition if it is in use.
 	Release(ctx context.Context, s Storage) error
 
@@ -61,49 +67,23 @@ type Attacher interface {
 	Grow(ctx context.Context, s Storage) error
 	// Visit runs fn on the root of the volume's files. Mount and Unmount don't wait for it.
 	Visit(ctx context.Context, s Storage, fn func(root string) error) error
+	// View is Visit without writing to the image. It returns ErrNotClean, and has not run fn, if the filesystem's journal
+	// must be replayed first. wasFrozen says that the image is a copy of a frozen filesystem, which never needs that.
+	View(s Storage, wasFrozen bool, fn func(root string) error) error
 	// Freeze runs fn while an image or device is flushed and its filesystem takes no writes. That is
 	// for MostFrozen at most: then fn's context ends. No Grow or other Freeze of the volume runs meanwhile.
 	Freeze(ctx context.Context, s Storage, fn func(context.Context) error) error
 	// Usage returns the figures of a filesystem that is mounted now.
 	Usage(s Storage) (Usage, bool)
-}
-
-// Examiner is an Attacher that can tell what is wrong with a volume's mounts.
-type Examiner interface {
-	// Examine returns nil if each target still serves the volume, or if there is none.
-	Examine(s Storage) *Problem
-}
-
-// Tidier is an Attacher that has mounts of an earlier release to bring up to date.
-type Tidier interface {
-	// Tidy is called once for each volume after a start.
-	Tidy(ctx context.Context, s Storage) error
+	// Traffic returns that of each device under the volume's targets. For a plain directory, that is a whole disk's.
+	Traffic(id string) []Traffic
 }
 
 // ErrUnmountable marks an error of Mount that is the fault of the volume's filesystem, not of the request.
 var ErrUnmountable = errors.New("its filesystem does not mount")
 
-// Viewer is an Attacher that can show a filesystem in an image without writing to the image.
-type Viewer interface {
-	// View runs fn on the root of the files. It returns ErrNotClean, and has not run fn, if the filesystem's journal
-	// must be replayed first. wasFrozen says that the image is a copy of a frozen filesystem, which never needs that.
-	View(s Storage, wasFrozen bool, fn func(root string) error) error
-}
-
 // ErrNotClean is the refusal of View.
 var ErrNotClean = errors.New("its filesystem does not mount read-only")
-
-// StageLister is an Attacher that can tell a volume's stages from its publishes.
-type StageLister interface {
-	// Stages returns those of Mounts that are staging paths.
-	Stages(id string) []string
-}
-
-// TrafficCounter is an Attacher that can tell how much a volume is read and written.
-type TrafficCounter interface {
-	// Traffic returns that of each device under the volume's targets. For a plain directory, that is a whole disk's.
-	Traffic(id string) []Traffic
-}
 
 // Traffic counts the requests that have reached one of a volume's devices since the volume was mounted. What the page
 // cache answers is not among them.
@@ -112,3 +92,9 @@ type Traffic struct {
 	Reads, ReadBytes     int64
 	Writes, WrittenBytes int64
 }
+
+// ErrInUse marks the refusal of a step that needs the volume idle, and that may be tried again.
+var ErrInUse = errors.New("it is in use")
+
+// InUseAt returns ErrInUse for a volume that is mounted at a target.
+func InUseAt(target string) error { return ErrPrecondition.Errorf("%w, at %q", ErrInUse, target) }

@@ -90,3 +90,6 @@ func ParametersLike(rec *state.Volume) map[string]string {
 	}
 	return parameters
 }
+
+// ErrNoRepository is the refusal of a node that keeps no backups.
+var ErrNoRepository = ErrPrecondition.Errorf("this node has no repository for backups: start its driver with --backup-repository and --backup-password-file")

@@ -3,6 +3,8 @@ package volume
 import (
 	"context"
 	"errors"
+
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // Plugin makes and removes the storage behind volumes. The engine runs one call at a time for a volume.
@@ -96,16 +98,6 @@ type Repairer interface {
 	Repair(ctx context.Context, req Request) error
 }
 
-// Cloner is a Plugin that can copy its own volumes in an instant.
-type Cloner interface {
-	// Clone makes the absent path to an independent, writable copy of from, which is one of the plugin's
-	// volumes or clones. It returns errors.ErrUnsupported, having made nothing, where it cannot.
-	// If the clone is to be a volume, Create follows with First set.
-	Clone(ctx context.Context, from, to string) error
-	// Discard removes a clone. It succeeds if the clone is already gone.
-	Discard(ctx context.Context, path string) error
-}
-
 // Catalog offers plugins that come and go while the driver runs.
 type Catalog interface {
 	// Names lists the plugins that are there now.
@@ -116,3 +108,9 @@ type Catalog interface {
 
 // IsThick reports whether a plan is for an image that takes all its room at once.
 func IsThick(p Plan) bool { return p.Image && !p.Thin }
+
+// IsThickImage is IsThick for a volume that has been made.
+func IsThickImage(rec *state.Volume) bool { return rec.Kind == state.Image && !rec.Thin }
+
+// IsWrittenOver reports whether a revert of a volume writes over its storage, or has begun to.
+func IsWrittenOver(rec *state.Volume) bool { return !rec.Managed || rec.Intent.InPlace }

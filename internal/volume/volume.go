@@ -91,6 +91,9 @@ type Group struct {
 	Snapshots []Snapshot // in the order of their volumes' IDs
 }
 
+// ForGood is the time for which a delete keeps what is not to be undeleted.
+const ForGood time.Duration = 0
+
 // Deleted describes a volume that can still be undeleted, unless its purge has begun.
 type Deleted struct {
 	Volume

@@ -1,5 +1,4 @@
-// Package controller serves the CSI Controller service for one node's volumes. Its errors have their gRPC codes,
-// and still match the errors of the package hostvol.
+// Package controller serves the CSI Controller service for one node's volumes. Its errors have their gRPC codes.
 package controller
 
 import (

@@ -51,7 +51,7 @@ func (s *Server) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (
 // findSnapshot also finds a backup, which an orchestrator takes for a snapshot. No list has one, and no delete removes it.
 func (s *Server) findSnapshot(ctx context.Context, id string) (volume.Snapshot, error) {
 	if ident.IsBackupID(id) {
-		found, err := s.engine.Backups().Find(ctx, id)
+		found, err := s.engine.Sources().FindBackup(ctx, id)
 		return found.AsSnapshot(), err
 	}
 	return s.engine.Snapshots().Get(id)

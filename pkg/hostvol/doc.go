@@ -1,8 +1,5 @@
-// Package hostvol manages one node's volumes and snapshots: their names, life cycle, replay and capacity.
+// Package hostvol is for a program that is a whole CSI driver with a plugin of its own. The example shows one.
 //
-// Open returns a Manager, which the packages controller and node serve over CSI. Storage comes from a Plugin: the
-// subpackages have the driver's own, and the example shows a whole driver with one more.
-//
-// This package is only the public face of the driver's engine. Its types are aliases, whose fields are described
-// where they are declared, and its functions forward.
+// The program implements Plugin, and passes it to Open. The packages controller and node serve the Manager that this
+// returns. The subpackages have the driver's own plugins.
 package hostvol

@@ -9,6 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/controller"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/node"
@@ -34,39 +37,34 @@ func TestALayoutIsAllThatOpenNeeds(t *testing.T) {
 		"an unknown plugin":   {map[string]string{"plugin": "other"}, hostvol.ErrInvalid},
 		"a path":              {map[string]string{"path": t.TempDir()}, hostvol.ErrInvalid},
 	} {
-		if _, err := m.Create(t.Context(), hostvol.Spec{Name: name, Size: hostvol.Range{Min: 1 << 20}, Parameters: c.parameters}); !errors.Is(err, c.want) {
+		if _, err := (*engine.Engine)(m).Volumes().Create(t.Context(), volume.Spec{Name: name, Size: volume.Range{Min: 1 << 20}, Parameters: c.parameters}); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
 	if err := errors.Join(m.Close(t.Context()), m.Close(t.Context())); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := m.Create(t.Context(), hostvol.Spec{Name: "late"}); !errors.Is(err, hostvol.ErrUnavailable) {
+	if _, err := (*engine.Engine)(m).Volumes().Create(t.Context(), volume.Spec{Name: "late"}); !errors.Is(err, volume.ErrUnavailable) {
 		t.Errorf("after Close: got %v", err)
 	}
-	if found := must(hostvol.Check(hostvol.RecoveryConfig{Layout: layout})); len(found.Volumes) != 2 {
+	if found := must(recovery.Check(recovery.RecoveryConfig{Layout: layout})); len(found.Volumes) != 2 {
 		t.Errorf("the state holds %+v", found)
 	}
 }
 
 func TestOpenNamesWhatItLacks(t *testing.T) {
-	for says, cfg := range map[string]hostvol.Config{
-		"DataDir":    {},
-		"Overcommit": {Layout: hostvol.Layout{NodeID: "n1", DataDir: t.TempDir()}, Overcommit: -1},
-	} {
-		if _, err := hostvol.Open(cfg); err == nil || !strings.Contains(err.Error(), says) {
-			t.Errorf("got %v, want a word of %s", err, says)
-		}
+	if _, err := hostvol.Open(hostvol.Config{}); err == nil || !strings.Contains(err.Error(), "DataDir") {
+		t.Errorf("got %v", err)
 	}
 }
 
-// A program written for the first release gives errors their codes itself, by their kinds.
-func TestAHandlersErrorHasItsCodeAndStillItsKind(t *testing.T) {
+// A program that embeds the handlers has no interceptor of ours to give errors their codes.
+func TestAHandlersErrorHasItsCode(t *testing.T) {
 	m := must(hostvol.Open(hostvol.Config{Layout: hostvol.Layout{NodeID: "n1", DataDir: t.TempDir()}}))
 	defer func() { _ = m.Close(t.Context()) }()
 	_, missing := controller.New(m).DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{})
 	_, unknown := node.New("n1", m).NodeGetVolumeHealth(t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: "none@n1"})
-	if status.Code(missing) != codes.InvalidArgument || !errors.Is(missing, hostvol.ErrInvalid) || status.Code(unknown) != codes.NotFound || !errors.Is(unknown, hostvol.ErrNotFound) {
+	if status.Code(missing) != codes.InvalidArgument || status.Code(unknown) != codes.NotFound {
 		t.Errorf("got %v and %v", missing, unknown)
 	}
 }

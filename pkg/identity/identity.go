@@ -12,7 +12,7 @@ import (
 type Server struct {
 	csi.UnimplementedIdentityServer
 	name, version string
-	ready         *func() bool // a pointer, so that a Server can still be compared
+	ready         func() bool
 	groups        bool
 }
 
@@ -20,7 +20,7 @@ type Server struct {
 func New(name, version string) *Server { return &Server{name: name, version: version} }
 
 // ReadyWhen has Probe ask a function whether the driver is ready. Call it before the service is used.
-func (s *Server) ReadyWhen(ready func() bool) { s.ready = &ready }
+func (s *Server) ReadyWhen(ready func() bool) { s.ready = ready }
 
 // OfferGroups says that the GroupController service is served too. Call it before the service is used.
 func (s *Server) OfferGroups() { s.groups = true }
@@ -49,5 +49,5 @@ func (s *Server) GetPluginCapabilities(context.Context, *csi.GetPluginCapabiliti
 // Probe waits for nothing, since the socket opens only when the state is loaded. A driver in trouble says that it is
 // not ready, and gives no error: for an error CSI lets the orchestrator restart it, which would stop teardown.
 func (s *Server) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	return &csi.ProbeResponse{Ready: wrapperspb.Bool(s.ready == nil || (*s.ready)())}, nil
+	return &csi.ProbeResponse{Ready: wrapperspb.Bool(s.ready == nil || s.ready())}, nil
 }

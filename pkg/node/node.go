@@ -1,5 +1,4 @@
-// Package node serves the CSI Node service. Its errors have their gRPC codes,
-// and still match the errors of the package hostvol.
+// Package node serves the CSI Node service. Its errors have their gRPC codes.
 package node
 
 import (

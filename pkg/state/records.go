@@ -213,7 +213,7 @@ type Snapshot struct {
 	KeepUntil int64 `json:"keep_until,omitempty"`
 
 	Kind        Kind   `json:"kind"`             // Directory or Image
-	Native      bool   `json:"native,omitempty"` // the plugin's to clone and discard
+	Native      bool   `json:"native,omitempty"` // a btrfs subvolume; only formats 1 and 2 say so
 	Filesystem  string `json:"filesystem,omitempty"`
 	SectorBytes int    `json:"sector_bytes,omitempty"`
 	Fuzzy       bool   `json:"fuzzy,omitempty"`

@@ -12,6 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/tenancy"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -23,6 +24,7 @@ const pageSize = 400
 type local struct {
 	adminpb.UnimplementedAdminServer
 	engine       *engine.Engine
+	homes        *home.Node
 	replicas     *replication.Service
 	backups      *backup.Service
 	mounts       *persist.Service
@@ -35,6 +37,7 @@ type local struct {
 // Node is the parts of a driver that the service works on. A gateway has none.
 type Node struct {
 	Engine   *engine.Engine
+	Homes    *home.Node
 	Replicas *replication.Service
 	Backups  *backup.Service // nil without a repository
 	Mounts   *persist.Service
@@ -46,7 +49,7 @@ type Node struct {
 }
 
 func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, reach: n.Reach, log: log}
+	return local{engine: n.Engine, homes: n.Homes, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, reach: n.Reach, log: log}
 }
 
 // ForPeers returns the service for the peer port. It gives no copy of the state, and forwards nothing. Only a revert
@@ -71,7 +74,10 @@ func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryReque
 	inventory := &adminpb.Inventory{Key: l.engine.NodeKey(), Replaying: int64(l.engine.Replaying())}
 	if req.GetStrays() {
 		inventory.Strays, inventory.Leftovers = wire.Texts(l.engine.Health().Strays()), DescribeLeftovers(l.engine.Health().Leftovers())
-		problems := l.engine.Health().OfRepository()
+		var problems []volume.Problem
+		if l.backups != nil {
+			problems = l.backups.Problems()
+		}
 		if problem := l.registration(); problem != nil {
 			problems = append(problems, *problem)
 		}

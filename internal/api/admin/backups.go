@@ -15,7 +15,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
-	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -31,7 +30,7 @@ func (l *local) needRepository(node string) error {
 	if err := l.checkNode(node); err != nil || l.backups != nil {
 		return err
 	}
-	return volume.About("node", l.engine.NodeKey(), engine.ErrNoRepository)
+	return volume.About("node", l.engine.NodeKey(), volume.ErrNoRepository)
 }
 
 func describeBackup(b volume.Backup) *adminpb.VolumeBackup {

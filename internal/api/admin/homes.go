@@ -20,7 +20,7 @@ type progressStream = grpc.ServerStreamingServer[adminpb.HomesProgress]
 
 // addHomes adds the nodes that keep a volume, if it has ever had another home.
 func (l *local) addHomes(v *adminpb.Volume) *adminpb.Volume {
-	homes := l.engine.Health().Homes(v.GetId())
+	homes := l.homes.Health.Homes(v.GetId())
 	if homes.Role == "" {
 		return v
 	}
@@ -68,7 +68,7 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		return volume.ErrInvalid.Errorf("there is no action %s", req.GetAction())
 	}
 	if errors.Is(err, volume.ErrNotFound) {
-		if before.Name != "" && l.engine.Replicas().Locate(change.ID, true).Presence.HasLeft() {
+		if before.Name != "" && l.homes.Records.Locate(change.ID, true).Presence.HasLeft() {
 			err = volume.ErrUnavailable.Errorf("it has just left node %q: try again", l.engine.NodeKey())
 		}
 	}

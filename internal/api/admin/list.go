@@ -72,7 +72,7 @@ func (l *local) addStatus(v *adminpb.Volume) {
 	protection := l.engine.Health().Protection(v.GetId())
 	v.Protection = &adminpb.Protection{
 		SnapshotPeriod: int64(protection.Period.Seconds()), BackupPeriod: int64(protection.Backups.Period.Seconds()),
-		LastBackup: max(protection.Backups.Last.Unix(), 0), SyncInterval: int64(l.engine.Health().Homes(v.GetId()).SyncInterval.Seconds()),
+		LastBackup: max(protection.Backups.Last.Unix(), 0), SyncInterval: int64(l.homes.Health.Homes(v.GetId()).SyncInterval.Seconds()),
 		BackupOnOwnDisk: protection.Backups.OnOwnDisk, LastVerified: max(protection.Backups.Verified.Unix(), 0), VerifySkipped: wire.Text(protection.Backups.VerifySkipped),
 		Unused: protection.Warmup.Unused, Started: max(protection.Warmup.Started.Unix(), 0),
 	}

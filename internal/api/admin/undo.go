@@ -61,7 +61,7 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 
 // hasStandbyOn reports whether another node is a standby of a volume.
 func (l *local) hasStandbyOn(id, node string) bool {
-	return node != l.engine.NodeKey() && slices.ContainsFunc(l.engine.Health().Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
+	return node != l.engine.NodeKey() && slices.ContainsFunc(l.homes.Health.Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
 }
 
 // revertOn has the standby that holds the snapshot take the volume over, and revert it. A persistent mount on this node
@@ -72,9 +72,9 @@ func (l *local) revertOn(ctx context.Context, standby string, req *adminpb.Rever
 	if err != nil {
 		return nil, err
 	}
-	wasMounted := l.engine.Replicas().IsMounted(id)
+	wasMounted := l.homes.Mounts.IsMounted(id)
 	err = l.mounts.WhileUnmounted(ctx, id, func() (err error) {
-		if mounts := l.engine.Replicas().MountsOf(id); len(mounts) > 0 {
+		if mounts := l.homes.Mounts.MountsOf(id); len(mounts) > 0 {
 			v, _ := l.engine.Volumes().Get(id) // It is only for the name.
 			return volume.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.Name, mounts[0])
 		}

@@ -103,9 +103,9 @@ func (m *Metrics) PluginRan(plugin, operation string, took time.Duration, err er
 // Peers counts the other storage nodes that answered when last called, and the addresses that do not.
 type Peers func(context.Context) (answering, silent int)
 
-// Handler serves the metrics. A gateway has no volumes.
-func (m *Metrics) Handler(volumes Volumes, peers Peers) http.Handler {
-	node := &readings{volumes: volumes}
+// Handler serves the metrics. A gateway has no node.
+func (m *Metrics) Handler(node *Node, peers Peers) http.Handler {
+	readings := &readings{node: node}
 	scrapes := make(chan struct{}, scrapesAtOnce)
 	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		select {
@@ -121,8 +121,8 @@ func (m *Metrics) Handler(volumes Volumes, peers Peers) http.Handler {
 			return
 		}
 		now := new(reading)
-		if volumes != nil {
-			now = node.current()
+		if node != nil {
+			now = readings.current()
 		}
 		w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
 		text := bufio.NewWriterSize(w, 32<<10)

@@ -22,12 +22,12 @@ type slowNode struct {
 	measure func()
 }
 
-func newSlowNode(count int, measure func()) *slowNode {
+func newSlowNode(count int, measure func()) *Node {
 	node := &slowNode{measure: measure}
 	for i := range count {
 		node.volumes = append(node.volumes, volume.Volume{ID: fmt.Sprintf("%05d@n", i), Name: "a\"\n\xff", Plugin: "image", Bytes: 9, Enforced: true})
 	}
-	return node
+	return &Node{List: node.List, Replaying: func() int { return 0 }, Health: node, Replicas: homeNode{}, IsRepositoryHealthy: func() bool { return true }}
 }
 
 func (n *slowNode) List(string, int) []volume.Volume { return n.volumes }
@@ -37,7 +37,7 @@ func (n *slowNode) Usage(string) (volume.Usage, error) {
 	return volume.Usage{UsedBytes: 4, AvailableBytes: 5, TotalInodes: 3, UsedInodes: 1, AvailableInodes: 2}, nil
 }
 
-func (*slowNode) Health(string) ([]volume.Problem, error) {
+func (*slowNode) OfVolume(string) ([]volume.Problem, error) {
 	return []volume.Problem{{Reason: volume.OverSize}, {Reason: volume.OverSize}}, nil
 }
 
@@ -45,8 +45,11 @@ func (*slowNode) Disks() []volume.DiskStatus {
 	return []volume.DiskStatus{{Name: "default", Problems: []volume.Problem{{Reason: volume.DiskFull}}}}
 }
 
-func (*slowNode) Plugins() []volume.PluginStatus { return []volume.PluginStatus{{Name: "image"}} }
-func (*slowNode) Replaying() int                 { return 0 }
+func (*slowNode) Plugins() []volume.PluginStatus      { return []volume.PluginStatus{{Name: "image"}} }
+func (*slowNode) Protection(string) volume.Protection { return volume.Protection{} }
+func (*slowNode) Traffic(string) []volume.Traffic     { return nil }
+func (*slowNode) Room() []volume.RoomStatus           { return nil }
+func (*slowNode) OfState() *volume.Problem            { return nil }
 
 func noPeers(context.Context) (answering, silent int) { return 0, 0 }
 
@@ -68,12 +71,12 @@ func TestScrapeIsWellFormedWhateverTheNames(t *testing.T) {
 	}
 }
 
-// homeNode is the primary of one volume and a standby of another, and has an old copy of a third.
-type homeNode struct{ *slowNode }
+// homeNode has replicated volumes, each with its role as its ID.
+type homeNode []string
 
-func (homeNode) ReplicaIDs() []string { return []string{"primary", "standby", "former", "gone"} }
+func (n homeNode) IDs() []string { return n }
 
-func (homeNode) DescribeReplica(id string) (volume.Volume, bool) {
+func (homeNode) Describe(id string) (volume.Volume, bool) {
 	return volume.Volume{ID: id, Name: "db", Plugin: "image", Claim: "shop/" + id}, id != "gone"
 }
 
@@ -90,7 +93,9 @@ func (homeNode) Homes(id string) volume.Homes {
 }
 
 func TestHomesAreToldByThePrimaryAndByAStandby(t *testing.T) {
-	text := scrape(New().Handler(homeNode{newSlowNode(0, nil)}, noPeers))
+	node, homes := newSlowNode(0, nil), homeNode{"primary", "standby", "former", "gone"}
+	node.Replicas, node.Homes = homes, homes.Homes
+	text := scrape(New().Handler(node, noPeers))
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v, %v", problems, err)
 	}

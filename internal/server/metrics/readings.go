@@ -16,31 +16,26 @@ const (
 	readingPatience = 2 * time.Second
 )
 
-// Volumes is what the metrics need of the engine.
-type Volumes interface {
-	List(afterID string, limit int) []volume.Volume
+// Node is what the metrics read.
+type Node struct {
+	List                func(afterID string, limit int) []volume.Volume
+	Replaying           func() int
+	Health              Health
+	Replicas            Replicas
+	Homes               func(id string) volume.Homes
+	IsRepositoryHealthy func() bool
+}
+
+// Health tells how the node's volumes, disks, plugins and state are.
+type Health interface {
+	OfVolume(id string) ([]volume.Problem, error)
 	Usage(id string) (volume.Usage, error)
-	Health(id string) ([]volume.Problem, error)
-	Disks() []volume.DiskStatus
-	Plugins() []volume.PluginStatus
-	Replaying() int
-}
-
-// stateKeeper is a Volumes that has a state file to tell of.
-type stateKeeper interface {
-	StateProblem() *volume.Problem
-	RepositoryProblems() []volume.Problem
-}
-
-// undoKeeper is a Volumes that can tell of snapshots, schedules and deleted volumes.
-type undoKeeper interface {
 	Protection(id string) volume.Protection
-	RoomStatuses() []volume.RoomStatus
-}
-
-// trafficCounter is a Volumes that can tell of reads and writes.
-type trafficCounter interface {
 	Traffic(id string) []volume.Traffic
+	Disks() []volume.DiskStatus
+	Room() []volume.RoomStatus
+	Plugins() []volume.PluginStatus
+	OfState() *volume.Problem
 }
 
 // reading is how the node was at one time.
@@ -52,7 +47,7 @@ type reading struct {
 
 // readings keeps the last reading of the node's volumes, disks and plugins. Nothing is read unless scraped.
 type readings struct {
-	volumes Volumes
+	node *Node
 
 	mu      sync.Mutex
 	last    *reading
@@ -92,21 +87,14 @@ func (r *readings) renew() {
 	began := time.Now()
 	var all gauges
 	all.addTimestamp().set(began.Unix(), nil)
-	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.volumes.Replaying()), nil)
-	if keeper, ok := r.volumes.(stateKeeper); ok {
-		all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(keeper.StateProblem() == nil, nil)
-		all.add("backup_repository_healthy", "0 if the repository for backups has a problem, and otherwise 1.").setBool(len(keeper.RepositoryProblems()) == 0, nil)
-	}
-	all.readDisks(r.volumes.Disks())
-	if keeper, ok := r.volumes.(undoKeeper); ok {
-		all.readRoom(keeper.RoomStatuses())
-	}
-	volumes := readVolumes(r.volumes)
-	all.readPlugins(r.volumes.Plugins(), volumes)
-	var replicas []replicaReading
-	if keeper, ok := r.volumes.(replicaKeeper); ok {
-		replicas = readReplicas(keeper)
-	}
+	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.node.Replaying()), nil)
+	all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(r.node.Health.OfState() == nil, nil)
+	all.add("backup_repository_healthy", "0 if the repository for backups has a problem, and otherwise 1.").setBool(r.node.IsRepositoryHealthy(), nil)
+	all.readDisks(r.node.Health.Disks())
+	all.readRoom(r.node.Health.Room())
+	volumes := readVolumes(r.node)
+	all.readPlugins(r.node.Health.Plugins(), volumes)
+	replicas := readReplicas(r.node)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

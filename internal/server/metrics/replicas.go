@@ -8,11 +8,10 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// replicaKeeper is a Volumes that can tell of the volumes that have other homes, whatever this node's role.
-type replicaKeeper interface {
-	ReplicaIDs() []string
-	DescribeReplica(id string) (volume.Volume, bool)
-	Homes(id string) volume.Homes
+// Replicas are the volumes that have other homes, whatever this node's role.
+type Replicas interface {
+	IDs() []string
+	Describe(id string) (volume.Volume, bool)
 }
 
 // replicaReading is how the homes of one volume were. These are kept apart from the readings of volumes, so that the
@@ -24,10 +23,10 @@ type replicaReading struct {
 	at    time.Time
 }
 
-func readReplicas(keeper replicaKeeper) (all []replicaReading) {
-	for _, id := range keeper.ReplicaIDs() {
-		v, exists := keeper.DescribeReplica(id)
-		if homes := keeper.Homes(id); exists && len(homes.All) > 0 && homes.Role != string(ownership.Former) {
+func readReplicas(node *Node) (all []replicaReading) {
+	for _, id := range node.Replicas.IDs() {
+		v, exists := node.Replicas.Describe(id)
+		if homes := node.Homes(id); exists && len(homes.All) > 0 && homes.Role != string(ownership.Former) {
 			all = append(all, replicaReading{volumeLabels{id, v.Name, v.Plugin}, v.Claim, homes, time.Now()})
 		}
 	}

@@ -28,24 +28,20 @@ type volumeReading struct {
 	traffic    []volume.Traffic
 }
 
-func readVolumes(volumes Volumes) (all []volumeReading) {
-	for v := range volume.Paged("", volumes.List, func(v volume.Volume) string { return v.ID }) {
-		problems, err := volumes.Health(v.ID)
+func readVolumes(node *Node) (all []volumeReading) {
+	for v := range volume.Paged("", node.List, func(v volume.Volume) string { return v.ID }) {
+		problems, err := node.Health.OfVolume(v.ID)
 		if err != nil {
 			continue // It has been deleted meanwhile.
 		}
 		r := volumeReading{volumeLabels: volumeLabels{v.ID, v.Name, v.Plugin}, claim: v.Claim, bytes: v.Bytes, enforced: v.Enforced, problems: distinct(problems)}
-		if usage, err := volumes.Usage(v.ID); err == nil {
+		if usage, err := node.Health.Usage(v.ID); err == nil {
 			r.usage = usage
 		}
-		if keeper, ok := volumes.(undoKeeper); ok {
-			if protection := keeper.Protection(v.ID); protection != (volume.Protection{}) {
-				r.protection = new(protection)
-			}
+		if protection := node.Health.Protection(v.ID); protection != (volume.Protection{}) {
+			r.protection = new(protection)
 		}
-		if counter, ok := volumes.(trafficCounter); ok {
-			r.traffic = counter.Traffic(v.ID)
-		}
+		r.traffic = node.Health.Traffic(v.ID)
 		all = append(all, r)
 	}
 	return all

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -24,6 +25,7 @@ const retryPause = 5 * time.Second
 // Service keeps a node's persistent mounts.
 type Service struct {
 	engine *engine.Engine
+	homes  *home.Health
 	// confirm asks a volume's standbys whether one of them has been promoted.
 	confirm func(ctx context.Context, id string)
 	list    *list
@@ -36,12 +38,12 @@ type Service struct {
 }
 
 // Open reads the list of mounts. It makes none of them.
-func Open(e *engine.Engine, dataDir string, confirm func(ctx context.Context, id string)) (*Service, error) {
+func Open(e *engine.Engine, homes *home.Health, dataDir string, confirm func(ctx context.Context, id string)) (*Service, error) {
 	l, err := readList(dataDir)
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{engine: e, confirm: confirm, list: l, failures: map[Mount]error{}, unprotected: map[Mount]error{}, running: context.Background()}
+	s := &Service{engine: e, homes: homes, confirm: confirm, list: l, failures: map[Mount]error{}, unprotected: map[Mount]error{}, running: context.Background()}
 	e.Health().WatchMounts(s.problems)
 	return s, nil
 }
@@ -203,7 +205,7 @@ func (s *Service) mount(ctx context.Context, m Mount) error {
 	}
 	// A handover or a promotion is a person's or an orchestrator's decision, and never that of a start.
 	s.confirm(ctx, m.Volume)
-	if homes := s.engine.Health().Homes(m.Volume); homes.Role != "" && homes.Role != string(ownership.Primary) {
+	if homes := s.homes.Homes(m.Volume); homes.Role != "" && homes.Role != string(ownership.Primary) {
 		return errors.New("another node has become its primary, from which \"hostpath-csi volume mount\" takes it back")
 	}
 	err = s.engine.Mounts().Mount(ctx, m.Volume, volume.Access{Block: v.Block, Filesystem: v.Filesystem}, volume.Target{Path: m.Target, ReadOnly: m.ReadOnly})

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -164,7 +165,7 @@ func (g *Guard) ownerOf(v volume.Volume, registered registry) string {
 // job from starting: the stage stands in for the owner until the next sync records it.
 func (g *Guard) adopt(ctx context.Context, id, owner, claim string) error {
 	err := g.Engine.Owners().Adopt(ctx, id, owner, claim)
-	if errors.Is(err, engine.ErrOtherOwner) {
+	if errors.Is(err, volumes.ErrOtherOwner) {
 		return errNotOwner
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrNotFound) {

@@ -29,13 +29,7 @@ type Attacher struct {
 	volumeLocks, targetLocks keylock.Set
 }
 
-var _ interface {
-	volume.Attacher
-	volume.Examiner
-	volume.Tidier
-	volume.StageLister
-	volume.TrafficCounter
-} = (*Attacher)(nil)
+var _ volume.Attacher = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
 func New(runDir string, log hclog.Logger) *Attacher {

@@ -1,12 +1,17 @@
-// Package builtins wires the driver's own plugins to their names. No other package knows which there are.
+// Package builtins lists the driver's own plugins and snapshotters. No other package knows which there are.
 package builtins
 
 import (
 	"os"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/plugins"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter/copies"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter/reflinks"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter/subvolumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/image"
 	"github.com/hostpath-csi/hostpath-csi/pkg/hostvol/mkdir"
@@ -19,6 +24,15 @@ const quotaName = "quota"
 func All(volumeDirs []string) map[string]volume.Plugin {
 	return map[string]volume.Plugin{
 		volume.DefaultDirectoryPlugin: mkdir.Plugin{}, volume.DefaultImagePlugin: image.Plugin{}, quotaName: quota.New(volumeDirs),
+	}
+}
+
+// Snapshotters returns the ways in which a node can keep snapshots, the best first.
+func Snapshotters(copier *transfer.Copier) snapshotter.Set {
+	return snapshotter.Set{
+		subvolumes.New(copier, quotaName),
+		reflinks.New(copier),
+		copies.New(copier),
 	}
 }
 

@@ -64,13 +64,6 @@ func (r *Registry) Find(name string) (volume.Plugin, error) {
 	return plugin, nil
 }
 
-// Cloner returns a plugin if it is there and can clone, or else nil.
-func (r *Registry) Cloner(name string) volume.Cloner {
-	plugin, _ := r.lookup(name)
-	cloner, _ := plugin.(volume.Cloner)
-	return cloner
-}
-
 func (r *Registry) lookup(name string) (volume.Plugin, error) {
 	if plugin, ok := r.builtins[name]; ok {
 		return plugin, nil

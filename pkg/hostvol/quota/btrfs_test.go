@@ -24,14 +24,14 @@ func TestBtrfsCloneOutlivesItsSourceAndHasItsOwnLimit(t *testing.T) {
 	must(t, os.WriteFile(source.Path+"/file", []byte("before"), 0o600))
 	wantFull(t, write(t, source.Path, 9*mib))
 	snapshot := disk + "/snapshot"
-	must(t, plugin.Clone(t.Context(), source.Path, snapshot))
+	must(t, fsquota.Snapshot(source.Path, snapshot))
 	must(t, os.Remove(source.Path+"/file"))
 	must(t, plugin.Delete(t.Context(), source))
 
-	must(t, plugin.Clone(t.Context(), snapshot, restored.Path))
+	must(t, fsquota.Snapshot(snapshot, restored.Path))
 	create(t, restored, true)
-	must(t, plugin.Discard(t.Context(), snapshot))
-	must(t, plugin.Discard(t.Context(), snapshot))
+	must(t, fsquota.Release(snapshot))
+	must(t, fsquota.Release(snapshot))
 	if text, err := os.ReadFile(restored.Path + "/file"); err != nil || string(text) != "before" {
 		t.Errorf("read %q, %v", text, err)
 	}
@@ -52,7 +52,7 @@ func TestBtrfsVolumesLimitsAndClonesAreOnDiskWhenAcknowledged(t *testing.T) {
 	}
 	req := create(t, request(t, disk, 8*mib), true)
 	wantOnDisk("max_referenced 8388608")
-	must(t, plugin.Clone(t.Context(), req.Path, disk+"/the-clone"))
+	must(t, fsquota.Snapshot(req.Path, disk+"/the-clone"))
 	wantOnDisk("name the-clone")
 }
 
@@ -63,7 +63,7 @@ func TestBtrfsNestedSubvolumesAreNotDroppedByACloneNorLeftByADelete(t *testing.T
 	for _, nested := range []string{"/dir/a", "/dir/a/b", "/c"} {
 		sandbox.Run(t, "btrfs", "subvolume", "create", req.Path+nested)
 	}
-	if err := plugin.Clone(t.Context(), req.Path, disk+"/clone"); !errors.Is(err, errors.ErrUnsupported) {
+	if err := fsquota.Snapshot(req.Path, disk+"/clone"); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}
 	must(t, plugin.Delete(t.Context(), req))
@@ -76,7 +76,7 @@ func TestBtrfsNestedSubvolumesAreNotDroppedByACloneNorLeftByADelete(t *testing.T
 func TestBtrfsCloneToAnotherDiskIsUnsupported(t *testing.T) {
 	req := create(t, request(t, sandbox.QuotaDisk(t, "btrfs", diskBytes), 8*mib), true)
 	for _, other := range []string{sandbox.QuotaDisk(t, "btrfs", diskBytes), sandbox.Dir(t)} {
-		if err := plugin.Clone(t.Context(), req.Path, other+"/clone"); !errors.Is(err, errors.ErrUnsupported) {
+		if err := fsquota.Snapshot(req.Path, other+"/clone"); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -99,7 +99,7 @@ func TestBtrfsIsMadeToCountAgain(t *testing.T) {
 	disk := sandbox.QuotaDisk(t, "btrfs", diskBytes)
 	req := create(t, request(t, disk, 8*mib), true)
 	must(t, write(t, req.Path, mib))
-	must(t, plugin.Clone(t.Context(), req.Path, disk+"/clone"))
+	must(t, fsquota.Snapshot(req.Path, disk+"/clone"))
 	// Giving a parent to a qgroup that shares extents is more than the kernel can count on the fly.
 	sandbox.Run(t, "btrfs", "qgroup", "create", "1/1", disk)
 	sandbox.Run(t, "btrfs", "qgroup", "assign", "--no-rescan", "0/256", "1/1", disk)

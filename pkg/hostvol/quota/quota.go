@@ -30,7 +30,6 @@ var _ interface {
 	volume.Plugin
 	volume.Planner
 	volume.Meter
-	volume.Cloner
 	volume.Repairer
 } = (*Plugin)(nil)
 
@@ -142,18 +141,4 @@ func (*Plugin) Usage(req volume.Request) (volume.Usage, error) {
 		UsedInodes:      usage.UsedInodes,
 		AvailableInodes: usage.FreeInodes,
 	}, err
-}
-
-// Clone snapshots a btrfs subvolume.
-func (*Plugin) Clone(_ context.Context, from, to string) error { return fsquota.Snapshot(from, to) }
-
-// Discard removes what Clone made.
-func (*Plugin) Discard(_ context.Context, path string) error {
-	if err := release(path); err != nil {
-		return err
-	}
-	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return nil
 }

@@ -1,0 +1,151 @@
+package snapshots
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Delete removes a snapshot. It succeeds if there is none.
+func (ss *Snapshots) Delete(ctx context.Context, id string) error {
+	return ss.DeleteKeeping(ctx, id, volume.ForGood)
+}
+
+// DeleteKeeping is Delete, but keeps the snapshot for an undelete for some time.
+func (ss *Snapshots) DeleteKeeping(ctx context.Context, id string, keep time.Duration) error {
+	s, err := ss.snapshots.Find(id)
+	if err == nil && s.Record().Group.ID != "" {
+		return volume.ErrInvalid.Errorf("snapshot %q is part of the group snapshot %q, and cannot be deleted alone: delete the group, as with \"hostpath-csi snapshot delete --group\"", s.Record().Name, s.Record().Group.Name)
+	}
+	if err == nil {
+		err = volume.About("snapshot", s.Record().Name, ss.work.Do(ctx, s.Lock, func(ctx context.Context) error {
+			switch rec := s.Record(); {
+			case rec.Deleted != 0:
+				return s.RewriteIfUncertain() // This call has waited behind another.
+			case keep != volume.ForGood && rec.Phase == state.Ready:
+				return ss.keep(s, keep)
+			}
+			return ss.delete(ctx, s)
+		}))
+	}
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (ss *Snapshots) delete(ctx context.Context, s *live.Snapshot) error {
+	if err := ss.checkDeletable(s); err != nil {
+		return err
+	}
+	if err := ss.store.Commit("snapshot.delete.intent", beginDeleting([]*live.Snapshot{s})...); err != nil {
+		return err
+	}
+	return ss.destroy(ctx, s)
+}
+
+// DeleteWithVolume removes snapshots that go with their volume. recordDelete commits the delete of the volume itself,
+// and is called only if none of them is being read. They have a commit of their own, since one that fails may still
+// have reached the disk, and the volume may then be kept after all.
+func (ss *Snapshots) DeleteWithVolume(ctx context.Context, scheduled []*live.Snapshot, recordDelete func() error) error {
+	scheduled, unlock, err := live.LockAll(ctx, scheduled)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, s := range scheduled {
+		if err := s.CheckUnpinned(); err != nil {
+			return volume.About("its scheduled snapshot", s.Record().Name, err)
+		}
+	}
+	if err := recordDelete(); err != nil || len(scheduled) == 0 {
+		return err
+	}
+	if err := ss.store.Commit("delete.snapshots", beginDeleting(scheduled)...); err != nil {
+		return err
+	}
+	for _, s := range scheduled {
+		if err := ss.destroy(ctx, s); err != nil {
+			ss.NoteUnremoved(s, err)
+		}
+	}
+	return nil
+}
+
+// checkDeletable refuses the delete of a snapshot whose disk is absent, or that is still to be read.
+func (ss *Snapshots) checkDeletable(s *live.Snapshot) error {
+	rec := s.Record()
+	if _, err := ss.disks.Usable(rec.Disk); err != nil {
+		return err
+	}
+	if v := ss.volumes.RecordOf(rec.VolumeID); v != nil && volume.IsWrittenOver(v) && v.Deleted == 0 && (v.Intent.Snapshot == rec.ID || v.Intent.Replaced == rec.ID) {
+		return volume.ErrPrecondition.Errorf("the revert of volume %q needs it: delete it again when that has ended", v.Name)
+	}
+	return s.CheckUnpinned()
+}
+
+// beginDeleting returns the changes that begin the delete of locked snapshots.
+func beginDeleting(snapshots []*live.Snapshot) (changes []records.Change) {
+	for _, s := range snapshots {
+		if rec := *s.Record(); records.IsListed(rec.Phase) {
+			rec.Phase = state.Deleting
+			changes = append(changes, s.Put(rec))
+		}
+	}
+	return changes
+}
+
+// abandon removes a snapshot that never became Ready, now or else in a later round of the maintenance.
+func (ss *Snapshots) abandon(s *live.Snapshot) {
+	rec := *s.Record()
+	rec.Phase = state.Abandoned
+	if s.Save("snapshot.abandon", rec) != nil {
+		s.Remember(rec)
+	}
+	if err := ss.destroy(ss.work.Context(), s); err != nil {
+		ss.NoteUnremoved(s, err)
+	}
+}
+
+// NoteUnremoved makes a problem of a snapshot that the driver has failed to remove.
+func (ss *Snapshots) NoteUnremoved(s *live.Snapshot, err error) {
+	ss.chores.NoteUnremoved("a snapshot that is no longer wanted", s.Record().Name, s.Record().ID, s.Record().Disk, err)
+}
+
+// destroy removes a snapshot's data, and then its record. The data is the entry snapshots/ID, so it is always ours.
+func (ss *Snapshots) destroy(ctx context.Context, s *live.Snapshot) error {
+	rec := s.Record()
+	d, err := ss.disks.Usable(rec.Disk)
+	if err != nil {
+		return err
+	}
+	if err := s.PrepareRemoval(); err != nil {
+		return err
+	}
+	remove := func() error {
+		return ss.snapshotters.For(snapshotter.OfSnapshot(rec), d).Delete(d, d.SnapshotPath(rec.ID))
+	}
+	if err := ss.ballast.Spend(func() error { return d.Write(ctx, remove) }); err != nil {
+		return err
+	}
+	fault.Point("snapshot.delete.data")
+	if err := durable.Sync(d.SnapshotsDir()); err != nil {
+		return err
+	}
+	d.WakePurge()
+	ss.room.NoteRemoval(rec.Disk, rec.ID)
+	if err := ss.store.Commit("snapshot.delete.record", s.Remove()); err != nil {
+		return err
+	}
+	ss.chores.Succeed(rec.ID)
+	ss.CheckData(d, s)
+	return nil
+}

@@ -1,0 +1,145 @@
+package home
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// NeedsSettling reports whether a standby has anything for Settle to do.
+func (r *Receiver) NeedsSettling(rec *state.Volume) bool {
+	return rec.IsStandby() && (rec.Replica.Role != ownership.Standby || r.hasSpareStorage(rec))
+}
+
+// hasSpareStorage reports whether a standby has storage beside its moment, as it has after it was the primary.
+// The source of a move keeps that until the target has taken over.
+func (r *Receiver) hasSpareStorage(rec *state.Volume) bool {
+	d := r.disks.Named(rec.Disk)
+	return rec.HasOnlyMoments() && rec.Replica.View.HasHome(r.nodeKey) && d != nil && d.Usable(watchdog.ShortWait) == nil && !fspath.IsAbsent(d.VolumePath(rec.ID))
+}
+
+// Settle makes an ordinary standby of a node that was the primary, or whose copy has diverged. What the primary's
+// history lacks is kept as a snapshot first. It fails with volume.ErrInUse while the volume is still mounted here.
+func (r *Receiver) Settle(ctx context.Context, id string) error {
+	return r.moments.with(ctx, id, r.settle)
+}
+
+func (r *Receiver) settle(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	if v.Record().Replica.Role == ownership.Deposed {
+		if err := r.settleDeposed(ctx, v, dir); err != nil {
+			return err
+		}
+	}
+	if v.Record().Replica.Role == ownership.Diverged {
+		if err := underLock(ctx, v, func() error { return r.keepDiverged(ctx, v, dir) }); err != nil {
+			return err
+		}
+	}
+	if r.hasSpareStorage(v.Record()) {
+		return r.retireStorage(ctx, v, dir)
+	}
+	return nil
+}
+
+// settleDeposed puts what a deposed primary has written into a last moment.
+func (r *Receiver) settleDeposed(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	if rec := v.Record(); !rec.Managed || !fspath.IsAbsent(r.backings.Path(rec)) {
+		if _, err := r.moments.capture(ctx, v, dir, ownership.Deposed, CaptureOptions{Idle: true}); err != nil {
+			return err
+		}
+	}
+	return underLock(ctx, v, func() error {
+		rec := *v.Record()
+		rec.Intent = state.Intent{}
+		return r.records.saveHome("replica.home", v, rec, rec.Replica.Settle())
+	})
+}
+
+// keepDiverged keeps a diverged copy as a snapshot. After a crash in between, it is kept once more. The lock is held.
+func (r *Receiver) keepDiverged(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	rec := v.Record()
+	if rec.Replica.Role != ownership.Diverged {
+		return nil
+	}
+	path := dir.Path(rec.Replica.History.Last())
+	if rec.Replica.Whole {
+		path = r.backings.Path(rec)
+	}
+	if !rec.Managed || !fspath.IsAbsent(path) { // Otherwise it has gone with a disk that was replaced.
+		if err := r.keepAsDivergence(ctx, v, path); err != nil {
+			return err
+		}
+	}
+	return r.records.saveHome("replica.keep", v, *rec, rec.Replica.Keep())
+}
+
+// keepAsDivergence snapshots a volume's storage or one of its moments. Its lock is held.
+func (r *Receiver) keepAsDivergence(ctx context.Context, v *live.Volume, path string) (err error) {
+	rec := v.Record()
+	var src *transfer.Source
+	if rec.Replica.Whole {
+		if err = r.replayer.Locate(ctx, v); err == nil {
+			src, err = r.storage.Pin(v)
+		}
+	} else {
+		src, err = momentSource(rec, path)
+	}
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	name := snapshots.TimedName(rec.Name, "-diverged")
+	for n := 2; r.snapshots.ByName(name) != nil; n++ {
+		name = snapshots.TimedName(rec.Name, fmt.Sprint("-diverged-", n))
+	}
+	if _, err := r.snapshotOps.Take(ctx, src, name, state.Divergence); err != nil {
+		return fmt.Errorf("what a promotion has left behind could not be kept as a snapshot: %w", err)
+	}
+	r.log.Warn("kept writes that a promotion has left behind as a snapshot", "name", rec.Name, "id", v.WholeID(), "snapshot", name)
+	return nil
+}
+
+// retireStorage removes a standby's spare storage, on the evidence that its moment holds the same. If it does not,
+// because someone has written there by hand, the storage is kept as a snapshot first.
+func (r *Receiver) retireStorage(ctx context.Context, v *live.Volume, dir moments.Dir) (err error) {
+	rec := v.Record()
+	path, held := r.backings.Path(rec), rec.Replica.History.Last()
+	if err := underLock(ctx, v, func() error { return r.storage.CheckIdle(ctx, v) }); err != nil {
+		return err
+	}
+	isSame := dir.Has(held)
+	if isSame {
+		if isSame, err = r.moments.snapshotter(rec).Equal(ctx, dir.Path(held), path); err != nil {
+			return err
+		}
+	}
+	unlock, err := v.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if v.Record().Phase != state.Ready {
+		return live.ErrBeingDeleted
+	}
+	if !isSame {
+		if err := r.keepAsDivergence(ctx, v, path); err != nil {
+			return err
+		}
+	}
+	d := r.disks.Named(rec.Disk)
+	v.SetReplayed(false)
+	defer fault.Point("replica.retired")
+	if err := d.Discard(path); err != nil {
+		return err
+	}
+	return d.SyncVolumes()
+}

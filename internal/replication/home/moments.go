@@ -1,0 +1,156 @@
+package home
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Moments takes, lists and removes the clones that a volume's homes compare.
+type Moments struct {
+	work         *work.Worker
+	volumes      *live.Volumes
+	disks        *disk.Set
+	backings     *backing.Node
+	snapshotters snapshotter.Set
+	copier       *transfer.Copier
+	room         *room.Keeper
+	storage      *volumes.Storage
+	replayer     *volumes.Replayer
+	sources      *volumes.Sources
+	records      *Records
+}
+
+// snapshotter returns how a volume's moments are kept. Its disk must be configured.
+func (m *Moments) snapshotter(rec *state.Volume) snapshotter.Snapshotter {
+	return m.snapshotters.For(snapshotter.OfVolume(rec), m.disks.Named(rec.Disk))
+}
+
+// with runs fn as the only one at work on a volume's moments, and with the volume pinned. It is interrupted when its
+// caller's context ends, or when a request needs the volume's storage to itself.
+func (m *Moments) with(caller context.Context, id string, fn func(context.Context, *live.Volume, moments.Dir) error) error {
+	v, err := m.records.find(id)
+	if err != nil {
+		return err
+	}
+	unlock, err := m.volumes.LockMoments(caller, id)
+	if err != nil {
+		return err
+	}
+	return m.work.ForCaller(caller, unlock, func(ctx context.Context) error {
+		ctx, end := v.BeginBackground(ctx)
+		defer end()
+		var unpin func()
+		err := underLock(ctx, v, func() error {
+			if !v.Record().IsHome() {
+				return volume.NotFound("volume", id)
+			}
+			if _, err := m.disks.Usable(v.Record().Disk); err != nil {
+				return err
+			}
+			if err := m.volumes.EnsureAgreed(v); err != nil {
+				return err
+			}
+			unpin = v.Pin()
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		defer unpin()
+		if err = fn(ctx, v, m.volumes.MomentsOf(v.Record())); err != nil && ctx.Err() != nil && caller.Err() == nil {
+			return volume.ErrPending.Errorf("its sync has given way to another request: try again")
+		}
+		return transfer.Explain(err)
+	})
+}
+
+// clone copies a volume or one of its moments to a path in its directory of moments, durably. An image on a disk that
+// no longer shares blocks is copied. A directory is not, since its copy would fail whenever it is written to.
+func (m *Moments) clone(ctx context.Context, rec *state.Volume, src *transfer.Source, path string) error {
+	d, kind := m.disks.Named(rec.Disk), m.snapshotter(rec)
+	to := snapshotter.Target{Disk: d, Path: path, Floor: d.Floor(rec.ID)}
+	if rec.Kind != state.Image {
+		err := kind.Clone(ctx, src, to)
+		if errors.Is(err, errors.ErrUnsupported) {
+			return volume.ErrPrecondition.Errorf("it has no instant snapshots any more, as when its workload has made a subvolume in it: remove that, or its standbys")
+		}
+		return err
+	}
+	// Raw block that is in use is never held still, and so can only be cloned whole.
+	if sharer, shares := kind.(snapshotter.ExtentSharer); shares && (!rec.Block || !m.copier.IsInUse(src)) && m.volumes.MomentsOf(rec).TakeSpare(path) {
+		return sharer.Refresh(ctx, src, path)
+	}
+	return snapshotter.Take(ctx, kind, src, to)
+}
+
+// momentSource returns a moment as the source of a copy.
+func momentSource(rec *state.Volume, path string) (_ *transfer.Source, err error) {
+	image := rec.Kind == state.Image
+	content := &volume.Content{Plugin: rec.Plugin, Image: image, Filesystem: rec.Filesystem, Bytes: rec.Bytes, FilesystemBytes: rec.FilesystemBytes, SectorBytes: rec.SectorBytes, Owner: rec.Owner, ChargedBytes: rec.ChargedBytes}
+	if image {
+		content.Bytes, err = fspath.Size(path)
+	}
+	return &transfer.Source{
+		Content: content, Disk: rec.Disk, Enforced: true,
+		Storage: volume.Storage{ID: rec.ID, Name: rec.Name, Path: path, Image: image, Filesystem: rec.Filesystem, Thin: true, SectorBytes: rec.SectorBytes},
+	}, err
+}
+
+// Moments returns what a volume's directory of moments holds, which is nothing if its disk cannot be used.
+func (m *Moments) Moments(rec *state.Volume) (c moments.Contents) {
+	if d := m.disks.Named(rec.Disk); d != nil && d.Usable(watchdog.ShortWait) == nil {
+		c, _ = m.volumes.MomentsOf(rec).List() // What cannot be read is not counted on.
+	}
+	return c
+}
+
+// Prune removes a volume's moments but its last and those that bases returns, or all if it has no other home.
+func (m *Moments) Prune(ctx context.Context, id string, bases func() []ownership.Moment) error {
+	return m.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+		rec := v.Record()
+		home := rec.Replica
+		if home.Role == ownership.Primary && len(home.View.Homes) == 1 {
+			return dir.Remove()
+		}
+		keep := append(bases(), home.History.Last())
+		if err := m.keepSpare(ctx, rec, dir, keep); err != nil {
+			return errors.Join(err, dir.DropSpare())
+		}
+		_, err := dir.Prune(keep)
+		return err
+	})
+}
+
+// keepSpare makes the spare of a moment that is not to be kept. It is brought up to the last moment at once, so that
+// it takes no room of its own.
+func (m *Moments) keepSpare(ctx context.Context, rec *state.Volume, dir moments.Dir, keep []ownership.Moment) error {
+	last := rec.Replica.History.Last()
+	sharer, shares := m.snapshotter(rec).(snapshotter.ExtentSharer)
+	if !shares || !sharer.RefreshesQuickly(m.disks.Named(rec.Disk)) || !dir.Has(last) {
+		return nil
+	}
+	spare, err := dir.Recycle(keep)
+	if err != nil || spare == "" {
+		return err
+	}
+	src, err := momentSource(rec, dir.Path(last))
+	if err != nil {
+		return err
+	}
+	return sharer.Refresh(ctx, src, spare)
+}

@@ -1,0 +1,63 @@
+// Package home keeps this node's copy of each replicated volume: its record, its moments and its storage. The package
+// replication decides when to talk to which node, and the package ownership decides what may follow from that. This
+// package makes each such step durable, and calls no other node.
+//
+// A moment is a clone of a volume that never changes. The primary takes one for each sync, and sends the changes since
+// the last moment that the standby has. A standby has the volume's record, name and reservation, but only moments, and
+// no storage that could be mounted. So an old copy of the state that takes it for the primary finds nothing to mount.
+package home
+
+import (
+	"github.com/hostpath-csi/hostpath-csi/internal/engine"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/health"
+)
+
+// Node is all that this node does for replicated volumes, by job.
+type Node struct {
+	Records   *Records
+	Health    *Health
+	Moments   *Moments
+	Sender    *Sender
+	Receiver  *Receiver
+	Placement *Placement
+	Mounts    *Mounts
+	Snapshots *Snapshots
+}
+
+// New stands on an engine that has not been started yet.
+func New(h engine.Handle) *Node {
+	n := new(Node)
+	n.Records = &Records{
+		nodeKey: h.NodeKey, log: h.Log, work: h.Work, store: h.Store, volumes: h.Volumes, disks: h.Disks, backings: h.Backings,
+		rules: h.Ops.Rules, remover: h.Ops.Remover, sources: h.Ops.Sources,
+	}
+	n.Health = &Health{
+		work: h.Work, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks, plugins: h.Plugins,
+		backings: h.Backings, attacher: h.Attacher, room: h.Room, rules: h.Ops.Rules, storage: h.Ops.Storage, records: n.Records,
+	}
+	n.Moments = &Moments{
+		work: h.Work, volumes: h.Volumes, disks: h.Disks, backings: h.Backings, snapshotters: h.Snapshotters, copier: h.Copier,
+		room: h.Room, storage: h.Ops.Storage, replayer: h.Ops.Replayer, sources: h.Ops.Sources, records: n.Records,
+	}
+	n.Sender = &Sender{
+		store: h.Store, volumes: h.Volumes, sources: h.Ops.Sources, views: h.Views, records: n.Records, moments: n.Moments,
+	}
+	n.Receiver = &Receiver{
+		nodeKey: h.NodeKey, log: h.Log, snapshots: h.Snapshots, disks: h.Disks, backings: h.Backings, snapshotOps: h.SnapshotOps,
+		storage: h.Ops.Storage, replayer: h.Ops.Replayer, records: n.Records, moments: n.Moments,
+	}
+	n.Placement = &Placement{
+		nodeKey: h.NodeKey, log: h.Log, work: h.Work, store: h.Store, volumes: h.Volumes, disks: h.Disks, backings: h.Backings,
+		room: h.Room, rules: h.Ops.Rules, remover: h.Ops.Remover, diskMoves: h.Ops.DiskMoves, volumeOps: h.Ops.Volumes,
+		arrivals: h.Ops.Arrivals, records: n.Records,
+	}
+	n.Mounts = &Mounts{
+		backings: h.Backings, attacher: h.Attacher, records: n.Records,
+	}
+	n.Snapshots = &Snapshots{
+		volumes: h.Volumes, snapshots: h.Snapshots, snapshotOps: h.SnapshotOps,
+	}
+	h.Volumes.Subscribe(n.Records.changed)
+	h.Health.Add(health.Reporter{Problems: n.Health.problems})
+	return n
+}

@@ -1,0 +1,157 @@
+package home
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/delta"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Receiver is the standby's side of a sync, of a handover and of a promotion.
+type Receiver struct {
+	nodeKey     string
+	log         hclog.Logger
+	snapshots   *live.Snapshots
+	disks       *disk.Set
+	backings    *backing.Node
+	snapshotOps *snapshots.Snapshots
+	storage     *volumes.Storage
+	replayer    *volumes.Replayer
+	records     *Records
+	moments     *Moments
+}
+
+// Shipment is a delta as the primary announces it.
+type Shipment struct {
+	Delta
+	// AsOf and Content are as in Taken.
+	AsOf    time.Time      `json:"as_of"`
+	Content volume.Content `json:"content"`
+}
+
+var errNoBase = volume.ErrPending.Errorf("the standby no longer has what the changes build on: try again")
+
+// Receive applies a delta to a clone of its base, and then makes that the standby's moment in one commit. So a crash
+// or a damaged stream leaves the last moment as it was. A delta to an earlier moment than the primary's last is only
+// kept as a base.
+func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume, s Shipment, stream io.Reader) error {
+	isLast := s.Moment == theirs.Replica.History.Last()
+	if !moments.IsValid(s.Moment) || s.Base != (ownership.Moment{}) && !moments.IsValid(s.Base) {
+		return volume.ErrInvalid.Errorf("the primary has named a moment in a way that this release cannot read: run the same release on both nodes")
+	}
+	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+		if err := r.settle(ctx, v, dir); err != nil {
+			return err
+		}
+		// accept commits what a step of the protocol leaves, and with whole, the moment too.
+		accept := func(whole bool) error {
+			rec := *v.Record()
+			if rec.Replica.Whole {
+				return volume.ErrPending.Errorf("node %q still has the copy of an earlier move: try again", r.nodeKey)
+			}
+			home, refusal := rec.Replica.Receive(theirs.Replica.Home)
+			if refusal != nil {
+				return errors.Join(volume.ErrPending.Errorf("%w: try again", refusal), r.records.saveHome("replica.home", v, rec, home))
+			}
+			if !whole {
+				return nil
+			}
+			rec.SetHome(home)
+			rec.Replica.AsOf, rec.FilesystemBytes = s.AsOf.UnixNano(), s.Content.FilesystemBytes
+			rec.ChargedBytes = s.Content.ChargedBytes
+			return r.records.saveHome("replica.receive", v, rec, home)
+		}
+		if err := underLock(ctx, v, func() error { return accept(false) }); err != nil {
+			return err
+		}
+		if err := r.apply(ctx, v.Record(), dir, s.Delta, stream); err != nil || !isLast {
+			return err
+		}
+		fault.Point("replica.applied")
+		return underLock(ctx, v, func() error { return accept(true) })
+	})
+}
+
+// apply makes a delta's moment whole and durable.
+func (r *Receiver) apply(ctx context.Context, rec *state.Volume, dir moments.Dir, d Delta, stream io.Reader) error {
+	if dir.Has(d.Moment) {
+		_, err := io.Copy(io.Discard, stream)
+		return err
+	}
+	if err := r.preparePart(ctx, rec, dir, d); err != nil {
+		return err
+	}
+	o := delta.Options{Floor: r.disks.Named(rec.Disk).Floor(rec.ID)}
+	isWhole := d.Base == ownership.Moment{}
+	if isWhole {
+		o.Checkpoint = func(position int64) error { return dir.Checkpoint(d.Moment, position) }
+	}
+	if err := r.moments.snapshotter(rec).Receive(ctx, stream, dir.PartPath(d.Moment), o); err != nil {
+		// What a full disk has stopped is not worth the room that it takes.
+		if found, _ := dir.List(); found.Position == 0 || volume.IsFull(err) || errors.Is(err, tree.ErrBelowFloor) {
+			return errors.Join(err, dir.DropParts())
+		}
+		return err
+	}
+	if err := dir.Finish(d.Moment); err != nil {
+		return err
+	}
+	return dir.DropParts()
+}
+
+// preparePart makes what a delta is applied to. A copy of the whole begins with the standby's own moment, so that it
+// takes room only for what differs.
+func (r *Receiver) preparePart(ctx context.Context, rec *state.Volume, dir moments.Dir, d Delta) error {
+	if d.Position > 0 {
+		if found, err := dir.List(); err != nil || found.Partial != d.Moment || found.Position != d.Position {
+			return cmp.Or(err, errNoBase)
+		}
+		return nil
+	}
+	if err := dir.Make(); err != nil {
+		return err
+	}
+	if err := dir.DropParts(); err != nil {
+		return err
+	}
+	kind, base := r.moments.snapshotter(rec), cmp.Or(d.Base, rec.Replica.History.Last())
+	part := volume.Storage{Path: dir.PartPath(d.Moment), Image: rec.Kind == state.Image, Thin: rec.Thin}
+	if !dir.Has(base) && d.Base != (ownership.Moment{}) {
+		return errNoBase
+	} else if !dir.Has(base) {
+		return kind.MakeEmpty(part)
+	}
+	src, err := momentSource(rec, dir.Path(base))
+	if err != nil {
+		return err
+	}
+	if part.Image {
+		return r.moments.clone(ctx, rec, src, part.Path)
+	}
+	to := snapshotter.Target{Disk: r.disks.Named(rec.Disk), Path: part.Path}
+	if err := kind.Clone(ctx, src, to); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	// The disk has been restored from an archive, which has made a plain directory of the base.
+	if err := kind.MakeEmpty(part); err != nil {
+		return err
+	}
+	return kind.Copy(ctx, src, to)
+}

@@ -1,0 +1,120 @@
+package home
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+// Promote grants the right to mount a volume to this standby, without the primary's consent. TakeOver follows.
+func (r *Receiver) Promote(ctx context.Context, id string, from ownership.Term) error {
+	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+		if err := r.settle(ctx, v, dir); err != nil {
+			return err
+		}
+		return underLock(ctx, v, func() error {
+			rec := *v.Record()
+			home, err := rec.Replica.Promote()
+			switch {
+			case rec.Replica.View.Term != from:
+				return volume.ErrPending.Errorf("its primary has changed meanwhile: try again")
+			case err != nil:
+				return volume.ErrPending.Errorf("%w: try again", err)
+			case !rec.Replica.Whole && !dir.Has(home.History.Last()):
+				return errCopyGone
+			}
+			return r.records.saveHome("replica.promote", v, rec, home)
+		})
+	})
+}
+
+// TakeOver makes this node the primary of a volume, if it has been granted that. The storage is made first, as a clone
+// of the moment. After a crash before the commit, that is a leftover which equals the moment, and is made again.
+func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ error) {
+	err := r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+		granted := v.Record().Replica.Home
+		if !granted.IsGranted() {
+			return nil
+		}
+		if err := r.settle(ctx, v, dir); err != nil {
+			return err
+		}
+		return underLock(ctx, v, func() error {
+			rec := *v.Record()
+			home, err := rec.Replica.TakeOver()
+			if err != nil || home.History.Last() != granted.History.Last() {
+				return nil //nolint:nilerr // A later term has come meanwhile.
+			}
+			if !rec.Replica.Whole {
+				if err := r.materialise(ctx, v, &rec, dir); err != nil {
+					return err
+				}
+			}
+			if rec.Deleted != 0 {
+				// It has been promoted in order to be undeleted, which may be long after its time was up.
+				rec.KeepUntil = time.Now().UnixNano() + max(rec.KeepUntil-rec.Deleted, int64(time.Hour))
+			}
+			rec.MountFailure, rec.GrowthFailure = "", "" // They were those of other content.
+			if err := r.records.saveHome("replica.takeover", v, rec, home); err != nil {
+				return err
+			}
+			stateOf(v).unchanged.Store(&unchangedSince{v.Uses(), home.History.Last()})
+			v.NoteReplaced()
+			tookOver = true
+			return nil
+		})
+	})
+	if err == nil && tookOver {
+		_ = r.records.locked(ctx, id, func(ctx context.Context, v *live.Volume) error { // Without the room, the volume's health says so.
+			r.storage.Reallocate(ctx, v)
+			return nil
+		})
+	}
+	return tookOver, err
+}
+
+// materialise gives a standby storage that holds its moment. Its lock is held, and the caller saves rec afterwards.
+func (r *Receiver) materialise(ctx context.Context, v *live.Volume, rec *state.Volume, dir moments.Dir) error {
+	held := rec.Replica.History.Last()
+	if !dir.Has(held) {
+		return errCopyGone
+	}
+	src, err := momentSource(rec, dir.Path(held))
+	if err != nil {
+		return err
+	}
+	stage := dir.PartPath(held)
+	if err := dir.DropParts(); err != nil {
+		return err
+	}
+	if rec.Kind != state.Image {
+		err = r.storage.Fill(ctx, v, rec, src, stage)
+	} else if err = r.moments.clone(ctx, rec, src, stage); err == nil {
+		err = volumes.Lengthen(stage, max(rec.Bytes, src.Content.Bytes))
+	}
+	if err != nil {
+		return errors.Join(err, dir.DropParts())
+	}
+	path := r.backings.Path(rec)
+	if err := unix.Renameat2(unix.AT_FDCWD, stage, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE); err != nil {
+		return &os.PathError{Op: "put its copy at", Path: path, Err: err}
+	}
+	defer fault.Point("replica.materialised")
+	if err := r.disks.Named(rec.Disk).SyncVolumes(); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(stage))
+}
