@@ -3,11 +3,13 @@
 package compat
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -32,18 +34,107 @@ func via(d *rig.Driver, v rig.Volume) rig.Volume {
 	return v
 }
 
-func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
-	t.Parallel()
-	old, current := newNode(t, format1Binary(t)), newNode(t, rig.Binary())
+// untilUpgraded is in every error about a node of another version, whichever of the two nodes reports it.
+const untilUpgraded = "is upgraded"
+
+// pair starts a cluster of the nodes "old", which runs a binary, and "new".
+func pair(t *testing.T, binary string) (old, current *rig.Driver) {
+	old, current = newNode(t, binary), newNode(t, rig.Binary())
 	old.NodeID, current.NodeID = "old", "new"
 	rig.Write(t, old.Dir+"/secret", old.Run("secret"))
-	// The tests have a network to themselves, so these ports are free.
-	for d, address := range map[*rig.Driver]string{old: "127.0.0.1:7001", current: "127.0.0.1:7002"} {
-		d.Args = []string{"--peer-listen", address, "--peers", "127.0.0.1:7001,127.0.0.1:7002", "--peer-secret-file", old.Dir + "/secret"}
+	addresses := []string{rig.FreeAddress(t), rig.FreeAddress(t)}
+	for i, d := range []*rig.Driver{old, current} {
+		d.Args = []string{"--peer-listen", addresses[i], "--peers", strings.Join(addresses, ","), "--peer-secret-file", old.Dir + "/secret"}
 		d.Start()
 	}
-	for _, pair := range [][2]*rig.Driver{{old, current}, {current, old}} {
-		asked, owner := pair[0], pair[1]
+	return old, current
+}
+
+func TestAnOldNodeAndANewOneWaitForTheUpgrade(t *testing.T) {
+	eachFormat(t, func(t *testing.T, _ int, binary string) {
+		old, current := pair(t, binary)
+		var volumes []rig.Volume
+		for _, both := range [][2]*rig.Driver{{old, current}, {current, old}} {
+			asked, owner := both[0], both[1]
+			v := fill(t, createOn(t, owner, owner, rig.Spec{Name: "on-" + owner.NodeID}))
+			id := snapshot(t, v)
+			v.Unmount()
+			volumes = append(volumes, v)
+
+			_, sameName := asked.TryCreate(v.Spec)
+			_, clone := asked.TryCreateOn(rig.Spec{Name: "clone", FromVolume: v.ID}, asked.NodeID)
+			for _, err := range []error{sameName, clone, via(asked, v).Delete(), asked.DeleteSnapshot(id)} {
+				rig.WantError(t, err, codes.Unavailable, untilUpgraded)
+			}
+			if out, _ := asked.TryRun("node", "list"); !strings.Contains(out, untilUpgraded) {
+				t.Errorf("node %s lists:\n%s", asked.NodeID, out)
+			}
+			wantData(t, v, v.Name)
+			v.Unmount()
+		}
+		for _, command := range []string{"status", "node forget old", "volume export " + volumes[1].ID + " " + current.Dir + "/archive.tar"} {
+			if out := current.Refusal(strings.Fields(command)...); !strings.Contains(out, "until it is upgraded") {
+				t.Errorf("%s:\n%s", command, out)
+			}
+		}
+
+		upgradeNode(old)
+		for _, v := range volumes {
+			wantData(t, v, v.Name)
+			v.Unmount()
+			if found := current.Create(v.Spec); found.ID != v.ID || len(via(current, v).Snapshots()) != 1 {
+				t.Errorf("the name of %s leads to %s, or its snapshot is gone", v.ID, found.ID)
+			}
+		}
+	})
+}
+
+// An old node cannot say whether it holds anything, so it is missed in any case.
+func TestAnOldNodeThatIsNoLongerDiscoveredIsMissing(t *testing.T) {
+	t.Parallel()
+	old, current := pair(t, releasedBinary(t))
+	_, _ = current.TryRun("node", "list") // It meets the old node here at the latest.
+	v := via(current, createOn(t, old, old, kinds[0]))
+	old.Stop()
+	current.Stop()
+	current.Args = append(current.Args, "--peers", current.Args[1])
+	current.Start()
+	if out := current.Refusal("volume", "list"); !strings.Contains(out, "old: it is missing") {
+		t.Errorf("without the old node:\n%s", out)
+	}
+	current.Run("node", "forget", "old")
+	rig.Check(t, v.Delete())
+}
+
+func TestACommandLineAndADriverOfDifferentVersionsSaySo(t *testing.T) {
+	eachFormat(t, func(t *testing.T, _ int, binary string) {
+		for driver, command := range map[string]string{binary: rig.Binary(), rig.Binary(): binary} {
+			d := newNode(t, driver).Start()
+			v := fill(t, d.Create(kinds[0]))
+			v.Unmount()
+			d.Run("volume", "export", v.Name, d.Dir+"/archive.tar")
+			d.Binary = command
+			for _, args := range [][]string{
+				{"volume", "list"}, {"node", "list"}, {"volume", "delete", v.Name},
+				{"volume", "import", "imported", d.Dir + "/archive.tar"}, {"volume", "export", v.ID, d.Dir + "/out"}, {"state", "backup", d.Dir + "/out"},
+			} {
+				if out := d.Refusal(args...); !strings.Contains(out, "use the driver's own binary") {
+					t.Errorf("%s %q:\n%s", command, args, out)
+				}
+			}
+			if _, err := os.Stat(d.Dir + "/out"); err == nil || !slices.Equal(d.List(), []string{v.ID}) {
+				t.Errorf("%s has left a file, or the volumes %q", command, d.List())
+			}
+		}
+	})
+}
+
+func TestAnUpgradedNodeAndANewOneWorkTogether(t *testing.T) {
+	t.Parallel()
+	old, current := pair(t, format1Binary(t))
+	upgradeNode(old)
+	for _, both := range [][2]*rig.Driver{{old, current}, {current, old}} {
+		asked, owner := both[0], both[1]
 		for _, spec := range kinds {
 			v := createOn(t, asked, owner, spec)
 			fill(t, via(owner, v))
@@ -78,35 +169,5 @@ func TestAnOldNodeAndANewOneWorkTogether(t *testing.T) {
 		source.Unmount()
 		asked.Run("volume", "delete", source.Name, "imported")
 		asked.Run("doctor")
-	}
-
-	// The release doesn't say whether it holds anything, so it is missed in any case.
-	v := createOn(t, current, old, kinds[0])
-	wantNoUndoing(t, v)
-	old.Stop()
-	current.Stop()
-	current.Args = append(current.Args, "--peers", "127.0.0.1:7002")
-	current.Start()
-	if out, err := current.TryRun("volume", "list"); err == nil || !strings.Contains(out, "old: it is missing") {
-		t.Errorf("without the old node: %v\n%s", err, out)
-	}
-	current.Run("node", "forget", "old")
-	rig.Check(t, v.Delete())
-}
-
-// wantNoUndoing wants each call that an old node lacks to say so, and to leave its volume alone.
-func wantNoUndoing(t *testing.T, v rig.Volume) {
-	t.Helper()
-	d, id := v.Driver, snapshot(t, v)
-	for words, says := range map[string]string{
-		"volume modify " + v.Name + " --param snapshot-schedule=daily=1": "upgrade", "volume revert " + v.Name + " " + id: "upgrade",
-		"snapshot group g " + v.Name: "upgrade", "volume purge " + v.Name: "no deleted volume", "snapshot delete --group " + id: "no group snapshot",
-	} {
-		if out, err := d.TryRun(strings.Fields(words)...); err == nil || !strings.Contains(out, says) {
-			t.Errorf("%s: %v\n%s", words, err, out)
-		}
-	}
-	if out := d.Run("volume", "list", "--deleted"); strings.Contains(out, v.ID) || len(v.Snapshots()) != 1 {
-		t.Errorf("it has the snapshots %q, and the deleted volumes are:\n%s", v.Snapshots(), out)
 	}
 }

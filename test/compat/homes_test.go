@@ -4,6 +4,7 @@ package compat
 
 import (
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
+func TestWhatAReleaseHasMadeMovesBetweenUpgradedNodes(t *testing.T) {
 	t.Parallel()
 	born, target, old := newNode(t, format1Binary(t)), newNode(t, rig.Binary()), newNode(t, format1Binary(t))
 	born.NodeID, target.NodeID, old.NodeID = "born", "target", "old"
@@ -30,9 +31,7 @@ func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
 	}
 	_, err := via(target, volumes[0]).ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "target")
 	rig.WantError(t, err, codes.Unavailable, `"born"`, "upgrade")
-	born.Stop()
-	born.Binary = rig.Binary()
-	born.Start()
+	upgradeNode(born)
 
 	for _, v := range volumes {
 		_, err := v.ChangeHomes(adminpb.ChangeHomesRequest_MOVE, "old")
@@ -45,7 +44,8 @@ func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
 		moved.Unmount()
 	}
 
-	// The old node sends every call to where a volume was born.
+	// The last node finds the volumes that have moved while it could not be told.
+	upgradeNode(old)
 	quota := via(old, volumes[1])
 	_, err = via(born, quota).ChangeHomes(adminpb.ChangeHomesRequest_ADD_STANDBY, "born")
 	rig.Check(t, err)
@@ -68,4 +68,46 @@ func TestWhatTheReleaseHasMadeMovesWhileAnOldNodeStillRoutes(t *testing.T) {
 		rig.Check(t, via(old, v).Delete())
 	}
 	sandbox.Await(t, "every copy has gone", func() bool { return len(target.List()) == 0 })
+}
+
+// The test takes over a minute, since the release's delay before a failover is fixed.
+func TestNoStandbyPromotesItselfOverAPrimaryOfAnotherVersion(t *testing.T) {
+	t.Parallel()
+	fleet := rig.NewFleet(t)
+	n1, n2 := fleet.Add(rig.OnBtrfs), fleet.Add(rig.OnBtrfs)
+	useBinary(n1.Driver, releasedBinary(t))
+	useBinary(n2.Driver, releasedBinary(t))
+	fleet.Start()
+	var primaries, standbys []rig.Volume
+	for _, homes := range [][2]*rig.Node{{n1, n2}, {n2, n1}} {
+		params := rig.Params{"plugin": "image", "standbys": "1", "sync-interval": "2s", "failover": "auto"}
+		v := fill(t, homes[0].CreateOn(rig.Spec{Name: "on-" + homes[0].NodeID, Bytes: 16 * rig.MiB, Params: params}, homes[0].NodeID))
+		_, err := v.ChangeHomes(adminpb.ChangeHomesRequest_SYNC, "")
+		rig.Check(t, err)
+		primaries, standbys = append(primaries, v), append(standbys, v.On(homes[1]))
+	}
+
+	upgradeNode(n1.Driver)
+	// Kubernetes retries a mount for as long as it fails.
+	const pastFailover = 75 * time.Second
+	var refusals [2]error
+	if (sandbox.Poller{Limit: pastFailover, Interval: time.Second}).Holds(func() bool {
+		refusals = [2]error{standbys[0].Stage(), standbys[1].Stage()}
+		return refusals[0] == nil || refusals[1] == nil
+	}) {
+		t.Fatalf("a standby has been mounted: %v", refusals)
+	}
+	for i, v := range primaries {
+		rig.WantError(t, refusals[i], codes.Unavailable, untilUpgraded)
+		v.Unmount()
+		rig.Write(t, v.Mount()+"/file", "between the upgrades")
+	}
+
+	upgradeNode(n2.Driver)
+	fleet.Start()
+	for i, v := range primaries {
+		v.Unmount()
+		rig.WantFile(t, standbys[i].Mount()+"/file", "between the upgrades")
+		standbys[i].Unmount()
+	}
 }

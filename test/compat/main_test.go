@@ -5,12 +5,17 @@ package compat
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"google.golang.org/grpc"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -32,6 +37,32 @@ func unpacked(t *testing.T, variable, relative string) string {
 		sandbox.Skip(t, "needs the released drivers: run make e2e-compat")
 	}
 	return filepath.Join(dir, relative)
+}
+
+// useBinary has a driver run a binary. The tests call both releases' admin service too, whose messages they can still
+// read, but whose name holds the version 1.
+func useBinary(d *rig.Driver, binary string) {
+	rename := func(method string) string {
+		if d.Binary == rig.Binary() {
+			return method
+		}
+		return strings.Replace(method, adminpb.Admin_ServiceDesc.ServiceName, "hostpathcsi.admin.v1.Admin", 1)
+	}
+	d.Binary, d.DialOptions = binary, []grpc.DialOption{
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			return next(ctx, rename(method), req, reply, conn, opts...)
+		}),
+		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			return next(ctx, desc, conn, rename(method), opts...)
+		}),
+	}
+}
+
+// upgradeNode restarts a driver with the binary under test.
+func upgradeNode(d *rig.Driver) {
+	d.Stop()
+	d.Binary = rig.Binary()
+	d.Start()
 }
 
 // eachFormat runs a test with the release that writes each earlier format of the state.
@@ -67,7 +98,8 @@ func newNode(t *testing.T, binary string) *rig.Driver {
 	t.Helper()
 	disk := sandbox.QuotaDisk(t, "btrfs", 8*rig.GiB)
 	d := rig.New(t)
-	d.Binary, d.DataDir = binary, filepath.Join(disk, "data")
+	d.DataDir = filepath.Join(disk, "data")
+	useBinary(d, binary)
 	addPlugins(d)
 	return d
 }

@@ -25,7 +25,7 @@ func (s *site) awaitRole(n *rig.Node, v rig.Volume, role string) {
 	})
 }
 
-// standbys go on syncing in both directions between old nodes and new ones. The idle volume is handed over by the stops.
+// standbys resume their syncs once both nodes are upgraded. The first stop hands the idle volume over.
 func standbys(s *site) func() {
 	t, n := s.t, s.Nodes
 	image := s.pooled(n[0], "replicated", "standbys", "2", "sync-interval", "2s", "failover", "manual")

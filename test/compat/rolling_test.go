@@ -4,10 +4,14 @@ package compat
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
@@ -29,7 +33,7 @@ func newSite(t *testing.T, binary string, args ...string) *site {
 	s := &site{Fleet: rig.NewFleet(t), t: t}
 	for range 3 {
 		n := s.Add(rig.OnBtrfs, args...)
-		n.Binary = binary
+		useBinary(n.Driver, binary)
 		addPlugins(n.Driver)
 	}
 	return s
@@ -58,18 +62,21 @@ func (s *site) upgrade(features ...feature) {
 		checks = append(checks, store(s))
 	}
 	volumes := slices.Sorted(slices.Values(s.Nodes[0].List()))
-	for _, n := range s.Nodes {
+	for i, n := range s.Nodes {
+		if i > 0 {
+			s.wantMixedVersions()
+		}
 		n.Stop()
 		s.awaitWorkloads()
 		n.Binary = rig.Binary()
-		s.Start()
-		n.AwaitReplay()
+		n.Start().AwaitReplay()
 		s.awaitWorkloads()
-		for _, asked := range s.Nodes {
-			sandbox.Await(t, fmt.Sprintf("%s lists all volumes after the upgrade of %s", asked.NodeID, n.NodeID), func() bool {
-				return slices.Equal(slices.Sorted(slices.Values(asked.List())), volumes)
-			})
-		}
+	}
+	s.Start()
+	for _, asked := range s.Nodes {
+		sandbox.Await(t, asked.NodeID+" lists all volumes after the upgrade", func() bool {
+			return slices.Equal(slices.Sorted(slices.Values(asked.List())), volumes)
+		})
 	}
 	for _, check := range checks {
 		check()
@@ -78,6 +85,19 @@ func (s *site) upgrade(features ...feature) {
 		sandbox.Await(t, n.NodeID+" has no problem", func() bool {
 			_, err := n.TryRun("status")
 			return err == nil
+		})
+	}
+}
+
+// wantMixedVersions wants every node to refuse a list, in which the other version's volumes would look deleted.
+func (s *site) wantMixedVersions() {
+	for _, asked := range s.Nodes {
+		sandbox.Await(s.t, asked.NodeID+" says that a node must be upgraded", func() bool {
+			_, err := asked.Controller.ListVolumes(asked.Context(), &csi.ListVolumesRequest{})
+			if status.Code(err) != codes.Unavailable {
+				s.t.Fatalf("the list of %s gave %v", asked.NodeID, err)
+			}
+			return strings.Contains(err.Error(), untilUpgraded)
 		})
 	}
 }
