@@ -5,6 +5,8 @@
 //	membership  which nodes there are, and where
 //	placement   which node gets a new volume
 //	routing     which node gets any other call
+//
+// Package forward passes a call on, once its node is known.
 package cluster
 
 import (
@@ -169,12 +171,12 @@ func (c *Cluster) Peers(ctx context.Context) (answering, silent int) {
 }
 
 // Forget tells every node that one is gone for good.
-func (c *Cluster) Forget(ctx context.Context, key string) (membership.Forgetting, error) {
+func (c *Cluster) Forget(ctx context.Context, key string) (membership.ForgetResult, error) {
 	switch {
 	case ident.NodeKey(key) != key:
-		return membership.Forgetting{}, volume.ErrInvalid.Errorf("%.80q is not the key of a node: see \"hostpath-csi node list\"", key)
+		return membership.ForgetResult{}, volume.ErrInvalid.Errorf("%.80q is not the key of a node: see \"hostpath-csi node list\"", key)
 	case c.directory == nil:
-		return membership.Forgetting{}, volume.ErrPrecondition.Errorf("this node has no --peers, so it knows of no other node to forget")
+		return membership.ForgetResult{}, volume.ErrPrecondition.Errorf("this node has no --peers, so it knows of no other node to forget")
 	}
 	return c.directory.Forget(ctx, key)
 }

@@ -60,7 +60,7 @@ func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.L
 		return nil, status.Error(codes.Unimplemented, "this node does not tell where volumes are")
 	}
 	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
-	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Travels: found.Travels}, nil
+	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Replicated: found.Travels}, nil
 }
 
 // Holder returns another node that has a copy of a volume, or nothing, and whether that is its primary.

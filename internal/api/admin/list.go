@@ -39,7 +39,8 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 			l.addStatus(described)
 			described.Problems = append(described.Problems, wire.EncodeProblems(l.tenants.Problems(volume))...)
 		}
-		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
+		page.Volumes = append(page.Volumes, described)
+		if len(page.Volumes) == pageSize {
 			page.Next = volume.ID
 			break
 		}

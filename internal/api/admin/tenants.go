@@ -34,7 +34,8 @@ func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnap
 		}
 		described := l.describeSnapshot(s.Snapshot)
 		described.Deleted, described.KeptUntil = s.At.Unix(), s.KeptUntil.Unix()
-		if page.Snapshots = append(page.Snapshots, described); len(page.Snapshots) == pageSize {
+		page.Snapshots = append(page.Snapshots, described)
+		if len(page.Snapshots) == pageSize {
 			page.Next = s.ID
 			break
 		}

@@ -25,7 +25,8 @@ func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesRespon
 		if v.Problem != nil {
 			described.Problems = wire.EncodeProblems([]volume.Problem{*v.Problem})
 		}
-		if page.Volumes = append(page.Volumes, described); len(page.Volumes) == pageSize {
+		page.Volumes = append(page.Volumes, described)
+		if len(page.Volumes) == pageSize {
 			page.Next = v.ID
 			break
 		}

@@ -131,7 +131,8 @@ func (r *frameReader) next() ([]byte, error) {
 	switch kind := frame.GetKind().(type) {
 	case *Frame_Chunk:
 		data := kind.Chunk.GetData()
-		if r.checksum = crc32.Update(r.checksum, castagnoli, data); len(data) == 0 || r.checksum != kind.Chunk.GetChecksum() {
+		r.checksum = crc32.Update(r.checksum, castagnoli, data)
+		if len(data) == 0 || r.checksum != kind.Chunk.GetChecksum() {
 			return nil, r.damaged("a checksum does not match")
 		}
 		r.received += int64(len(data))

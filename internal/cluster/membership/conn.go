@@ -59,7 +59,7 @@ func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opt
 		if err != nil {
 			return err
 		}
-		return n.blame(address, n.directory.links.Invoke(transport.AddressTo(ctx, n.key), address, method, req, reply, opts...))
+		return n.explainFailure(address, n.directory.links.Invoke(transport.AddressTo(ctx, n.key), address, method, req, reply, opts...))
 	})
 }
 
@@ -68,7 +68,7 @@ func (n nodeConn) locate(ctx context.Context) (string, error) {
 	if n.once {
 		return address, err
 	}
-	return address, n.directory.unlessForgotten(ctx, n.key, err)
+	return address, n.directory.explainIfForgotten(ctx, n.key, err)
 }
 
 // NewStream retries only the opening of a stream.
@@ -76,15 +76,15 @@ func (n nodeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 	err = n.try(ctx, func() error {
 		address, err := n.locate(ctx)
 		if err == nil {
-			stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.blame(address, err) }, opts...)
+			stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.explainFailure(address, err) }, opts...)
 		}
 		return err
 	})
 	return stream, err
 }
 
-// blame puts the node's name on a failure to reach it, and has its address checked before the next call.
-func (n nodeConn) blame(address string, err error) error {
+// explainFailure puts the node's name on a failure to reach it, and has its address checked before the next call.
+func (n nodeConn) explainFailure(address string, err error) error {
 	if !transport.IsUnanswered(err) {
 		return err
 	}

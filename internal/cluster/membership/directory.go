@@ -80,8 +80,8 @@ func (e entry) String() string {
 }
 
 // probe asks the addresses that are due who they are, and returns what is then known of all of them.
-// It waits for each running probe, its own or not, until the time that patience gives.
-func (d *Directory) probe(ctx context.Context, addresses []string, due func(entry) bool, patience func(entry) time.Time) []entry {
+// It waits for each running probe, its own or not, until the time that waitUntil gives.
+func (d *Directory) probe(ctx context.Context, addresses []string, due func(entry) bool, waitUntil func(entry) time.Time) []entry {
 	d.mu.Lock()
 	entries := d.track(addresses)
 	var running []entry
@@ -99,7 +99,7 @@ func (d *Directory) probe(ctx context.Context, addresses []string, due func(entr
 	for _, e := range running {
 		select {
 		case <-e.probing:
-		case <-time.After(time.Until(patience(e))):
+		case <-time.After(time.Until(waitUntil(e))):
 		case <-ctx.Done():
 		}
 	}
@@ -135,7 +135,7 @@ func (d *Directory) track(addresses []string) []*entry {
 	return entries
 }
 
-// identify serves every caller that waits, so it runs under none of their deadlines.
+// identify probes an address. Several callers may wait for it, so it has its own deadline.
 func (d *Directory) identify(e *entry) {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()

@@ -11,16 +11,16 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-// Forgetting is the outcome of Forget.
-type Forgetting struct {
+// ForgetResult is the outcome of Forget.
+type ForgetResult struct {
 	Known  bool     // the node was known to hold something, or was forgotten already
-	Told   []string // the nodes that have stored the news
+	Told   []string // the nodes that have stored that it is gone
 	Untold []string // nodes and addresses that have not, and will hear it from the others
 }
 
 // Forget tells every node that one is gone for good. Its volumes and snapshots then count as deleted for as long as
 // it does not answer. Nothing on it is touched, so all is back if it returns.
-func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err error) {
+func (d *Directory) Forget(ctx context.Context, key string) (f ForgetResult, err error) {
 	m := d.members
 	r := d.probeAll(ctx, func(entry) bool { return true }, fullWait)
 	if slices.Contains(r.keys, key) {
@@ -39,7 +39,7 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 		if e.err != nil && m.keyOf(e) == key {
 			f.Known = true
 			m.SeenAt(key, e.address)
-		} else if e.err != nil && !d.isHarmless(r, e) {
+		} else if e.err != nil && !d.hidesNoNode(r, e) {
 			f.Untold = append(f.Untold, e.String())
 		}
 	}
@@ -48,7 +48,8 @@ func (d *Directory) Forget(ctx context.Context, key string) (f Forgetting, err e
 	if !d.self.GetGateway() && m.save() == nil {
 		f.Told = append(f.Told, d.self.GetNodeKey())
 	}
-	if slices.Sort(f.Told); len(f.Told) == 0 {
+	slices.Sort(f.Told)
+	if len(f.Told) == 0 {
 		return f, volume.ErrUnavailable.Errorf("no node could store that %q is gone: try again when one answers, and has room on its disk", key)
 	}
 	d.log.Warn("forgot a node", "node", key, "told", f.Told, "untold", f.Untold)
@@ -63,9 +64,9 @@ func (d *Directory) IsForgotten(key string) bool {
 // ErrForgotten is part of the error of a call for a node that has been forgotten, and does not answer.
 var ErrForgotten = errors.New("has been forgotten")
 
-// unlessForgotten turns the failure to reach a forgotten node into the news that what it held is gone. It asks the
-// other nodes first, which may have heard of the forgetting, or of the node's return.
-func (d *Directory) unlessForgotten(ctx context.Context, key string, err error) error {
+// explainIfForgotten turns the failure to reach a forgotten node into ErrNotFound, since its volumes count as deleted.
+// It asks the other nodes first, which may have heard that the node is forgotten, or is back.
+func (d *Directory) explainIfForgotten(ctx context.Context, key string, err error) error {
 	if !transport.MayAnswerSoon(err) {
 		return err
 	}

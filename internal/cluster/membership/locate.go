@@ -58,7 +58,7 @@ func failedAndStale(e entry) bool { return e.err != nil && stale(e) }
 
 func fullWait(e entry) time.Time { return e.started.Add(2 * probeTimeout) }
 
-// shortWait lets an address that hangs hold up calls once, and no more.
+// shortWait waits briefly, and not at all for an address whose last probe was slow. So one that hangs delays calls once.
 func shortWait(e entry) time.Time {
 	if e.slow {
 		return time.Time{}
@@ -107,7 +107,8 @@ func notFound(key string, entries []entry, found discovery.Result) error {
 		failures = append(failures, found.Err.Error())
 	}
 	message := fmt.Sprintf("node %q cannot be reached: no peer answers by that name", key)
-	if slices.Sort(others); len(others) > 0 {
+	slices.Sort(others)
+	if len(others) > 0 {
 		message += " (found " + transport.JoinFew(slices.Compact(others), ", ") + ")"
 	}
 	message += "; check that its driver runs and that --peers lists it, or if it is gone for good, run \"hostpath-csi node forget\""

@@ -45,11 +45,11 @@ func (d *Directory) Start(ctx context.Context, rosterFile string) (wait func()) 
 		d.log.Warn("the list of known nodes is lost, and will be learnt again from the peers", "error", err)
 	}
 	var running sync.WaitGroup
-	running.Go(func() { m.keepAnnouncing(ctx) })
+	running.Go(func() { m.announceLoop(ctx) })
 	return running.Wait
 }
 
-func (m *members) keepAnnouncing(ctx context.Context) {
+func (m *members) announceLoop(ctx context.Context) {
 	for lastHeld := (time.Time{}); ; {
 		if m.holdsAny() {
 			lastHeld = time.Now()
@@ -75,8 +75,8 @@ func (d *Directory) AfterCreate(ctx context.Context) {
 	}
 }
 
-// stateOwn makes this node's entry say what is so, whatever others have said of it.
-func (m *members) stateOwn() roster.Entry {
+// updateOwnEntry sets this node's entry to whether it holds anything, whatever other nodes have said of it.
+func (m *members) updateOwnEntry() roster.Entry {
 	if m.holdsAny == nil {
 		return roster.Entry{}
 	}
@@ -96,13 +96,13 @@ func (m *members) announce(ctx context.Context) {
 	defer m.mu.Unlock()
 	// A peer may answer that this node is forgotten, which it then contradicts.
 	for range 2 {
-		own := m.stateOwn()
+		own := m.updateOwnEntry()
 		if own.Revision == 0 {
 			return
 		}
 		r := m.directory.probeAll(ctx, failedAndStale, shortWait)
 		m.exchangeWith(ctx, r, func(e entry) bool { return m.told[e.node.GetInstance()] != own.Revision })
-		if m.stateOwn().Revision == own.Revision {
+		if m.updateOwnEntry().Revision == own.Revision {
 			m.announced.Store(own.Standing == roster.Holding)
 			return
 		}
@@ -123,7 +123,7 @@ func (m *members) refresh(ctx context.Context, r round, since time.Time) {
 func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) bool) (stored, failed []string) {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
-	own, told := m.stateOwn(), map[string]uint64{}
+	own, told := m.updateOwnEntry(), map[string]uint64{}
 	peers := map[string]entry{}
 	var keys []string
 	for _, e := range r.entries {
@@ -156,7 +156,7 @@ func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) 
 		}
 	}
 	m.told = told
-	m.stateOwn()
+	m.updateOwnEntry()
 	_ = m.save()
 	return stored, failed
 }
@@ -177,7 +177,7 @@ func (d *Directory) ExchangeRosters(theirs *peerpb.Roster) *peerpb.Roster {
 	if i := slices.IndexFunc(entries, func(e roster.Entry) bool { return e.Key == theirs.GetFrom() }); i >= 0 {
 		m.SeenAt(entries[i].Key, entries[i].Address)
 	}
-	m.stateOwn()
+	m.updateOwnEntry()
 	unsaved := m.save() != nil
 	answer := encodeRoster(m.All())
 	answer.Unsaved = unsaved
@@ -218,7 +218,7 @@ func (m *members) keyOf(e entry) string {
 	}
 	var key string
 	for _, known := range m.All() {
-		// An address may have passed from one node to another, and then the one that hides less counts.
+		// An address may have passed from one node to another, and then one that holds something is preferred.
 		if known.Address == e.address && (key == "" || known.Standing == roster.Holding) {
 			key = known.Key
 		}

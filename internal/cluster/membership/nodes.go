@@ -54,7 +54,7 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 	var group sync.WaitGroup
 	for _, e := range r.entries {
 		switch same := byInstance[e.node.GetInstance()]; {
-		case e.node.GetGateway(), e.err != nil && d.isHarmless(r, e):
+		case e.node.GetGateway(), e.err != nil && d.hidesNoNode(r, e):
 		case e.err != nil:
 			node := describe(e)
 			node.Key, nodes = d.members.keyOf(e), append(nodes, node)

@@ -20,10 +20,10 @@ type round struct {
 	found   discovery.Result
 }
 
-// probeAll finds all the nodes, waiting for each as long as patience says.
-func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience func(entry) time.Time) round {
+// probeAll finds all the nodes, waiting for each until the time that waitUntil gives.
+func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, waitUntil func(entry) time.Time) round {
 	r := round{found: d.source.Current(ctx)}
-	r.entries = d.probe(ctx, r.found.Addresses, due, patience)
+	r.entries = d.probe(ctx, r.found.Addresses, due, waitUntil)
 	if !d.self.GetGateway() {
 		r.keys = append(r.keys, d.self.GetNodeKey())
 	}
@@ -35,7 +35,7 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience
 	slices.Sort(r.keys)
 	r.keys = slices.Compact(r.keys)
 	for _, e := range r.entries {
-		if e.err != nil && !d.isHarmless(r, e) {
+		if e.err != nil && !d.hidesNoNode(r, e) {
 			r.missing = append(r.missing, fmt.Sprintf("%s: %v", e.String(), e.err))
 		}
 	}
@@ -45,8 +45,8 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, patience
 	return r
 }
 
-// isHarmless reports whether a dead address hides no node: it was a gateway's, or its node has moved or is forgotten.
-func (d *Directory) isHarmless(r round, e entry) bool {
+// hidesNoNode reports whether an address that does not answer can be ignored: it was a gateway's, or its node has moved or is forgotten.
+func (d *Directory) hidesNoNode(r round, e entry) bool {
 	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.IsForgotten(d.members.keyOf(e))
 }
 
@@ -62,7 +62,7 @@ func (d *Directory) EveryHolder(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// What a node says of itself is asked for anew only where the list would fail without it.
+	// A recent exchange of rosters is enough, unless it says that a node is missing.
 	since := time.Now().Add(-recent)
 	if len(d.members.missing(r)) > 0 {
 		since = time.Now()
@@ -86,7 +86,7 @@ func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error
 			return nil
 		}
 		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a silent node is forgotten.
-		return r.shortfall()
+		return r.incompleteError()
 	})
 	return r, err
 }
@@ -95,15 +95,16 @@ func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error
 func (d *Directory) AnsweringNodes(ctx context.Context) (keys []string, err error) {
 	err = transport.Retry(ctx, func() error {
 		r := d.probeAll(ctx, stale, shortWait)
-		if keys = r.keys; len(keys) == 0 {
-			return r.shortfall()
+		keys = r.keys
+		if len(keys) == 0 {
+			return r.incompleteError()
 		}
 		return nil
 	})
 	return keys, err
 }
 
-func (r round) shortfall() error {
+func (r round) incompleteError() error {
 	switch {
 	case len(r.missing) > 0:
 		return transport.NoAnswer("not every peer answers (%s)", transport.JoinFew(r.missing, "; "))
@@ -114,8 +115,8 @@ func (r round) shortfall() error {
 	}
 }
 
-// PromptNodes returns the keys of the nodes that answer within a short wait, which may be none.
-func (d *Directory) PromptNodes(ctx context.Context) []string {
+// ResponsiveNodes returns the keys of the nodes that answer within a short wait, which may be none.
+func (d *Directory) ResponsiveNodes(ctx context.Context) []string {
 	return d.probeAll(ctx, stale, shortWait).keys
 }
 
@@ -130,7 +131,7 @@ func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
 		key := d.members.keyOf(e)
 		// A known node holds nothing unless it has said otherwise, which one of another version cannot.
 		isEmpty := key != "" && d.members.Get(key).Standing != roster.Holding && !e.isOtherVersion()
-		if e.err != nil && !isEmpty && !d.isHarmless(r, e) {
+		if e.err != nil && !isEmpty && !d.hidesNoNode(r, e) {
 			silent = append(silent, cmp.Or(key, e.address))
 		}
 	}
@@ -140,9 +141,9 @@ func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
 	return r.keys, silent
 }
 
-// OtherNodes is PromptNodes without this one.
+// OtherNodes is ResponsiveNodes without this one.
 func (d *Directory) OtherNodes(ctx context.Context) []string {
-	return slices.DeleteFunc(d.PromptNodes(ctx), d.IsLocal)
+	return slices.DeleteFunc(d.ResponsiveNodes(ctx), d.IsLocal)
 }
 
 // PoolNodes returns the keys of the other nodes of this node's pool that answer, but for the unwanted ones. If those
@@ -158,7 +159,7 @@ func (d *Directory) PoolNodes(ctx context.Context, enough int, unwanted func(key
 		}
 		keys = slices.DeleteFunc(r.keys, func(key string) bool { return d.IsLocal(key) || !isInPool[key] || unwanted(key) })
 		if len(keys) < enough && len(r.missing) > 0 {
-			return r.shortfall()
+			return r.incompleteError()
 		}
 		return nil
 	})

@@ -751,8 +751,8 @@ type LocateResponse struct {
 	Presence int32 `protobuf:"varint,1,opt,name=presence,proto3" json:"presence,omitempty"`
 	// The key of the primary, as far as the node knows.
 	Primary string `protobuf:"bytes,2,opt,name=primary,proto3" json:"primary,omitempty"`
-	// The volume has had other homes.
-	Travels       bool `protobuf:"varint,3,opt,name=travels,proto3" json:"travels,omitempty"`
+	// The volume has ever had a copy on another node.
+	Replicated    bool `protobuf:"varint,3,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,9 +801,9 @@ func (x *LocateResponse) GetPrimary() string {
 	return ""
 }
 
-func (x *LocateResponse) GetTravels() bool {
+func (x *LocateResponse) GetReplicated() bool {
 	if x != nil {
-		return x.Travels
+		return x.Replicated
 	}
 	return false
 }
@@ -856,11 +856,13 @@ const file_internal_cluster_peerpb_peer_proto_rawDesc = "" +
 	"\afailure\x18\x02 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure\"J\n" +
 	"\rLocateRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1c\n" +
-	"\ttombstone\x18\x02 \x01(\bR\ttombstone\"`\n" +
+	"\ttombstone\x18\x02 \x01(\bR\ttombstone\"f\n" +
 	"\x0eLocateResponse\x12\x1a\n" +
 	"\bpresence\x18\x01 \x01(\x05R\bpresence\x12\x18\n" +
-	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x18\n" +
-	"\atravels\x18\x03 \x01(\bR\atravels2\xfa\x04\n" +
+	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x1e\n" +
+	"\n" +
+	"replicated\x18\x03 \x01(\bR\n" +
+	"replicated2\xfa\x04\n" +
 	"\x04Peer\x12O\n" +
 	"\bIdentify\x12$.hostpathcsi.peer.v1.IdentifyRequest\x1a\x1d.hostpathcsi.peer.v1.Identity\x12Q\n" +
 	"\x06Status\x12\".hostpathcsi.peer.v1.StatusRequest\x1a#.hostpathcsi.peer.v1.StatusResponse\x12N\n" +

@@ -54,7 +54,7 @@ type PeerClient interface {
 	Send(ctx context.Context, in *Source, opts ...grpc.CallOption) (grpc.ServerStreamingClient[wire.Frame], error)
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(ctx context.Context, in *Roster, opts ...grpc.CallOption) (*Roster, error)
-	// Locate tells what the node has of a volume, which may have been born on another.
+	// Locate tells what the node has of a volume, which may have been created on another.
 	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
 }
 
@@ -179,7 +179,7 @@ type PeerServer interface {
 	Send(*Source, grpc.ServerStreamingServer[wire.Frame]) error
 	// ExchangeRosters has the node merge the caller's roster into its own, and returns the result.
 	ExchangeRosters(context.Context, *Roster) (*Roster, error)
-	// Locate tells what the node has of a volume, which may have been born on another.
+	// Locate tells what the node has of a volume, which may have been created on another.
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
 	mustEmbedUnimplementedPeerServer()
 }

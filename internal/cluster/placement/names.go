@@ -34,7 +34,8 @@ func (p *Placer) askForName(ctx context.Context, keys []string, req *peerpb.Hold
 	})
 	c := nameAnswers{siblings: map[string]int32{}, errs: errs}
 	for i, key := range keys {
-		if c.siblings[key] = answers[i].GetSiblings(); answers[i].GetHeld() {
+		c.siblings[key] = answers[i].GetSiblings()
+		if answers[i].GetHeld() {
 			c.holders = append(c.holders, key)
 		}
 	}
@@ -42,7 +43,7 @@ func (p *Placer) askForName(ctx context.Context, keys []string, req *peerpb.Hold
 }
 
 // LockSnapshotName comes before a snapshot is made on its volume's node. CSI wants a name refused that a snapshot of
-// another volume has, so the other nodes are asked; but none of them can stop a backup by being down.
+// another volume has, so the other nodes are asked; but one that is down does not prevent the snapshot.
 func (p *Placer) LockSnapshotName(ctx context.Context, name, owner string) (unlock func(), err error) {
 	return p.lockSnapshotName(ctx, &peerpb.HoldsRequest{Name: name, Snapshot: true}, owner, "a snapshot named %q, of another volume")
 }
@@ -73,7 +74,7 @@ func (p *Placer) lockSnapshotName(ctx context.Context, req *peerpb.HoldsRequest,
 func (p *Placer) otherSnapshotHolder(ctx context.Context, req *peerpb.HoldsRequest, owner string) string {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	keys := p.nodes.Prompt(ctx)
+	keys := p.nodes.Responsive(ctx)
 	at := slices.Index(keys, owner)
 	if at < 0 || len(keys) == 1 {
 		return ""

@@ -25,8 +25,8 @@ import (
 type Nodes interface {
 	// Every returns the keys of all nodes, or an error if one does not answer.
 	Every(ctx context.Context) ([]string, error)
-	// Prompt returns the keys of the nodes that answer within a short wait.
-	Prompt(ctx context.Context) []string
+	// Responsive returns the keys of the nodes that answer within a short wait.
+	Responsive(ctx context.Context) []string
 	Holds(ctx context.Context, key string, req *peerpb.HoldsRequest) (*peerpb.HoldsResponse, error)
 	// Room returns nil if a node would take on a create now, and otherwise the reason.
 	Room(ctx context.Context, key string, req *csi.CreateVolumeRequest) error
@@ -56,11 +56,11 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 
 	keys, err := p.candidates(ctx, req.GetAccessibilityRequirements())
 	if err != nil {
-		return nil, unchecked(req, err)
+		return nil, explainUncheckedName(req, err)
 	}
 	if len(keys) == 1 {
 		resp, err := p.nodes.Create(ctx, keys[0], req)
-		return resp, p.judgePinned(ctx, keys[0], req, err)
+		return resp, p.classifyPinnedFailure(ctx, keys[0], req, err)
 	}
 	preferred := topologyKeys(req.GetAccessibilityRequirements().GetPreferred())
 	keys = rank(keys, spec, preferred)
@@ -69,7 +69,7 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 		return p.nodes.Create(ctx, found.holders[0], req)
 	}
 	if err := cmp.Or(found.errs...); err != nil {
-		return nil, unchecked(req, err)
+		return nil, explainUncheckedName(req, err)
 	}
 	spread(keys, preferred, found.siblings)
 	// A missing or unreachable source is found once, rather than by way of each node in turn. A backup is on no node.
@@ -81,9 +81,9 @@ func (p *Placer) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest,
 	return p.place(ctx, keys, req)
 }
 
-// judgePinned marks the failure of a create that had one node to go to, if another node might have served. A node
+// classifyPinnedFailure marks the failure of a create that had one node to go to, if another node might have served. A node
 // cannot tell by itself whether a plugin or a disk that it lacks is misspelt.
-func (p *Placer) judgePinned(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) error {
+func (p *Placer) classifyPinnedFailure(ctx context.Context, key string, req *csi.CreateVolumeRequest, outcome error) error {
 	if errors.Is(outcome, membership.ErrForgotten) {
 		return volume.ErrNoRoom.Errorf("%s", transport.Message(outcome))
 	}
@@ -92,7 +92,7 @@ func (p *Placer) judgePinned(ctx context.Context, key string, req *csi.CreateVol
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	keys := p.nodes.Prompt(ctx)
+	keys := p.nodes.Responsive(ctx)
 	_, refusals := transport.Each(keys, func(key string) (struct{}, error) { return struct{}{}, p.nodes.Room(ctx, key, req) })
 	mayServe := func(refusal error) bool {
 		return !errors.Is(refusal, volume.ErrInvalid) && !transport.IsUnanswered(refusal)
@@ -131,8 +131,8 @@ func topologyKeys(topologies []*csi.Topology) (keys []string) {
 	return keys
 }
 
-// unchecked explains why a node that is not even needed for a create can stop it.
-func unchecked(req *csi.CreateVolumeRequest, err error) error {
+// explainUncheckedName explains why a node that is not even needed for a create can stop it.
+func explainUncheckedName(req *csi.CreateVolumeRequest, err error) error {
 	if !transport.IsUnanswered(err) {
 		return err
 	}

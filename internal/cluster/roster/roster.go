@@ -17,8 +17,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
-// Standing is what is known of a node's storage. Of two entries with one revision the greater counts, which is
-// the one that hides less.
+// Standing is what is known of a node's storage. Of two entries with one revision the greater counts, so that
+// in doubt a node is taken to hold something.
 type Standing int32
 
 // The standings.

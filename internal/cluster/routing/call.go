@@ -39,7 +39,7 @@ func onVolume[Req proto.Message, Resp any](ctx context.Context, n *Nodes, id str
 		return none, err
 	}
 	resp, err := onNode(ctx, n, at.Node, req, local)
-	if at.Travels && mayHaveMissedPrimary(req, err) {
+	if at.Replicated && mayHaveMissedPrimary(req, err) {
 		if now, unlocated := n.Locate(ctx, id); unlocated == nil && now.IsPrimary && now.Node != at.Node {
 			return onNode(ctx, n, now.Node, req, local)
 		}

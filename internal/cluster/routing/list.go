@@ -97,7 +97,7 @@ func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReques
 	// A snapshot is where its volume was when it was taken, and may outlive it.
 	at, err := r.nodes.locateAnyHome(ctx, req.GetSourceVolumeId())
 	switch {
-	case errors.Is(err, errDeleted) || err == nil && at.Travels:
+	case errors.Is(err, errDeleted) || err == nil && at.Replicated:
 		return respond(list(ctx, r, local, req, id))
 	case err != nil:
 		return nil, err
@@ -105,6 +105,7 @@ func (r *Router) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReques
 	if resp, err := membership.IgnoreForgotten(onNode(ctx, r.nodes, at.Node, req, local)); err != nil || at.Found {
 		return resp, err
 	}
-	// Nothing says where else a volume that is gone has been, and most have been nowhere else. So no other node is needed.
-	return respond(listOn(ctx, r, r.nodes.Prompt(ctx), local, req, id))
+	// The volume is gone, and with it the list of nodes that it has been on. Most volumes never leave their first node,
+	// so the others are asked, but need not answer.
+	return respond(listOn(ctx, r, r.nodes.Responsive(ctx), local, req, id))
 }

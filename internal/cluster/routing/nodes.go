@@ -29,7 +29,7 @@ func NewNodes(directory *membership.Directory, local *Local) *Nodes { return &No
 
 func (n *Nodes) Every(ctx context.Context) ([]string, error) { return n.directory.EveryNode(ctx) }
 
-func (n *Nodes) Prompt(ctx context.Context) []string { return n.directory.PromptNodes(ctx) }
+func (n *Nodes) Responsive(ctx context.Context) []string { return n.directory.ResponsiveNodes(ctx) }
 
 func (n *Nodes) Create(ctx context.Context, key string, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	return onNode(ctx, n, key, req, services.CreateVolume)

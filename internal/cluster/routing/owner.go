@@ -22,8 +22,8 @@ type Location struct {
 	Node string
 	// Found says that the node has a record of the volume, or is the only one that could.
 	Found bool
-	// Travels says that the volume has had other homes, so that its snapshots may be on any node.
-	Travels bool
+	// Replicated is true if the volume has ever had a copy on another node. Its snapshots may then be on any node.
+	Replicated bool
 	// IsPrimary says that the node has told so.
 	IsPrimary bool
 
@@ -31,24 +31,24 @@ type Location struct {
 	isPrimarySilent bool
 }
 
-// errDeleted is part of the error for a volume that was deleted on another node than where it was born.
+// errDeleted is part of the error for a volume that was deleted on another node than the one that created it.
 var errDeleted = errors.New("has been deleted")
 
 // Locate finds the node that answers for a volume: its primary, or else a standby, which explains what to do. It rides
 // out the restart of a node that may be the primary.
 func (n *Nodes) Locate(ctx context.Context, id string) (Location, error) {
-	return n.retryLook(ctx, id, true)
+	return n.findWithRetry(ctx, id, true)
 }
 
 // locateAnyHome is Locate for a call that a standby may be able to answer, and which therefore waits for no primary.
 func (n *Nodes) locateAnyHome(ctx context.Context, id string) (Location, error) {
-	return n.retryLook(ctx, id, false)
+	return n.findWithRetry(ctx, id, false)
 }
 
-func (n *Nodes) retryLook(ctx context.Context, id string, wantsPrimary bool) (at Location, err error) {
+func (n *Nodes) findWithRetry(ctx context.Context, id string, wantsPrimary bool) (at Location, err error) {
 	withTombstones := true
-	_ = transport.Retry(ctx, func() error { // The last look's outcome is the result.
-		at, err = n.look(ctx, id, withTombstones)
+	_ = transport.Retry(ctx, func() error { // The last attempt's outcome is the result.
+		at, err = n.find(ctx, id, withTombstones)
 		withTombstones = false // For those, each node reads its whole record log.
 		if wantsPrimary && at.isPrimarySilent {
 			return transport.NoAnswer("the primary of volume %s does not answer", id)
@@ -60,41 +60,41 @@ func (n *Nodes) retryLook(ctx context.Context, id string, wantsPrimary bool) (at
 
 // LocateOnce is Locate without the wait, for a caller that looks for many volumes.
 func (n *Nodes) LocateOnce(ctx context.Context, id string) (Location, error) {
-	return n.look(ctx, id, true)
+	return n.find(ctx, id, true)
 }
 
-// look asks the node where a volume was born, and the others only if that is not its primary. For a volume that no
-// node has, it returns the first, unless one that may have it is silent.
-func (n *Nodes) look(ctx context.Context, id string, withTombstones bool) (Location, error) {
-	local, birth, _ := ident.Split(id)
+// find asks the node in a volume's ID, which created it, and the other nodes only if that one is not its primary. If
+// no node has the volume, the result is the node in the ID, or an error if a node that may have it is silent.
+func (n *Nodes) find(ctx context.Context, id string, withTombstones bool) (Location, error) {
+	local, creator, _ := ident.Split(id)
 	if !ident.IsUUID(local) {
-		return Location{Node: birth, Found: true}, nil
+		return Location{Node: creator, Found: true}, nil
 	}
 	if n.local.Locate != nil { // It is nil on a gateway.
 		if here := n.local.Locate(id, false); here.Presence == volume.AsPrimary {
-			return Location{Node: n.directory.Key(), Found: true, Travels: here.Travels, IsPrimary: true}, nil
+			return Location{Node: n.directory.Key(), Found: true, Replicated: here.Travels, IsPrimary: true}, nil
 		}
 	}
-	first, birthErr := n.whereabouts(ctx, birth, id, false)
+	first, creatorErr := n.whereabouts(ctx, creator, id, false)
 	if first.Presence == volume.AsPrimary {
-		return Location{Node: birth, Found: true, Travels: first.Travels, IsPrimary: true}, nil
+		return Location{Node: creator, Found: true, Replicated: first.Travels, IsPrimary: true}, nil
 	}
-	return n.search(ctx, id, birthErr, withTombstones)
+	return n.search(ctx, id, creatorErr, withTombstones)
 }
 
-// search asks every node for a volume. birthErr is why the node where it was born has not answered, if it has not.
-func (n *Nodes) search(ctx context.Context, id string, birthErr error, withTombstones bool) (Location, error) {
-	birth, birthAnswers := ident.Node(id), birthErr == nil
+// search asks every node for a volume. creatorErr is why the node in its ID has not answered, or nil.
+func (n *Nodes) search(ctx context.Context, id string, creatorErr error, withTombstones bool) (Location, error) {
+	creator, creatorAnswers := ident.Node(id), creatorErr == nil
 	keys, silent := n.directory.Holders(ctx)
-	keys = slices.DeleteFunc(keys, func(key string) bool { return key == birth && !birthAnswers })
-	silent = slices.DeleteFunc(silent, func(key string) bool { return key == birth })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key == creator && !creatorAnswers })
+	silent = slices.DeleteFunc(silent, func(key string) bool { return key == creator })
 	ask := func(tombstone bool) ([]volume.Whereabouts, []error) {
 		return transport.Each(keys, func(key string) (volume.Whereabouts, error) { return n.whereabouts(ctx, key, id, tombstone) })
 	}
 	answers, errs := ask(false)
-	best, travels := bestOf(keys, answers)
+	best, replicated := bestOf(keys, answers)
 	if best >= 0 && answers[best].Presence >= volume.AsStandby {
-		at := Location{Node: keys[best], Found: true, Travels: travels, IsPrimary: answers[best].Presence == volume.AsPrimary}
+		at := Location{Node: keys[best], Found: true, Replicated: replicated, IsPrimary: answers[best].Presence == volume.AsPrimary}
 		if primary := answers[best].Primary; !at.IsPrimary && !n.directory.IsForgotten(primary) {
 			asked := slices.Index(keys, primary)
 			at.isPrimarySilent = asked < 0 || errs[asked] != nil
@@ -107,41 +107,41 @@ func (n *Nodes) search(ctx context.Context, id string, birthErr error, withTombs
 		}
 	}
 
-	if withTombstones && (len(silent) > 0 || !birthAnswers) {
+	if withTombstones && (len(silent) > 0 || !creatorAnswers) {
 		tombstones, _ := ask(true)
 		if slices.ContainsFunc(tombstones, func(w volume.Whereabouts) bool { return w.Presence == volume.DeletedHere }) {
-			if !birthAnswers && best < 0 {
+			if !creatorAnswers && best < 0 {
 				return Location{}, volume.ErrNotFound.Errorf("volume %s %w", id, errDeleted)
 			}
-			silent, birthAnswers = nil, true
+			silent, creatorAnswers = nil, true
 		}
 	}
 	if err := n.directory.OtherVersion(silent...); err != nil {
 		return Location{}, fmt.Errorf("volume %s is on none of the nodes that answer: %w", id, err)
 	}
 	switch {
-	case len(silent) > 0 && !birthAnswers && !n.directory.IsForgotten(birth):
-		return Location{}, transport.NoAnswer("%s", transport.Message(birthErr))
+	case len(silent) > 0 && !creatorAnswers && !n.directory.IsForgotten(creator):
+		return Location{}, transport.NoAnswer("%s", transport.Message(creatorErr))
 	case len(silent) > 0:
 		return Location{}, transport.NoAnswer("volume %s is on none of the nodes that answer, and may be on one that does not (%s): try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"",
 			id, transport.JoinFew(silent, ", "))
-	case best >= 0 && (birthAnswers || n.directory.IsForgotten(birth)):
-		return Location{Node: keys[best], Found: true, Travels: true}, nil
+	case best >= 0 && (creatorAnswers || n.directory.IsForgotten(creator)):
+		return Location{Node: keys[best], Found: true, Replicated: true}, nil
 	}
-	return Location{Node: birth, Travels: travels}, nil
+	return Location{Node: creator, Replicated: replicated}, nil
 }
 
-// bestOf returns the index of the best answer that has a record, or -1, and whether any has had other homes. Of two
-// standbys, the better is the one that the other takes for the primary.
-func bestOf(keys []string, answers []volume.Whereabouts) (best int, travels bool) {
+// bestOf returns the index of the best answer that has a record, or -1, and whether the volume has ever had a copy on
+// another node. Of two standbys, the better is the one that the other takes for the primary.
+func bestOf(keys []string, answers []volume.Whereabouts) (best int, replicated bool) {
 	best = -1
 	for i, w := range answers {
-		travels = travels || w.Travels || w.Presence == volume.MovedAway
+		replicated = replicated || w.Travels || w.Presence == volume.MovedAway
 		if w.Presence >= volume.OldCopy && (best < 0 || w.Presence > answers[best].Presence || w.Presence == answers[best].Presence && answers[best].Primary == keys[i]) {
 			best = i
 		}
 	}
-	return best, travels
+	return best, replicated
 }
 
 func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool) (volume.Whereabouts, error) {
@@ -151,5 +151,5 @@ func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool)
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
 	resp, err := peerpb.NewPeerClient(n.directory.ReachOnce(key)).Locate(ctx, &peerpb.LocateRequest{VolumeId: id, Tombstone: tombstone})
-	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Travels: resp.GetTravels()}, err
+	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Travels: resp.GetReplicated()}, err
 }

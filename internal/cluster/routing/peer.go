@@ -31,7 +31,7 @@ func (p peerController) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeR
 			return &csi.DeleteVolumeResponse{}, nil
 		case err != nil:
 			return nil, err
-		case at.Found && at.Travels && at.Node != p.nodes.directory.Key():
+		case at.Found && at.Replicated && at.Node != p.nodes.directory.Key():
 			return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to node %q: try again", id, at.Node)
 		}
 	}

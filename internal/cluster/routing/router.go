@@ -37,7 +37,7 @@ func (r *Router) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequ
 		return nil, err
 	}
 	if at.Node != "" && req.GetName() != "" {
-		if at.Travels {
+		if at.Replicated {
 			// An earlier try may have made it where the volume was then. That node tells whether it is of this volume.
 			at.Node = cmp.Or(r.placer.OtherSnapshotHolder(ctx, req.GetName(), at.Node), at.Node)
 		}

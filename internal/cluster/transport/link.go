@@ -207,7 +207,8 @@ func (p *Links) watch(l *link) {
 			return
 		case l.heard.Swap(false) || !busy:
 			// The peer must hear from this end too, since its own ping would wait behind a long answer.
-			if quiet = 0; busy && beats%quietBeats == 0 {
+			quiet = 0
+			if busy && beats%quietBeats == 0 {
 				go l.ping()
 			}
 		default:
