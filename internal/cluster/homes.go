@@ -5,10 +5,7 @@ import (
 	"errors"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
@@ -53,14 +50,6 @@ func (c *Cluster) Locate(ctx context.Context, id string) (string, error) {
 		return c.self.GetNodeKey(), nil
 	}
 	return ident.Node(id), nil
-}
-
-func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {
-	if s.local.Locate == nil {
-		return nil, status.Error(codes.Unimplemented, "this node does not tell where volumes are")
-	}
-	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
-	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Replicated: found.Travels}, nil
 }
 
 // Holder returns another node that has a copy of a volume, or nothing, and whether that is its primary.

@@ -79,6 +79,11 @@ func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) erro
 	})
 }
 
+func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {
+	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
+	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Replicated: found.Travels}, nil
+}
+
 func (s service) ExchangeRosters(_ context.Context, theirs *peerpb.Roster) (*peerpb.Roster, error) {
 	if s.directory == nil {
 		return nil, status.Error(codes.Unimplemented, "this node has no --peers")

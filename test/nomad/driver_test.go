@@ -69,7 +69,8 @@ func (c *cluster) awaitPeers(t testing.TB) {
 	t.Helper()
 	c.awaitPlugin(t, len(c.machines))
 	await(t, func() error {
-		out, err := c.execIn(c.awaitAllocations(t, driverJob, len(c.machines))[0], "hostpath-csi", "node", "list", "--json")
+		// The binary on the PATH may be of another version than the driver.
+		out, err := c.execIn(c.awaitAllocations(t, driverJob, len(c.machines))[0], "/bin/sh", "-c", `exec "$HOSTPATH_CSI_BINARY" node list --json`)
 		if err != nil {
 			return err
 		}

@@ -176,6 +176,8 @@ func nodeFindings(node *adminpb.Node, h nodeReport) (found []findingView) {
 	switch {
 	case node.GetMissing():
 		add("node", key, view.Problem{Reason: "NodeMissing", Message: node.GetError(), Unusable: true})
+	case node.GetOtherVersion():
+		add("node", key, view.Problem{Reason: "NodeSilent", Message: node.GetError(), Unusable: true})
 	case node.GetError() != "":
 		add("node", key, view.Problem{Reason: "NodeSilent", Message: "it does not answer (" + node.GetError() + "): bring it back, or if it is gone for good, see \"hostpath-csi node forget --help\"", Unusable: true})
 	}

@@ -45,7 +45,8 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, waitUnti
 	return r
 }
 
-// hidesNoNode reports whether an address that does not answer can be ignored: it was a gateway's, or its node has moved or is forgotten.
+// hidesNoNode reports whether an address that does not answer can be ignored: it was a gateway's, or its node has
+// moved or is forgotten.
 func (d *Directory) hidesNoNode(r round, e entry) bool {
 	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.IsForgotten(d.members.keyOf(e))
 }

@@ -116,13 +116,13 @@ func (n *Nodes) search(ctx context.Context, id string, creatorErr error, withTom
 			silent, creatorAnswers = nil, true
 		}
 	}
-	if err := n.directory.OtherVersion(silent...); err != nil {
-		return Location{}, fmt.Errorf("volume %s is on none of the nodes that answer: %w", id, err)
-	}
 	switch {
 	case len(silent) > 0 && !creatorAnswers && !n.directory.IsForgotten(creator):
 		return Location{}, transport.NoAnswer("%s", transport.Message(creatorErr))
 	case len(silent) > 0:
+		if err := n.directory.OtherVersion(silent...); err != nil {
+			return Location{}, fmt.Errorf("volume %s is on none of the nodes that answer: %w", id, err)
+		}
 		return Location{}, transport.NoAnswer("volume %s is on none of the nodes that answer, and may be on one that does not (%s): try again when its driver is back, or if it is gone for good, run \"hostpath-csi node forget\"",
 			id, transport.JoinFew(silent, ", "))
 	case best >= 0 && (creatorAnswers || n.directory.IsForgotten(creator)):

@@ -272,7 +272,8 @@ type Node struct {
 	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	Plugins       []*wire.Plugin         `protobuf:"bytes,7,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	Disks         []*wire.Disk           `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
-	Missing       bool                   `protobuf:"varint,9,opt,name=missing,proto3" json:"missing,omitempty"` // it holds something, and is no longer discovered
+	Missing       bool                   `protobuf:"varint,9,opt,name=missing,proto3" json:"missing,omitempty"`                                // it holds something, and is no longer discovered
+	OtherVersion  bool                   `protobuf:"varint,10,opt,name=other_version,json=otherVersion,proto3" json:"other_version,omitempty"` // it runs, but speaks another version of the protocol, as the error says
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +367,13 @@ func (x *Node) GetDisks() []*wire.Disk {
 func (x *Node) GetMissing() bool {
 	if x != nil {
 		return x.Missing
+	}
+	return false
+}
+
+func (x *Node) GetOtherVersion() bool {
+	if x != nil {
+		return x.OtherVersion
 	}
 	return false
 }
@@ -3622,7 +3630,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"&internal/api/admin/adminpb/admin.proto\x12\x14hostpathcsi.admin.v2\x1a\x1cinternal/api/wire/wire.proto\"\x12\n" +
 	"\x10ListNodesRequest\"E\n" +
 	"\x11ListNodesResponse\x120\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v2.NodeR\x05nodes\"\x8e\x02\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1a.hostpathcsi.admin.v2.NodeR\x05nodes\"\xb3\x02\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -3632,7 +3640,9 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x125\n" +
 	"\aplugins\x18\a \x03(\v2\x1b.hostpathcsi.wire.v1.PluginR\aplugins\x12/\n" +
 	"\x05disks\x18\b \x03(\v2\x19.hostpathcsi.wire.v1.DiskR\x05disks\x12\x18\n" +
-	"\amissing\x18\t \x01(\bR\amissing\"%\n" +
+	"\amissing\x18\t \x01(\bR\amissing\x12#\n" +
+	"\rother_version\x18\n" +
+	" \x01(\bR\fotherVersion\"%\n" +
 	"\x11ForgetNodeRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"V\n" +
 	"\x12ForgetNodeResponse\x12\x14\n" +
