@@ -9,6 +9,7 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -23,6 +24,102 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The layers of docs/architecture.md. Each rule lists what its folders may not import.
+    depguard:
+      rules:
+        base:
+          list-mode: lax
+          files: ["**/internal/linux/**", "**/internal/support/**", "**/internal/volume/**", "!$test"]
+          allow: &ownership # Its plain types are part of a volume's record.
+            - github.com/hostpath-csi/hostpath-csi/internal/replication/ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/copy
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/storage
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/records
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/engine
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/schedule
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cluster
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        storage:
+          list-mode: lax
+          files: ["**/internal/copy/**", "**/internal/storage/**", "**/internal/records/**", "!$test"]
+          allow: *ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/engine
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/schedule
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cluster
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        engine:
+          list-mode: lax
+          files: ["**/internal/engine/**", "!$test"]
+          allow: *ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/schedule
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cluster
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/storage/builtins
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter/
+        schedule:
+          list-mode: lax
+          files: ["**/internal/schedule/**", "!$test"]
+          allow: *ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cluster
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        replication:
+          list-mode: lax
+          files: ["**/internal/replication/**", "!$test"]
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api/admin
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        backup:
+          list-mode: lax
+          files: ["**/internal/backup/**", "!$test"]
+          allow: *ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cluster
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        cluster:
+          list-mode: lax
+          files: ["**/internal/cluster/**", "!$test"]
+          allow: *ownership
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/storage
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/records
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/engine
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/schedule
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/replication
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/backup
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/api/admin
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/server
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
+        server:
+          list-mode: lax
+          files: ["**/internal/api/**", "**/internal/server/**", "!$test"]
+          deny:
+            - pkg: github.com/hostpath-csi/hostpath-csi/internal/cli
     nolintlint:
       require-explanation: true
       require-specific: true

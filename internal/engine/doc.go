@@ -1,13 +1,16 @@
-// Package engine runs the operations on a node's volumes and snapshots. Each has a file, which says how it runs and
-// how it resumes after a crash. The operations keep no state of their own. That belongs to the parts below them:
+// Package engine is the life cycle of one node's volumes and snapshots. This package opens the state, wires the parts
+// together, and does what is due at the start and at intervals. The parts are its subpackages, from the lowest up:
 //
-//	records   the records, their locks and every commit
-//	backing   the storage behind a volume, and whether it is ours to delete
-//	disk      the disks, their room and their record logs
-//	plugins   the plugins and their health
-//	transfer  copies, and the freezes that they take
-//	moments   the clones that a volume's homes compare
-//	attach    mounts and loop devices, behind volume.Attacher
+//	work       runs changes apart from their callers, and interrupts background work
+//	live       the records with their locks, and the subscription to changes
+//	room       what is promised about room on each disk
+//	snapshots  the operations on snapshots and on groups of them
+//	volumes    the operations on volumes
+//	views      a volume as it was at one instant, for an export or a backup
+//	health     what is wrong, and how full each volume is
+//
+// Schedules, replication and backups stand on the engine, and are built from its Handle. The engine calls them only
+// through live.Volumes.Subscribe and health.Reporter, and as the source of a new volume.
 //
 // # The life of a record
 //
@@ -23,12 +26,19 @@
 //	                     ▼                             ▼ ▼                      ▼
 //	                   (none)                         (none)                  (none)
 //
-// Every phase but Ready is recorded before the work that it names, so the next start knows what to finish: see
-// Volumes.reconcile and Snapshots.reconcile. The one exception is a bare volume, whose Creating stays in memory:
-// see backing/strays.go.
+// Every phase but Ready is recorded before the work that it names, so the next start knows what to finish:
 //
-// A deleted volume that is kept for an undelete stays Ready: see deleted.go. So does a standby, in all its roles:
-// see replicas.go.
+//	A start finds        For a volume it                               For a snapshot it
+//	Creating             begins anew; or rolls back, if the source     removes it
+//	                     is gone or it was to have its old ID
+//	Ready                replays it, and finishes its intent           does nothing
+//	Deleting, Abandoned  judges the storage again, and removes it      removes it
+//
+// That runs in the background, four at a time for each plugin and disk. A rollback or a delete that fails keeps its
+// record and its name, and is tried again every 30 seconds. A failed expansion or replay deletes nothing.
+//
+// An empty directory is the one volume whose Creating stays in memory: see storage/backing/strays.go. A deleted volume or
+// snapshot that is kept for an undelete stays Ready, and so does a standby in all its roles.
 //
 // # Lock order
 //
@@ -36,7 +46,7 @@
 //     moments, for work on those.
 //  2. The lock of a record, for any change to it or its storage. A volume that is being made may also take its
 //     source's, just long enough to pin that. This cannot deadlock, since a source is Ready and waits for no other.
-//     A volume's lock comes before those of its snapshots, which lockAll takes in one order. A schedule that
+//     A volume's lock comes before those of its snapshots, which live.LockAll takes in one order. A schedule that
 //     gives up its oldest snapshot waits only briefly for that one's.
 //  3. A volume's freeze lock (transfer), the lock for measuring a volume's headroom, or a disk's lock for
 //     allocating (disk).

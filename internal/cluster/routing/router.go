@@ -1,4 +1,7 @@
 // Package routing sends each controller call to the node that it is for, and merges the answers of several.
+//
+// To find a volume, the node in its ID is asked first, and all others if that is not its primary. While a node that may
+// have the volume is silent, only a tombstone lets it count as deleted.
 package routing
 
 import (

@@ -3,6 +3,9 @@
 //
 // No copy takes a disk's reserve. One whose size is known is refused before it begins, and every one is stopped when
 // it reaches the reserve, since others write to the disk too.
+//
+// A mounted filesystem is frozen for a copy only if the copy is forecast to end within the freeze. Otherwise the copy
+// runs without one, and fails if the image changes. A copy keeps its volume's filesystem from being grown meanwhile.
 package transfer
 
 import (

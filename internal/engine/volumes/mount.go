@@ -32,7 +32,8 @@ type Mounts struct {
 	sources  *Sources
 }
 
-// Mount stages or publishes a volume. Neither depends on the other having been done.
+// Mount stages or publishes a volume. Neither depends on the other having been done. A filesystem that is smaller than
+// its storage is grown first, and is mounted even if that fails.
 func (m *Mounts) Mount(ctx context.Context, id string, access volume.Access, target volume.Target) error {
 	v, err := m.volumes.Find(id)
 	if err != nil {
