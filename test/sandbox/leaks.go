@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -50,7 +49,13 @@ func Loops(dir string) []string {
 func Release(dir string) {
 	// A device that is still mounted detaches itself with its last mount.
 	for _, device := range Loops(dir) {
-		_ = exec.Command("losetup", "--detach", device).Run()
+		// It may have cleared itself since, and be another test's by now. While it is open, it stays whose it is.
+		if file, err := os.Open(device); err == nil {
+			if slices.Contains(Loops(dir), device) {
+				_ = unix.IoctlSetInt(int(file.Fd()), unix.LOOP_CLR_FD, 0)
+			}
+			_ = file.Close()
+		}
 	}
 	for _, point := range slices.Backward(Mounts(dir)) {
 		if unix.Unmount(point, 0) != nil {
