@@ -186,10 +186,17 @@ func (p *primary) removeHome(ctx context.Context, node string) error {
 		}
 		return h.Remove(node)
 	})
-	if err == nil {
-		p.replica.askEach(ctx, node) // A node that is down checks by itself when it is back.
+	if err != nil {
+		return err
 	}
-	return err
+	// The remaining standbys are told too: one that is promoted without knowing would keep the node as a home. A node
+	// that is down checks by itself when it is back.
+	told := []string{node}
+	if rec, gone := p.record(); gone == nil {
+		told = append(told, rec.Replica.View.Others(p.node)...)
+	}
+	p.replica.askEach(ctx, told...)
+	return nil
 }
 
 // RemoveStandby takes a node from a volume's homes, whether or not it answers. That also calls off a move to it.
