@@ -89,7 +89,7 @@ func (l *ledger) update(change func(*pending)) {
 	}
 	l.text = text
 	l.current.Store(p)
-	err := durable.Replace(l.path, func(temporary string) error { return os.WriteFile(temporary, text, 0o600) })
+	err := durable.WriteFile(l.path, text)
 	l.isSaved = err == nil
 	if err != nil {
 		l.log.Warn("what is due for backups could not be recorded, which will be retried", "error", err)

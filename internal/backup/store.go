@@ -131,7 +131,7 @@ func (s *store) hasSeen() bool {
 func (s *store) markSeen() {
 	if !s.hasSeen() {
 		// On a full disk, a backup matters more than this.
-		_ = durable.Replace(s.seenPath, func(temporary string) error { return os.WriteFile(temporary, []byte(s.location), 0o600) })
+		_ = durable.WriteFile(s.seenPath, []byte(s.location))
 	}
 }
 

@@ -81,7 +81,7 @@ func (s service) Send(source *peerpb.Source, stream peerpb.Peer_SendServer) erro
 
 func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.LocateResponse, error) {
 	found := s.local.Locate(req.GetVolumeId(), req.GetTombstone())
-	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Replicated: found.Travels}, nil
+	return &peerpb.LocateResponse{Presence: int32(found.Presence), Primary: found.Primary, Replicated: found.Replicated}, nil
 }
 
 func (s service) ExchangeRosters(_ context.Context, theirs *peerpb.Roster) (*peerpb.Roster, error) {

@@ -19,7 +19,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/plugins"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -158,7 +157,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 			m.reconcileVolume(v)
 		case rec.IsStandby(), rec.Deleted != 0:
 		case m.backings.Unallocated(rec) > 0:
-			_ = m.work.Do(m.work.Context(), v.LockRecord, func(ctx context.Context) error {
+			_ = m.volumes.ChangeRecord(m.work.Context(), v, func(ctx context.Context) error {
 				m.storage.Reallocate(ctx, v)
 				return nil
 			})
@@ -179,11 +178,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 }
 
 func (m *maintenance) reconcileVolume(v *live.Volume) {
-	lock := v.LockRecord
-	if v.Record().Intent.Kind == state.Expand {
-		lock = v.Lock // A start finishes the expansion.
-	}
-	err := volume.About("volume", v.Record().Name, m.work.Do(m.work.Context(), lock, func(ctx context.Context) error { return m.volumeOps.Reconcile(ctx, v) }))
+	err := m.volumes.ChangeRecord(m.work.Context(), v, func(ctx context.Context) error { return m.volumeOps.Reconcile(ctx, v) })
 	switch rec := v.Record(); {
 	case !m.isWorthLogging(err):
 	case (!records.IsListed(rec.Phase) || rec.Phase == state.Deleting && rec.Deleted != 0) && !v.IsRemoved():

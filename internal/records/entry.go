@@ -67,7 +67,7 @@ func (e *Entry[R]) CheckUnpinned() error {
 	return nil
 }
 
-// Reserve takes the room that rec will hold, if the disk can promise it. The next Save or Remember settles the account.
+// Reserve takes the room that rec will hold, if the disk can promise it. The next Save or Remember corrects that to what the record then holds.
 func (e *Entry[R]) Reserve(rec R, space disk.Space, thick bool) error {
 	wanted := e.table.kind.summarise(&rec).reserves
 	if err := space.Promise(wanted-e.reserved, thick); err != nil {

@@ -238,7 +238,8 @@ func (s *Store) EnsureLogged(rec *state.Volume) error {
 	if err != nil {
 		return err
 	}
-	if s.logHome(d, Volumes.logLine(rec), true); !s.IsLogged(rec.ID) {
+	s.logHome(d, Volumes.logLine(rec), true)
+	if !s.IsLogged(rec.ID) {
 		return volume.ErrPrecondition.Errorf("a change of its primary could not be noted on disk %q: free some space there, or repair it", rec.Disk)
 	}
 	return nil

@@ -1,7 +1,6 @@
 package records
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -126,7 +125,12 @@ func (s *Store) writeDeparture(of summary) {
 
 // appendDurably adds a line to a disk's log so that it survives a full disk and a power cut, and reports whether it has.
 func (s *Store) appendDurably(d *disk.Disk, line disk.Line) bool {
-	err := s.dataDir.Ballast.Spend(func() error { return cmp.Or(d.Log.Append(line), d.Log.Sync()) })
+	err := s.dataDir.Ballast.Spend(func() error {
+		if err := d.Log.Append(line); err != nil {
+			return err
+		}
+		return d.Log.Sync()
+	})
 	if err != nil {
 		d.Log.NoteMissed()
 		s.log.Warn("a change could not be noted on its disk, which will be retried; a recovery would miss it until then", "id", line.ID, "error", err)

@@ -1,7 +1,6 @@
 package records
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,7 +32,10 @@ func Open(dataDir *disk.DataDir, disks *disk.Set, log hclog.Logger, vet func(sta
 		return nil, state.Contents{}, err
 	}
 	contents, err := s.openFile(func(c state.Contents) error {
-		if err := cmp.Or(dataDir.Vet(c.Header, disks), c.Upgrade()); err != nil {
+		if err := dataDir.Vet(c.Header, disks); err != nil {
+			return err
+		}
+		if err := c.Upgrade(); err != nil {
 			return err
 		}
 		if err := s.refuseDroppedDisks(c); err != nil {

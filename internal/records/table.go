@@ -110,7 +110,8 @@ func (t *Table[R, T]) index(row T) {
 func (t *Table[R, T]) unindex(row T) {
 	delete(t.byName, row.entry().summary().name)
 	for _, key := range t.kind.keys(row.entry().Record()) {
-		if delete(t.byKey[key], row); len(t.byKey[key]) == 0 {
+		delete(t.byKey[key], row)
+		if len(t.byKey[key]) == 0 {
 			delete(t.byKey, key)
 		}
 	}

@@ -79,7 +79,7 @@ func (s *standby) tryToAcquire(ctx context.Context, rec *state.Volume) (retryFor
 	case !rec.Replica.View.HasHome(s.node):
 		return 0, volume.ErrPrecondition.Errorf("it has left node %q for node %q: start its workload there, or move it back", s.node, primary)
 	case rec.Replica.Role != ownership.Standby:
-		if err := s.store.Receiver.Settle(ctx, s.id); errors.Is(err, volume.ErrInUse) {
+		if err := s.store.Receiver.Demote(ctx, s.id); errors.Is(err, volume.ErrInUse) {
 			return 0, volume.ErrPrecondition.Errorf("node %q has been promoted, and what is mounted here is a history left behind: stop the workload here, after which its writes are kept as a snapshot; %s", primary, err.Error())
 		} else if err != nil {
 			return 0, err

@@ -24,7 +24,7 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 		r.primary.confirm(ctx)
 		if rec, err := r.record(); err == nil && rec.IsStandby() {
 			if rec.Replica.Role != ownership.Standby {
-				r.failures.note(settling, s.store.Receiver.Settle(ctx, r.id))
+				r.failures.note(demoting, s.store.Receiver.Demote(ctx, r.id))
 			}
 			if _, err := r.standby.askPrimary(ctx); err != nil && !errors.Is(err, volume.ErrNotFound) {
 				return false, volume.ErrUnavailable.Errorf("node %q has a standby of a volume named %q, and cannot tell whether that still exists: %s", s.node, name, err.Error())

@@ -61,7 +61,7 @@ func (c controller) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeReque
 	}
 	resp, err := c.ControllerServer.DeleteVolume(ctx, req)
 	// A move may have ended while the delete waited, and left it nothing to do.
-	if err == nil && before.Travels && before.Presence >= volume.AsStandby && records.Locate(id, true).Presence.HasLeft() {
+	if err == nil && before.Replicated && before.Presence >= volume.AsStandby && records.Locate(id, true).Presence.HasLeft() {
 		return nil, volume.ErrUnavailable.Errorf("volume %s has just moved to another node: try again", id)
 	}
 	return resp, err

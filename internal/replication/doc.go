@@ -50,7 +50,7 @@
 //
 // In a promotion, a standby records a term that outranks all handovers, and takes over as in step 5. It first asks every
 // node, and refuses if one serves the volume. When the old primary returns, it learns of that term and is deposed. Once
-// it is unmounted, Receiver.Settle saves its unsent writes as a snapshot, and it becomes a standby.
+// it is unmounted, Receiver.Demote saves its unsent writes as a snapshot, and it becomes a standby.
 //
 // With failover=auto, a mount on a standby promotes it once the primary has been silent for a minute. That is the only
 // change of role that depends on a clock. A primary that runs another protocol version cannot be talked to, but is known

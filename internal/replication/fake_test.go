@@ -90,7 +90,7 @@ func (s *fakeStore) remove(home ownership.Home) {
 	}
 }
 
-func (s *fakeStore) Follow(f home.Follower) {
+func (s *fakeStore) Observe(f home.Observer) {
 	s.mu.Lock()
 	s.changed, s.branch = f.Changed, rand.Text()
 	s.mu.Unlock()
@@ -253,11 +253,11 @@ func (s *fakeStore) Receive(ctx context.Context, _ string, theirs *state.Volume,
 	})
 }
 
-func (s *fakeStore) NeedsSettling(rec *state.Volume) bool {
+func (s *fakeStore) NeedsDemotion(rec *state.Volume) bool {
 	return rec.IsStandby() && rec.Replica.Role != ownership.Standby
 }
 
-func (s *fakeStore) Settle(context.Context, string) error {
+func (s *fakeStore) Demote(context.Context, string) error {
 	return s.update(func(rec *state.Volume) error {
 		if rec.Replica.Role == ownership.Deposed && s.mounted {
 			return errMounted
@@ -267,7 +267,7 @@ func (s *fakeStore) Settle(context.Context, string) error {
 				return err
 			}
 		}
-		rec.Replica.Home = rec.Replica.Settle()
+		rec.Replica.Home = rec.Replica.Demote()
 		if rec.Replica.Role == ownership.Diverged {
 			s.diverged, rec.Replica.Home = append(s.diverged, s.moments[rec.Replica.History.Last()]), rec.Replica.Keep()
 		}
@@ -276,7 +276,7 @@ func (s *fakeStore) Settle(context.Context, string) error {
 }
 
 func (s *fakeStore) Promote(ctx context.Context, id string, from ownership.Term) error {
-	if err := s.Settle(ctx, id); err != nil {
+	if err := s.Demote(ctx, id); err != nil {
 		return err
 	}
 	return s.update(func(rec *state.Volume) error {

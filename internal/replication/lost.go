@@ -14,7 +14,7 @@ import (
 
 // This file has the checks and the advice for a request that finds a volume's data missing on this node.
 
-// CheckLost implements home.Follower.
+// CheckLost implements home.Observer.
 func (s *Service) CheckLost(ctx context.Context, id string) error {
 	replies := s.poll(ctx, id, exchange)
 	if node, found := bestHolder(replies); found {

@@ -96,7 +96,7 @@ func (s *Service) perVolume(run func(*replica, context.Context) (time.Duration, 
 
 // Start begins the background work.
 func (s *Service) Start() {
-	s.store.Records.Follow(s)
+	s.store.Records.Observe(s)
 	s.reconciles.Start(s.lifetime)
 	s.prunes.Start(s.lifetime)
 	s.expansions.Start(s.lifetime)
@@ -117,7 +117,7 @@ func repeat(ctx context.Context, delay time.Duration, work func(context.Context)
 	q.Start(ctx)
 }
 
-// Changed implements home.Follower.
+// Changed implements home.Observer.
 func (s *Service) Changed(id string) { s.replica(id).wake() }
 
 // replica returns a volume's replica, and makes one if need be.

@@ -35,13 +35,13 @@ func (s *standby) check(ctx context.Context, rec *state.Volume) time.Duration {
 		_, _ = s.askPrimary(ctx) // Status tells of a failure.
 	}
 	var err error
-	if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsSettling(rec) {
-		err = s.store.Receiver.Settle(ctx, s.id)
+	if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsDemotion(rec) {
+		err = s.store.Receiver.Demote(ctx, s.id)
 		if err == nil && rec.Replica.Role != ownership.Standby {
 			_, _ = s.askPrimary(ctx) // The primary can now sync this node, or let it drop its copy.
 		}
 	}
-	s.replica.failures.note(settling, err)
+	s.replica.failures.note(demoting, err)
 	if takeOverErr := s.takeOverIfGranted(ctx); takeOverErr != nil {
 		err = takeOverErr
 	}
@@ -61,8 +61,8 @@ func (s *standby) checkFit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.store.Receiver.NeedsSettling(rec) {
-		s.replica.failures.note(settling, s.store.Receiver.Settle(ctx, s.id)) // That frees the storage which it had as the primary.
+	if s.store.Receiver.NeedsDemotion(rec) {
+		s.replica.failures.note(demoting, s.store.Receiver.Demote(ctx, s.id)) // That frees the storage which it had as the primary.
 	}
 	err = s.store.Health.CheckTakeOver(ctx, rec)
 	s.replica.failures.note(checkingFit, err)
@@ -75,7 +75,7 @@ func (s *standby) receive(ctx context.Context, theirs *state.Volume, shipment ho
 	defer s.tracker.receiving.Add(-1)
 	s.tracker.keepBases(append(bases, shipment.Moment, shipment.Base))
 	if err := s.store.Receiver.Receive(ctx, s.id, theirs, shipment, data); err != nil {
-		if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsSettling(rec) {
+		if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsDemotion(rec) {
 			s.replica.wake()
 		}
 		return err

@@ -17,7 +17,7 @@ const failuresToReport = 5
 
 var errLeftBehind = errors.New("what it has is of a history that was left behind")
 
-// Status implements home.Follower.
+// Status implements home.Observer.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
 	r, view := s.replica(wholeID(rec)), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
@@ -49,7 +49,7 @@ func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volum
 	return homes, cmp.Or(problem, r.failures.problem(rec))
 }
 
-// DivergedElsewhere implements home.Follower.
+// DivergedElsewhere implements home.Observer.
 func (s *Service) DivergedElsewhere(rec *state.Volume) []home.Divergence {
 	if rec.IsStandby() {
 		return nil

@@ -28,8 +28,8 @@ type Store struct {
 
 // Records reads and commits what this node knows of each volume's homes.
 type Records interface {
-	// Follow has the service told of each replicated volume: now, and whenever one changes.
-	Follow(home.Follower)
+	// Observe has the service told of each replicated volume: now, and whenever one changes.
+	Observe(home.Observer)
 	// IDs returns the volumes that have ever had another home.
 	IDs() []string
 	// Record returns a volume's record in any role, or nil. The caller must not change it.
@@ -88,10 +88,10 @@ type Sender interface {
 type Receiver interface {
 	// Receive applies what Sender.Send has written, and commits it only if it is whole.
 	Receive(ctx context.Context, id string, theirs *state.Volume, s home.Shipment, stream io.Reader) error
-	// Settle makes an ordinary standby of a deposed primary or a diverged copy, after saving as a snapshot what the
-	// primary's history lacks. NeedsSettling reports whether there is anything to do.
-	Settle(ctx context.Context, id string) error
-	NeedsSettling(rec *state.Volume) bool
+	// Demote makes an ordinary standby of a deposed primary or a diverged copy, after saving as a snapshot what the
+	// primary's history lacks. NeedsDemotion reports whether there is anything to do.
+	Demote(ctx context.Context, id string) error
+	NeedsDemotion(rec *state.Volume) bool
 	// Promote grants this node the right to mount, unless the term is no longer from.
 	Promote(ctx context.Context, id string, from ownership.Term) error
 	// TakeOver makes this node the primary, if it has been granted that right.

@@ -16,7 +16,7 @@ type task int
 
 const (
 	takingOver task = iota
-	settling
+	demoting
 	checkingFit
 	expanding
 	pruning
@@ -64,7 +64,7 @@ func (f *taskFailures) problem(rec *state.Volume) *volume.Problem {
 		what    string
 	}{
 		{takingOver, rec.Replica.IsGranted(), volume.StandbyUnfit, "it has been handed to this node, which has failed to take it over"},
-		{settling, rec.IsStandby(), volume.StandbyUnfit, "this node has failed to put away what it had as the primary"},
+		{demoting, rec.IsStandby(), volume.StandbyUnfit, "this node has failed to put away what it had as the primary"},
 		{checkingFit, rec.IsStandby(), volume.StandbyUnfit, "this standby could not take it over"},
 		{expanding, !rec.IsStandby(), volume.GrowthFailed, "an expansion that a promotion had missed has failed"},
 		{pruning, true, volume.DeleteFailed, "old clones for its syncs could not be removed"},

@@ -84,7 +84,8 @@ func ParametersLike(rec *state.Volume) map[string]string {
 	maps.Copy(parameters, currentParameters(rec))
 	parameters["plugin"] = rec.Plugin
 	for _, key := range []string{StandbysKey, BackupScheduleKey} {
-		if delete(parameters, longPrefix+key); !IsExternal(rec) {
+		delete(parameters, longPrefix+key)
+		if !IsExternal(rec) {
 			delete(parameters, key)
 		}
 	}

@@ -111,9 +111,9 @@ func (p Presence) HasLeft() bool { return p == MovedAway || p == OldCopy }
 
 // Whereabouts is one node's answer to the question where a volume is.
 type Whereabouts struct {
-	Presence Presence
-	Primary  string // as far as the node knows
-	Travels  bool   // it has, or has had, other homes
+	Presence   Presence
+	Primary    string // as far as the node knows
+	Replicated bool   // it has, or has had, other homes
 	// Tombstone is set with DeletedHere, unless the volume never had another home or an earlier release deleted it.
 	Tombstone *ownership.Tombstone
 }

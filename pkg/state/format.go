@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -89,7 +88,10 @@ func migrate(path string, contents Contents) error {
 		return err
 	}
 	fault.Point("migrate.keep.before")
-	if err := cmp.Or(os.Link(path, kept), durable.Sync(filepath.Dir(path))); err != nil {
+	if err := os.Link(path, kept); err != nil {
+		return err
+	}
+	if err := durable.Sync(filepath.Dir(path)); err != nil {
 		return err
 	}
 	fault.Point("migrate.keep.after")

@@ -77,7 +77,7 @@ func (r *Roster) Save() error {
 	}
 	data, err := json.Marshal(entries)
 	if err == nil {
-		err = durable.Replace(r.path, func(temporary string) error { return os.WriteFile(temporary, append(data, '\n'), 0o600) })
+		err = durable.WriteFile(r.path, append(data, '\n'))
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", r.path, err)

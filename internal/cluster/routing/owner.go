@@ -72,12 +72,12 @@ func (n *Nodes) find(ctx context.Context, id string, withTombstones bool) (Locat
 	}
 	if n.local.Locate != nil { // It is nil on a gateway.
 		if here := n.local.Locate(id, false); here.Presence == volume.AsPrimary {
-			return Location{Node: n.directory.Key(), Found: true, Replicated: here.Travels, IsPrimary: true}, nil
+			return Location{Node: n.directory.Key(), Found: true, Replicated: here.Replicated, IsPrimary: true}, nil
 		}
 	}
 	first, creatorErr := n.whereabouts(ctx, creator, id, false)
 	if first.Presence == volume.AsPrimary {
-		return Location{Node: creator, Found: true, Replicated: first.Travels, IsPrimary: true}, nil
+		return Location{Node: creator, Found: true, Replicated: first.Replicated, IsPrimary: true}, nil
 	}
 	return n.search(ctx, id, creatorErr, withTombstones)
 }
@@ -136,7 +136,7 @@ func (n *Nodes) search(ctx context.Context, id string, creatorErr error, withTom
 func bestOf(keys []string, answers []volume.Whereabouts) (best int, replicated bool) {
 	best = -1
 	for i, w := range answers {
-		replicated = replicated || w.Travels || w.Presence == volume.MovedAway
+		replicated = replicated || w.Replicated || w.Presence == volume.MovedAway
 		if w.Presence >= volume.OldCopy && (best < 0 || w.Presence > answers[best].Presence || w.Presence == answers[best].Presence && answers[best].Primary == keys[i]) {
 			best = i
 		}
@@ -151,5 +151,5 @@ func (n *Nodes) whereabouts(ctx context.Context, key, id string, tombstone bool)
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
 	resp, err := peerpb.NewPeerClient(n.directory.ReachOnce(key)).Locate(ctx, &peerpb.LocateRequest{VolumeId: id, Tombstone: tombstone})
-	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Travels: resp.GetReplicated()}, err
+	return volume.Whereabouts{Presence: volume.Presence(resp.GetPresence()), Primary: resp.GetPrimary(), Replicated: resp.GetReplicated()}, err
 }

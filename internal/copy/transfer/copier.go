@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -119,7 +118,10 @@ func (c *Copier) UpdateImage(ctx context.Context, src *Source, path string) erro
 			}
 			return clone.Finish(ctx)
 		})
-		return cmp.Or(Explain(err), to.Sync())
+		if err != nil {
+			return Explain(err)
+		}
+		return to.Sync()
 	})
 }
 

@@ -154,5 +154,8 @@ func withFile(path string, flag int, fn func(*os.File) error) error {
 		return err
 	}
 	err = fn(file)
-	return cmp.Or(err, file.Close())
+	if closeErr := file.Close(); err == nil {
+		return closeErr
+	}
+	return err
 }

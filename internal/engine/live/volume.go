@@ -53,7 +53,7 @@ func (v *Volume) LockRecord(ctx context.Context) (unlock func(), err error) { re
 // Uses returns a count that rises before anything that may change the content of an unmounted volume, a mount included.
 func (v *Volume) Uses() uint64 { return v.uses.Load() }
 
-// NoteUse counts a use by a caller who has pinned the volume, and so does not hold its lock.
+// NoteUse counts a use by a caller who holds only a pin or LockRecord, and turns out to change the content after all.
 func (v *Volume) NoteUse() {
 	v.uses.Add(1)
 	if runs := Peek[backgroundRuns](v); runs != nil {

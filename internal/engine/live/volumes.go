@@ -101,7 +101,7 @@ func (vs *Volumes) Locate(id string, tombstone bool) volume.Whereabouts {
 	if rec.Replica == nil {
 		return volume.Whereabouts{Presence: volume.AsPrimary, Primary: vs.nodeKey}
 	}
-	found := volume.Whereabouts{Presence: volume.AsPrimary, Primary: rec.Replica.View.Term.Primary, Travels: true}
+	found := volume.Whereabouts{Presence: volume.AsPrimary, Primary: rec.Replica.View.Term.Primary, Replicated: true}
 	switch home := rec.Replica; {
 	case home.Role == ownership.Former && home.View.HasHome(home.Node):
 		found.Presence, found.Tombstone = volume.DeletedHere, new(ownership.Tombstone(home.Home))
@@ -130,6 +130,11 @@ func (vs *Volumes) IsMounted(rec *state.Volume) bool { return len(vs.attacher.Mo
 // Change runs fn under a volume's lock, and names the volume in its error.
 func (vs *Volumes) Change(ctx context.Context, v *Volume, fn func(context.Context) error) error {
 	return volume.About("volume", v.Record().Name, vs.work.Do(ctx, v.Lock, fn))
+}
+
+// ChangeRecord is Change for a caller who leaves the content as it is.
+func (vs *Volumes) ChangeRecord(ctx context.Context, v *Volume, fn func(context.Context) error) error {
+	return volume.About("volume", v.Record().Name, vs.work.Do(ctx, v.LockRecord, fn))
 }
 
 // EnsureAgreed comes before any use of a volume with other homes, and before its record is changed or told to them.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
-	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -61,7 +60,7 @@ func headroomFor(rec *state.Volume, shared, rest int64) disk.Headroom {
 
 // headroomOfStandby returns what a standby needs in order to take a volume over.
 func (k *Keeper) headroomOfStandby(ctx context.Context, rec *state.Volume, d *disk.Disk) disk.Headroom {
-	copied := k.bytesOfCopy(ctx, rec, d)
+	copied := k.snapshotters.For(snapshotter.OfVolume(rec), d).KnownBytes(k.volumes.MomentsOf(rec).Path(rec.Replica.History.Last()))
 	var shared int64
 	if len(k.snapshots.Ready(rec.ID)) > 0 {
 		blocks, _ := k.Blocks(ctx, d, k.volumes.MomentsOf(rec).Path(rec.Replica.History.Last()), snapshotter.OfVolume(rec)) // A standby without a copy shares nothing.
@@ -95,17 +94,6 @@ func mostHeadroom(rec *state.Volume) disk.Headroom {
 		return disk.Headroom{Thin: rec.Bytes}
 	}
 	return disk.Headroom{Shared: rec.Bytes + rec.ExcessBytes}
-}
-
-// bytesOfCopy returns the room that a standby's copy takes.
-func (k *Keeper) bytesOfCopy(ctx context.Context, rec *state.Volume, d *disk.Disk) int64 {
-	path := k.volumes.MomentsOf(rec).Path(rec.Replica.History.Last())
-	if rec.Kind != state.Image {
-		blocks, _ := k.Blocks(ctx, d, path, snapshotter.OfVolume(rec)) // A standby without a copy has all of its size still to take.
-		return blocks.Shared + blocks.Own()
-	}
-	size, _ := fspath.Size(path)
-	return size - fspath.Holes(path)
 }
 
 // Blocks measures a built-in volume, a snapshot or a moment.

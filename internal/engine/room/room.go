@@ -140,7 +140,7 @@ func (k *Keeper) FindWithin(ctx context.Context, d *disk.Disk, wait time.Duratio
 		return space, err
 	}
 	k.scratch.InterruptAndWait(ctx)
-	d.Settle(ctx, func(s disk.Space) bool { return fits(s) == nil })
+	d.Reclaim(ctx, func(s disk.Space) bool { return fits(s) == nil })
 	if space, err = k.remeasure(ctx, space); err != nil {
 		return space, err
 	}

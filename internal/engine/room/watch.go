@@ -96,7 +96,7 @@ func (w *roomWatch) look(ctx context.Context) time.Duration {
 
 func (w *roomWatch) measureAll(ctx context.Context, space disk.Space) (disk.Space, error) {
 	if needsRoom(space) {
-		w.disk.Settle(ctx, func(s disk.Space) bool { return !needsRoom(s) })
+		w.disk.Reclaim(ctx, func(s disk.Space) bool { return !needsRoom(s) })
 	}
 	// What has gone shares its blocks until the trash has been emptied.
 	w.room.hasShrunk.Store(w.disk.HasTrash())

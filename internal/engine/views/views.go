@@ -85,7 +85,15 @@ const copyTries = 5
 // one, and otherwise the volume itself, which takes no room. If that changes, it reads a copy, which is made faster
 // than it is read.
 func (x *Views) ReadAgainIfChanged(ctx context.Context, src *transfer.Source, read Reader) error {
-	changing := x.read(ctx, src, x.isInstant(src), read)
+	isInstant := x.isInstant(src)
+	if isInstant && !src.Content.Image {
+		// Nothing freezes a directory. This waits for the writes that its disk is holding up, which a later backup would
+		// take for saved, since their files have their new times already.
+		if err := durable.SyncFilesystem(src.Storage.Path); err != nil {
+			return err
+		}
+	}
+	changing := x.read(ctx, src, isInstant, read)
 	if !errors.Is(changing, ErrChanging) {
 		return changing
 	}
@@ -110,12 +118,6 @@ func (x *Views) isInstant(src *transfer.Source) bool {
 func (x *Views) read(ctx context.Context, src *transfer.Source, wantsSnapshot bool, read Reader) error {
 	if !wantsSnapshot {
 		return x.readInPlace(src, read)
-	}
-	if !src.Content.Image {
-		// Nothing freezes a directory. This waits for the writes that its disk is holding up.
-		if err := durable.SyncFilesystem(src.Storage.Path); err != nil {
-			return err
-		}
 	}
 	hasRun, refusal := x.readTemporary(ctx, src, true, read)
 	switch {

@@ -165,7 +165,7 @@ func (ds *Deleted) Purge(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return ds.volumes.Change(ctx, v, func(ctx context.Context) error {
+	return ds.volumes.ChangeRecord(ctx, v, func(ctx context.Context) error {
 		if v.Record().Deleted == 0 {
 			return errNotDeleted
 		}

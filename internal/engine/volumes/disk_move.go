@@ -158,10 +158,7 @@ func (m *DiskMoves) end(ctx context.Context, v *live.Volume) error {
 		verdict, _ := v.Backing().JudgeDelete(&other) // A built-in volume's entry is always ours.
 		err = m.backings.Delete(ctx, "move", v.Backing(), &other, verdict)
 	}
-	if err == nil {
-		err = moments.Of(d, rec.ID).Remove()
-	}
-	if err != nil {
+	if err := errors.Join(err, moments.Of(d, rec.ID).Remove()); err != nil {
 		return fmt.Errorf("the copy that its move has left on disk %q could not be removed, which will be tried again: %w", d.Name, err)
 	}
 	return m.saveEnd(v, rec)

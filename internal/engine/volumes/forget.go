@@ -22,7 +22,7 @@ func (vs *Volumes) Forget(ctx context.Context, id string) error {
 	} else if err != nil {
 		return err
 	}
-	return vs.volumes.Change(ctx, v, func(ctx context.Context) error {
+	return vs.volumes.ChangeRecord(ctx, v, func(ctx context.Context) error {
 		rec := v.Record()
 		if err := v.Backing().Refusal(rec, backing.Forget); err != nil {
 			return err

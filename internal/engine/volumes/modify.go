@@ -18,7 +18,7 @@ func (vs *Volumes) Modify(ctx context.Context, id string, mutable map[string]str
 	if err != nil {
 		return err
 	}
-	return vs.volumes.Change(ctx, v, func(ctx context.Context) error {
+	return vs.volumes.ChangeRecord(ctx, v, func(ctx context.Context) error {
 		rec := *v.Record()
 		switch {
 		case rec.Deleted != 0:

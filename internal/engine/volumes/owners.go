@@ -33,7 +33,7 @@ func (o *Owners) Adopt(ctx context.Context, id, owner, claim string) error {
 	if rec := v.Record(); rec.Owner == owner && (claim == "" || rec.Claim == claim) {
 		return nil
 	}
-	return o.volumes.Change(ctx, v, func(ctx context.Context) error {
+	return o.volumes.ChangeRecord(ctx, v, func(ctx context.Context) error {
 		rec := v.Record()
 		if rec.Owner != "" && rec.Owner != owner {
 			return volume.ErrPrecondition.Errorf("%w", ErrOtherOwner)
@@ -48,7 +48,7 @@ func (o *Owners) Give(ctx context.Context, id, owner string) error {
 	if err != nil {
 		return err
 	}
-	return o.volumes.Change(ctx, v, func(ctx context.Context) error {
+	return o.volumes.ChangeRecord(ctx, v, func(ctx context.Context) error {
 		claim := v.Record().Claim
 		if old := v.Record().Owner; old != "" && old != owner {
 			claim = "" // It is the old owner's name for the volume.

@@ -68,7 +68,7 @@ func (r *Reverts) writeOver(ctx context.Context, v *live.Volume, snapshotID stri
 	fault.Point("revert.overwrite.cleared")
 	if d := r.backings.DiskTakenBy(rec); d != nil {
 		d.NoteRemoval()
-		d.Settle(ctx, func(s disk.Space) bool { return s.Free() > src.Content.Bytes })
+		d.Reclaim(ctx, func(s disk.Space) bool { return s.Free() > src.Content.Bytes })
 	}
 	// No limit or reserve may stop this copy, since the volume has nothing else by now.
 	fill := func() error { return r.copier.CopyTree(ctx, src, path, tree.Options{}) }

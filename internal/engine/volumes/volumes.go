@@ -114,6 +114,7 @@ func (vs *Volumes) Reconcile(ctx context.Context, v *live.Volume) error {
 	}
 	vs.storage.Reallocate(ctx, v)
 	if intent := v.Record().Intent; intent.Kind == state.Expand {
+		v.NoteUse()
 		return vs.grow(ctx, v, intent.Size, 0)
 	}
 	return nil

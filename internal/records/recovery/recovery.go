@@ -52,7 +52,10 @@ func Check(cfg RecoveryConfig) (Recovered, error) {
 	if err != nil {
 		return Recovered{}, err
 	}
-	if err := cmp.Or(n.dataDir.Vet(contents.Header, n.disks), contents.Upgrade()); err != nil {
+	if err := n.dataDir.Vet(contents.Header, n.disks); err != nil {
+		return Recovered{}, err
+	}
+	if err := contents.Upgrade(); err != nil {
 		return Recovered{}, err
 	}
 	if err := n.disks.VetPools(contents); err != nil {
@@ -140,7 +143,10 @@ func replaceState(cfg RecoveryConfig, from origin, base func(*node) (state.Conte
 	if from == afterLoss {
 		vetted.IdentityFile = ""
 	}
-	if err := cmp.Or(disk.NewDataDir(vetted).Vet(contents.Header, n.disks), contents.Upgrade()); err != nil {
+	if err := disk.NewDataDir(vetted).Vet(contents.Header, n.disks); err != nil {
+		return none, err
+	}
+	if err := contents.Upgrade(); err != nil {
 		return none, err
 	}
 	if err := n.disks.VetPools(contents); err != nil {

@@ -42,7 +42,8 @@ func renameTwins(contents *state.Contents) (notes []string) {
 	}
 	for _, v := range slices.Backward(contents.Volumes) {
 		if known := volume.NameForPlugin(v); v.Deleted == 0 {
-			if keepUnique("volume", v.ID, &v.Name); v.Name != known {
+			keepUnique("volume", v.ID, &v.Name)
+			if v.Name != known {
 				v.MadeAs = known
 			}
 		}

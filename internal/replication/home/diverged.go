@@ -15,8 +15,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// NeedsSettling reports whether a standby has anything for Settle to do.
-func (r *Receiver) NeedsSettling(rec *state.Volume) bool {
+// NeedsDemotion reports whether a standby has anything for Demote to do.
+func (r *Receiver) NeedsDemotion(rec *state.Volume) bool {
 	return rec.IsStandby() && (rec.Replica.Role != ownership.Standby || r.hasSpareStorage(rec))
 }
 
@@ -27,15 +27,15 @@ func (r *Receiver) hasSpareStorage(rec *state.Volume) bool {
 	return rec.HasOnlyMoments() && rec.Replica.View.HasHome(r.nodeKey) && d != nil && d.Usable(watchdog.ShortWait) == nil && !fspath.IsAbsent(d.VolumePath(rec.ID))
 }
 
-// Settle makes an ordinary standby of a node that was the primary, or whose copy has diverged. What the primary's
+// Demote makes an ordinary standby of a node that was the primary, or whose copy has diverged. What the primary's
 // history lacks is kept as a snapshot first. It fails with volume.ErrInUse while the volume is still mounted here.
-func (r *Receiver) Settle(ctx context.Context, id string) error {
-	return r.moments.with(ctx, id, r.settle)
+func (r *Receiver) Demote(ctx context.Context, id string) error {
+	return r.moments.with(ctx, id, r.demote)
 }
 
-func (r *Receiver) settle(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+func (r *Receiver) demote(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 	if v.Record().Replica.Role == ownership.Deposed {
-		if err := r.settleDeposed(ctx, v, dir); err != nil {
+		if err := r.captureDeposed(ctx, v, dir); err != nil {
 			return err
 		}
 	}
@@ -50,8 +50,8 @@ func (r *Receiver) settle(ctx context.Context, v *live.Volume, dir moments.Dir) 
 	return nil
 }
 
-// settleDeposed puts what a deposed primary has written into a last moment.
-func (r *Receiver) settleDeposed(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+// captureDeposed puts what a deposed primary has written into a last moment.
+func (r *Receiver) captureDeposed(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 	if rec := v.Record(); !rec.Managed || !fspath.IsAbsent(r.backings.Path(rec)) {
 		if _, err := r.moments.capture(ctx, v, dir, ownership.Deposed, CaptureOptions{Idle: true}); err != nil {
 			return err
@@ -60,7 +60,7 @@ func (r *Receiver) settleDeposed(ctx context.Context, v *live.Volume, dir moment
 	return underLock(ctx, v, func() error {
 		rec := *v.Record()
 		rec.Intent = state.Intent{}
-		return r.records.saveHome("replica.home", v, rec, rec.Replica.Settle())
+		return r.records.saveHome("replica.home", v, rec, rec.Replica.Demote())
 	})
 }
 

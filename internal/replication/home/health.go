@@ -122,14 +122,14 @@ func (h *Health) Homes(id string) (homes volume.Homes) {
 	rec := v.Record()
 	term := rec.Replica.View.Term
 	homes = volume.Homes{Role: string(rec.Replica.Role), Epoch: term.Epoch, Promotions: term.Promotions, SyncInterval: volume.ReplicationOf(rec).SyncInterval, Diverged: len(h.knownDivergences(rec))}
-	if f := h.records.follower.Load(); f != nil {
+	if f := h.records.observer.Load(); f != nil {
 		homes.All, _ = (*f).Status(rec)
 	}
 	return homes
 }
 
 func (h *Health) knownDivergences(rec *state.Volume) []Divergence {
-	if f := h.records.follower.Load(); f != nil {
+	if f := h.records.observer.Load(); f != nil {
 		return slices.Concat(divergences(h.snapshots, rec.ID), (*f).DivergedElsewhere(rec))
 	}
 	return divergences(h.snapshots, rec.ID)
@@ -142,7 +142,7 @@ func (h *Health) problems(v *live.Volume) []*volume.Problem {
 		return nil
 	}
 	var contact, diverged *volume.Problem
-	if f := h.records.follower.Load(); f != nil {
+	if f := h.records.observer.Load(); f != nil {
 		_, contact = (*f).Status(rec)
 	}
 	if mounts := h.attacher.Mounts(rec.ID); rec.Replica.Role == ownership.Deposed && len(mounts) > 0 {

@@ -57,7 +57,7 @@ func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume,
 		return volume.ErrInvalid.Errorf("the primary has named a moment in a way that this release cannot read: run the same release on both nodes")
 	}
 	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
-		if err := r.settle(ctx, v, dir); err != nil {
+		if err := r.demote(ctx, v, dir); err != nil {
 			return err
 		}
 		// accept commits what a step of the protocol leaves, and with whole, the moment too.
@@ -110,10 +110,8 @@ func (r *Receiver) apply(ctx context.Context, rec *state.Volume, dir moments.Dir
 		}
 		return err
 	}
-	if err := dir.Finish(d.Moment); err != nil {
-		return err
-	}
-	return dir.DropParts()
+	err := dir.Finish(d.Moment)
+	return errors.Join(err, dir.DropParts()) // A part that has not become the moment is not worth its room.
 }
 
 // preparePart makes what a delta is applied to. A copy of the whole begins with the standby's own moment, so that it

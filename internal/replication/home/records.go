@@ -32,11 +32,11 @@ type Records struct {
 	remover  *volumes.Remover
 	sources  *volumes.Sources
 
-	follower atomic.Pointer[Follower]
+	observer atomic.Pointer[Observer]
 }
 
-// Follower is the service that talks to volumes' other homes.
-type Follower interface {
+// Observer is the service that talks to volumes' other homes.
+type Observer interface {
 	// Changed is told of a volume with other homes whose record has changed or gone, or that has been unmounted.
 	// It must not block.
 	Changed(id string)
@@ -46,16 +46,16 @@ type Follower interface {
 	DivergedElsewhere(rec *state.Volume) []Divergence
 }
 
-// Follow has f told of each replicated volume: now, and whenever one changes.
-func (r *Records) Follow(f Follower) {
-	r.follower.Store(&f)
+// Observe has f told of each replicated volume: now, and whenever one changes.
+func (r *Records) Observe(f Observer) {
+	r.observer.Store(&f)
 	for _, id := range r.IDs() {
 		f.Changed(id)
 	}
 }
 
 func (r *Records) changed(v *live.Volume, _ live.Event) {
-	if f := r.follower.Load(); f != nil && v.Record().Replica != nil {
+	if f := r.observer.Load(); f != nil && v.Record().Replica != nil {
 		(*f).Changed(v.WholeID())
 	}
 }

@@ -22,7 +22,7 @@ import (
 // Promote grants the right to mount a volume to this standby, without the primary's consent. TakeOver follows.
 func (r *Receiver) Promote(ctx context.Context, id string, from ownership.Term) error {
 	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
-		if err := r.settle(ctx, v, dir); err != nil {
+		if err := r.demote(ctx, v, dir); err != nil {
 			return err
 		}
 		return underLock(ctx, v, func() error {
@@ -49,7 +49,7 @@ func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 		if !granted.IsGranted() {
 			return nil
 		}
-		if err := r.settle(ctx, v, dir); err != nil {
+		if err := r.demote(ctx, v, dir); err != nil {
 			return err
 		}
 		return underLock(ctx, v, func() error {

@@ -7,7 +7,7 @@
 //	         │                   HandOver                       ▼
 //	  ┌─▶ Standby ◀───────────────────────────────────────── Primary
 //	  │    │  │  ▲                                              │ Learn or Deleted, of a later term; WentBack
-//	  │    │  │  └────────── Settle ───────┐                    ▼
+//	  │    │  │  └────────── Demote ───────┐                    ▼
 //	  │    │  └─ Leave ─▶ Former           ├───────────────── Deposed
 //	  │    ▼ Learn, Receive                │
 //	  └─ Diverged ◀────────────────────────┘

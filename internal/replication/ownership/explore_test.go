@@ -188,7 +188,7 @@ func TestExplorationFindsFlaws(t *testing.T) {
 		{"a handover leaves writes behind", handsOverUnsent, two(tally{writes: 1, handovers: 1}), errDiscarded},
 		{"a handover ignores a mount", handsOverMounted, two(tally{writes: 1, handovers: 1}), errTwoMayMount},
 		{"a takeover uses storage that is left over", takesOverLeftover, two(tally{writes: 1, moments: 1, handovers: 1}), errLacksWrite},
-		{"a deposed primary takes no last moment", settlesUncaptured, two(tally{writes: 1, promotions: 1}), errDiscarded},
+		{"a deposed primary takes no last moment", demotesUncaptured, two(tally{writes: 1, promotions: 1}), errDiscarded},
 		{"a diverged home keeps no snapshot", keepsNoSnapshot, two(tally{writes: 1, moments: 1, promotions: 1}), errDiscarded},
 		{"an empty disk is taken for a deletion", takesUnknownForDeleted, two(tally{writes: 1, moments: 1, newDisks: 1}), errDiscarded},
 		{"a start trusts an older disk", trustsOlderDisk, two(tally{writes: 1, moments: 1, olderDisks: 1}), errLacksWrite},

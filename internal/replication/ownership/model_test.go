@@ -29,7 +29,7 @@ const (
 	handsOverUnsent
 	handsOverMounted
 	takesOverLeftover
-	settlesUncaptured
+	demotesUncaptured
 	keepsNoSnapshot
 	takesUnknownForDeleted
 	trustsOlderDisk
@@ -56,7 +56,7 @@ const (
 	joins        action = "joins"
 	hears        action = "gets a report"
 	receives     action = "gets a transfer"
-	settles      action = "settles"
+	demotes      action = "demotes"
 	keeps        action = "keeps a snapshot"
 	drops        action = "drops its copy"
 	deletes      action = "deletes the volume"
@@ -263,10 +263,10 @@ func (m *model) act(before world, i int) {
 	case ownership.Deposed:
 		switch {
 		case n.isMounted || m.flaw == neverSettles:
-		case !m.isCaptured(&w, i) && m.flaw != settlesUncaptured:
+		case !m.isCaptured(&w, i) && m.flaw != demotesUncaptured:
 			m.capture(w, i)
 		default:
-			m.commit(before, w, move{node: i, action: settles}, m.step(stepKey{from: n.file, action: settles}, ownership.Home.Settle))
+			m.commit(before, w, move{node: i, action: demotes}, m.step(stepKey{from: n.file, action: demotes}, ownership.Home.Demote))
 		}
 	case ownership.Diverged:
 		if m.flaw != keepsNoSnapshot {

@@ -65,9 +65,9 @@ func (h Home) HandOver(to Report) (Home, error) {
 	return h, nil
 }
 
-// Settle makes a deposed primary a standby, or Diverged if it has writes that the new primary lacks. The caller has made
+// Demote makes a deposed primary a standby, or Diverged if it has writes that the new primary lacks. The caller has made
 // sure that the volume is not in use, and that its last moment has all that was written.
-func (h Home) Settle() Home {
+func (h Home) Demote() Home {
 	if h.Role != Deposed {
 		return h
 	}

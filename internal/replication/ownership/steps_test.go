@@ -222,9 +222,9 @@ func TestPromote(t *testing.T) {
 
 func TestSettleAndKeep(t *testing.T) {
 	checkSteps(t, []stepCase{
-		{"all was sent", gives(at("a", deposed, promoted, "x").Settle()), gives(at("a", standby, promoted, "x"))},
-		{"not all was sent", gives(at("a", deposed, promoted, "xx").Settle()), gives(at("a", diverged, promoted, "xx"))},
-		{"a primary settles", gives(primaryA.Settle()), gives(primaryA)},
+		{"all was sent", gives(at("a", deposed, promoted, "x").Demote()), gives(at("a", standby, promoted, "x"))},
+		{"not all was sent", gives(at("a", deposed, promoted, "xx").Demote()), gives(at("a", diverged, promoted, "xx"))},
+		{"a primary demotes", gives(primaryA.Demote()), gives(primaryA)},
 		{"a diverged home keeps", gives(at("a", diverged, promoted, "xx").Keep()), gives(kept(at("a", standby, promoted, "xx")))},
 		{"a standby keeps", gives(standbyB.Keep()), gives(standbyB)},
 	})

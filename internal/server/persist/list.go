@@ -59,12 +59,13 @@ func (l *list) replace(target string, with ...Mount) error {
 	l.changing.Lock()
 	defer l.changing.Unlock()
 	mounts := append(slices.DeleteFunc(slices.Clone(l.all()), func(m Mount) bool { return m.Target == target }), with...)
-	if slices.SortFunc(mounts, byTarget); slices.Equal(mounts, l.all()) {
+	slices.SortFunc(mounts, byTarget)
+	if slices.Equal(mounts, l.all()) {
 		return nil
 	}
 	text, err := json.MarshalIndent(mounts, "", "  ")
 	if err == nil {
-		err = durable.Replace(l.path, func(temporary string) error { return os.WriteFile(temporary, append(text, '\n'), 0o600) })
+		err = durable.WriteFile(l.path, append(text, '\n'))
 	}
 	if err != nil {
 		return fmt.Errorf("write the list of persistent mounts: %w: make room on the disk of the data directory, and run this again", err)

@@ -68,7 +68,8 @@ func (s *Service) protect(m Mount) {
 	err := protect(m.Target)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.unprotected, m); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	delete(s.unprotected, m)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		s.unprotected[m] = err
 	}
 }

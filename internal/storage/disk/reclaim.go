@@ -18,9 +18,9 @@ const (
 	btrfsQuiet = 2 * time.Second
 )
 
-// Settle reclaims the space of deleted data, and the space that XFS has preallocated. It waits only after a recent
+// Reclaim frees the space of deleted data, and the space that XFS has preallocated. It waits only after a recent
 // delete, and only until enough returns true.
-func (d *Disk) Settle(ctx context.Context, enough func(Space) bool) {
+func (d *Disk) Reclaim(ctx context.Context, enough func(Space) bool) {
 	switch {
 	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < reclaimTimeout:
 		d.AwaitFreed(ctx, enough)

@@ -131,9 +131,7 @@ func (d Dir) Whole() []ownership.Moment {
 
 // Checkpoint records how far the part of a moment is durable.
 func (d Dir) Checkpoint(m ownership.Moment, position int64) error {
-	return durable.Replace(d.Path(m)+positionSuffix, func(temporary string) error {
-		return os.WriteFile(temporary, strconv.AppendInt(nil, position, 10), 0o600)
-	})
+	return durable.WriteFile(d.Path(m)+positionSuffix, strconv.AppendInt(nil, position, 10))
 }
 
 // Finish makes a durable part the moment.
@@ -250,7 +248,10 @@ func (d Dir) Remove() error {
 	if _, err := d.remove(func(string) bool { return true }); err != nil {
 		return err
 	}
-	return cmp.Or(os.Remove(d.path), durable.Sync(filepath.Dir(d.path)))
+	if err := os.Remove(d.path); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(d.path))
 }
 
 func (d Dir) remove(unwanted func(name string) bool) (removed int, err error) {
@@ -261,7 +262,8 @@ func (d Dir) remove(unwanted func(name string) bool) (removed int, err error) {
 	for _, entry := range entries {
 		if unwanted(entry.Name()) {
 			removed++
-			err = cmp.Or(err, d.disk.Discard(filepath.Join(d.path, entry.Name())))
+			failure := d.disk.Discard(filepath.Join(d.path, entry.Name()))
+			err = cmp.Or(err, failure) // The others are removed all the same.
 		}
 	}
 	return removed, err

@@ -183,7 +183,9 @@ var contract = map[string]func(*testing.T, *storage){
 		if room := measure(); room.Shared != 0 || room.Own() < dataBytes || room.Shareable < dataBytes {
 			t.Errorf("before a snapshot: %+v", room)
 		}
-		s.take(s.path)
+		if known := s.KnownBytes(s.take(s.path)); s.of.Kind == state.Image && known < dataBytes || s.KnownBytes(s.newPath()) != 0 {
+			t.Errorf("a snapshot is known to take %d bytes", known)
+		}
 		if room := measure(); s.IsInstant() && room.Shared < dataBytes || room.Shared+room.Own() < dataBytes {
 			t.Errorf("after a snapshot: %+v", room)
 		}

@@ -36,6 +36,8 @@ type Snapshotter interface {
 	Delete(d *disk.Disk, path string) error
 	// Room measures the blocks of a volume or a snapshot.
 	Room(ctx context.Context, d *disk.Disk, path string) (Room, error)
+	// KnownBytes returns the room that a snapshot takes, or 0 if it is absent or only a walk of its files could tell.
+	KnownBytes(path string) int64
 
 	// Equal reports whether two snapshots, or a snapshot and an idle volume, have the same content.
 	Equal(ctx context.Context, a, b string) (bool, error)

@@ -125,7 +125,10 @@ func (Plugin) Refill(_ context.Context, req volume.Request) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(filesystem.FillHoles(file, info.Size()), file.Sync())
+	if err := filesystem.FillHoles(file, info.Size()); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 // allocate fills a file's holes and lengthens it. The length changes last, so that a loop device never

@@ -52,9 +52,9 @@ func (s Snapshotter) Copy(ctx context.Context, src *transfer.Source, to snapshot
 func (Snapshotter) Delete(d *disk.Disk, path string) error { return trash.Move(path, d.TrashDir()) }
 
 // Room looks for shared blocks too, since a copy shares those of each file where its disk allows that.
-func (Snapshotter) Room(ctx context.Context, d *disk.Disk, path string) (snapshotter.Room, error) {
+func (s Snapshotter) Room(ctx context.Context, d *disk.Disk, path string) (snapshotter.Room, error) {
 	if !d.MayShare() {
-		used, err := usedBytes(ctx, path)
+		used, err := s.usedBytes(ctx, path)
 		return snapshotter.Room{Sharing: tree.Sharing{Written: used}, Shareable: used}, err
 	}
 	blocks, err := tree.MeasureSharing(ctx, path)
@@ -65,17 +65,21 @@ func (Snapshotter) Room(ctx context.Context, d *disk.Disk, path string) (snapsho
 	return room, err
 }
 
-// usedBytes measures an image or a directory in the quickest way that its filesystem offers.
-func usedBytes(ctx context.Context, path string) (int64, error) {
+func (Snapshotter) KnownBytes(path string) int64 {
+	if info, err := os.Lstat(path); err == nil && !info.IsDir() {
+		return info.Size() - fspath.Holes(path)
+	}
+	usage, _ := fsquota.Measure(path) // A directory without a quota is not counted by its filesystem.
+	return usage.UsedBytes
+}
+
+func (s Snapshotter) usedBytes(ctx context.Context, path string) (int64, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return 0, err
 	}
-	if !info.IsDir() {
-		return info.Size() - fspath.Holes(path), nil
-	}
-	if usage, err := fsquota.Measure(path); err == nil {
-		return usage.UsedBytes, nil
+	if known := s.KnownBytes(path); known > 0 || !info.IsDir() {
+		return known, nil
 	}
 	usage, err := tree.Measure(ctx, path)
 	return usage.Bytes, err

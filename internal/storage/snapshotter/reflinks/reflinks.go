@@ -35,7 +35,12 @@ func (s Snapshotter) Clone(ctx context.Context, src *transfer.Source, to snapsho
 	if !to.Disk.CanShare(src.Storage.Path) {
 		return errors.ErrUnsupported
 	}
-	return s.copier.CopyImage(ctx, src, to.Path, to.Floor)
+	err := s.copier.CopyImage(ctx, src, to.Path, to.Floor)
+	if errors.Is(err, errors.ErrUnsupported) {
+		// A system call's EOPNOTSUPP matches too, but the file has been made by then, so no copy may follow.
+		return errors.New(err.Error())
+	}
+	return err
 }
 
 func (Snapshotter) LimitCopyOnWrite(path string) error { return filesystem.CopySingleBlocks(path) }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
-	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fsquota"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
@@ -41,10 +40,11 @@ func (Snapshotter) Clone(_ context.Context, src *transfer.Source, to snapshotter
 	return fsquota.Snapshot(src.Storage.Path, to.Path)
 }
 
-// Delete leaves to the trash what btrfs refuses to destroy at once, such as a subvolume that is immutable.
+// Delete leaves to the trash what btrfs refuses to destroy at once.
 func (s Snapshotter) Delete(d *disk.Disk, path string) error {
-	if fsquota.IsSubvolume(path) && fsquota.Release(path) == nil && fspath.IsAbsent(path) {
-		return nil
+	if fsquota.IsSubvolume(path) && fsquota.Release(path) != nil {
+		tree.Unlock(path) // A workload may have made its root immutable.
+		_ = fsquota.Release(path)
 	}
 	return s.Snapshotter.Delete(d, path)
 }
