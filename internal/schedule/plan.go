@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// The backoff after a failure doubles between these, but never exceeds the schedule's shortest period.
-	MinBackoff, MaxBackoff = 10 * time.Second, 15 * time.Minute
+	// MinBackoff is the pause after a first failure. It doubles with each further one.
+	MinBackoff = 10 * time.Second
+	// MaxBackoff is the longest pause, unless the schedule's shortest period is less.
+	MaxBackoff = 15 * time.Minute
 	// ClockCheckInterval is how late a jump of the clock may be noticed.
 	ClockCheckInterval = 5 * time.Minute
 	// longestStagger bounds how far into its period a volume's snapshot is put off.

@@ -101,7 +101,7 @@ func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d, _ := start(t)
 	v := d.Create(image("db")).Store("data")
 	backUp(t, d, v.ID)
-	_, err := v.Expand(2 * v.Spec.Bytes)
+	_, err := v.Expand(2 * v.Bytes)
 	rig.Check(t, err)
 	rig.Check(t, os.Remove(v.Path()))
 	for _, point := range []string{"restore.record.before", "restore.record.after", "create.intent.after", "restore.read.before", "create.ready.before"} {
@@ -112,7 +112,7 @@ func TestAKillDuringARestoreLeavesItToBeRunAgain(t *testing.T) {
 	d.Run("backup", "restore", "--all")
 	v.WantStored("data")
 	wantOnly(t, d, 1)
-	if info, err := os.Stat(v.Path()); err != nil || info.Size() != 2*v.Spec.Bytes {
+	if info, err := os.Stat(v.Path()); err != nil || info.Size() != 2*v.Bytes {
 		t.Errorf("it has lost its expansion: %v, %v", info, err)
 	}
 }

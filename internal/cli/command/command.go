@@ -64,6 +64,7 @@ func BindNode(cmd *cobra.Command, usage string) {
 	_ = cmd.RegisterFlagCompletionFunc("node", complete.Nodes)
 }
 
+// Help that several commands share.
 const (
 	LookOnNode = "look for the name only on this `NODE`"
 

@@ -21,9 +21,9 @@ const (
 
 // fiemap is struct fiemap, with room for one batch of extents. A batch holds the file's lock, so it is short.
 type fiemap struct {
-	start, length                uint64
-	flags, mapped, capacity, pad uint32
-	extents                      [512]struct {
+	start, length              uint64
+	flags, mapped, capacity, _ uint32
+	extents                    [512]struct {
 		logical, physical, length uint64
 		_                         [2]uint64
 		flags                     uint32

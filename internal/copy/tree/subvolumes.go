@@ -145,7 +145,7 @@ func (i item) provesEquality() bool {
 
 // treeSearch is struct btrfs_ioctl_search_args_v2. Its buffer holds the largest item, which is under 64 KiB.
 type treeSearch struct {
-	tree                 uint64 // 0 is that of the descriptor
+	_                    uint64 // the tree, of which 0 is that of the descriptor
 	minInode, maxInode   uint64
 	minOffset, maxOffset uint64
 	_, maxTransaction    uint64
