@@ -160,7 +160,8 @@ func (r *run) describe(ctx context.Context, still local.Still) error {
 	return nil
 }
 
-// parent returns restic's ID for the last backup whose times tell which files are unchanged, or nothing.
+// parent returns restic's ID for the last backup with the same origin, or an empty string. restic skips the files whose
+// times are as in the parent, which is safe only within one origin; see local.Still.
 func (r *run) parent(origin string) string {
 	backups := r.service.store.cached().volumes[r.seal.VolumeID].backupsOf(r.seal.incarnation)
 	if i := slices.IndexFunc(backups, func(e entry) bool { return e.origin == origin && e.installation == r.seal.installation }); origin != "" && i >= 0 {

@@ -1,5 +1,6 @@
 // Package backup keeps volumes' backups in a restic repository, which any number of nodes may share. It decides what is
-// saved, restored and removed, and when. Package restic runs the program, and the node's Storage reads and makes volumes.
+// saved, restored and removed, and when. Package restic runs the program. Package local implements [Storage], which reads
+// and makes this node's volumes. Users' requests arrive at CreateBackup and RestoreBackup in api/admin.
 //
 // # What is stored
 //
@@ -32,13 +33,15 @@
 //
 // # One restore
 //
-// The node makes the volume, and calls back into this package for the data (restore.go):
+// The engine makes the volume, and calls back into this package for the data (restore.go):
 //
 //  1. [Service.RestoreAs] makes a volume with a new name, and [Service.Reinstate] a lost one under its old ID (lost.go).
 //     Both read the volume's record from the seal, and pass it to the node's Storage. A CSI CreateVolume whose source
 //     is a backup begins at the next step.
-//  2. The node calls [Service.Find], which checks that the backup still exists, and allocates the volume.
-//  3. The node calls [Service.RestoreFiles], or [Service.RestoreImage] for raw block, which has restic write the data.
+//  2. The engine's Sources.OpenBackup calls [Service.Find], which checks that the backup still exists. The engine then
+//     allocates the volume.
+//  3. The engine's transfer.Copier calls [Service.RestoreFiles], or [Service.RestoreImage] for raw block, which has
+//     restic write the data.
 //
 // # In the background
 //

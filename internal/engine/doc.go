@@ -34,8 +34,10 @@
 //	Ready                replays it, and finishes its intent           does nothing
 //	Deleting, Abandoned  judges the storage again, and removes it      removes it
 //
-// That runs in the background, four at a time for each plugin and disk. A rollback or a delete that fails keeps its
-// record and its name, and is tried again every 30 seconds. A failed expansion or replay deletes nothing.
+// A Creating snapshot that its disk's record log has as Ready is kept, since the state is then an old copy.
+//
+// The start does this work in the background, four at a time for each plugin and disk. A rollback or a delete that fails
+// keeps its record and its name, and is tried again every 30 seconds. A failed expansion or replay deletes nothing.
 //
 // An empty directory is the one volume whose Creating stays in memory: see storage/backing/strays.go. A deleted volume or
 // snapshot that is kept for an undelete stays Ready, and so does a standby in all its roles.

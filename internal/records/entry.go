@@ -77,7 +77,7 @@ func (e *Entry[R]) Reserve(rec R, space disk.Space, thick bool) error {
 	return nil
 }
 
-// Remember makes rec the record in memory alone. That is for what a start can do without.
+// Remember makes rec the record in memory alone. Use it only for a change that may be lost in a restart.
 func (e *Entry[R]) Remember(rec R) {
 	*e.table.kind.summarise(&rec).meta = *e.summary().meta
 	e.set(&rec)
@@ -154,8 +154,8 @@ func (e *Entry[R]) Remove() Change {
 // Save commits Put by itself.
 func (e *Entry[R]) Save(step string, rec R) error { return e.table.store.Commit(step, e.Put(rec)) }
 
-// RewriteIfUncertain writes the record again if a failed commit may have left the state file saying otherwise. That
-// comes before the use of its storage, lest the next start delete it.
+// RewriteIfUncertain writes the record again if a failed commit may have left the state file saying otherwise. Call it
+// before the record's storage is used, or else the next start might delete that storage.
 func (e *Entry[R]) RewriteIfUncertain() error {
 	if !e.uncertain {
 		return nil

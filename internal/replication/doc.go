@@ -3,7 +3,8 @@
 // what users see.
 //
 // The work has three layers. This package decides when to talk to which node, and stores nothing. The package ownership
-// decides what may follow from a message. The [Store] commits those steps, and keeps the storage in line with them.
+// decides what may follow from a message. The package home commits those steps, and keeps the storage in line with them.
+// This package reaches home through the interfaces in [Store], such as the Sender and the Receiver named below.
 //
 // # The parts
 //
@@ -29,6 +30,7 @@
 //  4. chooseDelta finds the latest moment that both nodes have, and primary.ship streams the delta from that base.
 //  5. On the standby, server.Receive passes the stream to Receiver.Receive, which applies it to a clone of the base and
 //     then records the moment.
+//     On both nodes, the moments are in moments/ on the volume's disk; see the package storage/moments.
 //  6. Both nodes prune the moments that no home needs as a base.
 //
 // A crash leaves the standby at its last moment. A first copy resumes from its last checkpoint, of which there is one

@@ -31,7 +31,8 @@ func (s *Service) statement(ctx context.Context, id string) statement {
 	return said
 }
 
-// reply returns this node's statement with all else that any reply tells. To look for a tombstone reads the record logs.
+// reply returns this node's statement with the other fields of a reply. withTombstone is costly: it reads the record
+// logs.
 func (s *Service) reply(ctx context.Context, id string, withTombstone bool) reply {
 	answer := reply{statement: s.statement(ctx, id), stopping: s.stopping.Load()}
 	found := s.store.Records.Locate(id, withTombstone)

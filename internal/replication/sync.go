@@ -54,7 +54,7 @@ func (p *primary) record() (*state.Volume, error) {
 	return rec, volume.RefuseStandby(rec)
 }
 
-// scheduleSyncs has the background bring each standby up to the present time.
+// scheduleSyncs queues a sync for each standby, which is to deliver every write up to now. syncInBackground runs it.
 func (p *primary) scheduleSyncs(rec *state.Volume) {
 	now, syncs := time.Now(), p.replica.service.syncs
 	for _, node := range rec.Replica.View.Others(p.node) {
@@ -85,7 +85,7 @@ func (p *primary) heardFromStandby(said statement) {
 	})
 }
 
-// syncInBackground is a run of the queue of syncs. It is retried with a backoff, but at least once in each interval.
+// syncInBackground runs one queued sync. A sync that fails is retried with a backoff, but at least once in each interval.
 func (p *primary) syncInBackground(ctx context.Context, node string) (time.Duration, error) {
 	var known *contact
 	var due time.Time
@@ -287,7 +287,7 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Taken, d hom
 		Bases: encodeMoments(p.tracker.basesOfOthers(taken.Record, node)), Disk: disk,
 	}
 	var total int64
-	if d.Base == (ownership.Moment{}) { // A delta is over too soon to be worth a second look at its extents.
+	if d.Base == (ownership.Moment{}) { // Only a full copy lasts long enough to be worth measuring for its progress.
 		total = p.store.Sender.Measure(ctx, taken, d)
 	}
 	w := &meteredWriter{primary: p, node: node}

@@ -38,7 +38,8 @@ type tracker struct {
 
 	// bases are the moments that a standby keeps beside its own. Until the primary has named them, nil keeps all.
 	bases []ownership.Moment
-	// A standby has last heard from a serving primary at heard. It has failed to since silentSince, last with silence.
+	// These are a standby's. heard is when it last heard from a serving primary, silentSince is when its calls to the
+	// primary began to fail, and silence is the error of the last such call.
 	heard, silentSince time.Time
 	silence            error
 }
@@ -47,7 +48,7 @@ type tracker struct {
 type contact struct {
 	// bases are the moments that the standby may hold, and that a delta could build on.
 	bases []ownership.Moment
-	// The standby has every write up to asOf, and the background sync is to bring it up to due.
+	// asOf is the time up to which the standby has every write, and due is the time that the queued sync must reach.
 	asOf, due time.Time
 	// err is that of the last sync, and failures counts those in a row.
 	err      error
@@ -73,8 +74,9 @@ type heldCopy struct {
 	asOf time.Time
 }
 
-// lockAt takes t.mu, and forgets what was observed in an earlier term than that of a record.
-func (t *tracker) lockAt(rec *state.Volume) {
+// lockForTerm takes t.mu, which the caller must release. If rec has a later term, the earlier term's observations are
+// dropped.
+func (t *tracker) lockForTerm(rec *state.Volume) {
 	t.mu.Lock()
 	if !rec.IsHome() || rec.Replica.View.Term.Compare(t.term) <= 0 {
 		return
@@ -90,7 +92,7 @@ func (t *tracker) lockAt(rec *state.Volume) {
 
 // withContact runs fn under t.mu on the contact with a standby, which it makes if need be.
 func (t *tracker) withContact(rec *state.Volume, node string, fn func(*contact)) {
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	isKnown := t.contacts[node] != nil
 	t.mu.Unlock()
 	var found []ownership.Moment
@@ -111,7 +113,7 @@ func (t *tracker) withContact(rec *state.Volume, node string, fn func(*contact))
 
 // ifContact runs fn under t.mu on the contact with a standby, if there is one in the present term.
 func (t *tracker) ifContact(node string, fn func(*contact)) {
-	t.lockAt(t.store.Records.Record(t.id))
+	t.lockForTerm(t.store.Records.Record(t.id))
 	defer t.mu.Unlock()
 	if c := t.contacts[node]; c != nil {
 		fn(c)
@@ -129,7 +131,7 @@ func (t *tracker) dropContact(node string, c *contact) {
 
 // lastCapture returns the primary's last capture in a record's term, or the zero value.
 func (t *tracker) lastCapture(rec *state.Volume) home.Taken {
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	return t.taken
 }
@@ -201,7 +203,7 @@ func (t *tracker) lastAsOf(rec *state.Volume) (asOf time.Time) {
 	if rec.Replica.AsOf != 0 {
 		asOf = time.Unix(0, rec.Replica.AsOf)
 	}
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	if t.current == last && t.asOf.After(asOf) {
 		return t.asOf
@@ -212,7 +214,7 @@ func (t *tracker) lastAsOf(rec *state.Volume) (asOf time.Time) {
 // heardPrimary notes that the primary serves, and that one of its moments has every write up to a time.
 func (t *tracker) heardPrimary(moment ownership.Moment, asOf time.Time) {
 	rec := t.store.Records.Record(t.id)
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	t.heard, t.silentSince, t.silence = time.Now(), time.Time{}, nil
 	if rec.IsHome() && moment == rec.Replica.History.Last() && (moment != t.current || asOf.After(t.asOf)) {
@@ -222,7 +224,7 @@ func (t *tracker) heardPrimary(moment ownership.Moment, asOf time.Time) {
 
 // missedPrimary notes a failure to hear from a serving primary, in a call that began at a time.
 func (t *tracker) missedPrimary(rec *state.Volume, began time.Time, cause error) {
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	if t.heard.After(began) || t.term != rec.Replica.View.Term {
 		return
@@ -236,7 +238,7 @@ func (t *tracker) missedPrimary(rec *state.Volume, began time.Time, cause error)
 
 // silentFor returns how long the primary has been asked in vain, and why the last call has failed.
 func (t *tracker) silentFor(rec *state.Volume) (time.Duration, error) {
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	if t.silentSince.IsZero() || t.receiving.Load() > 0 {
 		return 0, nil
@@ -256,7 +258,7 @@ func (t *tracker) noteSighting(node string, said statement) {
 		seen.held = heldCopy{said.record.Replica.Home, said.asOf}
 	}
 	if rec := t.store.Records.Record(t.id); rec.IsHome() {
-		t.lockAt(rec)
+		t.lockForTerm(rec)
 		defer t.mu.Unlock()
 		t.others[node] = seen
 	}
@@ -271,7 +273,7 @@ func (t *tracker) forgetSighting(node string) {
 // unsurveyed returns the answering nodes that are no homes, and have yet to say that they have nothing of the volume.
 // It forgets the nodes that do not answer, so that they are surveyed again when they are back.
 func (t *tracker) unsurveyed(rec *state.Volume, answering []string) []string {
-	t.lockAt(rec)
+	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.others, func(node string, _ sighting) bool { return !slices.Contains(answering, node) })
 	return slices.DeleteFunc(slices.Clone(answering), func(node string) bool {

@@ -30,7 +30,7 @@ type Node struct {
 	sources     *volumes.Sources
 }
 
-// NewNode stands on an engine that has not been started yet.
+// NewNode returns the Node of an engine. Call it before the engine is started.
 func NewNode(h engine.Handle) *Node {
 	h.Health.Add(health.Reporter{Problems: problemsOf, Protection: describeProtection})
 	return &Node{

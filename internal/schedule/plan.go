@@ -41,7 +41,7 @@ func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time
 	var earliest time.Time
 	for _, r := range s {
 		next := r.Period.Next(last)
-		// A whole period has been missed, or the clock has been set back. Either is made up once, and at once.
+		// A whole period has been missed, or the clock has been set back. In both cases, one snapshot is due now.
 		if current := r.Period.Start(now); current.After(next) || current.Before(r.Period.Start(last)) {
 			return now
 		}
@@ -53,20 +53,20 @@ func due(s volume.Schedule, offset time.Duration, last, now time.Time) time.Time
 	return earliest
 }
 
-// Surplus returns the snapshots or backups that no part of a schedule keeps. They are given newest first, by the
-// order in which they were taken. Each part keeps the first snapshot of each of the last periods that have one, up to its
-// count. Periods without a snapshot do not count, so an outage or a jump of the clock removes no extra snapshots. A
-// snapshot from before the end of the volume's warm-up is kept only if its period has no later one.
-func Surplus[T any](s volume.Schedule, settled time.Time, snapshots []T, created func(T) time.Time) (unwanted []T) {
-	periods := make([]int, len(s)) // how many each part has kept
+// Surplus returns the snapshots or backups that no rule of a schedule keeps. The caller gives them newest first, by the
+// order in which they were taken. The newest is always kept. Each rule keeps the first snapshot of each of the last
+// periods that have one, up to its count. Periods without a snapshot do not count, so an outage or a jump of the clock
+// removes no extra snapshots. A snapshot from before warmupEnd is kept only if its period has no later one.
+func Surplus[T any](s volume.Schedule, warmupEnd time.Time, snapshots []T, created func(T) time.Time) (unwanted []T) {
+	periods := make([]int, len(s)) // how many each rule has kept
 	for i, snapshot := range snapshots {
 		kept := i == 0
 		for j, r := range s {
 			isSamePeriod := func(other int) bool {
 				return other >= 0 && other < len(snapshots) && r.Period.Start(created(snapshot)).Equal(r.Period.Start(created(snapshots[other])))
 			}
-			isFirst := !isSamePeriod(i+1) || created(snapshots[i+1]).Before(settled)
-			isReplaced := created(snapshot).Before(settled) && isSamePeriod(i-1)
+			isFirst := !isSamePeriod(i+1) || created(snapshots[i+1]).Before(warmupEnd)
+			isReplaced := created(snapshot).Before(warmupEnd) && isSamePeriod(i-1)
 			if isFirst && !isReplaced && periods[j] < r.Count {
 				kept, periods[j] = true, periods[j]+1
 			}

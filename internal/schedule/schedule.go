@@ -1,5 +1,8 @@
-// Package schedule takes the snapshots that volumes' schedules ask for, and prunes them. It stores nothing: what is
-// due, and what is kept, follows from the snapshots that exist. Backup schedules use the same rules, in plan.go.
+// Package schedule takes the snapshots that volumes' schedules ask for, and prunes them. It stores nothing: what is due,
+// and what is kept, follows from the snapshots that exist. Backup schedules use the same rules, in plan.go.
+//
+// The only timer is the work queue that Start makes. The queue runs takeIfDue for each volume, which asks UntilDue, calls
+// Node.Take, and then deletes what Surplus returns. From snapshots.Snapshots.Take on, the path is that of a user's snapshot.
 package schedule
 
 import (

@@ -50,8 +50,8 @@ type Storage struct {
 	busy sync.Map
 }
 
-// NewStorage stands on an engine. checkLost returns nil if no other node has a copy of a volume, and otherwise says what
-// to do with that copy.
+// NewStorage returns the Storage of an engine. checkLost returns nil if no other node has a copy of a volume, and
+// otherwise says what to do with that copy.
 func NewStorage(h engine.Handle, checkLost func(ctx context.Context, id string) error) *Storage {
 	return &Storage{
 		nodeKey: h.NodeKey, work: h.Work, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks,
@@ -61,9 +61,9 @@ func NewStorage(h engine.Handle, checkLost func(ctx context.Context, id string) 
 	}
 }
 
-// Still is a volume or a snapshot while a backup reads it.
+// Still is a volume or a snapshot as it was at one instant, ready for a backup to read.
 type Still struct {
-	// Record is its volume's. For the snapshot of a deleted volume, it has what the snapshot knows.
+	// Record is the volume's record. For the snapshot of a deleted volume, Record is filled in from the snapshot's.
 	Record  state.Volume
 	Content volume.Content
 	At      time.Time // the instant that it shows
@@ -88,8 +88,9 @@ type Reader = func(context.Context, Still) error
 // changes, the backup is aborted, since it would fail anyway.
 const busyProbeAfter, busyProbeTime = 5 * time.Second, 2 * time.Second
 
-// Read runs read on a volume or a snapshot of this node. It succeeds only if read has seen one instant, which it may
-// find out only afterwards. It may then run read again, on a copy. It ends with its caller, who has only one under way for a volume.
+// Read calls read on a volume or a snapshot of this node, and succeeds only if read has seen one instant. If the volume
+// turns out to have changed meanwhile, Read may call read again on a copy. Read stops when the caller's context ends. The
+// caller must not run two Reads of one volume at a time.
 func (b *Storage) Read(caller context.Context, from volume.Source, read Reader) error {
 	return b.work.ForCaller(caller, nil, func(ctx context.Context) error {
 		if from.Snapshot != "" {

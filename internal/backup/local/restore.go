@@ -15,31 +15,32 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Reinstate makes a lost volume again from a backup, as the record that was kept with that describes it: with the same
-// ID, name and parameters, but no other home. It begins a new generation, which outranks any copy on a node that is down.
-func (b *Storage) Reinstate(caller context.Context, kept state.Volume, backupID string) (volume.Volume, error) {
-	if err := b.checkReinstatable(caller, &kept); err != nil {
+// Reinstate makes a lost volume again from a backup. saved is the volume's record from that backup: the volume gets the
+// same ID, name and parameters, but no other home. The volume begins a new generation, which outranks any copy on a node
+// that is down.
+func (b *Storage) Reinstate(caller context.Context, saved state.Volume, backupID string) (volume.Volume, error) {
+	if err := b.checkReinstatable(caller, &saved); err != nil {
 		return volume.Volume{}, err
 	}
-	return work.Run(caller, b.work, b.volumes.NameLock(kept.Name), func(ctx context.Context) (made volume.Volume, _ error) {
+	return work.Run(caller, b.work, b.volumes.NameLock(saved.Name), func(ctx context.Context) (made volume.Volume, _ error) {
 		src, err := b.sources.OpenBackup(ctx, backupID)
 		if err != nil {
 			return made, err
 		}
-		if err := b.checkNameIsFree(&kept); err != nil {
+		if err := b.checkNameIsFree(&saved); err != nil {
 			return made, err
 		}
-		if v := b.volumes.ByID(kept.ID); v != nil {
-			if err := b.dropLostRecord(ctx, v, &kept); err != nil {
+		if v := b.volumes.ByID(saved.ID); v != nil {
+			if err := b.dropLostRecord(ctx, v, &saved); err != nil {
 				return made, err
 			}
 		}
-		if err := b.arrivals.CheckNoStray(ctx, kept.ID); err != nil {
+		if err := b.arrivals.CheckNoStray(ctx, saved.ID); err != nil {
 			return made, err
 		}
-		err = volumes.GrowToFit(max(kept.Bytes, src.Content.Bytes), src.Backup(), func(size int64) (err error) {
-			kept.Bytes = size
-			rec, diskName := b.restoredRecord(kept)
+		err = volumes.GrowToFit(max(saved.Bytes, src.Content.Bytes), src.Backup(), func(size int64) (err error) {
+			saved.Bytes = size
+			rec, diskName := b.restoredRecord(saved)
 			made, err = b.arrivals.Make(ctx, rec, src, diskName)
 			return err
 		})
@@ -48,14 +49,14 @@ func (b *Storage) Reinstate(caller context.Context, kept state.Volume, backupID 
 }
 
 // restoredRecord returns the record of a volume that comes back, and its disk if this node has one of that name.
-func (b *Storage) restoredRecord(kept state.Volume) (rec state.Volume, diskName string) {
-	rec = volumes.BegunHere(kept)
+func (b *Storage) restoredRecord(saved state.Volume) (rec state.Volume, diskName string) {
+	rec = volumes.BegunHere(saved)
 	rec.Intent = state.Intent{Kind: state.Restore}
 	rec.Deleted, rec.KeepUntil, rec.Unconfirmed = 0, 0, false
-	if kept.Replica != nil {
-		rec.Arrived = max(rec.Arrived, kept.Replica.View.Term.Generation+1) // This node's clock may be behind.
+	if saved.Replica != nil {
+		rec.Arrived = max(rec.Arrived, saved.Replica.View.Term.Generation+1) // This node's clock may be behind.
 	}
-	if kept.Replica != nil || kept.BornOn != b.nodeKey {
+	if saved.Replica != nil || saved.BornOn != b.nodeKey {
 		rec.SetHome(ownership.First(b.nodeKey, ownership.NewToken(), rec.Arrived)) // So it looks for older copies on other nodes.
 	}
 	if b.disks.Named(rec.Disk) != nil {
@@ -64,18 +65,18 @@ func (b *Storage) restoredRecord(kept state.Volume) (rec state.Volume, diskName 
 	return rec, diskName
 }
 
-func (b *Storage) checkReinstatable(ctx context.Context, kept *state.Volume) error {
-	if !ident.IsUUID(kept.ID) || kept.Borrowed || volume.IsReservedName(kept.Plugin) {
+func (b *Storage) checkReinstatable(ctx context.Context, saved *state.Volume) error {
+	if !ident.IsUUID(saved.ID) || saved.Borrowed || volume.IsReservedName(saved.Plugin) {
 		return volume.ErrPrecondition.Errorf("it was a registered or static directory, which the driver never fills: restore its backup as a new volume")
 	}
-	if err := volume.CheckName(kept.Name); err != nil {
+	if err := volume.CheckName(saved.Name); err != nil {
 		return err
 	}
-	return b.checkLost(ctx, ident.Join(kept.ID, kept.BornOn))
+	return b.checkLost(ctx, ident.Join(saved.ID, saved.BornOn))
 }
 
-func (b *Storage) checkNameIsFree(kept *state.Volume) error {
-	if holder := b.volumes.ByName(kept.Name); holder != nil && holder.Record().ID != kept.ID {
+func (b *Storage) checkNameIsFree(saved *state.Volume) error {
+	if holder := b.volumes.ByName(saved.Name); holder != nil && holder.Record().ID != saved.ID {
 		return nameTaken(holder.WholeID())
 	}
 	return nil
@@ -90,27 +91,27 @@ type RestorePlan []state.Volume
 
 // PlanReinstate returns the refusal that Reinstate would give after the restores of a plan, or else adds to the plan. It
 // changes nothing, and does not read the backup's data.
-func (b *Storage) PlanReinstate(ctx context.Context, kept state.Volume, backup volume.Backup, plan *RestorePlan) error {
-	if err := b.checkReinstatable(ctx, &kept); err != nil {
+func (b *Storage) PlanReinstate(ctx context.Context, saved state.Volume, backup volume.Backup, plan *RestorePlan) error {
+	if err := b.checkReinstatable(ctx, &saved); err != nil {
 		return err
 	}
-	if err := b.checkNameIsFree(&kept); err != nil {
+	if err := b.checkNameIsFree(&saved); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(*plan, func(other state.Volume) bool { return other.Name == kept.Name }); i >= 0 {
+	if i := slices.IndexFunc(*plan, func(other state.Volume) bool { return other.Name == saved.Name }); i >= 0 {
 		return nameTaken(ident.Join((*plan)[i].ID, (*plan)[i].BornOn))
 	}
-	lost := b.volumes.RecordOf(kept.ID)
+	lost := b.volumes.RecordOf(saved.ID)
 	if lost != nil && lost.Phase == state.Ready {
 		if err := b.checkDataIsLost(lost); err != nil || b.disks.Named(lost.Disk) != nil {
 			return err // Without an error, its record holds its name and its room.
 		}
 	} else if lost == nil {
-		if err := b.arrivals.CheckNoStray(ctx, kept.ID); err != nil {
+		if err := b.arrivals.CheckNoStray(ctx, saved.ID); err != nil {
 			return err
 		}
 	}
-	rec, diskName := b.restoredRecord(kept)
+	rec, diskName := b.restoredRecord(saved)
 	planned, err := b.arrivals.Plan(ctx, rec, transfer.FromBackup(backup, nil), diskName, *plan)
 	if err == nil {
 		*plan = append(*plan, planned)
@@ -129,13 +130,13 @@ func (b *Storage) checkDataIsLost(rec *state.Volume) error {
 }
 
 // TakeSettings gives the record from a backup the size and the settings of the volume's last record, which are later.
-func TakeSettings(kept, last *state.Volume) {
-	kept.Bytes, kept.Requested, kept.Asked, kept.Mutable = last.Bytes, last.Requested, last.Asked, last.Mutable
-	kept.Unused, kept.FirstUsed = last.Unused, last.FirstUsed
+func TakeSettings(saved, last *state.Volume) {
+	saved.Bytes, saved.Requested, saved.Asked, saved.Mutable = last.Bytes, last.Requested, last.Asked, last.Mutable
+	saved.Unused, saved.FirstUsed = last.Unused, last.FirstUsed
 }
 
-// dropLostRecord removes the record of a volume whose data is gone, after kept has taken its settings.
-func (b *Storage) dropLostRecord(ctx context.Context, v *live.Volume, kept *state.Volume) error {
+// dropLostRecord removes the record of a volume whose data is gone, after copying that record's settings into saved.
+func (b *Storage) dropLostRecord(ctx context.Context, v *live.Volume, saved *state.Volume) error {
 	unlock, err := v.LockRecord(ctx)
 	if err != nil {
 		return err
@@ -151,7 +152,7 @@ func (b *Storage) dropLostRecord(ctx context.Context, v *live.Volume, kept *stat
 	if err := b.checkDataIsLost(rec); err != nil {
 		return err
 	}
-	TakeSettings(kept, rec)
+	TakeSettings(saved, rec)
 	if err := b.remover.RemoveRecord("restore.record", v); err != nil || b.disks.Named(rec.Disk) == nil {
 		return err
 	}
@@ -159,16 +160,16 @@ func (b *Storage) dropLostRecord(ctx context.Context, v *live.Volume, kept *stat
 	return b.store.NoteArrival(b.disks.Named(rec.Disk), rec)
 }
 
-// CreateLike makes a new volume from a backup, with the plugin, the parameters and the size in the record that was kept
-// with it. It gets no standbys and no backup schedule, is larger if its files need that, and goes
-// to any disk if this node has none of that name.
-func (b *Storage) CreateLike(ctx context.Context, kept *state.Volume, name string, backup volume.Backup) (made volume.Volume, err error) {
+// CreateLike makes a new volume from a backup, with the plugin, the parameters and the size in saved, the record from
+// that backup. The volume gets no standbys and no backup schedule, is larger if its files need that, and goes to any disk
+// if this node has none with the recorded name.
+func (b *Storage) CreateLike(ctx context.Context, saved *state.Volume, name string, backup volume.Backup) (made volume.Volume, err error) {
 	spec := volume.Spec{
-		Name: name, Source: volume.Source{Snapshot: backup.ID}, Size: volume.Range{Min: cmp.Or(kept.Requested, kept.Bytes)},
-		Access: volume.Access{Block: kept.Block, Filesystem: kept.Filesystem}, Parameters: volume.ParametersLike(kept),
+		Name: name, Source: volume.Source{Snapshot: backup.ID}, Size: volume.Range{Min: cmp.Or(saved.Requested, saved.Bytes)},
+		Access: volume.Access{Block: saved.Block, Filesystem: saved.Filesystem}, Parameters: volume.ParametersLike(saved),
 	}
-	if b.disks.Named(kept.Disk) != nil && !kept.Borrowed {
-		spec.Parameters["disk"] = kept.Disk
+	if b.disks.Named(saved.Disk) != nil && !saved.Borrowed {
+		spec.Parameters["disk"] = saved.Disk
 	}
 	first := max(spec.Size.Min, backup.Content.Bytes)
 	err = volumes.GrowToFit(first, backup, func(size int64) (err error) {

@@ -25,16 +25,16 @@ const scratchSlack = 96 * volume.MiB
 //
 // It returns ErrNoRoom if the trial does not fit into room that is promised to nobody, or if a request needs that room.
 // Only one caller at a time may use it.
-func (b *Storage) Verify(caller context.Context, kept *state.Volume, backup volume.Backup, restorer transfer.Restorer) error {
+func (b *Storage) Verify(caller context.Context, saved *state.Volume, backup volume.Backup, restorer transfer.Restorer) error {
 	return b.work.ForCaller(caller, nil, func(ctx context.Context) error {
-		space, err := b.scratchRoom(ctx, kept.Disk, cmp.Or(backup.Takes, min(backup.Bytes, backup.Content.Bytes))+scratchSlack)
+		space, err := b.scratchRoom(ctx, saved.Disk, cmp.Or(backup.Takes, min(backup.Bytes, backup.Content.Bytes))+scratchSlack)
 		if err != nil {
 			return err
 		}
 		running, end := b.room.BeginScratch(ctx)
 		defer end()
-		err = volumes.GrowToFit(max(kept.Bytes, backup.Content.Bytes), backup, func(size int64) error {
-			return b.snapshotOps.WithScratch(space, kept, size, func(s volume.Storage) error {
+		err = volumes.GrowToFit(max(saved.Bytes, backup.Content.Bytes), backup, func(size int64) error {
+			return b.snapshotOps.WithScratch(space, saved, size, func(s volume.Storage) error {
 				return b.fillScratch(running, s, size, transfer.FromBackup(backup, restorer), space.Disk)
 			})
 		})

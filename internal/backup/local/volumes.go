@@ -38,7 +38,7 @@ type Repository interface {
 	Changed(volumeID string, replicated bool)
 }
 
-// NewVolumes stands on an engine that has not been started yet. A node without a repository needs it too, to report the
+// NewVolumes must be called before the engine is started. A node without a repository needs Volumes too, to report the
 // volumes whose backups it cannot take.
 func NewVolumes(h engine.Handle) *Volumes {
 	vs := &Volumes{
@@ -48,7 +48,7 @@ func NewVolumes(h engine.Handle) *Volumes {
 	return vs
 }
 
-// Use gives the node its repository. That comes before the engine's start, which may resume a restore.
+// Use gives the node its repository. Call it before the engine's start, which may resume a restore.
 func (vs *Volumes) Use(r Repository) {
 	vs.repository = r
 	vs.sources.UseBackups(r)
@@ -73,7 +73,7 @@ func (vs *Volumes) Scheduled() map[string]*state.Volume {
 	return scheduled
 }
 
-// Record returns that of a volume whose primary this node is, or nil.
+// Record returns the record of a volume whose primary this node is, or nil.
 func (vs *Volumes) Record(id string) *state.Volume {
 	if v, err := vs.volumes.Find(id); err == nil {
 		if rec := v.Record(); rec.Phase == state.Ready && !rec.IsStandby() {
@@ -83,7 +83,7 @@ func (vs *Volumes) Record(id string) *state.Volume {
 	return nil
 }
 
-// HasVolumes reports whether this node has any.
+// HasVolumes reports whether this node has any volume or standby.
 func (vs *Volumes) HasVolumes() bool {
 	for range vs.volumeOps.AfterWithStandbys("") {
 		return true
@@ -107,7 +107,7 @@ const (
 	Gone                      // it was deleted here
 )
 
-// Standings returns that of each of some volumes.
+// Standings returns the Standing of each volume in ids.
 func (vs *Volumes) Standings(ids []string) map[string]Standing {
 	standings, unrecorded := map[string]Standing{}, map[string]string{}
 	for _, id := range ids {
@@ -165,7 +165,7 @@ func hasLostData(disks *disk.Set, backings *backing.Node, rec *state.Volume) boo
 	return err == nil && fspath.IsAbsent(d.VolumePath(rec.ID)) && fspath.IsAbsent(d.MomentsPath(rec.ID))
 }
 
-// problemsOf returns one for a failed backup and one for a failed trial restore, if a volume has had those.
+// problemsOf returns a problem for a volume's failed backup, and another for its failed trial restore.
 func (vs *Volumes) problemsOf(v *live.Volume) (problems []*volume.Problem) {
 	if v.Record().IsStandby() {
 		return nil

@@ -21,7 +21,7 @@ const longestForecast = volume.MostFrozen * 3 / 4
 const (
 	mostRounds = 4
 	fewExtents = 128
-	// Every round looks at all extents, and to clone one takes about as long as to look at so many.
+	// Every round examines all extents. Cloning one extent takes about as long as examining looksPerClone of them.
 	looksPerClone = 16
 )
 
@@ -52,7 +52,7 @@ func (c *Copier) copyImage(ctx context.Context, src *Source, to *os.File, floor 
 			return err
 		}
 		if quick {
-			if err = c.frozen(ctx, src, run); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			if err = c.whileFrozen(ctx, src, run); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 				c.histories.copyEnded(src, Explain(err), time.Since(began) >= costlyCopy)
 				return err
 			}
@@ -77,7 +77,7 @@ func (c *Copier) cloneLive(ctx context.Context, src *Source, from, to *os.File) 
 		return finish(ctx) // It has just been flushed, and a clone shows one instant even if a write comes now.
 	}
 	began := time.Now()
-	if err = c.frozen(ctx, src, finish); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+	if err = c.whileFrozen(ctx, src, finish); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = volume.ErrPrecondition.Errorf("its image could not be cloned within the %s that its workload may be frozen for: try again when the disk is less busy, or stop the workload", volume.MostFrozen)
 	}
 	c.histories.copyEnded(src, Explain(err), time.Since(began) >= costlyCopy)
@@ -85,18 +85,20 @@ func (c *Copier) cloneLive(ctx context.Context, src *Source, from, to *os.File) 
 }
 
 // prepareClone does, without a freeze, all that can be done ahead for a copy of a live image that shares its blocks.
-// It returns errors.ErrUnsupported, and has changed nothing, if the files cannot share. While the volume is frozen or
-// otherwise holds still, finish makes to equal to from.
+// It returns errors.ErrUnsupported, and has changed nothing, if the files cannot share blocks. The caller runs finish to
+// complete the clone, while the volume is frozen or otherwise not being written.
 func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.File) (finish func(context.Context) error, err error) {
 	clone, err := tree.NewClone(from, to)
 	if err != nil {
 		return nil, err
 	}
-	// Nothing freezes a raw volume, so only a clone of the whole shows one instant. An idle one has no workload to spare.
+	// A raw volume cannot be frozen, so only a single clone of the whole file shows one instant. An unmounted volume has
+	// no workload whose freeze the rounds would shorten.
 	if src.Storage.Raw() || !c.IsInUse(src) {
 		return clone.Finish, nil
 	}
-	// Each round has only what was written during the one before it to do, and the freeze what is written during the last.
+	// Each round clones only what was written during the round before. The freeze then covers only the last round's
+	// writes.
 	var all int
 	for range mostRounds {
 		if err := c.Flush(ctx, src); err != nil {
@@ -125,7 +127,7 @@ func (c *Copier) Flush(ctx context.Context, src *Source) error {
 	return nil
 }
 
-func (c *Copier) frozen(ctx context.Context, src *Source, run func(context.Context) error) error {
+func (c *Copier) whileFrozen(ctx context.Context, src *Source, run func(context.Context) error) error {
 	unlock, err := c.ExcludeFreeze(ctx, src.Storage.ID)
 	if err != nil {
 		return err

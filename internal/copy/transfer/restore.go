@@ -13,7 +13,7 @@ import (
 
 // Restorer reads backups. Each method fails unless it has given all of the data, undamaged.
 type Restorer interface {
-	// RestoreFiles fills an empty directory that the attacher is visiting.
+	// RestoreFiles fills an empty directory, which Attacher.Visit has mounted at the path visited.
 	RestoreFiles(ctx context.Context, b volume.Backup, visited string) error
 	RestoreImage(ctx context.Context, b volume.Backup, w io.Writer) error
 }

@@ -31,7 +31,8 @@ type Source struct {
 	Live     bool // it is a volume, which may be changing
 	Enforced bool // it is a volume whose size is a limit
 	Fuzzy    bool // a copy may show more than one instant
-	// FreezeOnlyIfBusy lets the clone of an image that nothing writes to be as after a power cut, with its journal to replay.
+	// FreezeOnlyIfBusy skips the freeze for a mounted image that nothing is writing to. The clone is then
+	// crash-consistent: its journal must be replayed, as after a power cut.
 	FreezeOnlyIfBusy bool
 	// WasFrozen says that a snapshot's filesystem was frozen for it. For a volume, the copy sets it.
 	WasFrozen bool

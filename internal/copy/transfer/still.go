@@ -12,7 +12,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 )
 
-// A thaw writes to a filesystem. If every sync froze it, a mounted volume would never be found unchanged.
+// This file detects that a mounted image is not being written, so that a sync can skip the freeze. A thaw writes to the
+// filesystem, so a volume that was frozen for every sync would never be found unchanged.
 
 // stillTime is how long an image must not have been written to count as still. It is less than the shortest interval of syncs.
 const stillTime = 500 * time.Millisecond

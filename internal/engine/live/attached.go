@@ -6,8 +6,8 @@ type attachment struct {
 	next  *attachment
 }
 
-// Attached returns a volume's own value of type T, which begins as the zero value. A package keeps what it has learnt
-// of a volume in a type of its own. So no other can reach that, and it goes with the volume's record.
+// Attached returns a volume's own value of type T, which begins as the zero value. A package keeps its in-memory state
+// for a volume here, in an unexported type. So no other package can reach that state, and it is dropped with the volume.
 func Attached[T any](v *Volume) *T {
 	for {
 		first := v.attachments.Load()

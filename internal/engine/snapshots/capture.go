@@ -60,8 +60,8 @@ type capture struct {
 	rec         state.Snapshot // the record as far as the capture has got
 }
 
-// run records an intent, makes the copy durable, and calls then with the snapshot's lock held. Unless that has made
-// the snapshot Ready, it is removed again.
+// run records an intent, makes the copy durable, and calls the function then with the snapshot's lock held. Unless then
+// has made the snapshot Ready, run removes the snapshot again.
 func (c *capture) run(ctx context.Context, name string, maker state.Maker, then func() error) error {
 	if err := c.ss.copier.RecentFailure(c.source); err != nil {
 		return err
@@ -85,7 +85,7 @@ func (c *capture) run(ctx context.Context, name string, maker state.Maker, then 
 	return then()
 }
 
-// finish makes the entry of a copy durable, once it is certain that its disk has the room for it.
+// finish syncs the copy's directory entry, after checking that the disk can still keep the source's headroom.
 func (c *capture) finish(ctx context.Context) error {
 	if c.rec.Maker == state.Divergence {
 		c.claim.End()
@@ -141,7 +141,7 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 	return unlock, err
 }
 
-// fits returns ErrNoRoom unless the snapshot can be taken in some room, which has the claim for its source's headroom.
+// fits returns ErrNoRoom unless the snapshot fits in space, which already counts the claim for the source's headroom.
 func (c *capture) fits(ctx context.Context, space disk.Space) error {
 	// Where blocks are shared, a divergence snapshot and the temporary copy of a snapshot take no room, since nothing
 	// writes to their sources. The snapshot before a revert takes none unless it adds to the headroom of its volume.
@@ -175,18 +175,18 @@ func (c *capture) estimate(ctx context.Context) error {
 	if !c.shares {
 		c.rec.Reserved = used
 	}
-	c.cover(used)
+	c.growToContent(used)
 	return err
 }
 
-// cover makes the snapshot of an advisory volume as large as what that holds.
-func (c *capture) cover(used int64) {
+// growToContent raises the snapshot's size to the bytes in use, since an advisory volume may hold more than its size.
+func (c *capture) growToContent(used int64) {
 	if !c.source.Enforced && used > c.rec.Bytes {
 		c.rec.Bytes, c.rec.LeastBytes = volume.Bounds(volume.Range{Min: used}, volume.MiB).Min, 0
 	}
 }
 
-// floor returns what stops the copy, which is nothing for one that needs no room.
+// floor returns the free space that the copy must leave on its disk, or nil for a copy that needs no room.
 func (c *capture) floor() *tree.Floor {
 	if c.shares && (c.rec.Maker == state.Reversion || c.rec.Maker == state.Divergence) {
 		return nil
@@ -229,7 +229,7 @@ func (c *capture) copyTree(ctx context.Context) error {
 	if c.rec.Reserved > 0 {
 		c.rec.Reserved = used.Bytes
 	}
-	c.cover(used.Bytes)
+	c.growToContent(used.Bytes)
 	return err
 }
 

@@ -79,7 +79,7 @@ func checkGroup(volumeIDs []string, parameters map[string]string) error {
 	return nil
 }
 
-// repeatCreate answers a create whose name is held. If the holder is on its way out, it is removed.
+// repeatCreate returns the group that has a name, if any. A group that is unfinished or half deleted is removed instead.
 func (gs *Groups) repeatCreate(ctx context.Context, name string, volumeIDs []string) (none volume.Group, _ error) {
 	members, unlock, err := live.LockAll(ctx, gs.snapshots.Under(records.GroupNamed(name)))
 	if err != nil {

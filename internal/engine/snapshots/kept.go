@@ -17,8 +17,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A snapshot that is deleted and kept stays Ready, as such a volume does. It holds its room, but no name, and is in no
-// list but that of the deleted.
+// A snapshot that is deleted but kept for an undelete stays Ready, as a deleted volume does. The snapshot keeps its room,
+// releases its name, and is listed only by ListDeleted.
 
 // keep is a delete that can be undone for some time. The snapshot's lock is held.
 func (ss *Snapshots) keep(s *live.Snapshot, keep time.Duration) error {

@@ -1,8 +1,9 @@
 // Package snapshots takes, keeps and deletes the snapshots of volumes: those of users, of groups and of schedules, and
 // the temporary ones that are only read. How a snapshot is stored is up to the volume's snapshotter.
 //
-// To follow a snapshot, begin at Snapshots.Create. It pins the volume and runs a capture, which finds the room, records
-// the intent, has the snapshotter make the copy, and records that the snapshot is ready.
+// A user's snapshot begins at CreateSnapshot in pkg/controller, which calls Snapshots.Create. A scheduled one begins in
+// the package schedule. Both pin the volume and call Snapshots.Take (capture.go), which finds the room, records the
+// intent, has the snapshotter copy the volume to snapshots/ID on its disk, and records that the snapshot is ready.
 package snapshots
 
 import (
@@ -83,8 +84,9 @@ func New(cfg Config) (*Snapshots, *Groups) {
 	}
 }
 
-// snapshotPatience is how long a caller is kept waiting. Nomad holds one lock for the whole cluster meanwhile.
-const snapshotPatience = 20 * time.Second
+// longestCallerWait is how long a create may block before it returns ErrPending. The wait is short because Nomad holds
+// one lock for the whole cluster during the call.
+const longestCallerWait = 20 * time.Second
 
 // Create snapshots a volume, or returns the snapshot of that name if it is of that volume. If that takes long it
 // returns ErrPending and carries on.
@@ -101,9 +103,9 @@ func (ss *Snapshots) Create(ctx context.Context, name, volumeID string, paramete
 	})
 }
 
-// runCopy is work.Run for the making of snapshots, whose caller is not kept waiting for long.
+// runCopy is work.Run with a limit on the caller's wait. After longestCallerWait it returns ErrPending, and fn goes on.
 func runCopy[T any](ctx context.Context, w *work.Worker, lock work.Lock, key work.Attempt, fn func(context.Context) (T, error)) (T, error) {
-	caller, cancel := context.WithTimeout(ctx, snapshotPatience)
+	caller, cancel := context.WithTimeout(ctx, longestCallerWait)
 	defer cancel()
 	made, err := work.Run(caller, w, lock, func(ctx context.Context) (T, error) {
 		return work.WithCachedFailure(caller, w, key, func() (T, error) { return fn(ctx) })
@@ -133,7 +135,7 @@ func (ss *Snapshots) create(ctx context.Context, name, volumeID string, fuzzy bo
 	return volume.DescribeSnapshot(s.Record()), nil
 }
 
-// repeatCreate answers a create whose name is held. If the holder is on its way out, it is removed.
+// repeatCreate answers a create whose name belongs to s. If s is unfinished or half deleted, repeatCreate removes s.
 func (ss *Snapshots) repeatCreate(ctx context.Context, s *live.Snapshot, volumeID string, fuzzy bool) error {
 	unlock, err := s.Lock(ctx)
 	if err != nil {
@@ -149,7 +151,8 @@ func (ss *Snapshots) repeatCreate(ctx context.Context, s *live.Snapshot, volumeI
 	return s.RewriteIfUncertain()
 }
 
-// Reconcile removes a snapshot that is not ready: the instant that it was to show has passed, so a copy is never resumed. Its lock is held.
+// Reconcile removes a snapshot that is not ready. An interrupted copy is never resumed, because the instant that it was
+// to show has passed. The caller holds the snapshot's lock.
 func (ss *Snapshots) Reconcile(ctx context.Context, s *live.Snapshot) error {
 	rec := s.Record()
 	if rec.Phase == state.Ready {

@@ -23,7 +23,7 @@ func (ss *Snapshots) WithTemporary(ctx context.Context, src *transfer.Source, cl
 	return c.run(ctx, "", state.Driver, func() error { return transfer.Explain(fn(sourceOf(c.disk, &c.rec))) })
 }
 
-// WithScratch runs fn on the place for a temporary copy of a volume, and then removes whatever is there.
+// WithScratch gives fn the path of a temporary snapshot to fill, for a trial restore, and then removes whatever is there.
 func (ss *Snapshots) WithScratch(space disk.Space, like *state.Volume, size int64, fn func(volume.Storage) error) error {
 	rec := state.Snapshot{
 		Meta: ss.store.NewMeta(state.Driver), ID: uuid.NewString(), Phase: state.Creating, Created: time.Now().UnixNano(),

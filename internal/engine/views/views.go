@@ -81,9 +81,9 @@ var ErrChanging = errors.New("it changed while it was being read")
 // copyTries is how often the copy of a directory is tried, which fails whenever its workload writes meanwhile.
 const copyTries = 5
 
-// ReadAgainIfChanged runs a reader that can begin again, such as a backup. It reads an instant snapshot if there can be
-// one, and otherwise the volume itself, which takes no room. If that changes, it reads a copy, which is made faster
-// than it is read.
+// ReadAgainIfChanged runs a reader that can begin again, such as a backup. The reader gets an instant snapshot if there
+// can be one, and otherwise the volume itself, which takes no room. If the volume changes meanwhile, the reader runs
+// again on a temporary copy. Copying is faster than the reader, and so is more likely to end before the next write.
 func (x *Views) ReadAgainIfChanged(ctx context.Context, src *transfer.Source, read Reader) error {
 	isInstant := x.isInstant(src)
 	if isInstant && !src.Content.Image {
@@ -119,21 +119,21 @@ func (x *Views) read(ctx context.Context, src *transfer.Source, wantsSnapshot bo
 	if !wantsSnapshot {
 		return x.readInPlace(src, read)
 	}
-	hasRun, refusal := x.readTemporary(ctx, src, true, read)
+	hasRun, snapshotErr := x.readTemporary(ctx, src, true, read)
 	switch {
 	case hasRun:
-		return refusal
-	case errors.Is(refusal, errors.ErrUnsupported):
+		return snapshotErr
+	case errors.Is(snapshotErr, errors.ErrUnsupported):
 		return x.readInPlace(src, read)
-	case !errors.Is(refusal, volume.ErrNoRoom):
-		return refusal
+	case !errors.Is(snapshotErr, volume.ErrNoRoom):
+		return snapshotErr
 	}
 	if err := x.copier.Flush(ctx, src); err != nil {
 		return err
 	}
 	err := x.readInPlace(src, read)
 	if errors.Is(err, tree.ErrChanged) {
-		return volume.ErrPrecondition.Errorf("%w, and there is no room for a temporary snapshot to read instead: pause the workload, or make room (%s)", err, refusal.Error())
+		return volume.ErrPrecondition.Errorf("%w, and there is no room for a temporary snapshot to read instead: pause the workload, or make room (%s)", err, snapshotErr.Error())
 	}
 	return err
 }

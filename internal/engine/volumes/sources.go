@@ -38,7 +38,7 @@ type Backups interface {
 	Find(ctx context.Context, id string) (volume.Backup, error)
 }
 
-// UseBackups gives the node a repository. That comes before the engine's start, which may resume a restore.
+// UseBackups gives the node a repository. Call it before the engine's start, which may resume a restore.
 func (s *Sources) UseBackups(backups Backups) { s.rules.backups = backups }
 
 // Open returns the source of a new volume, or nil if it is to be empty.
@@ -93,7 +93,8 @@ func (s *Sources) PinVolume(ctx context.Context, id string) (*transfer.Source, e
 	return s.storage.Pin(v)
 }
 
-// Ready comes before any use of a volume's data. The caller holds its lock.
+// Ready prepares a volume for any use of its data: it refuses a deleted volume or a standby, locates the storage, and
+// finishes an interrupted revert or move. The caller holds the volume's lock.
 func (s *Sources) Ready(ctx context.Context, v *live.Volume) error {
 	if v.Record().Deleted != 0 {
 		return records.ErrKept // The caller has waited for the lock behind the delete.

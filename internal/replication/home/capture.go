@@ -19,7 +19,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Taken is a volume's last moment, as the primary has found it at some time.
+// Taken is the result of Capture: the volume's last moment, which is new only if the volume had changed.
 type Taken struct {
 	Record *state.Volume // whose history ends in the moment
 	// AsOf is a time up to which the moment has every write.
@@ -37,10 +37,11 @@ func (t Taken) Moment() ownership.Moment { return t.Record.Replica.History.Last(
 type CaptureOptions struct {
 	// Anew asks for a new moment even if nothing has changed.
 	Anew bool
-	// Idle has it fail with volume.ErrInUse unless the volume is idle, so that HandOver can follow.
+	// Idle makes Capture fail with volume.ErrInUse unless the volume is idle, so that HandOver can follow.
 	Idle bool
-	// Thorough has it look at a subvolume even if that has not been mounted since its last moment, as Idle does too.
-	// Someone may have written to it by hand. It is for a user who waits, so a quiet image is also synced without headroom.
+	// Thorough is for a sync that a user waits for. Capture then compares a subvolume with its last moment even if it has
+	// not been mounted since, as with Idle, because someone may have written to it by hand. An image whose disk lacks the
+	// headroom for a clone is sent directly, if nothing writes to it; see liveMoment.
 	Thorough bool
 	// Synced is to be recorded with a new moment; see state.Replica.
 	Synced map[string]int64
@@ -62,8 +63,8 @@ type unchangedSince struct {
 
 func stateOf(v *live.Volume) *captureState { return live.Attached[captureState](v) }
 
-// isAsLastMoment reports whether a volume is known to hold just what its last moment does.
-func isAsLastMoment(v *live.Volume) bool {
+// matchesLastMoment reports whether a volume is known to hold just what its last moment does.
+func matchesLastMoment(v *live.Volume) bool {
 	since := stateOf(v).unchanged.Load()
 	return since != nil && since.uses == v.Uses() && since.moment == v.Record().Replica.History.Last()
 }
@@ -75,7 +76,7 @@ type momentCapture struct {
 	next   ownership.Home // if the content has changed
 	uses   uint64
 	idle   bool
-	// unused says that the volume is taken to be as it was, which spares a walk of its files.
+	// unused says that a directory has had no use since its last moment, and so counts as unchanged without a walk.
 	unused bool
 }
 
@@ -151,7 +152,7 @@ func (m *Moments) beginCapture(ctx context.Context, v *live.Volume, role ownersh
 	}
 	rec := v.Record()
 	c.uses, c.taken.AsOf, c.taken.Record = v.Uses(), time.Now(), rec
-	c.unused = rec.Kind == state.Directory && !o.Idle && !o.Thorough && isAsLastMoment(v) && !m.volumes.IsMounted(rec)
+	c.unused = rec.Kind == state.Directory && !o.Idle && !o.Thorough && matchesLastMoment(v) && !m.volumes.IsMounted(rec)
 	c.idle = c.unused
 	if !c.idle {
 		if err = m.storage.CheckIdle(ctx, v); err != nil && (o.Idle || rec.Replica.Whole || !errors.Is(err, volume.ErrInUse)) {

@@ -30,7 +30,7 @@ func (r *Receiver) hasSpareStorage(rec *state.Volume) bool {
 // Demote makes an ordinary standby of a node that was the primary, or whose copy has diverged. What the primary's
 // history lacks is kept as a snapshot first. It fails with volume.ErrInUse while the volume is still mounted here.
 func (r *Receiver) Demote(ctx context.Context, id string) error {
-	return r.moments.with(ctx, id, r.demote)
+	return r.moments.withMoments(ctx, id, r.demote)
 }
 
 func (r *Receiver) demote(ctx context.Context, v *live.Volume, dir moments.Dir) error {

@@ -40,9 +40,9 @@ func (m *Moments) snapshotter(rec *state.Volume) snapshotter.Snapshotter {
 	return m.snapshotters.For(snapshotter.OfVolume(rec), m.disks.Named(rec.Disk))
 }
 
-// with runs fn as the only one at work on a volume's moments, and with the volume pinned. It is interrupted when its
+// withMoments runs fn with the lock of a volume's moments held, and with the volume pinned. fn is interrupted when the
 // caller's context ends, or when a request needs the volume's storage to itself.
-func (m *Moments) with(caller context.Context, id string, fn func(context.Context, *live.Volume, moments.Dir) error) error {
+func (m *Moments) withMoments(caller context.Context, id string, fn func(context.Context, *live.Volume, moments.Dir) error) error {
 	v, err := m.records.find(id)
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (m *Moments) Moments(rec *state.Volume) (c moments.Contents) {
 
 // Prune removes a volume's moments but its last and those that bases returns, or all if it has no other home.
 func (m *Moments) Prune(ctx context.Context, id string, bases func() []ownership.Moment) error {
-	return m.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	return m.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 		rec := v.Record()
 		home := rec.Replica
 		if home.Role == ownership.Primary && len(home.View.Homes) == 1 {
@@ -136,8 +136,8 @@ func (m *Moments) Prune(ctx context.Context, id string, bases func() []ownership
 	})
 }
 
-// keepSpare makes the spare of a moment that is not to be kept. It is brought up to the last moment at once, so that
-// it takes no room of its own.
+// keepSpare turns a moment that is not in keep into the spare, from which the next clone is made. The spare is at once
+// made equal to the last moment, so that it takes no room of its own.
 func (m *Moments) keepSpare(ctx context.Context, rec *state.Volume, dir moments.Dir, keep []ownership.Moment) error {
 	last := rec.Replica.History.Last()
 	sharer, shares := m.snapshotter(rec).(snapshotter.ExtentSharer)

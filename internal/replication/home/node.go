@@ -3,8 +3,9 @@
 // package makes each such step durable, and calls no other node.
 //
 // A moment is a clone of a volume that never changes. The primary takes one for each sync, and sends the changes since
-// the last moment that the standby has. A standby has the volume's record, name and reservation, but only moments, and
-// no storage that could be mounted. So an old copy of the state that takes it for the primary finds nothing to mount.
+// the last moment that the standby has. A standby has the volume's record, name and reservation, but only moments, and no
+// storage that could be mounted. So if an old state file is put back and calls this node the primary, there is nothing to
+// mount. The exception is a move by one stream (state.Replica.Whole), whose target receives ordinary storage.
 package home
 
 import (
@@ -24,7 +25,7 @@ type Node struct {
 	Snapshots *Snapshots
 }
 
-// New stands on an engine that has not been started yet.
+// New returns the Node of an engine. Call it before the engine is started.
 func New(h engine.Handle) *Node {
 	n := new(Node)
 	n.Records = &Records{

@@ -56,12 +56,12 @@ func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume,
 	if !moments.IsValid(s.Moment) || s.Base != (ownership.Moment{}) && !moments.IsValid(s.Base) {
 		return volume.ErrInvalid.Errorf("the primary has named a moment in a way that this release cannot read: run the same release on both nodes")
 	}
-	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	return r.moments.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 		if err := r.demote(ctx, v, dir); err != nil {
 			return err
 		}
-		// accept commits what a step of the protocol leaves, and with whole, the moment too.
-		accept := func(whole bool) error {
+		// accept checks that this standby may take the primary's moment. With isApplied, it also commits that moment.
+		accept := func(isApplied bool) error {
 			rec := *v.Record()
 			if rec.Replica.Whole {
 				return volume.ErrPending.Errorf("node %q still has the copy of an earlier move: try again", r.nodeKey)
@@ -70,7 +70,7 @@ func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume,
 			if refusal != nil {
 				return errors.Join(volume.ErrPending.Errorf("%w: try again", refusal), r.records.saveHome("replica.home", v, rec, home))
 			}
-			if !whole {
+			if !isApplied {
 				return nil
 			}
 			rec.SetHome(home)
@@ -99,12 +99,12 @@ func (r *Receiver) apply(ctx context.Context, rec *state.Volume, dir moments.Dir
 		return err
 	}
 	o := delta.Options{Floor: r.disks.Named(rec.Disk).Floor(rec.ID)}
-	isWhole := d.Base == ownership.Moment{}
-	if isWhole {
+	isFullCopy := d.Base == ownership.Moment{}
+	if isFullCopy {
 		o.Checkpoint = func(position int64) error { return dir.Checkpoint(d.Moment, position) }
 	}
 	if err := r.moments.snapshotter(rec).Receive(ctx, stream, dir.PartPath(d.Moment), o); err != nil {
-		// What a full disk has stopped is not worth the room that it takes.
+		// The part is kept only if the copy can resume from a checkpoint, and the disk is not short of room.
 		if found, _ := dir.List(); found.Position == 0 || volume.IsFull(err) || errors.Is(err, tree.ErrBelowFloor) {
 			return errors.Join(err, dir.DropParts())
 		}
@@ -114,8 +114,8 @@ func (r *Receiver) apply(ctx context.Context, rec *state.Volume, dir moments.Dir
 	return errors.Join(err, dir.DropParts()) // A part that has not become the moment is not worth its room.
 }
 
-// preparePart makes what a delta is applied to. A copy of the whole begins with the standby's own moment, so that it
-// takes room only for what differs.
+// preparePart makes the part: the unfinished clone that a delta is applied to. A full copy begins with a clone of the
+// standby's own moment, if there is one, so that the copy takes room only for what differs.
 func (r *Receiver) preparePart(ctx context.Context, rec *state.Volume, dir moments.Dir, d Delta) error {
 	if d.Position > 0 {
 		if found, err := dir.List(); err != nil || found.Partial != d.Moment || found.Position != d.Position {

@@ -29,7 +29,7 @@ type Sender struct {
 
 // Capture has the primary take a moment of a volume, unless its last one still has all that was written.
 func (s *Sender) Capture(ctx context.Context, id string, o CaptureOptions) (taken Taken, err error) {
-	err = s.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) (err error) {
+	err = s.moments.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) (err error) {
 		taken, err = s.moments.capture(ctx, v, dir, ownership.Primary, o)
 		return err
 	})
@@ -74,7 +74,8 @@ func (s *Sender) Send(ctx context.Context, t Taken, d Delta, w io.Writer) error 
 	dir := s.volumes.MomentsOf(t.Record)
 	base, target := d.paths(dir, t)
 	err := s.moments.snapshotter(t.Record).Send(ctx, w, base, target, d.Position)
-	// A moment that is being given up just seems to hold less. The standby keeps nothing of a stream that ends in an error.
+	// A moment that is given up for room is truncated, so Send may have read too little without an error. Hence this
+	// check. The standby commits no moment from a stream that ends in an error.
 	isLive := target != dir.Path(d.Moment)
 	if !isLive && !dir.Has(d.Moment) || base != "" && !dir.Has(d.Base) {
 		return volume.ErrPending.Errorf("what was being sent has been given up for room, or deleted: try again")
@@ -98,10 +99,10 @@ func (s *Sender) sendWhole(caller context.Context, t Taken, w io.Writer) error {
 		return err
 	}
 	defer src.Close()
-	if isAsLastMoment(v) {
+	if matchesLastMoment(v) {
 		err = src.Pack(ctx, w)
 	}
-	if caller.Err() == nil && (!isAsLastMoment(v) || ctx.Err() != nil) {
+	if caller.Err() == nil && (!matchesLastMoment(v) || ctx.Err() != nil) {
 		return volume.ErrPrecondition.Errorf("%w again", volume.ErrInUse)
 	}
 	if errors.Is(err, tree.ErrChanged) {
@@ -124,8 +125,8 @@ func (s *Sender) HandOver(ctx context.Context, id string, to ownership.Report) e
 		if rec.Deleted != 0 {
 			return records.ErrKept
 		}
-		isWhole := rec.Replica.Whole || s.volumes.MomentsOf(&rec).Has(rec.Replica.History.Last())
-		if v.AwaitUnpinned(ctx) != nil || s.volumes.IsMounted(&rec) || !isAsLastMoment(v) || !isWhole || rec.Intent.Kind == state.Expand || rec.Intent.Kind == state.Revert {
+		hasLastMoment := rec.Replica.Whole || s.volumes.MomentsOf(&rec).Has(rec.Replica.History.Last())
+		if v.AwaitUnpinned(ctx) != nil || s.volumes.IsMounted(&rec) || !matchesLastMoment(v) || !hasLastMoment || rec.Intent.Kind == state.Expand || rec.Intent.Kind == state.Revert {
 			return volume.ErrPrecondition.Errorf("%w, or has been since its last changes were sent", volume.ErrInUse)
 		}
 		home, err := rec.Replica.HandOver(to)

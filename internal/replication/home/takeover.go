@@ -21,7 +21,7 @@ import (
 
 // Promote grants the right to mount a volume to this standby, without the primary's consent. TakeOver follows.
 func (r *Receiver) Promote(ctx context.Context, id string, from ownership.Term) error {
-	return r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	return r.moments.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 		if err := r.demote(ctx, v, dir); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (r *Receiver) Promote(ctx context.Context, id string, from ownership.Term) 
 // TakeOver makes this node the primary of a volume, if it has been granted that. The storage is made first, as a clone
 // of the moment. After a crash before the commit, that is a leftover which equals the moment, and is made again.
 func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ error) {
-	err := r.moments.with(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
+	err := r.moments.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 		granted := v.Record().Replica.Home
 		if !granted.IsGranted() {
 			return nil

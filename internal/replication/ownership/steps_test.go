@@ -257,7 +257,7 @@ func TestDeletedAndRevive(t *testing.T) {
 	})
 }
 
-// TestEveryRoleMeetsEveryEvent has the cells of the table in doc.go that need no I/O.
+// TestEveryRoleMeetsEveryEvent has the cells of the table in docs/standbys.md that need no I/O.
 func TestEveryRoleMeetsEveryEvent(t *testing.T) {
 	const refused ownership.Role = "refused"
 	deletedLater := ownership.Tombstone(at("c", primary, promoted, "xz"))

@@ -44,7 +44,7 @@ func (r *registered) Locate(rec *state.Volume, answer volume.Answer) (volume.Loc
 	return r.locate(rec, answer)
 }
 
-// Salvage never does. Only the operator's own flags make the plugin refuse a directory, so that refusal stands.
+// Salvage confirms nothing. Only the operator's own flags make the plugin refuse a directory, so that refusal stands.
 func (r *registered) Salvage(*state.Volume) bool { return false }
 
 func (r *registered) Occupancy(*state.Volume) (Occupancy, error) { return Occupancy{}, nil }

@@ -1,6 +1,6 @@
-// Package moments keeps the clones that a volume's homes compare and send. Each is an image or a btrfs subvolume,
-// is named after its moment, and never changes. They have no records: the volume's says which one a standby holds,
-// and any other is only a base for a delta, whose loss costs a longer copy.
+// Package moments keeps the clones that a volume's homes compare and send. Each is an image or a btrfs subvolume, is
+// named after its moment, and never changes. The clones have no records of their own. The volume's record says which one
+// a standby holds, and any other is only a base for a delta, whose loss costs a longer copy.
 //
 // A clone is made under the name of its moment with ".part", and renamed once it is whole and durable.
 //
@@ -30,7 +30,8 @@ const (
 	partSuffix     = ".part"
 	positionSuffix = ".position"
 	spareName      = "spare"
-	// traceSuffix ends the name of an empty file for a moment that was taken and has no clone.
+	// traceSuffix marks a trace: an empty file for a moment that was taken but has no clone, as after GiveUp. Without the
+	// trace, the disk would seem to be an older copy from before that moment; see HasHad.
 	traceSuffix = ".trace"
 )
 
@@ -134,7 +135,7 @@ func (d Dir) Checkpoint(m ownership.Moment, position int64) error {
 	return durable.WriteFile(d.Path(m)+positionSuffix, strconv.AppendInt(nil, position, 10))
 }
 
-// Finish makes a durable part the moment.
+// Finish renames a part, which must be durable already, to the name of its moment.
 func (d Dir) Finish(m ownership.Moment) error {
 	if err := os.Rename(d.PartPath(m), d.Path(m)); err != nil {
 		return err
@@ -142,7 +143,8 @@ func (d Dir) Finish(m ownership.Moment) error {
 	return durable.Sync(d.path)
 }
 
-// DropParts removes all but the whole moments, the traces and the spare, durably, so that no position is taken for that of a later part.
+// DropParts removes the unfinished clones and their checkpoints, and keeps only whole moments, traces and the spare. The
+// removal is synced, so that an old checkpoint cannot come back and be applied to a later part.
 func (d Dir) DropParts() error {
 	removed, err := d.remove(func(name string) bool {
 		_, isMoment := parse(name)
@@ -160,7 +162,7 @@ func (d Dir) Drop(m ownership.Moment) error {
 	return err
 }
 
-// Prune removes the whole moments and the traces but some, and returns how many that were.
+// Prune removes the whole moments and the traces that are not in keep, and returns how many it removed.
 func (d Dir) Prune(keep []ownership.Moment) (int, error) {
 	return d.remove(func(name string) bool {
 		m, isMoment := parse(strings.TrimSuffix(name, traceSuffix))
@@ -211,8 +213,8 @@ func (d Dir) giveUp(path string) error {
 	return os.Truncate(trace, 0)
 }
 
-// Recycle makes the spare of a moment that is not among some, and returns its path. It returns nothing if there is no
-// such moment.
+// Recycle renames the latest moment that is not in keep to the spare, and returns the spare's path. The path is empty if
+// there is no such moment.
 func (d Dir) Recycle(keep []ownership.Moment) (string, error) {
 	found, err := d.List()
 	unneeded := slices.DeleteFunc(found.Moments, func(m ownership.Moment) bool { return slices.Contains(keep, m) })

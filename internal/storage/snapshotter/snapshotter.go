@@ -22,7 +22,7 @@ import (
 // Snapshotter is one way to keep the snapshots of a volume. A snapshot is an image or a directory at a path, and is
 // read there. A new volume or a revert is a copy of a snapshot, made in the same way as the snapshot itself.
 type Snapshotter interface {
-	// Serves reports whether it can keep the snapshots of a volume on a disk.
+	// Serves reports whether this snapshotter can keep the snapshots of a volume on a disk.
 	Serves(of Subject, d *disk.Disk) bool
 	// IsInstant reports whether Clone is expected to work, so that a snapshot does not hold up a workload for long.
 	IsInstant() bool
