@@ -91,7 +91,7 @@ func (c *catalog) expired(volumeID string, rec *state.Volume, installation strin
 	own := slices.DeleteFunc(c.volumes[volumeID].backupsOf(rec.Restored), func(e entry) bool {
 		return !e.isScheduled() || e.incarnation != rec.Restored || e.installation != installation && rec.Replica == nil
 	})
-	return schedule.Surplus(volume.BackupScheduleOf(rec), volume.WarmupOf(rec).Settled, own, func(e entry) time.Time { return e.Created })
+	return schedule.Surplus(volume.BackupScheduleOf(rec), volume.WarmupOf(rec).End, own, func(e entry) time.Time { return e.Created })
 }
 
 // snapshotsOf returns restic's IDs for all the parts of some backups.

@@ -46,7 +46,7 @@ type Volumes interface {
 type Storage interface {
 	// Read calls read, perhaps more than once, and succeeds only if the last call saw one instant of the source. It
 	// returns local.ErrGaveWay if it was interrupted for a delete, a revert or a move.
-	Read(ctx context.Context, from volume.Source, read func(context.Context, local.Still) error) error
+	Read(ctx context.Context, from volume.Source, read func(context.Context, local.Input) error) error
 	// Verify restores a backup into scratch storage, and removes that again.
 	Verify(ctx context.Context, kept *state.Volume, b volume.Backup, from transfer.Restorer) error
 	// CreateLike makes a new volume with the backup's data and settings.

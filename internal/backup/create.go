@@ -110,17 +110,17 @@ func (r *run) save(ctx context.Context, from volume.Source) error {
 	return nil
 }
 
-func (r *run) saveData(ctx context.Context, still local.Still) (err error) {
+func (r *run) saveData(ctx context.Context, input local.Input) (err error) {
 	r.tries++
-	if err := r.describe(ctx, still); err != nil {
+	if err := r.describe(ctx, input); err != nil {
 		return err
 	}
 	b := &r.seal.Backup
 	data := entry{Backup: volume.Backup{ID: b.ID, VolumeName: b.VolumeName}, kind: dataKind, installation: r.seal.installation}
-	saving := restic.Saving{Path: still.Path, Host: b.VolumeID, Tags: data.tags(), Parent: r.parent(still.Origin), Bytes: b.Takes, Stalled: r.releaseSlot}
+	saving := restic.Saving{Path: input.Path, Host: b.VolumeID, Tags: data.tags(), Parent: r.parent(input.Origin), Bytes: b.Takes, Stalled: r.releaseSlot}
 	total := r.service.Status(b.VolumeID, &r.record).LastBytes
-	if still.Content.Image {
-		saving.BytesAs, total = volume.VisitedName, still.Content.Bytes
+	if input.Content.Image {
+		saving.BytesAs, total = volume.VisitedName, input.Content.Bytes
 	}
 	if r.progress != nil {
 		saving.Scan = total == 0
@@ -129,39 +129,39 @@ func (r *run) saveData(ctx context.Context, still local.Still) (err error) {
 	fault.Point("backup.data.before")
 	defer fault.Point("backup.data.after")
 	b.Snapshot, b.Bytes, err = r.service.restic.Save(ctx, saving)
-	if still.Content.Image && b.Bytes != b.Content.Bytes {
+	if input.Content.Image && b.Bytes != b.Content.Bytes {
 		b.Content.Bytes, b.Content.LeastBytes = b.Bytes, 0 // The volume has been expanded since it was described.
 	}
 	return err
 }
 
 // describe fills in the seal. Each attempt gets a new ID, so that the seal cannot match the data of an earlier attempt.
-func (r *run) describe(ctx context.Context, still local.Still) error {
+func (r *run) describe(ctx context.Context, input local.Input) error {
 	e := &r.seal
-	r.record, e.ID, e.VolumeID, e.incarnation = still.Record, ident.NewBackupID(), ident.Join(still.Record.ID, still.Record.BornOn), still.Record.Restored
-	e.restoredFrom = still.Record.RestoredFrom
-	e.VolumeName, e.Claim, e.Created, e.Content = still.Record.Name, still.Record.Claim, still.At, still.Content
-	if still.Content.Image {
-		e.Takes, e.Content.DataBytes = cmp.Or(still.Content.DataBytes, still.Content.Bytes), 0
+	r.record, e.ID, e.VolumeID, e.incarnation = input.Record, ident.NewBackupID(), ident.Join(input.Record.ID, input.Record.BornOn), input.Record.Restored
+	e.restoredFrom = input.Record.RestoredFrom
+	e.VolumeName, e.Claim, e.Created, e.Content = input.Record.Name, input.Record.Claim, input.At, input.Content
+	if input.Content.Image {
+		e.Takes, e.Content.DataBytes = cmp.Or(input.Content.DataBytes, input.Content.Bytes), 0
 		return nil
 	}
-	found, err := takeInventory(ctx, still)
+	found, err := takeInventory(ctx, input)
 	if err != nil {
 		return err
 	}
-	e.Takes, e.Inexact, e.origin = found.bytes, found.inexact(), still.Origin
+	e.Takes, e.Inexact, e.origin = found.bytes, found.inexact(), input.Origin
 	if found.hasUnreliableTimes {
 		e.origin = ""
 	}
 	// A built-in directory has no limit, or one that makes room for what a restore adds.
-	if rec := &still.Record; rec.Filesystem != "" || rec.Enforced && !rec.Managed {
+	if rec := &input.Record; rec.Filesystem != "" || rec.Enforced && !rec.Managed {
 		e.Need = found.need(rec.Filesystem, e.Content.Bytes)
 	}
 	return nil
 }
 
 // parent returns restic's ID for the last backup with the same origin, or an empty string. restic skips the files whose
-// times are as in the parent, which is safe only within one origin; see local.Still.
+// times are as in the parent, which is safe only within one origin; see local.Input.
 func (r *run) parent(origin string) string {
 	backups := r.service.store.cached().volumes[r.seal.VolumeID].backupsOf(r.seal.incarnation)
 	if i := slices.IndexFunc(backups, func(e entry) bool { return e.origin == origin && e.installation == r.seal.installation }); origin != "" && i >= 0 {

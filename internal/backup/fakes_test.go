@@ -202,12 +202,12 @@ func (n *fakeNode) Standings(ids []string) map[string]local.Standing {
 	return standings
 }
 
-func (n *fakeNode) Read(ctx context.Context, from volume.Source, read func(context.Context, local.Still) error) error {
+func (n *fakeNode) Read(ctx context.Context, from volume.Source, read func(context.Context, local.Input) error) error {
 	if err := n.calls.call(ctx, "read "+nameOf(from.Volume)); err != nil {
 		return err
 	}
 	n.mu.Lock()
-	still := local.Still{Record: *n.records[from.Volume], At: time.Now(), Content: volume.Content{Image: true}}
+	still := local.Input{Record: *n.records[from.Volume], At: time.Now(), Content: volume.Content{Image: true}}
 	n.mu.Unlock()
 	if err := read(ctx, still); err != nil {
 		return err

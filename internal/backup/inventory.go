@@ -36,15 +36,15 @@ type flawCount struct {
 }
 
 // takeInventory skips entries that it cannot examine. restic will fail on them, and give the reason.
-func takeInventory(ctx context.Context, still local.Still) (*inventory, error) {
+func takeInventory(ctx context.Context, input local.Input) (*inventory, error) {
 	inv := &inventory{linked: map[uint64]bool{}}
-	return inv, filepath.WalkDir(still.Path, func(path string, _ fs.DirEntry, err error) error {
+	return inv, filepath.WalkDir(input.Path, func(path string, _ fs.DirEntry, err error) error {
 		var st unix.Statx_t
 		if err == nil && unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st) == nil {
 			inv.count(path, &st)
-			inv.distrustIfRecent(path, &st, still)
+			inv.distrustIfRecent(path, &st, input)
 			for _, flaw := range inv.flawsOf(path, &st) {
-				inv.addFlaw(flaw, "."+strings.TrimPrefix(path, still.Path))
+				inv.addFlaw(flaw, "."+strings.TrimPrefix(path, input.Path))
 			}
 		}
 		return ctx.Err()
@@ -105,14 +105,14 @@ const slowestWrite, stampSlack = 10 * volume.MiB, time.Second
 
 // distrustIfRecent makes the next backup read a file again if a write to it may have been under way. In a
 // temporary snapshot, it gives the file a ctime that the volume's own does not have. No restore brings a ctime back.
-func (inv *inventory) distrustIfRecent(path string, st *unix.Statx_t, still local.Still) {
+func (inv *inventory) distrustIfRecent(path string, st *unix.Statx_t, input local.Input) {
 	// The size of a file that can only be appended to shows every change.
 	if !isKind(st, unix.S_IFREG) || st.Attributes&unix.STATX_ATTR_APPEND != 0 {
 		return
 	}
-	age := still.At.Sub(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))).Seconds() - float64(st.Size)/slowestWrite
+	age := input.At.Sub(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))).Seconds() - float64(st.Size)/slowestWrite
 	switch {
-	case !still.IsTemporary:
+	case !input.IsTemporary:
 		inv.hasUnreliableTimes = inv.hasUnreliableTimes || age < 0
 	case age < stampSlack.Seconds():
 		times := []unix.Timespec{{Sec: st.Atime.Sec, Nsec: int64(st.Atime.Nsec)}, {Nsec: unix.UTIME_OMIT}}

@@ -38,7 +38,7 @@ type entry struct {
 	serial int64
 	// incarnation and restoredFrom are the record's Restored and RestoredFrom; see incarnations.go.
 	incarnation, restoredFrom int64
-	// origin is that of the local.Still, unless the files' times cannot be trusted.
+	// origin is that of the local.Input, unless the files' times cannot be trusted.
 	origin string
 	// unreadable is restic's complaint, in the entry that stands for all snapshots which cannot be read.
 	unreadable string

@@ -2,8 +2,10 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -106,5 +108,21 @@ func TestARevertTakesNothingFromAStageThatWasLeftBehind(t *testing.T) {
 	_, err = f.Reverts().Revert(t.Context(), v.ID, s.ID, false)
 	if check(t, err); !hasData(v.Path) || !fspath.IsAbsent(v.Path+"/stale") || !fspath.IsAbsent(filepath.Dir(stage)) {
 		t.Error("it holds other files than its snapshot, or the stage is still there")
+	}
+}
+
+func TestRevertsWithinOneSecondEachKeepWhatTheyReplace(t *testing.T) {
+	f := newFixture(t)
+	v := f.withData("mkdir")
+	s, err := f.Snapshots().Create(t.Context(), "s", v.ID, nil)
+	check(t, err)
+	names := map[string]bool{}
+	for range 5 {
+		replaced, err := f.Reverts().Revert(t.Context(), v.ID, s.ID, false)
+		check(t, err)
+		names[replaced.Name] = f.Snapshots().Holds(replaced.Name)
+	}
+	if len(names) != 5 || slices.Contains(slices.Collect(maps.Values(names)), false) {
+		t.Errorf("the snapshots, and whether each holds its name: %v", names)
 	}
 }

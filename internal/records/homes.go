@@ -81,10 +81,10 @@ func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
 	if known != nil && rec.IsHome() && rec.Replica.Kept && (known.Replica == nil || !known.Replica.Kept) {
 		return true // The disk is from before the divergence snapshot. After a mere crash, that is taken once more.
 	}
-	if known == nil || !rec.IsHome() || rec.Replica.Whole || last == (ownership.Moment{}) || known.Replica != nil && known.Replica.History.Last() == last {
+	if known == nil || !rec.IsHome() || rec.Replica.OneStream || last == (ownership.Moment{}) || known.Replica != nil && known.Replica.History.Last() == last {
 		return false
 	}
-	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).HasHad(last)
+	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).WasTaken(last)
 }
 
 // takeEarlier makes a record say what its disk really holds, which is what the disk's own record says.
@@ -149,7 +149,7 @@ func (l Logged) saysMoved(rec *state.Volume) bool {
 
 // checkAgainstLog notes whether a record is known to be no older than its disk's log, and has the log catch up.
 func (s *Store) checkAgainstLog(rec *state.Volume, logged Logged) {
-	if !logged.Whole || logged.contradicts(rec) || s.wentBack(rec, logged) {
+	if !logged.Complete || logged.contradicts(rec) || s.wentBack(rec, logged) {
 		s.unverified.Store(rec.ID, true)
 		return
 	}

@@ -17,8 +17,8 @@ type Logged struct {
 	Deleted   map[string]bool
 	Moved     map[string]disk.Departure // those of the deleted that live on elsewhere
 
-	// Whole says that the log is there and could be read to its end.
-	Whole bool
+	// Complete says that the log is there and could be read to its end.
+	Complete bool
 	// Newer says that a later release has written some of it, which this one may misread.
 	Newer bool
 }
@@ -26,7 +26,7 @@ type Logged struct {
 // ReadLog returns what a disk's log says of the wanted IDs.
 func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 	lines, err := d.Log.Read(wanted)
-	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Moved: map[string]disk.Departure{}, Whole: err == nil}
+	l := Logged{Volumes: map[string]*state.Volume{}, Snapshots: map[string]*state.Snapshot{}, Deleted: map[string]bool{}, Moved: map[string]disk.Departure{}, Complete: err == nil}
 	contents := state.Contents{Header: state.Header{NodeID: d.Marker.Expected().Node}}
 	for id, line := range lines {
 		switch line.Kind {
@@ -45,7 +45,7 @@ func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 			}
 		}
 	}
-	l.Whole = contents.Upgrade() == nil && l.Whole
+	l.Complete = contents.Upgrade() == nil && l.Complete
 	return l
 }
 
@@ -73,7 +73,7 @@ func (l Logged) SaysDeleted(rec *state.Volume) bool {
 // ID was made then. A copy that becomes whole is logged before anyone hears of it, so this has never been the volume.
 func (l Logged) HasHalfCopy(d *disk.Disk, id string) bool {
 	left, hasLeft := l.Moved[id]
-	if !l.Whole || !hasLeft || !left.IsArrival() {
+	if !l.Complete || !hasLeft || !left.IsArrival() {
 		return false
 	}
 	// An operator may have put a whole copy there by hand, long after a move that failed.

@@ -47,7 +47,7 @@ func (s *Store) catchUp(contents *state.Contents) error {
 					return err
 				}
 			}
-			if !logged.Whole && IsAtRisk(rec) {
+			if !logged.Complete && IsAtRisk(rec) {
 				s.unchecked[riskOf(rec)] = true
 			}
 		}
@@ -99,7 +99,7 @@ func (s *Store) catchUpSnapshots(contents *state.Contents) error {
 				}
 				*rec = *later
 			}
-			if !logged.Whole && rec.Deleted != 0 {
+			if !logged.Complete && rec.Deleted != 0 {
 				s.unchecked[risk{id: id, deleted: rec.Deleted}] = true
 			}
 		}

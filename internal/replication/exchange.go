@@ -20,7 +20,7 @@ func (s *Service) statement(ctx context.Context, id string) statement {
 	if err := s.store.Health.Fault(ctx, id); err != nil {
 		said.fault = err.Error()
 	}
-	if !s.store.Records.MayTell(rec) {
+	if !s.store.Records.IsDurable(rec) {
 		said.fault = cmp.Or(said.fault, "its record is not yet on its disk")
 		return said
 	}

@@ -198,9 +198,9 @@ func (s *fakeStore) capture(rec *state.Volume) error {
 	return nil
 }
 
-func (s *fakeStore) Capture(_ context.Context, _ string, o home.CaptureOptions) (taken home.Taken, _ error) {
+func (s *fakeStore) Capture(_ context.Context, _ string, o home.CaptureOptions) (taken home.Captured, _ error) {
 	err := s.update(func(rec *state.Volume) error {
-		taken = home.Taken{Record: rec, AsOf: time.Now()}
+		taken = home.Captured{Record: rec, AsOf: time.Now()}
 		switch {
 		case rec.IsStandby():
 			return volume.RefuseStandby(rec)
@@ -214,7 +214,7 @@ func (s *fakeStore) Capture(_ context.Context, _ string, o home.CaptureOptions) 
 	return taken, err
 }
 
-func (s *fakeStore) Send(_ context.Context, _ home.Taken, d home.Delta, w io.Writer) error {
+func (s *fakeStore) Send(_ context.Context, _ home.Captured, d home.Delta, w io.Writer) error {
 	if _, err := io.WriteString(w, read(s, func() string { return s.moments[d.Moment] })); err != nil {
 		return err
 	}
@@ -358,7 +358,7 @@ func (s *fakeStore) ExpandFilesystem(ctx context.Context, id string, size volume
 
 // The fake disk is healthy and has room, its volume has a home from the start, and it has no scheduled snapshots.
 
-func (*fakeStore) MayTell(*state.Volume) bool                                        { return true }
+func (*fakeStore) IsDurable(*state.Volume) bool                                      { return true }
 func (*fakeStore) Prepare(context.Context, string) error                             { return nil }
 func (*fakeStore) MeetOtherGeneration(context.Context, string, ownership.Term) error { return nil }
 func (*fakeStore) Fault(context.Context, string) error                               { return nil }
@@ -366,15 +366,15 @@ func (*fakeStore) StorageFault(string) error                                    
 func (*fakeStore) CheckInstant(*state.Volume) error                                  { return nil }
 func (*fakeStore) CheckRoomToShare(context.Context, string) error                    { return nil }
 func (*fakeStore) CheckJoin(context.Context, home.Arrival) error                     { return nil }
-func (*fakeStore) Measure(context.Context, home.Taken, home.Delta) int64             { return 0 }
+func (*fakeStore) Measure(context.Context, home.Captured, home.Delta) int64          { return 0 }
 func (*fakeStore) Divergences(string) []home.Divergence                              { return nil }
 func (*fakeStore) ScheduledSnapshots(string) []home.ScheduledSnapshot                { return nil }
 func (*fakeStore) WithScatteredSnapshots() []string                                  { return nil }
 
 // These need real storage, and test/standby covers them.
 
-func (*fakeStore) DeleteSnapshot(context.Context, string) error  { return errors.ErrUnsupported }
-func (*fakeStore) Rehouse(context.Context, string, string) error { return errors.ErrUnsupported }
+func (*fakeStore) DeleteSnapshot(context.Context, string) error     { return errors.ErrUnsupported }
+func (*fakeStore) MoveToDisk(context.Context, string, string) error { return errors.ErrUnsupported }
 
 func (*fakeStore) Describe(volume.Source) (volume.Content, error) {
 	return volume.Content{}, errors.ErrUnsupported

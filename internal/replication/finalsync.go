@@ -26,7 +26,7 @@ func (s *Service) AwaitFinalSync(ctx context.Context, id string) {
 		return
 	}
 	rec, err := r.primary.record()
-	if err != nil || rec.Replica.Whole {
+	if err != nil || rec.Replica.OneStream {
 		return
 	}
 	limit := finalSyncLimit

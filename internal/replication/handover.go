@@ -43,7 +43,7 @@ func (p *primary) handOver(ctx context.Context, node string, beforeGrant func() 
 	if err != nil {
 		return nil //nolint:nilerr // It has been handed over meanwhile, which the caller sees from the record.
 	}
-	if rec.Replica.Whole {
+	if rec.Replica.OneStream {
 		return volume.ErrPending.Errorf("it is being moved: try again")
 	}
 	if err := p.sync(ctx, node, syncOptions{due: began, idle: true}); err != nil {
@@ -99,7 +99,7 @@ func (s *Service) Stop(ctx context.Context) {
 
 func (p *primary) handOverAtStop(ctx context.Context) {
 	rec, err := p.record()
-	if err != nil || rec.Replica.Whole || rec.Deleted != 0 {
+	if err != nil || rec.Replica.OneStream || rec.Deleted != 0 {
 		return
 	}
 	standbys := slices.DeleteFunc(rec.Replica.View.Others(p.node), func(node string) bool { return node == rec.Replica.View.Arriving })

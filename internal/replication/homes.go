@@ -102,7 +102,7 @@ func (s *Service) Sync(ctx context.Context, c Change) error {
 		return err
 	}
 	others := rec.Replica.View.Others(s.node)
-	if len(others) == 0 || rec.Replica.Whole {
+	if len(others) == 0 || rec.Replica.OneStream {
 		return noStandby
 	}
 	var errs []error
@@ -119,7 +119,7 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 	node = c.Node
 	err = s.asPrimary(ctx, c.ID, func(p *primary, rec *state.Volume) (err error) {
 		view := rec.Replica.View
-		if rec.Replica.Whole && len(view.Homes) > 1 {
+		if rec.Replica.OneStream && len(view.Homes) > 1 {
 			return errStillMoving(view, s.node)
 		}
 		if node == s.node || view.HasHome(node) && node != view.Arriving {

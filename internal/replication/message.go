@@ -48,7 +48,7 @@ func encodeStatement(s statement) *homespb.Statement {
 		m.AsOf = s.asOf.UnixNano()
 	}
 	if s.record != nil {
-		m.Home, m.Whole, m.Definition = encodeHome(s.record.Replica.Home), s.record.Replica.Whole, encodeDefinition(s.record)
+		m.Home, m.Whole, m.Definition = encodeHome(s.record.Replica.Home), s.record.Replica.OneStream, encodeDefinition(s.record)
 	}
 	for _, d := range s.diverged {
 		m.Diverged = append(m.Diverged, &homespb.Divergence{Id: d.ID, Name: wire.Text(d.Name)})
@@ -69,7 +69,7 @@ func decodeStatement(id string, m *homespb.Statement) (statement, error) {
 		return s, nil
 	}
 	s.record = decodeDefinition(m.GetDefinition())
-	s.record.Replica = &state.Replica{Home: decodeHome(m.GetHome()), Whole: m.GetWhole()}
+	s.record.Replica = &state.Replica{Home: decodeHome(m.GetHome()), OneStream: m.GetWhole()}
 	if !ident.IsUUID(s.record.ID) || wholeID(s.record) != id {
 		return statement{}, volume.ErrUnavailable.Errorf("the other node has described volume %.80q in place of %.80q: see that node's log", wholeID(s.record), id)
 	}

@@ -45,18 +45,18 @@ func (s *Service) rehouse(ctx context.Context, c Change) error {
 		return nil
 	}
 	return s.asPrimary(ctx, c.ID, func(p *primary, rec *state.Volume) error {
-		return p.whenIdle(ctx, c, s.node, func() error { return s.store.Placement.Rehouse(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
+		return p.whenIdle(ctx, c, s.node, func() error { return s.store.Placement.MoveToDisk(ctx, c.ID, cmp.Or(c.Disk, rec.Disk)) })
 	})
 }
 
 // prepareMove calls off any move to another node, and returns the target and how the volume gets there.
 func (p *primary) prepareMove(ctx context.Context, rec *state.Volume, c Change) (node string, whole bool, err error) {
 	view := rec.Replica.View
-	if node = c.Node; node == "" && !rec.Replica.Whole {
+	if node = c.Node; node == "" && !rec.Replica.OneStream {
 		node = view.Arriving
 	}
 	for _, other := range view.Others(p.node) {
-		if rec.Replica.Whole || other == view.Arriving && other != node {
+		if rec.Replica.OneStream || other == view.Arriving && other != node {
 			if err := p.removeHome(ctx, other); err != nil {
 				return "", false, err
 			}
@@ -206,7 +206,7 @@ func (p *primary) cleanUpMove(ctx context.Context, node string) error {
 	}
 	defer unlock()
 	rec, err := p.record()
-	if err != nil || !rec.Replica.Whole {
+	if err != nil || !rec.Replica.OneStream {
 		return err
 	}
 	if _, err := p.replica.ask(ctx, node, exchange); err != nil && node != rec.Replica.View.Arriving {

@@ -107,7 +107,7 @@ func (r *replica) schedulePrune() { r.service.prunes.Add(r.id) }
 // prune removes the moments that no home needs any more. After a failure, the next sync tries again.
 func (r *replica) prune(ctx context.Context) (time.Duration, error) {
 	rec := r.store.Records.Record(r.id)
-	if !rec.IsHome() || rec.Replica.Whole {
+	if !rec.IsHome() || rec.Replica.OneStream {
 		return queue.Never, nil
 	}
 	var err error

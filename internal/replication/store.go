@@ -38,8 +38,8 @@ type Records interface {
 	Named(name string) string
 	// Locate tells what this node has of a volume, and looks for a tombstone if asked to.
 	Locate(id string, tombstone bool) volume.Whereabouts
-	// MayTell reports whether a record is durable, so that other nodes may hear of it.
-	MayTell(rec *state.Volume) bool
+	// IsDurable reports whether a record is durable, so that other nodes may hear of it.
+	IsDurable(rec *state.Volume) bool
 	// Prepare gives a volume its first ownership.Home, unless it has one.
 	Prepare(ctx context.Context, id string) error
 	// MeetOtherGeneration is Prepare for a volume of which another node has a copy from before or after a restore.
@@ -76,10 +76,10 @@ type Moments interface {
 // Sender is the primary's side of a sync and of a handover.
 type Sender interface {
 	// Capture takes a moment, unless the last one still has every write.
-	Capture(ctx context.Context, id string, o home.CaptureOptions) (home.Taken, error)
+	Capture(ctx context.Context, id string, o home.CaptureOptions) (home.Captured, error)
 	// Measure estimates how many bytes Send writes.
-	Measure(ctx context.Context, t home.Taken, d home.Delta) int64
-	Send(ctx context.Context, t home.Taken, d home.Delta, w io.Writer) error
+	Measure(ctx context.Context, t home.Captured, d home.Delta) int64
+	Send(ctx context.Context, t home.Captured, d home.Delta, w io.Writer) error
 	// HandOver gives up the right to mount. It fails with volume.ErrInUse unless the volume has been idle since Capture.
 	HandOver(ctx context.Context, id string, to ownership.Report) error
 }
@@ -106,8 +106,8 @@ type Placement interface {
 	// Arrive makes this node a standby from one stream of the whole volume. CheckArrive tells whether it would succeed.
 	Arrive(ctx context.Context, a home.Arrival, s home.Shipment, stream io.Reader) error
 	CheckArrive(ctx context.Context, a home.Arrival, content volume.Content) error
-	// Rehouse moves a volume to another disk of this node.
-	Rehouse(ctx context.Context, id, disk string) error
+	// MoveToDisk moves a volume to another disk of this node.
+	MoveToDisk(ctx context.Context, id, disk string) error
 	// Discard deletes for good a new volume that could not get its standbys.
 	Discard(ctx context.Context, id string) error
 }

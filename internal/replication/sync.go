@@ -94,7 +94,7 @@ func (p *primary) syncInBackground(ctx context.Context, node string) (time.Durat
 		return queue.Never, nil // It was scheduled in an earlier term.
 	}
 	rec, err := p.record()
-	if err == nil && rec.Replica.Whole {
+	if err == nil && rec.Replica.OneStream {
 		err = p.cleanUpMove(ctx, node)
 	} else if err == nil {
 		err = p.sync(ctx, node, syncOptions{due: due})
@@ -258,10 +258,10 @@ func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.
 
 // capture returns a moment with every write up to the time that is due, and keeps it for a standby. Standbys that are
 // synced together get the same one. anew asks for a new moment even if nothing has been written.
-func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (home.Taken, error) {
+func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (home.Captured, error) {
 	unlock, err := p.locks.Lock(ctx, captureLock)
 	if err != nil {
-		return home.Taken{}, err
+		return home.Captured{}, err
 	}
 	defer unlock()
 	taken := p.tracker.lastCapture(rec)
@@ -275,8 +275,8 @@ func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o
 }
 
 // ship sends one delta, or all of a volume that moves as one stream.
-func (p *primary) ship(ctx context.Context, node string, taken home.Taken, d home.Delta, disk string) (reply, error) {
-	if !p.store.Records.MayTell(taken.Record) {
+func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d home.Delta, disk string) (reply, error) {
+	if !p.store.Records.IsDurable(taken.Record) {
 		if err := p.store.Health.Fault(ctx, p.id); err != nil {
 			return reply{}, err
 		}

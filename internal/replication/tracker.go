@@ -34,7 +34,7 @@ type tracker struct {
 
 	// The primary has a contact for each standby, and its last capture.
 	contacts map[string]*contact
-	taken    home.Taken
+	taken    home.Captured
 
 	// bases are the moments that a standby keeps beside its own. Until the primary has named them, nil keeps all.
 	bases []ownership.Moment
@@ -86,7 +86,7 @@ func (t *tracker) lockForTerm(rec *state.Volume) {
 		// What was up to date in a history that has been left behind is not so in the new one.
 		t.current, t.others = ownership.Moment{}, map[string]sighting{}
 	}
-	t.term, t.taken, t.silentSince, t.silence = term, home.Taken{}, time.Time{}, nil
+	t.term, t.taken, t.silentSince, t.silence = term, home.Captured{}, time.Time{}, nil
 	t.contacts = map[string]*contact{}
 }
 
@@ -130,14 +130,14 @@ func (t *tracker) dropContact(node string, c *contact) {
 }
 
 // lastCapture returns the primary's last capture in a record's term, or the zero value.
-func (t *tracker) lastCapture(rec *state.Volume) home.Taken {
+func (t *tracker) lastCapture(rec *state.Volume) home.Captured {
 	t.lockForTerm(rec)
 	defer t.mu.Unlock()
 	return t.taken
 }
 
 // noteCapture remembers a capture, and keeps its moment for a standby.
-func (t *tracker) noteCapture(node string, taken home.Taken) {
+func (t *tracker) noteCapture(node string, taken home.Captured) {
 	t.withContact(taken.Record, node, func(c *contact) {
 		if !slices.Contains(c.bases, taken.Moment()) {
 			c.bases = append(c.bases, taken.Moment())

@@ -84,7 +84,7 @@ func (s scheduler) takeIfDue(ctx context.Context, id string) (time.Duration, err
 }
 
 func (s scheduler) prune(ctx context.Context, v Scheduled) {
-	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Warmup.Settled, v.Snapshots, createdOf)) {
+	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Warmup.End, v.Snapshots, createdOf)) {
 		// A snapshot that is being restored is refused, and is pruned after a later one.
 		if err := s.snapshots.Delete(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "name", snapshot.Name, "id", snapshot.ID, "error", err)

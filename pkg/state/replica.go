@@ -6,9 +6,9 @@ import "github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 // It is replaced, never changed in place.
 type Replica struct {
 	ownership.Home
-	// Whole says that the volume moves by one copy of the whole, while it is idle, since a home has no instant
+	// OneStream says that the volume moves by one copy of the whole, while it is idle, since a home has no instant
 	// snapshots. A standby's copy is then its ordinary storage. Otherwise it is a moment, and it has no other storage.
-	Whole bool `json:"whole,omitempty"`
+	OneStream bool `json:"whole,omitempty"`
 	// AsOf is when the last moment of the history was taken, by the primary's clock, in Unix nanoseconds.
 	AsOf int64 `json:"as_of,omitempty"`
 	// Synced is, on the primary, the AsOf of each standby when that was last recorded.
@@ -44,4 +44,4 @@ func (v *Volume) IsStandby() bool {
 }
 
 // HasOnlyMoments reports whether the record is of a standby that needs no storage but its moments.
-func (v *Volume) HasOnlyMoments() bool { return v.IsStandby() && !v.Replica.Whole }
+func (v *Volume) HasOnlyMoments() bool { return v.IsStandby() && !v.Replica.OneStream }

@@ -61,8 +61,8 @@ func NewStorage(h engine.Handle, checkLost func(ctx context.Context, id string) 
 	}
 }
 
-// Still is a volume or a snapshot as it was at one instant, ready for a backup to read.
-type Still struct {
+// Input is a volume or a snapshot as it was at one instant, ready for a backup to read.
+type Input struct {
 	// Record is the volume's record. For the snapshot of a deleted volume, Record is filled in from the snapshot's.
 	Record  state.Volume
 	Content volume.Content
@@ -82,7 +82,7 @@ var ErrGaveWay = volume.ErrPending.Errorf("its backup has given way to another r
 var errBusy = volume.ErrPrecondition.Errorf("%w, and has no instant snapshot to read instead: pause its workload, back up a snapshot of it, or use the plugin image in a pool or on XFS or btrfs, or quota on btrfs, on a disk with room", views.ErrChanging)
 
 // Reader saves what a volume or a snapshot holds.
-type Reader = func(context.Context, Still) error
+type Reader = func(context.Context, Input) error
 
 // Five seconds into a backup of a mounted volume without instant snapshots, the volume is watched for two seconds. If it
 // changes, the backup is aborted, since it would fail anyway.
@@ -107,14 +107,14 @@ func (b *Storage) readSnapshot(ctx context.Context, id string, read Reader) erro
 	}
 	defer src.Close()
 	rec := b.snapshots.ByID(src.Storage.ID).Record()
-	still := Still{At: time.Unix(0, rec.Created), Record: state.Volume{
+	input := Input{At: time.Unix(0, rec.Created), Record: state.Volume{
 		Meta: state.Meta{Format: state.Format(), BornOn: cmp.Or(rec.VolumeBornOn, rec.BornOn)}, ID: rec.VolumeID, Name: rec.Name, Phase: state.Ready,
 		Created: rec.Created, Namespace: volume.DefaultNamespace, Plugin: rec.Plugin, Block: src.Storage.Raw(), Filesystem: rec.Filesystem, Bytes: rec.Bytes, Owner: rec.Owner,
 	}}
 	if of := b.volumes.RecordOf(rec.VolumeID); of != nil {
-		still.Record = *of
+		input.Record = *of
 	}
-	return b.visit(ctx, src, still, read)
+	return b.visit(ctx, src, input, read)
 }
 
 func (b *Storage) readVolume(ctx context.Context, id string, read Reader) error {
@@ -132,40 +132,40 @@ func (b *Storage) readVolume(ctx context.Context, id string, read Reader) error 
 	if err != nil {
 		return err
 	}
-	still := Still{Record: *v.Record()}
-	if !still.Record.InMemory { // tmpfs does not stamp a file that is written through a mapping.
-		still.Origin = originOf(src.Storage.Path)
+	input := Input{Record: *v.Record()}
+	if !input.Record.InMemory { // tmpfs does not stamp a file that is written through a mapping.
+		input.Origin = originOf(src.Storage.Path)
 	}
 	err = b.views.ReadAgainIfChanged(pinned, src, func(view views.View) error {
-		still.At, still.IsTemporary = view.At, view.IsTemporary
+		input.At, input.IsTemporary = view.At, view.IsTemporary
 		if !view.IsTemporary {
-			return b.readInPlace(pinned, view.Source, still, read)
+			return b.readInPlace(pinned, view.Source, input, read)
 		}
 		if view.IsTreeCopy {
-			still.Origin = ""
+			input.Origin = ""
 		}
 		release() // The volume itself is no longer needed, so it may be deleted or reverted.
 		// For as long as the snapshot is there, each block that the workload overwrites takes more room.
-		return b.disks.Named(view.Disk).ReserveFloor().Enforce(ctx, func(ctx context.Context) error { return b.visit(ctx, view.Source, still, read) })
+		return b.disks.Named(view.Disk).ReserveFloor().Enforce(ctx, func(ctx context.Context) error { return b.visit(ctx, view.Source, input, read) })
 	})
 	if errors.Is(err, errBusy) {
-		b.busy.Delete(still.Record.ID) // The next backup may find it at rest.
+		b.busy.Delete(input.Record.ID) // The next backup may find it at rest.
 	}
-	if err != nil && !still.IsTemporary && pinned.Err() != nil && ctx.Err() == nil {
+	if err != nil && !input.IsTemporary && pinned.Err() != nil && ctx.Err() == nil {
 		return ErrGaveWay
 	}
 	return err
 }
 
 // readInPlace reads a volume's own storage, which takes no room. It returns errBusy if that changes, or is likely to.
-func (b *Storage) readInPlace(ctx context.Context, src *transfer.Source, still Still, read Reader) error {
-	if _, wasBusy := b.busy.Load(still.Record.ID); wasBusy && b.copier.IsInUse(src) {
+func (b *Storage) readInPlace(ctx context.Context, src *transfer.Source, input Input, read Reader) error {
+	if _, wasBusy := b.busy.Load(input.Record.ID); wasBusy && b.copier.IsInUse(src) {
 		return errBusy
 	}
-	b.busy.Delete(still.Record.ID)
-	err := b.visit(ctx, src, still, func(ctx context.Context, still Still) error { return b.readWatched(ctx, src, still, read) })
+	b.busy.Delete(input.Record.ID)
+	err := b.visit(ctx, src, input, func(ctx context.Context, input Input) error { return b.readWatched(ctx, src, input, read) })
 	if errors.Is(err, errBusy) {
-		b.busy.Store(still.Record.ID, true)
+		b.busy.Store(input.Record.ID, true)
 	}
 	return err
 }
@@ -185,18 +185,18 @@ func originOf(path string) string {
 }
 
 // visit completes the description of a source, and mounts its files.
-func (b *Storage) visit(ctx context.Context, src *transfer.Source, still Still, read Reader) error {
+func (b *Storage) visit(ctx context.Context, src *transfer.Source, input Input, read Reader) error {
 	c := src.Content
-	still.Content = volume.Content{Plugin: c.Plugin, Bytes: c.Bytes, LeastBytes: c.LeastBytes, Owner: c.Owner}
-	if still.Content.Image = src.Storage.Raw(); still.Content.Image {
-		still.Path = src.Storage.Path
-		still.Content.DataBytes, _ = src.Measure(ctx) // It is only an estimate for a trial restore.
-		return read(ctx, still)
+	input.Content = volume.Content{Plugin: c.Plugin, Bytes: c.Bytes, LeastBytes: c.LeastBytes, Owner: c.Owner}
+	if input.Content.Image = src.Storage.Raw(); input.Content.Image {
+		input.Path = src.Storage.Path
+		input.Content.DataBytes, _ = src.Measure(ctx) // It is only an estimate for a trial restore.
+		return read(ctx, input)
 	}
-	still.Content.ChargedBytes = b.backings.Charge(src, false)
+	input.Content.ChargedBytes = b.backings.Charge(src, false)
 	readFiles := func(root string) error {
-		still.Content.AnyKind, still.Path = true, root
-		return read(ctx, still)
+		input.Content.AnyKind, input.Path = true, root
+		return read(ctx, input)
 	}
 	if s := b.snapshots.ByID(src.Storage.ID); s != nil && s.Record().Maker != state.Driver && src.Storage.Filesystem != "" {
 		return b.views.VisitSnapshot(ctx, src, readFiles)
@@ -205,13 +205,13 @@ func (b *Storage) visit(ctx context.Context, src *transfer.Source, still Still, 
 }
 
 // readWatched reads a volume's own storage, and fails if that has changed meanwhile.
-func (b *Storage) readWatched(ctx context.Context, src *transfer.Source, still Still, read Reader) error {
-	if still.Content.Image {
+func (b *Storage) readWatched(ctx context.Context, src *transfer.Source, input Input, read Reader) error {
+	if input.Content.Image {
 		if err := b.copier.Flush(ctx, src); err != nil {
 			return err
 		}
 	}
-	verify, err := tree.Watch(ctx, still.Path)
+	verify, err := tree.Watch(ctx, input.Path)
 	if err != nil {
 		return err
 	}
@@ -221,12 +221,12 @@ func (b *Storage) readWatched(ctx context.Context, src *transfer.Source, still S
 	defer cancel(nil)
 	if b.copier.IsInUse(src) {
 		probing.Go(func() {
-			if isBusy(ctx, still.Path) {
+			if isBusy(ctx, input.Path) {
 				cancel(tree.ErrChanged)
 			}
 		})
 	}
-	err = read(ctx, still)
+	err = read(ctx, input)
 	if changed := verify(ctx); errors.Is(changed, tree.ErrChanged) || errors.Is(context.Cause(ctx), tree.ErrChanged) {
 		return errBusy
 	} else if err == nil {

@@ -50,7 +50,7 @@ func (b *Storage) Reinstate(caller context.Context, saved state.Volume, backupID
 
 // restoredRecord returns the record of a volume that comes back, and its disk if this node has one of that name.
 func (b *Storage) restoredRecord(saved state.Volume) (rec state.Volume, diskName string) {
-	rec = volumes.BegunHere(saved)
+	rec = volumes.ArrivingRecord(saved)
 	rec.Intent = state.Intent{Kind: state.Restore}
 	rec.Deleted, rec.KeepUntil, rec.Unconfirmed = 0, 0, false
 	if saved.Replica != nil {

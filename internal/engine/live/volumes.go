@@ -137,9 +137,9 @@ func (vs *Volumes) ChangeRecord(ctx context.Context, v *Volume, fn func(context.
 	return volume.About("volume", v.Record().Name, vs.work.Do(ctx, v.LockRecord, fn))
 }
 
-// EnsureAgreed comes before any use of a volume with other homes, and before its record is changed or told to them.
+// EnsureDurable comes before any use of a volume with other homes, and before its record is changed or told to them.
 // Its lock is held.
-func (vs *Volumes) EnsureAgreed(v *Volume) error {
+func (vs *Volumes) EnsureDurable(v *Volume) error {
 	if err := vs.store.EnsureLogged(v.Record()); err != nil {
 		return err
 	}

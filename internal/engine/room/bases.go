@@ -30,7 +30,7 @@ const (
 // giveUpBases frees the room of a volume's bases at once, even if a sync has them open. It reports whether there were any.
 func (k *Keeper) giveUpBases(v *live.Volume, kept basesKept) (gaveUp bool) {
 	rec := v.Record()
-	if !rec.IsHome() || !slices.ContainsFunc(k.volumes.MomentsOf(rec).Whole(), func(m ownership.Moment) bool { return !slices.Contains(k.momentsToKeep(rec, kept), m) }) {
+	if !rec.IsHome() || !slices.ContainsFunc(k.volumes.MomentsOf(rec).Finished(), func(m ownership.Moment) bool { return !slices.Contains(k.momentsToKeep(rec, kept), m) }) {
 		return false
 	}
 	unlock, err := work.Promptly(func(ctx context.Context) (func(), error) { return k.volumes.LockMoments(ctx, v.WholeID()) })(k.work.Context())
@@ -101,7 +101,7 @@ func (k *Keeper) FindForMoment(ctx context.Context, v *live.Volume) error {
 	}
 	// Each block that only the bases have is the old content of one that the volume has to itself.
 	var freed int64
-	for _, m := range dir.Whole() {
+	for _, m := range dir.Finished() {
 		blocks, _ := k.Blocks(ctx, d, dir.Path(m), snapshotter.OfVolume(rec)) // What cannot be read is not counted on.
 		freed += blocks.Own()
 	}

@@ -143,7 +143,7 @@ func (w *roomWatch) unshare(ctx context.Context, v *live.Volume) (done bool) {
 	rec := v.Record()
 	d := w.keeper.disks.Named(rec.Disk)
 	sharer := w.keeper.extentSharer(rec, d)
-	if sharer == nil || !volume.IsThickImage(rec) || d.Headroom(rec.ID).Shared == 0 || rec.IsHome() && len(w.keeper.volumes.MomentsOf(rec).Whole()) > 0 {
+	if sharer == nil || !volume.IsThickImage(rec) || d.Headroom(rec.ID).Shared == 0 || rec.IsHome() && len(w.keeper.volumes.MomentsOf(rec).Finished()) > 0 {
 		return false
 	}
 	ctx, end := v.BeginBackground(ctx)

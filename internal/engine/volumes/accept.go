@@ -32,7 +32,7 @@ func (vs *Volumes) Accept(ctx context.Context, id string, asBlock bool) error {
 				return err
 			}
 		}
-		err := vs.sources.Ready(ctx, v)
+		err := vs.sources.EnsureReady(ctx, v)
 		if last := v.Problem(); err == nil || last == nil || last.Reason != volume.DataReplaced {
 			return err
 		}

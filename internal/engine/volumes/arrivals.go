@@ -32,8 +32,8 @@ type Arrivals struct {
 	volumeOps *Volumes
 }
 
-// BegunHere returns a volume's record without all that is about its storage and its homes elsewhere.
-func BegunHere(rec state.Volume) state.Volume {
+// ArrivingRecord returns a volume's record without all that is about its storage and its homes elsewhere.
+func ArrivingRecord(rec state.Volume) state.Volume {
 	rec.Format, rec.Revision, rec.Phase, rec.Arrived = state.Format(), 0, state.Creating, time.Now().UnixNano()
 	rec.Path, rec.RealPath, rec.Birth, rec.InMemory, rec.Claimed, rec.Replica = "", "", 0, false, false, nil
 	rec.MountFailure, rec.GrowthFailure = "", ""
@@ -41,7 +41,7 @@ func BegunHere(rec state.Volume) state.Volume {
 	return rec
 }
 
-// Make makes a volume with a record from BegunHere, on the named disk or else on any. After a failure or a crash it is
+// Make makes a volume with a record from ArrivingRecord, on the named disk or else on any. After a failure or a crash it is
 // rolled back, as any creation is.
 func (a *Arrivals) Make(ctx context.Context, rec state.Volume, src *transfer.Source, diskName string) (volume.Volume, error) {
 	if err := a.volumeOps.locateNamesakes(ctx, volume.NameForPlugin(&rec), rec.Plugin); err != nil {

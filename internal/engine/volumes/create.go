@@ -92,7 +92,7 @@ func (vs *Volumes) locateNamesakes(ctx context.Context, name, plugin string) err
 		}
 		unlock, err := v.LockRecord(ctx)
 		if err == nil {
-			err = vs.replayer.Locate(ctx, v)
+			err = vs.replayer.EnsureReplayed(ctx, v)
 			unlock()
 		}
 		if err != nil && !v.IsRemoved() {

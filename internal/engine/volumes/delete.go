@@ -86,13 +86,13 @@ func (r *Remover) Delete(ctx context.Context, v *live.Volume, keep time.Duration
 	if _, err := v.Plugin(); err != nil {
 		return err
 	}
-	if err := r.replayer.CheckAnswers(v); err != nil {
+	if err := r.replayer.CheckResponsive(v); err != nil {
 		return err
 	}
 	if rec := v.Record(); volume.IsExternal(rec) && rec.Phase == state.Ready && !r.volumes.IsMounted(rec) && (!v.IsReplayed() || !v.Backing().Undisturbed(rec)) {
 		// Only the plugin knows where the storage is now: the data directory may have moved, and since a reboot
 		// a device's name may be another's. What it finds is judged below.
-		if err := r.replayer.Locate(ctx, v); err != nil && r.hasNamesake(v) {
+		if err := r.replayer.EnsureReplayed(ctx, v); err != nil && r.hasNamesake(v) {
 			return volume.ErrPrecondition.Errorf("its plugin knows another volume by the same name, and might delete that one's storage: repair it, or run \"hostpath-csi volume forget\" with its ID: %s", err.Error())
 		}
 	}

@@ -139,7 +139,7 @@ func (m *DiskMoves) end(ctx context.Context, v *live.Volume) error {
 	if v.Record().Intent.Kind != state.Move {
 		return nil
 	}
-	if err := m.volumes.EnsureAgreed(v); err != nil {
+	if err := m.volumes.EnsureDurable(v); err != nil {
 		return err
 	}
 	rec := *v.Record()

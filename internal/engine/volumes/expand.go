@@ -41,7 +41,7 @@ func (vs *Volumes) expand(ctx context.Context, id string, size volume.Range, the
 		return volume.Volume{}, volume.About("volume", v.Record().Name, err)
 	}
 	err = vs.volumes.Change(ctx, v, func(ctx context.Context) error {
-		if err := vs.sources.Ready(ctx, v); err != nil {
+		if err := vs.sources.EnsureReady(ctx, v); err != nil {
 			return err
 		}
 		defer vs.volumes.Announce(v, live.NewContent)

@@ -54,7 +54,7 @@ func (m *Mounts) Mount(ctx context.Context, id string, access volume.Access, tar
 
 func (m *Mounts) mount(ctx context.Context, v *live.Volume, target volume.Target) error {
 	// A replay may bring a plugin's filesystem back. If not, the failure says more than the replay's error.
-	err := m.sources.Ready(ctx, v)
+	err := m.sources.EnsureReady(ctx, v)
 	if errors.Is(err, watchdog.ErrHung) {
 		return err
 	}

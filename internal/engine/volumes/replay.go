@@ -31,16 +31,16 @@ type Replayer struct {
 	attacher volume.Attacher
 }
 
-// Locate finds a volume's storage. Unlike Sources.Ready, it leaves a revert or a move unfinished.
-func (r *Replayer) Locate(ctx context.Context, v *live.Volume) error {
+// EnsureReplayed finds a volume's storage. Unlike Sources.EnsureReady, it leaves a revert or a move unfinished.
+func (r *Replayer) EnsureReplayed(ctx context.Context, v *live.Volume) error {
 	rec := v.Record()
 	if rec.Phase != state.Ready {
 		return live.ErrBeingDeleted
 	}
-	if err := r.CheckAnswers(v); err != nil {
+	if err := r.CheckResponsive(v); err != nil {
 		return err
 	}
-	if err := r.volumes.EnsureAgreed(v); err != nil {
+	if err := r.volumes.EnsureDurable(v); err != nil {
 		return err
 	}
 	if err := volume.AsError(backing.Unconfirmed(rec)); err != nil {
@@ -65,8 +65,8 @@ func (r *Replayer) Locate(ctx context.Context, v *live.Volume) error {
 	return volume.AsError(problem)
 }
 
-// CheckAnswers refuses work that would get stuck, and hold the volume's lock and a thread, in storage that hangs.
-func (r *Replayer) CheckAnswers(v *live.Volume) error {
+// CheckResponsive refuses work that would get stuck, and hold the volume's lock and a thread, in storage that hangs.
+func (r *Replayer) CheckResponsive(v *live.Volume) error {
 	rec := v.Record()
 	if _, err := r.disks.Usable(rec.Disk); errors.Is(err, watchdog.ErrHung) {
 		return err

@@ -204,12 +204,12 @@ func (r *Reverts) checkIdle(ctx context.Context, v *live.Volume) error {
 	// A built-in volume needs no replay, so a revert also brings back one whose data is gone or damaged.
 	err := volume.AsError(backing.Unconfirmed(rec))
 	if err == nil {
-		err = r.volumes.EnsureAgreed(v)
+		err = r.volumes.EnsureDurable(v)
 	}
 	if err == nil && rec.Managed {
 		err = r.storage.removeStage(ctx, v)
 	} else if err == nil {
-		err = r.replayer.Locate(ctx, v)
+		err = r.replayer.EnsureReplayed(ctx, v)
 	}
 	if err != nil {
 		return err

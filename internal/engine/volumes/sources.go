@@ -87,22 +87,22 @@ func (s *Sources) PinVolume(ctx context.Context, id string) (*transfer.Source, e
 		return nil, err
 	}
 	defer unlock()
-	if err := s.Ready(s.work.Context(), v); err != nil {
+	if err := s.EnsureReady(s.work.Context(), v); err != nil {
 		return nil, volume.About("source volume", v.Record().Name, err)
 	}
 	return s.storage.Pin(v)
 }
 
-// Ready prepares a volume for any use of its data: it refuses a deleted volume or a standby, locates the storage, and
+// EnsureReady prepares a volume for any use of its data: it refuses a deleted volume or a standby, locates the storage, and
 // finishes an interrupted revert or move. The caller holds the volume's lock.
-func (s *Sources) Ready(ctx context.Context, v *live.Volume) error {
+func (s *Sources) EnsureReady(ctx context.Context, v *live.Volume) error {
 	if v.Record().Deleted != 0 {
 		return records.ErrKept // The caller has waited for the lock behind the delete.
 	}
 	if err := volume.RefuseStandby(v.Record()); err != nil {
 		return err
 	}
-	if err := s.replayer.Locate(ctx, v); err != nil {
+	if err := s.replayer.EnsureReplayed(ctx, v); err != nil {
 		return err
 	}
 	return s.FinishIntent(ctx, v)

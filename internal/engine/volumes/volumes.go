@@ -104,9 +104,9 @@ func (vs *Volumes) Reconcile(ctx context.Context, v *live.Volume) error {
 	if rec := v.Record(); rec.HasOnlyMoments() {
 		return nil
 	} else if rec.Deleted != 0 || rec.IsStandby() {
-		return vs.replayer.Locate(ctx, v) // That keeps new volumes from its storage.
+		return vs.replayer.EnsureReplayed(ctx, v) // That keeps new volumes from its storage.
 	}
-	if err := vs.sources.Ready(ctx, v); err != nil {
+	if err := vs.sources.EnsureReady(ctx, v); err != nil {
 		return err
 	}
 	if err := vs.attacher.Tidy(ctx, vs.backings.Storage(v.Record())); err != nil {

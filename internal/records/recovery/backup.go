@@ -68,7 +68,7 @@ func judgeUnlogged(d *disk.Disk, logged records.Logged, contents *state.Contents
 		evidence := backupEvidence{
 			superseded:    slices.ContainsFunc(storageKeys(v), func(key storageKey) bool { return latest[key] > v.Begun() }),
 			sameDirectory: err == nil && v.Kind == state.Directory && v.Birth != 0 && info.Birth == v.Birth,
-			underID:       named[v.ID], pathGone: errors.Is(err, fs.ErrNotExist), logSurvived: logged.Whole,
+			underID:       named[v.ID], pathGone: errors.Is(err, fs.ErrNotExist), logSurvived: logged.Complete,
 		}
 		switch evidence.standing() {
 		case deletedSince:

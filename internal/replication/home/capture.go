@@ -19,8 +19,8 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Taken is the result of Capture: the volume's last moment, which is new only if the volume had changed.
-type Taken struct {
+// Captured is the result of Capture: the volume's last moment, which is new only if the volume had changed.
+type Captured struct {
 	Record *state.Volume // whose history ends in the moment
 	// AsOf is a time up to which the moment has every write.
 	AsOf time.Time
@@ -31,7 +31,7 @@ type Taken struct {
 }
 
 // Moment returns the moment.
-func (t Taken) Moment() ownership.Moment { return t.Record.Replica.History.Last() }
+func (t Captured) Moment() ownership.Moment { return t.Record.Replica.History.Last() }
 
 // CaptureOptions say how Capture is to work.
 type CaptureOptions struct {
@@ -72,7 +72,7 @@ func matchesLastMoment(v *live.Volume) bool {
 // momentCapture is one run of Capture.
 type momentCapture struct {
 	source *transfer.Source
-	taken  Taken
+	taken  Captured
 	next   ownership.Home // if the content has changed
 	uses   uint64
 	idle   bool
@@ -80,26 +80,26 @@ type momentCapture struct {
 	unused bool
 }
 
-func (m *Moments) capture(ctx context.Context, v *live.Volume, dir moments.Dir, role ownership.Role, o CaptureOptions) (Taken, error) {
+func (m *Moments) capture(ctx context.Context, v *live.Volume, dir moments.Dir, role ownership.Role, o CaptureOptions) (Captured, error) {
 	var c momentCapture
 	if err := underLock(ctx, v, func() error { return m.beginCapture(ctx, v, role, o, &c) }); err != nil {
-		return Taken{}, err
+		return Captured{}, err
 	}
 	defer c.source.Close()
 	changed := true
-	if !c.taken.Record.Replica.Whole {
+	if !c.taken.Record.Replica.OneStream {
 		// The moments of an earlier release lack the charge, without which a standby could not keep the volume's room.
 		if rec := c.taken.Record; role == ownership.Primary && backing.HasQuota(rec) && rec.ChargedBytes == 0 && !m.backings.LacksLimit(rec) {
 			o.Anew = true
 		}
 		var err error
 		if changed, err = m.cloneIfChanged(ctx, v, dir, &c, o); err != nil {
-			return Taken{}, errors.Join(err, dir.DropParts())
+			return Captured{}, errors.Join(err, dir.DropParts())
 		}
 	}
 	c.taken.Content.ChargedBytes = c.taken.Record.ChargedBytes
 	if changed {
-		c.taken.Content.ChargedBytes = m.backings.Charge(c.source, !c.taken.Record.Replica.Whole)
+		c.taken.Content.ChargedBytes = m.backings.Charge(c.source, !c.taken.Record.Replica.OneStream)
 	}
 	err := underLock(ctx, v, func() error {
 		rec := *v.Record()
@@ -138,11 +138,11 @@ func (m *Moments) beginCapture(ctx context.Context, v *live.Volume, role ownersh
 	}
 	if rec := v.Record(); role == ownership.Deposed && rec.Managed && rec.Kind == state.Image {
 		// The image is kept as it is. A replay would refuse one that is shorter than the volume is by now.
-		if err = m.replayer.CheckAnswers(v); err == nil {
-			err = m.volumes.EnsureAgreed(v)
+		if err = m.replayer.CheckResponsive(v); err == nil {
+			err = m.volumes.EnsureDurable(v)
 		}
 	} else {
-		err = m.replayer.Locate(ctx, v)
+		err = m.replayer.EnsureReplayed(ctx, v)
 	}
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (m *Moments) beginCapture(ctx context.Context, v *live.Volume, role ownersh
 	c.unused = rec.Kind == state.Directory && !o.Idle && !o.Thorough && matchesLastMoment(v) && !m.volumes.IsMounted(rec)
 	c.idle = c.unused
 	if !c.idle {
-		if err = m.storage.CheckIdle(ctx, v); err != nil && (o.Idle || rec.Replica.Whole || !errors.Is(err, volume.ErrInUse)) {
+		if err = m.storage.CheckIdle(ctx, v); err != nil && (o.Idle || rec.Replica.OneStream || !errors.Is(err, volume.ErrInUse)) {
 			return err
 		}
 		c.idle = err == nil

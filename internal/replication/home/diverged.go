@@ -71,7 +71,7 @@ func (r *Receiver) keepDiverged(ctx context.Context, v *live.Volume, dir moments
 		return nil
 	}
 	path := dir.Path(rec.Replica.History.Last())
-	if rec.Replica.Whole {
+	if rec.Replica.OneStream {
 		path = r.backings.Path(rec)
 	}
 	if !rec.Managed || !fspath.IsAbsent(path) { // Otherwise it has gone with a disk that was replaced.
@@ -86,8 +86,8 @@ func (r *Receiver) keepDiverged(ctx context.Context, v *live.Volume, dir moments
 func (r *Receiver) keepAsDivergence(ctx context.Context, v *live.Volume, path string) (err error) {
 	rec := v.Record()
 	var src *transfer.Source
-	if rec.Replica.Whole {
-		if err = r.replayer.Locate(ctx, v); err == nil {
+	if rec.Replica.OneStream {
+		if err = r.replayer.EnsureReplayed(ctx, v); err == nil {
 			src, err = r.storage.Pin(v)
 		}
 	} else {
@@ -98,9 +98,6 @@ func (r *Receiver) keepAsDivergence(ctx context.Context, v *live.Volume, path st
 	}
 	defer src.Close()
 	name := snapshots.TimedName(rec.Name, "-diverged")
-	for n := 2; r.snapshots.ByName(name) != nil; n++ {
-		name = snapshots.TimedName(rec.Name, fmt.Sprint("-diverged-", n))
-	}
 	if _, err := r.snapshotOps.Take(ctx, src, name, state.Divergence); err != nil {
 		return fmt.Errorf("what a promotion has left behind could not be kept as a snapshot: %w", err)
 	}

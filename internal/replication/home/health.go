@@ -45,7 +45,7 @@ func (h *Health) Fault(ctx context.Context, id string) error {
 		return err
 	}
 	if rec := v.Record(); !h.store.IsLogged(rec.ID) && h.diskFault(rec) == nil {
-		if err := h.work.Do(ctx, work.Promptly(v.LockRecord), func(context.Context) error { return h.volumes.EnsureAgreed(v) }); err != nil {
+		if err := h.work.Do(ctx, work.Promptly(v.LockRecord), func(context.Context) error { return h.volumes.EnsureDurable(v) }); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (h *Health) StorageFault(id string) error {
 	}
 	switch home := rec.Replica; {
 	case home == nil:
-	case home.IsGranted() && !home.Whole && !h.volumes.MomentsOf(rec).Has(home.History.Last()):
+	case home.IsGranted() && !home.OneStream && !h.volumes.MomentsOf(rec).Has(home.History.Last()):
 		return errCopyGone
 	case home.Role == ownership.Primary && rec.Managed && fspath.IsAbsent(h.backings.Path(rec)) && v.Record() == rec:
 		return volume.AsError(h.backings.Missing(rec))
@@ -101,7 +101,7 @@ func (h *Health) CheckRoomToShare(ctx context.Context, id string) error {
 // CheckTakeOver returns why a standby could not mount the volume and serve its writes, or nil. A handover cannot be
 // taken back, so this is asked first.
 func (h *Health) CheckTakeOver(ctx context.Context, rec *state.Volume) error {
-	if rec.Replica.Whole {
+	if rec.Replica.OneStream {
 		return nil // It has just made the volume, as any create does.
 	}
 	if problem := h.store.Problem(); problem != nil {

@@ -46,8 +46,8 @@ type Arrival struct {
 
 // recordHere returns the record of a new standby, as far as it does not depend on the disk.
 func recordHere(a Arrival, home ownership.Home, whole bool) state.Volume {
-	rec := volumes.BegunHere(*a.Record)
-	rec.Replica = &state.Replica{Home: home, Whole: whole}
+	rec := volumes.ArrivingRecord(*a.Record)
+	rec.Replica = &state.Replica{Home: home, OneStream: whole}
 	return rec
 }
 

@@ -62,7 +62,7 @@ func (m *Moments) withMoments(caller context.Context, id string, fn func(context
 			if _, err := m.disks.Usable(v.Record().Disk); err != nil {
 				return err
 			}
-			if err := m.volumes.EnsureAgreed(v); err != nil {
+			if err := m.volumes.EnsureDurable(v); err != nil {
 				return err
 			}
 			unpin = v.Pin()

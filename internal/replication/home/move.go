@@ -45,8 +45,8 @@ func (p *Placement) Arrive(ctx context.Context, a Arrival, s Shipment, stream io
 	})
 }
 
-// Rehouse moves an idle built-in volume to another disk of this node. It fails with volume.ErrInUse if it is not idle.
-func (p *Placement) Rehouse(ctx context.Context, id, diskName string) error {
+// MoveToDisk moves an idle built-in volume to another disk of this node. It fails with volume.ErrInUse if it is not idle.
+func (p *Placement) MoveToDisk(ctx context.Context, id, diskName string) error {
 	v, err := p.volumes.Find(id)
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@
 // A moment is a clone of a volume that never changes. The primary takes one for each sync, and sends the changes since
 // the last moment that the standby has. A standby has the volume's record, name and reservation, but only moments, and no
 // storage that could be mounted. So if an old state file is put back and calls this node the primary, there is nothing to
-// mount. The exception is a move by one stream (state.Replica.Whole), whose target receives ordinary storage.
+// mount. The exception is a move by one stream (state.Replica.OneStream), whose target receives ordinary storage.
 package home
 
 import (
@@ -44,7 +44,7 @@ func New(h engine.Handle) *Node {
 		store: h.Store, volumes: h.Volumes, sources: h.Ops.Sources, views: h.Views, records: n.Records, moments: n.Moments,
 	}
 	n.Receiver = &Receiver{
-		nodeKey: h.NodeKey, log: h.Log, snapshots: h.Snapshots, disks: h.Disks, backings: h.Backings, snapshotOps: h.SnapshotOps,
+		nodeKey: h.NodeKey, log: h.Log, disks: h.Disks, backings: h.Backings, snapshotOps: h.SnapshotOps,
 		storage: h.Ops.Storage, replayer: h.Ops.Replayer, records: n.Records, moments: n.Moments,
 	}
 	n.Placement = &Placement{

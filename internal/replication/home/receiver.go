@@ -28,7 +28,6 @@ import (
 type Receiver struct {
 	nodeKey     string
 	log         hclog.Logger
-	snapshots   *live.Snapshots
 	disks       *disk.Set
 	backings    *backing.Node
 	snapshotOps *snapshots.Snapshots
@@ -41,7 +40,7 @@ type Receiver struct {
 // Shipment is a delta as the primary announces it.
 type Shipment struct {
 	Delta
-	// AsOf and Content are as in Taken.
+	// AsOf and Content are as in Captured.
 	AsOf    time.Time      `json:"as_of"`
 	Content volume.Content `json:"content"`
 }
@@ -63,7 +62,7 @@ func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume,
 		// accept checks that this standby may take the primary's moment. With isApplied, it also commits that moment.
 		accept := func(isApplied bool) error {
 			rec := *v.Record()
-			if rec.Replica.Whole {
+			if rec.Replica.OneStream {
 				return volume.ErrPending.Errorf("node %q still has the copy of an earlier move: try again", r.nodeKey)
 			}
 			home, refusal := rec.Replica.Receive(theirs.Replica.Home)

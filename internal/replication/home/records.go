@@ -110,8 +110,8 @@ func (r *Records) Locate(id string, tombstone bool) volume.Whereabouts {
 	return r.volumes.Locate(id, tombstone)
 }
 
-// MayTell reports whether other homes may be told of a record that has been read before this call.
-func (r *Records) MayTell(rec *state.Volume) bool { return r.store.IsLogged(rec.ID) }
+// IsDurable reports whether other homes may be told of a record that has been read before this call.
+func (r *Records) IsDurable(rec *state.Volume) bool { return r.store.IsLogged(rec.ID) }
 
 // locked runs fn under the lock of a ready volume with other homes.
 func (r *Records) locked(ctx context.Context, id string, fn func(context.Context, *live.Volume) error) error {

@@ -28,7 +28,7 @@ type Sender struct {
 }
 
 // Capture has the primary take a moment of a volume, unless its last one still has all that was written.
-func (s *Sender) Capture(ctx context.Context, id string, o CaptureOptions) (taken Taken, err error) {
+func (s *Sender) Capture(ctx context.Context, id string, o CaptureOptions) (taken Captured, err error) {
 	err = s.moments.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) (err error) {
 		taken, err = s.moments.capture(ctx, v, dir, ownership.Primary, o)
 		return err
@@ -45,7 +45,7 @@ type Delta struct {
 	Position int64 `json:"position,omitempty"`
 }
 
-func (d Delta) paths(dir moments.Dir, t Taken) (base, target string) {
+func (d Delta) paths(dir moments.Dir, t Captured) (base, target string) {
 	if d.Base != (ownership.Moment{}) {
 		base = dir.Path(d.Base)
 	}
@@ -56,8 +56,8 @@ func (d Delta) paths(dir moments.Dir, t Taken) (base, target string) {
 }
 
 // Measure estimates how many bytes Send writes, or returns 0 if it cannot.
-func (s *Sender) Measure(ctx context.Context, t Taken, d Delta) (bytes int64) {
-	if t.Record.Replica.Whole {
+func (s *Sender) Measure(ctx context.Context, t Captured, d Delta) (bytes int64) {
+	if t.Record.Replica.OneStream {
 		content, _ := s.views.Describe(volume.Source{Volume: volume.Describe(t.Record, "").ID})
 		return content.DataBytes
 	}
@@ -67,8 +67,8 @@ func (s *Sender) Measure(ctx context.Context, t Taken, d Delta) (bytes int64) {
 }
 
 // Send writes a delta. It holds no lock, so that a slow standby holds up nothing.
-func (s *Sender) Send(ctx context.Context, t Taken, d Delta, w io.Writer) error {
-	if t.Record.Replica.Whole {
+func (s *Sender) Send(ctx context.Context, t Captured, d Delta, w io.Writer) error {
+	if t.Record.Replica.OneStream {
 		return s.sendWhole(ctx, t, w)
 	}
 	dir := s.volumes.MomentsOf(t.Record)
@@ -87,7 +87,7 @@ func (s *Sender) Send(ctx context.Context, t Taken, d Delta, w io.Writer) error 
 }
 
 // sendWhole writes an idle volume as a tar stream. It gives way to any use of the volume, and then fails with volume.ErrInUse.
-func (s *Sender) sendWhole(caller context.Context, t Taken, w io.Writer) error {
+func (s *Sender) sendWhole(caller context.Context, t Captured, w io.Writer) error {
 	v, err := s.records.find(volume.Describe(t.Record, "").ID)
 	if err != nil {
 		return err
@@ -119,13 +119,13 @@ func (s *Sender) HandOver(ctx context.Context, id string, to ownership.Report) e
 		if err := volume.RefuseStandby(&rec); err != nil {
 			return err
 		}
-		if err := s.volumes.EnsureAgreed(v); err != nil {
+		if err := s.volumes.EnsureDurable(v); err != nil {
 			return err
 		}
 		if rec.Deleted != 0 {
 			return records.ErrKept
 		}
-		hasLastMoment := rec.Replica.Whole || s.volumes.MomentsOf(&rec).Has(rec.Replica.History.Last())
+		hasLastMoment := rec.Replica.OneStream || s.volumes.MomentsOf(&rec).Has(rec.Replica.History.Last())
 		if v.AwaitUnpinned(ctx) != nil || s.volumes.IsMounted(&rec) || !matchesLastMoment(v) || !hasLastMoment || rec.Intent.Kind == state.Expand || rec.Intent.Kind == state.Revert {
 			return volume.ErrPrecondition.Errorf("%w, or has been since its last changes were sent", volume.ErrInUse)
 		}

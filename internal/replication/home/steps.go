@@ -29,7 +29,7 @@ func (r *Records) prepare(ctx context.Context, v *live.Volume) error {
 	case rec.Maker == state.Pod:
 		return volume.ErrPrecondition.Errorf("it is an inline volume, which lasts only as long as its pod: let the pod go, or use a claim")
 	}
-	if err := r.sources.Ready(ctx, v); err != nil || v.Record().Replica != nil {
+	if err := r.sources.EnsureReady(ctx, v); err != nil || v.Record().Replica != nil {
 		return err
 	}
 	return r.saveFirstHome(v)
@@ -61,7 +61,7 @@ func (r *Records) MeetOtherGeneration(ctx context.Context, id string, theirs own
 		return nil //nolint:nilerr // This node has no such copy.
 	}
 	return r.work.Do(ctx, v.LockRecord, func(context.Context) error {
-		if err := r.volumes.EnsureAgreed(v); err != nil || !applies(v.Record()) {
+		if err := r.volumes.EnsureDurable(v); err != nil || !applies(v.Record()) {
 			return err
 		}
 		return r.saveFirstHome(v)
@@ -76,7 +76,7 @@ func (r *Records) ChangeHomes(ctx context.Context, id string, whole bool, step f
 		if err := volume.RefuseStandby(&rec); err != nil {
 			return err
 		}
-		if err := r.volumes.EnsureAgreed(v); err != nil {
+		if err := r.volumes.EnsureDurable(v); err != nil {
 			return err
 		}
 		home, err := step(rec.Replica.Home)
@@ -86,7 +86,7 @@ func (r *Records) ChangeHomes(ctx context.Context, id string, whole bool, step f
 		replica := *rec.Replica
 		rec.Replica = &replica
 		if len(replica.View.Homes) == 1 {
-			replica.Whole = whole
+			replica.OneStream = whole
 		}
 		replica.Synced = maps.Clone(replica.Synced)
 		maps.DeleteFunc(replica.Synced, func(node string, _ int64) bool { return !home.View.HasHome(node) })
@@ -131,7 +131,7 @@ func (r *Records) noteDeposed(rec *state.Volume, next ownership.Home) {
 	replica := *rec.Replica
 	replica.Synced = nil
 	if len(replica.View.Homes) == 1 && errors.Is(r.rules.CheckStandbys(rec), volume.ErrInvalid) {
-		replica.Whole = true // It cannot take a last moment, so its storage itself is kept as the snapshot.
+		replica.OneStream = true // It cannot take a last moment, so its storage itself is kept as the snapshot.
 	}
 	rec.Replica = &replica
 }
@@ -141,7 +141,7 @@ func (r *Records) noteDeposed(rec *state.Volume, next ownership.Home) {
 func (r *Records) describeLike(rec, theirs *state.Volume) {
 	rec.Claim, rec.Owner, rec.Mutable = theirs.Claim, theirs.Owner, theirs.Mutable
 	rec.Unused, rec.FirstUsed = theirs.Unused, theirs.FirstUsed
-	if rec.Replica.Whole {
+	if rec.Replica.OneStream {
 		return
 	}
 	rec.Name, rec.MadeAs, rec.Deleted, rec.KeepUntil = theirs.Name, theirs.MadeAs, theirs.Deleted, theirs.KeepUntil
@@ -176,7 +176,7 @@ func (r *Records) Leave(ctx context.Context, id string, step func(ownership.Home
 			r.noteDeposed(&rec, home)
 			return r.saveHome("replica.home", v, rec, home)
 		}
-		if err := r.volumes.EnsureAgreed(v); err != nil {
+		if err := r.volumes.EnsureDurable(v); err != nil {
 			return err
 		}
 		if err := v.AwaitUnpinned(ctx); err != nil {

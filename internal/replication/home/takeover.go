@@ -33,7 +33,7 @@ func (r *Receiver) Promote(ctx context.Context, id string, from ownership.Term) 
 				return volume.ErrPending.Errorf("its primary has changed meanwhile: try again")
 			case err != nil:
 				return volume.ErrPending.Errorf("%w: try again", err)
-			case !rec.Replica.Whole && !dir.Has(home.History.Last()):
+			case !rec.Replica.OneStream && !dir.Has(home.History.Last()):
 				return errCopyGone
 			}
 			return r.records.saveHome("replica.promote", v, rec, home)
@@ -58,7 +58,7 @@ func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 			if err != nil || home.History.Last() != granted.History.Last() {
 				return nil //nolint:nilerr // A later term has come meanwhile.
 			}
-			if !rec.Replica.Whole {
+			if !rec.Replica.OneStream {
 				if err := r.materialise(ctx, v, &rec, dir); err != nil {
 					return err
 				}

@@ -71,7 +71,7 @@ func (n *Node) FindUnrecorded(d *disk.Disk, known func(id string) bool) (found U
 		case logged.HasHalfCopy(d, id):
 			found.HalfCopies = append(found.HalfCopies, id)
 		// A volume in the record log was once ready, so the state is older than the disk.
-		case logged.Whole && logged.Volumes[id] == nil && strings.HasSuffix(id, bareMark(d)) && findEmpty(path) == empty:
+		case logged.Complete && logged.Volumes[id] == nil && strings.HasSuffix(id, bareMark(d)) && findEmpty(path) == empty:
 			found.Unfinished = append(found.Unfinished, path)
 		default:
 			found.Strays = append(found.Strays, path)

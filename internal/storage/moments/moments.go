@@ -31,7 +31,7 @@ const (
 	positionSuffix = ".position"
 	spareName      = "spare"
 	// traceSuffix marks a trace: an empty file for a moment that was taken but has no clone, as after GiveUp. Without the
-	// trace, the disk would seem to be an older copy from before that moment; see HasHad.
+	// trace, the disk would seem to be an older copy from before that moment; see WasTaken.
 	traceSuffix = ".trace"
 )
 
@@ -73,8 +73,8 @@ func (d Dir) Has(m ownership.Moment) bool {
 	return err == nil
 }
 
-// HasHad reports whether a moment is there, or has left a trace. If not, the disk is from before that moment.
-func (d Dir) HasHad(m ownership.Moment) bool {
+// WasTaken reports whether a moment is there, or has left a trace. If not, the disk is from before that moment.
+func (d Dir) WasTaken(m ownership.Moment) bool {
 	return d.Has(m) || !fspath.IsAbsent(d.Path(m)+traceSuffix)
 }
 
@@ -124,8 +124,8 @@ func (d Dir) List() (c Contents, err error) {
 	return c, err
 }
 
-// Whole returns the whole moments, which are none if the directory cannot be read.
-func (d Dir) Whole() []ownership.Moment {
+// Finished returns the moments that are whole, which are none if the directory cannot be read.
+func (d Dir) Finished() []ownership.Moment {
 	found, _ := d.List()
 	return found.Moments
 }
@@ -178,7 +178,7 @@ func (d Dir) GiveUp(keep []ownership.Moment, last ownership.Moment) (removed int
 		return 0, err
 	}
 	_ = os.Truncate(d.Path(last)+traceSuffix, 0) // A crash may have left it with its data.
-	for _, m := range d.Whole() {
+	for _, m := range d.Finished() {
 		if slices.Contains(keep, m) {
 			continue
 		}
