@@ -38,7 +38,9 @@ func readVolumes(node *Node) (all []volumeReading) {
 		if usage, err := node.Health.Usage(v.ID); err == nil {
 			r.usage = usage
 		}
-		if protection := node.Health.Protection(v.ID); protection != (volume.Protection{}) {
+		protection := node.Health.Protection(v.ID)
+		protection.Warmup = volume.Warmup{} // No metric shows it, and nearly every volume has one.
+		if protection != (volume.Protection{}) {
 			r.protection = new(protection)
 		}
 		r.traffic = node.Health.Traffic(v.ID)
