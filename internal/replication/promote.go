@@ -49,11 +49,6 @@ func (s *standby) failOver(ctx context.Context) error {
 			return volume.ErrPending.Errorf("node %q still hears its primary", node)
 		}
 	}
-	for _, node := range rec.Replica.View.Others(s.node) {
-		if transport.IsOtherVersion(failures[node]) { // That standby is up, and may hear the primary or have a newer copy.
-			return failures[node]
-		}
-	}
 	silent, cause := s.tracker.silentFor(rec)
 	if transport.IsOtherVersion(cause) {
 		return cause
@@ -102,6 +97,11 @@ func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]reply, 
 	}
 	if primary := rec.Replica.View.Term.Primary; transport.IsOtherVersion(failures[primary]) {
 		return nil, volume.ErrPrecondition.Errorf("its primary, node %q, is running, so nothing need be lost: %s", primary, failures[primary].Error())
+	}
+	for _, node := range rec.Replica.View.Others(s.node) {
+		if transport.IsOtherVersion(failures[node]) {
+			return nil, fmt.Errorf("its home %q is running, and may have taken it over or have a newer copy: %w", node, failures[node])
+		}
 	}
 	return rec, nil
 }

@@ -346,13 +346,15 @@ func TestAPrimaryOfAnotherVersionIsNeverPromotedOver(t *testing.T) {
 	})
 }
 
-func TestFailoverAutoWaitsForAStandbyOfAnotherVersion(t *testing.T) {
+func TestAPromotionWaitsForAStandbyOfAnotherVersion(t *testing.T) {
 	inBubble(t, func(t *testing.T, n1, n2, n3 *testNode) {
 		n1.create(automatic, n2, n3)
 		n1.kill()
 		separate(n3, errOtherVersion, "n2")
 		_, err := n2.mount()
 		wantError(t, err, volume.ErrUnavailable, "upgrade")
+		_, err = n2.service.Promote(t.Context(), volumeID)
+		wantError(t, err, volume.ErrUnavailable, "may have taken it over")
 		n2.want(ownership.Standby, "")
 	})
 }

@@ -72,7 +72,7 @@ func TestAnOldNodeAndANewOneWaitForTheUpgrade(t *testing.T) {
 			wantData(t, v, v.Name)
 			v.Unmount()
 		}
-		for _, command := range []string{"status", "node forget old", "volume export " + volumes[1].ID + " " + current.Dir + "/archive.tar"} {
+		for _, command := range []string{"status", "node forget old", "node evacuate old", "volume export " + volumes[1].ID + " " + current.Dir + "/archive.tar"} {
 			if out := current.Refusal(strings.Fields(command)...); !strings.Contains(out, "until it is upgraded") || strings.Contains(out, "gone for good") {
 				t.Errorf("%s:\n%s", command, out)
 			}

@@ -156,7 +156,7 @@ func MarkSilent(volumes []*adminpb.Volume, silent []string) []*adminpb.Volume {
 		if !isTold && slices.Contains(silent, Primary(v)) && !IsFromPrimary(v) && v.GetDeleted() == 0 {
 			v.Problems = append(v.Problems, &wire.Problem{
 				Reason:  string(volume.PrimarySilent),
-				Message: fmt.Sprintf("its primary %s does not answer: bring that node back, or if it is gone, see \"hostpath-csi volume promote --help\"", Primary(v)),
+				Message: fmt.Sprintf("its primary %s does not answer, and \"hostpath-csi node list\" says why: bring that node back or upgrade it, or if it is gone, see \"hostpath-csi volume promote --help\"", Primary(v)),
 			})
 		}
 	}

@@ -102,6 +102,9 @@ func (e *evacuation) listHoldings(ctx context.Context) (held holdings, err error
 		return held, err
 	}
 	e.nodes = nodes
+	if from := e.node(e.from); from.GetOtherVersion() {
+		return held, exit.Errorf(exit.Unavailable, "node %s is running, and cannot be evacuated yet: %s", e.from, from.GetError())
+	}
 	if e.to != "" && !e.answers(e.to) {
 		return held, exit.Errorf(exit.Unavailable, "node %s does not answer, so it can take nothing: see \"hostpath-csi node list\"", e.to)
 	}
