@@ -51,7 +51,7 @@ runs with --keep-deleted. Then give it back to Nomad or Kubernetes with "volume 
 			return exit.Errorf(exit.Conflict, "volume %q lives on node %s, and what node %s has is only an old copy: once you are sure of the volume there, \"hostpath-csi volume purge\" removes that",
 				deleted.GetName(), homes.Primary(holders[i]), homes.Reporter(deleted))
 		}
-		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == deleted.GetName() }); i >= 0 && name == "" {
+		if i := slices.IndexFunc(holders, func(v *adminpb.Volume) bool { return v.GetName() == deleted.GetName() && v.GetId() != deleted.GetId() }); i >= 0 && name == "" {
 			return exit.Errorf(exit.Conflict, "volume %s has the name %q now: give another with --as", holders[i].GetId(), deleted.GetName())
 		}
 		volume, err := c.Admin.Undelete(cmd.Context(), &adminpb.UndeleteRequest{VolumeId: deleted.GetId(), Name: name})
