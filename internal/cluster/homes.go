@@ -32,6 +32,14 @@ func (c *Cluster) IsForgotten(node string) bool {
 	return c.directory != nil && c.directory.IsForgotten(node)
 }
 
+// OtherVersion returns an error if one of the nodes was last found to speak another version of the protocol.
+func (c *Cluster) OtherVersion(nodes ...string) error {
+	if c.directory == nil {
+		return nil
+	}
+	return c.directory.OtherVersion(nodes...)
+}
+
 // PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
 func (c *Cluster) PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string {
 	if c.directory == nil {

@@ -36,7 +36,7 @@ func (s *Service) statement(ctx context.Context, id string) statement {
 func (s *Service) reply(ctx context.Context, id string, withTombstone bool) reply {
 	answer := reply{statement: s.statement(ctx, id), stopping: s.stopping.Load()}
 	found := s.store.Records.Locate(id, withTombstone)
-	answer.presence, answer.tombstone = found.Presence, found.Tombstone
+	answer.presence, answer.tombstone, answer.leftIn = found.Presence, found.Tombstone, found.LeftIn
 	if answer.record.IsStandby() {
 		answer.contents, answer.hearsPrimary = s.store.Moments.Moments(answer.record), s.replica(id).tracker.hearsPrimary()
 	}

@@ -14,11 +14,26 @@ import (
 
 // This file has the checks and the advice for a request that finds a volume's data missing on this node.
 
-// CheckLost implements home.Observer.
-func (s *Service) CheckLost(ctx context.Context, id string) error {
+// CheckLost returns nil if no node has a copy of a volume that may be newer than a backup, and otherwise says what to do
+// with that copy. backedUp is the term in which the backup was taken, or zero.
+func (s *Service) CheckLost(ctx context.Context, id string, backedUp ownership.Term) error {
+	_, silent := s.peers.Holders(ctx)
+	if err := s.peers.OtherVersion(silent...); err != nil {
+		return fmt.Errorf("a node that is running may have the volume: %w", err)
+	}
 	replies := s.poll(ctx, id, exchange)
+	isOlder := func(answer reply) bool {
+		return answer.presence == volume.OldCopy && backedUp != ownership.Term{} && answer.leftIn.Compare(backedUp) <= 0
+	}
+	for node, answer := range replies {
+		if node != s.node && isOlder(answer) {
+			replies[node] = reply{}
+		}
+	}
 	if node, found := bestHolder(replies); found {
 		switch answer := replies[node]; {
+		case isOlder(answer):
+			return volume.ErrPrecondition.Errorf("node %q has a copy that a move has left, which is older than the backup: restore on another node, or first run \"hostpath-csi volume purge %s\"", node, id)
 		case answer.presence == volume.OldCopy:
 			return volume.ErrPrecondition.Errorf("node %q has a copy that a move has left, which may be newer than any backup: run \"hostpath-csi volume undelete %s\", or \"hostpath-csi volume purge %[2]s\"", node, id)
 		case answer.record.IsStandby() && !answer.serves():
@@ -91,7 +106,7 @@ func (s *Service) prepareDelete(ctx context.Context, id string) (isDone bool, _ 
 	case !s.store.Health.LacksData(rec):
 		return false, nil // The engine says how to promote it.
 	}
-	if err := s.CheckLost(ctx, id); err != nil {
+	if err := s.CheckLost(ctx, id, ownership.Term{}); err != nil {
 		return false, volume.ErrUnavailable.Errorf("volume %q: node %q is only its standby, and %s", rec.Name, s.node, err.Error())
 	}
 	err := s.store.Records.Leave(ctx, id, func(h ownership.Home) ownership.Home {

@@ -35,6 +35,7 @@ type reply struct {
 	statement
 	presence     volume.Presence
 	tombstone    *ownership.Tombstone
+	leftIn       ownership.Term // of the copy that a move has left
 	stopping     bool
 	contents     moments.Contents
 	hearsPrimary bool
@@ -80,7 +81,7 @@ func encodeReply(r reply) *homespb.Reply {
 	m := &homespb.Reply{
 		Statement: encodeStatement(r.statement), Presence: int32(r.presence), Stopping: r.stopping, HearsPrimary: r.hearsPrimary,
 		Moments: encodeMoments(r.contents.Moments), Partial: encodeMoment(r.contents.Partial), Position: r.contents.Position,
-		InUse: wire.Text(r.inUse), Unfit: wire.Text(r.unfit),
+		InUse: wire.Text(r.inUse), Unfit: wire.Text(r.unfit), LeftIn: encodeTerm(r.leftIn),
 	}
 	if r.tombstone != nil {
 		m.Tombstone = encodeHome(ownership.Home(*r.tombstone))
@@ -99,7 +100,7 @@ func decodeReply(id string, m *homespb.Reply) (reply, error) {
 	r := reply{
 		statement: said, presence: volume.Presence(m.GetPresence()), stopping: m.GetStopping(), hearsPrimary: m.GetHearsPrimary(),
 		contents: moments.Contents{Moments: decodeMoments(m.GetMoments()), Partial: decodeMoment(m.GetPartial()), Position: m.GetPosition()},
-		inUse:    m.GetInUse(), unfit: m.GetUnfit(),
+		inUse:    m.GetInUse(), unfit: m.GetUnfit(), leftIn: decodeTerm(m.GetLeftIn()),
 	}
 	if m.GetTombstone() != nil {
 		r.tombstone = new(ownership.Tombstone(decodeHome(m.GetTombstone())))
@@ -111,23 +112,30 @@ func decodeReply(id string, m *homespb.Reply) (reply, error) {
 }
 
 func encodeHome(h ownership.Home) *homespb.Home {
-	view, term := h.View, h.View.Term
+	view := h.View
 	return &homespb.Home{
 		Node: h.Node, Copy: h.Copy, Role: string(h.Role), History: encodeMoments(h.History), Kept: h.Kept, Erased: h.Erased,
-		Term:   &homespb.Term{Generation: term.Generation, Promotions: term.Promotions, Epoch: term.Epoch, Primary: term.Primary, Copy: term.Copy},
+		Term:   encodeTerm(view.Term),
 		Origin: encodeMoments(view.Origin), Version: view.Version, Homes: view.Homes, Arriving: view.Arriving,
 	}
 }
 
 func decodeHome(m *homespb.Home) ownership.Home {
-	term := m.GetTerm()
 	return ownership.Home{
 		Node: m.GetNode(), Copy: m.GetCopy(), Role: ownership.Role(m.GetRole()), History: decodeMoments(m.GetHistory()), Kept: m.GetKept(), Erased: m.GetErased(),
 		View: ownership.View{
-			Term:   ownership.Term{Generation: term.GetGeneration(), Promotions: term.GetPromotions(), Epoch: term.GetEpoch(), Primary: term.GetPrimary(), Copy: term.GetCopy()},
+			Term:   decodeTerm(m.GetTerm()),
 			Origin: decodeMoments(m.GetOrigin()), Version: m.GetVersion(), Homes: m.GetHomes(), Arriving: m.GetArriving(),
 		},
 	}
+}
+
+func encodeTerm(t ownership.Term) *homespb.Term {
+	return &homespb.Term{Generation: t.Generation, Promotions: t.Promotions, Epoch: t.Epoch, Primary: t.Primary, Copy: t.Copy}
+}
+
+func decodeTerm(m *homespb.Term) ownership.Term {
+	return ownership.Term{Generation: m.GetGeneration(), Promotions: m.GetPromotions(), Epoch: m.GetEpoch(), Primary: m.GetPrimary(), Copy: m.GetCopy()}
 }
 
 func encodeMoment(m ownership.Moment) *homespb.Moment {

@@ -221,6 +221,8 @@ func (n *testNode) PoolNodes(ctx context.Context, _ int, unwanted func(string) b
 
 func (*testNode) IsForgotten(string) bool { return false }
 
+func (*testNode) OtherVersion(...string) error { return nil }
+
 // fakeConn calls the generated handlers of another node directly.
 type fakeConn struct {
 	net      *network

@@ -26,6 +26,8 @@ type Peers interface {
 	Holders(ctx context.Context) (answering, silent []string)
 	// IsForgotten reports whether an operator has said that a node is gone for good.
 	IsForgotten(node string) bool
+	// OtherVersion returns an error if one of the nodes is running, but speaks another version of the protocol.
+	OtherVersion(nodes ...string) error
 	// PoolNodes is Answering for the wanted nodes of this node's pool. It rides out a restart if they are fewer than enough.
 	PoolNodes(ctx context.Context, enough int, unwanted func(node string) bool) []string
 }

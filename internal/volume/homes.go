@@ -114,6 +114,8 @@ type Whereabouts struct {
 	Presence   Presence
 	Primary    string // as far as the node knows
 	Replicated bool   // it has, or has had, other homes
+	// LeftIn is set with OldCopy, to the last term that the node knows of. The copy has no write of that term.
+	LeftIn ownership.Term
 	// Tombstone is set with DeletedHere, unless the volume never had another home or an earlier release deleted it.
 	Tombstone *ownership.Tombstone
 }

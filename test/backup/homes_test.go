@@ -13,11 +13,11 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
-func startPair(t *testing.T, storage rig.Storage) (*rig.Fleet, *rig.Node, *rig.Node) {
+func startPair(t *testing.T, storage rig.Storage, args ...string) (*rig.Fleet, *rig.Node, *rig.Node) {
 	t.Helper()
 	t.Parallel()
 	sandbox.NeedTools(t, "restic")
-	fleet := rig.StartFleet(t, 2, storage, newRepository(t).Flags()...)
+	fleet := rig.StartFleet(t, 2, storage, append(newRepository(t).Flags(), args...)...)
 	return fleet, fleet.Nodes[0], fleet.Nodes[1]
 }
 
@@ -95,4 +95,26 @@ func TestAStandbyWithoutACopyDoesNotBlockARestore(t *testing.T) {
 			v.On(fleet.Named(target)).WantStored("backed up")
 		})
 	}
+}
+
+func TestTheOldCopyOfAMoveBlocksOnlyTheRestoreOfAnEarlierBackup(t *testing.T) {
+	fleet, n1, n2 := startPair(t, rig.OnPlain, "--keep-deleted", "1h")
+	v := n2.CreateOn(spec("notes"), "n2").Store("early")
+	early := backUp(t, n2.Driver, v.ID)
+	v.Store("moved")
+	n2.Run("volume", "move", v.ID, "n1")
+	v = v.On(n1).Store("late")
+	late := backUp(t, n1.Driver, v.ID)
+	n1.Kill()
+	rig.Check(t, os.RemoveAll(n1.DataDir))
+	fleet.Start()
+
+	if refusal := n1.Refusal("backup", "restore", early.ID, "--same-id", "--node", "n1"); !strings.Contains(refusal, "volume undelete") {
+		t.Errorf("the refusal does not lead to the newer copy: %s", refusal)
+	}
+	if refusal := n2.Refusal("backup", "restore", late.ID, "--same-id", "--node", "n2"); !strings.Contains(refusal, "older than the backup") {
+		t.Errorf("the refusal on the old copy's node: %s", refusal)
+	}
+	n1.Run("backup", "restore", "--all")
+	v.WantStored("late")
 }

@@ -258,3 +258,37 @@ func persistentMount(s *site) func() {
 		rig.WantFile(s.t, target+"/file", v.Name)
 	}
 }
+
+func TestAVolumeThatTheReleaseHasRestoredElsewhereNeverStaysOnTwoNodes(t *testing.T) {
+	t.Parallel()
+	sandbox.NeedTools(t, "restic")
+	s := newSite(t, releasedBinary(t), restic.InDirectory(t, sandbox.Dir(t)).Prepare().Flags()...)
+	s.Start()
+	born, other := s.Nodes[0], s.Nodes[1]
+	v := born.CreateOn(rig.Spec{Name: "notes"}, born.NodeID).Store("backed up")
+	id := rig.JSON[backup](born.Driver, "backup", "create", v.ID).ID
+	rig.Check(t, v.Delete())
+	other.Run("backup", "restore", id, "--same-id", "--node", other.NodeID)
+	v.On(other).Store("written after the first restore")
+
+	restoreAgain := []string{"backup", "restore", id, "--same-id", "--node", born.NodeID}
+	upgrade := func(n *rig.Node) {
+		n.Binary = rig.Binary()
+		n.Start()
+	}
+	born.Stop()
+	upgrade(born)
+	if refusal := born.Refusal(restoreAgain...); !strings.Contains(refusal, untilUpgraded) {
+		t.Errorf("while the other node runs the release: %s", refusal)
+	}
+
+	// Nothing tells of the first restore while its node is down. The later restore outranks it when that node is back.
+	s.Nodes[2].Stop()
+	upgrade(s.Nodes[2])
+	other.Stop()
+	born.Stop()
+	born.Start().Run(restoreAgain...)
+	upgrade(other)
+	other.AwaitOutput("snapshot list", "notes-diverged")
+	v.WantStored("backed up")
+}

@@ -20,6 +20,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -44,15 +45,17 @@ type Storage struct {
 	volumeOps   *volumes.Volumes
 	arrivals    *volumes.Arrivals
 	views       *views.Views
-	checkLost   func(ctx context.Context, id string) error
+	checkLost   CheckLost
 
 	// busy has the UUID of each volume that has changed under a backup since it was last seen unmounted.
 	busy sync.Map
 }
 
-// NewStorage returns the Storage of an engine. checkLost returns nil if no other node has a copy of a volume, and
-// otherwise says what to do with that copy.
-func NewStorage(h engine.Handle, checkLost func(ctx context.Context, id string) error) *Storage {
+// CheckLost returns nil if no node has a copy of a volume that may be newer than a backup from some term.
+type CheckLost func(ctx context.Context, id string, backedUp ownership.Term) error
+
+// NewStorage returns the Storage of an engine.
+func NewStorage(h engine.Handle, checkLost CheckLost) *Storage {
 	return &Storage{
 		nodeKey: h.NodeKey, work: h.Work, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks,
 		backings: h.Backings, copier: h.Copier, attacher: h.Attacher, room: h.Room, snapshotOps: h.SnapshotOps,

@@ -72,7 +72,11 @@ func (b *Storage) checkReinstatable(ctx context.Context, saved *state.Volume) er
 	if err := volume.CheckName(saved.Name); err != nil {
 		return err
 	}
-	return b.checkLost(ctx, ident.Join(saved.ID, saved.BornOn))
+	var term ownership.Term
+	if saved.Replica != nil {
+		term = saved.Replica.View.Term
+	}
+	return b.checkLost(ctx, ident.Join(saved.ID, saved.BornOn), term)
 }
 
 func (b *Storage) checkNameIsFree(saved *state.Volume) error {

@@ -106,7 +106,7 @@ func (vs *Volumes) Locate(id string, tombstone bool) volume.Whereabouts {
 	case home.Role == ownership.Former && home.View.HasHome(home.Node):
 		found.Presence, found.Tombstone = volume.DeletedHere, new(ownership.Tombstone(home.Home))
 	case home.Role == ownership.Former:
-		found.Presence = volume.OldCopy
+		found.Presence, found.LeftIn = volume.OldCopy, home.View.Term
 	case rec.Phase == state.Ready && (rec.IsStandby() || vs.store.IsUnverified(rec.ID)):
 		// A primary whose disk has been absent since the start cannot record that another node has been promoted.
 		found.Presence = volume.AsStandby

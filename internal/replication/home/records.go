@@ -52,6 +52,7 @@ func (r *Records) Observe(f Observer) {
 	for _, id := range r.IDs() {
 		f.Changed(id)
 	}
+	r.work.Go(r.prepareRestored)
 }
 
 func (r *Records) changed(v *live.Volume, _ live.Event) {

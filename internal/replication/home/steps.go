@@ -68,6 +68,18 @@ func (r *Records) MeetOtherGeneration(ctx context.Context, id string, theirs own
 	})
 }
 
+// prepareRestored gives a first Home to each volume that an earlier release restored here, away from the node in its ID.
+// Only a volume with a Home looks for other copies, and a later restore on that node would make one.
+func (r *Records) prepareRestored() {
+	for _, v := range r.volumes.All() {
+		if rec := v.Record(); rec.Replica == nil && rec.BornOn != r.nodeKey {
+			if err := r.MeetOtherGeneration(r.work.Context(), v.WholeID(), ownership.Term{}); err != nil && !r.work.IsStop(err) {
+				r.log.Warn("a restored volume will not look for other copies before the next start", "name", rec.Name, "id", v.WholeID(), "error", err)
+			}
+		}
+	}
+}
+
 // ChangeHomes has the primary take a step of the package ownership that adds or removes homes. whole is as in
 // state.Replica, and counts only for a volume that has no other home so far.
 func (r *Records) ChangeHomes(ctx context.Context, id string, whole bool, step func(ownership.Home) (ownership.Home, error)) error {

@@ -151,8 +151,10 @@ type Reply struct {
 	// Why a handover has been refused for now.
 	InUse string `protobuf:"bytes,10,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	// Why a standby could not take the volume over now.
-	Unfit         string               `protobuf:"bytes,11,opt,name=unfit,proto3" json:"unfit,omitempty"`
-	Scheduled     []*ScheduledSnapshot `protobuf:"bytes,12,rep,name=scheduled,proto3" json:"scheduled,omitempty"`
+	Unfit     string               `protobuf:"bytes,11,opt,name=unfit,proto3" json:"unfit,omitempty"`
+	Scheduled []*ScheduledSnapshot `protobuf:"bytes,12,rep,name=scheduled,proto3" json:"scheduled,omitempty"`
+	// The last term that the node knows of, if it has only the copy that a move has left.
+	LeftIn        *Term `protobuf:"bytes,13,opt,name=left_in,json=leftIn,proto3" json:"left_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +269,13 @@ func (x *Reply) GetUnfit() string {
 func (x *Reply) GetScheduled() []*ScheduledSnapshot {
 	if x != nil {
 		return x.Scheduled
+	}
+	return nil
+}
+
+func (x *Reply) GetLeftIn() *Term {
+	if x != nil {
+		return x.LeftIn
 	}
 	return nil
 }
@@ -1504,7 +1513,7 @@ const file_internal_replication_homespb_homes_proto_rawDesc = "" +
 	"\x05fault\x18\x05 \x01(\tR\x05fault\x12\x13\n" +
 	"\x05as_of\x18\x06 \x01(\x03R\x04asOf\x12\x17\n" +
 	"\ano_copy\x18\a \x01(\bR\x06noCopy\x12<\n" +
-	"\bdiverged\x18\b \x03(\v2 .hostpathcsi.homes.v1.DivergenceR\bdiverged\"\x95\x04\n" +
+	"\bdiverged\x18\b \x03(\v2 .hostpathcsi.homes.v1.DivergenceR\bdiverged\"\xca\x04\n" +
 	"\x05Reply\x126\n" +
 	"\afailure\x18\x01 \x01(\v2\x1c.hostpathcsi.wire.v1.FailureR\afailure\x12=\n" +
 	"\tstatement\x18\x02 \x01(\v2\x1f.hostpathcsi.homes.v1.StatementR\tstatement\x12\x1a\n" +
@@ -1518,7 +1527,8 @@ const file_internal_replication_homespb_homes_proto_rawDesc = "" +
 	"\x06in_use\x18\n" +
 	" \x01(\tR\x05inUse\x12\x14\n" +
 	"\x05unfit\x18\v \x01(\tR\x05unfit\x12E\n" +
-	"\tscheduled\x18\f \x03(\v2'.hostpathcsi.homes.v1.ScheduledSnapshotR\tscheduled\"V\n" +
+	"\tscheduled\x18\f \x03(\v2'.hostpathcsi.homes.v1.ScheduledSnapshotR\tscheduled\x123\n" +
+	"\aleft_in\x18\r \x01(\v2\x1a.hostpathcsi.homes.v1.TermR\x06leftIn\"V\n" +
 	"\vJoinRequest\x123\n" +
 	"\x04from\x18\x01 \x01(\v2\x1f.hostpathcsi.homes.v1.StatementR\x04from\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\"\x96\x01\n" +
@@ -1708,50 +1718,51 @@ var file_internal_replication_homespb_homes_proto_depIdxs = []int32{
 	9,  // 6: hostpathcsi.homes.v1.Reply.moments:type_name -> hostpathcsi.homes.v1.Moment
 	9,  // 7: hostpathcsi.homes.v1.Reply.partial:type_name -> hostpathcsi.homes.v1.Moment
 	13, // 8: hostpathcsi.homes.v1.Reply.scheduled:type_name -> hostpathcsi.homes.v1.ScheduledSnapshot
-	0,  // 9: hostpathcsi.homes.v1.JoinRequest.from:type_name -> hostpathcsi.homes.v1.Statement
-	0,  // 10: hostpathcsi.homes.v1.CheckArriveRequest.from:type_name -> hostpathcsi.homes.v1.Statement
-	11, // 11: hostpathcsi.homes.v1.CheckArriveRequest.content:type_name -> hostpathcsi.homes.v1.Content
-	0,  // 12: hostpathcsi.homes.v1.PruneRequest.from:type_name -> hostpathcsi.homes.v1.Statement
-	9,  // 13: hostpathcsi.homes.v1.PruneRequest.bases:type_name -> hostpathcsi.homes.v1.Moment
-	6,  // 14: hostpathcsi.homes.v1.ReceiveRequest.header:type_name -> hostpathcsi.homes.v1.Shipment
-	17, // 15: hostpathcsi.homes.v1.ReceiveRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
-	0,  // 16: hostpathcsi.homes.v1.Shipment.from:type_name -> hostpathcsi.homes.v1.Statement
-	9,  // 17: hostpathcsi.homes.v1.Shipment.base:type_name -> hostpathcsi.homes.v1.Moment
-	9,  // 18: hostpathcsi.homes.v1.Shipment.moment:type_name -> hostpathcsi.homes.v1.Moment
-	11, // 19: hostpathcsi.homes.v1.Shipment.content:type_name -> hostpathcsi.homes.v1.Content
-	9,  // 20: hostpathcsi.homes.v1.Shipment.bases:type_name -> hostpathcsi.homes.v1.Moment
-	9,  // 21: hostpathcsi.homes.v1.Home.history:type_name -> hostpathcsi.homes.v1.Moment
-	8,  // 22: hostpathcsi.homes.v1.Home.term:type_name -> hostpathcsi.homes.v1.Term
-	9,  // 23: hostpathcsi.homes.v1.Home.origin:type_name -> hostpathcsi.homes.v1.Moment
-	14, // 24: hostpathcsi.homes.v1.Definition.parameters:type_name -> hostpathcsi.homes.v1.Definition.ParametersEntry
-	15, // 25: hostpathcsi.homes.v1.Definition.mutable:type_name -> hostpathcsi.homes.v1.Definition.MutableEntry
-	0,  // 26: hostpathcsi.homes.v1.Homes.Exchange:input_type -> hostpathcsi.homes.v1.Statement
-	0,  // 27: hostpathcsi.homes.v1.Homes.CheckFit:input_type -> hostpathcsi.homes.v1.Statement
-	0,  // 28: hostpathcsi.homes.v1.Homes.ListScheduled:input_type -> hostpathcsi.homes.v1.Statement
-	0,  // 29: hostpathcsi.homes.v1.Homes.NotifyDeleted:input_type -> hostpathcsi.homes.v1.Statement
-	2,  // 30: hostpathcsi.homes.v1.Homes.CheckJoin:input_type -> hostpathcsi.homes.v1.JoinRequest
-	2,  // 31: hostpathcsi.homes.v1.Homes.Join:input_type -> hostpathcsi.homes.v1.JoinRequest
-	3,  // 32: hostpathcsi.homes.v1.Homes.CheckArrive:input_type -> hostpathcsi.homes.v1.CheckArriveRequest
-	5,  // 33: hostpathcsi.homes.v1.Homes.Receive:input_type -> hostpathcsi.homes.v1.ReceiveRequest
-	4,  // 34: hostpathcsi.homes.v1.Homes.Prune:input_type -> hostpathcsi.homes.v1.PruneRequest
-	0,  // 35: hostpathcsi.homes.v1.Homes.HandOver:input_type -> hostpathcsi.homes.v1.Statement
-	0,  // 36: hostpathcsi.homes.v1.Homes.FailOver:input_type -> hostpathcsi.homes.v1.Statement
-	1,  // 37: hostpathcsi.homes.v1.Homes.Exchange:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 38: hostpathcsi.homes.v1.Homes.CheckFit:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 39: hostpathcsi.homes.v1.Homes.ListScheduled:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 40: hostpathcsi.homes.v1.Homes.NotifyDeleted:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 41: hostpathcsi.homes.v1.Homes.CheckJoin:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 42: hostpathcsi.homes.v1.Homes.Join:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 43: hostpathcsi.homes.v1.Homes.CheckArrive:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 44: hostpathcsi.homes.v1.Homes.Receive:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 45: hostpathcsi.homes.v1.Homes.Prune:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 46: hostpathcsi.homes.v1.Homes.HandOver:output_type -> hostpathcsi.homes.v1.Reply
-	1,  // 47: hostpathcsi.homes.v1.Homes.FailOver:output_type -> hostpathcsi.homes.v1.Reply
-	37, // [37:48] is the sub-list for method output_type
-	26, // [26:37] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	8,  // 9: hostpathcsi.homes.v1.Reply.left_in:type_name -> hostpathcsi.homes.v1.Term
+	0,  // 10: hostpathcsi.homes.v1.JoinRequest.from:type_name -> hostpathcsi.homes.v1.Statement
+	0,  // 11: hostpathcsi.homes.v1.CheckArriveRequest.from:type_name -> hostpathcsi.homes.v1.Statement
+	11, // 12: hostpathcsi.homes.v1.CheckArriveRequest.content:type_name -> hostpathcsi.homes.v1.Content
+	0,  // 13: hostpathcsi.homes.v1.PruneRequest.from:type_name -> hostpathcsi.homes.v1.Statement
+	9,  // 14: hostpathcsi.homes.v1.PruneRequest.bases:type_name -> hostpathcsi.homes.v1.Moment
+	6,  // 15: hostpathcsi.homes.v1.ReceiveRequest.header:type_name -> hostpathcsi.homes.v1.Shipment
+	17, // 16: hostpathcsi.homes.v1.ReceiveRequest.frame:type_name -> hostpathcsi.wire.v1.Frame
+	0,  // 17: hostpathcsi.homes.v1.Shipment.from:type_name -> hostpathcsi.homes.v1.Statement
+	9,  // 18: hostpathcsi.homes.v1.Shipment.base:type_name -> hostpathcsi.homes.v1.Moment
+	9,  // 19: hostpathcsi.homes.v1.Shipment.moment:type_name -> hostpathcsi.homes.v1.Moment
+	11, // 20: hostpathcsi.homes.v1.Shipment.content:type_name -> hostpathcsi.homes.v1.Content
+	9,  // 21: hostpathcsi.homes.v1.Shipment.bases:type_name -> hostpathcsi.homes.v1.Moment
+	9,  // 22: hostpathcsi.homes.v1.Home.history:type_name -> hostpathcsi.homes.v1.Moment
+	8,  // 23: hostpathcsi.homes.v1.Home.term:type_name -> hostpathcsi.homes.v1.Term
+	9,  // 24: hostpathcsi.homes.v1.Home.origin:type_name -> hostpathcsi.homes.v1.Moment
+	14, // 25: hostpathcsi.homes.v1.Definition.parameters:type_name -> hostpathcsi.homes.v1.Definition.ParametersEntry
+	15, // 26: hostpathcsi.homes.v1.Definition.mutable:type_name -> hostpathcsi.homes.v1.Definition.MutableEntry
+	0,  // 27: hostpathcsi.homes.v1.Homes.Exchange:input_type -> hostpathcsi.homes.v1.Statement
+	0,  // 28: hostpathcsi.homes.v1.Homes.CheckFit:input_type -> hostpathcsi.homes.v1.Statement
+	0,  // 29: hostpathcsi.homes.v1.Homes.ListScheduled:input_type -> hostpathcsi.homes.v1.Statement
+	0,  // 30: hostpathcsi.homes.v1.Homes.NotifyDeleted:input_type -> hostpathcsi.homes.v1.Statement
+	2,  // 31: hostpathcsi.homes.v1.Homes.CheckJoin:input_type -> hostpathcsi.homes.v1.JoinRequest
+	2,  // 32: hostpathcsi.homes.v1.Homes.Join:input_type -> hostpathcsi.homes.v1.JoinRequest
+	3,  // 33: hostpathcsi.homes.v1.Homes.CheckArrive:input_type -> hostpathcsi.homes.v1.CheckArriveRequest
+	5,  // 34: hostpathcsi.homes.v1.Homes.Receive:input_type -> hostpathcsi.homes.v1.ReceiveRequest
+	4,  // 35: hostpathcsi.homes.v1.Homes.Prune:input_type -> hostpathcsi.homes.v1.PruneRequest
+	0,  // 36: hostpathcsi.homes.v1.Homes.HandOver:input_type -> hostpathcsi.homes.v1.Statement
+	0,  // 37: hostpathcsi.homes.v1.Homes.FailOver:input_type -> hostpathcsi.homes.v1.Statement
+	1,  // 38: hostpathcsi.homes.v1.Homes.Exchange:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 39: hostpathcsi.homes.v1.Homes.CheckFit:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 40: hostpathcsi.homes.v1.Homes.ListScheduled:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 41: hostpathcsi.homes.v1.Homes.NotifyDeleted:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 42: hostpathcsi.homes.v1.Homes.CheckJoin:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 43: hostpathcsi.homes.v1.Homes.Join:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 44: hostpathcsi.homes.v1.Homes.CheckArrive:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 45: hostpathcsi.homes.v1.Homes.Receive:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 46: hostpathcsi.homes.v1.Homes.Prune:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 47: hostpathcsi.homes.v1.Homes.HandOver:output_type -> hostpathcsi.homes.v1.Reply
+	1,  // 48: hostpathcsi.homes.v1.Homes.FailOver:output_type -> hostpathcsi.homes.v1.Reply
+	38, // [38:49] is the sub-list for method output_type
+	27, // [27:38] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_internal_replication_homespb_homes_proto_init() }
