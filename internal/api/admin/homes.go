@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -66,11 +65,6 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		done.PromotedAsOf = milliseconds(asOf)
 	default:
 		return volume.ErrInvalid.Errorf("there is no action %s", req.GetAction())
-	}
-	if errors.Is(err, volume.ErrNotFound) {
-		if before.Name != "" && l.homes.Records.Locate(change.ID, true).Presence.HasLeft() {
-			err = volume.ErrUnavailable.Errorf("it has just left node %q: try again", l.engine.NodeKey())
-		}
 	}
 	l.logChange("ChangeHomes", "", err, "name", before.Name, "id", change.ID, "action", req.GetAction().String(), "node", done.GetNode())
 	if err != nil && before.Name != "" {

@@ -49,28 +49,29 @@ func refuseUnknown(_ any, stream grpc.ServerStream) error {
 	return status.Errorf(codes.Unimplemented, "this instance has no call %.80q", method)
 }
 
-// target returns a connection to the node that a request is for, or nil if this instance is to answer.
-func (s *Socket) target(ctx context.Context, req proto.Message) (grpc.ClientConnInterface, error) {
+// target finds the route to the node that a request is for.
+func (s *Socket) target(ctx context.Context, req proto.Message) (here forward.Route, _ error) {
 	switch req := req.(type) {
 	case *adminpb.ListNodesRequest, *adminpb.ForgetNodeRequest:
-		return nil, nil
+		return here, nil
 	case *adminpb.GetInventoryRequest:
 		if req.GetNode() == "" {
-			return nil, nil
+			return here, nil
 		}
 	}
 	key, err := s.nodeFor(ctx, req)
 	switch {
 	case err != nil:
-		return nil, err
+		return here, err
 	case key == "" && s.engine == nil:
-		return nil, errGateway
+		return here, errGateway
 	case key == "":
-		return nil, nil
+		return here, nil
 	case ident.NodeKey(key) != key:
-		return nil, volume.ErrInvalid.Errorf("%.80q is not the key of a node", key)
+		return here, volume.ErrInvalid.Errorf("%.80q is not the key of a node", key)
 	}
-	return s.cluster.Reach(ctx, key)
+	conn, err := s.cluster.Reach(ctx, key)
+	return forward.Route{Node: key, Conn: conn}, err
 }
 
 // nodeFor returns the key of the node whose storage a request is for, or nothing for this one. Unless a case says

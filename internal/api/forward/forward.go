@@ -10,9 +10,13 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // Call passes a unary call on over conn, or has local answer it if conn is nil. The method is in gRPC's form,
@@ -48,22 +52,47 @@ func MethodOf(req proto.Message) string {
 	return ""
 }
 
-// Target returns a connection to the node that a request is for, or nil if this node is to answer. Of a stream, it is
-// given the first request.
-type Target func(ctx context.Context, req proto.Message) (grpc.ClientConnInterface, error)
+// Route leads to the node that a request is for. Conn is nil if this node is to answer.
+type Route struct {
+	Node string
+	Conn grpc.ClientConnInterface
+}
+
+// Target finds the route of a request. Of a stream, it is given the first request.
+type Target func(ctx context.Context, req proto.Message) (Route, error)
+
+// follow runs a call along its route. A volume can move after its route was found. Its old node then answers
+// NOT_FOUND, which a caller takes as final, so that answer stands only if the route is still the same.
+func (target Target) follow(ctx context.Context, req proto.Message, call func(grpc.ClientConnInterface) error) error {
+	route, err := target(ctx, req)
+	if err != nil {
+		return err
+	}
+	if err = call(route.Conn); rpcerror.Cause(err) != codes.NotFound {
+		return err
+	}
+	now, unrouted := target(ctx, req)
+	switch {
+	case rpcerror.Cause(unrouted) == codes.Unavailable:
+		return unrouted
+	case unrouted == nil && now.Node != route.Node:
+		return rpcerror.Status(req, volume.ErrUnavailable.Errorf("the volume has just left node %q: try again", route.Node))
+	}
+	return err
+}
 
 // Service returns the options with which a server passes each call of one of its services on to that call's target.
 func Service(name string, target Target) []grpc.ServerOption {
 	prefix := "/" + name + "/"
-	unary := func(ctx context.Context, req any, info *grpc.UnaryServerInfo, local grpc.UnaryHandler) (any, error) {
+	unary := func(ctx context.Context, req any, info *grpc.UnaryServerInfo, local grpc.UnaryHandler) (reply any, err error) {
 		if !strings.HasPrefix(info.FullMethod, prefix) {
 			return local(ctx, req)
 		}
-		conn, err := target(ctx, req.(proto.Message))
-		if err != nil {
-			return nil, err
-		}
-		return Call(ctx, conn, info.FullMethod, req, local)
+		err = target.follow(ctx, req.(proto.Message), func(conn grpc.ClientConnInterface) (err error) {
+			reply, err = Call(ctx, conn, info.FullMethod, req, local)
+			return err
+		})
+		return reply, err
 	}
 	stream := func(server any, caller grpc.ServerStream, info *grpc.StreamServerInfo, local grpc.StreamHandler) error {
 		found, err := lookUp(info.FullMethod)
@@ -74,14 +103,12 @@ func Service(name string, target Target) []grpc.ServerOption {
 		if err := caller.RecvMsg(first); err != nil {
 			return err
 		}
-		conn, err := target(caller.Context(), first)
-		switch {
-		case err != nil:
-			return err
-		case conn == nil:
-			return local(server, &rewoundStream{caller, first})
-		}
-		return found.relay(conn, caller, first)
+		return target.follow(caller.Context(), first, func(conn grpc.ClientConnInterface) error {
+			if conn == nil {
+				return local(server, &rewoundStream{caller, first})
+			}
+			return found.relay(conn, caller, first)
+		})
 	}
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(unary), grpc.ChainStreamInterceptor(stream)}
 }

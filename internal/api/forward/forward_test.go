@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -16,7 +17,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/rpcerror"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 var content = bytes.Repeat([]byte("several frames "), 100_000)
@@ -27,7 +30,10 @@ type node struct {
 	key string
 }
 
-func (n node) Undelete(context.Context, *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
+func (n node) Undelete(_ context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
+	if req.GetVolumeId() == "absent" {
+		return nil, rpcerror.Status(req, volume.NotFound("volume", "absent"))
+	}
 	return &adminpb.Volume{Node: n.key}, nil
 }
 
@@ -78,7 +84,7 @@ func start(t *testing.T, key string, opts ...grpc.ServerOption) *grpc.ClientConn
 func TestEveryShapeOfCallIsAnsweredByItsTarget(t *testing.T) {
 	for key, onward := range map[string]grpc.ClientConnInterface{"here": nil, "there": start(t, "there")} {
 		t.Run(key, func(t *testing.T) {
-			target := func(context.Context, proto.Message) (grpc.ClientConnInterface, error) { return onward, nil }
+			target := func(context.Context, proto.Message) (Route, error) { return Route{key, onward}, nil }
 			client := adminpb.NewAdminClient(start(t, "here", Service(adminpb.Admin_ServiceDesc.ServiceName, target)...))
 
 			if v, err := client.Undelete(t.Context(), &adminpb.UndeleteRequest{}); v.GetNode() != key {
@@ -107,6 +113,41 @@ func TestEveryShapeOfCallIsAnsweredByItsTarget(t *testing.T) {
 				t.Errorf("an upload gave %v: %v", v, err)
 			}
 		})
+	}
+}
+
+func TestNotFoundStandsOnlyIfTheVolumeHasNotMovedMeanwhile(t *testing.T) {
+	for name, then := range map[string]struct {
+		node string
+		err  error
+		want codes.Code
+	}{
+		"it has stayed":          {node: "old", want: codes.NotFound},
+		"it has been deleted":    {err: volume.NotFound("volume", "absent"), want: codes.NotFound},
+		"it has moved":           {node: "new", want: codes.Unavailable},
+		"its new node is silent": {err: status.Error(codes.Unavailable, "no answer"), want: codes.Unavailable},
+	} {
+		for key, onward := range map[string]grpc.ClientConnInterface{"here": nil, "there": start(t, "there")} {
+			t.Run(name+"/"+key, func(t *testing.T) {
+				var asked atomic.Int32
+				target := func(context.Context, proto.Message) (Route, error) {
+					if asked.Add(1)%2 == 1 {
+						return Route{"old", onward}, nil
+					}
+					return Route{Node: then.node}, then.err
+				}
+				client := adminpb.NewAdminClient(start(t, "here", Service(adminpb.Admin_ServiceDesc.ServiceName, target)...))
+
+				if _, err := client.Undelete(t.Context(), &adminpb.UndeleteRequest{VolumeId: "absent"}); status.Code(err) != then.want {
+					t.Errorf("a unary call gave %v", err)
+				}
+				download, err := client.Export(t.Context(), &adminpb.ExportRequest{Fuzzy: true})
+				must(t, err)
+				if _, err := download.Recv(); status.Code(err) != then.want {
+					t.Errorf("a stream gave %v", err)
+				}
+			})
+		}
 	}
 }
 
