@@ -40,17 +40,16 @@ type Config struct {
 	Log        hclog.Logger
 }
 
-// Cluster is one instance's view of all of them.
+// Cluster is one instance's view of all of them. A single node's directory lists no other.
 type Cluster struct {
+	*membership.Directory
+
 	self    *peerpb.Identity
 	peers   string
 	secrets *secret.Ring // nil without a secret file
+	links   *transport.Links
 	local   routing.Local
-
-	// These are nil without peers.
-	links     *transport.Links
-	directory *membership.Directory
-	nodes     *routing.Nodes
+	nodes   *routing.Nodes // nil without peers
 }
 
 // New checks the settings and reads the secrets. It calls no peer and waits for none.
@@ -79,18 +78,18 @@ func New(cfg Config) (*Cluster, error) {
 			return nil, err
 		}
 	}
+	source, err := discovery.Parse(cfg.Peers, cfg.Log)
+	if err != nil {
+		return nil, fmt.Errorf("--peers: %w", err)
+	}
+	var holdsAny func() bool
+	if cfg.Peers != "" && !cfg.Gateway {
+		holdsAny = func() bool { return c.local.HoldsAny != nil && c.local.HoldsAny() }
+	}
+	c.links = transport.NewLinks(c.secrets)
+	c.Directory = membership.New(c.self, source, c.links, holdsAny, cfg.Log)
 	if cfg.Peers != "" {
-		source, err := discovery.Parse(cfg.Peers, cfg.Log)
-		if err != nil {
-			return nil, fmt.Errorf("--peers: %w", err)
-		}
-		var holdsAny func() bool
-		if !cfg.Gateway {
-			holdsAny = func() bool { return c.local.HoldsAny != nil && c.local.HoldsAny() }
-		}
-		c.links = transport.NewLinks(c.secrets)
-		c.directory = membership.New(c.self, source, c.links, holdsAny, cfg.Log)
-		c.nodes = routing.NewNodes(c.directory, &c.local)
+		c.nodes = routing.NewNodes(c.Directory, &c.local)
 		// A mistake in a peers file should show in the log now, not at the first call.
 		go source.Current(context.Background())
 	}
@@ -127,27 +126,45 @@ func (c *Cluster) Remote() volume.Remote {
 
 // Reach returns a connection to a node's peer port, or nil if this instance is to answer: it is that node, or has no peers.
 func (c *Cluster) Reach(ctx context.Context, key string) (grpc.ClientConnInterface, error) {
-	if c.directory == nil {
+	if c.nodes == nil {
 		return nil, nil
 	}
-	return c.directory.Reach(ctx, key)
+	return c.Directory.Reach(ctx, key)
 }
 
-func (c *Cluster) announces() bool { return c.directory != nil && !c.self.GetGateway() }
-
-// Start keeps the peers told of whether this node holds anything; see membership.Directory.Start.
-func (c *Cluster) Start(ctx context.Context, rosterFile string) (wait func()) {
-	if !c.announces() {
-		return func() {}
+// ReachOnce returns a connection to another node's peer port, on which each call makes one attempt.
+func (c *Cluster) ReachOnce(node string) (grpc.ClientConnInterface, error) {
+	if c.nodes == nil {
+		return nil, transport.NoAnswerForLong("node %q cannot be reached, since node %q has no --peers", node, c.self.GetNodeKey())
 	}
-	return c.directory.Start(ctx, rosterFile)
+	return c.Directory.ReachOnce(node), nil
 }
 
-// AfterCreate tells the peers of this node's first volume before its creator hears of it.
-func (c *Cluster) AfterCreate(ctx context.Context) {
-	if c.announces() {
-		c.directory.AfterCreate(ctx)
+// Locate returns the key of the node that answers for a volume, or nothing for text that is no ID.
+func (c *Cluster) Locate(ctx context.Context, id string) (string, error) {
+	if c.nodes != nil {
+		at, err := c.nodes.Locate(ctx, id)
+		return at.Node, err
 	}
+	if c.local.Locate(id, false).Presence >= volume.OldCopy {
+		return c.self.GetNodeKey(), nil
+	}
+	return ident.Node(id), nil
+}
+
+// Holder returns another node that has a copy of a volume, or nothing, and whether that is its primary.
+func (c *Cluster) Holder(ctx context.Context, id string) (node string, isPrimary bool, _ error) {
+	if c.nodes == nil {
+		return "", false, nil
+	}
+	at, err := c.nodes.LocateOnce(ctx, id)
+	if err == nil && at.Found && !c.IsLocal(at.Node) {
+		return at.Node, at.IsPrimary, nil
+	}
+	if errors.Is(err, volume.ErrNotFound) {
+		err = nil
+	}
+	return "", false, err
 }
 
 // Nodes returns the status of every storage node, sorted by key.
@@ -156,18 +173,7 @@ func (c *Cluster) Nodes(ctx context.Context) []membership.NodeStatus {
 	if !c.self.GetGateway() {
 		local = new(membership.LocalStatus(c.self, c.status()))
 	}
-	if c.directory == nil {
-		return []membership.NodeStatus{*local}
-	}
-	return c.directory.Nodes(ctx, local, c.peers)
-}
-
-// Peers counts the other nodes that answered when last called, and the nodes that are silent or missing.
-func (c *Cluster) Peers(ctx context.Context) (answering, silent int) {
-	if c.directory == nil {
-		return 0, 0
-	}
-	return c.directory.Peers(ctx)
+	return c.Directory.Nodes(ctx, local, c.peers)
 }
 
 // Forget tells every node that one is gone for good.
@@ -175,15 +181,11 @@ func (c *Cluster) Forget(ctx context.Context, key string) (membership.ForgetResu
 	switch {
 	case ident.NodeKey(key) != key:
 		return membership.ForgetResult{}, volume.ErrInvalid.Errorf("%.80q is not the key of a node: see \"hostpath-csi node list\"", key)
-	case c.directory == nil:
+	case c.nodes == nil:
 		return membership.ForgetResult{}, volume.ErrPrecondition.Errorf("this node has no --peers, so it knows of no other node to forget")
 	}
-	return c.directory.Forget(ctx, key)
+	return c.Directory.Forget(ctx, key)
 }
 
 // Close ends the connections to peers.
-func (c *Cluster) Close() {
-	if c.links != nil {
-		c.links.Close()
-	}
-}
+func (c *Cluster) Close() { c.links.Close() }

@@ -85,10 +85,10 @@ func (s service) Locate(_ context.Context, req *peerpb.LocateRequest) (*peerpb.L
 }
 
 func (s service) ExchangeRosters(_ context.Context, theirs *peerpb.Roster) (*peerpb.Roster, error) {
-	if s.directory == nil {
+	if s.nodes == nil {
 		return nil, status.Error(codes.Unimplemented, "this node has no --peers")
 	}
-	return s.directory.ExchangeRosters(theirs), nil
+	return s.Directory.ExchangeRosters(theirs), nil
 }
 
 func decodeSource(source *peerpb.Source) volume.Source {

@@ -86,10 +86,10 @@ func TestANodeOfAnotherVersionIsNeitherCalledNorTakenForLost(t *testing.T) {
 			other.protocol.Store(protocol)
 			c := beside(t, other)
 			// An operator has forgotten it, and now it is back.
-			c.directory.ExchangeRosters(&peerpb.Roster{Entries: []*peerpb.RosterEntry{{Key: "b", Standing: int32(roster.Forgotten), Revision: 7}}})
+			c.ExchangeRosters(&peerpb.Roster{Entries: []*peerpb.RosterEntry{{Key: "b", Standing: int32(roster.Forgotten), Revision: 7}}})
 
 			holds := func() error {
-				_, err := peerpb.NewPeerClient(c.directory.ReachOnce("b")).Holds(ctx, &peerpb.HoldsRequest{})
+				_, err := peerpb.NewPeerClient(c.Directory.ReachOnce("b")).Holds(ctx, &peerpb.HoldsRequest{})
 				return err
 			}
 			if err := holds(); !transport.IsOtherVersion(err) || !transport.IsUnanswered(err) {
@@ -108,7 +108,7 @@ func TestANodeOfAnotherVersionIsNeitherCalledNorTakenForLost(t *testing.T) {
 			if _, err := c.Forget(ctx, "b"); !errors.Is(err, volume.ErrPrecondition) {
 				t.Errorf("forget gave %v", err)
 			}
-			if _, silent := c.directory.Holders(ctx); !slices.Equal(silent, []string{"b"}) || c.directory.IsForgotten("b") || other.calls.Load() > 0 {
+			if _, silent := c.Holders(ctx); !slices.Equal(silent, []string{"b"}) || c.IsForgotten("b") || other.calls.Load() > 0 {
 				t.Errorf("the silent nodes are %q, after %d calls", silent, other.calls.Load())
 			}
 

@@ -31,7 +31,7 @@ type Source interface {
 	Known(ctx context.Context) Result
 }
 
-// Parse returns the source for "HOST:PORT,...", "file:PATH" or "dns:NAME:PORT".
+// Parse returns the source for "HOST:PORT,...", "file:PATH" or "dns:NAME:PORT". An empty spec lists no peers.
 func Parse(spec string, log hclog.Logger) (Source, error) {
 	if path, ok := strings.CutPrefix(spec, "file:"); ok {
 		if path == "" {
@@ -48,7 +48,7 @@ func Parse(spec string, log hclog.Logger) (Source, error) {
 		return &dns{name: name, port: port, resolve: net.DefaultResolver.LookupHost, memory: memory{log: log}}, err
 	}
 	addresses, err := parseList(spec)
-	if err == nil && len(addresses) == 0 {
+	if err == nil && len(addresses) == 0 && spec != "" {
 		err = errors.New("it holds no address")
 	}
 	if err != nil {

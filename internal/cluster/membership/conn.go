@@ -46,7 +46,18 @@ type nodeConn struct {
 	once      bool
 }
 
-func (n nodeConn) try(ctx context.Context, attempt func() error) error {
+// try makes a call at the node's address, which it looks up for each attempt.
+func (n nodeConn) try(ctx context.Context, call func(address string) error) error {
+	attempt := func() error {
+		address, err := n.directory.locate(ctx, n.key)
+		switch {
+		case err == nil:
+			return call(address)
+		case n.once:
+			return err
+		}
+		return n.directory.explainIfForgotten(ctx, n.key, err)
+	}
 	if n.once {
 		return attempt()
 	}
@@ -54,30 +65,15 @@ func (n nodeConn) try(ctx context.Context, attempt func() error) error {
 }
 
 func (n nodeConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	return n.try(ctx, func() error {
-		address, err := n.locate(ctx)
-		if err != nil {
-			return err
-		}
+	return n.try(ctx, func(address string) error {
 		return n.explainFailure(address, n.directory.links.Invoke(transport.AddressTo(ctx, n.key), address, method, req, reply, opts...))
 	})
 }
 
-func (n nodeConn) locate(ctx context.Context) (string, error) {
-	address, err := n.directory.locate(ctx, n.key)
-	if n.once {
-		return address, err
-	}
-	return address, n.directory.explainIfForgotten(ctx, n.key, err)
-}
-
 // NewStream retries only the opening of a stream.
 func (n nodeConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (stream grpc.ClientStream, err error) {
-	err = n.try(ctx, func() error {
-		address, err := n.locate(ctx)
-		if err == nil {
-			stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.explainFailure(address, err) }, opts...)
-		}
+	err = n.try(ctx, func(address string) (err error) {
+		stream, err = n.directory.links.NewStream(transport.AddressTo(ctx, n.key), address, desc, method, func(err error) error { return n.explainFailure(address, err) }, opts...)
 		return err
 	})
 	return stream, err

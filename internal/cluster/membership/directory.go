@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -25,23 +26,29 @@ const (
 	recent = time.Second
 )
 
-// Directory remembers who answered at each discovered address.
+// Directory remembers who answered at each discovered address, and keeps the roster up to date with this node and its peers.
 type Directory struct {
-	self    *peerpb.Identity
-	source  discovery.Source
-	links   *transport.Links
-	members *members
-	log     hclog.Logger
+	self     *peerpb.Identity
+	source   discovery.Source
+	links    *transport.Links
+	holdsAny func() bool
+	log      hclog.Logger
 
 	mu      sync.Mutex
 	entries map[string]*entry
+
+	roster    roster.Roster
+	announced atomic.Bool // the peers that answered know that this node holds something
+
+	exchanging sync.Mutex        // held for a round of calls; taken before mu
+	told       map[string]uint64 // by a peer's instance, the revision of this node's entry that it has
+	exchanged  time.Time
 }
 
-// New returns the directory of an instance. holdsAny is nil on a gateway. It calls no peer.
+// New returns the directory of an instance. It calls no peer. holdsAny is nil if the instance has nothing to announce,
+// as a gateway or a single node.
 func New(self *peerpb.Identity, source discovery.Source, links *transport.Links, holdsAny func() bool, log hclog.Logger) *Directory {
-	d := &Directory{self: self, source: source, links: links, log: log}
-	d.members = &members{directory: d, holdsAny: holdsAny}
-	return d
+	return &Directory{self: self, source: source, links: links, holdsAny: holdsAny, log: log, entries: map[string]*entry{}}
 }
 
 // IsLocal reports whether a key is that of this instance's own node.
@@ -115,9 +122,6 @@ func (d *Directory) probe(ctx context.Context, addresses []string, due func(entr
 
 // track returns the entries of the sorted addresses, and forgets all others. It needs d.mu.
 func (d *Directory) track(addresses []string) []*entry {
-	if d.entries == nil {
-		d.entries = map[string]*entry{}
-	}
 	entries := make([]*entry, len(addresses))
 	for i, address := range addresses {
 		if d.entries[address] == nil {
@@ -185,7 +189,7 @@ func (d *Directory) fail(e *entry, err error) {
 	if e.isOtherVersion() {
 		// Such a node cannot tell us of its first volume, nor that it is back after it was forgotten. It corrects
 		// this entry once it is upgraded.
-		d.members.Set(e.node.GetNodeKey(), roster.Holding)
+		d.roster.Set(e.node.GetNodeKey(), roster.Holding)
 	}
 }
 

@@ -21,31 +21,30 @@ type ForgetResult struct {
 // Forget tells every node that one is gone for good. Its volumes and snapshots then count as deleted for as long as
 // it does not answer. Nothing on it is touched, so all is back if it returns.
 func (d *Directory) Forget(ctx context.Context, key string) (f ForgetResult, err error) {
-	m := d.members
-	r := d.probeAll(ctx, func(entry) bool { return true }, fullWait)
+	r := d.probeAll(ctx, everyEntry, fullWait)
 	if slices.Contains(r.keys, key) {
 		return f, volume.ErrPrecondition.Errorf("node %q answers, so it is not gone: delete its volumes and snapshots instead, or stop its driver first", key)
 	}
 	if err := d.OtherVersion(key); err != nil {
 		return f, volume.ErrPrecondition.Errorf("node %q is not gone: %s", key, err.Error())
 	}
-	m.refresh(ctx, r, time.Now())
+	d.refreshRoster(ctx, r, time.Now())
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	f.Known = m.Get(key).Revision > 0
-	m.Set(key, roster.Forgotten)
+	d.exchanging.Lock()
+	defer d.exchanging.Unlock()
+	f.Known = d.roster.Get(key).Revision > 0
+	d.roster.Set(key, roster.Forgotten)
 	for _, e := range r.entries {
-		if e.err != nil && m.keyOf(e) == key {
+		if e.err != nil && d.keyOf(e) == key {
 			f.Known = true
-			m.SeenAt(key, e.address)
+			d.roster.SeenAt(key, e.address)
 		} else if e.err != nil && !d.hidesNoNode(r, e) {
 			f.Untold = append(f.Untold, e.String())
 		}
 	}
-	stored, failed := m.exchangeWith(ctx, r, func(entry) bool { return true })
+	stored, failed := d.exchangeWith(ctx, r, everyEntry)
 	f.Told, f.Untold = stored, append(f.Untold, failed...)
-	if !d.self.GetGateway() && m.save() == nil {
+	if !d.self.GetGateway() && d.saveRoster() == nil {
 		f.Told = append(f.Told, d.self.GetNodeKey())
 	}
 	slices.Sort(f.Told)
@@ -58,7 +57,7 @@ func (d *Directory) Forget(ctx context.Context, key string) (f ForgetResult, err
 
 // IsForgotten reports whether a node is known to have been forgotten, and has not come back with another version.
 func (d *Directory) IsForgotten(key string) bool {
-	return d.members.Get(key).Standing == roster.Forgotten && d.OtherVersion(key) == nil
+	return d.roster.Get(key).Standing == roster.Forgotten && d.OtherVersion(key) == nil
 }
 
 // ErrForgotten is part of the error of a call for a node that has been forgotten, and does not answer.
@@ -70,7 +69,7 @@ func (d *Directory) explainIfForgotten(ctx context.Context, key string, err erro
 	if !transport.MayAnswerSoon(err) {
 		return err
 	}
-	d.members.refresh(ctx, d.probeAll(ctx, stale, shortWait), time.Now().Add(-recent))
+	d.refreshRoster(ctx, d.probeAll(ctx, stale, shortWait), time.Now().Add(-recent))
 	if !d.IsForgotten(key) {
 		return err
 	}

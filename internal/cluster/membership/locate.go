@@ -48,6 +48,8 @@ func (d *Directory) locate(ctx context.Context, key string) (string, error) {
 	}
 }
 
+func everyEntry(entry) bool { return true }
+
 func stale(e entry) bool { return time.Since(e.checked) > recent }
 
 // failedOrStale selects an address that has just failed too, since its node may be restarting.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
@@ -24,45 +23,34 @@ const (
 	exchangeTimeout = 2 * time.Second
 )
 
-// members keeps the roster up to date with this node and with its peers.
-type members struct {
-	roster.Roster
-	directory *Directory
-	holdsAny  func() bool // nil on a gateway
-
-	announced atomic.Bool // the peers that answered know that this node holds something
-
-	mu        sync.Mutex        // held for a round of calls
-	told      map[string]uint64 // by a peer's instance, the revision of this node's entry that it has
-	exchanged time.Time
-}
-
 // Start loads the roster from a file, and keeps the peers told of whether this node holds anything until ctx ends.
 // It tells them once more then, which the returned function waits for.
 func (d *Directory) Start(ctx context.Context, rosterFile string) (wait func()) {
-	m := d.members
-	if err := m.Load(rosterFile); err != nil {
+	if d.holdsAny == nil {
+		return func() {}
+	}
+	if err := d.roster.Load(rosterFile); err != nil {
 		d.log.Warn("the list of known nodes is lost, and will be learnt again from the peers", "error", err)
 	}
 	var running sync.WaitGroup
-	running.Go(func() { m.announceLoop(ctx) })
+	running.Go(func() { d.announceLoop(ctx) })
 	return running.Wait
 }
 
-func (m *members) announceLoop(ctx context.Context) {
+func (d *Directory) announceLoop(ctx context.Context) {
 	for lastHeld := (time.Time{}); ; {
-		if m.holdsAny() {
+		if d.holdsAny() {
 			lastHeld = time.Now()
 		}
-		if m.holdsAny() || time.Since(lastHeld) > emptyAfter {
-			m.announce(ctx)
+		if d.holdsAny() || time.Since(lastHeld) > emptyAfter {
+			d.announce(ctx)
 		}
 		select {
 		case <-time.After(announceEvery):
 		case <-ctx.Done():
 			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), transport.Grace)
 			defer cancel()
-			m.announce(last)
+			d.announce(last)
 			return
 		}
 	}
@@ -70,60 +58,61 @@ func (m *members) announceLoop(ctx context.Context) {
 
 // AfterCreate tells the peers of this node's first volume before its creator hears of it.
 func (d *Directory) AfterCreate(ctx context.Context) {
-	if m := d.members; !m.announced.Load() && m.holdsAny() {
-		m.announce(ctx)
+	if d.holdsAny != nil && !d.announced.Load() && d.holdsAny() {
+		d.announce(ctx)
 	}
 }
 
 // updateOwnEntry sets this node's entry to whether it holds anything, whatever other nodes have said of it.
-func (m *members) updateOwnEntry() roster.Entry {
-	if m.holdsAny == nil {
+func (d *Directory) updateOwnEntry() roster.Entry {
+	if d.holdsAny == nil {
 		return roster.Entry{}
 	}
-	key, standing := m.directory.self.GetNodeKey(), roster.Empty
-	if m.holdsAny() {
+	key, standing := d.self.GetNodeKey(), roster.Empty
+	if d.holdsAny() {
 		standing = roster.Holding
 	} else {
-		m.announced.Store(false)
+		d.announced.Store(false)
 	}
-	m.Set(key, standing)
-	return m.Get(key)
+	d.roster.Set(key, standing)
+	return d.roster.Get(key)
 }
 
 // announce calls the peers that have not heard this node's entry as it is. A node that has never held anything calls nobody.
-func (m *members) announce(ctx context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (d *Directory) announce(ctx context.Context) {
+	d.exchanging.Lock()
+	defer d.exchanging.Unlock()
 	// A peer may answer that this node is forgotten, which it then contradicts.
 	for range 2 {
-		own := m.updateOwnEntry()
+		own := d.updateOwnEntry()
 		if own.Revision == 0 {
 			return
 		}
-		r := m.directory.probeAll(ctx, failedAndStale, shortWait)
-		m.exchangeWith(ctx, r, func(e entry) bool { return m.told[e.node.GetInstance()] != own.Revision })
-		if m.updateOwnEntry().Revision == own.Revision {
-			m.announced.Store(own.Standing == roster.Holding)
+		r := d.probeAll(ctx, failedAndStale, shortWait)
+		d.exchangeWith(ctx, r, func(e entry) bool { return d.told[e.node.GetInstance()] != own.Revision })
+		if d.updateOwnEntry().Revision == own.Revision {
+			d.announced.Store(own.Standing == roster.Holding)
 			return
 		}
 	}
 }
 
-// refresh exchanges rosters with every node that has answered a round of probes, unless that has been done since a moment.
-func (m *members) refresh(ctx context.Context, r round, since time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.exchanged.Before(since) {
-		m.exchanged = time.Now()
-		m.exchangeWith(ctx, r, func(entry) bool { return true })
+// refreshRoster exchanges rosters with every node that has answered a round of probes, unless that has been done since
+// a moment.
+func (d *Directory) refreshRoster(ctx context.Context, r round, since time.Time) {
+	d.exchanging.Lock()
+	defer d.exchanging.Unlock()
+	if d.exchanged.Before(since) {
+		d.exchanged = time.Now()
+		d.exchangeWith(ctx, r, everyEntry)
 	}
 }
 
-// exchangeWith returns the nodes that have stored this roster, and those that have not. It needs m.mu.
-func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) bool) (stored, failed []string) {
+// exchangeWith returns the nodes that have stored this roster, and those that have not. It needs d.exchanging.
+func (d *Directory) exchangeWith(ctx context.Context, r round, wanted func(entry) bool) (stored, failed []string) {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
-	own, told := m.updateOwnEntry(), map[string]uint64{}
+	own, told := d.updateOwnEntry(), map[string]uint64{}
 	peers := map[string]entry{}
 	var keys []string
 	for _, e := range r.entries {
@@ -131,21 +120,21 @@ func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) 
 			continue
 		}
 		key, instance := e.node.GetNodeKey(), e.node.GetInstance()
-		m.SeenAt(key, e.address)
-		told[instance] = m.told[instance]
-		if _, again := peers[key]; !again && instance != m.directory.self.GetInstance() && wanted(e) {
+		d.roster.SeenAt(key, e.address)
+		told[instance] = d.told[instance]
+		if _, again := peers[key]; !again && instance != d.self.GetInstance() && wanted(e) {
 			peers[key], keys = e, append(keys, key)
 		}
 	}
-	req := encodeRoster(m.All())
+	req := encodeRoster(d.roster.All())
 	req.From = own.Key
 	answers, errs := transport.Each(keys, func(key string) (*peerpb.Roster, error) {
 		answer := &peerpb.Roster{}
-		return answer, m.directory.links.Invoke(transport.AddressTo(ctx, key), peers[key].address, peerpb.Peer_ExchangeRosters_FullMethodName, req, answer)
+		return answer, d.links.Invoke(transport.AddressTo(ctx, key), peers[key].address, peerpb.Peer_ExchangeRosters_FullMethodName, req, answer)
 	})
 	for i, key := range keys {
-		m.Merge(decodeRoster(answers[i]))
-		m.SeenAt(key, peers[key].address)
+		d.roster.Merge(decodeRoster(answers[i]))
+		d.roster.SeenAt(key, peers[key].address)
 		if errs[i] == nil {
 			told[peers[key].node.GetInstance()] = own.Revision
 		}
@@ -155,31 +144,30 @@ func (m *members) exchangeWith(ctx context.Context, r round, wanted func(entry) 
 			failed = append(failed, key)
 		}
 	}
-	m.told = told
-	m.updateOwnEntry()
-	_ = m.save()
+	d.told = told
+	d.updateOwnEntry()
+	_ = d.saveRoster()
 	return stored, failed
 }
 
-func (m *members) save() error {
-	err := m.Save()
+func (d *Directory) saveRoster() error {
+	err := d.roster.Save()
 	if err != nil {
-		m.directory.log.Debug("the list of known nodes is kept only in memory", "error", err)
+		d.log.Debug("the list of known nodes is kept only in memory", "error", err)
 	}
 	return err
 }
 
 // ExchangeRosters merges a peer's roster into this node's, and returns the result.
 func (d *Directory) ExchangeRosters(theirs *peerpb.Roster) *peerpb.Roster {
-	m := d.members
 	entries := decodeRoster(theirs)
-	m.Merge(entries)
+	d.roster.Merge(entries)
 	if i := slices.IndexFunc(entries, func(e roster.Entry) bool { return e.Key == theirs.GetFrom() }); i >= 0 {
-		m.SeenAt(entries[i].Key, entries[i].Address)
+		d.roster.SeenAt(entries[i].Key, entries[i].Address)
 	}
-	m.updateOwnEntry()
-	unsaved := m.save() != nil
-	answer := encodeRoster(m.All())
+	d.updateOwnEntry()
+	unsaved := d.saveRoster() != nil
+	answer := encodeRoster(d.roster.All())
 	answer.Unsaved = unsaved
 	return answer
 }
@@ -203,21 +191,21 @@ func decodeRoster(encoded *peerpb.Roster) (entries []roster.Entry) {
 var errMissing = errors.New("it is missing: it holds volumes or snapshots, and discovery no longer lists it; " +
 	"bring it back, or if it is gone for good, run \"hostpath-csi node forget\"")
 
-// missing returns the nodes that hold something, and that a round of probes has found neither answering nor silent.
-func (m *members) missing(r round) []roster.Entry {
-	return slices.DeleteFunc(m.All(), func(known roster.Entry) bool {
+// missingNodes returns the nodes that hold something, and that a round of probes has found neither answering nor silent.
+func (d *Directory) missingNodes(r round) []roster.Entry {
+	return slices.DeleteFunc(d.roster.All(), func(known roster.Entry) bool {
 		return known.Standing != roster.Holding || slices.Contains(r.keys, known.Key) ||
-			slices.ContainsFunc(r.entries, func(e entry) bool { return e.err != nil && m.keyOf(e) == known.Key })
+			slices.ContainsFunc(r.entries, func(e entry) bool { return e.err != nil && d.keyOf(e) == known.Key })
 	})
 }
 
 // keyOf returns the node that was last seen at an address, also before this instance started.
-func (m *members) keyOf(e entry) string {
+func (d *Directory) keyOf(e entry) string {
 	if e.node != nil {
 		return e.node.GetNodeKey()
 	}
 	var key string
-	for _, known := range m.All() {
+	for _, known := range d.roster.All() {
 		// An address may have passed from one node to another, and then one that holds something is preferred.
 		if known.Address == e.address && (key == "" || known.Standing == roster.Holding) {
 			key = known.Key

@@ -43,9 +43,9 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 	if local != nil {
 		nodes, byInstance[d.self.GetInstance()] = append(nodes, local), local
 	}
-	r := d.probeAll(ctx, func(entry) bool { return true }, fullWait)
-	d.members.refresh(ctx, r, time.Now())
-	for _, known := range d.members.missing(r) {
+	r := d.probeAll(ctx, everyEntry, fullWait)
+	d.refreshRoster(ctx, r, time.Now())
+	for _, known := range d.missingNodes(r) {
 		nodes = append(nodes, &NodeStatus{Key: known.Key, Address: known.Address, Missing: true, Err: errMissing})
 	}
 	if r.found.Err != nil {
@@ -57,7 +57,7 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 		case e.node.GetGateway(), e.err != nil && d.hidesNoNode(r, e):
 		case e.err != nil:
 			node := describe(e)
-			node.Key, nodes = d.members.keyOf(e), append(nodes, node)
+			node.Key, nodes = d.keyOf(e), append(nodes, node)
 		case same != nil:
 			same.Address = cmp.Or(same.Address, e.address)
 		default:
@@ -85,7 +85,7 @@ func (d *Directory) Nodes(ctx context.Context, local *NodeStatus, setting string
 // calls only the silent, so that watching an idle cluster keeps no connections open.
 func (d *Directory) Peers(ctx context.Context) (answering, silent int) {
 	r := d.probeAll(ctx, failedAndStale, shortWait)
-	silent = len(r.missing) + len(d.members.missing(r))
+	silent = len(r.missing) + len(d.missingNodes(r))
 	return len(slices.DeleteFunc(r.keys, d.IsLocal)), silent
 }
 

@@ -48,7 +48,7 @@ func (d *Directory) probeAll(ctx context.Context, due func(entry) bool, waitUnti
 // hidesNoNode reports whether an address that does not answer can be ignored: it was a gateway's, or its node has
 // moved or is forgotten.
 func (d *Directory) hidesNoNode(r round, e entry) bool {
-	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.IsForgotten(d.members.keyOf(e))
+	return e.node.GetGateway() || slices.Contains(r.keys, e.node.GetNodeKey()) || d.IsForgotten(d.keyOf(e))
 }
 
 // EveryNode returns the keys of all discovered nodes, or an error if an address does not answer.
@@ -65,11 +65,11 @@ func (d *Directory) EveryHolder(ctx context.Context) ([]string, error) {
 	}
 	// A recent exchange of rosters is enough, unless it says that a node is missing.
 	since := time.Now().Add(-recent)
-	if len(d.members.missing(r)) > 0 {
+	if len(d.missingNodes(r)) > 0 {
 		since = time.Now()
 	}
-	d.members.refresh(ctx, r, since)
-	if missing := d.members.missing(r); len(missing) > 0 {
+	d.refreshRoster(ctx, r, since)
+	if missing := d.missingNodes(r); len(missing) > 0 {
 		return nil, transport.NoAnswer("not every peer answers (node %s: %v)", missing[0].Key, errMissing)
 	}
 	return r.keys, nil
@@ -86,7 +86,7 @@ func (d *Directory) probeUntilAllAnswer(ctx context.Context) (r round, err error
 		if len(r.missing) == 0 && len(r.keys) > 0 {
 			return nil
 		}
-		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a silent node is forgotten.
+		d.refreshRoster(ctx, r, time.Now().Add(-recent)) // The others may know that a silent node is forgotten.
 		return r.incompleteError()
 	})
 	return r, err
@@ -125,25 +125,25 @@ func (d *Directory) ResponsiveNodes(ctx context.Context) []string {
 // not, by their keys or else their addresses.
 func (d *Directory) Holders(ctx context.Context) (keys, silent []string) {
 	r := d.probeAll(ctx, func(e entry) bool { return e.err != nil }, shortWait)
-	if len(r.missing) > 0 || len(d.members.missing(r)) > 0 || d.self.GetGateway() {
-		d.members.refresh(ctx, r, time.Now().Add(-recent)) // The others may know that a node is forgotten, or missing.
+	if len(r.missing) > 0 || len(d.missingNodes(r)) > 0 || d.self.GetGateway() {
+		d.refreshRoster(ctx, r, time.Now().Add(-recent)) // The others may know that a node is forgotten, or missing.
 	}
 	for _, e := range r.entries {
-		key := d.members.keyOf(e)
+		key := d.keyOf(e)
 		// A known node holds nothing unless it has said otherwise, which one of another version cannot.
-		isEmpty := key != "" && d.members.Get(key).Standing != roster.Holding && !e.isOtherVersion()
+		isEmpty := key != "" && d.roster.Get(key).Standing != roster.Holding && !e.isOtherVersion()
 		if e.err != nil && !isEmpty && !d.hidesNoNode(r, e) {
 			silent = append(silent, cmp.Or(key, e.address))
 		}
 	}
-	for _, known := range d.members.missing(r) {
+	for _, known := range d.missingNodes(r) {
 		silent = append(silent, known.Key)
 	}
 	return r.keys, silent
 }
 
-// OtherNodes is ResponsiveNodes without this one.
-func (d *Directory) OtherNodes(ctx context.Context) []string {
+// Answering returns the sorted keys of the other nodes that answer promptly.
+func (d *Directory) Answering(ctx context.Context) []string {
 	return slices.DeleteFunc(d.ResponsiveNodes(ctx), d.IsLocal)
 }
 
