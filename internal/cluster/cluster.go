@@ -113,7 +113,7 @@ func (c *Cluster) GroupController() csi.GroupControllerServer {
 	if c.nodes == nil {
 		return c.local.Groups
 	}
-	return routing.NewGroupRouter(c.nodes)
+	return routing.NewRouter(c.nodes)
 }
 
 // Remote returns the engine's way to sources on other nodes, or nil if there are no peers.

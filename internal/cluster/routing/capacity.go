@@ -27,7 +27,7 @@ func (r *Router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (
 		answer, err := membership.IgnoreForgotten(onNode(ctx, r.nodes, key, req, local))
 		noRoom := err == nil && answer.GetAvailableCapacity() == 0 || status.Code(err) == codes.InvalidArgument
 		if isGateway := r.nodes.local.Controller == nil; isGateway && noRoom && r.invalidEverywhere(ctx, req.GetParameters()) {
-			// Given no room, Kubernetes would explainFailure free storage. Given room, it sends the create,
+			// Given no room, Kubernetes would blame free storage. Given room, it sends the create,
 			// whose refusal names the mistake in the claim's events.
 			return &csi.GetCapacityResponse{MaximumVolumeSize: wrapperspb.Int64(math.MaxInt64)}, nil
 		}

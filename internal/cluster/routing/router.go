@@ -13,12 +13,14 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/placement"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
-// Router is the controller service of the whole cluster.
+// Router is the controller service, and the group controller service, of the whole cluster.
 type Router struct {
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
 	nodes  *Nodes
 	placer *placement.Placer
 }
@@ -91,4 +93,40 @@ func (r *Router) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequ
 
 func (r *Router) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
 	return onNode(ctx, r.nodes, ident.Node(req.GetSnapshotId()), req, services.GetSnapshot)
+}
+
+func (r *Router) GroupControllerGetCapabilities(context.Context, *csi.GroupControllerGetCapabilitiesRequest) (*csi.GroupControllerGetCapabilitiesResponse, error) {
+	return &csi.GroupControllerGetCapabilitiesResponse{Capabilities: r.nodes.local.GroupCapabilities}, nil
+}
+
+// CreateVolumeGroupSnapshot goes to the one node of its volumes, where the group then lives.
+func (r *Router) CreateVolumeGroupSnapshot(ctx context.Context, req *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+	var owner string
+	var owners []string
+	for _, id := range req.GetSourceVolumeIds() {
+		at, err := r.nodes.Locate(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		owner, owners = cmp.Or(owner, at.Node), append(owners, at.Node)
+		if err := volume.CheckOneNode(owners); err != nil {
+			return nil, volume.About("group snapshot", req.GetName(), err)
+		}
+	}
+	if owner != "" && req.GetName() != "" {
+		unlock, err := r.placer.LockGroupName(ctx, req.GetName(), owner)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
+	return onNode(ctx, r.nodes, owner, req, services.CreateVolumeGroupSnapshot)
+}
+
+func (r *Router) DeleteVolumeGroupSnapshot(ctx context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
+	return membership.IgnoreForgotten(onNode(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, services.DeleteVolumeGroupSnapshot))
+}
+
+func (r *Router) GetVolumeGroupSnapshot(ctx context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
+	return onNode(ctx, r.nodes, ident.Node(req.GetGroupSnapshotId()), req, services.GetVolumeGroupSnapshot)
 }
