@@ -126,15 +126,10 @@ func (p *Links) classify(ctx context.Context, l *link, err error, trailer metada
 	return NoAnswer("%s", Message(err))
 }
 
-var errStopping = NoAnswerForLong("this instance is stopping")
-
 // acquire returns the link that all short calls to an address share.
 func (p *Links) acquire(address string) (*link, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
-		return nil, errStopping
-	}
 	l := p.open[address]
 	if l != nil {
 		if state := l.state.Load(); state != nil && !p.secrets.Trusts(*state) {
@@ -144,11 +139,10 @@ func (p *Links) acquire(address string) (*link, error) {
 	}
 	if l == nil {
 		var err error
-		if l, err = dial(address, p.secrets); err != nil {
+		if l, err = p.dial(address); err != nil {
 			return nil, err
 		}
 		p.open[address] = l
-		go p.watch(l)
 	}
 	l.calls++
 	return l, nil
@@ -158,15 +152,11 @@ func (p *Links) acquire(address string) (*link, error) {
 func (p *Links) acquireOwn(address string) (*link, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
-		return nil, errStopping
-	}
-	l, err := dial(address, p.secrets)
+	l, err := p.dial(address)
 	if err != nil {
 		return nil, err
 	}
 	l.calls++
-	go p.watch(l)
 	return l, nil
 }
 
@@ -233,14 +223,21 @@ func (p *Links) Close() {
 	}
 }
 
-func dial(address string, secrets *secret.Ring) (*link, error) {
+// dial returns a new link, which is watched until it is closed. It needs p.mu.
+func (p *Links) dial(address string) (*link, error) {
+	if p.closed {
+		return nil, NoAnswerForLong("this instance is stopping")
+	}
 	l := &link{address: address}
 	var err error
 	// With a dialer of our own, gRPC neither parses the address nor looks for a proxy.
 	l.conn, err = grpc.NewClient("passthrough:///peer",
 		grpc.WithContextDialer(l.connect),
-		grpc.WithTransportCredentials(handshaker{credentials.NewTLS(nil), l, secrets}),
+		grpc.WithTransportCredentials(handshaker{credentials.NewTLS(nil), l, p.secrets}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerBytes)))
+	if err == nil {
+		go p.watch(l)
+	}
 	return l, err
 }
 
@@ -248,7 +245,7 @@ func (l *link) connect(ctx context.Context, _ string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.address)
 	if err != nil {
 		cause := err
-		if op := new(net.OpError); errors.As(err, &op) {
+		if op, ok := errors.AsType[*net.OpError](err); ok {
 			cause = op.Err // without the address, which the caller names
 		}
 		l.refusal.Store(new(cause.Error()))
