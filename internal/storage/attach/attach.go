@@ -17,14 +17,15 @@ import (
 type Attacher struct {
 	log        hclog.Logger
 	table      *mountTable
-	privateDir string // isMountedAtTarget the driver's own temporary mounts
-	frozenDir  string // isMountedAtTarget a freeze marker for each filesystem that may be frozen
+	privateDir string // holds the driver's own temporary mounts
+	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
 	spares     spares
 
 	// atStart holds the mounts that were there at the start and were not in the mount table.
 	atStart *holders.Scan
 
-	cleanups failedCleanups
+	unaccounted unaccounted
+	cleanups    failedCleanups
 
 	volumeLocks, targetLocks keylock.Set
 }
@@ -34,14 +35,15 @@ var _ volume.Attacher = (*Attacher)(nil)
 // New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
 func New(runDir string, log hclog.Logger) *Attacher {
 	return &Attacher{
-		log: log, table: newMountTable(filepath.Join(runDir, "targets"), filepath.Join(runDir, "unaccounted")),
-		privateDir: filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"), spares: spares{dir: filepath.Join(runDir, "spare")},
+		log: log, table: newMountTable(filepath.Join(runDir, "targets")),
+		unaccounted: unaccounted{dir: filepath.Join(runDir, "unaccounted")},
+		privateDir:  filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"), spares: spares{dir: filepath.Join(runDir, "spare")},
 	}
 }
 
 // Recover loads the mount table, thaws what was left frozen and takes off the driver's own mounts.
 func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
-	for _, dir := range []string{a.table.dir, a.table.unaccounted.dir, a.privateDir, a.frozenDir} {
+	for _, dir := range []string{a.table.dir, a.unaccounted.dir, a.privateDir, a.frozenDir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("make the run directory: %w", err)
 		}
@@ -53,7 +55,7 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 	for _, path := range stale {
 		_ = os.Remove(path)
 	}
-	a.table.unaccounted.load(known)
+	a.unaccounted.load(known)
 	a.thawLeftovers()
 	entries, err := os.ReadDir(a.privateDir)
 	if err != nil {

@@ -83,7 +83,7 @@ func (a *Attacher) detachIfUnused(s volume.Storage) error {
 	if !s.Raw() || len(a.table.live(s.ID)) > 0 {
 		return nil
 	}
-	isInDoubt := a.table.unaccounted.has(s.ID)
+	isInDoubt := a.unaccounted.has(s.ID)
 	devices, err := loop.Find(s.Path)
 	if s.Image && (err != nil || fspath.IsAbsent(s.Path)) {
 		// The image's disk has failed or gone, and cannot be unmounted or repaired while a loop device holds it.

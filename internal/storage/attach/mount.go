@@ -143,7 +143,7 @@ func (a *Attacher) attachAt(tree *os.File, n *mountEntry) error {
 		return errTaken(n.Target) // Another volume has got there meanwhile.
 	}
 	if stale := a.table.at(n.Target); stale != nil {
-		a.table.unaccounted.add(stale)
+		a.unaccounted.add(stale)
 	}
 	if err := makeTarget(n.mountPoint(), root.isDir); err != nil {
 		return err

@@ -30,12 +30,12 @@ func (a *Attacher) Release(ctx context.Context, s volume.Storage) error {
 	if err := freeDevices(s); err != nil {
 		return err
 	}
-	a.table.unaccounted.remove(s.ID)
+	a.unaccounted.remove(s.ID)
 	return nil
 }
 
 func (a *Attacher) dropStale(ctx context.Context, n *mountEntry) {
-	a.table.unaccounted.add(n)
+	a.unaccounted.add(n)
 	unlock, err := a.targetLocks.Lock(ctx, n.Target)
 	if err != nil {
 		return
@@ -55,7 +55,7 @@ func (a *Attacher) findHolder(s volume.Storage) (*holders.Holder, error) {
 	}
 	if !s.Raw() {
 		// Users may have mounts of their own of a directory that they have lent to the driver.
-		if !s.External && !a.table.unaccounted.has(s.ID) && (s.Borrowed || a.atStart.OfDirectory(s.Path) == nil) {
+		if !s.External && !a.unaccounted.has(s.ID) && (s.Borrowed || a.atStart.OfDirectory(s.Path) == nil) {
 			return nil, nil
 		}
 		scan, err := holders.All()

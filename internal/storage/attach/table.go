@@ -105,15 +105,10 @@ type mountTable struct {
 	byVolume map[string][]*mountEntry
 	files    map[string]string // by target
 	spare    []string
-
-	unaccounted *unaccounted
 }
 
-func newMountTable(dir, unaccountedDir string) *mountTable {
-	return &mountTable{
-		dir: dir, byTarget: map[string]*mountEntry{}, byVolume: map[string][]*mountEntry{}, files: map[string]string{},
-		unaccounted: &unaccounted{dir: unaccountedDir, volumes: map[string]bool{}},
-	}
+func newMountTable(dir string) *mountTable {
+	return &mountTable{dir: dir, byTarget: map[string]*mountEntry{}, byVolume: map[string][]*mountEntry{}, files: map[string]string{}}
 }
 
 // load keeps entries whose targets are bare, as after a reboot, since those are about to be mounted again.

@@ -11,15 +11,14 @@ import (
 // Each such volume has an empty file, for the next start.
 type unaccounted struct {
 	dir     string
-	mu      sync.Mutex
-	volumes map[string]bool
+	volumes sync.Map // a set of IDs
 }
 
 func (u *unaccounted) load(known func(id string) bool) {
 	entries, _ := os.ReadDir(u.dir)
 	for _, entry := range entries {
 		if id := entry.Name(); known(id) {
-			u.volumes[id] = true
+			u.volumes.Store(id, true)
 		} else {
 			_ = os.Remove(filepath.Join(u.dir, id))
 		}
@@ -31,24 +30,17 @@ func (u *unaccounted) add(stale *mountEntry) {
 	if stale.Placeholder || stale.Boot != "" && stale.Boot != bootID() {
 		return
 	}
-	u.mu.Lock()
-	u.volumes[stale.Volume] = true
-	u.mu.Unlock()
+	u.volumes.Store(stale.Volume, true)
 	finishesInTime(func() { _ = os.WriteFile(filepath.Join(u.dir, filepath.Base(stale.Volume)), nil, 0o600) })
 }
 
 func (u *unaccounted) has(id string) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.volumes[id]
+	_, found := u.volumes.Load(id)
+	return found
 }
 
 func (u *unaccounted) remove(id string) {
-	u.mu.Lock()
-	had := u.volumes[id]
-	delete(u.volumes, id)
-	u.mu.Unlock()
-	if had {
+	if _, had := u.volumes.LoadAndDelete(id); had {
 		_ = os.Remove(filepath.Join(u.dir, id))
 	}
 }

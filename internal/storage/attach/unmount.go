@@ -61,7 +61,7 @@ func (a *Attacher) unbind(ctx context.Context, s volume.Storage, target volume.T
 		return nil // The target has gone on to another volume.
 	}
 	if n != nil && !held {
-		a.table.unaccounted.add(n)
+		a.unaccounted.add(n)
 	}
 	if n == nil || n.Volume != s.ID {
 		n = &mountEntry{Target: target.Path, Staging: target.Staging, Raw: s.Raw()}
