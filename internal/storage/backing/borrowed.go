@@ -40,10 +40,6 @@ func (r *registered) delete(ctx context.Context, plugin volume.Plugin, _ *state.
 	return plugin.Delete(ctx, req)
 }
 
-func (r *registered) Locate(rec *state.Volume, answer volume.Answer) (volume.Location, error) {
-	return r.locate(rec, answer)
-}
-
 // Salvage confirms nothing. Only the operator's own flags make the plugin refuse a directory, so that refusal stands.
 func (r *registered) Salvage(*state.Volume) bool { return false }
 

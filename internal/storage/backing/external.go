@@ -47,7 +47,7 @@ func (x *external) delete(ctx context.Context, plugin volume.Plugin, rec *state.
 }
 
 func (x *external) Locate(rec *state.Volume, answer volume.Answer) (volume.Location, error) {
-	l, err := x.locate(rec, answer)
+	l, err := x.placed.Locate(rec, answer)
 	if err != nil && !errors.Is(err, volume.ErrExists) {
 		return l, fmt.Errorf("plugin %q answered with a bad path: %v", rec.Plugin, err) //nolint:errorlint // The plugin is at fault, not the request.
 	}

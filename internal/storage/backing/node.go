@@ -10,7 +10,9 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/plugins"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -33,9 +35,8 @@ type Config struct {
 
 // Node makes the Backing of each volume of a node, and does what is the same for all kinds.
 type Node struct {
-	cfg     Config
-	builtIn *builtIn // it keeps nothing of any one volume, so all share it
-	paths   *paths
+	cfg   Config
+	paths *paths
 }
 
 // NewNode returns a node without volumes.
@@ -43,15 +44,13 @@ func NewNode(cfg Config) *Node {
 	if cfg.PluginDir != "" {
 		cfg.PluginDir = fspath.Resolve(cfg.PluginDir)
 	}
-	n := &Node{cfg: cfg, paths: newPaths(cfg.Disks, cfg.Record)}
-	n.builtIn = &builtIn{n}
-	return n
+	return &Node{cfg: cfg, paths: newPaths(cfg.Disks, cfg.Record)}
 }
 
 // New returns the backing for a record that is stored, or is about to be.
 func (n *Node) New(rec *state.Volume) Backing {
 	if rec.Managed {
-		return n.builtIn
+		return builtIn{n}
 	}
 	// Devices are numbered anew at each boot, so their paths are held only once a replay has confirmed them.
 	if rec.Kind == state.Directory {
@@ -155,6 +154,22 @@ func (n *Node) Missing(rec *state.Volume) *volume.Problem {
 	return volume.NewProblem(volume.DataGone, "its data is gone (%v), and the driver will not put an empty volume in its place: bring the data back, or %s", err, volume.IfDataIsGone(rec))
 }
 
+// LacksData reports whether a home is certain to have no copy: its disk is there, without the volume and its last moment.
+func (n *Node) LacksData(rec *state.Volume) bool {
+	d := n.cfg.Disks.Named(rec.Disk)
+	return rec.Managed && d != nil && d.Usable(watchdog.ShortWait) == nil &&
+		fspath.IsAbsent(d.VolumePath(rec.ID)) && !moments.Of(d, rec.ID).Has(rec.Replica.History.Last())
+}
+
+// Unallocated returns how much of a thick image has no blocks on its disk. An image gets holes if the data
+// directory is copied sparsely, and from fstrim before Linux 5.19.
+func (n *Node) Unallocated(rec *state.Volume) int64 {
+	if !rec.Managed || !volume.IsThickImage(rec) || rec.Phase != state.Ready || rec.Unconfirmed || rec.IsStandby() {
+		return 0
+	}
+	return fspath.Holes(n.Path(rec))
+}
+
 // Unconfirmed returns the problem of a record that a recovery had no evidence for, or nil.
 func Unconfirmed(rec *state.Volume) *volume.Problem {
 	switch {
@@ -202,6 +217,16 @@ func (n *Node) Plan(plugin volume.Plugin, rec *state.Volume, asked state.Bounds)
 	req := n.Request(rec, asked)
 	req.MaxBytes = cmp.Or(asked.Limit, volume.MaxBytes)
 	return planner.Plan(req)
+}
+
+// PlanExisting asks a plugin what it would do for a volume that has been made elsewhere, and so is not held to the
+// rules for a new request.
+func (n *Node) PlanExisting(plugin volume.Plugin, rec *state.Volume) (volume.Plan, error) {
+	existing := *rec
+	existing.Phase = state.Ready
+	plan, err := n.Plan(plugin, &existing, rec.Asked)
+	plan.Root = volume.Root{} // The root stays as the workload has left it.
+	return plan, err
 }
 
 // Delete removes a volume's storage durably, if the verdict allows that. step names the fault points.

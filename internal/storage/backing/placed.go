@@ -28,8 +28,8 @@ func (p *placed) Failure(rec *state.Volume) (*volume.Problem, bool) {
 		!errors.Is(err, filesystem.ErrDead)
 }
 
-// locate is Locate. Only what a plugin has made may lie inside a directory of volumes.
-func (p *placed) locate(rec *state.Volume, answer volume.Answer) (volume.Location, error) {
+// Locate lets only what a plugin has made lie inside a directory of volumes.
+func (p *placed) Locate(rec *state.Volume, answer volume.Answer) (volume.Location, error) {
 	l, err := volume.Locate(answer)
 	if err != nil {
 		return l, err
