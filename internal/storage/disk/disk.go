@@ -48,6 +48,7 @@ func newDisk(set *Set, named NamedDir) *Disk {
 	d.Marker = &MarkerFile{disk: d}
 	d.Log = &Log{disk: d, path: d.path(logFile)}
 	d.probes.disk, d.probes.guard = d, watchdog.For(d.Dir)
+	d.accounts.byID = map[string]account{}
 	d.writes.slots = make(chan struct{}, mostWrites)
 	d.syncs = group.New(func([]struct{}) error {
 		return d.writes.track(func() error { return durable.Sync(d.VolumesDir()) })

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -85,9 +87,6 @@ func (as *accounts) update(id string, change func(*account)) {
 	if a == (account{}) {
 		delete(as.byID, id)
 		return
-	}
-	if as.byID == nil {
-		as.byID = map[string]account{}
 	}
 	as.byID[id] = a
 }
@@ -219,3 +218,25 @@ func (d *Disk) Floor(into string) *tree.Floor {
 func (d *Disk) ReserveFloor() *tree.Floor {
 	return &tree.Floor{Dir: d.Dir, Bytes: func(total int64) int64 { return d.set.policy.Reserve.of(total) / 2 }}
 }
+
+// RoomAt returns the free space of a path's filesystem beyond the reserve and the headroom of volumes, or 0 if that is
+// not known. The path need not be on a disk.
+func (s *Set) RoomAt(path string) int64 {
+	var st unix.Statfs_t
+	if unix.Statfs(path, &st) != nil {
+		return 0
+	}
+	kept := s.disks[0].headroomOn(filesystemAt(path)).claimed.kept(s.policy.Overcommit)
+	return max(int64(st.Bavail)*st.Frsize-s.policy.Reserve.of(int64(st.Blocks)*st.Frsize)-kept, 0)
+}
+
+// ScratchFloor is Floor for a copy that will be thrown away, such as a trial restore. It also leaves what thin volumes
+// and quotas can still take.
+func (d *Disk) ScratchFloor() *tree.Floor {
+	return &tree.Floor{Dir: d.Dir, Bytes: func(total int64) int64 {
+		return d.set.policy.Reserve.of(total) + d.headroomOn(d.probes.lastFilesystem()).claimed.total(d.set.policy.Overcommit)
+	}}
+}
+
+// ScratchRoom returns how much can be written above ScratchFloor.
+func (s Space) ScratchRoom() int64 { return max(s.free-s.Disk.ScratchFloor().Bytes(s.total), 0) }

@@ -90,10 +90,7 @@ func (m *MarkerFile) Write() error {
 	if err := makeDirs(d); err != nil {
 		return err
 	}
-	data, err := json.Marshal(m.expected)
-	if err != nil {
-		return err
-	}
+	data, _ := json.Marshal(m.expected) // It always encodes.
 	defer d.probes.forget()
 	return durable.WriteFile(d.path(markerFile), append(data, '\n'))
 }

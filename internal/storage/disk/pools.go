@@ -24,7 +24,7 @@ type pooled struct {
 	plan     pool.Plan
 	found    pool.Found
 	granted  int64 // how much the host was found to have room for
-	denied   error // why the host did not grant what the plan takes
+	denied   error // why the host has granted no more
 	promised int64 // how much of the host's room counts as this pool's
 
 	absent atomic.Pointer[error] // why the pool could not be opened, or has not been yet
@@ -93,7 +93,8 @@ func (s *Set) VetPools(contents state.Contents) error {
 	}
 	for _, d := range s.pools() {
 		p := d.pool
-		p.granted, p.denied, p.want.State, p.want.Existed = 0, nil, contents.Header.ID, knowsDisk(contents, d.Name)
+		p.granted, p.denied, p.want.State = 0, errHostUnmeasured, contents.Header.ID
+		p.want.Existed = slices.Contains(contents.Header.Disks, d.Name) || IsUsed(contents, d.Name)
 		for _, other := range s.plain() {
 			if other == p.host {
 				continue
@@ -110,10 +111,6 @@ func (s *Set) VetPools(contents state.Contents) error {
 		}
 	}
 	return nil
-}
-
-func knowsDisk(contents state.Contents, name string) bool {
-	return slices.Contains(contents.Header.Disks, name) || IsUsed(contents, name)
 }
 
 // IsUsed reports whether a record names a disk.
@@ -181,7 +178,9 @@ func (s *Set) GrantPools() {
 	}
 	taken := map[filesystemID]int64{}
 	for _, p := range growing {
-		p.denied = p.grant(taken)
+		if err := p.grant(taken); err != nil {
+			p.denied = err
+		}
 	}
 }
 
@@ -215,15 +214,8 @@ func (p *pooled) grant(taken map[filesystemID]int64) error {
 	return nil
 }
 
+// errHostUnmeasured also covers a pool whose disk hung at the start, so that no room was asked for.
 var errHostUnmeasured = errors.New("its disk could not be measured at the start: restart the driver")
-
-// whyNotGranted also covers a pool whose disk hung at the start, so that no room was asked for.
-func (p *pooled) whyNotGranted() error {
-	if p.denied != nil {
-		return p.denied
-	}
-	return errHostUnmeasured
-}
 
 // measureHost also measures a disk that the first start has yet to make. The result is empty if that fails.
 func (p *pooled) measureHost() Space {

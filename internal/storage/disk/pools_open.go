@@ -66,15 +66,34 @@ func (p *pooled) prepare(log hclog.Logger) {
 	}
 	problem := p.grow(found, plan.Takes)
 	p.sizeProblem.Store(problem)
-	if problem == nil {
-		p.length.Store(found.Length + plan.Takes)
-	}
 	if problem != nil {
 		log.Error("a pool does not have the size that it was given", "error", problem.Message)
 	} else if plan.Takes > 0 {
+		p.length.Store(found.Length + plan.Takes)
 		log.Info("a pool has grown", "size", pool.Size(p.want.Bytes))
 	}
 	p.disk.probes.forget()
+}
+
+// PoolSizeDiffers is the problem of a pool that works, but has another size than its flag gives.
+const PoolSizeDiffers volume.Reason = "PoolSizeDiffers"
+
+// grow brings a mounted pool to its configured size if it can, and otherwise returns why the sizes differ.
+func (p *pooled) grow(found pool.Found, takes int64) *volume.Problem {
+	var problem *volume.Problem
+	has, wants := pool.Size(found.Length), pool.Size(p.want.Bytes)
+	switch {
+	case found.Length > p.want.Bytes:
+		problem = volume.NewImpairment(PoolSizeDiffers, "pool %q keeps its %s, since a pool cannot shrink to %s: give it a size of %[2]s or more", p.Name, has, wants)
+	case takes > p.granted:
+		takes = 0
+		problem = volume.NewImpairment(PoolSizeDiffers, "pool %q keeps its %s, and has not grown to %s: %v", p.Name, has, wants, p.denied)
+	}
+	// Even without new bytes, this finishes or takes back a growth that was interrupted.
+	if err := p.Grow(found, takes); err != nil {
+		return volume.NewImpairment(volume.GrowthFailed, "pool %q could not grow to %s (%v): remove the cause, and restart the driver", p.Name, pool.Size(found.Length+takes), err)
+	}
+	return problem
 }
 
 // open makes, mounts and marks a pool as needed, and returns the rest of its plan. It has no timeout and may run long
@@ -86,7 +105,7 @@ func (p *pooled) open() (found pool.Found, plan pool.Plan, err error) {
 	found = p.Look()
 	if plan, err = p.Decide(found, p.want); err == nil && plan.Make {
 		if plan.Takes > p.granted {
-			return found, plan, fmt.Errorf("it has not been made, since %w", p.whyNotGranted())
+			return found, plan, fmt.Errorf("it has not been made, since %w", p.denied)
 		}
 		if err := p.Make(p.want); err != nil {
 			return found, plan, err
@@ -233,4 +252,17 @@ func (p *pooled) owner(nodeID string) (*Marker, error) {
 		return nil, fmt.Errorf("%s %w", p.File(), found.Unreadable)
 	}
 	return &Marker{State: found.Superblock.UUID.String(), Node: nodeID, Disk: p.Name}, nil
+}
+
+// problems returns what is wrong with a pool that can be used.
+func (p *pooled) problems() (problems []volume.Problem) {
+	if holes, err := watchdog.Ask(p.disk.probes.guard, watchdog.ShortWait, p.Holes); err == nil && holes > 0 {
+		problems = append(problems, *volume.NewImpairment(volume.Unallocated,
+			"%s of pool %q are not allocated in %s, so the pool fails if disk %q fills up: make that much room there, and restart the driver",
+			pool.Size(holes), p.Name, p.File(), p.host.Name))
+	}
+	if problem := p.sizeProblem.Load(); problem != nil {
+		problems = append(problems, *problem)
+	}
+	return problems
 }

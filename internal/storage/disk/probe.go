@@ -144,20 +144,15 @@ func (d *Disk) Problem() *volume.Problem {
 	return space.Problem()
 }
 
-var errFailed = errors.New("repair or replace it and mount it again")
-
-// poolFailedError is errFailed with the fix for a pool.
-type poolFailedError struct{}
-
-func (poolFailedError) Error() string        { return "unmount it and restart the driver" }
-func (poolFailedError) Is(target error) bool { return target == errFailed }
+// errFailed is part of the error for a disk whose filesystem has failed.
+var errFailed = errors.New("look for the cause in the kernel's log")
 
 func errFailedWith(d *Disk, cause error) error {
-	fix := errFailed
+	fix := "repair or replace it and mount it again"
 	if d.IsPool() {
-		fix = poolFailedError{}
+		fix = "unmount it and restart the driver"
 	}
-	return volume.ErrPrecondition.Errorf("disk %q at %s %w: look for the cause in the kernel's log, stop its workloads, then %w", d.Name, d.Dir, cause, fix)
+	return volume.ErrPrecondition.Errorf("disk %q at %s %w: %w, stop its workloads, then %s", d.Name, d.Dir, cause, errFailed, fix)
 }
 
 func errHung(d *Disk) error {

@@ -93,6 +93,19 @@ func (s *Set) Holding(path string) *Disk {
 	return nil
 }
 
+// LostWith returns the names of the disks that would be lost together with a path: those on the path's filesystem, and
+// the pools in files there. It looks at the path, and so hangs if that does.
+func (s *Set) LostWith(path string) (names []string) {
+	filesystem := filesystemAt(path)
+	for _, d := range s.disks {
+		isOnHost := d.IsPool() && d.pool.host.probes.lastFilesystem() == filesystem
+		if filesystem != (filesystemID{}) && (isOnHost || d.probes.lastFilesystem() == filesystem) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
 // Candidates returns the disks to try for a new volume: the named one, or else all, with the preferred one first.
 func (s *Set) Candidates(named, preferred string) ([]*Disk, error) {
 	if d := s.Named(named); d != nil {

@@ -186,10 +186,7 @@ func (d *Disk) Status() volume.DiskStatus {
 		return status
 	}
 	status.AvailableBytes = s.promisable(false)
-	if full := s.Problem(); full != nil {
-		status.Problems = []volume.Problem{*full}
-	}
-	for _, problem := range []*volume.Problem{d.trashProblem.Load(), d.Log.failure.Load()} {
+	for _, problem := range []*volume.Problem{s.Problem(), d.trashProblem.Load(), d.Log.failure.Load()} {
 		if problem != nil {
 			status.Problems = append(status.Problems, *problem)
 		}
