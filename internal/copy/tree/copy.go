@@ -13,20 +13,9 @@ import (
 
 // Copy copies the directory from, with its own attributes, into the empty directory to. It keeps owners,
 // modes, times, links, holes, special files and extended attributes. A mount becomes an empty directory.
-func Copy(ctx context.Context, from, to string, options Options) error {
-	if err := copyTree(ctx, from, to, options); err != nil {
-		return fmt.Errorf("copy %q: %w", from, err)
-	}
-	return nil
-}
-
-func copyTree(ctx context.Context, from, to string, options Options) error {
-	source, err := openRoot(from, unix.O_PATH)
-	if err != nil {
-		return err
-	}
-	defer closeFD(source)
-	c := &copier{ctx: ctx, budget: budget{limit: options.Limit, dataOnly: options.DataOnly}}
+func Copy(ctx context.Context, from, to string, options Options) (err error) {
+	defer annotate(&err, "copy", from)
+	c := &copier{reader: newReader(ctx, options)}
 	if c.root, err = openRoot(to, unix.O_RDONLY); err != nil {
 		return err
 	}
@@ -38,21 +27,13 @@ func copyTree(ctx context.Context, from, to string, options Options) error {
 	if err := dropACLs(c.root); err != nil {
 		return err
 	}
-	if c.watch, err = watchTree(ctx, source, options); err != nil {
-		return err
-	}
-	if err := (walker{opens: true, parallel: true}).walk(ctx, source, copyInto{c, c.root}); err != nil {
-		return err
-	}
-	return c.watch.verify(ctx, source)
+	return c.walk(from, walker{opens: true, parallel: true}, copyInto{c, c.root})
 }
 
 type copier struct {
-	ctx      context.Context
+	*reader
 	root     int
 	rootStat unix.Statx_t
-	watch    *watch
-	budget   budget
 	guard    *guard
 	links    Links[*original]
 	// noKernelCopy is set once the kernel has declined to copy between these two filesystems.
@@ -96,14 +77,6 @@ func (c copyInto) directory(e *entry, descend func(visitor) error) error {
 		return err
 	}
 	return handle{c.dir, unix.S_IFDIR}.apply(h)
-}
-
-func (c copyInto) header(e *entry, fd int) (*pax.Header, error) {
-	h, err := describe(e, fd)
-	if err != nil {
-		return nil, err
-	}
-	return h, c.budget.spendOverhead(overhead(h))
 }
 
 func (c copyInto) file(e *entry) error {
@@ -150,14 +123,10 @@ func (c copyInto) copyOrLink(e *entry) error {
 }
 
 func (c copyInto) copyFile(e *entry) error {
-	if e.kind() != unix.S_IFREG {
-		h, err := c.header(e, e.fd)
-		if err != nil {
-			return err
+	return c.read(e, func(h *pax.Header, from int) error {
+		if h.Kind != unix.S_IFREG {
+			return createNode(c.dir, e.place.name, h)
 		}
-		return createNode(c.dir, e.place.name, h)
-	}
-	return readFile(c.ctx, e, c.watch, &c.budget, func(h *pax.Header, from int) error {
 		return createFile(c.dir, e.place.name, h, func(to int) error {
 			for _, extent := range h.Extents {
 				if err := c.copyExtent(from, to, extent); err != nil {
@@ -167,35 +136,6 @@ func (c copyInto) copyFile(e *entry) error {
 			return extendOverHole(to, h.Extents, h.Size)
 		})
 	})
-}
-
-// readFile opens and describes a regular file, charges for it, and hands it to use.
-func readFile(ctx context.Context, e *entry, w *watch, b *budget, use func(h *pax.Header, fd int) error) error {
-	if e.mount {
-		return use(headerOf(&e.stat), -1)
-	}
-	fd, err := reopen(e.fd)
-	if err != nil {
-		return fmt.Errorf("open: %w", err)
-	}
-	defer closeFD(fd)
-	h, err := describe(e, fd)
-	if err != nil {
-		return err
-	}
-	if w != nil && h.Size > 0 {
-		exposeMappedWrites(fd)
-	}
-	if h.Extents, err = dataExtents(ctx, fd, &e.stat); err != nil {
-		return err
-	}
-	if err := b.spendOverhead(overhead(h)); err != nil {
-		return err
-	}
-	if err := b.spendData(h.DataBytes()); err != nil {
-		return err
-	}
-	return use(h, fd)
 }
 
 // copyExtent lets the kernel copy, which shares the blocks where the filesystem can.

@@ -16,16 +16,10 @@ import (
 
 // CopyImage makes the start of to equal to the whole of from, whatever it held. Each is a regular file or
 // a block device. A file that is too short is extended. The offsets of both files may move.
-func CopyImage(ctx context.Context, from, to *os.File, options Options) error {
+func CopyImage(ctx context.Context, from, to *os.File, options Options) (err error) {
 	defer runtime.KeepAlive(from)
 	defer runtime.KeepAlive(to)
-	if err := copyImage(ctx, from, to, options); err != nil {
-		return fmt.Errorf("copy image %q: %w", from.Name(), err)
-	}
-	return nil
-}
-
-func copyImage(ctx context.Context, from, to *os.File, options Options) error {
+	defer annotate(&err, "copy image", from.Name())
 	if err := ctx.Err(); err != nil {
 		return err
 	}

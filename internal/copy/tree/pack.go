@@ -2,7 +2,6 @@ package tree
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -16,37 +15,18 @@ import (
 const imageName = "volume.img"
 
 // Pack writes what Copy would copy as a tar archive. After a failure the archive has no end marker.
-func Pack(ctx context.Context, from string, w io.Writer, options Options) error {
-	if err := packTree(ctx, from, w, options); err != nil {
-		return fmt.Errorf("pack %q: %w", from, err)
-	}
-	return nil
-}
-
-func packTree(ctx context.Context, from string, w io.Writer, options Options) error {
-	source, err := openRoot(from, unix.O_PATH)
-	if err != nil {
-		return err
-	}
-	defer closeFD(source)
-	p := &packer{ctx: ctx, archive: pax.NewWriter(w), budget: budget{limit: options.Limit}}
-	if p.watch, err = watchTree(ctx, source, options); err != nil {
-		return err
-	}
-	if err := (walker{opens: true}).walk(ctx, source, p); err != nil {
-		return err
-	}
-	if err := p.watch.verify(ctx, source); err != nil {
+func Pack(ctx context.Context, from string, w io.Writer, options Options) (err error) {
+	defer annotate(&err, "pack", from)
+	p := &packer{reader: newReader(ctx, options), archive: pax.NewWriter(w)}
+	if err := p.walk(from, walker{opens: true}, p); err != nil {
 		return err
 	}
 	return p.archive.Finish()
 }
 
 type packer struct {
-	ctx     context.Context
+	*reader
 	archive *pax.Writer
-	watch   *watch
-	budget  budget
 	links   Links[*Place]
 }
 
@@ -66,21 +46,10 @@ func (p *packer) file(e *entry) error {
 		h.Name, h.Kind, h.Link, h.Size = e.place.String(), pax.HardLink, first.String(), 0
 		return p.archive.WriteHeader(h)
 	}
-	if e.kind() == unix.S_IFREG {
-		return readFile(p.ctx, e, p.watch, &p.budget, func(h *pax.Header, fd int) error {
-			h.Name = e.place.String()
-			return packFile(p.ctx, p.archive, h, fd)
-		})
-	}
-	h, err := describe(e, e.fd)
-	if err != nil {
-		return err
-	}
-	if err := p.budget.spendOverhead(overhead(h)); err != nil {
-		return err
-	}
-	h.Name = e.place.String()
-	return p.archive.WriteHeader(h)
+	return p.read(e, func(h *pax.Header, fd int) error {
+		h.Name = e.place.String()
+		return packFile(p.ctx, p.archive, h, fd)
+	})
 }
 
 func packFile(ctx context.Context, archive *pax.Writer, h *pax.Header, fd int) error {
@@ -92,15 +61,9 @@ func packFile(ctx context.Context, archive *pax.Writer, h *pax.Header, fd int) e
 
 // PackImage writes a regular file or a block device as a tar archive with the one sparse entry volume.img.
 // The limit is on the image's full size. After a failure the archive has no end marker.
-func PackImage(ctx context.Context, from *os.File, w io.Writer, options Options) error {
+func PackImage(ctx context.Context, from *os.File, w io.Writer, options Options) (err error) {
 	defer runtime.KeepAlive(from)
-	if err := packImage(ctx, from, w, options); err != nil {
-		return fmt.Errorf("pack image %q: %w", from.Name(), err)
-	}
-	return nil
-}
-
-func packImage(ctx context.Context, from *os.File, w io.Writer, options Options) error {
+	defer annotate(&err, "pack image", from.Name())
 	source, err := imageOf(from)
 	if err != nil {
 		return err

@@ -56,3 +56,10 @@ func (b *budget) spendOverhead(bytes int64) error {
 	}
 	return nil
 }
+
+// annotate is deferred to add to a function's error, if it has one, what was being done and to which path.
+func annotate(err *error, verb, path string) {
+	if *err != nil {
+		*err = fmt.Errorf("%s %q: %w", verb, path, *err)
+	}
+}
