@@ -55,22 +55,18 @@ func openRoot(path string, flags int) (int, error) {
 
 var procFDs = sync.OnceValues(func() (int, error) { return openRoot("/proc/self/fd", unix.O_PATH) })
 
-// reopen opens for reading the very inode behind an O_PATH descriptor. Opening its name again could meet
+// reopen opens the very inode behind an O_PATH descriptor. Opening its name again could meet
 // a device or a FIFO that has taken its place.
-func reopen(fd int) (int, error) { return reopenFor(fd, unix.O_RDONLY) }
-
-func reopenFor(fd, access int) (int, error) {
+func reopen(fd, access int) (int, error) {
 	proc, err := procFDs()
 	if err != nil {
 		return -1, fmt.Errorf("/proc must be mounted: %s", err.Error()) // Not ENOENT, which means "vanished".
 	}
-	return openQuietlyFor(proc, strconv.Itoa(fd), access)
+	return openQuietly(proc, strconv.Itoa(fd), access)
 }
 
-// openQuietly opens for reading, leaving the access time alone if we may.
-func openQuietly(dir int, name string) (int, error) { return openQuietlyFor(dir, name, unix.O_RDONLY) }
-
-func openQuietlyFor(dir int, name string, access int) (int, error) {
+// openQuietly opens a name, leaving the access time alone if we may.
+func openQuietly(dir int, name string, access int) (int, error) {
 	fd, err := unix.Openat(dir, name, access|unix.O_CLOEXEC|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) {
 		return unix.Openat(dir, name, access|unix.O_CLOEXEC, 0)
@@ -103,18 +99,19 @@ func inodeOf(st *unix.Statx_t) inode {
 
 func nanos(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 
-type dirent struct {
-	name   string
-	number uint64 // of its inode
-	isDir  bool   // Only a hint: the filesystem may not say, and the entry may be replaced.
+// Listed is a name in a directory, with what the directory says about its file.
+type Listed struct {
+	Name   string
+	Number uint64 // of the inode
+	IsDir  bool   // Only a hint: the filesystem may not say, and the entry may be replaced.
 }
 
 // readDir returns the next few entries of a directory, and none at its end.
-func readDir(dir int) ([]dirent, error) {
+func readDir(dir int) ([]Listed, error) {
 	const lengthAt, typeAt, nameAt = 16, 18, 19 // struct linux_dirent64
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
-	var entries []dirent
+	var entries []Listed
 	for len(entries) == 0 {
 		n, err := unix.Getdents(dir, buffer[:8192])
 		if n <= 0 {
@@ -123,7 +120,7 @@ func readDir(dir int) ([]dirent, error) {
 		for rest := buffer[:n]; len(rest) > 0; {
 			length := binary.NativeEndian.Uint16(rest[lengthAt:])
 			if name := unix.ByteSliceToString(rest[nameAt:length]); name != "." && name != ".." {
-				entries = append(entries, dirent{name, binary.NativeEndian.Uint64(rest), rest[typeAt] == unix.DT_DIR})
+				entries = append(entries, Listed{name, binary.NativeEndian.Uint64(rest), rest[typeAt] == unix.DT_DIR})
 			}
 			rest = rest[length:]
 		}

@@ -39,7 +39,7 @@ type Clone struct {
 // nothing, if the two cannot share blocks.
 func NewClone(from, to *os.File) (*Clone, error) {
 	c := &Clone{from: from, to: to}
-	source, target, err := c.images()
+	source, target, err := imagesOf(c.from, c.to)
 	if err != nil {
 		return nil, c.failed(err)
 	}
@@ -71,7 +71,7 @@ func (c *Clone) CatchUp(ctx context.Context) (extents int, err error) {
 	if !c.onXFS {
 		return 0, c.failed(c.from.Sync())
 	}
-	source, target, err := c.images()
+	source, target, err := imagesOf(c.from, c.to)
 	if err != nil {
 		return 0, c.failed(err)
 	}
@@ -104,7 +104,7 @@ func (c *Clone) Finish(ctx context.Context) error {
 }
 
 func (c *Clone) finishInPieces(ctx context.Context) error {
-	source, target, err := c.images()
+	source, target, err := imagesOf(c.from, c.to)
 	if err != nil {
 		return err
 	}
@@ -164,13 +164,6 @@ func (c *Clone) shareDifferences(ctx context.Context, target *image, size int64,
 func (c *Clone) share(offset, length int64) error {
 	defer runtime.KeepAlive(c)
 	return cloneRange(int(c.from.Fd()), int(c.to.Fd()), offset, length)
-}
-
-func (c *Clone) images() (source, target *image, err error) {
-	if source, err = imageOf(c.from); err == nil {
-		target, err = imageOf(c.to)
-	}
-	return source, target, err
 }
 
 func (c *Clone) failed(err error) error {

@@ -26,11 +26,7 @@ type Difference struct {
 func Differences(ctx context.Context, older, newer *os.File, visit func(Difference) error) error {
 	defer runtime.KeepAlive(older)
 	defer runtime.KeepAlive(newer)
-	img, err := imageOf(newer)
-	if err != nil {
-		return err
-	}
-	old, err := imageOf(older)
+	img, old, err := imagesOf(newer, older)
 	if err != nil || img.size == 0 {
 		return err
 	}

@@ -140,7 +140,7 @@ func (Editor) Remove(ctx context.Context, parent *Node, name string) error {
 	if err != nil {
 		return err
 	}
-	r := remover{levels: []level{{fd: fd, pending: []dirent{{name: name}}, outside: true}}}
+	r := remover{levels: []level{{fd: fd, pending: []Listed{{Name: name}}, outside: true}}}
 	return r.run(ctx)
 }
 

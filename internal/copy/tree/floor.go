@@ -92,13 +92,9 @@ func (f *Floor) Enforce(ctx context.Context, work func(context.Context) error) e
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	isBelow := func() bool {
-		spare, err := f.spare()
-		return err == nil && spare < 0
-	}
 	go func() {
 		for poll := time.Tick(floorPoll); ctx.Err() == nil; <-poll {
-			if isBelow() {
+			if spare, err := f.spare(); err == nil && spare < 0 {
 				cancel(ErrBelowFloor)
 			}
 		}

@@ -36,9 +36,8 @@ func DataBytes(ctx context.Context, file *os.File) (int64, error) {
 func Forecast(ctx context.Context, from, to *os.File, options Options) (time.Duration, error) {
 	defer runtime.KeepAlive(from)
 	defer runtime.KeepAlive(to)
-	source, sourceErr := imageOf(from)
-	target, targetErr := imageOf(to)
-	if err := errors.Join(sourceErr, targetErr); err != nil {
+	source, target, err := imagesOf(from, to)
+	if err != nil {
 		return 0, err
 	}
 	// An earlier trial would have left just the start in the cache, and so make this one too hopeful.

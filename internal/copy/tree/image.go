@@ -23,11 +23,7 @@ func CopyImage(ctx context.Context, from, to *os.File, options Options) (err err
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	source, err := imageOf(from)
-	if err != nil {
-		return err
-	}
-	target, err := imageOf(to)
+	source, target, err := imagesOf(from, to)
 	if err != nil {
 		return err
 	}
@@ -94,6 +90,13 @@ func imageOf(file *os.File) (*image, error) {
 		err = errors.New("not a regular file or a block device")
 	}
 	return img, failedAt(file.Name(), err)
+}
+
+func imagesOf(from, to *os.File) (source, target *image, err error) {
+	if source, err = imageOf(from); err == nil {
+		target, err = imageOf(to)
+	}
+	return source, target, err
 }
 
 // extents returns the parts that may hold data.
@@ -206,4 +209,14 @@ func FillImage(ctx context.Context, from io.Reader, size int64, to *os.File, flo
 		return err
 	}
 	return target.fill(ctx, size, []pax.Extent{{Length: size}}, read, &budget{}, floor)
+}
+
+// EraseFrom makes an image or a device read as zeros from an offset to its end.
+func EraseFrom(ctx context.Context, file *os.File, offset int64) error {
+	defer runtime.KeepAlive(file)
+	img, err := imageOf(file)
+	if err != nil {
+		return err
+	}
+	return img.erase(ctx, offset, img.size)
 }

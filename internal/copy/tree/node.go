@@ -80,13 +80,6 @@ func (n *Node) Find(names []string) (*Node, error) {
 	return found, err
 }
 
-// Listed is a name in a directory, with what the directory says about its file.
-type Listed struct {
-	Name   string
-	Number uint64 // of the inode
-	IsDir  bool   // may be false if the filesystem does not say
-}
-
 // List gives visit the names in a directory, in an order that stays the same while the directory does.
 func (n *Node) List(visit func(Listed) error) error {
 	if _, err := unix.Seek(n.fd, 0, io.SeekStart); err != nil {
@@ -98,7 +91,7 @@ func (n *Node) List(visit func(Listed) error) error {
 			return err
 		}
 		for _, d := range entries {
-			if err := visit(Listed{d.name, d.number, d.isDir}); err != nil {
+			if err := visit(d); err != nil {
 				return err
 			}
 		}
@@ -114,7 +107,7 @@ func (n *Node) Open(access int) (*os.File, error) {
 	if !n.IsRegular() && !n.IsDir() {
 		return nil, errors.New("not a regular file or a directory")
 	}
-	fd, err := reopenFor(n.fd, access)
+	fd, err := reopen(n.fd, access)
 	if err != nil {
 		return nil, fmt.Errorf("open: %w", err)
 	}

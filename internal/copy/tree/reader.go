@@ -58,7 +58,7 @@ func (r *reader) read(e *entry, use func(h *pax.Header, fd int) error) error {
 	if e.mount {
 		return use(headerOf(&e.stat), -1)
 	}
-	fd, err := reopen(e.fd)
+	fd, err := reopen(e.fd, unix.O_RDONLY)
 	if err != nil {
 		return fmt.Errorf("open: %w", err)
 	}

@@ -22,7 +22,7 @@ func Remove(ctx context.Context, path string) error {
 	if err != nil {
 		return unlessVanished(err)
 	}
-	r := remover{levels: []level{{fd: fd, name: filepath.Clean(parent), pending: []dirent{{name: name}}, outside: true}}}
+	r := remover{levels: []level{{fd: fd, name: filepath.Clean(parent), pending: []Listed{{Name: name}}, outside: true}}}
 	return r.run(ctx)
 }
 
@@ -57,7 +57,7 @@ type level struct {
 	fd      int // -1 while closed
 	inode   inode
 	name    string
-	pending []dirent
+	pending []Listed
 	passes  int
 	// outside marks the parent of what is to go. It is neither listed nor unlocked.
 	outside bool
@@ -86,7 +86,7 @@ func (r *remover) run(ctx context.Context) error {
 		switch {
 		case unlessVanished(err) != nil:
 		case len(dir.pending) > 0:
-			name, dir.pending = dir.pending[0].name, dir.pending[1:]
+			name, dir.pending = dir.pending[0].Name, dir.pending[1:]
 			if err = dir.unlink(name, 0); errors.Is(err, unix.EISDIR) {
 				err = r.descend(name, 0)
 			}
@@ -176,10 +176,10 @@ func (l *level) unlink(name string, flags int) error {
 }
 
 func openToEmpty(dir int) (int, error) {
-	fd, err := openQuietly(dir, ".")
+	fd, err := openQuietly(dir, ".", unix.O_RDONLY)
 	if errors.Is(err, unix.EACCES) {
 		unlock(dir)
-		return openQuietly(dir, ".")
+		return openQuietly(dir, ".", unix.O_RDONLY)
 	}
 	return fd, err
 }

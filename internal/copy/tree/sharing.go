@@ -42,7 +42,7 @@ func MeasureSharing(ctx context.Context, path string) (s Sharing, _ error) {
 			s.Written += int64(e.stat.Blocks) * 512
 			return nil
 		}
-		fd, err := reopen(e.fd)
+		fd, err := reopen(e.fd, unix.O_RDONLY)
 		if err != nil {
 			return err
 		}

@@ -48,7 +48,7 @@ func unlock(fd int) {
 	if isDir && st.Mode&0o700 != 0o700 {
 		_ = unix.Chmod(procPath(fd), uint32(st.Mode)&0o7777|0o700)
 	}
-	opened, err := reopen(fd)
+	opened, err := reopen(fd, unix.O_RDONLY)
 	if err != nil {
 		return
 	}

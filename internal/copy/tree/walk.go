@@ -81,7 +81,7 @@ func (w *walker) enter(e *entry, v visitor, depth int) error {
 	}
 	dir := *e
 	var err error
-	if dir.fd, err = openQuietly(e.fd, "."); err != nil {
+	if dir.fd, err = openQuietly(e.fd, ".", unix.O_RDONLY); err != nil {
 		return unlessVanished(err)
 	}
 	defer closeFD(dir.fd)
@@ -98,16 +98,16 @@ func (w *walker) enter(e *entry, v visitor, depth int) error {
 func (w *walker) list(dir *entry, v visitor, depth int) {
 	var others sync.WaitGroup
 	shared := false
-	visit := func(entries []dirent) {
+	visit := func(entries []Listed) {
 		for _, d := range entries {
 			if w.ctx.Err() != nil {
 				return
 			}
-			at := &Place{dir.place, d.name}
+			at := &Place{dir.place, d.Name}
 			w.report(at, w.visit(dir.fd, at, v, depth))
 		}
 	}
-	share := func(entries []dirent) {
+	share := func(entries []Listed) {
 		select {
 		case w.slots <- struct{}{}:
 			shared = true
@@ -125,9 +125,9 @@ func (w *walker) list(dir *entry, v visitor, depth int) {
 			w.report(dir.place, unlessVanished(err))
 			break
 		}
-		var files []dirent
+		var files []Listed
 		for i, d := range entries {
-			if d.isDir {
+			if d.IsDir {
 				share(entries[i : i+1])
 			} else {
 				files = append(files, d)

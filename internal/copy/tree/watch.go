@@ -173,7 +173,7 @@ func watchFile(ctx context.Context, file *os.File) (verify func(context.Context)
 	}
 	first := walker{opens: true, parallel: true}.walk(ctx, root, inspector(func(e *entry) error {
 		if e.kind() == unix.S_IFREG && !e.mount {
-			fd, err := reopen(e.fd)
+			fd, err := reopen(e.fd, unix.O_RDONLY)
 			if err != nil {
 				return err
 			}
