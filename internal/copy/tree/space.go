@@ -2,11 +2,45 @@ package tree
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
+
+// Usage is what a tree takes up on its disk.
+type Usage struct{ Bytes, Inodes int64 }
+
+// Measure adds up the allocated bytes and the inodes of dir and all under it but mounts. A file with
+// several names counts once. The tree may change meanwhile.
+func Measure(ctx context.Context, dir string) (Usage, error) {
+	var usage Usage
+	err := measureEach(ctx, dir, walker{}, func(e *entry) error {
+		usage.Bytes += int64(e.stat.Blocks) * 512
+		usage.Inodes++
+		return nil
+	})
+	if err != nil {
+		return Usage{}, err
+	}
+	return usage, nil
+}
+
+// measureEach gives add each file of a tree once, however many names it has. It leaves out mounts.
+func measureEach(ctx context.Context, dir string, w walker, add inspector) (err error) {
+	root, err := openRoot(dir, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer closeFD(root)
+	defer annotate(&err, "measure", dir)
+	var seen Links[struct{}]
+	return w.walk(ctx, root, inspector(func(e *entry) error {
+		if _, again := seen.meet(e, struct{}{}); again || e.mount {
+			return nil
+		}
+		return add(e)
+	}))
+}
 
 // Sharing says how many bytes of a file's or a tree's blocks are its own, and how many it shares with other files.
 type Sharing struct {
@@ -19,25 +53,17 @@ type Sharing struct {
 func (s Sharing) Own() int64 { return s.Written + s.Unwritten }
 
 // MeasureSharing reads the map of extents of an image, or of each file in a tree. Both may change meanwhile.
-func MeasureSharing(ctx context.Context, path string) (s Sharing, _ error) {
-	root, err := openRoot(path, unix.O_PATH)
-	if errors.Is(err, unix.ENOTDIR) {
+func MeasureSharing(ctx context.Context, path string) (s Sharing, err error) {
+	batch := new(fiemap)
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
 		err = withImage(path, unix.O_RDONLY, func(fd int) error {
 			// What overwrites a shared block and is still in memory has taken its room, and would be counted again.
 			_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
-			return eachExtent(ctx, fd, new(fiemap), s.add)
+			return eachExtent(ctx, fd, batch, s.add)
 		})
 		return s, err
-	} else if err != nil {
-		return s, err
 	}
-	defer closeFD(root)
-	var seen Links[struct{}]
-	batch := new(fiemap)
-	err = walker{opens: true}.walk(ctx, root, inspector(func(e *entry) error {
-		if _, again := seen.meet(e, struct{}{}); again || e.mount {
-			return nil
-		}
+	err = measureEach(ctx, path, walker{opens: true}, func(e *entry) error {
 		if e.kind() != unix.S_IFREG || e.stat.Blocks == 0 {
 			s.Written += int64(e.stat.Blocks) * 512
 			return nil
@@ -48,11 +74,8 @@ func MeasureSharing(ctx context.Context, path string) (s Sharing, _ error) {
 		}
 		defer closeFD(fd)
 		return eachExtent(ctx, fd, batch, s.add)
-	}))
-	if err != nil {
-		return s, fmt.Errorf("measure %q: %w", path, err)
-	}
-	return s, nil
+	})
+	return s, err
 }
 
 func (s *Sharing) add(_, length int64, flags uint32) error {
@@ -88,16 +111,14 @@ func Unshare(ctx context.Context, path string) error {
 	})
 }
 
-func withImage(path string, access int, fn func(fd int) error) error {
+func withImage(path string, access int, fn func(fd int) error) (err error) {
+	defer annotate(&err, "image", path)
 	fd, err := unix.Open(path, access|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err == nil {
-		defer closeFD(fd)
-		err = fn(fd)
-	}
 	if err != nil {
-		return fmt.Errorf("image %q: %w", path, err)
+		return err
 	}
-	return nil
+	defer closeFD(fd)
+	return fn(fd)
 }
 
 // eachExtent visits a file's extents as they are on the disk, without writing out what is still in memory.
