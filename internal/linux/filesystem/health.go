@@ -62,7 +62,7 @@ func CheckForeign(path string) error {
 	if err := Check(path); !errors.Is(err, ErrReadOnly) {
 		return err
 	}
-	if m := mountOf(path); m != nil && strings.HasPrefix(m.Options, "rw") && (m.FSType == "ext4" || m.FSType == "btrfs") {
+	if m, _ := MountOf(path); m != nil && strings.HasPrefix(m.Options, "rw") && (m.FSType == "ext4" || m.FSType == "btrfs") {
 		return ErrHalted
 	}
 	return nil

@@ -50,7 +50,7 @@ func Remount(dir string, options []string) error {
 
 // Options returns the options in force on the filesystem at dir, with commas, as the kernel spells them.
 func Options(dir string) string {
-	m := mountOf(dir)
+	m, _ := MountOf(dir)
 	if m == nil {
 		return ""
 	}
@@ -60,35 +60,42 @@ func Options(dir string) string {
 
 // IsWhole reports whether path shows the top of a filesystem, and not a bind of a directory in one.
 func IsWhole(path string) bool {
-	m := mountOf(path)
+	m, _ := MountOf(path)
 	return m != nil && m.Root == "/" && m.Mountpoint == path
 }
 
 // MountUnder returns a mount point that lies inside a directory, or nothing.
 func MountUnder(dir string) string {
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		isInside := strings.HasPrefix(m.Mountpoint, dir+"/")
-		return !isInside, isInside
-	})
-	if len(mounts) == 0 {
+	m, _ := FindMount(func(m *mountinfo.Info) bool { return strings.HasPrefix(m.Mountpoint, dir+"/") })
+	if m == nil {
 		return ""
 	}
-	return mounts[0].Mountpoint
+	return m.Mountpoint
 }
 
-// mountOf returns the mount that holds a path, or nil if that cannot be told.
-func mountOf(path string) *mountinfo.Info {
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &stat) != nil {
-		return nil
-	}
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return uint64(m.ID) != stat.Mnt_id, uint64(m.ID) == stat.Mnt_id
+// FindMount returns the first line of the mount table that matches, or nil.
+func FindMount(matches func(*mountinfo.Info) bool) (*mountinfo.Info, error) {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		found := matches(m)
+		return !found, found
 	})
 	if len(mounts) == 0 {
-		return nil
+		return nil, err
 	}
-	return mounts[0]
+	return mounts[0], err
+}
+
+// MountOf returns the mount that holds a path, or nil if that cannot be told. The kernel names it, since comparing paths
+// goes wrong with links and with mounts that others cover.
+func MountOf(path string) (*mountinfo.Info, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &stat); err != nil {
+		return nil, err
+	}
+	if stat.Mask&unix.STATX_MNT_ID == 0 {
+		return nil, errors.New("this kernel can't name it: use Linux 5.12 or later")
+	}
+	return FindMount(func(m *mountinfo.Info) bool { return uint64(m.ID) == stat.Mnt_id })
 }
 
 // ext4Options returns all options of the ext4 on a device, and none for another type.
@@ -103,6 +110,6 @@ func ext4Options(device uint64) []string {
 
 // Propagates reports whether a mount made under path would appear in other namespaces too.
 func Propagates(path string) bool {
-	m := mountOf(path)
+	m, _ := MountOf(path)
 	return m != nil && strings.Contains(m.Optional, "shared:")
 }

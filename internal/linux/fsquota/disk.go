@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 )
 
 // disk is an open directory whose entries are to be limited.
@@ -79,14 +81,11 @@ func (d disk) device() (string, error) {
 	if err := unix.Fstat(d.fd(), &stat); err != nil {
 		return "", err
 	}
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		match := unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == stat.Dev
-		return !match, match
-	})
-	if err != nil || len(mounts) == 0 {
+	mount, err := filesystem.FindMount(func(m *mountinfo.Info) bool { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == stat.Dev })
+	if err != nil || mount == nil {
 		return "", errors.Join(fmt.Errorf("find the device of %s", d.dir.Name()), err)
 	}
-	return mounts[0].Source, nil
+	return mount.Source, nil
 }
 
 // openIn opens an entry of dir, unless it is a link or has something mounted on it.

@@ -10,9 +10,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 )
 
@@ -66,7 +68,7 @@ func checkContainer(needs Needs, fix fixes) error {
 			}
 			errs = append(errs, fmt.Errorf(
 				"%q is not mounted from the host, so what it holds would vanish with this container: %s", dir, advice))
-		case mustShare && !isShared(mount):
+		case mustShare && !strings.Contains(mount.Optional, "shared:"):
 			errs = append(errs, fmt.Errorf("mounts made under %q would not reach the host: %s", dir, fix.share))
 		}
 	}
@@ -77,4 +79,19 @@ func checkContainer(needs Needs, fix fixes) error {
 		inspect(dir, false)
 	}
 	return errors.Join(errs...)
+}
+
+// mountHolding finds the mount that dir is on, or would be on once it is made.
+func mountHolding(dir string) (*mountinfo.Info, error) {
+	mount, err := filesystem.MountOf(dir)
+	switch parent := filepath.Dir(dir); {
+	case errors.Is(err, os.ErrNotExist) && parent != dir:
+		return mountHolding(parent)
+	case err != nil:
+		return nil, fmt.Errorf("find the mount of %q: %w", dir, err)
+	case mount == nil:
+		// The table leaves out a mount that begins above the process's root, as in a plain chroot.
+		return &mountinfo.Info{Mountpoint: "/"}, nil
+	}
+	return mount, nil
 }
