@@ -82,6 +82,14 @@ func IsSubvolume(path string) bool {
 		unix.Statfs(path, &disk) == nil && uint32(disk.Type) == unix.BTRFS_SUPER_MAGIC
 }
 
+// IsPlainOnBtrfs reports whether a path is a directory on btrfs that is no subvolume, and so can have no limit. A restore
+// from an archive turns every subvolume into one.
+func IsPlainOnBtrfs(path string) bool {
+	var fs unix.Statfs_t
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir() && unix.Statfs(path, &fs) == nil && uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC && !IsSubvolume(path)
+}
+
 // subvolumeID is also the ID of the subvolume's qgroup.
 func subvolumeID(entry *os.File) (uint64, error) {
 	var stat unix.Stat_t
@@ -160,8 +168,8 @@ func (d disk) measureSubvolume(entry *os.File) (Usage, error) {
 }
 
 // firstNested returns one of the subvolumes that lie in a subvolume.
-func (d disk) firstNested(id uint64) (uint64, bool, error) {
-	ref, found, err := search(d.dir, rootTree, id, rootRefKey, 0, math.MaxUint64)
+func firstNested(file *os.File, id uint64) (uint64, bool, error) {
+	ref, found, err := search(file, rootTree, id, rootRefKey, 0, math.MaxUint64)
 	return ref.offset, found, err
 }
 
@@ -181,7 +189,7 @@ func (d disk) destroySubvolume(entry *os.File) error {
 
 func (d disk) destroy(id uint64) error {
 	for {
-		nested, found, err := d.firstNested(id)
+		nested, found, err := firstNested(d.dir, id)
 		if err != nil {
 			return err
 		} else if !found {
@@ -210,7 +218,7 @@ func (d disk) snapshotSubvolume(source *os.File, name string) error {
 		return err
 	}
 	whole := func() error {
-		_, nested, err := search(source, rootTree, id, rootRefKey, 0, math.MaxUint64)
+		_, nested, err := firstNested(source, id)
 		if nested {
 			return errors.ErrUnsupported
 		}
@@ -231,12 +239,7 @@ func (d disk) snapshotSubvolume(source *os.File, name string) error {
 	if wholeErr == nil {
 		return nil
 	}
-	partial, err := openIn(d.dir, name, unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = partial.Close() }()
-	if err := d.destroySubvolume(partial); err != nil {
+	if err := d.onEntry(name, disk.destroySubvolume); err != nil {
 		return err
 	}
 	return wholeErr

@@ -63,16 +63,23 @@ func (d disk) check() error {
 	return nil
 }
 
-func (d disk) limit(name string, bytes int64, exact bool) error {
+// onEntry gives do one of the directories in the disk's own.
+func (d disk) onEntry(name string, do func(d disk, entry *os.File) error) error {
 	entry, err := openIn(d.dir, name, unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = entry.Close() }()
-	if d.kind == Btrfs {
-		return d.limitSubvolume(entry, uint64(bytes), exact)
-	}
-	return d.limitProject(entry, uint64(bytes), exact)
+	return do(d, entry)
+}
+
+func (d disk) limit(name string, bytes int64, exact bool) error {
+	return d.onEntry(name, func(d disk, entry *os.File) error {
+		if d.kind == Btrfs {
+			return d.limitSubvolume(entry, uint64(bytes), exact)
+		}
+		return d.limitProject(entry, uint64(bytes), exact)
+	})
 }
 
 // device names the filesystem's block device, as the mount table has it.

@@ -142,12 +142,5 @@ func onDisk(path string, do func(d disk, name string) error) error {
 }
 
 func onEntry(path string, do func(d disk, entry *os.File) error) error {
-	return onDisk(path, func(d disk, name string) error {
-		entry, err := openIn(d.dir, name, unix.O_DIRECTORY)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = entry.Close() }()
-		return do(d, entry)
-	})
+	return onDisk(path, func(d disk, name string) error { return d.onEntry(name, do) })
 }
