@@ -84,6 +84,15 @@ func (c *Copier) FillImage(ctx context.Context, src *Source, path string, floor 
 	})
 }
 
+// Overwrite makes a device or an image hold a snapshot's image and nothing else.
+func (c *Copier) Overwrite(ctx context.Context, src *Source, device string) error {
+	if err := c.FillImage(ctx, src, device, nil); err != nil || src.Content.Filesystem != "" {
+		return err
+	}
+	// A workload sees all of raw block, so what an expansion has added since the snapshot must not keep later data.
+	return withFile(device, os.O_RDWR, func(to *os.File) error { return tree.EraseFrom(ctx, to, src.Content.Bytes) })
+}
+
 // CopyImage copies an image or a device on this node to a new file, and syncs that. It stops at the floor.
 func (c *Copier) CopyImage(ctx context.Context, src *Source, path string, floor *tree.Floor) error {
 	return withFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, func(to *os.File) error {

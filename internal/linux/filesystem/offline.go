@@ -56,24 +56,20 @@ func (s superblock) maxSafeSize() int64 {
 	return (inUse + reserved) * covered * blockBytes
 }
 
-func readSuperblocks(device *os.File) (saved, live superblock, err error) {
-	head := make([]byte, 2*superblockBytes)
-	_, err = device.ReadAt(head, 0)
-	return head[:superblockBytes], head[superblockBytes:], err
-}
-
-func readSuperblocksAt(path string) (saved, live superblock, err error) {
+func readSuperblocks(path string) (saved, live superblock, err error) {
 	device, err := os.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer func() { _ = device.Close() }()
-	return readSuperblocks(device)
+	head := make([]byte, 2*superblockBytes)
+	_, err = device.ReadAt(head, 0)
+	return head[:superblockBytes], head[superblockBytes:], err
 }
 
 // isHalfGrown reports whether the ext4 on a device needs undoGrowth before it is mounted.
 func isHalfGrown(path string) bool {
-	saved, live, err := readSuperblocksAt(path)
+	saved, live, err := readSuperblocks(path)
 	return err == nil && saved.isCopyOf(live)
 }
 
@@ -90,7 +86,7 @@ func withUnmounted(path string, fn func(device *os.File, saved, live superblock)
 		return err
 	}
 	defer func() { _ = device.Close() }()
-	saved, live, err := readSuperblocks(device)
+	saved, live, err := readSuperblocks(path)
 	if err != nil {
 		return err
 	}
@@ -157,7 +153,7 @@ func check(device, mode string) error {
 
 // undoGrowth takes an ext4 whose growth was cut short back to its old size. It leaves any other alone.
 func undoGrowth(device string) error {
-	saved, live, err := readSuperblocksAt(device)
+	saved, live, err := readSuperblocks(device)
 	// If someone has mounted it since, its files may lie beyond the old size.
 	if err != nil || !saved.isCopyOf(live) || live.mountedAt() != saved.mountedAt() || live.mounts() > saved.mounts() {
 		return err

@@ -32,12 +32,10 @@ type call struct {
 }
 
 func (c *call) endsWithin(wait time.Duration) bool {
-	timer := time.NewTimer(time.Until(c.began.Add(wait)))
-	defer timer.Stop()
 	select {
 	case <-c.done:
 		return true
-	case <-timer.C:
+	case <-time.After(time.Until(c.began.Add(wait))):
 		return false
 	}
 }
