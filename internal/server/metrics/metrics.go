@@ -4,16 +4,15 @@ package metrics
 import (
 	"bufio"
 	"context"
+	"io"
 	"net/http"
 	"path"
-	"slices"
 	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
@@ -120,28 +119,24 @@ func (m *Metrics) Handler(node *Node, peers Peers) http.Handler {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		now := new(reading)
-		if node != nil {
-			now = readings.current()
-		}
 		w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
 		text := bufio.NewWriterSize(w, 32<<10)
-		for _, family := range slices.Concat(families, gauges{readPeers(peers)}, now.node) {
-			_, _ = expfmt.MetricFamilyToText(text, family) // It fails only if the scraper has gone.
+		for _, counted := range families {
+			_, _ = expfmt.MetricFamilyToText(text, counted) // It fails only if the scraper has gone.
 		}
-		writeVolumes(text, volumeGauges, now.volumes)
-		writeVolumes(text, replicaMetrics, now.replicas)
+		writePeers(text, peers)
+		if node != nil {
+			readings.write(text)
+		}
 		_ = text.Flush()
 	}))
 }
 
-func readPeers(peers Peers) *dto.MetricFamily {
+func writePeers(w io.Writer, peers Peers) {
 	ctx, cancel := context.WithTimeout(context.Background(), peersPatience)
 	defer cancel()
 	answering, silent := peers(ctx)
-	var all gauges
-	family := all.add("peers", "Discovered peers, by whether they answered when last called.")
-	family.set(int64(answering), labels("state", "answering"))
-	family.set(int64(silent), labels("state", "silent"))
-	return family.MetricFamily
+	emit := family(w, "peers", "Discovered peers, by whether they answered when last called.")
+	emit(int64(answering), "state", "answering")
+	emit(int64(silent), "state", "silent")
 }

@@ -1,9 +1,13 @@
 package metrics
 
 import (
+	"bytes"
+	"io"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -40,67 +44,58 @@ type Health interface {
 
 // reading is how the node was at one time.
 type reading struct {
-	node     gauges
+	text     []byte // the metrics that are not of one volume
 	volumes  []volumeReading
 	replicas []replicaReading
+	expires  time.Time
 }
 
 // readings keeps the last reading of the node's volumes, disks and plugins. Nothing is read unless scraped.
 type readings struct {
-	node *Node
-
-	mu      sync.Mutex
-	last    *reading
-	expires time.Time
-	running chan struct{} // closed when the running reading ends
+	node     *Node
+	last     atomic.Pointer[reading]
+	renewing singleflight.Group
 }
 
-func (r *readings) current() *reading {
-	r.mu.Lock()
-	if r.running == nil && !time.Now().Before(r.expires) {
-		r.running = make(chan struct{})
-		go r.renew()
-	}
-	running := r.running
-	r.mu.Unlock()
-	if running != nil {
+// write writes the last reading, which it renews first if that is due.
+func (r *readings) write(w io.Writer) {
+	if last := r.last.Load(); last == nil || !time.Now().Before(last.expires) {
+		renewed := r.renewing.DoChan("", func() (any, error) {
+			r.last.Store(read(r.node))
+			return nil, nil
+		})
 		select {
-		case <-running:
+		case <-renewed:
 		case <-time.After(readingPatience):
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.last == nil {
-		var none gauges
-		none.addTimestamp().set(0, nil)
-		return &reading{node: none}
+	last := r.last.Load()
+	if last == nil {
+		writeTimestamp(w, 0)
+		return
 	}
-	return r.last
+	_, _ = w.Write(last.text) // It fails only if the scraper has gone.
+	writeVolumes(w, volumeGauges, last.volumes)
+	writeVolumes(w, replicaMetrics, last.replicas)
 }
 
-func (g *gauges) addTimestamp() gauge {
-	return g.add("reading_timestamp_seconds", "When volumes, disks and plugins were last read; 0 if never.")
+func writeTimestamp(w io.Writer, seconds int64) {
+	family(w, "reading_timestamp_seconds", "When volumes, disks and plugins were last read; 0 if never.")(seconds)
 }
 
-func (r *readings) renew() {
+func read(node *Node) *reading {
 	began := time.Now()
-	var all gauges
-	all.addTimestamp().set(began.Unix(), nil)
-	all.add("replay_pending_volumes", "Volumes that have yet to be restored since the start.").set(int64(r.node.Replaying()), nil)
-	all.add("state_healthy", "1 if changes can be recorded in the state file.").setBool(r.node.Health.OfState() == nil, nil)
-	all.add("backup_repository_healthy", "0 if the repository for backups has a problem, and otherwise 1.").setBool(r.node.IsRepositoryHealthy(), nil)
-	all.readDisks(r.node.Health.Disks())
-	all.readRoom(r.node.Health.Room())
-	volumes := readVolumes(r.node)
-	all.readPlugins(r.node.Health.Plugins(), volumes)
-	replicas := readReplicas(r.node)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.last, r.expires = &reading{all.filled(), volumes, replicas}, time.Now().Add(min(reuseFactor*time.Since(began), oldest))
-	close(r.running)
-	r.running = nil
+	w := new(bytes.Buffer)
+	writeTimestamp(w, began.Unix())
+	family(w, "replay_pending_volumes", "Volumes that have yet to be restored since the start.")(int64(node.Replaying()))
+	family(w, "state_healthy", "1 if changes can be recorded in the state file.")(oneIf(node.Health.OfState() == nil))
+	family(w, "backup_repository_healthy", "0 if the repository for backups has a problem, and otherwise 1.")(oneIf(node.IsRepositoryHealthy()))
+	writeDisks(w, node.Health.Disks())
+	writeRoom(w, node.Health.Room())
+	volumes := readVolumes(node)
+	writePlugins(w, node.Health.Plugins(), volumes)
+	replicas := readReplicas(node)
+	return &reading{w.Bytes(), volumes, replicas, time.Now().Add(min(reuseFactor*time.Since(began), oldest))}
 }
 
 // distinct keeps one problem for each reason, since a series may appear only once.
@@ -113,45 +108,47 @@ func distinct(problems []volume.Problem) (kept []volume.Problem) {
 	return kept
 }
 
-func (g *gauges) readDisks(disks []volume.DiskStatus) {
-	var (
-		size      = g.add("disk_size_bytes", "The size of a disk's filesystem.")
-		free      = g.add("disk_free_bytes", "Bytes free on a disk.")
-		reserved  = g.add("disk_reserved_bytes", "Bytes promised to enforced volumes and snapshots.")
-		available = g.add("disk_available_bytes", "Bytes that can still be promised.")
-		problem   = g.add("disk_problem", "1 for each problem that a disk has.")
-	)
-	for _, disk := range disks {
-		which := labels("disk", disk.Name)
-		size.set(disk.TotalBytes, which)
-		free.set(disk.FreeBytes, which)
-		reserved.set(disk.ReservedBytes, which)
-		available.set(disk.AvailableBytes, which)
-		for _, p := range distinct(disk.Problems) {
-			problem.set(1, labels("disk", disk.Name, "reason", string(p.Reason)))
+func writeDisks(w io.Writer, disks []volume.DiskStatus) {
+	perDisk := func(name, help string, value func(volume.DiskStatus) int64) {
+		emit := family(w, name, help)
+		for _, d := range disks {
+			emit(value(d), "disk", d.Name)
+		}
+	}
+	perDisk("disk_size_bytes", "The size of a disk's filesystem.", func(d volume.DiskStatus) int64 { return d.TotalBytes })
+	perDisk("disk_free_bytes", "Bytes free on a disk.", func(d volume.DiskStatus) int64 { return d.FreeBytes })
+	perDisk("disk_reserved_bytes", "Bytes promised to enforced volumes and snapshots.", func(d volume.DiskStatus) int64 { return d.ReservedBytes })
+	perDisk("disk_available_bytes", "Bytes that can still be promised.", func(d volume.DiskStatus) int64 { return d.AvailableBytes })
+	problem := family(w, "disk_problem", "1 for each problem that a disk has.")
+	for _, d := range disks {
+		for _, p := range distinct(d.Problems) {
+			problem(1, "disk", d.Name, "reason", string(p.Reason))
 		}
 	}
 }
 
-func (g *gauges) readRoom(disks []volume.RoomStatus) {
-	deleted := g.add("deleted_volumes", "Deleted volumes that are kept for an undelete.")
-	givenUp := g.addCounter("given_up_total", "Scheduled snapshots that were given up for the room of the next.")
+func writeRoom(w io.Writer, disks []volume.RoomStatus) {
+	deleted := family(w, "deleted_volumes", "Deleted volumes that are kept for an undelete.")
 	for _, d := range disks {
-		deleted.set(int64(d.DeletedVolumes), labels("disk", d.Disk))
-		givenUp.set(d.SnapshotsGivenUp, labels("disk", d.Disk, "kind", "snapshot"))
+		deleted(int64(d.DeletedVolumes), "disk", d.Disk)
+	}
+	givenUp := family(w, "given_up_total", "Scheduled snapshots that were given up for the room of the next.")
+	for _, d := range disks {
+		givenUp(d.SnapshotsGivenUp, "disk", d.Disk, "kind", "snapshot")
 	}
 }
 
-func (g *gauges) readPlugins(plugins []volume.PluginStatus, volumes []volumeReading) {
+func writePlugins(w io.Writer, plugins []volume.PluginStatus, volumes []volumeReading) {
+	healthy := family(w, "plugin_healthy", "1 if a plugin's last fingerprint succeeded.")
+	for _, plugin := range plugins {
+		healthy(oneIf(plugin.Err == nil), "plugin", plugin.Name)
+	}
 	byPlugin := map[string]int64{}
 	for _, v := range volumes {
 		byPlugin[v.plugin]++
 	}
-	healthy := g.add("plugin_healthy", "1 if a plugin's last fingerprint succeeded.")
-	count := g.add("plugin_volumes", "How many volumes a plugin has.")
+	count := family(w, "plugin_volumes", "How many volumes a plugin has.")
 	for _, plugin := range plugins {
-		which := labels("plugin", plugin.Name)
-		healthy.setBool(plugin.Err == nil, which)
-		count.set(byPlugin[plugin.Name], which)
+		count(byPlugin[plugin.Name], "plugin", plugin.Name)
 	}
 }

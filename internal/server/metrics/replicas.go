@@ -64,10 +64,8 @@ var replicaMetrics = []volumeMetric[replicaReading]{
 		}
 	}},
 	{"volume_primary_silent", "On a standby, 1 if the last call to the volume's primary has failed.", func(r *replicaReading, emit emit) {
-		if primary := r.homes.All[0]; !r.isPrimary() && primary.Err != nil {
-			emit(1, "primary", primary.Node)
-		} else if !r.isPrimary() {
-			emit(0, "primary", primary.Node)
+		if primary := r.homes.All[0]; !r.isPrimary() {
+			emit(oneIf(primary.Err != nil), "primary", primary.Node)
 		}
 	}},
 	{"volume_diverged_snapshots", "This node's snapshots of writes that a promotion has left behind.", func(r *replicaReading, emit emit) {

@@ -1,9 +1,7 @@
 package metrics
 
 import (
-	"bufio"
-	"fmt"
-	"slices"
+	"io"
 	"strconv"
 	"strings"
 
@@ -13,7 +11,7 @@ import (
 // volumeLabels are the labels that every series of a volume has.
 type volumeLabels struct{ id, name, plugin string }
 
-func (l *volumeLabels) labels() *volumeLabels { return l }
+func (l volumeLabels) labels() volumeLabels { return l }
 
 // volumeReading is how one volume was. A node may have tens of thousands, so they are kept as plain values and written
 // straight to the scraper: as Prometheus' own types they would take more memory than the rest of the driver.
@@ -61,10 +59,7 @@ func (v *volumeReading) backups() volume.BackupStatus {
 	return v.protection.Backups
 }
 
-// emit adds a series of a volume, with more labels as names and values in turn.
-type emit func(value int64, labels ...string)
-
-// volumeMetric makes the series of one metric from readings of volumes. It is a counter if its name ends in _total.
+// volumeMetric makes the series of one metric from readings of volumes. Each also gets the volumeLabels.
 type volumeMetric[Reading any] struct {
 	name, help string
 	series     func(*Reading, emit)
@@ -96,7 +91,7 @@ var volumeGauges = []volumeMetric[volumeReading]{
 	{"volume_read_bytes_total", "Bytes read from a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.ReadBytes })},
 	{"volume_writes_total", "Writes to a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.Writes })},
 	{"volume_written_bytes_total", "Bytes written to a volume's device since it was mounted.", perDevice(func(t volume.Traffic) int64 { return t.WrittenBytes })},
-	{"volume_healthy", "1 if a volume has no problem.", func(v *volumeReading, emit emit) { emit(int64(1 - min(len(v.problems), 1))) }},
+	{"volume_healthy", "1 if a volume has no problem.", func(v *volumeReading, emit emit) { emit(oneIf(len(v.problems) == 0)) }},
 	{"volume_claim_info", "1 for a volume that was made for a Kubernetes claim.", func(v *volumeReading, emit emit) {
 		// Prometheus gives each series of a pod the label "namespace" for the pod's own.
 		if namespace, name, isClaimed := strings.Cut(v.claim, "/"); isClaimed {
@@ -129,10 +124,8 @@ var volumeGauges = []volumeMetric[volumeReading]{
 		}
 	}},
 	{"volume_last_backup_success", "1 if the last backup of a volume has succeeded, and 0 if it has failed.", func(v *volumeReading, emit emit) {
-		if b := v.backups(); b.Failure != nil {
-			emit(0)
-		} else if !b.Last.IsZero() {
-			emit(1)
+		if b := v.backups(); b.Failure != nil || !b.Last.IsZero() {
+			emit(oneIf(b.Failure == nil))
 		}
 	}},
 	{"volume_last_verified_timestamp_seconds", "When a backup of a volume last passed a trial restore.", func(v *volumeReading, emit emit) {
@@ -161,39 +154,19 @@ func perDevice(count func(volume.Traffic) int64) func(*volumeReading, emit) {
 	}
 }
 
-// labelEscaper quotes as Prometheus' text format asks.
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
-// writeVolumes writes the volumes' series in Prometheus' text format. The writer keeps its first error for Flush.
-func writeVolumes[Reading any, Labelled interface {
-	*Reading
-	labels() *volumeLabels
-}](w *bufio.Writer, metrics []volumeMetric[Reading], volumes []Reading) {
-	var line []byte
+func writeVolumes[Reading interface{ labels() volumeLabels }](w io.Writer, metrics []volumeMetric[Reading], volumes []Reading) {
+	var v volumeLabels
+	var labels []string
 	for _, metric := range metrics {
-		kind := "gauge"
-		if strings.HasSuffix(metric.name, "_total") {
-			kind = "counter"
-		}
-		header := fmt.Sprintf("# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", prefix+metric.name, metric.help, kind)
-		var v *volumeLabels
-		write := func(value int64, labels ...string) {
-			line, header = append(append(append(line[:0], header...), prefix...), metric.name...), ""
-			line = appendLabel(appendLabel(appendLabel(line, '{', "id", v.id), ',', "name", v.name), ',', "plugin", v.plugin)
-			for pair := range slices.Chunk(labels, 2) {
-				line = appendLabel(line, ',', pair[0], pair[1])
-			}
-			line = append(strconv.AppendFloat(append(line, "} "...), float64(value), 'g', -1, 64), '\n')
-			_, _ = w.Write(line)
+		write := family(w, metric.name, metric.help)
+		writeLabelled := func(value int64, more ...string) {
+			labels = append(labels[:0], "id", v.id, "name", v.name, "plugin", v.plugin)
+			labels = append(labels, more...)
+			write(value, labels...)
 		}
 		for i := range volumes {
-			v = Labelled(&volumes[i]).labels()
-			metric.series(&volumes[i], write)
+			v = volumes[i].labels()
+			metric.series(&volumes[i], writeLabelled)
 		}
 	}
-}
-
-func appendLabel(line []byte, before byte, name, value string) []byte {
-	line = append(append(append(line, before), name...), `="`...)
-	return append(append(line, labelEscaper.Replace(labelValue(value))...), '"')
 }
