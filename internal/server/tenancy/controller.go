@@ -43,7 +43,7 @@ func (c controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeReque
 					"choose another name, since all namespaces share them; the id can stay", req.GetName())
 			}
 			if v, err := g.Engine.Volumes().Get(id); listErr != nil && err == nil && v.NomadID() != "" {
-				g.noteRival(id)
+				g.setEvidence(id, contested) // This is a second create of a volume that a job has used.
 			}
 		}
 		g.noteRegistration(id, !existed)

@@ -30,14 +30,10 @@ func (g *Guard) noteRegistration(id string, isNew bool) {
 	} else if g.seen[id] != contested {
 		g.seen[id] = registeredAgain
 	}
-	g.requestSync()
-}
-
-// noteRival records a second create of a volume that a job has used.
-func (g *Guard) noteRival(id string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.seen[id] = contested
+	select {
+	case g.syncSoon <- struct{}{}:
+	default: // A sync has been asked for already.
+	}
 }
 
 // noteRefusal records a refused mount. A namespace may still delete a copy of another's data that it has made itself.
@@ -50,11 +46,10 @@ func (g *Guard) noteRefusal(id string) {
 	}
 }
 
-// noteGift records that a volume's creator may no longer be its owner.
-func (g *Guard) noteGift(id string) {
+func (g *Guard) setEvidence(id string, e evidence) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.seen[id] = registeredAgain
+	g.seen[id] = e
 }
 
 func (g *Guard) dropEvidence(id string) {

@@ -100,13 +100,6 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 	}
 }
 
-func (g *Guard) requestSync() {
-	select {
-	case g.syncSoon <- struct{}{}:
-	default:
-	}
-}
-
 // list asks Nomad for its registrations. Callers that can go on without them ignore the error, which Check reports.
 func (g *Guard) list(ctx context.Context) (registry, error) {
 	found, err := g.api.list(ctx)
@@ -157,8 +150,7 @@ func (g *Guard) ownerOf(v volume.Volume, registered registry) string {
 	if v.Owner != "" {
 		return v.Owner
 	}
-	likely, _ := likelyOwner(g.stagesOf(v.ID), registered[v.ID])
-	return likely.Namespace
+	return likelyOwner(g.stagesOf(v.ID), registered[v.ID])
 }
 
 // adopt records an owner, and fails only if the volume has another. A record that cannot be written must not keep a
@@ -184,7 +176,7 @@ func (g *Guard) Give(ctx context.Context, id, owner string) error {
 			return volume.ErrPrecondition.Errorf("a job of the namespace %q has volume %s mounted, and would go on using it: stop that job first", stage.Namespace, id)
 		}
 	}
-	g.noteGift(id)
+	g.setEvidence(id, registeredAgain) // The volume's creator may no longer be its owner.
 	return g.Engine.Owners().Give(ctx, id, owner)
 }
 

@@ -11,19 +11,19 @@ func mayMount(owner, namespace string) bool {
 	return owner == "" || owner == volume.Everyone || owner == namespace
 }
 
-// likelyOwner returns the registration that a volume without an owner belongs to, or false if there is no evidence.
+// likelyOwner returns the namespace that a volume without an owner belongs to, or nothing if there is no evidence.
 // A namespace that has the volume staged comes first, so that an upgrade takes no volume from a running job. Among
 // several, and if there is none, the oldest registration decides.
-func likelyOwner(staged, registered []registration) (registration, bool) {
+func likelyOwner(staged, registered []registration) string {
 	for _, one := range registered {
 		if len(staged) == 0 || slices.ContainsFunc(staged, func(s registration) bool { return s.Namespace == one.Namespace }) {
-			return one, true
+			return one.Namespace
 		}
 	}
 	if len(staged) > 0 {
-		return staged[0], true
+		return staged[0].Namespace
 	}
-	return registration{}, false
+	return ""
 }
 
 // strangers returns the namespaces that may not mount a volume with this owner.

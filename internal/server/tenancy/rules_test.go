@@ -41,8 +41,8 @@ func TestLikelyOwner(t *testing.T) {
 		{[]registration{b}, []registration{a, b}, "b"},
 		{[]registration{c, b}, []registration{a, b, c}, "b"},
 	} {
-		if got, _ := likelyOwner(test.staged, test.registered); got.Namespace != test.want {
-			t.Errorf("staged in %v and registered in %v, the owner is %q, want %q", test.staged, test.registered, got.Namespace, test.want)
+		if got := likelyOwner(test.staged, test.registered); got != test.want {
+			t.Errorf("staged in %v and registered in %v, the owner is %q, want %q", test.staged, test.registered, got, test.want)
 		}
 	}
 }
