@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -51,12 +52,7 @@ func newStore(r repository, cfg restic.Config, dataDir string) *store {
 var emptyCatalog = newCatalog(nil)
 
 // cached returns the catalog as it was last read, or an empty one.
-func (s *store) cached() *catalog {
-	if c := s.current.Load(); c != nil {
-		return c
-	}
-	return emptyCatalog
-}
+func (s *store) cached() *catalog { return cmp.Or(s.current.Load(), emptyCatalog) }
 
 // loaded is cached, but reads the catalog if that has never been done.
 func (s *store) loaded(ctx context.Context) (*catalog, error) { return s.since(ctx, time.Time{}) }

@@ -25,8 +25,7 @@ type locks struct {
 	mu      sync.Mutex
 	running int
 	// clean is true if no finished run has left a lock. It is false after a start, when that is unknown.
-	clean        bool
-	agedUnlockAt time.Time
+	clean bool
 }
 
 // DropOwnLocks removes the locks of this installation's runs that were killed, unless another run is under way.
@@ -85,14 +84,7 @@ func (r *Repository) executeCounted(ctx context.Context, in invocation) error {
 
 // dropAgedLocks removes the locks of dead nodes. It uses a host name that no lock has, so restic goes only by their age.
 func (r *Repository) dropAgedLocks(ctx context.Context) {
-	l := &r.locks
-	l.mu.Lock()
-	isDue := time.Since(l.agedUnlockAt) > agedUnlockInterval
-	if isDue {
-		l.agedUnlockAt = time.Now()
-	}
-	l.mu.Unlock()
-	if isDue {
+	if r.agedUnlocks.Allow() {
 		_ = r.execute(ctx, invocation{args: []string{"unlock"}, hostName: "hostpath-csi-unlock", lockIsOptional: true}) // The next attempt reports a failure.
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -29,17 +30,18 @@ const (
 
 // Repository runs restic. It is safe for concurrent use.
 type Repository struct {
-	cfg      Config
-	cache    *Cache
-	hostName string
-	locks    locks
-	stalled  sync.Map // an error for each stalled run, by its *diagnosis
+	cfg         Config
+	cache       *Cache
+	hostName    string
+	locks       locks
+	agedUnlocks *rate.Limiter
+	stalled     sync.Map // an error for each stalled run, by its *diagnosis
 }
 
 // New returns a repository for one installation of the driver, whose name no other has. It runs nothing. Without a
 // cache, nothing is written on this node.
 func New(cfg Config, installation string, cache *Cache) *Repository {
-	return &Repository{cfg: cfg, cache: cache, hostName: "hostpath-csi-" + installation}
+	return &Repository{cfg: cfg, cache: cache, hostName: "hostpath-csi-" + installation, agedUnlocks: rate.NewLimiter(rate.Every(agedUnlockInterval), 1)}
 }
 
 // beforeInit is what a directory may hold that is to become a repository. An interrupted init leaves the first five.

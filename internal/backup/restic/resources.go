@@ -73,26 +73,16 @@ var ownCgroup = sync.OnceValue(func() string {
 // processes of a container then, so restic has to end before that.
 func isNearMemoryLimit(cgroup string) bool {
 	limit, _ := os.ReadFile(filepath.Join(cgroup, "memory.max"))
-	most := number(string(limit))
-	if cgroup == "" || most == 0 {
+	most, err := strconv.ParseInt(strings.TrimSpace(string(limit)), 10, 64)
+	if cgroup == "" || err != nil || most == 0 {
 		return false
 	}
 	usage, _ := os.ReadFile(filepath.Join(cgroup, "memory.stat"))
-	return numberAfter(string(usage), "anon") > most/10*9
-}
-
-// number returns 0 for a text that is no number.
-func number(text string) int64 {
-	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	return n
-}
-
-// numberAfter returns the number on the line that begins with a name, or 0.
-func numberAfter(text, name string) int64 {
-	for line := range strings.Lines(text) {
-		if rest, found := strings.CutPrefix(line, name+" "); found {
-			return number(rest)
+	for line := range strings.Lines(string(usage)) {
+		var used int64
+		if _, err := fmt.Sscanf(line, "anon %d", &used); err == nil {
+			return used > most/10*9
 		}
 	}
-	return 0
+	return false
 }
