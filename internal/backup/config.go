@@ -60,8 +60,8 @@ type Storage interface {
 type Disks interface {
 	// RoomAt returns how much of a path's filesystem is neither in use nor promised.
 	RoomAt(path string) int64
-	// DisksLostWith names the disks that would be lost together with a path. It hangs if the path does.
-	DisksLostWith(path string) []string
+	// LostWith names the disks that would be lost together with a path. It hangs if the path does.
+	LostWith(path string) []string
 }
 
 // Peers is what a node needs of the others.

@@ -228,7 +228,7 @@ func (m *maintenance) findSharedDisks() []string {
 	for dir != "/" && fspath.IsAbsent(dir) { // The first backup will make the directory in its nearest parent.
 		dir = filepath.Dir(dir)
 	}
-	disks := m.cfg.Disks.DisksLostWith(dir)
+	disks := m.cfg.Disks.LostWith(dir)
 	m.lostWith.Store(&disks)
 	return disks
 }

@@ -72,12 +72,8 @@ func (in *instance) conclude(method string, req any, err *error) {
 }
 
 func isChange(method string) bool {
-	for _, verb := range []string{"Create", "Delete", "Expand", "Modify", "Stage", "Unstage", "Publish", "Unpublish"} {
-		if strings.Contains(method, verb) {
-			return true
-		}
-	}
-	return false
+	verbs := []string{"Create", "Delete", "Expand", "Modify", "Stage", "Unstage", "Publish", "Unpublish"}
+	return slices.ContainsFunc(verbs, func(verb string) bool { return strings.Contains(method, verb) })
 }
 
 // logCall writes one line for each CSI call that changes something. It picks its fields, so that

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/routing"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/health"
@@ -65,8 +67,8 @@ func (in *instance) servePeers() error {
 	if err != nil {
 		return err
 	}
-	in.registerPeerAdmin(server)
-	if in.replicas != nil {
+	if in.engine != nil {
+		adminpb.RegisterAdminServer(server, admin.ForPeers(in.adminNode(), in.cfg.Log))
 		in.replicas.Register(server)
 	}
 	listener, err := net.Listen("tcp", in.cfg.PeerListen)

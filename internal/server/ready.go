@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -13,7 +12,7 @@ const mountsPatience = 2 * time.Minute
 
 // becomeReady makes the persistent mounts, and then tells systemd, if that has started the driver. A mount that fails
 // keeps no other volume's workload from starting.
-func (in *instance) becomeReady(ctx context.Context) {
+func (in *instance) becomeReady() {
 	notify := sync.OnceFunc(func() {
 		if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 			in.cfg.Log.Warn("the service manager could not be told that the driver is ready", "error", err)
@@ -25,8 +24,9 @@ func (in *instance) becomeReady(ctx context.Context) {
 	}
 	timer := time.AfterFunc(mountsPatience, notify)
 	// A stop does not wait for this, since a target may hang. The engine waits for the mounts that it has begun.
-	go in.mounts.Restore(ctx, func() {
+	go func() {
+		in.mounts.Restore()
 		timer.Stop()
 		notify()
-	})
+	}()
 }

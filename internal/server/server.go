@@ -100,7 +100,7 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	if !cfg.Gateway {
-		if err := in.openNode(); err != nil {
+		if err := in.openNode(ctx); err != nil {
 			return err
 		}
 	}
@@ -139,7 +139,7 @@ func (in *instance) start(ctx context.Context) error {
 		})
 	}
 	cfg.Log.Info("serving", "endpoint", "unix://"+socket, "node", cfg.NodeID, "version", version.String())
-	in.becomeReady(ctx)
+	in.becomeReady()
 	return nil
 }
 
@@ -151,17 +151,6 @@ func (in *instance) serve(server *grpc.Server, listener net.Listener) {
 		}
 		return nil
 	})
-}
-
-func (in *instance) reloadOnSignal(ctx context.Context) error {
-	for {
-		select {
-		case <-in.cfg.Reload:
-			in.engine.Fingerprint()
-		case <-ctx.Done():
-			return nil
-		}
-	}
 }
 
 func (in *instance) drain(hasServed bool) error {

@@ -24,9 +24,7 @@ func HandleSignals(stop func()) <-chan os.Signal {
 		}
 		attach.ThawAll()
 		signal.Reset(received)
-		if self, err := os.FindProcess(os.Getpid()); err == nil {
-			_ = self.Signal(received)
-		}
+		_ = syscall.Kill(os.Getpid(), received.(syscall.Signal))
 	}()
 	return reload
 }

@@ -59,9 +59,6 @@ func (vs *Volumes) Use(r Repository) {
 	})
 }
 
-// Installation returns a name that lasts for as long as the node's state, and that no other node has.
-func (vs *Volumes) Installation() string { return vs.store.ID() }
-
 // Scheduled returns the records of the volumes that have a backup schedule, and whose primary this node is, by their IDs.
 func (vs *Volumes) Scheduled() map[string]*state.Volume {
 	scheduled := map[string]*state.Volume{}
@@ -90,12 +87,6 @@ func (vs *Volumes) HasVolumes() bool {
 	}
 	return false
 }
-
-// RoomAt returns how much of a path's filesystem is neither in use nor promised.
-func (vs *Volumes) RoomAt(path string) int64 { return vs.disks.RoomAt(path) }
-
-// DisksLostWith returns the names of the disks that would be lost together with a path. It hangs if the path does.
-func (vs *Volumes) DisksLostWith(path string) []string { return vs.disks.LostWith(path) }
 
 // Standing is what a node knows to have become of a volume.
 type Standing int

@@ -29,7 +29,7 @@ type Config struct {
 	DriverName string
 	Socket     string // the CSI socket, at the absolute path by which the kubelet reaches it
 	Log        hclog.Logger
-	// Report, if set, is told the outcome of each registration: a problem, or nil once it has succeeded.
+	// Report is told the outcome of each registration: a problem, or nil once it has succeeded.
 	Report func(*volume.Problem)
 }
 
@@ -77,13 +77,11 @@ func listen(path string) (*net.UnixListener, error) {
 
 // awaitRemoval returns when the file is gone or ctx has ended.
 func awaitRemoval(ctx context.Context, path string) {
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(checkInterval):
 			if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 				return
 			}
@@ -115,8 +113,6 @@ func (r *registrar) NotifyRegistrationStatus(_ context.Context, status *registra
 		problem = volume.NewProblem(volume.NotRegistered,
 			"the kubelet has refused to register the driver (%s), so no pod on this node can mount its volumes: remove the cause, and the kubelet tries again", status.GetError())
 	}
-	if r.config.Report != nil {
-		r.config.Report(problem)
-	}
+	r.config.Report(problem)
 	return &registration.RegistrationStatusResponse{}, nil
 }

@@ -29,21 +29,22 @@ type Service struct {
 	// confirm asks a volume's standbys whether one of them has been promoted.
 	confirm func(ctx context.Context, id string)
 	list    *list
+	// lifetime ends when the driver stops.
+	lifetime context.Context
 
 	targetLocks keylock.Set
 	mu          sync.Mutex
 	failures    map[Mount]error // of each that this run has tried and not yet made
 	unprotected map[Mount]error // of each whose bare mount point takes writes
-	running     context.Context // ends when the driver stops
 }
 
 // Open reads the list of mounts. It makes none of them.
-func Open(e *engine.Engine, homes *home.Health, dataDir string, confirm func(ctx context.Context, id string)) (*Service, error) {
+func Open(lifetime context.Context, e *engine.Engine, homes *home.Health, dataDir string, confirm func(ctx context.Context, id string)) (*Service, error) {
 	l, err := readList(dataDir)
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{engine: e, homes: homes, confirm: confirm, list: l, failures: map[Mount]error{}, unprotected: map[Mount]error{}, running: context.Background()}
+	s := &Service{engine: e, homes: homes, confirm: confirm, list: l, lifetime: lifetime, failures: map[Mount]error{}, unprotected: map[Mount]error{}}
 	e.Health().WatchMounts(s.problems)
 	return s, nil
 }
@@ -72,12 +73,6 @@ func (s *Service) protect(m Mount) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		s.unprotected[m] = err
 	}
-}
-
-func (s *Service) lifetime() context.Context {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.running
 }
 
 // Unmount takes a volume off a target, which stays in place. If that succeeds, the mount no longer persists.
@@ -110,6 +105,38 @@ func (s *Service) Unmount(ctx context.Context, id, target string) error {
 	return s.list.replace(target)
 }
 
+// WhileUnmounted takes a volume's persistent mounts off, runs fn, and makes them again whatever fn returns. They stay
+// in the list throughout, so after a crash the next start makes them. If the volume also has other mounts, they all
+// stay, and fn finds it in use.
+func (s *Service) WhileUnmounted(ctx context.Context, id string, fn func() error) error {
+	var mounts []Mount
+	for _, m := range s.list.all() {
+		if m.Volume == id && s.isMounted(m) {
+			mounts = append(mounts, m)
+		}
+	}
+	if targets, _ := s.engine.Mounts().Targets(id); len(targets) != len(mounts) {
+		return fn()
+	}
+	// The caller may have given up by now. A mount that fails is the problem MountMissing, and is tried again.
+	defer func() {
+		for _, m := range mounts {
+			s.keepTrying(m)
+		}
+	}()
+	for _, m := range slices.Backward(mounts) {
+		unlock, err := s.targetLocks.Lock(ctx, m.Target)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if err := s.engine.Mounts().Unmount(ctx, id, volume.Target{Path: m.Target, Keep: true}); err != nil {
+			return err
+		}
+	}
+	return fn()
+}
+
 // Targets returns those at which a volume is mounted at each start.
 func (s *Service) Targets(id string) (targets []string) {
 	for _, m := range s.list.all() {
@@ -120,33 +147,31 @@ func (s *Service) Targets(id string) (targets []string) {
 	return targets
 }
 
-// Restore makes the mounts, and calls tried once each has been tried. It repeats those that have failed until ctx ends.
-func (s *Service) Restore(ctx context.Context, tried func()) {
-	s.mu.Lock()
-	s.running = ctx
-	s.mu.Unlock()
-	var first, all sync.WaitGroup
+// Restore makes the mounts, and returns once each has been tried.
+func (s *Service) Restore() {
 	mounts := s.list.all()
 	firstTries := make([]chan struct{}, len(mounts))
+	var all sync.WaitGroup
 	for i, m := range mounts {
 		firstTries[i] = make(chan struct{})
-		first.Go(func() { <-firstTries[i] })
 		all.Go(func() {
+			defer close(firstTries[i])
 			for j, outer := range mounts[:i] {
 				if fspath.Within(m.Target, outer.Target) {
 					<-firstTries[j]
 				}
 			}
-			isDone := s.try(ctx, m)
-			close(firstTries[i])
-			if !isDone {
-				s.retry(ctx, m)
-			}
+			s.keepTrying(m)
 		})
 	}
-	first.Wait()
-	tried()
 	all.Wait()
+}
+
+// keepTrying tries a mount once, and goes on in the background if that fails.
+func (s *Service) keepTrying(m Mount) {
+	if !s.try(s.lifetime, m) {
+		go s.retry(s.lifetime, m)
+	}
 }
 
 // retry repeats a mount that has failed, until it needs no further try or ctx ends.

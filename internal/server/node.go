@@ -5,15 +5,21 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
+	"github.com/hostpath-csi/hostpath-csi/internal/backup"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/propagation"
 	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule"
 	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/tenancy"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/attach"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/builtins"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -60,7 +66,7 @@ func (in *instance) openVolumes() error {
 }
 
 // openNode opens the engine, and builds the parts that stand on it. It starts none of them.
-func (in *instance) openNode() (err error) {
+func (in *instance) openNode(ctx context.Context) (err error) {
 	if err := pacing(in.openVolumes); err != nil {
 		return err
 	}
@@ -72,8 +78,41 @@ func (in *instance) openNode() (err error) {
 	if in.cfg.Backups.Location != "" {
 		in.backups = in.newBackups(backedUp)
 	}
-	in.mounts, err = persist.Open(in.engine, in.homes.Health, in.cfg.DataDir, in.replicas.Confirm)
+	in.mounts, err = persist.Open(ctx, in.engine, in.homes.Health, in.cfg.DataDir, in.replicas.Confirm)
 	return err
+}
+
+func (in *instance) newReplication() *replication.Service {
+	h := in.homes
+	return replication.New(in.engine.Lifetime(), replication.Config{
+		Node: in.engine.NodeKey(), Peers: in.cluster, Log: in.engine.Log(), BytesPerSecond: in.cfg.SyncBandwidth,
+		Store: replication.Store{
+			Records: h.Records, Health: h.Health, Moments: h.Moments, Sender: h.Sender, Receiver: h.Receiver, Placement: h.Placement,
+			Mounts: h.Mounts, Snapshots: h.Snapshots, Volumes: in.engine.Volumes(), Contents: in.engine.Exports(),
+		},
+	})
+}
+
+func (in *instance) newGuard() *tenancy.Guard {
+	return tenancy.New(tenancy.Config{
+		Engine: in.engine, Acquire: in.replicas.Acquire, Remote: in.cluster.Remote(), KeepDeleted: in.cfg.KeepDeleted, Log: in.cfg.Log,
+		IsKubernetes: in.cfg.KubeletDir != "",
+		VolumeOfSnapshot: func(ctx context.Context, id string) (string, error) {
+			resp, err := in.cluster.Controller().GetSnapshot(ctx, &csi.GetSnapshotRequest{SnapshotId: id})
+			return resp.GetSnapshot().GetSourceVolumeId(), err
+		},
+	})
+}
+
+// newBackups gives the node its repository. That comes before the engine's start, which may resume a restore.
+func (in *instance) newBackups(volumes *local.Volumes) *backup.Service {
+	h := in.engine.Handle()
+	service := backup.New(in.engine.Lifetime(), backup.Config{
+		Restic: in.cfg.Backups, DataDir: in.cfg.DataDir, Node: h.NodeKey, Installation: h.Store.ID(), Volumes: volumes, Disks: h.Disks,
+		Storage: local.NewStorage(h, in.replicas.CheckLost), Peers: admin.BackupPeers(in.cluster, h.NodeKey), Log: h.Log,
+	})
+	volumes.Use(service)
+	return service
 }
 
 func (in *instance) startNode(ctx context.Context) {
@@ -87,8 +126,28 @@ func (in *instance) startNode(ctx context.Context) {
 	in.tasks.Go(func() error { return in.reloadOnSignal(ctx) })
 }
 
+func (in *instance) reloadOnSignal(ctx context.Context) error {
+	for {
+		select {
+		case <-in.cfg.Reload:
+			in.engine.Fingerprint()
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
 // manager returns the engine as the CSI handlers take it.
 func (in *instance) manager() *hostvol.Manager { return (*hostvol.Manager)(in.engine) }
+
+func (in *instance) adminNode() admin.Node {
+	return admin.Node{Engine: in.engine, Homes: in.homes, Replicas: in.replicas, Backups: in.backups, Mounts: in.mounts, Tenants: in.tenants, Registration: in.registration.Load, Reach: in.reach}
+}
+
+// reach looks the cluster up at each call, since the services of the peer port are registered while it is being made.
+func (in *instance) reach(ctx context.Context, node string) (grpc.ClientConnInterface, error) {
+	return in.cluster.Reach(ctx, node)
+}
 
 // Recovery returns what the offline commands need to work on a node's data.
 func Recovery(layout disk.Layout) recovery.RecoveryConfig {
