@@ -78,14 +78,6 @@ func IfDataIsGone(rec *state.Volume) string {
 	return "go on with a standby's copy: " + HowToPromote(rec)
 }
 
-// The problems between a volume's homes, beside those in problem.go.
-const (
-	// StandbyUnfit is a standby that could not take the volume over now.
-	StandbyUnfit Reason = "StandbyUnfit"
-	// TwoPrimaries is a volume that two nodes may mount, because they cannot reach each other.
-	TwoPrimaries Reason = "TwoPrimaries"
-)
-
 // DivergenceProblem returns the problem of a snapshot with writes that are not part of the volume's history.
 func DivergenceProblem(node, snapshotName, snapshotID string) *Problem {
 	return NewImpairment(HistoryDiverged, "writes on node %q that a promotion, a restore or an older disk has left behind are kept in snapshot %q: take what you need from it with \"hostpath-csi volume create NAME --from %s\", then run \"hostpath-csi snapshot delete %[3]s\"",

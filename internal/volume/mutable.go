@@ -118,9 +118,6 @@ func CheckMutable(mutable map[string]string) error {
 func CheckSettings(rec *state.Volume) error { return checkSettings(rec.Parameters, IsExternal(rec)) }
 
 func checkSettings(parameters map[string]string, external bool) error {
-	if len(parameters) == 0 {
-		return nil
-	}
 	for _, s := range settings {
 		long, hasLong := parameters[longPrefix+s.key]
 		short, hasShort := parameters[s.key]

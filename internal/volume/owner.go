@@ -8,9 +8,6 @@ import (
 // Everyone is the owner of a volume that an administrator has shared with all of Nomad's namespaces.
 const Everyone = "*"
 
-// OtherNamespace is the problem of a volume that a Nomad namespace has registered which does not own it.
-const OtherNamespace Reason = "OtherNamespace"
-
 var nomadNamespace = regexp.MustCompile(`^[A-Za-z0-9-]{1,128}$`)
 
 // IsNomadNamespace reports whether Nomad allows a namespace to have this name.

@@ -44,6 +44,21 @@ const (
 	StandbyLagging  Reason = "StandbyLagging"
 	PrimarySilent   Reason = "PrimarySilent"
 	HistoryDiverged Reason = "HistoryDiverged"
+	// StandbyUnfit is a standby that could not take the volume over now.
+	StandbyUnfit Reason = "StandbyUnfit"
+	// TwoPrimaries is a volume that two nodes may mount, because they cannot reach each other.
+	TwoPrimaries Reason = "TwoPrimaries"
+
+	// OtherNamespace is the problem of a volume that a Nomad namespace has registered which does not own it.
+	OtherNamespace Reason = "OtherNamespace"
+
+	// These are problems with what the kernel, a filesystem or the kubelet does for the driver.
+	StillFrozen        Reason = "StillFrozen"
+	DeviceStuck        Reason = "DeviceStuck"
+	LimitMissing       Reason = "LimitMissing"
+	MountPointWritable Reason = "MountPointWritable"
+	TrashStuck         Reason = "TrashStuck"
+	NotRegistered      Reason = "NotRegistered"
 )
 
 // Problem is one thing wrong with a volume or a disk.

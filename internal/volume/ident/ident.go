@@ -2,6 +2,7 @@
 package ident
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
@@ -60,4 +61,36 @@ func IsStaticName(s string) bool { return localPart.MatchString(s) && uuid.Valid
 // <uuid>.img, for one.
 func LeadingUUID(name string) string {
 	return name[:min(len(name), len("00000000-0000-0000-0000-000000000000"))]
+}
+
+// A backup belongs to no node, so its ID has no key.
+var backupID = regexp.MustCompile(`^backup-[0-9a-f]{16}$`)
+
+// NewBackupID returns the ID for a backup.
+func NewBackupID() string {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	return "backup-" + hex.EncodeToString(random[:])
+}
+
+// IsBackupID reports whether a text has the form of a backup's ID.
+func IsBackupID(text string) bool { return backupID.MatchString(text) }
+
+// tokenPrefix leaves the longest ID, of 127 bytes, within CSI's limit for a string.
+const tokenPrefix = ">"
+
+// Token returns the page token that continues a list after the given ID. Lists are sorted by ID, so a
+// token means the same on every node and stays good when entries come and go.
+func Token(lastID string) string { return tokenPrefix + lastID }
+
+// ParseToken returns the ID after which a page starts, which is empty for the empty token.
+func ParseToken(token string) (afterID string, ok bool) {
+	if token == "" {
+		return "", true
+	}
+	afterID, found := strings.CutPrefix(token, tokenPrefix)
+	if _, _, valid := Split(afterID); !found || !valid {
+		return "", false
+	}
+	return afterID, true
 }
