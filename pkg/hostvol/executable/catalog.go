@@ -2,7 +2,6 @@
 package executable
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -32,28 +33,22 @@ type Config struct {
 type Catalog struct {
 	cfg    Config
 	bootID string
-	slots  *sync.Map // for each plugin's name, a channel that holds a value for each run under way
+	slots  sync.Map // a *semaphore.Weighted for each plugin's name
 }
 
 // NewCatalog returns a Catalog. It changes nothing until a plugin is used.
 func NewCatalog(cfg Config) *Catalog {
-	return &Catalog{cfg: cfg, bootID: readBootID(), slots: new(sync.Map)}
+	return &Catalog{cfg: cfg, bootID: readBootID()}
 }
 
 // mostRuns bounds the creates and deletes of one plugin that run at once. Many plugins take a lock, and in a burst
 // their runs would spend their time limit waiting for it.
 const mostRuns = 8
 
-// awaitSlot returns once a plugin may begin another run.
-func (c *Catalog) awaitSlot(ctx context.Context, plugin string) (release func(), err error) {
-	stored, _ := c.slots.LoadOrStore(plugin, make(chan struct{}, mostRuns))
-	slots := stored.(chan struct{})
-	select {
-	case slots <- struct{}{}:
-		return func() { <-slots }, nil
-	case <-ctx.Done():
-		return nil, fmt.Errorf("wait for the other runs of plugin %q: %w", plugin, context.Cause(ctx))
-	}
+// slotsOf returns what bounds the runs of a plugin.
+func (c *Catalog) slotsOf(plugin string) *semaphore.Weighted {
+	slots, _ := c.slots.LoadOrStore(plugin, semaphore.NewWeighted(mostRuns))
+	return slots.(*semaphore.Weighted)
 }
 
 // Names lists the executables in the directory.

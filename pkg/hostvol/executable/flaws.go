@@ -10,20 +10,13 @@ import (
 
 // flawOf tells what is wrong with the way in which a plugin that has failed was saved, and how to fix that.
 // The errors of the kernel and the shell miss these causes. It returns nothing if it finds none.
-func flawOf(path string, failure error) string {
-	if failure == nil {
-		return ""
-	}
+func flawOf(path string) string {
 	file, err := os.Open(path)
 	if err != nil {
 		return ""
 	}
 	defer func() { _ = file.Close() }()
 	line, _ := bufio.NewReader(io.LimitReader(file, 512)).ReadString('\n')
-	return flawOfFirstLine(line)
-}
-
-func flawOfFirstLine(line string) string {
 	switch {
 	case strings.HasPrefix(line, "\x7fELF"):
 		return ""

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -82,7 +83,7 @@ func (c *Catalog) EndOrphans() error {
 // endOrphan removes a PID file, once no process of its run is left.
 func (c *Catalog) endOrphan(path, volume string) error {
 	var bootID string
-	var began int64
+	var began uint64
 	var leader int
 	text, _ := os.ReadFile(path)
 	if n, _ := fmt.Sscan(string(text), &bootID, &began, &leader); n < 2 || bootID != c.bootID {
@@ -93,10 +94,10 @@ func (c *Catalog) endOrphan(path, volume string) error {
 		alive := false
 		for _, p := range processesSince(began) {
 			// A process ID alone could be another's by now, or of another PID namespace.
-			isLeader := p.pid == leader && p.group == leader && p.began <= began+ticksPerSecond
-			if p.group != unix.Getpgrp() && p.group > 1 && (groups[p.group] || isLeader || p.serves(volume) && (leader == 0 || p.group == leader)) {
-				groups[p.group], alive = true, true
-				_ = unix.Kill(-p.group, unix.SIGKILL)
+			isLeader := p.PID == leader && p.PGRP == leader && p.Starttime <= began+ticksPerSecond
+			if p.PGRP != unix.Getpgrp() && p.PGRP > 1 && (groups[p.PGRP] || isLeader || serves(p.PID, volume) && (leader == 0 || p.PGRP == leader)) {
+				groups[p.PGRP], alive = true, true
+				_ = unix.Kill(-p.PGRP, unix.SIGKILL)
 			}
 		}
 		if !alive {
@@ -106,35 +107,19 @@ func (c *Catalog) endOrphan(path, volume string) error {
 	return fmt.Errorf("an earlier run of the plugin for volume %s does not end though it was killed: look for a process in state D", volume)
 }
 
-type process struct {
-	pid, group int
-	began      int64
-}
-
 // processesSince lists the living processes that began at or after a time.
-func processesSince(ticks int64) []process {
-	const stateField, groupField, startField = 0, 2, 19 // counted from after the command's name
-	var found []process
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) <= startField || fields[stateField] == "Z" {
-			continue
-		}
-		group, _ := strconv.Atoi(fields[groupField])
-		if began, _ := strconv.ParseInt(fields[startField], 10, 64); began >= ticks {
-			found = append(found, process{pid, group, began})
+func processesSince(ticks uint64) (found []procfs.ProcStat) {
+	all, _ := procfs.AllProcs()
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil && stat.State != "Z" && stat.Starttime >= ticks {
+			found = append(found, stat)
 		}
 	}
 	return found
 }
 
-func (p process) serves(volume string) bool {
-	environ, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/environ")
+// serves reports whether a process was started for a volume.
+func serves(pid int, volume string) bool {
+	environ, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
 	return bytes.Contains(environ, []byte(volumeIDVariable+volume+"\x00"))
 }

@@ -43,28 +43,21 @@ func (p *plugin) Plan(req volume.Request) (volume.Plan, error) {
 	return volume.Plan{Bytes: req.MinBytes}, nil
 }
 
-func (p *plugin) Fingerprint(ctx context.Context) (version string, err error) {
-	err = p.call(ctx, run{operation: "fingerprint"}, func(out []byte) (err error) {
-		version, err = parseVersion(out)
-		return err
-	})
-	return version, err
+func (p *plugin) Fingerprint(ctx context.Context) (string, error) {
+	return call(ctx, p, run{operation: "fingerprint"}, parseVersion)
 }
 
-func (p *plugin) Create(ctx context.Context, req volume.Request) (answer volume.Answer, err error) {
+func (p *plugin) Create(ctx context.Context, req volume.Request) (volume.Answer, error) {
 	env := append(p.environment(req),
 		"DHV_CAPACITY_MIN_BYTES="+strconv.FormatInt(req.MinBytes, 10),
 		"DHV_CAPACITY_MAX_BYTES="+strconv.FormatInt(req.MaxBytes, 10))
-	err = p.call(ctx, run{operation: "create", volume: req.ID, env: env}, func(out []byte) (err error) {
-		answer, err = parseAnswer(out)
-		return err
-	})
-	return answer, err
+	return call(ctx, p, run{operation: "create", volume: req.ID, env: env}, parseAnswer)
 }
 
 func (p *plugin) Delete(ctx context.Context, req volume.Request) error {
 	env := append(p.environment(req), "DHV_CREATED_PATH="+req.Path)
-	return p.call(ctx, run{operation: "delete", volume: req.ID, env: env}, nil)
+	_, err := call[struct{}](ctx, p, run{operation: "delete", volume: req.ID, env: env}, nil)
+	return err
 }
 
 func (p *plugin) environment(req volume.Request) []string {
@@ -84,18 +77,18 @@ func (p *plugin) environment(req volume.Request) []string {
 	}
 }
 
-// call runs one operation, and gives its output to parse unless that is nil.
-func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) error {
+// call runs one operation, and returns what parse makes of its output. Without parse, the output is ignored.
+func call[T any](ctx context.Context, p *plugin, r run, parse func([]byte) (T, error)) (result T, _ error) {
 	cfg := p.catalog.cfg
 	limit, fix := cfg.Timeout, "fix the plugin, or raise --plugin-timeout"
 	if r.volume == "" {
 		limit, fix = fingerprintTimeout, "a fingerprint should do no real work"
 	} else {
-		release, err := p.catalog.awaitSlot(ctx, p.name)
-		if err != nil {
-			return err
+		slots := p.catalog.slotsOf(p.name)
+		if slots.Acquire(ctx, 1) != nil {
+			return result, fmt.Errorf("wait for the other runs of plugin %q: %w", p.name, context.Cause(ctx))
 		}
-		defer release()
+		defer slots.Release(1)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s: %s", limit, fix))
 	defer cancel()
@@ -103,16 +96,16 @@ func (p *plugin) call(ctx context.Context, r run, parse func([]byte) error) erro
 	began := time.Now()
 	out, err := p.catalog.execute(ctx, r)
 	if err == nil && parse != nil {
-		err = parse(out)
+		result, err = parse(out)
 	}
 	if cfg.Observe != nil {
 		cfg.Observe(p.name, r.operation, time.Since(began), err)
 	}
-	if flaw := flawOf(r.path, err); flaw != "" && cfg.MountNS == "" {
-		return fmt.Errorf("%s of plugin %q failed, since %s (%w)", r.operation, p.name, flaw, err)
+	if err == nil {
+		return result, nil
 	}
-	if err != nil {
-		return fmt.Errorf("%s of plugin %q failed: %w", r.operation, p.name, err)
+	if flaw := flawOf(r.path); flaw != "" && cfg.MountNS == "" {
+		return result, fmt.Errorf("%s of plugin %q failed, since %s (%w)", r.operation, p.name, flaw, err)
 	}
-	return nil
+	return result, fmt.Errorf("%s of plugin %q failed: %w", r.operation, p.name, err)
 }

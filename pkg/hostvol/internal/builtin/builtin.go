@@ -23,30 +23,25 @@ var usualModes = []uint64{
 	0o1777, 0o1775, 0o1770, 0o2777, 0o2775, 0o2770, 0o2755, 0o2750, 0o2700, 0o3777, 0o3775, 0o3770,
 }
 
-// RootOf is Root for a request. For a new volume, it also refuses a mode that HCL or YAML has turned into
-// a decimal number, as they do with 0777 without quotes.
+// RootOf reads the parameters mode, uid and gid, and refuses any other that is not among extra. For a new volume, it also
+// refuses a mode that HCL or YAML has turned into a decimal number, as they do with 0777 without quotes.
 func RootOf(plugin string, req volume.Request, extra ...string) (volume.Root, error) {
 	text := req.Parameters["mode"]
 	if meant, err := strconv.ParseUint(text, 10, 32); req.First && err == nil && text[0] != '0' && slices.Contains(usualModes, meant) {
 		return volume.Root{}, volume.ErrInvalid.Errorf(
 			`parameter mode is %q, which is what %#o becomes without quotes: quote it, as in mode = "%#o", or write a leading 0 if you mean %s in octal`, text, meant, meant, text)
 	}
-	return Root(plugin, req.Parameters, extra...)
-}
-
-// Root reads the parameters mode, uid and gid, and refuses any other that is not among extra.
-func Root(plugin string, parameters map[string]string, extra ...string) (volume.Root, error) {
 	known := append([]string{"mode", "uid", "gid"}, extra...)
-	for _, key := range slices.Sorted(maps.Keys(parameters)) {
+	for _, key := range slices.Sorted(maps.Keys(req.Parameters)) {
 		if !slices.Contains(known, key) && !IsFilesystemKey(key) && !volume.IsSettingKey(key) {
 			return volume.Root{}, volume.ErrInvalid.Errorf(
 				"plugin %s has no parameter %q: it takes %s, beside the driver's plugin, namespace, disk, shared, volatile, snapshot-schedule, backup-schedule, backup-verify-interval, standbys, standby-nodes, sync-interval and failover",
 				plugin, key, strings.Join(known, ", "))
 		}
 	}
-	mode, modeErr := number(parameters, "mode", 8, 0o7777, "an octal mode such as 0750")
-	uid, uidErr := number(parameters, "uid", 10, math.MaxUint32-1, "a numeric user ID such as 1000")
-	gid, gidErr := number(parameters, "gid", 10, math.MaxUint32-1, "a numeric group ID such as 1000")
+	mode, modeErr := number(req.Parameters, "mode", 8, 0o7777, "an octal mode such as 0750")
+	uid, uidErr := number(req.Parameters, "uid", 10, math.MaxUint32-1, "a numeric user ID such as 1000")
+	gid, gidErr := number(req.Parameters, "gid", 10, math.MaxUint32-1, "a numeric group ID such as 1000")
 	return volume.Root{Mode: mode, UID: uid, GID: gid}, errors.Join(modeErr, uidErr, gidErr)
 }
 

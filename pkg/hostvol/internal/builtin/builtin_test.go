@@ -14,7 +14,7 @@ func FuzzAModeIsRefusedOrReadAsOctal(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		root, err := Root("mkdir", map[string]string{"mode": text})
+		root, err := RootOf("mkdir", volume.Request{Parameters: map[string]string{"mode": text}})
 		if err != nil {
 			if !errors.Is(err, volume.ErrInvalid) {
 				t.Errorf("%q gave %v, which is not ErrInvalid", text, err)
