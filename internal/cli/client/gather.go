@@ -20,7 +20,7 @@ type Query struct {
 	Match      string // a name, an ID or a claim; empty for all
 	Certain    bool   // a name is refused unless every node answers
 	Status     bool
-	MountsOnly bool // narrows status, which an older driver gives whole
+	MountsOnly bool // narrows Status to the mounts, which are known even if the storage hangs
 	Deleted    bool // what is kept for an undelete, in place of the rest
 	group      bool // the match is a group snapshot, whose members are wanted
 }
@@ -39,8 +39,7 @@ func (c *Client) VolumesOn(ctx context.Context, node string, q Query) ([]*adminp
 	var all []*adminpb.Volume
 	for req := (&adminpb.ListRequest{Node: node, Match: q.Match, Status: q.Status, MountsOnly: q.MountsOnly, Deleted: q.Deleted, Standbys: true}); ; {
 		page, err := c.Admin.ListVolumes(ctx, req)
-		// An older driver answers with its other volumes.
-		all = append(all, slices.DeleteFunc(page.GetVolumes(), func(v *adminpb.Volume) bool { return q.Deleted && v.GetDeleted() == 0 })...)
+		all = append(all, page.GetVolumes()...)
 		if req.After = page.GetNext(); req.After == "" {
 			return all, err
 		}
@@ -51,8 +50,7 @@ func (c *Client) SnapshotsOn(ctx context.Context, node string, q Query) ([]*admi
 	var all []*adminpb.Snapshot
 	for req := (&adminpb.ListRequest{Node: node, Match: q.Match, Group: q.group, Deleted: q.Deleted}); ; {
 		page, err := c.Admin.ListSnapshots(ctx, req)
-		// An older driver answers with its other snapshots, which must not be shown as deleted.
-		all = append(all, slices.DeleteFunc(page.GetSnapshots(), func(s *adminpb.Snapshot) bool { return q.Deleted && s.GetDeleted() == 0 })...)
+		all = append(all, page.GetSnapshots()...)
 		if req.After = page.GetNext(); req.After == "" {
 			return all, err
 		}

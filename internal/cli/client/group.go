@@ -25,9 +25,6 @@ func (c *Client) GroupsOn(ctx context.Context, node string, q Query) (groups []*
 	members, err := c.SnapshotsOn(ctx, node, q)
 	slices.SortFunc(members, ByName)
 	for _, member := range members {
-		if member.GetGroupId() == "" {
-			continue // An older driver has matched a snapshot's own name.
-		}
 		i := slices.IndexFunc(groups, func(g *Group) bool { return g.ID == member.GetGroupId() })
 		if i < 0 {
 			i, groups = len(groups), append(groups, &Group{ID: member.GetGroupId(), Name: member.GetGroupName()})
