@@ -48,7 +48,7 @@ their twins in the environment.`,
 			if err := settings.Backups.Check(); err != nil {
 				return exit.Errorf(exit.Invalid, "%v", err)
 			}
-			report, err := examine(cmd.Context(), want, settings)
+			report, err := examine(cmd, want, settings)
 			if err != nil {
 				return err
 			}
@@ -66,29 +66,27 @@ their twins in the environment.`,
 	return cmd
 }
 
-func examine(ctx context.Context, want client.Target, settings doctor.Settings) (doctor.Report, error) {
-	c, err := client.Dial(ctx, want)
+func examine(cmd *cobra.Command, want client.Target, settings doctor.Settings) (doctor.Report, error) {
+	c, err := client.Connect(cmd, want)
 	if errors.Is(err, client.ErrNoDriver) {
-		return doctor.Stopped(ctx, settings), nil
+		return doctor.Stopped(cmd.Context(), settings), nil
 	} else if err != nil {
 		return nil, exit.Errorf(exit.Unavailable, "%v", err)
 	}
 	defer c.Close()
-	driver, err := describeDriver(ctx, c)
+	driver, err := describeDriver(cmd.Context(), c)
 	if err != nil {
 		return nil, exit.Errorf(exit.Unavailable, "the driver listens, but does not answer (%s): read its log, and the kernel's for a disk that hangs", exit.Message(err))
 	}
-	return doctor.Running(ctx, driver), nil
+	return doctor.Running(cmd.Context(), driver), nil
 }
 
 func describeDriver(ctx context.Context, c *client.Client) (d doctor.Driver, err error) {
 	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 	defer cancel()
-	nodes, err := c.Nodes(ctx)
-	if err != nil {
+	if d.Nodes, err = c.Nodes(ctx); err != nil {
 		return d, err
 	}
-	d.Nodes = nodes
 	if d.Inventory, err = c.Admin.GetInventory(ctx, &adminpb.GetInventoryRequest{Strays: true}); d.Inventory.GetKey() != "" {
 		d.Volumes, err = c.VolumesOn(ctx, "", client.Query{Status: true})
 		if err == nil {

@@ -28,9 +28,9 @@ type Client struct {
 	Warn       func(text string)
 }
 
-// Dial connects to the driver at an endpoint, or if none is named, to the one on this machine.
-func Dial(ctx context.Context, want Target) (*Client, error) {
-	socket, err := want.await(ctx)
+// Connect dials the driver at an endpoint, or if none is named, the one on this machine. The command's flags give the scope.
+func Connect(cmd *cobra.Command, want Target) (*Client, error) {
+	socket, err := want.await(cmd.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func Dial(ctx context.Context, want Target) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{
+	c := &Client{
 		conn:       conn,
 		Admin:      adminpb.NewAdminClient(conn),
 		Identity:   csi.NewIdentityClient(conn),
@@ -49,7 +49,11 @@ func Dial(ctx context.Context, want Target) (*Client, error) {
 		Node:       csi.NewNodeClient(conn),
 		Discovered: socket.PID != 0,
 		Warn:       func(string) {},
-	}, nil
+	}
+	if node, _ := cmd.Flags().GetString("node"); node != "" {
+		c.Scope = ident.NodeKey(node)
+	}
+	return c, nil
 }
 
 // asAdministrator exempts a call from the checks that keep Nomad's namespaces apart.
@@ -60,17 +64,10 @@ func asAdministrator(ctx context.Context, method string, req, reply any, conn *g
 func (c *Client) Close() { _ = c.conn.Close() }
 
 // Unscoped returns a client that looks at every node.
-func (c *Client) Unscoped() *Client {
-	everywhere := *c
-	everywhere.Scope = ""
-	return &everywhere
-}
+func (c *Client) Unscoped() *Client { return c.scopedTo("") }
 
-// Connect dials a driver, with the scope that a command's flags give.
-func Connect(cmd *cobra.Command, want Target) (*Client, error) {
-	c, err := Dial(cmd.Context(), want)
-	if node, _ := cmd.Flags().GetString("node"); err == nil && node != "" {
-		c.Scope = ident.NodeKey(node)
-	}
-	return c, err
+func (c *Client) scopedTo(node string) *Client {
+	scoped := *c
+	scoped.Scope = node
+	return &scoped
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -71,28 +72,18 @@ func Gather[T any](ctx context.Context, c *Client, list lister[T], q Query) ([]T
 
 // GatherFrom is Gather for nodes that the caller has already listed.
 func GatherFrom[T any](ctx context.Context, nodes []*adminpb.Node, list lister[T], q Query) ([]T, error) {
-	found, errs := make([][]T, len(nodes)), make([]error, len(nodes))
-	eachNode(nodes, func(i int, node *adminpb.Node) {
-		problem := node.GetError()
-		if problem == "" {
-			var err error
-			if found[i], err = list(ctx, node.GetKey(), q); err == nil {
-				return
-			}
-			problem = exit.Message(err)
-		}
-		errs[i] = fmt.Errorf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), problem)
-	})
-	err := errors.Join(errs...)
-	if err == nil {
-		return slices.Concat(found...), nil
-	}
-	silent := &silentNodes{error: exit.Errorf(exit.Unavailable, "%v", err)}
+	found, errs := askAll(nodes, func(key string) ([]T, error) { return list(ctx, key, q) })
+	var keys, lines []string
 	for i, node := range nodes {
 		if errs[i] != nil {
-			silent.keys = append(silent.keys, node.GetKey())
+			keys = append(keys, node.GetKey())
+			lines = append(lines, fmt.Sprintf("no answer from %s: %s", cmp.Or(node.GetKey(), node.GetAddress()), exit.Message(errs[i])))
 		}
 	}
+	if len(keys) == 0 {
+		return slices.Concat(found...), nil
+	}
+	silent := &silentNodes{exit.Errorf(exit.Unavailable, "%s", strings.Join(lines, "\n")), keys}
 	return slices.Concat(found...), cmp.Or(ctx.Err(), error(silent))
 }
 
@@ -114,26 +105,30 @@ func SilentKeys(err error) []string {
 
 // AskEachNode calls ask for each node that answers. A failure is recorded as that node's error.
 func AskEachNode[T any](nodes []*adminpb.Node, ask func(key string) (T, error)) []T {
-	answers := make([]T, len(nodes))
-	eachNode(nodes, func(i int, node *adminpb.Node) {
-		if node.GetError() == "" {
-			var err error
-			if answers[i], err = ask(node.GetKey()); err != nil {
-				node.Error = exit.Message(err)
-			}
+	answers, errs := askAll(nodes, ask)
+	for i, err := range errs {
+		if err != nil {
+			nodes[i].Error = exit.Message(err)
 		}
-	})
+	}
 	return answers
 }
 
-func eachNode(nodes []*adminpb.Node, do func(i int, node *adminpb.Node)) {
+// askAll returns each node's answer and error. A node that is known to be silent is not asked.
+func askAll[T any](nodes []*adminpb.Node, ask func(key string) (T, error)) ([]T, []error) {
+	answers, errs := make([]T, len(nodes)), make([]error, len(nodes))
 	var running errgroup.Group
 	running.SetLimit(nodesAtOnce)
 	for i, node := range nodes {
+		if node.GetError() != "" {
+			errs[i] = errors.New(node.GetError())
+			continue
+		}
 		running.Go(func() error {
-			do(i, node)
+			answers[i], errs[i] = ask(node.GetKey())
 			return nil
 		})
 	}
 	_ = running.Wait()
+	return answers, errs
 }

@@ -216,9 +216,7 @@ func ByName[T Named](a, b T) int {
 func (c *Client) FindSnapshotOf(ctx context.Context, volume *adminpb.Volume, ref string) (*adminpb.Snapshot, error) {
 	var own []*adminpb.Snapshot
 	for _, home := range homes.Nodes(homes.Of(volume)) {
-		scoped := *c
-		scoped.Scope = home
-		if snapshot, err := scoped.FindSnapshot(ctx, Query{Match: ref}); err == nil && (homes.NeverReplicated(volume) || snapshot.GetVolumeId() == volume.GetId()) {
+		if snapshot, err := c.scopedTo(home).FindSnapshot(ctx, Query{Match: ref}); err == nil && (homes.NeverReplicated(volume) || snapshot.GetVolumeId() == volume.GetId()) {
 			own = append(own, snapshot)
 		}
 	}

@@ -117,10 +117,8 @@ func (c *Client) FindLocalVolume(ctx context.Context, ref string) (*adminpb.Volu
 		return nil, err
 	}
 	if key != "" {
-		here := *c
-		here.Scope = key
 		var found *adminpb.Volume
-		switch found, err = here.findAnswer(ctx, Query{Match: ref, Status: true, MountsOnly: true}); exit.Code(err) {
+		switch found, err = c.scopedTo(key).findAnswer(ctx, Query{Match: ref, Status: true, MountsOnly: true}); exit.Code(err) {
 		case exit.Invalid:
 			err = nil // It is the ID of another node's volume.
 		case exit.NotFound:
