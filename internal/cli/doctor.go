@@ -23,7 +23,6 @@ const doctorTimeout = time.Minute
 
 func doctorCommand() *cobra.Command {
 	var settings doctor.Settings
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and give the fix for what is wrong",
@@ -52,11 +51,11 @@ their twins in the environment.`,
 			if err != nil {
 				return err
 			}
-			return printReport(cmd, json, report)
+			return printReport(cmd, report)
 		},
 	}
 	command.BindEndpoint(cmd)
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	f := cmd.Flags()
 	bindLayout(f, &settings.Layout)
 	f.StringVar(&settings.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins")
@@ -101,7 +100,7 @@ func describeDriver(ctx context.Context, c *client.Client) (d doctor.Driver, err
 	return d, err
 }
 
-func printReport(cmd *cobra.Command, json command.JSON, report doctor.Report) error {
+func printReport(cmd *cobra.Command, report doctor.Report) error {
 	var rows [][]string
 	for _, finding := range report {
 		level, check := string(finding.Level), finding.Check
@@ -110,7 +109,7 @@ func printReport(cmd *cobra.Command, json command.JSON, report doctor.Report) er
 			level, check = " ", " "
 		}
 	}
-	if err := json.Table(cmd, report, rows); err != nil {
+	if err := command.Table(cmd, report, rows); err != nil {
 		return err
 	}
 	if n := report.Failures(); n > 0 {

@@ -58,7 +58,6 @@ func pluginCommand() *cobra.Command {
 }
 
 func pluginListCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the plugins of all nodes, with their health",
@@ -66,7 +65,7 @@ func pluginListCommand() *cobra.Command {
 those where it works. The first failure follows the table; --json gives each node's.`,
 		Example: "  hostpath-csi plugin list",
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		nodes, err := c.Nodes(cmd.Context())
 		if err != nil {
@@ -81,9 +80,9 @@ those where it works. The first failure follows the table; --json gives each nod
 			}
 			rows = append(rows, []string{p.Name, kind, strings.Join(p.Versions, ", "), strconv.Itoa(p.Healthy), strconv.Itoa(p.Expected)})
 		}
-		err = json.Table(cmd, plugins, rows)
+		err = command.Table(cmd, plugins, rows)
 		for _, p := range plugins {
-			if len(p.Failures) > 0 && !json {
+			if len(p.Failures) > 0 && !command.WantsJSON(cmd) {
 				command.Remark(cmd, "Plugin %s on %s: %s", p.Name, p.Failures[0].Node, p.Failures[0].Error)
 			}
 		}

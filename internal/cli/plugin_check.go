@@ -20,7 +20,6 @@ type pluginCheckFlags struct {
 	params  []string
 	dir     string
 	timeout time.Duration
-	json    command.JSON
 }
 
 func pluginCheckCommand() *cobra.Command {
@@ -44,7 +43,7 @@ The plugin really runs, with your privileges. One that mounts needs root, or for
 	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the plugin, as `KEY=VALUE`; repeatable")
 	flags.StringVar(&f.dir, "dir", "", "make the scratch directory in `DIR` (default: $TMPDIR, else /tmp)")
 	flags.DurationVar(&f.timeout, "plugin-timeout", time.Minute, "how long a create or delete may take")
-	f.json.Bind(cmd)
+	command.BindJSON(cmd)
 	return cmd
 }
 
@@ -71,7 +70,7 @@ func (f *pluginCheckFlags) check(cmd *cobra.Command, file string) error {
 	for _, r := range results {
 		rows = append(rows, []string{r.Check, string(r.Status), r.Detail})
 	}
-	if err = errors.Join(f.json.Table(cmd, results, rows), err); err == nil && !plugincheck.Passed(results) {
+	if err = errors.Join(command.Table(cmd, results, rows), err); err == nil && !plugincheck.Passed(results) {
 		return exit.Errorf(exit.Failed, "plugin %q failed the check", file)
 	}
 	return err

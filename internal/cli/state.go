@@ -33,9 +33,8 @@ func stateCommand() *cobra.Command {
 // offline makes a command that works on a stopped driver's files, and reports on the state that it leaves.
 func offline(cmd *cobra.Command, run func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error)) *cobra.Command {
 	var layout disk.Layout
-	var json command.JSON
 	bindLayout(cmd.Flags(), &layout)
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Args, cmd.PreRunE = command.Operands, applyEnvironment
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report, err := run(server.Recovery(layout), args)
@@ -44,7 +43,7 @@ func offline(cmd *cobra.Command, run func(cfg recovery.RecoveryConfig, args []st
 		} else if err != nil {
 			return err
 		}
-		return printReport(cmd, json, report)
+		return printReport(cmd, report)
 	}
 	return cmd
 }

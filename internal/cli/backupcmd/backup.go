@@ -56,7 +56,6 @@ func Command() *cobra.Command {
 }
 
 func createCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "create VOLUME|SNAPSHOT",
 		Short: "Back up a volume or a snapshot",
@@ -66,7 +65,7 @@ An interrupt ends the backup, and the next one does not send the same data again
 		Example:           "  hostpath-csi backup create notes\n  hostpath-csi backup create notes-monday --json",
 		ValidArgsFunction: complete.InOrder(complete.Sources),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		source, err := c.FindSource(cmd.Context(), args[0])
 		if err != nil {
@@ -80,7 +79,7 @@ An interrupt ends the backup, and the next one does not send the same data again
 		}
 		shown := viewBackup(last.GetBackup())
 		defer remarkOnInexact(cmd, last.GetBackup())
-		return json.Line(cmd, shown, "Backed up %s of volume %q: %s", shown.DataBytes, shown.VolumeName, shown.ID)
+		return command.Line(cmd, shown, "Backed up %s of volume %q: %s", shown.DataBytes, shown.VolumeName, shown.ID)
 	})
 }
 
@@ -111,7 +110,6 @@ func checkBackupID(id string) error {
 }
 
 func listCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "list [VOLUME]",
 		Short: "List the backups in the repository, or those of one volume",
@@ -121,7 +119,7 @@ SIZE is the least size to ask for in a restore.`,
 		Example:           "  hostpath-csi backup list\n  hostpath-csi backup list notes --json",
 		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, useRepositoryOf)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		list, err := c.ListBackups(cmd.Context(), &adminpb.ListBackupsRequest{})
@@ -142,7 +140,7 @@ SIZE is the least size to ask for in a restore.`,
 			}
 			views, rows = append(views, b), append(rows, []string{b.ID, name, b.VolumeClaim, b.Node, b.Bytes.String(), b.DataBytes.String(), view.LocalTime(b.Created), b.MadeBy})
 		}
-		return json.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM"))
+		return command.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM"))
 	})
 }
 

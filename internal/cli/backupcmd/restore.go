@@ -34,7 +34,6 @@ type restoredView struct {
 }
 
 func restoreCommand() *cobra.Command {
-	var json command.JSON
 	var name string
 	var all, sameID, dryRun bool
 	cmd := &cobra.Command{
@@ -55,7 +54,7 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
   hostpath-csi backup restore --all --node db2`,
 		ValidArgsFunction: complete.InOrder(complete.Backups),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().StringVar(&name, "as", "", "the new volume's `NAME` (default: that of the backup's volume)")
 	cmd.Flags().BoolVar(&all, "all", false, "bring back every volume that the node has lost")
 	cmd.Flags().BoolVar(&sameID, "same-id", false, "bring back the backup's own volume, under its old ID")
@@ -67,7 +66,7 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 		case all == (len(args) > 0):
 			return exit.Errorf(exit.Invalid, "give either a BACKUP or --all")
 		case all:
-			return restoreAll(cmd, c, json, dryRun)
+			return restoreAll(cmd, c, dryRun)
 		case dryRun:
 			return exit.Errorf(exit.Invalid, "--dry-run works only with --all")
 		}
@@ -92,11 +91,11 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 			return err
 		}
 		defer remarkOnStandbys(cmd, last.GetVolume())
-		return command.AnnounceVolume(cmd, json, last.GetVolume())
+		return command.AnnounceVolume(cmd, last.GetVolume())
 	})
 }
 
-func restoreAll(cmd *cobra.Command, c *client.Client, json command.JSON, dryRun bool) error {
+func restoreAll(cmd *cobra.Command, c *client.Client, dryRun bool) error {
 	// What a damaged repository still lists is restored, and its error is told at the end.
 	lost, incomplete := c.ListBackups(cmd.Context(), &adminpb.ListBackupsRequest{Lost: true, DryRun: dryRun})
 	if incomplete != nil && len(lost) == 0 {
@@ -120,7 +119,7 @@ func restoreAll(cmd *cobra.Command, c *client.Client, json command.JSON, dryRun 
 			shown.Error, failures = exit.Message(failure), append(failures, failure)
 		}
 		views = append(views, shown)
-		if !json {
+		if !command.WantsJSON(cmd) {
 			_ = command.Say(cmd, "%s", shown.sentence(dryRun)) // The work matters more than a reader that has gone.
 		}
 		remarkOnInexact(cmd, one)
@@ -129,8 +128,8 @@ func restoreAll(cmd *cobra.Command, c *client.Client, json command.JSON, dryRun 
 			return cmd.Context().Err()
 		}
 	}
-	if bool(json) || len(views) == 0 {
-		err = json.Line(cmd, views, "This node has lost no volume that has a backup.")
+	if command.WantsJSON(cmd) || len(views) == 0 {
+		err = command.Line(cmd, views, "This node has lost no volume that has a backup.")
 	}
 	if len(views) == 0 {
 		remarkOnNodes(cmd, c)

@@ -26,7 +26,6 @@ type trialView struct {
 }
 
 func verifyCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "verify [VOLUME]",
 		Short: "Prove that the newest backup of a volume, or of each, can be restored",
@@ -37,7 +36,7 @@ The driver does the same by itself, as often as the parameter backup-verify-inte
 		Example:           "  hostpath-csi backup verify notes\n  hostpath-csi backup verify --json",
 		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		volumes, silence := volumesToVerify(cmd.Context(), c, args)
@@ -58,12 +57,12 @@ The driver does the same by itself, as often as the parameter backup-verify-inte
 				}
 			}
 			views = append(views, shown)
-			if !json {
+			if !command.WantsJSON(cmd) {
 				_ = command.Say(cmd, "%s volume %q: %s", shown.outcome(), shown.Name, cmp.Or(shown.Error, shown.BackupID+" can be restored."))
 			}
 		}
-		if bool(json) || len(views) == 0 {
-			if err := json.Line(cmd, views, "No volume has a backup."); err != nil && failures == 0 {
+		if command.WantsJSON(cmd) || len(views) == 0 {
+			if err := command.Line(cmd, views, "No volume has a backup."); err != nil && failures == 0 {
 				return err
 			}
 		}

@@ -31,35 +31,37 @@ func Remark(cmd *cobra.Command, format string, args ...any) {
 	cmd.PrintErrln(display.Line(fmt.Sprintf(format, args...)))
 }
 
-// JSON chooses between output for people and for scripts.
-type JSON bool
+// BindJSON gives a command --json, which chooses between output for people and for scripts.
+func BindJSON(cmd *cobra.Command) { cmd.Flags().Bool("json", false, "print JSON") }
 
-func (j *JSON) Bind(cmd *cobra.Command) {
-	cmd.Flags().BoolVar((*bool)(j), "json", false, "print JSON")
+// WantsJSON reports whether --json was given.
+func WantsJSON(cmd *cobra.Command) bool {
+	json, _ := cmd.Flags().GetBool("json")
+	return json
 }
 
 // Table writes the value as JSON, or else the rows.
-func (j JSON) Table(cmd *cobra.Command, value any, rows [][]string) error {
-	if j {
+func Table(cmd *cobra.Command, value any, rows [][]string) error {
+	if WantsJSON(cmd) {
 		return display.JSON(cmd.OutOrStdout(), value)
 	}
 	return display.Table(cmd.OutOrStdout(), rows)
 }
 
 // Line writes the value as JSON, or else the text.
-func (j JSON) Line(cmd *cobra.Command, value any, format string, args ...any) error {
-	if j {
+func Line(cmd *cobra.Command, value any, format string, args ...any) error {
+	if WantsJSON(cmd) {
 		return display.JSON(cmd.OutOrStdout(), value)
 	}
 	return Say(cmd, format, args...)
 }
 
 // AnnounceVolume prints a volume that has just been made.
-func AnnounceVolume(cmd *cobra.Command, json JSON, volume *adminpb.Volume) error {
+func AnnounceVolume(cmd *cobra.Command, volume *adminpb.Volume) error {
 	shown := view.VolumeOf(volume)
 	text := fmt.Sprintf("Volume %q is ready: %s, plugin %s, size %s.", shown.Name, shown.ID, shown.Plugin, shown.Size())
 	if !shown.IsOnlyOnOrigin() {
 		text += " " + view.Location(volume)
 	}
-	return json.Line(cmd, shown, "%s", text)
+	return Line(cmd, shown, "%s", text)
 }

@@ -43,7 +43,6 @@ type outcomeView struct {
 }
 
 func evacuateCommand() *cobra.Command {
-	var json command.JSON
 	var dryRun bool
 	var e evacuation
 	cmd := &cobra.Command{
@@ -63,7 +62,7 @@ volumes to promote first.
 		SuggestFor:        []string{"drain", "retire"},
 		ValidArgsFunction: complete.InOrder(complete.Nodes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")
 	cmd.Flags().StringVar(&e.to, "to", "", "the `NODE` that takes its place (default: the driver chooses for each volume)")
 	cmd.Flags().DurationVar(&e.wait, "wait", defaultEvacuationWait, "the `DURATION` to wait for each volume that is in use")
@@ -84,9 +83,9 @@ volumes to promote first.
 			return err
 		}
 		if dryRun {
-			return e.printPlan(json, held)
+			return e.printPlan(held)
 		}
-		return e.run(json, held)
+		return e.run(held)
 	})
 }
 
@@ -135,7 +134,7 @@ func viewSnapshotStep(s *adminpb.Snapshot) stepView {
 	return stepView{ID: s.GetId(), Name: s.GetName(), Kind: "snapshot", Action: skip, Reason: `a snapshot stays where it was taken: "snapshot export" saves it`}
 }
 
-func (e *evacuation) printPlan(json command.JSON, held holdings) error {
+func (e *evacuation) printPlan(held holdings) error {
 	steps := []stepView{}
 	rows := [][]string{{"NAME", "CLAIM", "ACTION", "REASON"}}
 	for _, v := range held.volumes {
@@ -150,7 +149,7 @@ func (e *evacuation) printPlan(json command.JSON, held holdings) error {
 		}
 	}
 	defer e.remarkOnScheduled(held.snapshots)
-	return json.Table(e.cmd, steps, view.WithoutEmptyColumn(rows, "CLAIM"))
+	return command.Table(e.cmd, steps, view.WithoutEmptyColumn(rows, "CLAIM"))
 }
 
 func isScheduled(s *adminpb.Snapshot) bool { return s.GetMaker() == string(state.Schedule) }
@@ -163,13 +162,13 @@ func (e *evacuation) remarkOnScheduled(snapshots []*adminpb.Snapshot) {
 }
 
 // run takes each step, and tells of it as soon as it has ended.
-func (e *evacuation) run(json command.JSON, held holdings) error {
+func (e *evacuation) run(held holdings) error {
 	steps := []stepView{}
 	var failures []error
 	var changed bool
 	tell := func(step stepView) {
 		steps = append(steps, step)
-		if !json {
+		if !command.WantsJSON(e.cmd) {
 			_ = command.Say(e.cmd, "%s", step.sentence()) // The work matters more than a reader that has gone.
 		}
 	}
@@ -190,13 +189,13 @@ func (e *evacuation) run(json command.JSON, held holdings) error {
 	for _, s := range held.snapshots {
 		step := viewSnapshotStep(s)
 		step.outcomeView = &outcomeView{Homes: []view.Home{}}
-		if bool(json) || !isScheduled(s) {
+		if command.WantsJSON(e.cmd) || !isScheduled(s) {
 			tell(step)
 		}
 	}
 	var err error
-	if bool(json) || len(steps) == 0 {
-		err = json.Line(e.cmd, steps, "No volume is known to have a home on node %s.", e.from)
+	if command.WantsJSON(e.cmd) || len(steps) == 0 {
+		err = command.Line(e.cmd, steps, "No volume is known to have a home on node %s.", e.from)
 	}
 	e.remarkOnScheduled(held.snapshots)
 	if changed {

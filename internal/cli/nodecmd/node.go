@@ -47,7 +47,6 @@ Nothing on the node is touched: if it returns, all its volumes are listed again,
 }
 
 func listCommand() *cobra.Command {
-	var json command.JSON
 	list := &cobra.Command{
 		Use:   "list",
 		Short: "List the nodes, with their capacity and health",
@@ -55,7 +54,7 @@ func listCommand() *cobra.Command {
 AVAILABLE is what can still be promised to volumes with an enforced size. --json also gives each disk.`,
 		Example: "  hostpath-csi node list",
 	}
-	json.Bind(list)
+	command.BindJSON(list)
 	return command.WithDriver(list, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		nodes, err := c.Nodes(cmd.Context())
 		if err != nil {
@@ -71,6 +70,6 @@ AVAILABLE is what can still be promised to volumes with an enforced size. --json
 			rows = append(rows, views[i].Row())
 		}
 		defer command.RemarkSilent(cmd, nodes)
-		return json.Table(cmd, views, rows)
+		return command.Table(cmd, views, rows)
 	})
 }

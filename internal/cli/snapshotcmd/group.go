@@ -20,7 +20,6 @@ type groupView struct {
 }
 
 func groupCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:   "group NAME VOLUME...",
 		Short: "Take snapshots of several volumes at one moment",
@@ -30,7 +29,7 @@ Restore or revert each volume from its own snapshot, and delete them all with "s
 		Example:           "  hostpath-csi snapshot group pg-monday pgdata pgwal",
 		ValidArgsFunction: complete.Volumes,
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		req := &csi.CreateVolumeGroupSnapshotRequest{Name: args[0]}
@@ -68,12 +67,12 @@ Restore or revert each volume from its own snapshot, and delete them all with "s
 			shown.Snapshots = append(shown.Snapshots, s)
 			rows = append(rows, []string{s.VolumeName, s.Name, s.ID})
 		}
-		if !json {
+		if !command.WantsJSON(cmd) {
 			if err := command.Say(cmd, "Group snapshot %q is ready: %s.", group.Name, group.ID); err != nil {
 				return err
 			}
 		}
-		return json.Table(cmd, shown, rows)
+		return command.Table(cmd, shown, rows)
 	})
 }
 

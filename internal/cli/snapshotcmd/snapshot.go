@@ -26,7 +26,6 @@ func Command() *cobra.Command {
 }
 
 func createCommand() *cobra.Command {
-	var json command.JSON
 	var fuzzy bool
 	cmd := &cobra.Command{
 		Use:   "create VOLUME NAME",
@@ -38,7 +37,7 @@ Restore it with "volume create --from".`,
 		Example:           "  hostpath-csi snapshot create notes notes-monday\n  hostpath-csi volume create notes-again --from notes-monday",
 		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the snapshot may then be inconsistent")
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -76,12 +75,11 @@ Restore it with "volume create --from".`,
 			return err
 		}
 		shown := view.SnapshotOf(snapshot)
-		return json.Line(cmd, shown, "Snapshot %q of volume %q is ready: %s.", shown.Name, volume.GetName(), shown.ID)
+		return command.Line(cmd, shown, "Snapshot %q of volume %q is ready: %s.", shown.Name, volume.GetName(), shown.ID)
 	})
 }
 
 func listCommand() *cobra.Command {
-	var json command.JSON
 	var deleted bool
 	cmd := &cobra.Command{
 		Use:               "list [VOLUME]",
@@ -90,7 +88,7 @@ func listCommand() *cobra.Command {
 		Example:           "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
 		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the snapshots that were deleted through Nomad, and can still be undeleted")
 	command.BindNode(cmd, "list only this `NODE`")
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -125,7 +123,7 @@ func listCommand() *cobra.Command {
 		for _, heading := range []string{"CLAIM", "GROUP", "KEPT UNTIL"} {
 			rows = view.WithoutEmptyColumn(rows, heading)
 		}
-		if err := json.Table(cmd, views, rows); err != nil {
+		if err := command.Table(cmd, views, rows); err != nil {
 			return err
 		}
 		return silence

@@ -11,7 +11,6 @@ import (
 )
 
 func undeleteCommand() *cobra.Command {
-	var json command.JSON
 	var name string
 	cmd := &cobra.Command{
 		Use:   "undelete SNAPSHOT",
@@ -22,7 +21,7 @@ any snapshot, so the driver keeps those for 72 hours, or for --keep-deleted if t
 		ValidArgsFunction: complete.InOrder(complete.DeletedSnapshots),
 	}
 	cmd.Flags().StringVar(&name, "as", "", "give it this `NAME`, as when another snapshot has its own by now")
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		if cmd.Flags().Changed("as") {
@@ -38,7 +37,7 @@ any snapshot, so the driver keeps those for 72 hours, or for --keep-deleted if t
 		if err != nil {
 			return err
 		}
-		return json.Line(cmd, view.SnapshotOf(back), "Snapshot %q is back: %s.", back.GetName(), back.GetId())
+		return command.Line(cmd, view.SnapshotOf(back), "Snapshot %q is back: %s.", back.GetName(), back.GetId())
 	})
 }
 

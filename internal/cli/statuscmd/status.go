@@ -13,6 +13,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/doctor"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
@@ -54,7 +55,6 @@ type findingView struct {
 
 // Command returns "hostpath-csi status".
 func Command() *cobra.Command {
-	var json command.JSON
 	var all bool
 	var recent time.Duration
 	cmd := &cobra.Command{
@@ -72,7 +72,7 @@ unless you give --all or --json.
 The exit code is 5 if a node is silent or missing, and 1 for any other problem. A lack of protection is none.`,
 		Example: "  hostpath-csi status\n  hostpath-csi status --all --recent 168h",
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "cut no list short, and show protected volumes too")
 	cmd.Flags().DurationVar(&recent, "recent", 24*time.Hour, "the `AGE` up to which a snapshot or backup without a schedule counts")
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
@@ -83,8 +83,8 @@ The exit code is 5 if a node is silent or missing, and 1 for any other problem. 
 		if err != nil {
 			return err
 		}
-		if json {
-			err = json.Table(cmd, status, nil)
+		if command.WantsJSON(cmd) {
+			err = display.JSON(cmd.OutOrStdout(), status)
 		} else {
 			err = status.print(cmd.OutOrStdout(), all)
 		}

@@ -24,7 +24,6 @@ type volumeFlags struct {
 	params     []string
 	block      bool
 	filesystem string
-	json       command.JSON
 }
 
 func (f *volumeFlags) bind(cmd *cobra.Command, sizeUsage string) {
@@ -35,7 +34,7 @@ func (f *volumeFlags) bind(cmd *cobra.Command, sizeUsage string) {
 	flags.BoolVar(&f.block, "block", false, "a raw block device, without a filesystem")
 	flags.StringVar(&f.filesystem, "fs", "", "the `FILESYSTEM` to make in an image or on a plugin's device: ext4 (default) or xfs")
 	cmd.MarkFlagsMutuallyExclusive("block", "fs")
-	f.json.Bind(cmd)
+	command.BindJSON(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("plugin", complete.Plugins)
 	_ = cmd.RegisterFlagCompletionFunc("fs", cobra.FixedCompletions([]string{"ext4", "xfs"}, cobra.ShellCompDirectiveNoFileComp))
 }
@@ -110,7 +109,7 @@ The plugin mkdir does not enforce the size; quota and image do.
 		if slices.ContainsFunc(before, func(v *adminpb.Volume) bool { return v.GetId() == volume.GetId() }) {
 			command.Remark(cmd, "Nothing was copied now: this volume was made at %s.", view.LocalTime(view.FromUnix(volume.GetCreated())))
 		}
-		return command.AnnounceVolume(cmd, flags.json, volume)
+		return command.AnnounceVolume(cmd, volume)
 	})
 }
 

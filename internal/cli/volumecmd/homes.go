@@ -143,8 +143,7 @@ type homesChange struct {
 
 // withHomesChange makes a command carry out an action on its arguments, VOLUME and perhaps NODE, and tell the outcome.
 func withHomesChange(cmd *cobra.Command, action adminpb.ChangeHomesRequest_Action, outcome func(homesChange) string) *cobra.Command {
-	var json command.JSON
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		before, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0]})
@@ -171,12 +170,10 @@ func withHomesChange(cmd *cobra.Command, action adminpb.ChangeHomesRequest_Actio
 			return err
 		}
 		done := homesChange{before, last.GetVolume(), req.GetNode(), view.FromUnixMilli(last.GetPromotedAsOf())}
-		if !bool(json) || action != adminpb.ChangeHomesRequest_PROMOTE {
-			err = json.Line(cmd, view.VolumeOf(done.after), "%s", outcome(done))
-		} else {
+		if command.WantsJSON(cmd) && action == adminpb.ChangeHomesRequest_PROMOTE {
 			command.Remark(cmd, "%s", outcome(done)) // Whoever promotes must hear what it has cost.
-			err = display.JSON(cmd.OutOrStdout(), view.VolumeOf(done.after))
 		}
+		err = command.Line(cmd, view.VolumeOf(done.after), "%s", outcome(done))
 		if before.GetDeleted() == 0 && !slices.Equal(homes.UsableNodes(before), homes.UsableNodes(done.after)) {
 			command.RemarkOnRecord(cmd)
 		}

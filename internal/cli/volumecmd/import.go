@@ -65,7 +65,7 @@ of --node, as its driver sees it.
 		if err != nil {
 			return err
 		}
-		return command.AnnounceVolume(cmd, flags.json, volume)
+		return command.AnnounceVolume(cmd, volume)
 	})
 }
 

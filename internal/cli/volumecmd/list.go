@@ -14,7 +14,6 @@ import (
 )
 
 func listCommand() *cobra.Command {
-	var json command.JSON
 	var deleted bool
 	cmd := &cobra.Command{
 		Use:   "list",
@@ -26,7 +25,7 @@ HOMES is shown once a volume has standbys or has moved. It names the primary, an
 age of its copy. While a primary is silent, a standby answers for the volume, and knows no usage or mounts.`,
 		Example: "  hostpath-csi volume list\n  hostpath-csi volume list --node db2 --json\n  hostpath-csi volume list --deleted",
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the volumes that can be undeleted instead")
 	command.BindNode(cmd, "list only what has a home on this `NODE`")
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
@@ -54,7 +53,7 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 		if !slices.ContainsFunc(views, func(v view.Volume) bool { return !v.IsOnlyOnOrigin() }) {
 			rows = view.WithoutColumn(rows, "HOMES")
 		}
-		if err := json.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM")); err != nil {
+		if err := command.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM")); err != nil {
 			return err
 		}
 		return silence
@@ -62,7 +61,6 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 }
 
 func inspectCommand() *cobra.Command {
-	var json command.JSON
 	cmd := &cobra.Command{
 		Use:               "inspect VOLUME",
 		Short:             "Show a volume, its homes, where it is mounted and what is wrong with it",
@@ -70,7 +68,7 @@ func inspectCommand() *cobra.Command {
 		Example:           "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
 		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Status: true})
@@ -78,6 +76,6 @@ func inspectCommand() *cobra.Command {
 			return err
 		}
 		shown := view.VolumeOf(volume)
-		return json.Table(cmd, shown, shown.Details())
+		return command.Table(cmd, shown, shown.Details())
 	})
 }

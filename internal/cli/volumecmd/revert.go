@@ -20,7 +20,6 @@ type revertView struct {
 }
 
 func revertCommand() *cobra.Command {
-	var json command.JSON
 	var discard bool
 	cmd := &cobra.Command{
 		Use:   "revert VOLUME SNAPSHOT",
@@ -34,7 +33,7 @@ If the disk has no room to keep what the volume holds now, the revert is refused
 		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Snapshots),
 	}
 	cmd.Flags().BoolVar(&discard, "discard-current", false, "keep no snapshot of what the volume holds now, and so need no room")
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Certain: true})
@@ -55,6 +54,6 @@ If the disk has no room to keep what the volume holds now, the revert is refused
 			shown.Replaced = new(view.SnapshotOf(reverted.GetReplaced()))
 			done += fmt.Sprintf(" What it held until now is in snapshot %q.", shown.Replaced.Name)
 		}
-		return json.Line(cmd, shown, "%s", done)
+		return command.Line(cmd, shown, "%s", done)
 	})
 }

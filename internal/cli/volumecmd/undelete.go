@@ -18,7 +18,6 @@ import (
 )
 
 func undeleteCommand() *cobra.Command {
-	var json command.JSON
 	var name string
 	cmd := &cobra.Command{
 		Use:   "undelete VOLUME",
@@ -29,7 +28,7 @@ runs with --keep-deleted. Then give it back to Nomad or Kubernetes with "volume 
 		ValidArgsFunction: complete.InOrder(complete.DeletedVolumes),
 	}
 	cmd.Flags().StringVar(&name, "as", "", "give it this `NAME`, as when another volume has its own by now")
-	json.Bind(cmd)
+	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		if cmd.Flags().Changed("as") {
@@ -58,7 +57,7 @@ runs with --keep-deleted. Then give it back to Nomad or Kubernetes with "volume 
 		if err != nil {
 			return err
 		}
-		return json.Line(cmd, view.VolumeOf(volume), "Volume %q is back: %s.", volume.GetName(), volume.GetId())
+		return command.Line(cmd, view.VolumeOf(volume), "Volume %q is back: %s.", volume.GetName(), volume.GetId())
 	})
 }
 
