@@ -13,7 +13,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/doctor"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
@@ -78,8 +77,7 @@ func stateBackupCommand() *cobra.Command {
 		Short: "Copy the state file of a running driver",
 		Long: `Copy the state file of a running driver, consistently. It holds the records and none of the volumes' data.
 FILE appears only when it is whole; - is standard output. A stopped driver's state.db can simply be copied.`,
-		Example:           "  hostpath-csi state backup state.backup --force",
-		ValidArgsFunction: complete.InOrder(complete.Files),
+		Example: "  hostpath-csi state backup state.backup --force",
 	}
 	out.Bind(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {

@@ -14,7 +14,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -62,8 +61,7 @@ func createCommand() *cobra.Command {
 		Long: `Back up a volume as it is now, or a snapshot, and print the backup's ID. Only you delete this backup.
 A volume without instant snapshots is read as it is, or from a quick copy if it changes meanwhile.
 An interrupt ends the backup, and the next one does not send the same data again.`,
-		Example:           "  hostpath-csi backup create notes\n  hostpath-csi backup create notes-monday --json",
-		ValidArgsFunction: complete.InOrder(complete.Sources),
+		Example: "  hostpath-csi backup create notes\n  hostpath-csi backup create notes-monday --json",
 	}
 	command.BindJSON(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -116,8 +114,7 @@ func listCommand() *cobra.Command {
 		Long: `List the backups of all nodes that share the repository, oldest first. VOLUME is a name, an ID, or what
 Kubernetes or Nomad calls it, with or without NAMESPACE/. It need not exist any more.
 SIZE is the least size to ask for in a restore.`,
-		Example:           "  hostpath-csi backup list\n  hostpath-csi backup list notes --json",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi backup list\n  hostpath-csi backup list notes --json",
 	}
 	command.BindJSON(cmd)
 	command.BindNode(cmd, useRepositoryOf)
@@ -150,8 +147,7 @@ func deleteCommand() *cobra.Command {
 		Short: "Delete backups",
 		Long: `Delete backups, for good, also a volume's last. Nothing is deleted unless every BACKUP is found. This waits
 up to two minutes for all nodes' backups to end. The room is freed in the background.`,
-		Example:           "  hostpath-csi backup delete backup-3f9c0a7e51d2b864",
-		ValidArgsFunction: complete.Backups,
+		Example: "  hostpath-csi backup delete backup-3f9c0a7e51d2b864",
 	}
 	command.BindNode(cmd, useRepositoryOf)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {

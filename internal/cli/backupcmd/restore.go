@@ -15,7 +15,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -52,7 +51,6 @@ No restore overwrites a volume, and a backup that is damaged makes none.`,
 		Example: `  hostpath-csi backup restore backup-3f9c0a7e51d2b864 --as notes-again
   hostpath-csi backup restore --all --dry-run
   hostpath-csi backup restore --all --node db2`,
-		ValidArgsFunction: complete.InOrder(complete.Backups),
 	}
 	command.BindJSON(cmd)
 	cmd.Flags().StringVar(&name, "as", "", "the new volume's `NAME` (default: that of the backup's volume)")

@@ -10,7 +10,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 )
 
@@ -33,8 +32,7 @@ func verifyCommand() *cobra.Command {
 VOLUME, do that for each volume that has a backup. It runs at a low priority, and takes no room that is
 promised. Where there is no other, it is skipped, and the exit code is 6. A failure is a problem of the volume.
 The driver does the same by itself, as often as the parameter backup-verify-interval says.`,
-		Example:           "  hostpath-csi backup verify notes\n  hostpath-csi backup verify --json",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi backup verify notes\n  hostpath-csi backup verify --json",
 	}
 	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)

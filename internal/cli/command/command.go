@@ -22,12 +22,12 @@ import (
 // Body is the body of a command that talks to a driver.
 type Body func(cmd *cobra.Command, c *client.Client, args []string) error
 
-// WithDriver makes a command connect to a driver, and then run.
+// WithDriver makes a command connect to a driver, and then run. Its usage line says how to check and complete its arguments.
 func WithDriver(cmd *cobra.Command, run Body) *cobra.Command {
 	BindEndpoint(cmd)
 	cmd.Args = Operands
 	if cmd.ValidArgsFunction == nil {
-		cmd.ValidArgsFunction = cobra.NoFileCompletions
+		cmd.ValidArgsFunction = complete.Operands
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := interruptible(cmd.Context())

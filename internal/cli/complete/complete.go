@@ -16,14 +16,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
-func backupIDs(ctx context.Context, c *client.Client) (ids []string) {
-	list, _ := c.ListBackups(ctx, &adminpb.ListBackupsRequest{})
-	for _, b := range list {
-		ids = append(ids, b.GetId())
-	}
-	return ids
-}
-
 const completionTimeout = 3 * time.Second
 
 // words asks a driver for what may be typed next. Whatever it cannot learn is left out.
@@ -63,16 +55,37 @@ func InOrder(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 // These complete one kind of argument.
 var (
 	Volumes          = from(volumeNames)
-	Snapshots        = from(snapshotNames)
 	DeletedVolumes   = from(deletedVolumeNames)
-	DeletedSnapshots = from(deletedSnapshotNames)
+	DeletedSnapshots = from(snapshotNames(client.Query{Deleted: true}))
 	Nodes            = from(nodeKeys)
 	Plugins          = from(pluginNames)
-	Backups          = from(backupIDs)
-	Sources          = from(volumeNames, snapshotNames)
-	Files            = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	Sources          = from(volumeNames, snapshotNames(client.Query{}))
 	Dirs             = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 )
+
+var byOperand = map[string]cobra.CompletionFunc{
+	"VOLUME":          Volumes,
+	"SNAPSHOT":        from(snapshotNames(client.Query{})),
+	"VOLUME|SNAPSHOT": Sources,
+	"BACKUP":          from(backupIDs),
+	"NODE":            Nodes,
+	"FILE":            cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	"DIR":             Dirs,
+}
+
+// Operands completes each argument by what the command's usage line calls it.
+func Operands(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	names, next := strings.Fields(cmd.Use)[1:], len(args)
+	if strings.HasSuffix(cmd.Use, "...") {
+		next = min(next, len(names)-1)
+	}
+	if next < len(names) {
+		if offer := byOperand[strings.Trim(names[next], "[].")]; offer != nil {
+			return offer(cmd, args, typed)
+		}
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}
 
 // isPlain reports whether a word means nothing to a shell or a terminal. Completion scripts expand what they are given.
 func isPlain(word string) bool {
@@ -112,9 +125,11 @@ func deletedVolumeNames(ctx context.Context, c *client.Client) []string {
 	return references(volumes)
 }
 
-func snapshotNames(ctx context.Context, c *client.Client) []string {
-	snapshots, _ := client.Gather(ctx, c, c.SnapshotsOn, client.Query{})
-	return references(snapshots)
+func snapshotNames(q client.Query) words {
+	return func(ctx context.Context, c *client.Client) []string {
+		snapshots, _ := client.Gather(ctx, c, c.SnapshotsOn, q)
+		return references(snapshots)
+	}
 }
 
 func nodeKeys(ctx context.Context, c *client.Client) (keys []string) {
@@ -163,7 +178,10 @@ func pluginNames(ctx context.Context, c *client.Client) (names []string) {
 	return names
 }
 
-func deletedSnapshotNames(ctx context.Context, c *client.Client) []string {
-	snapshots, _ := client.Gather(ctx, c, c.SnapshotsOn, client.Query{Deleted: true})
-	return references(snapshots)
+func backupIDs(ctx context.Context, c *client.Client) (ids []string) {
+	list, _ := c.ListBackups(ctx, &adminpb.ListBackupsRequest{})
+	for _, b := range list {
+		ids = append(ids, b.GetId())
+	}
+	return ids
 }

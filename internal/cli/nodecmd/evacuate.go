@@ -58,9 +58,8 @@ deal with it, and run the command again. If NODE is gone, its standbys are repla
 volumes to promote first.
 
 ` + command.RecordHelp,
-		Example:           "  hostpath-csi node evacuate db3 --dry-run\n  hostpath-csi node evacuate db3 --to db4 --wait 1m",
-		SuggestFor:        []string{"drain", "retire"},
-		ValidArgsFunction: complete.InOrder(complete.Nodes),
+		Example:    "  hostpath-csi node evacuate db3 --dry-run\n  hostpath-csi node evacuate db3 --to db4 --wait 1m",
+		SuggestFor: []string{"drain", "retire"},
 	}
 	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")

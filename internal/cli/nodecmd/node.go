@@ -10,7 +10,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -27,8 +26,7 @@ func forgetCommand() *cobra.Command {
 		Long: `Tell every node that one is gone for good. It is then no longer reported as missing, and deletes of its
 volumes and snapshots succeed, so that Nomad and Kubernetes can let go of them. A node that answers is refused.
 Nothing on the node is touched: if it returns, all its volumes are listed again, the deleted ones too.`,
-		Example:           "  hostpath-csi node forget db3",
-		ValidArgsFunction: complete.InOrder(complete.Nodes),
+		Example: "  hostpath-csi node forget db3",
 	}
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		key := ident.NodeKey(args[0])

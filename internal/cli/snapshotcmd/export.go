@@ -11,17 +11,15 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 )
 
 func exportCommand() *cobra.Command {
 	var out archive.ExportFlags
 	cmd := &cobra.Command{
-		Use:               "export SNAPSHOT [FILE]",
-		Short:             "Write a snapshot's files as a tar archive",
-		Long:              "Write a snapshot's files as a tar archive, which \"volume import\" takes.\n\n" + archive.ExportHelp,
-		Example:           "  hostpath-csi snapshot export notes-monday notes-monday.tar.gz",
-		ValidArgsFunction: complete.InOrder(complete.Snapshots, complete.Files),
+		Use:     "export SNAPSHOT [FILE]",
+		Short:   "Write a snapshot's files as a tar archive",
+		Long:    "Write a snapshot's files as a tar archive, which \"volume import\" takes.\n\n" + archive.ExportHelp,
+		Example: "  hostpath-csi snapshot export notes-monday notes-monday.tar.gz",
 	}
 	out.Bind(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {

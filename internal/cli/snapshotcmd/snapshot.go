@@ -12,7 +12,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -34,8 +33,7 @@ func createCommand() *cobra.Command {
 outlasts the volume.
 Where the disk cannot clone, it is a copy, which fails if the data changes meanwhile.
 Restore it with "volume create --from".`,
-		Example:           "  hostpath-csi snapshot create notes notes-monday\n  hostpath-csi volume create notes-again --from notes-monday",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi snapshot create notes notes-monday\n  hostpath-csi volume create notes-again --from notes-monday",
 	}
 	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the snapshot may then be inconsistent")
@@ -82,11 +80,10 @@ Restore it with "volume create --from".`,
 func listCommand() *cobra.Command {
 	var deleted bool
 	cmd := &cobra.Command{
-		Use:               "list [VOLUME]",
-		Short:             "List the snapshots of all nodes, or of one volume",
-		Long:              "List snapshots, oldest first. SIZE is the least size to ask for in a restore. Each is on the node\nin its ID, wherever its volume is by now.",
-		Example:           "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Use:     "list [VOLUME]",
+		Short:   "List the snapshots of all nodes, or of one volume",
+		Long:    "List snapshots, oldest first. SIZE is the least size to ask for in a restore. Each is on the node\nin its ID, wherever its volume is by now.",
+		Example: "  hostpath-csi snapshot list\n  hostpath-csi snapshot list notes --json",
 	}
 	command.BindJSON(cmd)
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the snapshots that were deleted through Nomad, and can still be undeleted")
@@ -147,11 +144,10 @@ func nameVolumes(ctx context.Context, c *client.Client, snapshots []*adminpb.Sna
 func deleteCommand() *cobra.Command {
 	var groups bool
 	cmd := &cobra.Command{
-		Use:               "delete SNAPSHOT...",
-		Short:             "Delete snapshots",
-		Long:              "Delete snapshots, for good. Volumes restored from them stay.\n\n" + command.ReferenceHelp + " Nothing is deleted unless every SNAPSHOT is found.",
-		Example:           "  hostpath-csi snapshot delete notes-monday\n  hostpath-csi snapshot delete --group pg-monday",
-		ValidArgsFunction: complete.Snapshots,
+		Use:     "delete SNAPSHOT...",
+		Short:   "Delete snapshots",
+		Long:    "Delete snapshots, for good. Volumes restored from them stay.\n\n" + command.ReferenceHelp + " Nothing is deleted unless every SNAPSHOT is found.",
+		Example: "  hostpath-csi snapshot delete notes-monday\n  hostpath-csi snapshot delete --group pg-monday",
 	}
 	cmd.Flags().BoolVar(&groups, "group", false, "each SNAPSHOT is a group snapshot, whose members can only go together")
 	command.BindNode(cmd, command.LookOnNode)

@@ -11,7 +11,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 )
 
 func exportCommand() *cobra.Command {
@@ -25,8 +24,7 @@ attributes. A raw block volume gives an archive of one image. Unless the volume 
 in use, the export fails if the data changes meanwhile: then stop the workload.
 
 ` + archive.ExportHelp,
-		Example:           "  hostpath-csi volume export notes notes.tar.zst\n  hostpath-csi volume export notes | ssh backup 'cat >notes.tar'",
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Files),
+		Example: "  hostpath-csi volume export notes notes.tar.zst\n  hostpath-csi volume export notes | ssh backup 'cat >notes.tar'",
 	}
 	out.Bind(cmd)
 	cmd.Flags().BoolVar(&fuzzy, "fuzzy", false, "go on although files change; the archive may then be inconsistent")

@@ -6,7 +6,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -17,8 +16,7 @@ func giveCommand() *cobra.Command {
 		Long: `Give a volume, with its snapshots on its primary, to another Nomad namespace. Only the jobs of a volume's
 owner can mount it, and a clone or a restore has the owner of its source. The NAMESPACE * lets all
 namespaces mount it. Stop the old owner's jobs first. Nomad's registrations are not changed.`,
-		Example:           "  hostpath-csi volume give shop/orders-copy analytics\n  hostpath-csi volume give common '*'",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi volume give shop/orders-copy analytics\n  hostpath-csi volume give common '*'",
 	}
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {

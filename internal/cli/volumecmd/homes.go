@@ -24,8 +24,7 @@ func syncCommand() *cobra.Command {
 		Short: "Bring a volume's standbys up to date",
 		Long: `Send a volume's changes to its standbys now, in use or not. It ends once each has all that was written
 before the command, and fails if one cannot be reached, or if there is none.`,
-		Example:           "  hostpath-csi volume sync pgdata",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi volume sync pgdata",
 	}
 	return withHomesChange(cmd, adminpb.ChangeHomesRequest_SYNC, func(done homesChange) string {
 		return fmt.Sprintf("Synced volume %q. %s", done.after.GetName(), view.Location(done.after))
@@ -40,8 +39,7 @@ func standbyCommand() *cobra.Command {
 Both nodes need instant snapshots: an image in a pool or on XFS or btrfs, or the plugin quota on btrfs.
 
 ` + command.RecordHelp,
-		Example:           "  hostpath-csi volume standby add pgdata db2\n  hostpath-csi volume standby add pgdata db3 --disk fast",
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Nodes),
+		Example: "  hostpath-csi volume standby add pgdata db2\n  hostpath-csi volume standby add pgdata db3 --disk fast",
 	}
 	bindDisk(add)
 	remove := &cobra.Command{
@@ -83,9 +81,8 @@ With instant snapshots on both nodes, the data is copied while in use, and only 
 After an interruption, run it again to finish, or call it off with "volume standby remove".
 
 ` + command.RecordHelp,
-		Example:           "  hostpath-csi volume move pgdata db2\n  hostpath-csi volume move pgdata db1 --disk fast",
-		SuggestFor:        []string{"mv", "migrate"},
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Nodes),
+		Example:    "  hostpath-csi volume move pgdata db2\n  hostpath-csi volume move pgdata db1 --disk fast",
+		SuggestFor: []string{"mv", "migrate"},
 	}
 	bindDisk(cmd)
 	return withHomesChange(cmd, adminpb.ChangeHomesRequest_MOVE, func(done homesChange) string {

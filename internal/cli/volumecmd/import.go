@@ -39,7 +39,6 @@ of --node, as its driver sees it.
   hostpath-csi volume import notes notes.tar.gz --size 1GiB --plugin image
   hostpath-csi volume import pgdata --from-dir /srv/pgdata --size 50G --plugin image --param disk=pool
   ssh old tar -C /srv/notes --xattrs --sparse -c . | hostpath-csi volume import notes --size 50G`,
-		ValidArgsFunction: complete.InOrder(cobra.NoFileCompletions, complete.Files),
 	}
 	flags.bind(cmd, "the least size, which must hold the data (default 1GiB; with --block, the image's; with --from-dir, enough for it and half as much again)")
 	cmd.Flags().StringVar(&dir, archive.FromDirFlag, "", "copy this `DIR` instead of reading an archive")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 )
@@ -62,11 +61,10 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 
 func inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "inspect VOLUME",
-		Short:             "Show a volume, its homes, where it is mounted and what is wrong with it",
-		Long:              "Show a volume, its homes with the age of each copy, where it is mounted and what is wrong with it.\n\n" + command.ReferenceHelp,
-		Example:           "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Use:     "inspect VOLUME",
+		Short:   "Show a volume, its homes, where it is mounted and what is wrong with it",
+		Long:    "Show a volume, its homes with the age of each copy, where it is mounted and what is wrong with it.\n\n" + command.ReferenceHelp,
+		Example: "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
 	}
 	command.BindJSON(cmd)
 	command.BindNode(cmd, command.LookOnNode)

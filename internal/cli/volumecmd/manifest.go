@@ -12,7 +12,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/manifest"
@@ -91,7 +90,6 @@ The driver does not record mount options: add any that the volume had.
 ` + command.ReferenceHelp,
 		Example: `  hostpath-csi volume manifest shop/data --for kubernetes --storage-class hostpath-ext4 | kubectl create -f -
   hostpath-csi volume manifest notes --for nomad | nomad volume register -`,
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
 	flags.bind(cmd)
 	command.BindNode(cmd, command.LookOnNode)

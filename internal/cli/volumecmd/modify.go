@@ -6,7 +6,6 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 )
 
 func modifyCommand() *cobra.Command {
@@ -28,7 +27,6 @@ Parameters:
   standby-nodes      The nodes that new standbys are chosen from, with commas.`,
 		Example: "  hostpath-csi volume modify pgdata --param snapshot-schedule=15m=4,daily=7\n  hostpath-csi volume modify pgdata --param snapshot-schedule=none\n" +
 			"  hostpath-csi volume modify pgdata --param sync-interval=10s --param failover=auto",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
 	}
 	cmd.Flags().StringArrayVar(&params, "param", nil, "a parameter to change, as `KEY=VALUE`; repeatable (required)")
 	_ = cmd.MarkFlagRequired("param")

@@ -13,7 +13,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
@@ -36,8 +35,7 @@ so that nothing writes there while the volume is not mounted.
 
 On a standby, the mount first has the primary hand the volume over, and the two swap roles. That fails if the
 volume stays mounted there, or if the primary does not answer.`,
-		Example:           "  hostpath-csi volume mount notes /mnt/notes --persist\n  hostpath-csi volume mount notes /mnt/look --read-only",
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Dirs),
+		Example: "  hostpath-csi volume mount notes /mnt/notes --persist\n  hostpath-csi volume mount notes /mnt/look --read-only",
 	}
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "refuse writes through this mount")
 	cmd.Flags().BoolVar(&persist, "persist", false, "mount it again after each reboot")
@@ -119,8 +117,7 @@ func unmountCommand() *cobra.Command {
 A persistent mount ends too, also if it is missing, and its directory refuses writes until "chattr -i DIR".
 "volume revert" needs no unmount, and keeps a persistent mount.
 DIR may be left out if the volume has just one mount, unless Nomad or Kubernetes made that.`,
-		Example:           "  hostpath-csi volume unmount notes\n  hostpath-csi volume unmount notes /mnt/look",
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Dirs),
+		Example: "  hostpath-csi volume unmount notes\n  hostpath-csi volume unmount notes /mnt/look",
 	}
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		volume, err := c.FindLocalVolume(cmd.Context(), args[0])

@@ -6,7 +6,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 )
 
 func acceptCommand() *cobra.Command {
@@ -18,8 +17,7 @@ func acceptCommand() *cobra.Command {
 before, as when its disk is missing and it makes an empty one. It is held back as Unconfirmed if a recovery
 found no evidence that it is whole. Look into the path that "volume inspect" shows. If that is the data you
 want, as after restoring it from a backup, accept it.`,
-		Example:           "  hostpath-csi volume accept notes",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi volume accept notes",
 	}
 	cmd.Flags().BoolVar(&block, "block", false, "an Unconfirmed image is raw block, though a workload has made a filesystem in it")
 	command.BindNode(cmd, command.LookOnNode)
@@ -42,8 +40,7 @@ func forgetCommand() *cobra.Command {
 		Long: `Drop the record of an executable plugin's volume without running the plugin's delete, as when a delete is
 refused because other data has taken the volume's place. The storage is then yours to remove. VOLUME may
 also be the ID of a failed create that "doctor" lists as a leftover.`,
-		Example:           "  hostpath-csi volume forget notes",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Example: "  hostpath-csi volume forget notes",
 	}
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {

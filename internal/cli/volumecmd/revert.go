@@ -8,7 +8,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 )
 
@@ -29,8 +28,7 @@ Its persistent mounts are taken off for the revert, and then made again.
 What the volume holds now is kept as a new snapshot, so a revert can be undone by another. Delete that
 snapshot when you no longer need it. If SNAPSHOT is on a standby, the volume is handed over to that node first.
 If the disk has no room to keep what the volume holds now, the revert is refused, and asks for --discard-current.`,
-		Example:           "  hostpath-csi snapshot list notes\n  hostpath-csi volume revert notes notes-monday",
-		ValidArgsFunction: complete.InOrder(complete.Volumes, complete.Snapshots),
+		Example: "  hostpath-csi snapshot list notes\n  hostpath-csi volume revert notes notes-monday",
 	}
 	cmd.Flags().BoolVar(&discard, "discard-current", false, "keep no snapshot of what the volume holds now, and so need no room")
 	command.BindJSON(cmd)

@@ -8,7 +8,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -27,11 +26,10 @@ func Command() *cobra.Command {
 func expandCommand() *cobra.Command {
 	var size display.Size
 	cmd := &cobra.Command{
-		Use:               "expand VOLUME",
-		Short:             "Grow a volume, in use or not",
-		Long:              "Grow a volume, in use or not. Volumes never shrink.\n\n" + display.SizeHelp,
-		Example:           "  hostpath-csi volume expand notes --size 2GiB",
-		ValidArgsFunction: complete.InOrder(complete.Volumes),
+		Use:     "expand VOLUME",
+		Short:   "Grow a volume, in use or not",
+		Long:    "Grow a volume, in use or not. Volumes never shrink.\n\n" + display.SizeHelp,
+		Example: "  hostpath-csi volume expand notes --size 2GiB",
 	}
 	cmd.Flags().Var(command.VolumeSize{Size: &size}, "size", "the new size (required)")
 	_ = cmd.MarkFlagRequired("size")
@@ -87,8 +85,7 @@ refused, a registered directory is only forgotten, and snapshots stay, but for s
 Delete a volume of Nomad or Kubernetes there, not here.
 
 ` + command.ReferenceHelp + ` Nothing is deleted unless every VOLUME is found.`,
-		Example:           "  hostpath-csi volume delete notes\n  hostpath-csi volume delete notes --node db2",
-		ValidArgsFunction: complete.Volumes,
+		Example: "  hostpath-csi volume delete notes\n  hostpath-csi volume delete notes --node db2",
 	}
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
