@@ -18,12 +18,7 @@ owner can mount it, and a clone or a restore has the owner of its source. The NA
 namespaces mount it. Stop the old owner's jobs first. Nomad's registrations are not changed.`,
 		Example: "  hostpath-csi volume give shop/orders-copy analytics\n  hostpath-csi volume give common '*'",
 	}
-	command.BindNode(cmd, command.LookOnNode)
-	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		found, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Certain: true})
-		if err != nil {
-			return err
-		}
+	return withVolume(cmd, client.Query{Certain: true}, func(cmd *cobra.Command, c *client.Client, found *adminpb.Volume, args []string) error {
 		if _, err := c.Admin.Give(cmd.Context(), &adminpb.GiveRequest{VolumeId: found.GetId(), Owner: args[1]}); err != nil {
 			return err
 		}

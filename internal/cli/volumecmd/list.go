@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
@@ -67,12 +68,7 @@ func inspectCommand() *cobra.Command {
 		Example: "  hostpath-csi volume inspect notes\n  hostpath-csi volume inspect notes --json | jq -r .id",
 	}
 	command.BindJSON(cmd)
-	command.BindNode(cmd, command.LookOnNode)
-	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Status: true})
-		if err != nil {
-			return err
-		}
+	return withVolume(cmd, client.Query{Status: true}, func(cmd *cobra.Command, _ *client.Client, volume *adminpb.Volume, _ []string) error {
 		shown := view.VolumeOf(volume)
 		return command.Table(cmd, shown, shown.Details())
 	})

@@ -46,8 +46,10 @@ volume stays mounted there, or if the primary does not answer.`,
 		}
 		target := fspath.Resolve(args[1])
 		if mountAt(volume.GetMounts(), target) == "" {
-			if err := checkVacant(target); err != nil {
+			if vacant, err := fspath.IsVacant(target); err != nil {
 				return err
+			} else if !vacant {
+				return exit.Errorf(exit.Conflict, "%s is not empty, and a mount would hide what is there: choose an empty or new path", target)
 			}
 		}
 		wasPersistent := isImmutable(target)
@@ -67,19 +69,18 @@ volume stays mounted there, or if the primary does not answer.`,
 			}
 			return exit.Errorf(exit.Invalid, "the driver runs in a container, and its mount at %s cannot be seen from here: choose a path on one of its disks", target)
 		}
+		if persist {
+			if _, err := c.Admin.Persist(cmd.Context(), &adminpb.PersistRequest{VolumeId: volume.GetId(), Target: target, ReadOnly: readOnly}); err != nil {
+				return exit.Errorf(exit.Code(err), "volume %q is mounted at %s, but only until the next reboot: %s", volume.GetName(), target, exit.Message(err))
+			}
+		}
 		switch {
-		case persist:
-		case slices.Contains(volume.GetPersistentMounts(), target):
+		case persist || slices.Contains(volume.GetPersistentMounts(), target):
 			return command.Say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)
 		case wasPersistent:
 			return command.Say(cmd, "Mounted volume %q at %s, but only until the next reboot. An earlier mount there was persistent: to have that again, repeat this with --persist.", volume.GetName(), target)
-		default:
-			return command.Say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
 		}
-		if _, err := c.Admin.Persist(cmd.Context(), &adminpb.PersistRequest{VolumeId: volume.GetId(), Target: target, ReadOnly: readOnly}); err != nil {
-			return exit.Errorf(exit.Code(err), "volume %q is mounted at %s, but only until the next reboot: %s", volume.GetName(), target, exit.Message(err))
-		}
-		return command.Say(cmd, "Mounted volume %q at %s, now and after each reboot.", volume.GetName(), target)
+		return command.Say(cmd, "Mounted volume %q at %s.", volume.GetName(), target)
 	})
 }
 
@@ -97,15 +98,6 @@ func mountAt(mounts []string, target string) string {
 		}
 	}
 	return ""
-}
-
-// checkVacant refuses a target whose contents a mount would hide.
-func checkVacant(target string) error {
-	vacant, err := fspath.IsVacant(target)
-	if err == nil && !vacant {
-		return exit.Errorf(exit.Conflict, "%s is not empty, and a mount would hide what is there: choose an empty or new path", target)
-	}
-	return err
 }
 
 func unmountCommand() *cobra.Command {

@@ -20,12 +20,7 @@ want, as after restoring it from a backup, accept it.`,
 		Example: "  hostpath-csi volume accept notes",
 	}
 	cmd.Flags().BoolVar(&block, "block", false, "an Unconfirmed image is raw block, though a workload has made a filesystem in it")
-	command.BindNode(cmd, command.LookOnNode)
-	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Certain: true})
-		if err != nil {
-			return err
-		}
+	return withVolume(cmd, client.Query{Certain: true}, func(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, _ []string) error {
 		if _, err := c.Admin.Accept(cmd.Context(), &adminpb.AcceptRequest{VolumeId: volume.GetId(), Block: block}); err != nil {
 			return err
 		}

@@ -32,12 +32,7 @@ If the disk has no room to keep what the volume holds now, the revert is refused
 	}
 	cmd.Flags().BoolVar(&discard, "discard-current", false, "keep no snapshot of what the volume holds now, and so need no room")
 	command.BindJSON(cmd)
-	command.BindNode(cmd, command.LookOnNode)
-	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Certain: true})
-		if err != nil {
-			return err
-		}
+	return withVolume(cmd, client.Query{Certain: true}, func(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, args []string) error {
 		snapshot, err := c.FindSnapshotOf(cmd.Context(), volume, args[1])
 		if err != nil {
 			return err

@@ -72,21 +72,16 @@ func purgeCommand() *cobra.Command {
 	command.BindNode(cmd, command.LookOnNode)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		return client.ForEach(cmd.Context(), c.FindVolume, client.Query{Deleted: true}, args, func(volume *adminpb.Volume) error {
-			return purge(cmd, c, volume)
+			keepers := homes.NodesToPurge(volume)
+			for _, node := range keepers {
+				if _, err := command.Call(cmd, "Purging", c.Admin.Purge, &adminpb.PurgeRequest{VolumeId: volume.GetId(), Node: node}); err != nil {
+					return err
+				}
+			}
+			if homes.IsFormer(volume) {
+				return command.Say(cmd, "Purged the old copy of volume %q (%s) on %s.", volume.GetName(), volume.GetId(), strings.Join(keepers, " and "))
+			}
+			return command.Say(cmd, "Purged volume %q (%s).", volume.GetName(), volume.GetId())
 		})
 	})
-}
-
-// purge removes each copy of a deleted volume that has been found.
-func purge(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume) error {
-	keepers := homes.NodesToPurge(volume)
-	for _, node := range keepers {
-		if _, err := command.Call(cmd, "Purging", c.Admin.Purge, &adminpb.PurgeRequest{VolumeId: volume.GetId(), Node: node}); err != nil {
-			return err
-		}
-	}
-	if homes.IsFormer(volume) {
-		return command.Say(cmd, "Purged the old copy of volume %q (%s) on %s.", volume.GetName(), volume.GetId(), strings.Join(keepers, " and "))
-	}
-	return command.Say(cmd, "Purged volume %q (%s).", volume.GetName(), volume.GetId())
 }

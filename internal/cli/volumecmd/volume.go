@@ -23,6 +23,19 @@ func Command() *cobra.Command {
 		exportCommand(), importCommand(), manifestCommand(), giveCommand())
 }
 
+// withVolume makes a command look up the volume that is its first argument, and then run.
+func withVolume(cmd *cobra.Command, q client.Query, run func(*cobra.Command, *client.Client, *adminpb.Volume, []string) error) *cobra.Command {
+	command.BindNode(cmd, command.LookOnNode)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		q.Match = args[0]
+		volume, err := c.FindVolume(cmd.Context(), q)
+		if err != nil {
+			return err
+		}
+		return run(cmd, c, volume, args)
+	})
+}
+
 func expandCommand() *cobra.Command {
 	var size display.Size
 	cmd := &cobra.Command{
@@ -33,12 +46,7 @@ func expandCommand() *cobra.Command {
 	}
 	cmd.Flags().Var(command.VolumeSize{Size: &size}, "size", "the new size (required)")
 	_ = cmd.MarkFlagRequired("size")
-	command.BindNode(cmd, command.LookOnNode)
-	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		volume, err := c.FindVolume(cmd.Context(), client.Query{Match: args[0], Status: true})
-		if err != nil {
-			return err
-		}
+	return withVolume(cmd, client.Query{Status: true}, func(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, _ []string) error {
 		wanted := &csi.CapacityRange{RequiredBytes: int64(size)}
 		grown, err := command.Call(cmd, "Expanding", c.Controller.ControllerExpandVolume, &csi.ControllerExpandVolumeRequest{VolumeId: volume.GetId(), CapacityRange: wanted})
 		if err != nil {
