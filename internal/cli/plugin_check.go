@@ -15,15 +15,9 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/plugincheck"
 )
 
-type pluginCheckFlags struct {
-	size    display.Size
-	params  []string
-	dir     string
-	timeout time.Duration
-}
-
 func pluginCheckCommand() *cobra.Command {
-	f := pluginCheckFlags{size: 512 << 20}
+	cfg := plugincheck.Config{Bytes: 512 << 20}
+	var params []string
 	cmd := &cobra.Command{
 		Use:   "check FILE",
 		Short: "Test an executable plugin against the protocol",
@@ -36,30 +30,28 @@ The plugin really runs, with your privileges. One that mounts needs root, or for
 		Example: `  hostpath-csi plugin check ./my-plugin
   sudo hostpath-csi plugin check examples/plugins/loopfs --size 1GiB --param filesystem=xfs`,
 		Args: command.Operands,
-		RunE: func(cmd *cobra.Command, args []string) error { return f.check(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error { return checkPlugin(cmd, args[0], params, cfg) },
 	}
 	flags := cmd.Flags()
-	flags.Var(command.VolumeSize{Size: &f.size}, "size", "the size of the test volumes")
-	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the plugin, as `KEY=VALUE`; repeatable")
-	flags.StringVar(&f.dir, "dir", "", "make the scratch directory in `DIR` (default: $TMPDIR, else /tmp)")
-	flags.DurationVar(&f.timeout, "plugin-timeout", time.Minute, "how long a create or delete may take")
+	flags.Var((*display.Size)(&cfg.Bytes), "size", "the size of the test volumes")
+	flags.StringArrayVar(&params, "param", nil, "a parameter for the plugin, as `KEY=VALUE`; repeatable")
+	flags.StringVar(&cfg.Dir, "dir", "", "make the scratch directory in `DIR` (default: $TMPDIR, else /tmp)")
+	flags.DurationVar(&cfg.Timeout, "plugin-timeout", time.Minute, "how long a create or delete may take")
 	command.BindJSON(cmd)
 	return cmd
 }
 
-func (f *pluginCheckFlags) check(cmd *cobra.Command, file string) error {
-	parameters, err := command.ParseParameters(f.params)
-	if err != nil {
+func checkPlugin(cmd *cobra.Command, file string, params []string, cfg plugincheck.Config) (err error) {
+	cfg.File = file
+	if cfg.Parameters, err = command.ParseParameters(params); err != nil {
 		return err
 	}
-	if f.size <= 0 || f.size > 1<<60 || f.timeout <= 0 {
+	if cfg.Bytes <= 0 || cfg.Bytes > 1<<60 || cfg.Timeout <= 0 {
 		return exit.Errorf(exit.Invalid, "--size must be between 1 byte and 1 EiB, and --plugin-timeout above zero")
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	results, err := plugincheck.Run(ctx, plugincheck.Config{
-		File: file, Parameters: parameters, Bytes: int64(f.size), Timeout: f.timeout, Dir: f.dir,
-	})
+	results, err := plugincheck.Run(ctx, cfg)
 	if errors.Is(err, plugincheck.ErrNoPlugin) {
 		return exit.Errorf(exit.Invalid, "%s", err)
 	}

@@ -72,7 +72,7 @@ A second SIGTERM ends the driver at once, after it has thawed what it had frozen
 	f.Float64Var(&cfg.Overcommit, "overcommit", 1, "how many times over each disk may be promised, as a `FACTOR`")
 	f.Var((*reserveFlag)(&cfg.Reserve), "reserve", "the part of each disk that is never promised: a percentage or a `SIZE`")
 	f.DurationVar(&cfg.KeepDeleted, "keep-deleted", 0, "the `TIME` for which a deleted volume can be undeleted, such as 72h or 7d")
-	f.Var(command.VolumeSize{Size: (*display.Size)(&cfg.InlineMaxBytes)}, "inline-max-size", "let Kubernetes pods have inline ephemeral volumes of up to this size")
+	f.Var((*display.Size)(&cfg.InlineMaxBytes), "inline-max-size", "let Kubernetes pods have inline ephemeral volumes of up to this size")
 	f.StringVar(&cfg.PluginDir, "plugin-dir", server.DefaultPluginDir(), "the `DIR` of executable plugins; may be absent")
 	f.DurationVar(&cfg.PluginTimeout, "plugin-timeout", time.Minute, "the `TIME` that a plugin has for a create or a delete")
 	f.StringVar(&cfg.PluginMountNS, "plugin-mount-ns", "", "run executable plugins in the mount namespace that `FILE` names, and for /proc/PID/ns/mnt in that process's IPC namespace")

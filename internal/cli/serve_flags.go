@@ -111,13 +111,15 @@ func (b *bandwidth) Set(text string) error {
 	if strings.HasSuffix(text, "b/s") {
 		return errors.New("give bytes a second, not bits, as in 50MB/s")
 	}
-	var size display.Size
-	if text = strings.TrimSuffix(text, "/s"); text != "0" {
-		if err := size.Set(text); err != nil || size < leastBandwidth {
-			return errors.New("give bytes a second, at least 64KiB, as in 50MiB; or 0 for no limit")
-		}
+	if text = strings.TrimSuffix(text, "/s"); text == "0" {
+		*b = 0
+		return nil
 	}
-	*b = bandwidth(size)
+	bytes, err := volume.ParseSize(text)
+	if err != nil || bytes < leastBandwidth {
+		return errors.New("give bytes a second, at least 64KiB, as in 50MiB; or 0 for no limit")
+	}
+	*b = bandwidth(bytes)
 	return nil
 }
 

@@ -3,22 +3,8 @@ package command
 import (
 	"strings"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
-
-// VolumeSize is the flag --size.
-type VolumeSize struct{ *display.Size }
-
-// Set asks for the unit of a number that is too small to be meant as bytes.
-func (s VolumeSize) Set(text string) error {
-	bytes, err := volume.ParseSizeWithUnit(text)
-	if err == nil {
-		*s.Size = display.Size(bytes)
-	}
-	return err
-}
 
 // ParseParameters reads the values of --param.
 func ParseParameters(pairs []string) (map[string]string, error) {

@@ -12,14 +12,14 @@ const hostile = "a\x1b[2J\u009b1m\u202e\x7f\r\t\n\U000e0001é"
 
 func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 	for text, want := range map[string]Size{
-		"10G": 10e9, "10Gi": 10 << 30, "10 GiB": 10 << 30, "1.5gb": 15e8, "512": 512, " 2mi ": 2 << 20, "1T": 1e12,
+		"10G": 10e9, "10Gi": 10 << 30, "10 GiB": 10 << 30, "1.5gb": 15e8, "512B": 512, "1048576": 1 << 20, " 2mi ": 2 << 20, "1T": 1e12,
 	} {
 		var got Size
 		if err := got.Set(text); err != nil || got != want {
 			t.Errorf("%q gave %d, %v; want %d", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"", "0", "-1G", "1,5G", "G", "10 GiBs", "8EiB", "1e3", "0.1"} {
+	for _, text := range []string{"", "0", "-1G", "1,5G", "G", "10 GiBs", "8EiB", "1e3", "0.1", "512"} {
 		var got Size
 		if got.Set(text) == nil {
 			t.Errorf("%q was taken as %d", text, got)

@@ -14,9 +14,9 @@ and "10 GiB" are 10,737,418,240, and 1.5gb is 1,500,000,000. A bare number is by
 // Size is a number of bytes, and a flag that takes one as people type it.
 type Size int64
 
-// Set parses a size.
+// Set parses a size. It asks for the unit of a number that is too small to be meant as bytes.
 func (s *Size) Set(text string) error {
-	bytes, err := volume.ParseSize(text)
+	bytes, err := volume.ParseSizeWithUnit(text)
 	if err == nil {
 		*s = Size(bytes)
 	}

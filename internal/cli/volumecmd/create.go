@@ -28,7 +28,7 @@ type volumeFlags struct {
 
 func (f *volumeFlags) bind(cmd *cobra.Command, sizeUsage string) {
 	flags := cmd.Flags()
-	flags.Var(command.VolumeSize{Size: &f.size}, "size", sizeUsage)
+	flags.Var(&f.size, "size", sizeUsage)
 	flags.StringVar(&f.plugin, "plugin", "", "the `PLUGIN` that makes the storage (default mkdir; image with --block or --fs)")
 	flags.StringArrayVar(&f.params, "param", nil, "a parameter for the driver or the plugin, as `KEY=VALUE`; repeatable")
 	flags.BoolVar(&f.block, "block", false, "a raw block device, without a filesystem")

@@ -44,7 +44,7 @@ func expandCommand() *cobra.Command {
 		Long:    "Grow a volume, in use or not. Volumes never shrink.\n\n" + display.SizeHelp,
 		Example: "  hostpath-csi volume expand notes --size 2GiB",
 	}
-	cmd.Flags().Var(command.VolumeSize{Size: &size}, "size", "the new size (required)")
+	cmd.Flags().Var(&size, "size", "the new size (required)")
 	_ = cmd.MarkFlagRequired("size")
 	return withVolume(cmd, client.Query{Status: true}, func(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, _ []string) error {
 		wanted := &csi.CapacityRange{RequiredBytes: int64(size)}
