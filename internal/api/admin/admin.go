@@ -23,15 +23,8 @@ const pageSize = 400
 // local answers for this node alone.
 type local struct {
 	adminpb.UnimplementedAdminServer
-	engine       *engine.Engine
-	homes        *home.Node
-	replicas     *replication.Service
-	backups      *backup.Service
-	mounts       *persist.Service
-	tenants      *tenancy.Guard
-	registration func() *volume.Problem
-	reach        func(ctx context.Context, node string) (grpc.ClientConnInterface, error)
-	log          hclog.Logger
+	Node
+	log hclog.Logger
 }
 
 // Node is the parts of a driver that the service works on. A gateway has none.
@@ -48,47 +41,43 @@ type Node struct {
 	Reach func(ctx context.Context, node string) (grpc.ClientConnInterface, error)
 }
 
-func newLocal(n Node, log hclog.Logger) local {
-	return local{engine: n.Engine, homes: n.Homes, replicas: n.Replicas, backups: n.Backups, mounts: n.Mounts, tenants: n.Tenants, registration: n.Registration, reach: n.Reach, log: log}
-}
-
 // ForPeers returns the service for the peer port. It gives no copy of the state, and forwards nothing. Only a revert
 // unmounts, or is passed on to a standby.
-func ForPeers(n Node, log hclog.Logger) adminpb.AdminServer { return new(newLocal(n, log)) }
+func ForPeers(n Node, log hclog.Logger) adminpb.AdminServer { return &local{Node: n, log: log} }
 
 // checkNode refuses a call for another node, which arrives here only if there are no peers.
 func (l *local) checkNode(key string) error {
-	if key != "" && key != l.engine.NodeKey() {
-		return volume.ErrUnavailable.Errorf("node %q cannot be reached: this is node %q, and it has no --peers", key, l.engine.NodeKey())
+	if key != "" && key != l.Engine.NodeKey() {
+		return volume.ErrUnavailable.Errorf("node %q cannot be reached: this is node %q, and it has no --peers", key, l.Engine.NodeKey())
 	}
 	return nil
 }
 
 func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequest) (*adminpb.Inventory, error) {
-	if l.engine == nil {
+	if l.Engine == nil {
 		return &adminpb.Inventory{}, nil
 	}
 	if err := l.checkNode(req.GetNode()); err != nil {
 		return nil, err
 	}
-	inventory := &adminpb.Inventory{Key: l.engine.NodeKey(), Replaying: int64(l.engine.Replaying())}
+	inventory := &adminpb.Inventory{Key: l.Engine.NodeKey(), Replaying: int64(l.Engine.Replaying())}
 	if req.GetStrays() {
-		inventory.Strays, inventory.Leftovers = wire.Texts(l.engine.Health().Strays()), DescribeLeftovers(l.engine.Health().Leftovers())
+		inventory.Strays, inventory.Leftovers = wire.Texts(l.Engine.Health().Strays()), DescribeLeftovers(l.Engine.Health().Leftovers())
 		var problems []volume.Problem
-		if l.backups != nil {
-			problems = l.backups.Problems()
+		if l.Backups != nil {
+			problems = l.Backups.Problems()
 		}
-		if problem := l.registration(); problem != nil {
+		if problem := l.Registration(); problem != nil {
 			problems = append(problems, *problem)
 		}
 		inventory.NodeProblems = wire.EncodeProblems(problems)
 		inventory.Tenancy = l.describeTenancy(ctx)
-		if problem := l.engine.Health().OfState(); problem != nil {
+		if problem := l.Engine.Health().OfState(); problem != nil {
 			inventory.StateProblem = wire.EncodeProblems([]volume.Problem{*problem})[0]
 		}
 	}
 	if req.GetCount() {
-		for range l.engine.Volumes().After("") {
+		for range l.Engine.Volumes().After("") {
 			inventory.Volumes++
 		}
 	}
@@ -96,20 +85,20 @@ func (l *local) GetInventory(ctx context.Context, req *adminpb.GetInventoryReque
 }
 
 func (l *local) Accept(ctx context.Context, req *adminpb.AcceptRequest) (*adminpb.AcceptResponse, error) {
-	err := l.engine.Volumes().Accept(ctx, req.GetVolumeId(), req.GetBlock())
+	err := l.Engine.Volumes().Accept(ctx, req.GetVolumeId(), req.GetBlock())
 	l.logChange("Accept", req.GetVolumeId(), err)
 	return &adminpb.AcceptResponse{}, err
 }
 
 func (l *local) Forget(ctx context.Context, req *adminpb.ForgetRequest) (*adminpb.ForgetResponse, error) {
-	volume, _ := l.engine.Volumes().Get(req.GetVolumeId()) // A leftover is no volume, and has no name.
-	err := l.engine.Volumes().Forget(ctx, req.GetVolumeId())
+	volume, _ := l.Engine.Volumes().Get(req.GetVolumeId()) // A leftover is no volume, and has no name.
+	err := l.Engine.Volumes().Forget(ctx, req.GetVolumeId())
 	l.logChange("Forget", "", err, "name", volume.Name, "id", req.GetVolumeId())
 	return &adminpb.ForgetResponse{}, err
 }
 
 func (l *local) logChange(method, id string, err error, fields ...any) {
-	if volume, err := l.engine.Volumes().Get(id); err == nil {
+	if volume, err := l.Engine.Volumes().Get(id); err == nil {
 		if volume.Claim != "" {
 			fields = append([]any{"claim", volume.Claim}, fields...)
 		}

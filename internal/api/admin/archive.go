@@ -15,7 +15,7 @@ type frameStream = grpc.ServerStreamingServer[wire.Frame]
 
 func (l *local) Export(req *adminpb.ExportRequest, stream frameStream) error {
 	err := wire.WriteFrames(stream.Send, func(w io.Writer) error {
-		return l.engine.Exports().Export(stream.Context(), volume.Source{Volume: req.GetVolumeId()}, req.GetFuzzy(), w)
+		return l.Engine.Exports().Export(stream.Context(), volume.Source{Volume: req.GetVolumeId()}, req.GetFuzzy(), w)
 	})
 	l.logChange("Export", req.GetVolumeId(), err)
 	return err
@@ -23,7 +23,7 @@ func (l *local) Export(req *adminpb.ExportRequest, stream frameStream) error {
 
 func (l *local) ExportSnapshot(req *adminpb.ExportSnapshotRequest, stream frameStream) error {
 	err := wire.WriteFrames(stream.Send, func(w io.Writer) error {
-		return l.engine.Exports().Export(stream.Context(), volume.Source{Snapshot: req.GetSnapshotId()}, false, w)
+		return l.Engine.Exports().Export(stream.Context(), volume.Source{Snapshot: req.GetSnapshotId()}, false, w)
 	})
 	l.logChange("ExportSnapshot", "", err, "id", req.GetSnapshotId())
 	return err
@@ -50,8 +50,8 @@ func (l *local) Import(stream adminpb.Admin_ImportServer) error {
 		}),
 	}
 	var made volume.Volume
-	_, err = l.replicas.Create(stream.Context(), asked.Name, nil, func() (_ string, err error) {
-		made, err = l.engine.Volumes().Create(stream.Context(), asked)
+	_, err = l.Replicas.Create(stream.Context(), asked.Name, nil, func() (_ string, err error) {
+		made, err = l.Engine.Volumes().Create(stream.Context(), asked)
 		return made.ID, err
 	})
 	if err != nil {

@@ -27,10 +27,10 @@ const backupProgressInterval = 500 * time.Millisecond
 
 // needRepository refuses a call for another node, or for one without a repository.
 func (l *local) needRepository(node string) error {
-	if err := l.checkNode(node); err != nil || l.backups != nil {
+	if err := l.checkNode(node); err != nil || l.Backups != nil {
 		return err
 	}
-	return volume.About("node", l.engine.NodeKey(), volume.ErrNoRepository)
+	return volume.About("node", l.Engine.NodeKey(), volume.ErrNoRepository)
 }
 
 func describeBackup(b volume.Backup) *adminpb.VolumeBackup {
@@ -78,7 +78,7 @@ func (l *local) VerifyBackup(req *adminpb.VerifyBackupRequest, stream backupProg
 		return err
 	}
 	update, stop := trackProgress(stream)
-	verified, err := l.backups.Verify(stream.Context(), req.GetVolumeId(), update)
+	verified, err := l.Backups.Verify(stream.Context(), req.GetVolumeId(), update)
 	stop()
 	l.logChange("VerifyBackup", "", err, "id", req.GetVolumeId(), "backup", verified.ID)
 	if err != nil {
@@ -96,7 +96,7 @@ func (l *local) CreateBackup(req *adminpb.CreateBackupRequest, stream backupProg
 		from.Volume = req.GetVolumeId()
 	}
 	update, stop := trackProgress(stream)
-	made, err := l.backups.Create(stream.Context(), from, update)
+	made, err := l.Backups.Create(stream.Context(), from, update)
 	stop()
 	l.logChange("CreateBackup", "", err, "name", made.VolumeName, "id", from.Volume+from.Snapshot, "backup", made.ID)
 	if err != nil {
@@ -110,18 +110,18 @@ func (l *local) RestoreBackup(req *adminpb.RestoreBackupRequest, stream backupPr
 		return err
 	}
 	ctx := stream.Context()
-	b, err := l.backups.Describe(ctx, req.GetBackupId())
+	b, err := l.Backups.Describe(ctx, req.GetBackupId())
 	if err != nil {
 		return err
 	}
 	stop := sendProgress(stream, func() *adminpb.BackupProgress {
-		return &adminpb.BackupProgress{Bytes: l.backups.Restored(b.ID), TotalBytes: b.Bytes}
+		return &adminpb.BackupProgress{Bytes: l.Backups.Restored(b.ID), TotalBytes: b.Bytes}
 	})
 	var made volume.Volume
 	if req.GetName() == "" {
-		made, err = l.backups.Reinstate(ctx, b.ID)
+		made, err = l.Backups.Reinstate(ctx, b.ID)
 	} else {
-		made, err = l.backups.RestoreAs(ctx, b.ID, req.GetName())
+		made, err = l.Backups.RestoreAs(ctx, b.ID, req.GetName())
 	}
 	stop()
 	l.logChange("RestoreBackup", "", err, "name", cmp.Or(req.GetName(), b.VolumeName), "id", made.ID, "backup", b.ID)
@@ -152,22 +152,22 @@ func (l *local) ListBackups(req *adminpb.ListBackupsRequest, stream backupStream
 func (l *local) selectBackups(ctx context.Context, req *adminpb.ListBackupsRequest) ([]backup.Listed, error) {
 	switch {
 	case req.GetBackupId() != "":
-		found, err := l.backups.Find(ctx, req.GetBackupId())
+		found, err := l.Backups.Find(ctx, req.GetBackupId())
 		if err != nil {
 			return nil, err
 		}
 		return []backup.Listed{{Backup: found}}, nil
 	case req.GetLost():
-		return l.backups.Lost(ctx, req.GetDryRun())
+		return l.Backups.Lost(ctx, req.GetDryRun())
 	}
-	return l.backups.List(ctx)
+	return l.Backups.List(ctx)
 }
 
 func (l *local) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsRequest) (*adminpb.DeleteBackupsResponse, error) {
 	if err := l.needRepository(req.GetNode()); err != nil {
 		return nil, err
 	}
-	err := l.backups.Delete(ctx, req.GetBackupIds())
+	err := l.Backups.Delete(ctx, req.GetBackupIds())
 	l.logChange("DeleteBackups", "", err, "backups", req.GetBackupIds())
 	return &adminpb.DeleteBackupsResponse{}, err
 }
@@ -175,18 +175,18 @@ func (l *local) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsReq
 func (l *local) TendRepository(ctx context.Context, req *adminpb.TendRepositoryRequest) (*adminpb.Repository, error) {
 	err := l.needRepository(req.GetNode())
 	switch action := req.GetAction(); {
-	case action == adminpb.TendRepositoryRequest_PROBE && l.backups == nil:
+	case action == adminpb.TendRepositoryRequest_PROBE && l.Backups == nil:
 		return &adminpb.Repository{}, l.checkNode(req.GetNode())
 	case err != nil:
 		return nil, err
 	case action == adminpb.TendRepositoryRequest_INITIALISE:
-		return &adminpb.Repository{}, l.backups.Initialise(ctx)
+		return &adminpb.Repository{}, l.Backups.Initialise(ctx)
 	case action == adminpb.TendRepositoryRequest_CHECK:
-		if err := l.backups.Check(ctx); err != nil {
+		if err := l.Backups.Check(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return DescribeRepository(l.backups.Probe(ctx)), nil
+	return DescribeRepository(l.Backups.Probe(ctx)), nil
 }
 
 // DescribeRepository converts the outcome of a probe to a message.

@@ -19,11 +19,11 @@ type progressStream = grpc.ServerStreamingServer[adminpb.HomesProgress]
 
 // addHomes adds the nodes that keep a volume, if it has ever had another home.
 func (l *local) addHomes(v *adminpb.Volume) *adminpb.Volume {
-	homes := l.homes.Health.Homes(v.GetId())
+	homes := l.Homes.Health.Homes(v.GetId())
 	if homes.Role == "" {
 		return v
 	}
-	v.Node, v.Role, v.Epoch, v.Promotions = l.engine.NodeKey(), homes.Role, homes.Epoch, homes.Promotions
+	v.Node, v.Role, v.Epoch, v.Promotions = l.Engine.NodeKey(), homes.Role, homes.Epoch, homes.Promotions
 	for _, home := range homes.All {
 		v.Homes = append(v.Homes, &adminpb.Home{Node: home.Node, Role: string(home.Role), AsOf: milliseconds(home.AsOf), Error: wire.ErrorText(home.Err)})
 	}
@@ -46,22 +46,22 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		}
 		_ = stream.Send(&adminpb.HomesProgress{Step: step, Node: p.Node, Bytes: p.Bytes, TotalBytes: p.TotalBytes}) // A caller who has left ends ctx.
 	}}
-	before, _ := l.engine.Volumes().Get(change.ID)
+	before, _ := l.Engine.Volumes().Get(change.ID)
 	done := &adminpb.HomesProgress{Step: adminpb.HomesProgress_DONE, Node: change.Node}
-	primary := l.engine.NodeKey()
+	primary := l.Engine.NodeKey()
 	switch req.GetAction() {
 	case adminpb.ChangeHomesRequest_SYNC:
-		err = l.replicas.Sync(ctx, change)
+		err = l.Replicas.Sync(ctx, change)
 	case adminpb.ChangeHomesRequest_ADD_STANDBY:
-		done.Node, err = l.replicas.AddStandby(ctx, change)
+		done.Node, err = l.Replicas.AddStandby(ctx, change)
 	case adminpb.ChangeHomesRequest_REMOVE_STANDBY:
-		err = l.replicas.RemoveStandby(ctx, change)
+		err = l.Replicas.RemoveStandby(ctx, change)
 	case adminpb.ChangeHomesRequest_MOVE:
-		done.Node, err = l.replicas.Move(ctx, change)
+		done.Node, err = l.Replicas.Move(ctx, change)
 		primary = done.GetNode()
 	case adminpb.ChangeHomesRequest_PROMOTE:
 		var asOf time.Time
-		asOf, err = l.replicas.Promote(ctx, change.ID)
+		asOf, err = l.Replicas.Promote(ctx, change.ID)
 		done.PromotedAsOf = milliseconds(asOf)
 	default:
 		return volume.ErrInvalid.Errorf("there is no action %s", req.GetAction())
@@ -92,7 +92,7 @@ func checkChange(req *adminpb.ChangeHomesRequest) error {
 // describeOn returns a volume, which may be deleted, as a node lists it. If the node no longer has the volume, the
 // result has only the ID and the node.
 func (l *local) describeOn(ctx context.Context, node, id string) (*adminpb.Volume, error) {
-	conn, err := l.reach(ctx, node)
+	conn, err := l.Reach(ctx, node)
 	if err != nil {
 		return nil, err
 	}

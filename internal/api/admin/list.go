@@ -22,22 +22,22 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 		return l.listDeleted(req), nil
 	}
 	page := &adminpb.ListVolumesResponse{}
-	list := l.engine.Volumes().After
+	list := l.Engine.Volumes().After
 	if req.GetStandbys() {
-		list = l.engine.Volumes().AfterWithStandbys
+		list = l.Engine.Volumes().AfterWithStandbys
 	}
 	for volume := range list(req.GetAfter()) {
 		if !wanted(req, volume.ID, volume.Name, volume.Claim, volume.NomadID()) {
 			continue
 		}
 		described := l.addHomes(describeVolume(volume))
-		described.PersistentMounts = wire.Texts(l.mounts.Targets(volume.ID))
+		described.PersistentMounts = wire.Texts(l.Mounts.Targets(volume.ID))
 		if req.GetMountsOnly() {
-			mounts, _ := l.engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
+			mounts, _ := l.Engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
 			described.Mounts = wire.Texts(mounts)
 		} else if req.GetStatus() {
 			l.addStatus(described)
-			described.Problems = append(described.Problems, wire.EncodeProblems(l.tenants.Problems(volume))...)
+			described.Problems = append(described.Problems, wire.EncodeProblems(l.Tenants.Problems(volume))...)
 		}
 		page.Volumes = append(page.Volumes, described)
 		if len(page.Volumes) == pageSize {
@@ -60,24 +60,24 @@ func describeVolume(v volume.Volume) *adminpb.Volume {
 // addStatus adds whatever can be found out, and does not fail, since a broken volume is the one that most needs to be listed.
 func (l *local) addStatus(v *adminpb.Volume) {
 	// An image that is not mounted tells only its size.
-	if usage, err := l.engine.Health().Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
+	if usage, err := l.Engine.Health().Usage(v.GetId()); err == nil && usage.UsedBytes+usage.AvailableBytes > 0 {
 		v.Usage = &adminpb.Usage{UsedBytes: usage.UsedBytes, AvailableBytes: usage.AvailableBytes, UsedInodes: usage.UsedInodes}
 	}
-	problems, healthErr := l.engine.Health().OfVolume(v.GetId())
-	mounts, mountsErr := l.engine.Mounts().Targets(v.GetId())
+	problems, healthErr := l.Engine.Health().OfVolume(v.GetId())
+	mounts, mountsErr := l.Engine.Mounts().Targets(v.GetId())
 	if err := cmp.Or(healthErr, mountsErr); err != nil {
 		problems = append(problems, volume.Problem{Reason: "Unknown", Message: err.Error()})
 	}
 	v.Problems, v.Mounts = wire.EncodeProblems(problems), wire.Texts(mounts)
 
-	protection := l.engine.Health().Protection(v.GetId())
+	protection := l.Engine.Health().Protection(v.GetId())
 	v.Protection = &adminpb.Protection{
 		SnapshotPeriod: int64(protection.Period.Seconds()), BackupPeriod: int64(protection.Backups.Period.Seconds()),
-		LastBackup: max(protection.Backups.Last.Unix(), 0), SyncInterval: int64(l.homes.Health.Homes(v.GetId()).SyncInterval.Seconds()),
+		LastBackup: max(protection.Backups.Last.Unix(), 0), SyncInterval: int64(l.Homes.Health.Homes(v.GetId()).SyncInterval.Seconds()),
 		BackupOnOwnDisk: protection.Backups.OnOwnDisk, LastVerified: max(protection.Backups.Verified.Unix(), 0), VerifySkipped: wire.Text(protection.Backups.VerifySkipped),
 		Unused: protection.Warmup.Unused, Started: max(protection.Warmup.Started.Unix(), 0),
 	}
-	for _, t := range l.engine.Health().Traffic(v.GetId()) {
+	for _, t := range l.Engine.Health().Traffic(v.GetId()) {
 		sum := v.GetTraffic()
 		v.Traffic = &adminpb.Traffic{
 			Reads: sum.GetReads() + t.Reads, ReadBytes: sum.GetReadBytes() + t.ReadBytes,
@@ -102,13 +102,13 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 		return l.listDeletedSnapshots(req), nil
 	}
 	page := &adminpb.ListSnapshotsResponse{}
-	for s := range l.engine.Snapshots().After(req.GetAfter()) {
+	for s := range l.Engine.Snapshots().After(req.GetAfter()) {
 		if req.GetGroup() && !wanted(req, s.GroupID, s.GroupName) || !req.GetGroup() && !wanted(req, s.ID, s.Name) {
 			continue
 		}
 		described := l.describeSnapshot(s)
 		if req.GetMatch() != "" { // Describing pins the snapshot, which a mere list should not.
-			content, _ := l.engine.Exports().Describe(volume.Source{Snapshot: s.ID})
+			content, _ := l.Engine.Exports().Describe(volume.Source{Snapshot: s.ID})
 			described.Block = content.Image && content.Filesystem == ""
 		}
 		page.Snapshots = append(page.Snapshots, described)
@@ -121,7 +121,7 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 }
 
 func (l *local) describeSnapshot(s volume.Snapshot) *adminpb.Snapshot {
-	source, _ := l.engine.Volumes().Get(s.VolumeID) // It may have been deleted.
+	source, _ := l.Engine.Volumes().Get(s.VolumeID) // It may have been deleted.
 	return &adminpb.Snapshot{
 		Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, VolumeClaim: source.Claim, Bytes: s.Bytes, Created: s.Created.Unix(),
 		Maker: string(s.Maker), GroupId: s.GroupID, GroupName: s.GroupName, Owner: s.Owner,

@@ -31,7 +31,7 @@ type Socket struct {
 
 // ForSocket returns the service for the driver's socket. A gateway has no volumes.
 func ForSocket(n Node, peers *cluster.Cluster, pluginDir string, log hclog.Logger) *Socket {
-	return &Socket{local: newLocal(n, log), cluster: peers, pluginDir: pluginDir}
+	return &Socket{local: local{Node: n, log: log}, cluster: peers, pluginDir: pluginDir}
 }
 
 // ServerOptions returns the options that the service's server needs. They must follow the server's own interceptors.
@@ -63,7 +63,7 @@ func (s *Socket) target(ctx context.Context, req proto.Message) (here forward.Ro
 	switch {
 	case err != nil:
 		return here, err
-	case key == "" && s.engine == nil:
+	case key == "" && s.Engine == nil:
 		return here, errGateway
 	case key == "":
 		return here, nil
@@ -115,5 +115,5 @@ func (s *Socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequ
 }
 
 func (s *Socket) Backup(_ *adminpb.BackupRequest, stream frameStream) error {
-	return wire.WriteFrames(stream.Send, s.engine.Backup)
+	return wire.WriteFrames(stream.Send, s.Engine.Backup)
 }

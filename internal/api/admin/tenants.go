@@ -9,7 +9,7 @@ import (
 
 // describeTenancy returns nil unless the driver is a Nomad task.
 func (l *local) describeTenancy(ctx context.Context) *adminpb.Tenancy {
-	status := l.tenants.Check(ctx)
+	status := l.Tenants.Check(ctx)
 	if !status.IsNomadTask {
 		return nil
 	}
@@ -21,14 +21,14 @@ func (l *local) describeTenancy(ctx context.Context) *adminpb.Tenancy {
 }
 
 func (l *local) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.GiveResponse, error) {
-	err := l.tenants.Give(ctx, req.GetVolumeId(), req.GetOwner())
+	err := l.Tenants.Give(ctx, req.GetVolumeId(), req.GetOwner())
 	l.logChange("Give", req.GetVolumeId(), err, "owner", req.GetOwner())
 	return &adminpb.GiveResponse{}, err
 }
 
 func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnapshotsResponse {
 	page := &adminpb.ListSnapshotsResponse{}
-	for _, s := range l.engine.Snapshots().ListDeleted(req.GetAfter()) {
+	for _, s := range l.Engine.Snapshots().ListDeleted(req.GetAfter()) {
 		if !wanted(req, s.ID, s.Name) {
 			continue
 		}
@@ -44,13 +44,13 @@ func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnap
 }
 
 func (l *local) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
-	s, err := l.engine.Snapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
+	s, err := l.Engine.Snapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
 	l.logChange("UndeleteSnapshot", "", err, "name", s.Name, "id", req.GetSnapshotId())
 	return l.describeSnapshot(s), err
 }
 
 func (l *local) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotRequest) (*adminpb.PurgeResponse, error) {
-	err := l.engine.Snapshots().Purge(ctx, req.GetSnapshotId())
+	err := l.Engine.Snapshots().Purge(ctx, req.GetSnapshotId())
 	l.logChange("PurgeSnapshot", "", err, "id", req.GetSnapshotId())
 	return &adminpb.PurgeResponse{}, err
 }

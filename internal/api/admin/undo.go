@@ -12,9 +12,9 @@ import (
 
 func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesResponse {
 	page := &adminpb.ListVolumesResponse{}
-	list := l.engine.Deleted().List
+	list := l.Engine.Deleted().List
 	if req.GetStandbys() {
-		list = l.engine.Deleted().ListWithStandbys
+		list = l.Engine.Deleted().ListWithStandbys
 	}
 	for _, v := range list(req.GetAfter()) {
 		if !wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) {
@@ -38,19 +38,19 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 	if at := ident.Node(req.GetSnapshotId()); l.hasStandbyOn(req.GetVolumeId(), at) {
 		return l.revertOn(ctx, at, req)
 	}
-	if s, err := l.engine.Snapshots().Get(req.GetSnapshotId()); err == nil && s.VolumeID == req.GetVolumeId() {
-		if err := l.replicas.Acquire(ctx, req.GetVolumeId()); err != nil {
+	if s, err := l.Engine.Snapshots().Get(req.GetSnapshotId()); err == nil && s.VolumeID == req.GetVolumeId() {
+		if err := l.Replicas.Acquire(ctx, req.GetVolumeId()); err != nil {
 			return nil, err
 		}
 	}
 	if !req.GetDiscardCurrent() {
-		if err := l.replicas.CheckNoLastCopy(ctx, req.GetVolumeId()); err != nil {
+		if err := l.Replicas.CheckNoLastCopy(ctx, req.GetVolumeId()); err != nil {
 			return nil, err
 		}
 	}
 	var replaced volume.Snapshot
-	err := l.mounts.WhileUnmounted(ctx, req.GetVolumeId(), func() (err error) {
-		replaced, err = l.engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId(), req.GetDiscardCurrent())
+	err := l.Mounts.WhileUnmounted(ctx, req.GetVolumeId(), func() (err error) {
+		replaced, err = l.Engine.Reverts().Revert(ctx, req.GetVolumeId(), req.GetSnapshotId(), req.GetDiscardCurrent())
 		return err
 	})
 	l.logChange("Revert", req.GetVolumeId(), err, "snapshot", req.GetSnapshotId(), "replaced", replaced.ID)
@@ -62,27 +62,27 @@ func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminp
 
 // hasStandbyOn reports whether another node is a standby of a volume.
 func (l *local) hasStandbyOn(id, node string) bool {
-	return node != l.engine.NodeKey() && slices.ContainsFunc(l.homes.Health.Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
+	return node != l.Engine.NodeKey() && slices.ContainsFunc(l.Homes.Health.Homes(id).All, func(h volume.Home) bool { return h.Node == node && h.Role == volume.StandbyHome })
 }
 
 // revertOn has the standby that holds the snapshot take the volume over, and revert it. A persistent mount on this node
 // is taken off meanwhile, and the volume is then handed back for it.
 func (l *local) revertOn(ctx context.Context, standby string, req *adminpb.RevertRequest) (resp *adminpb.RevertResponse, _ error) {
 	id := req.GetVolumeId()
-	conn, err := l.reach(ctx, standby)
+	conn, err := l.Reach(ctx, standby)
 	if err != nil {
 		return nil, err
 	}
-	wasMounted := l.homes.Mounts.IsMounted(id)
-	err = l.mounts.WhileUnmounted(ctx, id, func() (err error) {
-		if mounts := l.homes.Mounts.MountsOf(id); len(mounts) > 0 {
-			v, _ := l.engine.Volumes().Get(id) // It is only for the name.
+	wasMounted := l.Homes.Mounts.IsMounted(id)
+	err = l.Mounts.WhileUnmounted(ctx, id, func() (err error) {
+		if mounts := l.Homes.Mounts.MountsOf(id); len(mounts) > 0 {
+			v, _ := l.Engine.Volumes().Get(id) // It is only for the name.
 			return volume.ErrPrecondition.Errorf("volume %q: it is still mounted at %q: stop the workload, then revert it again", v.Name, mounts[0])
 		}
 		resp, err = adminpb.NewAdminClient(conn).Revert(ctx, req)
 		if wasMounted {
 			// If the volume does not come back, its mount fails too, and is reported as MountMissing.
-			_ = l.replicas.Acquire(context.WithoutCancel(ctx), id)
+			_ = l.Replicas.Acquire(context.WithoutCancel(ctx), id)
 		}
 		return err
 	})
@@ -90,13 +90,13 @@ func (l *local) revertOn(ctx context.Context, standby string, req *adminpb.Rever
 }
 
 func (l *local) Undelete(ctx context.Context, req *adminpb.UndeleteRequest) (*adminpb.Volume, error) {
-	v, err := l.engine.Deleted().Undelete(ctx, req.GetVolumeId(), req.GetName())
+	v, err := l.Engine.Deleted().Undelete(ctx, req.GetVolumeId(), req.GetName())
 	l.logChange("Undelete", "", err, "name", v.Name, "id", req.GetVolumeId())
 	return l.addHomes(describeVolume(v)), err
 }
 
 func (l *local) Purge(ctx context.Context, req *adminpb.PurgeRequest) (*adminpb.PurgeResponse, error) {
-	err := l.engine.Deleted().Purge(ctx, req.GetVolumeId())
+	err := l.Engine.Deleted().Purge(ctx, req.GetVolumeId())
 	l.logChange("Purge", "", err, "id", req.GetVolumeId())
 	return &adminpb.PurgeResponse{}, err
 }
