@@ -8,6 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -28,13 +30,13 @@ type Kubernetes struct {
 }
 
 // Render returns the two objects as YAML, bound to each other so that neither can be taken by another.
-func (k Kubernetes) Render(v Volume) (string, error) {
-	namespace, name := v.knownAs()
+func (k Kubernetes) Render(v *adminpb.Volume) (string, error) {
+	namespace, name := knownAs(v)
 	if !isKubernetesNamespace(namespace) {
 		namespace = "default"
 	}
 	if !isObjectName(name) {
-		name = plainName(name, v.ID)
+		name = plainName(name, v.GetId())
 	}
 	k.Namespace, k.Name, k.ReclaimPolicy = cmp.Or(k.Namespace, namespace), cmp.Or(k.Name, name), cmp.Or(k.ReclaimPolicy, Retain)
 	if err := k.check(v); err != nil {
@@ -47,7 +49,7 @@ func (k Kubernetes) Render(v Volume) (string, error) {
 	return text.String(), err
 }
 
-func (k Kubernetes) check(v Volume) error {
+func (k Kubernetes) check(v *adminpb.Volume) error {
 	const rule = "lower-case letters, digits, hyphens and dots, with a letter or a digit at each end"
 	switch {
 	case !isKubernetesNamespace(k.Namespace):
@@ -58,15 +60,15 @@ func (k Kubernetes) check(v Volume) error {
 		return fmt.Errorf("%q cannot be the name of a storage class: give one from \"kubectl get storageclass\"", k.StorageClass)
 	case k.ReclaimPolicy != Retain && k.ReclaimPolicy != Delete:
 		return fmt.Errorf("the reclaim policy is %q: give %s or %s", k.ReclaimPolicy, Retain, Delete)
-	case k.ReclaimPolicy == Delete && v.Static:
+	case k.ReclaimPolicy == Delete && isStatic(v):
 		return errors.New("a static volume cannot be deleted: leave its reclaim policy at " + Retain)
 	}
 	return nil
 }
 
-func (k Kubernetes) persistentVolume(v Volume) object[volumeSpec] {
+func (k Kubernetes) persistentVolume(v *adminpb.Volume) object[volumeSpec] {
 	pv := object[volumeSpec]{APIVersion: "v1", Kind: "PersistentVolume", Metadata: metadata{Name: persistentVolumeName(v)}}
-	if !v.Static {
+	if !isStatic(v) {
 		// The provisioner deletes only what bears its name, so without this the policy could never be Delete.
 		pv.Metadata.Annotations = map[string]string{"pv.kubernetes.io/provisioned-by": k.Driver}
 	}
@@ -75,40 +77,40 @@ func (k Kubernetes) persistentVolume(v Volume) object[volumeSpec] {
 		Capacity:      size(v),
 		ReclaimPolicy: k.ReclaimPolicy,
 		ClaimRef:      metadata{Namespace: k.Namespace, Name: k.Name},
-		CSI:           csiSource{Driver: k.Driver, VolumeHandle: v.ID, FSType: v.Filesystem},
+		CSI:           csiSource{Driver: k.Driver, VolumeHandle: v.GetId(), FSType: v.GetFilesystem()},
 	}
 	pv.Spec.NodeAffinity.Required.Terms = []selectorTerm{{
-		MatchExpressions: []requirement{{Key: ident.TopologyKey, Operator: "In", Values: v.nodes()}},
+		MatchExpressions: []requirement{{Key: ident.TopologyKey, Operator: "In", Values: homes.UsableNodes(v)}},
 	}}
 	return pv
 }
 
-func (k Kubernetes) claim(v Volume) object[claimSpec] {
+func (k Kubernetes) claim(v *adminpb.Volume) object[claimSpec] {
 	spec := claimSpec{Use: k.use(v), VolumeName: persistentVolumeName(v)}
 	spec.Resources.Requests = size(v)
 	return object[claimSpec]{APIVersion: "v1", Kind: "PersistentVolumeClaim", Metadata: metadata{Namespace: k.Namespace, Name: k.Name}, Spec: spec}
 }
 
 // persistentVolumeName gives a volume that Kubernetes named its old PersistentVolume's name again.
-func persistentVolumeName(v Volume) string {
-	if uid, ok := strings.CutPrefix(v.Name, "pvc-"); ok && ident.IsUUID(uid) {
-		return v.Name
+func persistentVolumeName(v *adminpb.Volume) string {
+	if uid, ok := strings.CutPrefix(v.GetName(), "pvc-"); ok && ident.IsUUID(uid) {
+		return v.GetName()
 	}
-	return uniqueName(v.Name, v.ID)
+	return uniqueName(v.GetName(), v.GetId())
 }
 
-func (k Kubernetes) use(v Volume) use {
+func (k Kubernetes) use(v *adminpb.Volume) use {
 	u := use{StorageClassName: k.StorageClass, AccessModes: []string{"ReadWriteOnce"}, VolumeMode: "Filesystem"}
-	if v.Shared {
+	if v.GetShared() {
 		u.AccessModes = []string{"ReadWriteMany"}
 	}
-	if v.Block {
+	if v.GetBlock() {
 		u.VolumeMode = "Block"
 	}
 	return u
 }
 
 // size gives a volume without a size a nominal one, since Kubernetes demands one above zero.
-func size(v Volume) resources {
-	return resources{Storage: exactSize(cmp.Or(v.Bytes, volume.DefaultBytes))}
+func size(v *adminpb.Volume) resources {
+	return resources{Storage: exactSize(cmp.Or(v.GetBytes(), volume.DefaultBytes))}
 }

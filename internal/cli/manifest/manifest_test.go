@@ -9,6 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"pgregory.net/rapid"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -18,7 +20,7 @@ const (
 )
 
 func TestKubernetesObjects(t *testing.T) {
-	v := Volume{ID: id, Name: pvcName, Namespace: "shop", Claim: "shop/data-db-0", Bytes: 10 << 30, Filesystem: "ext4"}
+	v := &adminpb.Volume{Id: id, Name: pvcName, Namespace: "shop", Claim: "shop/data-db-0", Bytes: 10 << 30, Filesystem: "ext4"}
 	got, err := Kubernetes{Driver: "disks.example.com"}.Render(v)
 	want := `apiVersion: v1
 kind: PersistentVolume
@@ -67,7 +69,7 @@ spec:
 }
 
 func TestNomadSpecification(t *testing.T) {
-	got, err := Nomad{PluginID: "hostpath"}.Render(Volume{ID: id, Name: "db[0]", Namespace: "default", Bytes: 320 << 20, Filesystem: "xfs"})
+	got, err := Nomad{PluginID: "hostpath"}.Render(&adminpb.Volume{Id: id, Name: "db[0]", Namespace: "default", Bytes: 320 << 20, Filesystem: "xfs"})
 	want := `type        = "csi"
 plugin_id   = "hostpath"
 id          = "db[0]"
@@ -103,31 +105,34 @@ topology_request {
 	}
 }
 
-type renderer interface{ Render(Volume) (string, error) }
+type renderer interface {
+	Render(*adminpb.Volume) (string, error)
+}
 
 func TestKindsOfVolumeAndOptions(t *testing.T) {
 	k8s, nomad := Kubernetes{Driver: "d"}, Nomad{PluginID: "p"}
-	static := Volume{ID: "media@n1", Name: "media", Shared: true, Static: true}
-	claimed := Volume{ID: id, Name: pvcName, Namespace: "shop", Claim: "shop/data"}
+	static := &adminpb.Volume{Id: "media@n1", Name: "media", Shared: true, Plugin: volume.StaticName}
+	moved := []*adminpb.Home{{Node: "b", Role: "primary"}, {Node: "c", Role: "standby"}}
+	claimed := &adminpb.Volume{Id: id, Name: pvcName, Namespace: "shop", Claim: "shop/data"}
 	for name, c := range map[string]struct {
 		with         renderer
-		volume       Volume
+		volume       *adminpb.Volume
 		has, hasNone []string
 	}{
-		"raw block in Kubernetes": {k8s, Volume{ID: id, Name: "v", Block: true}, []string{"volumeMode: Block"}, []string{"Filesystem", "fsType"}},
-		"raw block in Nomad":      {nomad, Volume{ID: id, Name: "v", Block: true}, []string{"block-device", "mount_options {}"}, []string{"file-system", "reader"}},
-		"shared raw block":        {nomad, Volume{ID: id, Name: "v", Block: true, Shared: true}, []string{"multi-node-multi-writer"}, []string{"single"}},
+		"raw block in Kubernetes": {k8s, &adminpb.Volume{Id: id, Name: "v", Block: true}, []string{"volumeMode: Block"}, []string{"Filesystem", "fsType"}},
+		"raw block in Nomad":      {nomad, &adminpb.Volume{Id: id, Name: "v", Block: true}, []string{"block-device", "mount_options {}"}, []string{"file-system", "reader"}},
+		"shared raw block":        {nomad, &adminpb.Volume{Id: id, Name: "v", Block: true, Shared: true}, []string{"multi-node-multi-writer"}, []string{"single"}},
 		"static in Kubernetes":    {k8s, static, []string{"ReadWriteMany", "storage: 1Gi"}, []string{"ReadWriteOnce", "provisioned-by"}},
 		"static in Nomad":         {nomad, static, []string{"multi-node-multi-writer", "single-node-writer"}, []string{"capacity"}},
-		"odd size in Kubernetes":  {k8s, Volume{ID: id, Name: "v", Bytes: 1000001}, []string{`storage: "1000001"`}, nil},
-		"odd size in Nomad":       {nomad, Volume{ID: id, Name: "v", Bytes: 1000001}, []string{`"1000001B"`}, nil},
-		"homes in Kubernetes":     {k8s, Volume{ID: "a@born", Name: "v", Homes: []string{"b", "c"}}, []string{"values: [b, c]"}, []string{"[born"}},
-		"homes in Nomad":          {nomad, Volume{ID: "a@born", Name: "v", Homes: []string{"b", "c"}}, []string{"= \"b\" }\n    }\n    topology {", `= "c" }`}, []string{`"born"`}},
-		"greatest size":           {k8s, Volume{ID: id, Name: "v", Bytes: 1 << 60}, []string{"storage: 1024Pi"}, nil},
+		"odd size in Kubernetes":  {k8s, &adminpb.Volume{Id: id, Name: "v", Bytes: 1000001}, []string{`storage: "1000001"`}, nil},
+		"odd size in Nomad":       {nomad, &adminpb.Volume{Id: id, Name: "v", Bytes: 1000001}, []string{`"1000001B"`}, nil},
+		"homes in Kubernetes":     {k8s, &adminpb.Volume{Id: "a@born", Name: "v", Homes: moved}, []string{"values: [b, c]"}, []string{"[born"}},
+		"homes in Nomad":          {nomad, &adminpb.Volume{Id: "a@born", Name: "v", Homes: moved}, []string{"= \"b\" }\n    }\n    topology {", `= "c" }`}, []string{`"born"`}},
+		"greatest size":           {k8s, &adminpb.Volume{Id: id, Name: "v", Bytes: 1 << 60}, []string{"storage: 1024Pi"}, nil},
 		// Kubernetes reads YAML 1.1, in which these would be a boolean and a number.
-		"words that are no text": {k8s, Volume{ID: "a@010", Name: "no", Namespace: "on"}, []string{`name: "no"`, `namespace: "on"`, `["010"]`}, nil},
-		"namespace parameter":    {nomad, Volume{ID: id, Name: "v", Namespace: "Team-1"}, []string{`namespace   = "Team-1"`}, nil},
-		"unusable namespace":     {k8s, Volume{ID: id, Name: "v", Namespace: "Team 1"}, []string{"namespace: default"}, nil},
+		"words that are no text": {k8s, &adminpb.Volume{Id: "a@010", Name: "no", Namespace: "on"}, []string{`name: "no"`, `namespace: "on"`, `["010"]`}, nil},
+		"namespace parameter":    {nomad, &adminpb.Volume{Id: id, Name: "v", Namespace: "Team-1"}, []string{`namespace   = "Team-1"`}, nil},
+		"unusable namespace":     {k8s, &adminpb.Volume{Id: id, Name: "v", Namespace: "Team 1"}, []string{"namespace: default"}, nil},
 		"a claim moves to Nomad": {nomad, claimed, []string{`id          = "data"`}, []string{"namespace"}},
 		"Nomad's options":        {Nomad{"other", "prod", "db[1]"}, claimed, []string{`"other"`, `"prod"`, `"db[1]"`, pvcName}, []string{`"data"`}},
 		"Kubernetes' options": {
@@ -171,7 +176,7 @@ func TestRefusals(t *testing.T) {
 		{Nomad{PluginID: "p", Namespace: "*"}, "namespace"},
 		{Nomad{PluginID: "p", ID: "a/b"}, "cannot reach"},
 	} {
-		if got, err := c.with.Render(Volume{ID: "media@n1", Name: "media", Static: true}); err == nil || got != "" || !strings.Contains(err.Error(), c.says) {
+		if got, err := c.with.Render(&adminpb.Volume{Id: "media@n1", Name: "media", Plugin: volume.StaticName}); err == nil || got != "" || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%+v gave %q and %v", c.with, got, err)
 		}
 	}
@@ -180,7 +185,7 @@ func TestRefusals(t *testing.T) {
 // names are what the parsers of the two orchestrators read from a volume's manifests.
 type names struct{ persistentVolume, claim, nomadID, nomadName string }
 
-func namesOf(t rapid.TB, v Volume) names {
+func namesOf(t rapid.TB, v *adminpb.Volume) names {
 	objects, err := Kubernetes{Driver: "d"}.Render(v)
 	if err != nil {
 		t.Fatal(err)
@@ -218,14 +223,14 @@ func TestNames(t *testing.T) {
 		{"写真", unnamed, "写真"},
 		{"..", unnamed, unnamed},
 	} {
-		if got := namesOf(t, Volume{ID: id, Name: c.name}); got.claim != c.claim || got.nomadID != c.nomadID || got.nomadName != c.name {
+		if got := namesOf(t, &adminpb.Volume{Id: id, Name: c.name}); got.claim != c.claim || got.nomadID != c.nomadID || got.nomadName != c.name {
 			t.Errorf("%q gave %q", c.name, got)
 		}
 	}
 }
 
 func TestNamesakesGetPersistentVolumesOfTheirOwn(t *testing.T) {
-	here, there := namesOf(t, Volume{ID: "media@n1", Name: "media"}), namesOf(t, Volume{ID: "media@n2", Name: "media"})
+	here, there := namesOf(t, &adminpb.Volume{Id: "media@n1", Name: "media"}), namesOf(t, &adminpb.Volume{Id: "media@n2", Name: "media"})
 	if here.persistentVolume == there.persistentVolume {
 		t.Errorf("both are %s", here.persistentVolume)
 	}
@@ -236,7 +241,7 @@ func TestAnyNameStaysTextOrBecomesValid(t *testing.T) {
 	valid := rapid.StringOfN(runes, 1, -1, 128).Filter(func(name string) bool { return ident.CheckName(name) == nil })
 	rapid.Check(t, func(t *rapid.T) {
 		name := valid.Draw(t, "name")
-		got := namesOf(t, Volume{ID: id, Name: name, Namespace: name})
+		got := namesOf(t, &adminpb.Volume{Id: id, Name: name, Namespace: name})
 		if got.nomadName != name || !isNomadID(got.nomadID) || !isObjectName(got.claim) || !isObjectName(got.persistentVolume) {
 			t.Fatalf("%q gave %q", name, got)
 		}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
@@ -29,20 +30,13 @@ func isNomadID(id string) bool {
 
 // plainName keeps a name's ASCII letters and digits, with hyphens for what lay between them. Both orchestrators take the result.
 func plainName(name, id string) string {
-	if plain := stem(name); plain != "" {
-		return plain
-	}
-	return uniqueName(name, id)
+	return cmp.Or(stem(name), uniqueName(name, id))
 }
 
 // uniqueName is a plain name that no other volume gets, although volumes of two nodes may have one name.
 func uniqueName(name, id string) string {
 	sum := sha256.Sum256([]byte(id))
-	prefix := stem(name)
-	if prefix == "" {
-		prefix = "volume"
-	}
-	return prefix + "-" + hex.EncodeToString(sum[:4])
+	return cmp.Or(stem(name), "volume") + "-" + hex.EncodeToString(sum[:4])
 }
 
 func stem(name string) string {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"text/template"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -70,44 +72,41 @@ topology_request {
 `
 
 // Render returns a specification for "nomad volume register".
-func (n Nomad) Render(v Volume) (string, error) {
-	namespace, id := v.knownAs()
-	if volume.IsNomadNamespace(v.Owner) {
-		namespace = v.Owner
-	} else if v.Claim != "" || !volume.IsNomadNamespace(namespace) {
+func (n Nomad) Render(v *adminpb.Volume) (string, error) {
+	namespace, id := knownAs(v)
+	if volume.IsNomadNamespace(v.GetOwner()) {
+		namespace = v.GetOwner()
+	} else if v.GetClaim() != "" || !volume.IsNomadNamespace(namespace) {
 		namespace = "" // Nomad then takes that of the command.
 	}
 	if !isNomadID(id) {
-		id = plainName(id, v.ID)
+		id = plainName(id, v.GetId())
 	}
 	n.Namespace, n.ID = cmp.Or(n.Namespace, namespace), cmp.Or(n.ID, id)
 	if err := n.check(); err != nil {
 		return "", err
 	}
 	spec := specification{
-		Nomad: n, Name: v.Name, ExternalID: v.ID, Filesystem: v.Filesystem, TopologyKey: ident.TopologyKey, Nodes: v.nodes(),
+		Nomad: n, Name: v.GetName(), ExternalID: v.GetId(), Filesystem: v.GetFilesystem(), TopologyKey: ident.TopologyKey, Nodes: homes.UsableNodes(v),
 		AccessModes: accessModes(v), AttachmentMode: "file-system",
 	}
-	if v.Block {
+	if v.GetBlock() {
 		// Nomad refuses to register raw block with more than one capability, even if the driver confirms them all.
 		spec.AccessModes, spec.AttachmentMode = spec.AccessModes[:1], "block-device"
 	}
-	if v.Bytes > 0 && !v.Static {
-		spec.Capacity = exactSize(v.Bytes) + "B"
+	if v.GetBytes() > 0 && !isStatic(v) {
+		spec.Capacity = exactSize(v.GetBytes()) + "B"
 	}
-	layout, err := template.New("nomad").Funcs(template.FuncMap{"quote": quoteHCL}).Parse(nomadLayout)
-	if err != nil {
-		return "", err
-	}
+	layout := template.Must(template.New("nomad").Funcs(template.FuncMap{"quote": quoteHCL}).Parse(nomadLayout))
 	var text strings.Builder
-	err = layout.Execute(&text, spec)
+	err := layout.Execute(&text, spec)
 	return text.String(), err
 }
 
 // accessModes returns all that the volume supports, the likeliest first, since the driver does not record which were asked for.
-func accessModes(v Volume) []string {
+func accessModes(v *adminpb.Volume) []string {
 	single := []string{"single-node-writer", "single-node-reader-only"}
-	if v.Shared {
+	if v.GetShared() {
 		return append([]string{"multi-node-multi-writer", "multi-node-single-writer", "multi-node-reader-only"}, single...)
 	}
 	return single

@@ -13,7 +13,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/manifest"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -61,9 +60,7 @@ func (f *manifestFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-type renderer func(manifest.Volume) (string, error)
-
-func (f *manifestFlags) renderer(ctx context.Context, c *client.Client) (renderer, error) {
+func (f *manifestFlags) renderer(ctx context.Context, c *client.Client) (func(*adminpb.Volume) (string, error), error) {
 	if f.orchestrator == forNomad {
 		return manifest.Nomad{PluginID: f.pluginID, Namespace: f.namespace, ID: f.name}.Render, nil
 	}
@@ -108,7 +105,7 @@ The driver does not record mount options: add any that the volume had.
 		if err != nil {
 			return err
 		}
-		text, err := render(forManifest(found))
+		text, err := render(found)
 		if err != nil {
 			return exit.Errorf(exit.Invalid, "%v", err)
 		}
@@ -121,11 +118,4 @@ The driver does not record mount options: add any that the volume had.
 		_, err = io.WriteString(cmd.OutOrStdout(), text)
 		return err
 	})
-}
-
-func forManifest(v *adminpb.Volume) manifest.Volume {
-	return manifest.Volume{
-		ID: v.GetId(), Homes: homes.UsableNodes(v), Name: v.GetName(), Namespace: v.GetNamespace(), Claim: v.GetClaim(), Owner: v.GetOwner(), Bytes: v.GetBytes(),
-		Block: v.GetBlock(), Filesystem: v.GetFilesystem(), Shared: v.GetShared(), Static: v.GetPlugin() == volume.StaticName,
-	}
 }
