@@ -81,17 +81,13 @@ type plan struct {
 	force      bool
 }
 
-func (p plan) String() string {
-	return fmt.Sprintf("plan %s %s %s %d %t", p.self, p.node, p.direction, p.file, p.force)
-}
-
 // printPlan returns the exit code.
 func printPlan(p plan, err error) int {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", display.Text(exit.Message(err)))
 		return exit.Unavailable
 	}
-	fmt.Println(p)
+	fmt.Println("plan", p.self, p.node, p.direction, p.file, p.force)
 	return 0
 }
 

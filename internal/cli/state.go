@@ -6,10 +6,8 @@ import (
 	"io/fs"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
@@ -82,7 +80,7 @@ FILE appears only when it is whole; - is standard output. A stopped driver's sta
 	out.Bind(cmd)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		out.Path = args[0]
-		return out.Download(cmd, "Copying", "Backed up the state", func() (grpc.ServerStreamingClient[wire.Frame], error) {
+		return out.Download(cmd, "Copying", "Backed up the state", func() (archive.Stream, error) {
 			return c.Admin.Backup(cmd.Context(), &adminpb.BackupRequest{})
 		})
 	})

@@ -27,15 +27,15 @@ type OutFile struct {
 	compressor compressor // nil for none
 }
 
-// opener starts the call that sends a stream.
-type opener func() (grpc.ServerStreamingClient[wire.Frame], error)
+// Stream is a driver's answer that carries a file.
+type Stream = grpc.ServerStreamingClient[wire.Frame]
 
 func (o *OutFile) Bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.force, "force", false, "replace FILE if it exists")
 }
 
 // Download saves the stream that open starts. Unless that goes to standard output, it then tells what is done.
-func (o *OutFile) Download(cmd *cobra.Command, doing, done string, open opener) error {
+func (o *OutFile) Download(cmd *cobra.Command, doing, done string, open func() (Stream, error)) error {
 	var saved byteCounter
 	write := func(w io.Writer) error { return o.receive(cmd, doing, open, io.MultiWriter(w, &saved)) }
 	if o.Path != StandardStream && !command.IsRemote(cmd.Context()) {
@@ -61,7 +61,7 @@ func (c *byteCounter) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (o *OutFile) receive(cmd *cobra.Command, doing string, open opener, w io.Writer) error {
+func (o *OutFile) receive(cmd *cobra.Command, doing string, open func() (Stream, error), w io.Writer) error {
 	stream, err := open()
 	if err != nil {
 		return err

@@ -6,16 +6,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
 )
 
-// poolNeeds fails for what is only a note on a node without pools.
-func (r *Report) poolNeeds() {
-	const check = "needs of pools"
-	if err := pool.CheckTools(); err != nil {
-		r.addf(Fail, check, "%v", err)
-	} else {
-		r.addf(OK, check, "loop devices and the tools for XFS are there")
-	}
-}
-
 // poolDevice describes a pool for which the running driver reports no problem.
 func (r *Report) poolDevice(p pool.Pool) {
 	r.addf(OK, "pool "+p.Name, "%s, fully allocated in %s", pool.Size(p.Look().Length), p.File())

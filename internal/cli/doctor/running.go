@@ -5,11 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // mostListed keeps a report readable when one cause hits thousands of volumes.
@@ -81,7 +80,7 @@ func (r *Report) disk(disk *wire.Disk) {
 		r.addf(Fail, check, "%s", problem.GetMessage())
 	}
 	if len(disk.GetProblems()) == 0 {
-		r.addf(OK, check, "%s, %s free of %s", disk.GetDir(), humanize.IBytes(uint64(disk.GetFreeBytes())), humanize.IBytes(uint64(disk.GetTotalBytes())))
+		r.addf(OK, check, "%s, %s free of %s", disk.GetDir(), volume.Human(disk.GetFreeBytes()), volume.Human(disk.GetTotalBytes()))
 		r.features(disk.GetName(), disk.GetDir())
 	}
 }

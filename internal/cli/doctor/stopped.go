@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin"
@@ -19,6 +18,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/records/recovery"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -54,7 +54,8 @@ func Stopped(ctx context.Context, s Settings) (r Report) {
 		}
 	}
 	if len(s.Pools) > 0 {
-		r.poolNeeds()
+		// This fails for what is only a note on a node without pools.
+		r.judge(pool.CheckTools(), Fail, "needs of pools", "loop devices and the tools for XFS are there")
 	}
 	r.executables(ctx, s.PluginDir, nil)
 
@@ -118,7 +119,7 @@ func (r *Report) idleDisk(disk disk.NamedDir, volumes []volume.Volume) {
 	case usage.AvailableBytes == 0:
 		r.addf(Fail, check, "%s is full: free some space, or start the driver and delete volumes or snapshots", disk.Dir)
 	default:
-		r.addf(OK, check, "%s, %s free of %s", disk.Dir, humanize.IBytes(uint64(usage.AvailableBytes)), humanize.IBytes(uint64(usage.TotalBytes)))
+		r.addf(OK, check, "%s, %s free of %s", disk.Dir, volume.Human(usage.AvailableBytes), volume.Human(usage.TotalBytes))
 	}
 	r.features(disk.Name, disk.Dir)
 }

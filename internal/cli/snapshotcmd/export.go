@@ -4,10 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
@@ -30,7 +28,7 @@ func exportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (grpc.ServerStreamingClient[wire.Frame], error) {
+		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (archive.Stream, error) {
 			return c.Admin.ExportSnapshot(cmd.Context(), &adminpb.ExportSnapshotRequest{SnapshotId: snapshot.GetId()})
 		})
 	})

@@ -21,9 +21,4 @@ func LocalTime(t time.Time) string {
 }
 
 // FromUnix converts a time from the driver, in which 0 means none.
-func FromUnix(seconds int64) time.Time {
-	if seconds <= 0 {
-		return time.Time{}
-	}
-	return time.Unix(seconds, 0).UTC()
-}
+func FromUnix(seconds int64) time.Time { return FromUnixMilli(1000 * seconds) }

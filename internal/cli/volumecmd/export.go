@@ -4,10 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
@@ -36,7 +34,7 @@ in use, the export fails if the data changes meanwhile: then stop the workload.
 		if err != nil {
 			return err
 		}
-		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (grpc.ServerStreamingClient[wire.Frame], error) {
+		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported volume %q", volume.GetName()), func() (archive.Stream, error) {
 			return c.Admin.Export(cmd.Context(), &adminpb.ExportRequest{VolumeId: volume.GetId(), Fuzzy: fuzzy})
 		})
 	})
