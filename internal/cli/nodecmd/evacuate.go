@@ -77,52 +77,43 @@ volumes to promote first.
 		case e.wait < 0:
 			return exit.Errorf(exit.Invalid, "--wait is %s: give 0 or more", e.wait)
 		}
-		held, err := e.listHoldings(cmd.Context())
-		if err != nil {
+		if err := e.listHoldings(cmd.Context()); err != nil {
 			return err
 		}
 		if dryRun {
-			return e.printPlan(held)
+			return e.printPlan()
 		}
-		return e.run(held)
+		return e.run()
 	})
 }
 
-// holdings is what is known to be on a node.
-type holdings struct {
-	volumes   []*adminpb.Volume
-	snapshots []*adminpb.Snapshot
-}
-
-func (e *evacuation) listHoldings(ctx context.Context) (held holdings, err error) {
-	nodes, err := e.client.Nodes(ctx)
-	if err != nil {
-		return held, err
+func (e *evacuation) listHoldings(ctx context.Context) (err error) {
+	if e.nodes, err = e.client.Nodes(ctx); err != nil {
+		return err
 	}
-	e.nodes = nodes
 	if from := e.node(e.from); from.GetOtherVersion() {
-		return held, exit.Errorf(exit.Unavailable, "node %s is running, and cannot be evacuated yet: %s", e.from, from.GetError())
+		return exit.Errorf(exit.Unavailable, "node %s is running, and cannot be evacuated yet: %s", e.from, from.GetError())
 	}
 	if e.to != "" && !e.answers(e.to) {
-		return held, exit.Errorf(exit.Unavailable, "node %s does not answer, so it can take nothing: see \"hostpath-csi node list\"", e.to)
+		return exit.Errorf(exit.Unavailable, "node %s does not answer, so it can take nothing: see \"hostpath-csi node list\"", e.to)
 	}
 	answers, silence := client.GatherFrom(ctx, e.nodes, e.client.VolumesOn, client.Query{Status: true, MountsOnly: true})
-	held.volumes = slices.DeleteFunc(homes.Merge(answers), func(v *adminpb.Volume) bool { return homes.On(v, e.from) == nil })
-	slices.SortFunc(held.volumes, client.ByName)
+	e.volumes = slices.DeleteFunc(homes.Merge(answers), func(v *adminpb.Volume) bool { return homes.On(v, e.from) == nil })
+	slices.SortFunc(e.volumes, client.ByName)
 	switch {
 	case ctx.Err() != nil:
-		return held, ctx.Err()
+		return ctx.Err()
 	case e.answers(e.from) && slices.Contains(client.SilentKeys(silence), e.from):
-		return held, silence
+		return silence
 	case e.answers(e.from):
-		held.snapshots, err = e.client.SnapshotsOn(ctx, e.from, client.Query{})
-		slices.SortFunc(held.snapshots, client.ByName)
-	case len(held.volumes) == 0 && e.node(e.from) == nil:
-		return held, exit.Errorf(exit.Unavailable, "no node %s is known, and no volume has a home there: see \"hostpath-csi node list\"", e.from)
+		e.snapshots, err = e.client.SnapshotsOn(ctx, e.from, client.Query{})
+		slices.SortFunc(e.snapshots, client.ByName)
+	case len(e.volumes) == 0 && e.node(e.from) == nil:
+		return exit.Errorf(exit.Unavailable, "no node %s is known, and no volume has a home there: see \"hostpath-csi node list\"", e.from)
 	default:
 		e.client.Warn(fmt.Sprintf("node %s does not answer, so the volumes and snapshots that only it has can be neither listed nor moved", e.from))
 	}
-	return held, err
+	return err
 }
 
 func viewStep(v *adminpb.Volume, action stepAction, reason string) stepView {
@@ -133,35 +124,35 @@ func viewSnapshotStep(s *adminpb.Snapshot) stepView {
 	return stepView{ID: s.GetId(), Name: s.GetName(), Kind: "snapshot", Action: skip, Reason: `a snapshot stays where it was taken: "snapshot export" saves it`}
 }
 
-func (e *evacuation) printPlan(held holdings) error {
+func (e *evacuation) printPlan() error {
 	steps := []stepView{}
 	rows := [][]string{{"NAME", "CLAIM", "ACTION", "REASON"}}
-	for _, v := range held.volumes {
+	for _, v := range e.volumes {
 		action, reason, _ := e.plan(v)
 		steps, rows = append(steps, viewStep(v, action, reason)), append(rows, []string{v.GetName(), v.GetClaim(), string(action), reason})
 	}
-	for _, s := range held.snapshots {
+	for _, s := range e.snapshots {
 		step := viewSnapshotStep(s)
 		steps = append(steps, step)
 		if !isScheduled(s) {
 			rows = append(rows, []string{step.Name, "", string(step.Action), step.Reason})
 		}
 	}
-	defer e.remarkOnScheduled(held.snapshots)
+	defer e.remarkOnScheduled()
 	return command.Table(e.cmd, steps, view.WithoutEmptyColumn(rows, "CLAIM"))
 }
 
 func isScheduled(s *adminpb.Snapshot) bool { return s.GetMaker() == string(state.Schedule) }
 
 // remarkOnScheduled counts the snapshots that would be too many to name.
-func (e *evacuation) remarkOnScheduled(snapshots []*adminpb.Snapshot) {
-	if count := len(slices.DeleteFunc(slices.Clone(snapshots), func(s *adminpb.Snapshot) bool { return !isScheduled(s) })); count > 0 {
+func (e *evacuation) remarkOnScheduled() {
+	if count := len(slices.DeleteFunc(slices.Clone(e.snapshots), func(s *adminpb.Snapshot) bool { return !isScheduled(s) })); count > 0 {
 		command.Remark(e.cmd, "Scheduled snapshots that stay on node %[1]s: %[2]d. \"hostpath-csi snapshot list --node %[1]s\" names them.", e.from, count)
 	}
 }
 
 // run takes each step, and tells of it as soon as it has ended.
-func (e *evacuation) run(held holdings) error {
+func (e *evacuation) run() error {
 	steps := []stepView{}
 	var failures []error
 	var changed bool
@@ -171,7 +162,7 @@ func (e *evacuation) run(held holdings) error {
 			_ = command.Say(e.cmd, "%s", step.sentence()) // The work matters more than a reader that has gone.
 		}
 	}
-	for _, v := range held.volumes {
+	for _, v := range e.volumes {
 		done := e.take(v)
 		step := viewStep(v, done.action, done.reason)
 		step.outcomeView = &outcomeView{To: done.to, Homes: view.HomesOf(done.volume)}
@@ -185,7 +176,7 @@ func (e *evacuation) run(held holdings) error {
 			break
 		}
 	}
-	for _, s := range held.snapshots {
+	for _, s := range e.snapshots {
 		step := viewSnapshotStep(s)
 		step.outcomeView = &outcomeView{Homes: []view.Home{}}
 		if command.WantsJSON(e.cmd) || !isScheduled(s) {
@@ -196,7 +187,7 @@ func (e *evacuation) run(held holdings) error {
 	if command.WantsJSON(e.cmd) || len(steps) == 0 {
 		err = command.Line(e.cmd, steps, "No volume is known to have a home on node %s.", e.from)
 	}
-	e.remarkOnScheduled(held.snapshots)
+	e.remarkOnScheduled()
 	if changed {
 		command.RemarkOnRecord(e.cmd)
 	}

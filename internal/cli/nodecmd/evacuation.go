@@ -34,6 +34,10 @@ type evacuation struct {
 	from, to string // the keys of nodes; to is empty for the driver to choose
 	wait     time.Duration
 	nodes    []*adminpb.Node
+
+	// These are known to be on the node.
+	volumes   []*adminpb.Volume
+	snapshots []*adminpb.Snapshot
 }
 
 // step is what has become of a volume.
