@@ -95,13 +95,3 @@ func flagRun(cmd *cobra.Command, ran *bool) {
 		flagRun(sub, ran)
 	}
 }
-
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "version",
-		Short:   "Print the version of this binary",
-		Example: "  hostpath-csi version",
-		Args:    command.Operands,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return command.Say(cmd, "%s", version.String()) },
-	}
-}

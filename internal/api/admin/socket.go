@@ -14,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/forward"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster"
+	"github.com/hostpath-csi/hostpath-csi/internal/server/persist"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/version"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
@@ -116,4 +117,19 @@ func (s *Socket) GetInventory(ctx context.Context, req *adminpb.GetInventoryRequ
 
 func (s *Socket) Backup(_ *adminpb.BackupRequest, stream frameStream) error {
 	return wire.WriteFrames(stream.Send, s.Engine.Backup)
+}
+
+func (s *Socket) Persist(ctx context.Context, req *adminpb.PersistRequest) (*adminpb.PersistResponse, error) {
+	err := s.Mounts.Add(ctx, persist.Mount{Volume: req.GetVolumeId(), Target: req.GetTarget(), ReadOnly: req.GetReadOnly()})
+	s.logChange("Persist", req.GetVolumeId(), err, "target", req.GetTarget())
+	return &adminpb.PersistResponse{}, err
+}
+
+func (s *Socket) Unmount(ctx context.Context, req *adminpb.UnmountRequest) (*adminpb.UnmountResponse, error) {
+	err := s.Mounts.Unmount(ctx, req.GetVolumeId(), req.GetTarget())
+	if err == nil {
+		s.Replicas.AwaitFinalSync(ctx, req.GetVolumeId())
+	}
+	s.logChange("Unmount", req.GetVolumeId(), err, "target", req.GetTarget())
+	return &adminpb.UnmountResponse{}, err
 }

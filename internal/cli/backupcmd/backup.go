@@ -137,7 +137,7 @@ SIZE is the least size to ask for in a restore.`,
 			}
 			views, rows = append(views, b), append(rows, []string{b.ID, name, b.VolumeClaim, b.Node, b.Bytes.String(), b.DataBytes.String(), view.LocalTime(b.Created), b.MadeBy})
 		}
-		return command.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM"))
+		return command.Table(cmd, views, display.WithoutEmptyColumn(rows, "CLAIM"))
 	})
 }
 

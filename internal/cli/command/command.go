@@ -137,3 +137,28 @@ func Operands(cmd *cobra.Command, args []string) error {
 	}
 	return nil
 }
+
+// remoteKey is set in the context of a command that the script runs.
+type remoteKey struct{}
+
+// AsRemote marks a context as that of a command which the operator's script runs.
+func AsRemote(ctx context.Context) context.Context { return context.WithValue(ctx, remoteKey{}, true) }
+
+// IsRemote reports whether the operator's script runs the command, so that its files are on another machine.
+func IsRemote(ctx context.Context) bool { return ctx.Value(remoteKey{}) != nil }
+
+// ParseParameters reads the values of --param.
+func ParseParameters(pairs []string) (map[string]string, error) {
+	parameters := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return nil, exit.Errorf(exit.Invalid, "--param %q is not of the form KEY=VALUE", pair)
+		}
+		if earlier, given := parameters[key]; given && earlier != value {
+			return nil, exit.Errorf(exit.Invalid, "parameter %q is given twice, as %q and as %q", key, earlier, value)
+		}
+		parameters[key] = value
+	}
+	return parameters, nil
+}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -74,4 +75,22 @@ func JSON(w io.Writer, value any) error {
 	}
 	_, err = w.Write(append(out, '\n'))
 	return err
+}
+
+// WithoutEmptyColumn leaves the column under a heading out of a table, if no row has anything in it.
+func WithoutEmptyColumn(rows [][]string, heading string) [][]string {
+	column := slices.Index(rows[0], heading)
+	if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+		return rows
+	}
+	return WithoutColumn(rows, heading)
+}
+
+// WithoutColumn leaves the column under a heading out of a table.
+func WithoutColumn(rows [][]string, heading string) [][]string {
+	column := slices.Index(rows[0], heading)
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, column, column+1)
+	}
+	return rows
 }

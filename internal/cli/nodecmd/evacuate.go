@@ -14,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -139,7 +140,7 @@ func (e *evacuation) printPlan() error {
 		}
 	}
 	defer e.remarkOnScheduled()
-	return command.Table(e.cmd, steps, view.WithoutEmptyColumn(rows, "CLAIM"))
+	return command.Table(e.cmd, steps, display.WithoutEmptyColumn(rows, "CLAIM"))
 }
 
 func isScheduled(s *adminpb.Snapshot) bool { return s.GetMaker() == string(state.Schedule) }

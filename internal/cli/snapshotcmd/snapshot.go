@@ -4,14 +4,17 @@ package snapshotcmd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/spf13/cobra"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -118,7 +121,7 @@ func listCommand() *cobra.Command {
 			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), view.LocalTime(s.Created), s.MadeBy, view.LocalTime(s.KeptUntil), s.ID})
 		}
 		for _, heading := range []string{"CLAIM", "GROUP", "KEPT UNTIL"} {
-			rows = view.WithoutEmptyColumn(rows, heading)
+			rows = display.WithoutEmptyColumn(rows, heading)
 		}
 		if err := command.Table(cmd, views, rows); err != nil {
 			return err
@@ -160,6 +163,29 @@ func deleteCommand() *cobra.Command {
 				return err
 			}
 			return command.Say(cmd, "Deleted snapshot %q (%s).", snapshot.GetName(), snapshot.GetId())
+		})
+	})
+}
+
+func exportCommand() *cobra.Command {
+	var out archive.ExportFlags
+	cmd := &cobra.Command{
+		Use:     "export SNAPSHOT [FILE]",
+		Short:   "Write a snapshot's files as a tar archive",
+		Long:    "Write a snapshot's files as a tar archive, which \"volume import\" takes.\n\n" + archive.ExportHelp,
+		Example: "  hostpath-csi snapshot export notes-monday notes-monday.tar.gz",
+	}
+	out.Bind(cmd)
+	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if err := out.Choose(args); err != nil {
+			return err
+		}
+		snapshot, err := c.FindSnapshot(cmd.Context(), client.Query{Match: args[0]})
+		if err != nil {
+			return err
+		}
+		return out.Download(cmd, "Exporting", fmt.Sprintf("Exported snapshot %q", snapshot.GetName()), func() (archive.Stream, error) {
+			return c.Admin.ExportSnapshot(cmd.Context(), &adminpb.ExportSnapshotRequest{SnapshotId: snapshot.GetId()})
 		})
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -109,9 +108,9 @@ func (p protectionView) exposure() (weight int) {
 func (c copyView) String() string {
 	switch c.State {
 	case recentCopy:
-		return display.Age(time.Since(c.AsOf)) + " old"
+		return view.Age(time.Since(c.AsOf)) + " old"
 	case lateCopy:
-		return "late: " + display.Age(time.Since(c.AsOf)) + " old"
+		return "late: " + view.Age(time.Since(c.AsOf)) + " old"
 	default:
 		return string(c.State)
 	}

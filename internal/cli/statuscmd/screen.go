@@ -139,10 +139,10 @@ func (s *screen) protection(volumes []protectionView) {
 	for _, v := range volumes {
 		var verified string
 		if !v.Verified.IsZero() {
-			verified = display.Age(time.Since(v.Verified)) + " ago"
+			verified = view.Age(time.Since(v.Verified)) + " ago"
 		}
 		rows = append(rows, []string{cmp.Or(v.Claim, v.Name), v.Node, v.Snapshot.String(), v.Standby.String(), v.Backup.String(), verified})
 	}
-	_ = display.Table(s, view.WithoutEmptyColumn(rows, "VERIFIED"))
+	_ = display.Table(s, display.WithoutEmptyColumn(rows, "VERIFIED"))
 	tellRest()
 }

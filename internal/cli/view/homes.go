@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -39,7 +38,7 @@ func (h Home) brief() string {
 	case !h.isReceiving() || h.AsOf.IsZero():
 		return fmt.Sprintf("%s (%s)", h.Node, h.Role)
 	default:
-		return fmt.Sprintf("%s (%s, %s old)", h.Node, h.Role, display.Age(time.Since(h.AsOf)))
+		return fmt.Sprintf("%s (%s, %s old)", h.Node, h.Role, Age(time.Since(h.AsOf)))
 	}
 }
 
@@ -50,7 +49,7 @@ func (h Home) detail() string {
 	case h.AsOf.IsZero():
 		text += ", not known to have a copy"
 	default:
-		text += fmt.Sprintf(", as of %s (%s old)", LocalTime(h.AsOf), display.Age(time.Since(h.AsOf)))
+		text += fmt.Sprintf(", as of %s (%s old)", LocalTime(h.AsOf), Age(time.Since(h.AsOf)))
 	}
 	if h.Error != "" {
 		text += ": " + h.Error

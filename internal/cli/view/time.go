@@ -1,6 +1,7 @@
 package view
 
 import (
+	"fmt"
 	"time"
 )
 
@@ -22,3 +23,17 @@ func LocalTime(t time.Time) string {
 
 // FromUnix converts a time from the driver, in which 0 means none.
 func FromUnix(seconds int64) time.Time { return FromUnixMilli(1000 * seconds) }
+
+const day = 24 * time.Hour
+
+// Age writes how old something is, in its two largest units. What another clock has dated ahead of this one is new.
+func Age(age time.Duration) string {
+	switch age = max(age, 0).Round(time.Second); {
+	case age < time.Hour:
+		return age.String()
+	case age < day:
+		return fmt.Sprintf("%dh%dm", age/time.Hour, age%time.Hour/time.Minute)
+	default:
+		return fmt.Sprintf("%dd%dh", age/day, age%day/time.Hour)
+	}
+}

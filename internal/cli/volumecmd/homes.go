@@ -11,7 +11,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/complete"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
@@ -118,7 +117,7 @@ it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a stand
 		}
 		age := "a time that is not known"
 		if !done.promotedAsOf.IsZero() {
-			age = fmt.Sprintf("%s, %s ago", view.LocalTime(done.promotedAsOf), display.Age(time.Since(done.promotedAsOf)))
+			age = fmt.Sprintf("%s, %s ago", view.LocalTime(done.promotedAsOf), view.Age(time.Since(done.promotedAsOf)))
 		}
 		return fmt.Sprintf("Node %s is now the primary of volume %q, with its copy as of %s. Later writes are not in it, nor a later expansion: "+
 			"if node %s returns with any, it keeps them in a snapshot named %s-diverged-TIME.",

@@ -9,6 +9,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 )
@@ -51,9 +52,9 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 			rows = append(rows, row)
 		}
 		if !slices.ContainsFunc(views, func(v view.Volume) bool { return !v.IsOnlyOnOrigin() }) {
-			rows = view.WithoutColumn(rows, "HOMES")
+			rows = display.WithoutColumn(rows, "HOMES")
 		}
-		if err := command.Table(cmd, views, view.WithoutEmptyColumn(rows, "CLAIM")); err != nil {
+		if err := command.Table(cmd, views, display.WithoutEmptyColumn(rows, "CLAIM")); err != nil {
 			return err
 		}
 		return silence

@@ -8,7 +8,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/client"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
-	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/view"
 )
@@ -34,54 +33,6 @@ func withVolume(cmd *cobra.Command, q client.Query, run func(*cobra.Command, *cl
 		}
 		return run(cmd, c, volume, args)
 	})
-}
-
-func expandCommand() *cobra.Command {
-	var size display.Size
-	cmd := &cobra.Command{
-		Use:     "expand VOLUME",
-		Short:   "Grow a volume, in use or not",
-		Long:    "Grow a volume, in use or not. Volumes never shrink.\n\n" + display.SizeHelp,
-		Example: "  hostpath-csi volume expand notes --size 2GiB",
-	}
-	cmd.Flags().Var(&size, "size", "the new size (required)")
-	_ = cmd.MarkFlagRequired("size")
-	return withVolume(cmd, client.Query{Status: true}, func(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, _ []string) error {
-		wanted := &csi.CapacityRange{RequiredBytes: int64(size)}
-		grown, err := command.Call(cmd, "Expanding", c.Controller.ControllerExpandVolume, &csi.ControllerExpandVolumeRequest{VolumeId: volume.GetId(), CapacityRange: wanted})
-		if err != nil {
-			return err
-		}
-		if grown.GetNodeExpansionRequired() {
-			if err := growMounted(cmd, c, volume, wanted); err != nil {
-				return err
-			}
-		}
-		now := display.Size(grown.GetCapacityBytes())
-		if int64(size) <= volume.GetBytes() {
-			return command.Say(cmd, "Volume %q already has %s, and volumes never shrink.", volume.GetName(), now.Exact())
-		}
-		return command.Say(cmd, "Volume %q now has %s.", volume.GetName(), now.Exact())
-	})
-}
-
-// growMounted makes the users of an expanded volume see its new size.
-func growMounted(cmd *cobra.Command, c *client.Client, volume *adminpb.Volume, size *csi.CapacityRange) error {
-	if len(volume.GetMounts()) == 0 {
-		return nil // The next mount grows it.
-	}
-	key, err := c.LocalKey(cmd.Context())
-	if err != nil {
-		return err
-	}
-	if owner := homes.Primary(volume); owner != key {
-		command.Remark(cmd, "Its users will see the new size once it is mounted anew, or once you run this command on node %s.", owner)
-		return nil
-	}
-	_, err = c.Node.NodeExpandVolume(cmd.Context(), &csi.NodeExpandVolumeRequest{
-		VolumeId: volume.GetId(), VolumePath: volume.GetMounts()[0], CapacityRange: size,
-	})
-	return err
 }
 
 func deleteCommand() *cobra.Command {
