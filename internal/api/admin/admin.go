@@ -18,8 +18,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
-const pageSize = 400
-
 // local answers for this node alone.
 type local struct {
 	adminpb.UnimplementedAdminServer

@@ -3,12 +3,28 @@ package admin
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
+
+const pageSize = 400
+
+// firstPage describes the wanted items of a list that is sorted by ID. If the page is full, next is its last ID.
+func firstPage[Item any, Message interface{ GetId() string }](list iter.Seq[Item], isWanted func(Item) bool, describe func(Item) Message) (page []Message, next string) {
+	for item := range list {
+		if isWanted(item) {
+			page = append(page, describe(item))
+		}
+		if len(page) == pageSize {
+			return page, page[pageSize-1].GetId()
+		}
+	}
+	return page, ""
+}
 
 func wanted(req *adminpb.ListRequest, references ...string) bool {
 	return req.GetMatch() == "" || slices.Contains(references, req.GetMatch())
@@ -21,31 +37,41 @@ func (l *local) ListVolumes(_ context.Context, req *adminpb.ListRequest) (*admin
 	if req.GetDeleted() {
 		return l.listDeleted(req), nil
 	}
-	page := &adminpb.ListVolumesResponse{}
 	list := l.Engine.Volumes().After
 	if req.GetStandbys() {
 		list = l.Engine.Volumes().AfterWithStandbys
 	}
-	for volume := range list(req.GetAfter()) {
-		if !wanted(req, volume.ID, volume.Name, volume.Claim, volume.NomadID()) {
-			continue
-		}
-		described := l.addHomes(describeVolume(volume))
-		described.PersistentMounts = wire.Texts(l.Mounts.Targets(volume.ID))
+	isWanted := func(v volume.Volume) bool { return wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) }
+	page, next := firstPage(list(req.GetAfter()), isWanted, func(v volume.Volume) *adminpb.Volume {
+		described := l.addHomes(describeVolume(v))
+		described.PersistentMounts = wire.Texts(l.Mounts.Targets(v.ID))
 		if req.GetMountsOnly() {
-			mounts, _ := l.Engine.Mounts().Targets(volume.ID) // It may have been deleted meanwhile.
+			mounts, _ := l.Engine.Mounts().Targets(v.ID) // It may have been deleted meanwhile.
 			described.Mounts = wire.Texts(mounts)
 		} else if req.GetStatus() {
 			l.addStatus(described)
-			described.Problems = append(described.Problems, wire.EncodeProblems(l.Tenants.Problems(volume))...)
+			described.Problems = append(described.Problems, wire.EncodeProblems(l.Tenants.Problems(v))...)
 		}
-		page.Volumes = append(page.Volumes, described)
-		if len(page.Volumes) == pageSize {
-			page.Next = volume.ID
-			break
-		}
+		return described
+	})
+	return &adminpb.ListVolumesResponse{Volumes: page, Next: next}, nil
+}
+
+func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesResponse {
+	list := l.Engine.Deleted().List
+	if req.GetStandbys() {
+		list = l.Engine.Deleted().ListWithStandbys
 	}
-	return page, nil
+	isWanted := func(v volume.Deleted) bool { return wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) }
+	page, next := firstPage(slices.Values(list(req.GetAfter())), isWanted, func(v volume.Deleted) *adminpb.Volume {
+		described := l.addHomes(describeVolume(v.Volume))
+		described.Deleted, described.KeptUntil = v.At.Unix(), v.KeptUntil.Unix()
+		if v.Problem != nil {
+			described.Problems = wire.EncodeProblems([]volume.Problem{*v.Problem})
+		}
+		return described
+	})
+	return &adminpb.ListVolumesResponse{Volumes: page, Next: next}
 }
 
 func describeVolume(v volume.Volume) *adminpb.Volume {
@@ -101,23 +127,29 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 	if req.GetDeleted() {
 		return l.listDeletedSnapshots(req), nil
 	}
-	page := &adminpb.ListSnapshotsResponse{}
-	for s := range l.Engine.Snapshots().After(req.GetAfter()) {
-		if req.GetGroup() && !wanted(req, s.GroupID, s.GroupName) || !req.GetGroup() && !wanted(req, s.ID, s.Name) {
-			continue
-		}
+	isWanted := func(s volume.Snapshot) bool {
+		return req.GetGroup() && wanted(req, s.GroupID, s.GroupName) || !req.GetGroup() && wanted(req, s.ID, s.Name)
+	}
+	page, next := firstPage(l.Engine.Snapshots().After(req.GetAfter()), isWanted, func(s volume.Snapshot) *adminpb.Snapshot {
 		described := l.describeSnapshot(s)
 		if req.GetMatch() != "" { // Describing pins the snapshot, which a mere list should not.
 			content, _ := l.Engine.Exports().Describe(volume.Source{Snapshot: s.ID})
 			described.Block = content.Image && content.Filesystem == ""
 		}
-		page.Snapshots = append(page.Snapshots, described)
-		if len(page.Snapshots) == pageSize {
-			page.Next = s.ID
-			break
-		}
-	}
-	return page, nil
+		return described
+	})
+	return &adminpb.ListSnapshotsResponse{Snapshots: page, Next: next}, nil
+}
+
+func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnapshotsResponse {
+	list := l.Engine.Snapshots().ListDeleted(req.GetAfter())
+	isWanted := func(s volume.DeletedSnapshot) bool { return wanted(req, s.ID, s.Name) }
+	page, next := firstPage(slices.Values(list), isWanted, func(s volume.DeletedSnapshot) *adminpb.Snapshot {
+		described := l.describeSnapshot(s.Snapshot)
+		described.Deleted, described.KeptUntil = s.At.Unix(), s.KeptUntil.Unix()
+		return described
+	})
+	return &adminpb.ListSnapshotsResponse{Snapshots: page, Next: next}
 }
 
 func (l *local) describeSnapshot(s volume.Snapshot) *adminpb.Snapshot {

@@ -26,23 +26,6 @@ func (l *local) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.Gi
 	return &adminpb.GiveResponse{}, err
 }
 
-func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnapshotsResponse {
-	page := &adminpb.ListSnapshotsResponse{}
-	for _, s := range l.Engine.Snapshots().ListDeleted(req.GetAfter()) {
-		if !wanted(req, s.ID, s.Name) {
-			continue
-		}
-		described := l.describeSnapshot(s.Snapshot)
-		described.Deleted, described.KeptUntil = s.At.Unix(), s.KeptUntil.Unix()
-		page.Snapshots = append(page.Snapshots, described)
-		if len(page.Snapshots) == pageSize {
-			page.Next = s.ID
-			break
-		}
-	}
-	return page
-}
-
 func (l *local) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
 	s, err := l.Engine.Snapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
 	l.logChange("UndeleteSnapshot", "", err, "name", s.Name, "id", req.GetSnapshotId())

@@ -5,34 +5,9 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
-
-func (l *local) listDeleted(req *adminpb.ListRequest) *adminpb.ListVolumesResponse {
-	page := &adminpb.ListVolumesResponse{}
-	list := l.Engine.Deleted().List
-	if req.GetStandbys() {
-		list = l.Engine.Deleted().ListWithStandbys
-	}
-	for _, v := range list(req.GetAfter()) {
-		if !wanted(req, v.ID, v.Name, v.Claim, v.NomadID()) {
-			continue
-		}
-		described := l.addHomes(describeVolume(v.Volume))
-		described.Deleted, described.KeptUntil = v.At.Unix(), v.KeptUntil.Unix()
-		if v.Problem != nil {
-			described.Problems = wire.EncodeProblems([]volume.Problem{*v.Problem})
-		}
-		page.Volumes = append(page.Volumes, described)
-		if len(page.Volumes) == pageSize {
-			page.Next = v.ID
-			break
-		}
-	}
-	return page
-}
 
 func (l *local) Revert(ctx context.Context, req *adminpb.RevertRequest) (*adminpb.RevertResponse, error) {
 	if at := ident.Node(req.GetSnapshotId()); l.hasStandbyOn(req.GetVolumeId(), at) {
