@@ -77,6 +77,34 @@ func TestAStartRemovesEverySnapshotThatIsNotReady(t *testing.T) {
 	}
 }
 
+func TestASnapshotGoesWithItsLastHold(t *testing.T) {
+	for name, c := range map[string]struct {
+		holds []state.Hold
+		stays bool
+	}{
+		"the schedule's":          {[]state.Hold{state.ScheduleHold}, false},
+		"a user's":                {[]state.Hold{state.UserHold}, true},
+		"both":                    {[]state.Hold{state.ScheduleHold, state.UserHold}, true},
+		"none, from before holds": {nil, true},
+	} {
+		f := newFixture(t)
+		s, err := f.Snapshots().Create(t.Context(), "s", f.withData("mkdir").ID, nil)
+		check(t, err)
+		f.restartWith(func(contents *state.Contents) { contents.Snapshots[0].Holds = c.holds })
+		id, _, _ := ident.Split(s.ID)
+		path := f.handle.Disks.All()[0].SnapshotPath(id)
+
+		check(t, f.Snapshots().ReleaseScheduled(t.Context(), s.ID))
+		if _, err := f.Snapshots().Get(s.ID); hasData(path) != c.stays || (err == nil) != c.stays {
+			t.Errorf("%s: after the schedule's release it has its data: %t, and Get says: %v", name, hasData(path), err)
+		}
+		check(t, f.Snapshots().Delete(t.Context(), s.ID))
+		if hasData(path) {
+			t.Errorf("%s: a user's delete has left its data", name)
+		}
+	}
+}
+
 func TestAStartFinishesAnExpansion(t *testing.T) {
 	for _, kind := range []string{"mkdir", "by-name", "registered"} {
 		f := newFixture(t)

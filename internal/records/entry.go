@@ -120,7 +120,7 @@ func (e *Entry[R]) Put(rec R) Change {
 		}
 		e.set(&rec)
 		switch {
-		case d == nil || s.phase != state.Ready:
+		case d == nil || !s.isLogged():
 		case wasAtRisk != isAtRisk:
 			e.table.store.appendDurably(d, e.table.kind.logLine(&rec))
 		default:
@@ -145,7 +145,7 @@ func (e *Entry[R]) Remove() Change {
 			e.table.store.unverified.Delete(s.id)
 		}
 		e.account(s.disk, 0)
-		if s.phase == state.Ready {
+		if s.isLogged() {
 			e.table.store.writeTombstone(s)
 		}
 	}}

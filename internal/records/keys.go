@@ -23,8 +23,11 @@ var (
 // FormerlyNamed selects the volumes that their plugins know by a name which they no longer hold.
 func FormerlyNamed(name string) Key { return Key{"former name", name} }
 
-// SnapshotsOf selects the snapshots of the volume with a UUID or a static name.
+// SnapshotsOf selects the snapshots of the volume with a UUID or a static name, but for its moments.
 func SnapshotsOf(volumeID string) Key { return Key{"volume", volumeID} }
+
+// MomentsOf selects the moments of the volume with a UUID.
+func MomentsOf(volumeID string) Key { return Key{"moments", volumeID} }
 
 // GroupWithID selects the members of a group snapshot by its UUID.
 func GroupWithID(id string) Key { return Key{"group", id} }
@@ -59,8 +62,11 @@ func volumeKeys(v *state.Volume) (keys []Key) {
 }
 
 func snapshotKeys(s *state.Snapshot) []Key {
+	if s.IsMoment() {
+		return []Key{MomentsOf(s.VolumeID)}
+	}
 	keys := []Key{SnapshotsOf(s.VolumeID)}
-	if s.Maker == state.Schedule {
+	if s.HasHold(state.ScheduleHold) {
 		keys = append(keys, ScheduledSnapshots)
 	}
 	if s.Group.ID != "" {

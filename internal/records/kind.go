@@ -23,9 +23,14 @@ type summary struct {
 	// tombstoneLast is for the built-in copy of a former home. The log's last line already has it purged, so an old state
 	// that is put back after a crash finishes that. With a tombstone, the copy would stay as a stray.
 	tombstoneLast bool
+	// isMoment keeps a snapshot out of every list, and out of its disk's record log: its own name says all that matters.
+	isMoment bool
 }
 
-func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted }
+func (s summary) isListed() bool { return IsListed(s.phase) && !s.deleted && !s.isMoment }
+
+// isLogged reports whether the record belongs in its disk's record log.
+func (s summary) isLogged() bool { return s.phase == state.Ready && !s.isMoment }
 
 // Kind tells a Table how to treat the records of one type.
 type Kind[R Record] struct {
@@ -43,7 +48,10 @@ var Volumes = &Kind[state.Volume]{
 	noun: "volume", line: disk.VolumeLine, errKept: ErrKept,
 	summarise: func(v *state.Volume) summary {
 		isFormer := v.Replica != nil && v.Replica.Role == ownership.Former
-		return summary{v.ID, v.HeldName(), v.Disk, v.Phase, &v.Meta, Reservation(v), !v.Managed || v.Replica != nil, v.Deleted != 0, IsAtRisk(v), v.Replica, isFormer && v.Managed}
+		return summary{
+			id: v.ID, name: v.HeldName(), disk: v.Disk, phase: v.Phase, meta: &v.Meta, reserves: Reservation(v), deleted: v.Deleted != 0,
+			atRisk: IsAtRisk(v), outlivesDelete: !v.Managed || v.Replica != nil, replica: v.Replica, tombstoneLast: isFormer && v.Managed,
+		}
 	},
 	keys:   volumeKeys,
 	put:    func(v *state.Volume) state.Change { return state.Change{Volume: v} },
@@ -54,7 +62,10 @@ var Volumes = &Kind[state.Volume]{
 var Snapshots = &Kind[state.Snapshot]{
 	noun: "snapshot", line: disk.SnapshotLine, errKept: errSnapshotKept,
 	summarise: func(s *state.Snapshot) summary {
-		return summary{s.ID, s.HeldName(), s.Disk, s.Phase, &s.Meta, s.Reserved, false, s.Deleted != 0, s.Deleted != 0, nil, false}
+		return summary{
+			id: s.ID, name: s.HeldName(), disk: s.Disk, phase: s.Phase, meta: &s.Meta, reserves: s.Reserved, deleted: s.Deleted != 0,
+			atRisk: s.Deleted != 0, isMoment: s.IsMoment(),
+		}
 	},
 	keys:   snapshotKeys,
 	put:    func(s *state.Snapshot) state.Change { return state.Change{Snapshot: s} },

@@ -56,7 +56,7 @@ func NewTable[R Record, T Row[R]](store *Store, kind *Kind[R], stored []*R, newR
 	return t
 }
 
-// Add lists a record without writing it: one that is stored already, or a static volume's, which never is.
+// Add lists a record without writing it: one that is stored already, a new moment's, or a static volume's, which never is.
 func (t *Table[R, T]) Add(row T, rec *R) {
 	s := t.kind.summarise(rec)
 	t.attach(row, rec).account(s.disk, s.reserves)
@@ -234,7 +234,7 @@ func (t *Table[R, T]) readyOn(diskName string) map[string]func() disk.Line {
 	lines := map[string]func() disk.Line{}
 	for _, row := range t.All() {
 		rec := row.entry().Record()
-		if s := t.kind.summarise(rec); s.disk == diskName && s.phase == state.Ready {
+		if s := t.kind.summarise(rec); s.disk == diskName && s.isLogged() {
 			lines[s.id] = func() disk.Line { return t.kind.logLine(rec) }
 		}
 	}

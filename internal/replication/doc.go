@@ -21,7 +21,7 @@
 //
 // # One sync
 //
-// A moment is a volume's content at one instant, held as a clone. A sync sends the delta between two moments.
+// A moment is a snapshot that is taken for a sync. A sync sends the delta between two moments.
 //
 //  1. At each sync-interval, replica.reconcile on the primary queues a sync for each standby. A sync that fails is
 //     retried with a backoff.
@@ -31,7 +31,7 @@
 //  5. On the standby, server.Receive passes the stream to Receiver.Receive, which applies it to a clone of the base and
 //     then records the moment.
 //     On both nodes, the moments are in moments/ on the volume's disk; see the package storage/moments.
-//  6. Both nodes prune the moments that no home needs as a base.
+//  6. Each node holds, for each other home, the moments which that home may have, and prunes the rest.
 //
 // A crash leaves the standby at its last moment. A first copy resumes from its last checkpoint, of which there is one
 // for each 64 MiB.

@@ -3,7 +3,6 @@ package replication
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -93,13 +92,13 @@ func (r *replica) mayKnowMore(ctx context.Context, rec *state.Volume) []string {
 	return append(r.tracker.unsurveyed(rec, r.service.peers.Answering(ctx)), rec.Replica.View.Others(r.node)...)
 }
 
-// learn takes in another home's statement.
+// learn takes in another home's statement. It is no error if this node has just dropped its copy.
 func (r *replica) learn(ctx context.Context, said statement) error {
 	if said.record == nil {
 		return nil
 	}
 	if err := r.store.Records.Learn(ctx, r.id, said.record); err != nil {
-		return unlessDropped(err)
+		return volume.IgnoreNotFound(err)
 	}
 	r.noteSize(said.record.Bytes)
 	theirs := said.record.Replica.Home
@@ -107,18 +106,10 @@ func (r *replica) learn(ctx context.Context, said statement) error {
 		return nil
 	}
 	r.tracker.heardPrimary(theirs.History.Last(), said.asOf)
-	return unlessDropped(r.store.Records.Leave(ctx, r.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) }))
+	return volume.IgnoreNotFound(r.store.Records.Leave(ctx, r.id, func(h ownership.Home) ownership.Home { return h.Leave(theirs) }))
 }
 
 // learnOfDelete takes in the tombstone of any node.
 func (r *replica) learnOfDelete(ctx context.Context, tombstone ownership.Tombstone) error {
-	return unlessDropped(r.store.Records.Leave(ctx, r.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) }))
-}
-
-// unlessDropped ignores the error of a step that came just after this node had dropped its copy.
-func unlessDropped(err error) error {
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	}
-	return err
+	return volume.IgnoreNotFound(r.store.Records.Leave(ctx, r.id, func(h ownership.Home) ownership.Home { return h.Deleted(tombstone) }))
 }

@@ -31,7 +31,8 @@ type fakeStore struct {
 	data      string             // of a primary or a deposed one
 	mounted   bool
 	moments   map[ownership.Moment]string
-	diverged  []string // the content of each divergence snapshot
+	holds     map[string][]ownership.Moment // by node
+	diverged  []string                      // the content of each divergence snapshot
 	shipments []home.Shipment
 	unfit     error
 	hangs     bool  // a receive never ends by itself
@@ -171,14 +172,33 @@ func (s *fakeStore) Moments(*state.Volume) moments.Contents {
 	return moments.Contents{Moments: slices.SortedFunc(maps.Keys(s.moments), func(a, b ownership.Moment) int { return int(a.Serial) - int(b.Serial) })}
 }
 
-func (s *fakeStore) Prune(_ context.Context, _ string, bases func() []ownership.Moment) error {
-	// The engine excludes captures and receives while it prunes. Here, the moments that arrive meanwhile are spared.
-	before := s.Moments(nil).Moments
-	keep := bases()
+func (s *fakeStore) Hold(_ *state.Volume, nodes []string, wanted []ownership.Moment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.holds == nil {
+		s.holds = map[string][]ownership.Moment{}
+	}
+	for _, node := range nodes {
+		s.holds[node] = slices.Clone(wanted)
+	}
+}
+
+func (s *fakeStore) Held(_ *state.Volume, nodes []string) []ownership.Moment {
+	return read(s, func() []ownership.Moment { return s.held(nodes) })
+}
+
+// held is Held for a caller who has the lock.
+func (s *fakeStore) held(nodes []string) (held []ownership.Moment) {
+	for _, node := range nodes {
+		held = append(held, s.holds[node]...)
+	}
+	return held
+}
+
+func (s *fakeStore) Prune(context.Context, string) error {
 	return s.update(func(rec *state.Volume) error {
-		maps.DeleteFunc(s.moments, func(m ownership.Moment, _ string) bool {
-			return slices.Contains(before, m) && m != rec.Replica.History.Last() && !slices.Contains(keep, m)
-		})
+		keep := append(s.held(rec.Replica.View.Others(s.node)), rec.Replica.History.Last())
+		maps.DeleteFunc(s.moments, func(m ownership.Moment, _ string) bool { return !slices.Contains(keep, m) })
 		return nil
 	})
 }
@@ -373,7 +393,7 @@ func (*fakeStore) WithScatteredSnapshots() []string                             
 
 // These need real storage, and test/standby covers them.
 
-func (*fakeStore) DeleteSnapshot(context.Context, string) error     { return errors.ErrUnsupported }
+func (*fakeStore) ReleaseScheduled(context.Context, string) error   { return errors.ErrUnsupported }
 func (*fakeStore) MoveToDisk(context.Context, string, string) error { return errors.ErrUnsupported }
 
 func (*fakeStore) Describe(volume.Source) (volume.Content, error) {

@@ -74,7 +74,6 @@ func (p *primary) grant(ctx context.Context, node string, answer reply, began ti
 	if err := p.store.Sender.HandOver(ctx, p.id, answer.record.Replica.Home); err != nil {
 		return err
 	}
-	p.tracker.keepBases(nil)
 	fault.Point("replica.granted")
 	p.replica.log.Info("handed a volume over", "name", answer.record.Name, "id", p.id, "to", node, "took", time.Since(began).Round(time.Microsecond).String())
 	return nil

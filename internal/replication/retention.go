@@ -72,7 +72,7 @@ func (s *Service) expire(ctx context.Context, id string) time.Duration {
 			continue
 		}
 		// One that is being restored is refused, and goes in a later round.
-		if err := s.store.Snapshots.DeleteSnapshot(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
+		if err := s.store.Snapshots.ReleaseScheduled(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "id", snapshot.ID, "error", err)
 			failure = err
 		}

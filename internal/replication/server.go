@@ -158,7 +158,7 @@ func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Re
 	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
 		if rec := s.store.Records.Record(from.id); rec.IsStandby() && rec.Replica.View.Term == from.record.Replica.View.Term {
 			r := s.service.replica(from.id)
-			r.tracker.keepBases(append(decodeMoments(m.GetBases()), from.record.Replica.History.Last()))
+			r.standby.keepBases(append(decodeMoments(m.GetBases()), from.record.Replica.History.Last()))
 			r.schedulePrune()
 		}
 		return nil

@@ -73,17 +73,25 @@ func (s *standby) checkFit(ctx context.Context) error {
 func (s *standby) receive(ctx context.Context, theirs *state.Volume, shipment home.Shipment, bases []ownership.Moment, data io.Reader) error {
 	s.tracker.receiving.Add(1)
 	defer s.tracker.receiving.Add(-1)
-	s.tracker.keepBases(append(bases, shipment.Moment, shipment.Base))
+	s.keepBases(append(bases, shipment.Moment, shipment.Base))
 	if err := s.store.Receiver.Receive(ctx, s.id, theirs, shipment, data); err != nil {
 		if rec, gone := s.replica.record(); gone == nil && s.store.Receiver.NeedsDemotion(rec) {
 			s.replica.wake()
 		}
 		return err
 	}
-	s.tracker.keepBases(append(bases, shipment.Moment))
+	s.keepBases(append(bases, shipment.Moment))
 	s.tracker.heardPrimary(shipment.Moment, shipment.AsOf)
 	s.replica.schedulePrune()
 	return nil
+}
+
+// keepBases holds just the moments that the primary has named. They are held for every other home, since the primary
+// does not say who has which, and this node may become the one that sends.
+func (s *standby) keepBases(bases []ownership.Moment) {
+	if rec, gone := s.replica.record(); gone == nil && rec.IsStandby() {
+		s.store.Moments.Hold(rec, rec.Replica.View.Others(s.node), bases)
+	}
 }
 
 // askPrimary exchanges statements with the node that this standby takes for the primary. If that node does not serve
@@ -195,7 +203,6 @@ func (s *standby) takeOverIfGranted(ctx context.Context) error {
 	s.replica.failures.note(takingOver, err)
 	if tookOver {
 		s.replica.primary.confirmedUntil.setIn(confirmedFor)
-		s.tracker.keepBases(nil)
 		s.replica.log.Info("took a volume over", "name", rec.Name, "id", s.id, "epoch", rec.Replica.View.Term.Epoch, "took", time.Since(began).Round(time.Microsecond).String())
 	}
 	return err

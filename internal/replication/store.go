@@ -66,11 +66,14 @@ type Health interface {
 	CheckTakeOver(ctx context.Context, rec *state.Volume) error
 }
 
-// Moments lists and removes the clones that syncs build on, in either role.
+// Moments lists, holds and removes the snapshots that syncs build on, in either role.
 type Moments interface {
 	Moments(rec *state.Volume) moments.Contents
-	// Prune keeps only the last moment and those that bases returns.
-	Prune(ctx context.Context, id string, bases func() []ownership.Moment) error
+	// Hold has each of some nodes hold just the given moments. Held returns those that any of some nodes holds.
+	Hold(rec *state.Volume, nodes []string, wanted []ownership.Moment)
+	Held(rec *state.Volume, nodes []string) []ownership.Moment
+	// Prune keeps only the last moment and those that another home holds.
+	Prune(ctx context.Context, id string) error
 }
 
 // Sender is the primary's side of a sync and of a handover.
@@ -128,7 +131,7 @@ type Snapshots interface {
 	ScheduledSnapshots(id string) []home.ScheduledSnapshot
 	// WithScatteredSnapshots returns the volumes that have scheduled snapshots here, and may have more elsewhere.
 	WithScatteredSnapshots() []string
-	DeleteSnapshot(ctx context.Context, id string) error
+	ReleaseScheduled(ctx context.Context, id string) error
 }
 
 // Volumes are the volumes of which this node is the primary, as their users see them.

@@ -215,21 +215,20 @@ func (p *primary) catchUp(ctx context.Context, node string, answer reply, o sync
 		return asOf, err
 	}
 	held := answer.record.Replica.History.Last()
-	taken, err := p.capture(ctx, rec, node, o, !answer.record.Replica.Kept && !rec.Replica.History.Includes(held))
+	taken, err := p.capture(ctx, rec, node, answer, o)
 	if err != nil {
 		return asOf, err
 	}
 	isUpToDate := func() bool { return held == taken.Moment() && slices.Contains(answer.contents.Moments, held) }
 	if isUpToDate() && !o.idle {
 		// No shipment will tell the standby which moments it can drop.
-		bases := p.tracker.basesOfOthers(rec, node)
+		bases := p.basesOfOthers(rec, node)
 		if slices.ContainsFunc(answer.contents.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
 			_, _ = p.replica.ask(ctx, node, prune(bases)) // The next sync tries again.
 		}
 	}
 	for !isUpToDate() {
 		d := chooseDelta(p.store.Moments.Moments(rec).Moments, answer.contents, taken.Moment())
-		p.tracker.withContact(rec, node, func(c *contact) { c.bases = []ownership.Moment{d.Base, d.Moment, taken.Moment()} })
 		if answer, err = p.ship(ctx, node, taken, d, ""); err != nil {
 			return asOf, err
 		}
@@ -238,8 +237,13 @@ func (p *primary) catchUp(ctx context.Context, node string, answer reply, o sync
 		}
 		held = answer.record.Replica.History.Last()
 	}
-	p.tracker.withContact(rec, node, func(c *contact) { c.bases = []ownership.Moment{held} })
+	p.store.Moments.Hold(rec, []string{node}, []ownership.Moment{held})
 	return taken.AsOf, nil
+}
+
+// basesOfOthers returns the moments that the primary keeps for all of its standbys except one.
+func (p *primary) basesOfOthers(rec *state.Volume, except string) []ownership.Moment {
+	return p.store.Moments.Held(rec, slices.DeleteFunc(rec.Replica.View.Others(p.node), func(node string) bool { return node == except }))
 }
 
 // chooseDelta returns the next step towards a moment: from the latest that both nodes have, or else the rest of a first
@@ -256,9 +260,11 @@ func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.
 	return home.Delta{Moment: to}
 }
 
-// capture returns a moment with every write up to the time that is due, and keeps it for a standby. Standbys that are
-// synced together get the same one. anew asks for a new moment even if nothing has been written.
-func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o syncOptions, anew bool) (home.Captured, error) {
+// capture returns a moment with every write up to the time that is due. It holds that for a standby, with the moments
+// that the standby's reply lists. Standbys that are synced together get the same one.
+func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, answer reply, o syncOptions) (home.Captured, error) {
+	// A standby whose copy is not in this history needs a new moment, even if nothing has been written.
+	anew := !answer.record.Replica.Kept && !rec.Replica.History.Includes(answer.record.Replica.History.Last())
 	unlock, err := p.locks.Lock(ctx, captureLock)
 	if err != nil {
 		return home.Captured{}, err
@@ -270,7 +276,8 @@ func (p *primary) capture(ctx context.Context, rec *state.Volume, node string, o
 			return taken, err
 		}
 	}
-	p.tracker.noteCapture(node, taken)
+	p.tracker.noteCapture(taken)
+	p.store.Moments.Hold(rec, []string{node}, append([]ownership.Moment{taken.Moment(), answer.contents.Partial}, answer.contents.Moments...))
 	return taken, nil
 }
 
@@ -284,7 +291,7 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d 
 	}
 	header := &homespb.Shipment{
 		Base: encodeMoment(d.Base), Moment: encodeMoment(d.Moment), Position: d.Position, Content: encodeContent(taken.Content),
-		Bases: encodeMoments(p.tracker.basesOfOthers(taken.Record, node)), Disk: disk,
+		Bases: encodeMoments(p.basesOfOthers(taken.Record, node)), Disk: disk,
 	}
 	var total int64
 	if d.Base == (ownership.Moment{}) { // Only a full copy lasts long enough to be worth measuring for its progress.

@@ -36,8 +36,6 @@ type tracker struct {
 	contacts map[string]*contact
 	taken    home.Captured
 
-	// bases are the moments that a standby keeps beside its own. Until the primary has named them, nil keeps all.
-	bases []ownership.Moment
 	// These are a standby's. heard is when it last heard from a serving primary, silentSince is when its calls to the
 	// primary began to fail, and silence is the error of the last such call.
 	heard, silentSince time.Time
@@ -46,8 +44,6 @@ type tracker struct {
 
 // contact is what the primary knows of one standby. tracker.mu guards all but sent and stall.
 type contact struct {
-	// bases are the moments that the standby may hold, and that a delta could build on.
-	bases []ownership.Moment
 	// asOf is the time up to which the standby has every write, and due is the time that the queued sync must reach.
 	asOf, due time.Time
 	// err is that of the last sync, and failures counts those in a row.
@@ -93,17 +89,9 @@ func (t *tracker) lockForTerm(rec *state.Volume) {
 // withContact runs fn under t.mu on the contact with a standby, which it makes if need be.
 func (t *tracker) withContact(rec *state.Volume, node string, fn func(*contact)) {
 	t.lockForTerm(rec)
-	isKnown := t.contacts[node] != nil
-	t.mu.Unlock()
-	var found []ownership.Moment
-	if !isKnown {
-		found = t.store.Moments.Moments(rec).Moments // Until the standby has replied, it may hold any of them.
-	}
-
-	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.contacts[node] == nil {
-		t.contacts[node] = &contact{bases: found}
+		t.contacts[node] = new(contact)
 		if asOf := rec.Replica.Synced[node]; asOf != 0 {
 			t.contacts[node].asOf = time.Unix(0, asOf)
 		}
@@ -136,49 +124,10 @@ func (t *tracker) lastCapture(rec *state.Volume) home.Captured {
 	return t.taken
 }
 
-// noteCapture remembers a capture, and keeps its moment for a standby.
-func (t *tracker) noteCapture(node string, taken home.Captured) {
-	t.withContact(taken.Record, node, func(c *contact) {
-		if !slices.Contains(c.bases, taken.Moment()) {
-			c.bases = append(c.bases, taken.Moment())
-		}
-		t.taken, t.current, t.asOf = taken, taken.Moment(), taken.AsOf
-	})
-}
-
-// neededBases returns the moments to keep beside the last.
-func (t *tracker) neededBases() []ownership.Moment {
-	rec := t.store.Records.Record(t.id)
-	if !rec.IsHome() {
-		return nil
-	}
-	if !rec.IsStandby() {
-		return t.basesOfOthers(rec, t.node)
-	}
-	t.mu.Lock()
-	bases := slices.Clone(t.bases)
-	t.mu.Unlock()
-	if bases == nil {
-		return t.store.Moments.Moments(rec).Moments
-	}
-	return bases
-}
-
-// basesOfOthers returns the moments that the primary keeps for all of its standbys except one.
-func (t *tracker) basesOfOthers(rec *state.Volume, except string) (bases []ownership.Moment) {
-	for _, node := range rec.Replica.View.Others(t.node) {
-		if node != except {
-			t.withContact(rec, node, func(c *contact) { bases = append(bases, c.bases...) })
-		}
-	}
-	return bases
-}
-
-// keepBases sets the moments that this standby keeps beside its own. nil keeps all.
-func (t *tracker) keepBases(bases []ownership.Moment) {
-	t.mu.Lock()
+func (t *tracker) noteCapture(taken home.Captured) {
+	t.lockForTerm(taken.Record)
 	defer t.mu.Unlock()
-	t.bases = slices.Clone(bases)
+	t.taken, t.current, t.asOf = taken, taken.Moment(), taken.AsOf
 }
 
 // synced returns how far each standby is known to have got, for the record.

@@ -2,7 +2,7 @@
 // and what is kept, follows from the snapshots that exist. Backup schedules use the same rules, in plan.go.
 //
 // The only timer is the work queue that Start makes. The queue runs takeIfDue for each volume, which asks UntilDue, calls
-// Node.Take, and then deletes what Surplus returns. From snapshots.Snapshots.Take on, the path is that of a user's snapshot.
+// Node.Take, and then releases what Surplus returns. From snapshots.Snapshots.Take on, the path is that of a user's snapshot.
 package schedule
 
 import (
@@ -31,9 +31,9 @@ type Volumes interface {
 	Take(ctx context.Context, id string) error
 }
 
-// Snapshots deletes snapshots. It refuses one that is in use with volume.ErrPrecondition.
+// Snapshots releases the schedule's hold on a snapshot. It refuses one that is in use with volume.ErrPrecondition.
 type Snapshots interface {
-	Delete(ctx context.Context, id string) error
+	ReleaseScheduled(ctx context.Context, id string) error
 }
 
 // Config is what the schedules need of this node.
@@ -86,7 +86,7 @@ func (s scheduler) takeIfDue(ctx context.Context, id string) (time.Duration, err
 func (s scheduler) prune(ctx context.Context, v Scheduled) {
 	for _, snapshot := range slices.Backward(Surplus(v.Schedule, v.Warmup.End, v.Snapshots, createdOf)) {
 		// A snapshot that is being restored is refused, and is pruned after a later one.
-		if err := s.snapshots.Delete(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
+		if err := s.snapshots.ReleaseScheduled(ctx, snapshot.ID); err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrPrecondition) {
 			s.log.Warn("a scheduled snapshot could not be pruned, which will be retried", "name", snapshot.Name, "id", snapshot.ID, "error", err)
 		}
 	}

@@ -83,7 +83,7 @@ func (n *fakeNode) Take(ctx context.Context, id string) error {
 	return nil
 }
 
-func (n *fakeNode) Delete(_ context.Context, id string) error {
+func (n *fakeNode) ReleaseScheduled(_ context.Context, id string) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, v := range n.volumes {

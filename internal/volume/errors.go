@@ -55,6 +55,14 @@ func (e notHere) Unwrap() []error { return []error{e.error, ErrNotHere} }
 // NotHere marks an error as ErrNotHere.
 func NotHere(err error) error { return notHere{err} }
 
+// IgnoreNotFound returns nil for ErrNotFound, and any other error as it is.
+func IgnoreNotFound(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
 // NotFound is the error for the ID of a volume or a snapshot that does not exist.
 func NotFound(noun, id string) error {
 	return ErrNotFound.Errorf("%s %q does not exist: see \"hostpath-csi %s list\"", noun, id, noun)

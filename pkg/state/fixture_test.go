@@ -58,6 +58,11 @@ func migrated() Contents {
 	for _, s := range c.Snapshots {
 		if s.Meta = meta; s.Name == "" {
 			s.Maker = Driver
+		} else if s.Phase == Ready {
+			s.Holds = []Hold{UserHold}
+		}
+		if s.Name == "native" {
+			s.Native, s.Reserved = false, 0
 		}
 	}
 	return c
@@ -69,7 +74,7 @@ func everyFieldOfFormat2() Contents {
 	moved, scheduled := c.Volumes[2], c.Snapshots[2]
 	moved.BornOn, moved.Revision = "n2", 9
 	moved.Mutable, moved.Claim, moved.Requested, moved.SectorBytes = map[string]string{"sync-interval": "1m"}, "team/db", 1, 4096
-	scheduled.Maker, scheduled.VolumeBornOn, scheduled.LeastBytes = Schedule, "n2", 1
+	scheduled.Maker, scheduled.Holds, scheduled.VolumeBornOn, scheduled.LeastBytes = Schedule, []Hold{ScheduleHold}, "n2", 1
 	c.Header.Leftovers = []*Volume{{Meta: c.Volumes[0].Meta, ID: "33333333-0000-4000-8000-000000000000", Name: "left", Phase: Abandoned, Failure: "why"}}
 	return c
 }

@@ -56,14 +56,21 @@ func toFormat2(c *Contents) error {
 	return nil
 }
 
-// toFormat3 drops the second copy of an Expand intent. Format 3 adds fields that an earlier release would drop, or act
-// against: it would list a deleted snapshot, and forget an owner.
+// toFormat3 drops the second copy of an Expand intent, and gives snapshots their holds. Format 3 adds fields that an
+// earlier release would drop, or act against: it would list a deleted snapshot, and forget an owner. The moments of
+// format 2 have no records, and get them from their disks; see Snapshots.ReconcileMoments in internal/engine.
 func toFormat3(c *Contents) error {
 	for _, v := range slices.Concat(c.Volumes, c.Header.Leftovers) {
 		v.Format, v.Growing = max(v.Format, 3), nil
 	}
 	for _, s := range c.Snapshots {
 		s.Format = max(s.Format, 3)
+		if s.Phase == Ready && len(s.Holds) == 0 {
+			s.Holds = s.Maker.FirstHolds()
+		}
+		if s.Native { // Format 1 reserved room for a subvolume, which shares all of its blocks.
+			s.Native, s.Reserved = false, 0
+		}
 	}
 	return nil
 }

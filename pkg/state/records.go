@@ -38,14 +38,14 @@ type Bounds struct {
 	Limit int64 `json:"limit,omitempty"`
 }
 
-// Maker is who made a volume or a snapshot. The driver removes by itself only what no user has made.
+// Maker is who made a volume or a snapshot.
 type Maker string
 
 // The makers.
 const (
 	User     Maker = ""
 	Schedule Maker = "schedule"
-	Driver   Maker = "driver" // a temporary snapshot
+	Driver   Maker = "driver" // a temporary snapshot, or a moment
 	// Reversion is the maker of the snapshot that holds what a revert has replaced. Only a user deletes it.
 	Reversion Maker = "revert"
 	// Divergence is the maker of the snapshot that holds what a promotion has left behind. Only a user deletes it.
@@ -189,59 +189,6 @@ func (v *Volume) HeldName() string {
 
 // Begun returns when the making of the volume's storage on this node began. What is older than that is not the driver's.
 func (v *Volume) Begun() int64 { return cmp.Or(v.Arrived, v.Created) }
-
-// Snapshot is the record of a snapshot. One with no name is temporary, and never Ready.
-type Snapshot struct {
-	Meta
-	ID       string `json:"id"`
-	Name     string `json:"name"`
-	Phase    Phase  `json:"phase"`
-	Created  int64  `json:"created"`
-	VolumeID string `json:"volume_id"`
-	// VolumeBornOn ends the volume's whole ID, if that is another key than the snapshot's own.
-	VolumeBornOn string `json:"volume_born_on,omitempty"`
-	Plugin       string `json:"plugin"`
-	Disk         string `json:"disk"`
-	// Serial orders the scheduled snapshots of one volume, whatever the clock has done.
-	Serial uint64 `json:"serial,omitempty"`
-	Group  Group  `json:"group,omitzero"`
-	// Owner is that of its volume.
-	Owner string `json:"owner,omitempty"`
-	// Deleted is when a snapshot was deleted whose data is kept for an undelete, and KeepUntil is when that ends,
-	// both in Unix nanoseconds. Such a snapshot holds no name.
-	Deleted   int64 `json:"deleted,omitempty"`
-	KeepUntil int64 `json:"keep_until,omitempty"`
-
-	Kind        Kind   `json:"kind"`             // Directory or Image
-	Native      bool   `json:"native,omitempty"` // a btrfs subvolume; only formats 1 and 2 say so
-	Filesystem  string `json:"filesystem,omitempty"`
-	SectorBytes int    `json:"sector_bytes,omitempty"`
-	Fuzzy       bool   `json:"fuzzy,omitempty"`
-	// Frozen says that its filesystem was frozen for it, and so can be read without replaying its journal.
-	Frozen bool `json:"frozen,omitempty"`
-
-	Bytes           int64 `json:"bytes"`
-	LeastBytes      int64 `json:"least_bytes,omitempty"` // a request that is enough to restore it; 0 for Bytes
-	Reserved        int64 `json:"reserved,omitempty"`
-	FilesystemBytes int64 `json:"filesystem_bytes,omitempty"`
-	ChargedBytes    int64 `json:"charged_bytes,omitempty"` // how much of its size a quota volume had used
-}
-
-// HeldName returns the name that no other snapshot can have because of this one, if any.
-func (s *Snapshot) HeldName() string {
-	if s.Deleted != 0 {
-		return ""
-	}
-	return s.Name
-}
-
-// Group is what the snapshots that show one moment across volumes have in common. It has no record of its own: its
-// members become Ready in one commit, and begin to leave in one.
-type Group struct {
-	ID   string `json:"id"` // the UUID alone
-	Name string `json:"name"`
-	Size int    `json:"size"` // how many members it was made with
-}
 
 // Header says whose a state file is.
 type Header struct {

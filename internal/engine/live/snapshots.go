@@ -47,10 +47,10 @@ func (ss *Snapshots) Ready(volumeID string) []*Snapshot {
 	return slices.DeleteFunc(ss.Under(records.SnapshotsOf(volumeID)), func(s *Snapshot) bool { return s.Record().Phase != state.Ready })
 }
 
-// Scheduled returns the ready snapshots that a volume's schedule has taken, the last first.
+// Scheduled returns the ready snapshots that a volume's schedule holds, the last first.
 func (ss *Snapshots) Scheduled(volumeID string) []*Snapshot {
 	list := slices.DeleteFunc(ss.Under(records.SnapshotsOf(volumeID)), func(s *Snapshot) bool {
-		return s.Record().Maker != state.Schedule || s.Record().Phase != state.Ready || s.Record().Deleted != 0
+		return !s.Record().HasHold(state.ScheduleHold) || s.Record().Phase != state.Ready || s.Record().Deleted != 0
 	})
 	slices.SortFunc(list, func(a, b *Snapshot) int { return cmp.Compare(b.Record().Serial, a.Record().Serial) })
 	return list

@@ -178,5 +178,7 @@ func (w *roomWatch) report(space disk.Space) {
 
 // hasSnapshotsIn reports whether some room holds a snapshot that has not been promised its size.
 func (k *Keeper) hasSnapshotsIn(space disk.Space) bool {
-	return slices.ContainsFunc(k.snapshots.All(), func(s *live.Snapshot) bool { return s.Record().Reserved == 0 && k.IsIn(space, s.Record().Disk) })
+	return slices.ContainsFunc(k.snapshots.All(), func(s *live.Snapshot) bool {
+		return !s.Record().IsMoment() && s.Record().Reserved == 0 && k.IsIn(space, s.Record().Disk)
+	})
 }

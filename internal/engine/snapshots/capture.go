@@ -111,7 +111,7 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 		VolumeID: src.Storage.ID, Plugin: content.Plugin,
 		Disk: cmp.Or(src.Disk, disk.Default), Kind: state.Directory, Filesystem: content.Filesystem, SectorBytes: content.SectorBytes,
 		Fuzzy: src.Fuzzy, Bytes: content.Bytes, FilesystemBytes: content.FilesystemBytes, LeastBytes: content.LeastBytes,
-		Serial: c.serial, Group: c.group, Owner: content.Owner,
+		Holds: maker.FirstHolds(), Serial: c.serial, Group: c.group, Owner: content.Owner,
 	}
 	if of := c.ss.volumes.RecordOf(src.Storage.ID); of != nil && of.BornOn != c.ss.nodeKey {
 		c.rec.VolumeBornOn = of.BornOn

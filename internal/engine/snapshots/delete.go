@@ -2,7 +2,7 @@ package snapshots
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
@@ -14,7 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Delete removes a snapshot. It succeeds if there is none.
+// Delete removes a snapshot, whoever holds it. It succeeds if there is none.
 func (ss *Snapshots) Delete(ctx context.Context, id string) error {
 	return ss.DeleteKeeping(ctx, id, volume.ForGood)
 }
@@ -33,28 +33,44 @@ func (ss *Snapshots) DeleteKeeping(ctx context.Context, id string, keep time.Dur
 			case keep != volume.ForGood && rec.Phase == state.Ready:
 				return ss.keep(s, keep)
 			}
-			return ss.delete(ctx, s)
+			return ss.release(ctx, s, everyHold)
 		}))
 	}
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	}
-	return err
+	return volume.IgnoreNotFound(err)
 }
 
-func (ss *Snapshots) delete(ctx context.Context, s *live.Snapshot) error {
+// ReleaseScheduled takes the schedule's hold off a snapshot, and removes the snapshot unless it has another.
+func (ss *Snapshots) ReleaseScheduled(ctx context.Context, id string) error {
+	s, err := ss.snapshots.Find(id)
+	if err == nil {
+		err = volume.About("snapshot", s.Record().Name, ss.work.Do(ctx, s.Lock, func(ctx context.Context) error {
+			if s.Record().Deleted != 0 {
+				return nil // A user has deleted it meanwhile, and can still undo that.
+			}
+			return ss.release(ctx, s, isScheduleHold)
+		}))
+	}
+	return volume.IgnoreNotFound(err)
+}
+
+func everyHold(state.Hold) bool { return true }
+
+func isScheduleHold(h state.Hold) bool { return h == state.ScheduleHold }
+
+// release takes some holds off a locked snapshot, and removes it if none is left.
+func (ss *Snapshots) release(ctx context.Context, s *live.Snapshot, isReleased func(state.Hold) bool) error {
 	if err := ss.checkDeletable(s); err != nil {
 		return err
 	}
-	if err := ss.store.Commit("snapshot.delete.intent", beginDeleting([]*live.Snapshot{s})...); err != nil {
+	if err := ss.store.Commit("snapshot.delete.intent", releasing([]*live.Snapshot{s}, isReleased)...); err != nil {
 		return err
 	}
 	return ss.destroy(ctx, s)
 }
 
-// DeleteWithVolume removes snapshots that go with their volume. recordDelete commits the delete of the volume itself,
-// and is called only if none of them is being read. They have a commit of their own, since one that fails may still
-// have reached the disk, and the volume may then be kept after all.
+// DeleteWithVolume releases the snapshots of a schedule that ends with its volume. recordDelete commits the delete of
+// the volume itself, and is called only if none of them is being read. They have a commit of their own, since one that
+// fails may still have reached the disk, and the volume may then be kept after all.
 func (ss *Snapshots) DeleteWithVolume(ctx context.Context, scheduled []*live.Snapshot, recordDelete func() error) error {
 	scheduled, unlock, err := live.LockAll(ctx, scheduled)
 	if err != nil {
@@ -69,7 +85,7 @@ func (ss *Snapshots) DeleteWithVolume(ctx context.Context, scheduled []*live.Sna
 	if err := recordDelete(); err != nil || len(scheduled) == 0 {
 		return err
 	}
-	if err := ss.store.Commit("delete.snapshots", beginDeleting(scheduled)...); err != nil {
+	if err := ss.store.Commit("delete.snapshots", releasing(scheduled, isScheduleHold)...); err != nil {
 		return err
 	}
 	for _, s := range scheduled {
@@ -92,13 +108,17 @@ func (ss *Snapshots) checkDeletable(s *live.Snapshot) error {
 	return s.CheckUnpinned()
 }
 
-// beginDeleting returns the changes that begin the delete of locked snapshots.
-func beginDeleting(snapshots []*live.Snapshot) (changes []records.Change) {
+// releasing returns the changes that take some holds off locked snapshots. One that is left with none becomes Deleting.
+func releasing(snapshots []*live.Snapshot, isReleased func(state.Hold) bool) (changes []records.Change) {
 	for _, s := range snapshots {
-		if rec := *s.Record(); records.IsListed(rec.Phase) {
-			rec.Phase = state.Deleting
-			changes = append(changes, s.Put(rec))
+		rec := *s.Record()
+		if !records.IsListed(rec.Phase) {
+			continue
 		}
+		if rec.Holds = slices.DeleteFunc(slices.Clone(rec.Holds), isReleased); len(rec.Holds) == 0 {
+			rec.Phase = state.Deleting
+		}
+		changes = append(changes, s.Put(rec))
 	}
 	return changes
 }
@@ -120,9 +140,13 @@ func (ss *Snapshots) NoteUnremoved(s *live.Snapshot, err error) {
 	ss.chores.NoteUnremoved("a snapshot that is no longer wanted", s.Record().Name, s.Record().ID, s.Record().Disk, err)
 }
 
-// destroy removes a snapshot's data, and then its record. The data is the entry snapshots/ID, so it is always ours.
+// destroy removes a snapshot's data, and then its record, unless it is still Ready. The data is the entry snapshots/ID,
+// so it is always ours.
 func (ss *Snapshots) destroy(ctx context.Context, s *live.Snapshot) error {
 	rec := s.Record()
+	if rec.Phase == state.Ready {
+		return nil
+	}
 	d, err := ss.disks.Usable(rec.Disk)
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ func (c *capture) giveUpOldest(ctx context.Context, space disk.Space) bool {
 	}
 	defer unlock()
 	// A user may have deleted the later ones meanwhile, and one that is being read stays.
-	if all = c.ss.snapshots.Scheduled(rec.VolumeID); slices.Index(all, oldest) < 1 || c.ss.delete(ctx, oldest) != nil {
+	if all = c.ss.snapshots.Scheduled(rec.VolumeID); slices.Index(all, oldest) < 1 || c.ss.release(ctx, oldest, isScheduleHold) != nil {
 		return false
 	}
 	c.ss.room.NoteGivenUp(rec.Disk)

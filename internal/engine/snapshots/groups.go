@@ -223,10 +223,8 @@ func (gs *Groups) Get(id string, snapshotIDs []string) (volume.Group, error) {
 // Delete removes a group, with all of its snapshots. It succeeds if there is none.
 func (gs *Groups) Delete(ctx context.Context, id string, snapshotIDs []string) error {
 	found, err := gs.members(id, snapshotIDs)
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return volume.IgnoreNotFound(err)
 	}
 	name := found[0].Record().Group.Name
 	return volume.About("group snapshot", name, gs.work.Do(ctx, gs.nameLock(name), func(ctx context.Context) error {
@@ -240,7 +238,7 @@ func (gs *Groups) Delete(ctx context.Context, id string, snapshotIDs []string) e
 				return volume.About("snapshot", s.Record().Name, err)
 			}
 		}
-		if err := gs.store.Commit("group.delete.intent", beginDeleting(members)...); err != nil {
+		if err := gs.store.Commit("group.delete.intent", releasing(members, everyHold)...); err != nil {
 			return err
 		}
 		var errs []error

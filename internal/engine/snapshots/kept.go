@@ -106,7 +106,7 @@ func (ss *Snapshots) Purge(ctx context.Context, id string) error {
 		if s.Record().Deleted == 0 {
 			return errSnapshotNotDeleted
 		}
-		return ss.delete(ctx, s)
+		return ss.release(ctx, s, everyHold)
 	}))
 }
 
@@ -125,7 +125,7 @@ func (ss *Snapshots) Expire(d *disk.Disk) {
 			if !isDue(s) {
 				return nil
 			}
-			return ss.delete(ctx, s)
+			return ss.release(ctx, s, everyHold)
 		})
 		if err != nil && !s.IsRemoved() && !ss.work.IsStop(err) {
 			s.Purge.Delay(work.RetryInterval)

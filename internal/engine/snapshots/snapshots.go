@@ -1,5 +1,8 @@
-// Package snapshots takes, keeps and deletes the snapshots of volumes: those of users, of groups and of schedules, and
-// the temporary ones that are only read. How a snapshot is stored is up to the volume's snapshotter.
+// Package snapshots takes, keeps and deletes the snapshots of volumes: those of users, of groups and of schedules, the
+// temporary ones that are only read, and the moments that syncs send. How one is stored is up to the volume's snapshotter.
+//
+// All have the same record, state.Snapshot, whose holds say who keeps it: a user, the schedule or another home. It is
+// deleted when the last is released (delete.go). A reader's hold is a pin in memory, which refuses that until it ends.
 //
 // A user's snapshot begins at CreateSnapshot in pkg/controller, which calls Snapshots.Create. A scheduled one begins in
 // the package schedule. Both pin the volume and call Snapshots.Take (capture.go), which finds the room, records the
@@ -155,6 +158,9 @@ func (ss *Snapshots) repeatCreate(ctx context.Context, s *live.Snapshot, volumeI
 // to show has passed. The caller holds the snapshot's lock.
 func (ss *Snapshots) Reconcile(ctx context.Context, s *live.Snapshot) error {
 	rec := s.Record()
+	if of := ss.volumes.RecordOf(rec.VolumeID); rec.IsMoment() && (of == nil || of.Disk != rec.Disk) {
+		return ss.store.Commit("moment.record", s.Remove()) // The state is an old copy, and the start has found that the volume has left.
+	}
 	if rec.Phase == state.Ready {
 		ss.releaseSharedRoom(s)
 		return nil
@@ -172,15 +178,15 @@ func (ss *Snapshots) Reconcile(ctx context.Context, s *live.Snapshot) error {
 	return ss.destroy(ctx, s)
 }
 
-// releaseSharedRoom frees what the first release reserved for a snapshot that shares its blocks.
+// releaseSharedRoom frees what format 1 reserved for an image that shares its blocks. No migration can do that, since
+// only the disk can tell, and it may be absent then.
 func (ss *Snapshots) releaseSharedRoom(s *live.Snapshot) {
 	rec := *s.Record()
 	d := ss.disks.Named(rec.Disk)
 	if d == nil || rec.Reserved == 0 {
 		return
 	}
-	ofImageFile := rec.Kind == state.Image && ss.plugins.Builtin(rec.Plugin) != nil
-	if rec.Native || ofImageFile && d.Usable(watchdog.LongWait) == nil && d.CanShare(d.Dir) {
+	if rec.Kind == state.Image && ss.plugins.Builtin(rec.Plugin) != nil && d.Usable(watchdog.LongWait) == nil && d.CanShare(d.Dir) {
 		rec.Reserved = 0
 		s.Remember(rec)
 	}
@@ -192,7 +198,7 @@ func (ss *Snapshots) CheckData(d *disk.Disk, s *live.Snapshot) {
 	key := rec.ID + "/data"
 	ss.chores.Succeed(key)
 	// A delete changes the record before it removes the data.
-	if rec.Phase == state.Ready && rec.Deleted == 0 && fspath.IsAbsent(d.SnapshotPath(rec.ID)) && d.Usable(watchdog.ShortWait) == nil {
+	if rec.Phase == state.Ready && rec.Deleted == 0 && !rec.IsMoment() && fspath.IsAbsent(d.SnapshotPath(rec.ID)) && d.Usable(watchdog.ShortWait) == nil {
 		ss.chores.Fail(key, d.Name, volume.NewImpairment(volume.SnapshotGone, "the data of snapshot %q is gone from %s: bring it back, or delete the snapshot", rec.Name, d.SnapshotPath(rec.ID)))
 	}
 	if s.Record() != rec {

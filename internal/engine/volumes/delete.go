@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -41,10 +40,7 @@ func (vs *Volumes) DeleteKeeping(ctx context.Context, id string, atLeast time.Du
 			return vs.remover.Delete(ctx, v, max(vs.keepDeleted, atLeast))
 		})
 	}
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
-	}
-	return err
+	return volume.IgnoreNotFound(err)
 }
 
 // Remover removes volumes: those that are deleted, and those whose creation has failed. The caller holds the volume's lock.
@@ -173,7 +169,7 @@ func (r *Remover) removeStorage(ctx context.Context, step string, v *live.Volume
 	}
 	rec := v.Record()
 	if rec.Replica != nil {
-		if err := r.volumes.MomentsOf(rec).Remove(); err != nil {
+		if err := r.snapshotOps.RemoveMoments(rec); err != nil {
 			return err
 		}
 	}

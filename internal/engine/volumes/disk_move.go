@@ -17,7 +17,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
-	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -158,7 +157,7 @@ func (m *DiskMoves) end(ctx context.Context, v *live.Volume) error {
 		verdict, _ := v.Backing().JudgeDelete(&other) // A built-in volume's entry is always ours.
 		err = m.backings.Delete(ctx, "move", v.Backing(), &other, verdict)
 	}
-	if err := errors.Join(err, moments.Of(d, rec.ID).Remove()); err != nil {
+	if err := errors.Join(err, m.remover.snapshotOps.RemoveMoments(&other)); err != nil {
 		return fmt.Errorf("the copy that its move has left on disk %q could not be removed, which will be tried again: %w", d.Name, err)
 	}
 	return m.saveEnd(v, rec)

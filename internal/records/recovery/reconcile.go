@@ -75,7 +75,7 @@ func dropDeleted(d *disk.Disk, logged records.Logged, contents *state.Contents) 
 		return false
 	})
 	contents.Snapshots = slices.DeleteFunc(contents.Snapshots, func(s *state.Snapshot) bool {
-		return s.Disk == d.Name && fspath.IsAbsent(d.SnapshotPath(s.ID))
+		return s.IsMoment() || s.Disk == d.Name && fspath.IsAbsent(d.SnapshotPath(s.ID)) // The driver finds moments by itself.
 	})
 	return notes
 }

@@ -55,7 +55,7 @@ func (n *node) report(contents state.Contents) Recovered {
 		}
 	}
 	for _, rec := range contents.Snapshots {
-		if known[rec.ID] = true; records.IsListed(rec.Phase) {
+		if known[rec.ID] = true; records.IsListed(rec.Phase) && !rec.IsMoment() {
 			result.Snapshots = append(result.Snapshots, volume.DescribeSnapshot(rec))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
@@ -32,6 +33,7 @@ type Moments struct {
 	storage      *volumes.Storage
 	replayer     *volumes.Replayer
 	sources      *volumes.Sources
+	snapshotOps  *snapshots.Snapshots
 	records      *Records
 }
 
@@ -72,6 +74,8 @@ func (m *Moments) withMoments(caller context.Context, id string, fn func(context
 			return err
 		}
 		defer unpin()
+		m.snapshotOps.ReconcileMoments(v.Record())
+		defer func() { m.snapshotOps.ReconcileMoments(v.Record()) }()
 		if err = fn(ctx, v, m.volumes.MomentsOf(v.Record())); err != nil && ctx.Err() != nil && caller.Err() == nil {
 			return volume.ErrPending.Errorf("its sync has given way to another request: try again")
 		}
@@ -119,15 +123,25 @@ func (m *Moments) Moments(rec *state.Volume) (c moments.Contents) {
 	return c
 }
 
-// Prune removes a volume's moments but its last and those that bases returns, or all if it has no other home.
-func (m *Moments) Prune(ctx context.Context, id string, bases func() []ownership.Moment) error {
+// Hold has each of some nodes hold just the given moments of a volume.
+func (m *Moments) Hold(rec *state.Volume, nodes []string, wanted []ownership.Moment) {
+	m.snapshotOps.HoldMoments(rec, nodes, wanted)
+}
+
+// Held returns the moments of a volume that any of some nodes holds.
+func (m *Moments) Held(rec *state.Volume, nodes []string) []ownership.Moment {
+	return m.snapshotOps.HeldMoments(rec, nodes)
+}
+
+// Prune removes the moments of a volume that no other home holds, but for its last. Without other homes, that goes too.
+func (m *Moments) Prune(ctx context.Context, id string) error {
 	return m.withMoments(ctx, id, func(ctx context.Context, v *live.Volume, dir moments.Dir) error {
 		rec := v.Record()
 		home := rec.Replica
 		if home.Role == ownership.Primary && len(home.View.Homes) == 1 {
 			return dir.Remove()
 		}
-		keep := append(bases(), home.History.Last())
+		keep := append(m.Held(rec, home.View.Others(home.Node)), home.History.Last())
 		if err := m.keepSpare(ctx, rec, dir, keep); err != nil {
 			return errors.Join(err, dir.DropSpare())
 		}

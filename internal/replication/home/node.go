@@ -30,7 +30,7 @@ func New(h engine.Handle) *Node {
 	n := new(Node)
 	n.Records = &Records{
 		nodeKey: h.NodeKey, log: h.Log, work: h.Work, store: h.Store, volumes: h.Volumes, disks: h.Disks, backings: h.Backings,
-		rules: h.Ops.Rules, remover: h.Ops.Remover, sources: h.Ops.Sources,
+		rules: h.Ops.Rules, remover: h.Ops.Remover, sources: h.Ops.Sources, snapshotOps: h.SnapshotOps,
 	}
 	n.Health = &Health{
 		work: h.Work, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks, plugins: h.Plugins,
@@ -38,7 +38,7 @@ func New(h engine.Handle) *Node {
 	}
 	n.Moments = &Moments{
 		work: h.Work, volumes: h.Volumes, disks: h.Disks, backings: h.Backings, snapshotters: h.Snapshotters, copier: h.Copier,
-		room: h.Room, storage: h.Ops.Storage, replayer: h.Ops.Replayer, sources: h.Ops.Sources, records: n.Records,
+		room: h.Room, storage: h.Ops.Storage, replayer: h.Ops.Replayer, sources: h.Ops.Sources, snapshotOps: h.SnapshotOps, records: n.Records,
 	}
 	n.Sender = &Sender{
 		store: h.Store, volumes: h.Volumes, sources: h.Ops.Sources, views: h.Views, records: n.Records, moments: n.Moments,

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/engine/snapshots"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
@@ -21,16 +22,17 @@ import (
 
 // Records reads and commits what this node knows of each volume's homes.
 type Records struct {
-	nodeKey  string
-	log      hclog.Logger
-	work     *work.Worker
-	store    *records.Store
-	volumes  *live.Volumes
-	disks    *disk.Set
-	backings *backing.Node
-	rules    *volumes.Rules
-	remover  *volumes.Remover
-	sources  *volumes.Sources
+	nodeKey     string
+	log         hclog.Logger
+	work        *work.Worker
+	store       *records.Store
+	volumes     *live.Volumes
+	disks       *disk.Set
+	backings    *backing.Node
+	rules       *volumes.Rules
+	remover     *volumes.Remover
+	sources     *volumes.Sources
+	snapshotOps *snapshots.Snapshots
 
 	observer atomic.Pointer[Observer]
 }

@@ -71,7 +71,7 @@ func (ss *Snapshots) ScheduledSnapshots(id string) (list []ScheduledSnapshot) {
 	return list
 }
 
-// DeleteSnapshot removes a snapshot of this node for good.
-func (ss *Snapshots) DeleteSnapshot(ctx context.Context, id string) error {
-	return ss.snapshotOps.Delete(ctx, id)
+// ReleaseScheduled takes the schedule's hold off a snapshot of this node.
+func (ss *Snapshots) ReleaseScheduled(ctx context.Context, id string) error {
+	return ss.snapshotOps.ReleaseScheduled(ctx, id)
 }

@@ -205,7 +205,7 @@ func (r *Records) Leave(ctx context.Context, id string, step func(ownership.Home
 		}
 		r.log.Info("this node is no longer a home of a volume", "name", rec.Name, "id", id, "primary", home.View.Term.Primary)
 		if keeps {
-			return r.volumes.MomentsOf(&rec).Remove()
+			return r.snapshotOps.RemoveMoments(&rec)
 		}
 		return r.remover.Delete(ctx, v, volume.ForGood)
 	})

@@ -1,6 +1,6 @@
 // Package moments keeps the clones that a volume's homes compare and send. Each is an image or a btrfs subvolume, is
-// named after its moment, and never changes. The clones have no records of their own. The volume's record says which one
-// a standby holds, and any other is only a base for a delta, whose loss costs a longer copy.
+// named after its moment, and never changes. The volume's record says which one is a standby's copy. Any other is only
+// a base for a delta, whose loss costs a longer copy. engine/snapshots keeps their records, which say who holds each.
 //
 // A clone is made under the name of its moment with ".part", and renamed once it is whole and durable.
 //
