@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -57,8 +58,9 @@ With FILE, check only that this backup is whole, which works at any time.`,
 	}, func(cfg recovery.RecoveryConfig, args []string) (doctor.Report, error) {
 		if len(args) > 0 {
 			contents, err := state.Read(args[0])
+			snapshots := slices.DeleteFunc(contents.Snapshots, (*state.Snapshot).IsMoment)
 			return doctor.Report{{Level: doctor.OK, Check: "backup", Text: fmt.Sprintf("of node %s; volumes: %d, snapshots: %d",
-				contents.Header.NodeID, len(contents.Volumes), len(contents.Snapshots))}}, err
+				contents.Header.NodeID, len(contents.Volumes), len(snapshots))}}, err
 		}
 		found, err := recovery.Check(cfg)
 		if errors.Is(err, fs.ErrNotExist) {
