@@ -1,6 +1,9 @@
 package standby_test
 
 import (
+	"crypto/rand"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -20,11 +23,16 @@ func recordedMoments(t *testing.T, n *rig.Node) []*state.Snapshot {
 	return slices.DeleteFunc(contents.Snapshots, func(s *state.Snapshot) bool { return !s.IsMoment() })
 }
 
+// storedMoments returns the names of a volume's moments on a node's disk, the oldest first if they are fewer than ten.
+func storedMoments(n *rig.Node, v rig.Volume) []string {
+	names, _ := fs.Glob(os.DirFS(filepath.Join(n.DiskDir, "moments", v.UUID())), "*-*")
+	return slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != "" })
+}
+
 func awaitMoments(t *testing.T, n *rig.Node, v rig.Volume, count int) {
 	t.Helper()
 	sandbox.Await(t, "the moments that nobody holds have gone, with their records", func() bool {
-		stored, _ := filepath.Glob(filepath.Join(n.DiskDir, "moments", v.UUID(), "*-*"))
-		return len(stored) == count && len(recordedMoments(t, n)) == count
+		return len(storedMoments(n, v)) == count && len(recordedMoments(t, n)) == count
 	})
 }
 
@@ -48,14 +56,14 @@ func TestAStandbyThatIsDownHoldsItsBaseAndNoOtherMoment(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := start(t, 3, rig.OnXFS)
 			v := n[0].CreateOn(image(2), "n1")
-			dir := v.Mount()
-			rig.Write(t, filepath.Join(dir, "file"), "base")
+			v.Store("base")
 			change(t, v, doSync, "")
 			awaitMoments(t, n[0], v, 1)
 			base := recordedMoments(t, n[0])[0].Moment
 			n[2].Kill()
 			rewriteState(t, n[0], edit)
 
+			dir := v.Mount()
 			for _, text := range []string{"first", "second", "last"} {
 				rig.Write(t, filepath.Join(dir, "file"), text)
 				if _, err := v.ChangeHomes(doSync, ""); err == nil {
@@ -70,6 +78,7 @@ func TestAStandbyThatIsDownHoldsItsBaseAndNoOtherMoment(t *testing.T) {
 			}
 
 			n[2].Start()
+			v.Unmount() // Each standby of a volume in use gets a moment of its own.
 			sandbox.Await(t, "both standbys are synced", func() bool {
 				_, err := v.ChangeHomes(doSync, "")
 				return err == nil
@@ -120,4 +129,48 @@ func TestMomentsAreInNoListAndGoWithTheirHome(t *testing.T) {
 	rig.Check(t, v.Delete())
 	awaitMoments(t, n[0], v, 0)
 	awaitMoments(t, n[1], v, 0)
+}
+
+// wantBaseKept syncs twice from a primary, and checks that the prune of the first moment spares the one that a standby
+// has which is down.
+func wantBaseKept(t *testing.T, primary, down *rig.Node, v rig.Volume, write func()) {
+	t.Helper()
+	writeAndSync := func() string {
+		write()
+		_, _ = v.On(primary).ChangeHomes(doSync, "") // It fails for the standby that is down.
+		return slices.Max(storedMoments(primary, v))
+	}
+	passing := writeAndSync()
+	writeAndSync()
+	sandbox.Await(t, "the primary has pruned "+passing, func() bool { return !slices.Contains(storedMoments(primary, v), passing) })
+	if kept, base := storedMoments(primary, v), storedMoments(down, v)[0]; !slices.Contains(kept, base) {
+		t.Errorf("the primary keeps %v, and %s has only %s, so its next sync is a full copy", kept, down.NodeID, base)
+	}
+}
+
+func TestANewPrimaryKeepsTheBaseOfAStandbyThatWasAddedAfterItsLastSync(t *testing.T) {
+	for _, how := range []string{"handover", "promotion"} {
+		t.Run(how, func(t *testing.T) {
+			n := start(t, 3, rig.OnXFS)
+			v := n[0].CreateOn(image(1), "n1")
+			first, late := n[1], n[2]
+			if on(t, first, v) == nil {
+				first, late = late, first
+			}
+			v.Store("base")
+			change(t, v, doSync, "")
+			change(t, v, add, late.NodeID)
+			awaitMoments(t, late, v, 1)
+			late.Kill()
+
+			if how == "promotion" {
+				switchOff(n[0])
+				change(t, v.On(first), promote, first.NodeID)
+				n[0].Start()
+				awaitRole(t, n[0], v, "standby")
+			}
+			dir := v.On(first).Mount()
+			wantBaseKept(t, first, late, v, func() { rig.Write(t, filepath.Join(dir, "file"), rand.Text()) })
+		})
+	}
 }

@@ -67,6 +67,8 @@ func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 				// It has been promoted in order to be undeleted, which may be long after its time was up.
 				rec.KeepUntil = time.Now().UnixNano() + max(rec.KeepUntil-rec.Deleted, int64(time.Hour))
 			}
+			// This node has not seen the other standbys' syncs. Until one has replied, it may have any of these moments.
+			r.moments.Hold(&rec, home.View.Others(home.Node), dir.Finished())
 			rec.MountFailure, rec.GrowthFailure = "", "" // They were those of other content.
 			if err := r.records.saveHome("replica.takeover", v, rec, home); err != nil {
 				return err
