@@ -161,10 +161,7 @@ func (c *Cluster) Holder(ctx context.Context, id string) (node string, isPrimary
 	if err == nil && at.Found && !c.IsLocal(at.Node) {
 		return at.Node, at.IsPrimary, nil
 	}
-	if errors.Is(err, volume.ErrNotFound) {
-		err = nil
-	}
-	return "", false, err
+	return "", false, volume.IgnoreNotFound(err)
 }
 
 // Nodes returns the status of every storage node, sorted by key.
