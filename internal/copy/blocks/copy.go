@@ -40,7 +40,7 @@ const (
 	// longestGap is how many unwanted blocks are read, to spare a second request.
 	longestGap = 4
 	// holesFrom is the length from which a run is searched for holes before it is read.
-	holesFrom = 256
+	holesFrom = 8192
 )
 
 // A buffer is large enough for Go to align it to a page, which reads past the page cache need.
