@@ -66,7 +66,9 @@ func TestASetIsLikeAMap(t *testing.T) {
 }
 
 // span is the width in blocks of the tests' images and sets.
-const span = 3 * holesFrom
+const span = 768
+
+func init() { holesFrom = span / 3 }
 
 // dice makes the inputs of one seed.
 type dice struct {
@@ -152,7 +154,7 @@ func (c *checker) take(first int64, data []byte, areZeros bool) error {
 	}
 	for block := first; len(data) > 0; block, data = block+1, data[Size:] {
 		if !bytes.Equal(data[:Size], blockOf(c.want, block)) || areZeros != bytes.Equal(data[:Size], zeros[:]) {
-			c.t.Fatalf("block %d is wrong", block)
+			return fmt.Errorf("block %d is wrong", block)
 		}
 		c.given = append(c.given, block)
 	}
@@ -173,10 +175,10 @@ func TestCopyGivesExactlyASet(t *testing.T) {
 	eachSeed(t, func(t *testing.T, d dice) {
 		image, content := d.image()
 		for _, set := range []*Set{new(Set), All(span * Size), d.set(), d.set()} {
-			var held Memory
-			_, err := Copy(t.Context(), image, set, &held, Pace{Readers: 1 + d.IntN(4)})
 			whole := &checker{t: t, want: content}
-			must(t, err, held.PassOn(whole))
+			relay := NewRelay(whole)
+			_, err := Copy(t.Context(), image, set, relay.Until(t.Context()), Pace{Readers: 1 + d.IntN(4)})
+			must(t, err, relay.Close())
 			whole.wantGiven(set)
 
 			cut := &checker{t: t, want: content, failAt: 1 + d.Int64N(span)}

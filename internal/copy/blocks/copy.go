@@ -39,9 +39,11 @@ const (
 	batchReads = 16
 	// longestGap is how many unwanted blocks are read, to spare a second request.
 	longestGap = 4
-	// holesFrom is the length from which a run is searched for holes before it is read.
-	holesFrom = 8192
 )
+
+// holesFrom is the length from which a run is searched for holes before it is read. The search can take a walk of all
+// later extents. Tests lower it, to get by with small images.
+var holesFrom int64 = 8192
 
 // A buffer is large enough for Go to align it to a page, which reads past the page cache need.
 type buffer [bufferBlocks * Size]byte
@@ -174,6 +176,13 @@ func (b *batch) read(from Image) error {
 	return nil
 }
 
+func (b *batch) give(p piece, to Writer) error {
+	if p.isHole {
+		return to.Zero(p.Run)
+	}
+	return Put(to, p.First, b.buffer[p.at*Size:][:p.Count*Size])
+}
+
 // deliver gives the oldest batch to the writer.
 func (c *copier) deliver() error {
 	b := c.reading[0]
@@ -183,13 +192,7 @@ func (c *copier) deliver() error {
 		return err
 	}
 	for _, p := range b.pieces {
-		var err error
-		if p.isHole {
-			err = c.to.Zero(p.Run)
-		} else {
-			err = Put(c.to, p.First, b.buffer[p.at*Size:][:p.Count*Size])
-		}
-		if err != nil {
+		if err := b.give(p, c.to); err != nil {
 			return err
 		}
 		c.reached = p.End()
@@ -232,39 +235,3 @@ type Discard struct{}
 
 func (Discard) Write(int64, []byte) error { return nil }
 func (Discard) Zero(Run) error            { return nil }
-
-// Memory is a writer that holds its blocks until they are passed on.
-type Memory struct {
-	pieces []piece
-	data   []byte
-}
-
-func (m *Memory) Write(first int64, data []byte) error {
-	m.pieces = append(m.pieces, piece{Run: Run{first, int64(len(data) / Size)}, at: int64(len(m.data) / Size)})
-	m.data = append(m.data, data...)
-	return nil
-}
-
-func (m *Memory) Zero(r Run) error {
-	m.pieces = append(m.pieces, piece{Run: r, isHole: true})
-	return nil
-}
-
-// Bytes returns how much memory the blocks take.
-func (m *Memory) Bytes() int { return len(m.data) }
-
-// PassOn gives another writer all that this one holds, and empties this one.
-func (m *Memory) PassOn(to Writer) (err error) {
-	for _, p := range m.pieces {
-		if p.isHole {
-			err = to.Zero(p.Run)
-		} else {
-			err = to.Write(p.First, m.data[p.at*Size:][:p.Count*Size])
-		}
-		if err != nil {
-			break
-		}
-	}
-	m.pieces, m.data = m.pieces[:0], m.data[:0]
-	return err
-}

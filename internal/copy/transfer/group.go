@@ -87,7 +87,7 @@ func (c *Copier) CopyTogether(ctx context.Context, members []Member) error {
 
 func (p *part) commit() error {
 	if p.read != nil {
-		if err := p.read.held.PassOn(p.destination); err != nil {
+		if err := p.read.relay.Close(); err != nil {
 			return err
 		}
 		if err := p.destination.Commit(p.read); err != nil {
@@ -290,6 +290,7 @@ func (p *part) close() {
 		_ = p.endWatch(ended)
 	}
 	if p.destination != nil {
+		_ = p.read.relay.Close() // Its error counts only for a commit.
 		p.destination.Close()
 	}
 	if p.read != nil {

@@ -15,11 +15,6 @@ import (
 const (
 	// shortRound is how long a round may take for the next, under the freeze, to be expected to be short too.
 	shortRound = 40 * time.Millisecond
-	// mostHeld bounds the memory for the blocks that are read under one freeze, and longestRead the time.
-	mostHeld    = 32 << 20
-	longestRead = 60 * time.Millisecond
-	// The workload runs for firstGap between two freezes. That is halved each time, down to shortestGap.
-	firstGap, shortestGap = 40 * time.Millisecond, time.Millisecond
 	// quietPatience is how long an instant without a write in flight is waited for, before a freeze makes one.
 	quietPatience = 200 * time.Millisecond
 	// frozenPatience is how long a frozen filesystem's device may seem to have writes in flight.
@@ -29,10 +24,9 @@ const (
 // Read is a consistent read of an image with a filesystem, which may be mounted and busy.
 //
 // It copies blocks while the workload runs, and then those that were written meanwhile, in rounds, until few are left.
-// It freezes the filesystem for those, and reads them into memory, so that the freeze waits for no other disk or node.
-// If the rounds do not get shorter, it goes on in short freezes with less and less time between them. At last each
-// freeze copies straight to the destination, which is always a local file, and takes at least twice as much as has been
-// written since the one before. So a read always ends.
+// It freezes the filesystem for those, and reads them into a relay, so that the freeze waits for no other disk or node.
+// If the rounds do not get shorter, it goes on in short freezes with less and less time between them. Only on a disk that
+// cannot keep up even so do the freezes get longer. So a read always ends.
 type Read struct {
 	*changes.Cursor
 	// Image is the image itself. Its blocks show no one instant.
@@ -46,8 +40,7 @@ type Read struct {
 	src     *Source
 	to      blocks.Writer
 	pending *blocks.Set
-	marked  int64 // the bytes that the last round has added to pending
-	held    blocks.Memory
+	relay   *blocks.Relay // to that writer, from the first freeze on
 	isDone  bool
 	// isOutrun says that the last round of the approach was not short.
 	isOutrun bool
@@ -142,7 +135,9 @@ func (r *Read) Copy(ctx context.Context, first *blocks.Set, to blocks.Writer) er
 	if r.isDone {
 		return nil
 	}
-	// Two reads that took turns at freezing would each find the other's gaps among their changes.
+	// Two reads that took turns at freezing would each find the other's gaps among their changes. The second keeps the
+	// first one's limit, since a fast writer refills the cache in the few milliseconds between them.
+	r.KeepLimit()
 	unlock, err := r.copier.finishing.Lock(ctx, r.src.Storage.ID)
 	if err != nil {
 		return err
@@ -153,33 +148,7 @@ func (r *Read) Copy(ctx context.Context, first *blocks.Set, to blocks.Writer) er
 			return err
 		}
 	}
-	for gap, freezes := firstGap, 0; !r.isDone; gap, freezes = max(gap/2, shortestGap), freezes+1 {
-		if freezes > 0 {
-			r.copier.notePause(r.src.Storage.ID)
-			time.Sleep(gap)
-		}
-		err := r.whileFrozen(ctx, func(ctx context.Context) error {
-			if gap == shortestGap {
-				return r.readFrozen(ctx, r.gaining(to))
-			}
-			return r.readFrozen(ctx, r.holding(longestRead))
-		})
-		if err != nil {
-			return err
-		}
-		if err := r.held.PassOn(to); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *Read) whileFrozen(ctx context.Context, run func(context.Context) error) error {
-	err := r.copier.whileFrozen(ctx, r.src, run)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return errTooSlow
-	}
-	return err
+	return r.finish(ctx)
 }
 
 // approach copies in rounds, while the workload runs.
@@ -226,7 +195,7 @@ func (r *Read) round(ctx context.Context, to blocks.Writer, pace blocks.Pace, aw
 		return false, err
 	}
 	r.pending.Union(marked)
-	r.marked, r.HasChanged = marked.Bytes(), r.HasChanged || !marked.IsEmpty()
+	r.HasChanged = r.HasChanged || !marked.IsEmpty()
 	if err := awaitWrites(); err != nil {
 		return false, err
 	}
@@ -248,50 +217,6 @@ func (r *Read) CheckLength() error {
 		return volume.ErrPrecondition.Errorf("its image has been cut short, to %d of its %d bytes: bring back a whole copy", length, r.Size)
 	}
 	return nil
-}
-
-// errEnough ends the reading under one freeze.
-var errEnough = errors.New("the freeze has lasted long enough")
-
-// readFrozen reads until a writer has had enough, or else to the end. In that case, the read is done.
-func (r *Read) readFrozen(ctx context.Context, to *bounded) error {
-	awaitWrites := func() error { return r.awaitQuiet(ctx, frozenPatience, r.Distrust) }
-	if err := awaitWrites(); err != nil {
-		return err
-	}
-	var err error
-	if r.isDone, err = r.round(ctx, to, blocks.Fast, awaitWrites); errors.Is(err, errEnough) {
-		return nil
-	}
-	return err
-}
-
-// bounded is a writer that takes data only until it has had enough, but always takes some.
-type bounded struct {
-	blocks.Writer
-	isEnough func(taken int64) bool
-	taken    int64
-}
-
-func (b *bounded) Write(first int64, data []byte) error {
-	if b.taken > 0 && b.isEnough(b.taken) {
-		return errEnough
-	}
-	b.taken += int64(len(data))
-	return b.Writer.Write(first, data)
-}
-
-// holding takes blocks into memory, until that is full or some time has passed.
-func (r *Read) holding(longest time.Duration) *bounded {
-	began := time.Now()
-	return &bounded{Writer: &r.held, isEnough: func(taken int64) bool { return taken >= mostHeld || time.Since(began) > longest }}
-}
-
-// gaining passes blocks on for the time of one freeze, and until the read has gained on the workload. That goes by
-// the lesser of the last two gaps, so that one long gap makes no long freeze.
-func (r *Read) gaining(to blocks.Writer) *bounded {
-	began, before := time.Now(), r.marked
-	return &bounded{Writer: to, isEnough: func(taken int64) bool { return taken >= 2*min(before, r.marked) && time.Since(began) > longestRead }}
 }
 
 // awaitWrites returns once the writes of all marks so far have ended.
@@ -317,17 +242,4 @@ func (r *Read) awaitQuiet(ctx context.Context, patience time.Duration, otherwise
 		}
 	}
 	return otherwise()
-}
-
-// finishFrozen ends a read that has been approached, under a freeze of the caller's.
-func (r *Read) finishFrozen(ctx context.Context) error {
-	for r.isDone = false; !r.isDone; {
-		if err := r.held.PassOn(r.to); err != nil {
-			return err
-		}
-		if err := r.readFrozen(ctx, r.holding(frozenPatience)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

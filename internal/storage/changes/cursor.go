@@ -114,6 +114,11 @@ func (c *Cursor) LimitDirty(bytes int64) (ok bool) {
 	return ok
 }
 
+// KeepLimit lets a limit that another cursor sets last until this one's Unlimit too.
+func (c *Cursor) KeepLimit() {
+	c.log.logs.with(c.log.id, func(*state) { c.hasLimited = true })
+}
+
 // HasDevice reports whether the image is attached to a loop device.
 func (c *Cursor) HasDevice() (has bool) {
 	c.log.logs.with(c.log.id, func(s *state) { has = s.device != nil })
