@@ -74,12 +74,12 @@ func TestAReadEndsUnderWritersThatOutrunIt(t *testing.T) {
 	ws := startWriters(t, v.Target(), 4, 12*rig.MiB)
 	// By the end of this hold, the writers have overwritten more than the relay has memory for.
 	outrun := func(call func() error) (before []uint64) {
+		n[0].Arm("relay.begun", "hold")
 		passed, release := n[0].Trace(), n[0].Hold("freeze.exclude", call)
 		before = ws.progress()
 		for i := range before {
 			sandbox.Await(t, "the files are overwritten", func() bool { return ws.done[i].Load() > before[i]+3*uint64(ws.chunks) })
 		}
-		n[0].Arm("relay.begun", "hold")
 		n[0].Disarm("freeze.exclude")
 		sandbox.Await(t, "a freeze has ended without waiting for the destination", func() bool {
 			_, since, _ := strings.Cut(strings.Join(passed(), " "), "relay.begun")
