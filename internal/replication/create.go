@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -85,7 +86,7 @@ func (p *primary) findStandbys(ctx context.Context, rec *state.Volume, among []s
 		}
 		chosen, nodes = append(chosen, node), slices.DeleteFunc(nodes, func(other string) bool { return other == node })
 	}
-	err := p.store.Records.ChangeHomes(ctx, p.id, false, func(h ownership.Home) (_ ownership.Home, err error) {
+	err := p.store.Records.ChangeHomes(ctx, p.id, home.Addition{}, func(h ownership.Home) (_ ownership.Home, err error) {
 		for _, node := range chosen {
 			if h, err = h.Add(node, false); err != nil {
 				break

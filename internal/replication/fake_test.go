@@ -140,7 +140,7 @@ func (s *fakeStore) Locate(_ string, tombstone bool) (found volume.Whereabouts) 
 	return found
 }
 
-func (s *fakeStore) ChangeHomes(_ context.Context, _ string, _ bool, next func(ownership.Home) (ownership.Home, error)) error {
+func (s *fakeStore) ChangeHomes(_ context.Context, _ string, _ home.Addition, next func(ownership.Home) (ownership.Home, error)) error {
 	return s.update(func(rec *state.Volume) error { return step(rec, next) })
 }
 

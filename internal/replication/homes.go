@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -192,12 +193,12 @@ func errStillMoving(view ownership.View, self string) error {
 
 // addHome commits a step that adds a node to the homes, and has it join. If it refuses, it is removed again.
 func (p *primary) addHome(ctx context.Context, node, disk string, add func(ownership.Home) (ownership.Home, error)) error {
-	unlock, err := p.locks.Lock(ctx, node) // Otherwise a background sync could have it join on any disk.
+	unlock, err := p.locks.Lock(ctx, node) // Otherwise a background sync could have it join just as it is removed again.
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := p.store.Records.ChangeHomes(ctx, p.id, false, add); err != nil {
+	if err := p.store.Records.ChangeHomes(ctx, p.id, home.Addition{Node: node, Disk: disk}, add); err != nil {
 		return err
 	}
 	answer, err := p.ensureJoined(ctx, node, disk)
@@ -208,7 +209,7 @@ func (p *primary) addHome(ctx context.Context, node, disk string, add func(owner
 }
 
 func (p *primary) removeHome(ctx context.Context, node string) error {
-	err := p.store.Records.ChangeHomes(ctx, p.id, false, func(h ownership.Home) (ownership.Home, error) {
+	err := p.store.Records.ChangeHomes(ctx, p.id, home.Addition{}, func(h ownership.Home) (ownership.Home, error) {
 		if !h.View.HasHome(node) {
 			return h, nil
 		}

@@ -119,7 +119,7 @@ func (p *primary) moveByChanges(ctx context.Context, c Change, node string) erro
 	// The snapshots go along. This node keeps any that the target cannot take, which then reports that.
 	_ = p.withProgress(c, node, func() error { return p.awaitHistory(ctx, node) })
 	mark := func(arriving bool) error {
-		return p.store.Records.ChangeHomes(context.WithoutCancel(ctx), p.id, false, func(h ownership.Home) (ownership.Home, error) {
+		return p.store.Records.ChangeHomes(context.WithoutCancel(ctx), p.id, home.Addition{}, func(h ownership.Home) (ownership.Home, error) {
 			if !h.View.HasHome(node) {
 				return h, errNoHome(node)
 			}
@@ -163,7 +163,7 @@ func (p *primary) unlessHandedTo(node string, err error) error {
 func (p *primary) moveWhole(ctx context.Context, c Change, node string) error {
 	return p.whenIdle(ctx, c, node, func() error {
 		began := time.Now()
-		err := p.store.Records.ChangeHomes(ctx, p.id, true, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
+		err := p.store.Records.ChangeHomes(ctx, p.id, home.Addition{OneStream: true}, func(h ownership.Home) (ownership.Home, error) { return h.Add(node, true) })
 		if err != nil {
 			return err
 		}

@@ -49,7 +49,7 @@ type Records interface {
 	// MeetOtherGeneration is Prepare for a volume of which another node has a copy from before or after a restore.
 	MeetOtherGeneration(ctx context.Context, id string, theirs ownership.Term) error
 	// ChangeHomes commits a step of the primary that adds or removes homes.
-	ChangeHomes(ctx context.Context, id string, whole bool, step func(ownership.Home) (ownership.Home, error)) error
+	ChangeHomes(ctx context.Context, id string, added home.Addition, step func(ownership.Home) (ownership.Home, error)) error
 	// Learn commits another home's view and settings, if they are later than this node's.
 	Learn(ctx context.Context, id string, theirs *state.Volume) error
 	// Leave commits a step towards the end of this home, and drops the copy once it is a former one.

@@ -197,10 +197,11 @@ func (p *primary) ensureJoined(ctx context.Context, node, disk string) (reply, e
 		if answer.presence != volume.Unknown {
 			p.replica.askEveryNode(ctx) // The standby may have been promoted, and have moved the volume on.
 		}
-		if rec, err := p.record(); err != nil || rec.Deleted != 0 {
+		rec, err := p.record()
+		if err != nil || rec.Deleted != 0 {
 			return answer, err
 		}
-		if answer, err = p.replica.ask(ctx, node, join(disk)); err != nil {
+		if answer, err = p.replica.ask(ctx, node, join(cmp.Or(disk, rec.Replica.Disks[node]))); err != nil {
 			return answer, err
 		}
 	}

@@ -13,6 +13,8 @@ type Replica struct {
 	AsOf int64 `json:"as_of,omitempty"`
 	// Synced is, on the primary, the AsOf of each standby when that was last recorded.
 	Synced map[string]int64 `json:"synced,omitempty"`
+	// Disks has, on the primary, the disk that was asked for when a standby was added, if any.
+	Disks map[string]string `json:"disks,omitempty"`
 	// Length is how long the image of the last moment is at least, or 0 if that is not known.
 	Length int64 `json:"length,omitempty"`
 	// Verified is when this node, as the primary, last compared all copies, in Unix nanoseconds. Differed says that one

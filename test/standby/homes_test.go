@@ -125,6 +125,28 @@ func TestUndoingWorksWithStandbys(t *testing.T) {
 	awaitNothing(t, n[1], v)
 }
 
+func TestANewStandbyGetsItsDiskThroughACrashOfThePrimary(t *testing.T) {
+	for _, disk := range []string{"default", "pool"} {
+		t.Run(disk, func(t *testing.T) {
+			n := start(t, 2, rig.OnPool)
+			v := n[0].CreateOn(image(0), "n1")
+			n[0].Run("volume", "standby", "add", "db", "n2")
+			change(t, v, remove, "n2")
+			awaitNothing(t, n[1], v)
+			n[0].Arm("replica.home.after", "kill")
+			if out, err := n[0].TryRun("volume", "standby", "add", "db", "n2", "--disk", disk); err == nil {
+				t.Fatal(out)
+			}
+			n[0].Wait()
+			n[0].Start()
+			change(t, v, doSync, "")
+			if got := on(t, n[1], v).GetDisk(); got != disk {
+				t.Errorf("it is on the disk %q", got)
+			}
+		})
+	}
+}
+
 func TestAStandbyIsNotSaidToBeOnADiskThatItIsNotOn(t *testing.T) {
 	n := start(t, 2, rig.OnPool)
 	n[0].CreateOn(image(1, "disk", "pool"), "n1")

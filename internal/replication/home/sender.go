@@ -142,7 +142,7 @@ func (s *Sender) HandOver(ctx context.Context, id string, to ownership.Report) e
 			return volume.ErrPending.Errorf("%w: try again", err)
 		}
 		rec.SetHome(home)
-		rec.Replica.AsOf, rec.Replica.Synced = time.Now().UnixNano(), nil
+		rec.Replica.AsOf, rec.Replica.Synced, rec.Replica.Disks = time.Now().UnixNano(), nil, nil
 		if err := s.records.saveHome("replica.handover", v, rec, home); err != nil {
 			return err
 		}

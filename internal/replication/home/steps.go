@@ -80,9 +80,16 @@ func (r *Records) prepareRestored() {
 	}
 }
 
-// ChangeHomes has the primary take a step of the package ownership that adds or removes homes. whole is as in
-// state.Replica, and counts only for a volume that has no other home so far.
-func (r *Records) ChangeHomes(ctx context.Context, id string, whole bool, step func(ownership.Home) (ownership.Home, error)) error {
+// Addition says how a new home is to keep its copy. Its zero value suits any other change of homes.
+type Addition struct {
+	// Disk is the one that Node is to use, or empty for any.
+	Node, Disk string
+	// OneStream is as in state.Replica, and counts only for a volume that has no other home so far.
+	OneStream bool
+}
+
+// ChangeHomes has the primary take a step of the package ownership that adds or removes homes.
+func (r *Records) ChangeHomes(ctx context.Context, id string, added Addition, step func(ownership.Home) (ownership.Home, error)) error {
 	return r.locked(ctx, id, func(_ context.Context, v *live.Volume) error {
 		rec := *v.Record()
 		if err := volume.RefuseStandby(&rec); err != nil {
@@ -98,10 +105,18 @@ func (r *Records) ChangeHomes(ctx context.Context, id string, whole bool, step f
 		replica := *rec.Replica
 		rec.Replica = &replica
 		if len(replica.View.Homes) == 1 {
-			replica.OneStream = whole
+			replica.OneStream = added.OneStream
 		}
 		replica.Synced = maps.Clone(replica.Synced)
 		maps.DeleteFunc(replica.Synced, func(node string, _ int64) bool { return !home.View.HasHome(node) })
+		replica.Disks = map[string]string{}
+		for _, node := range home.View.Homes {
+			if disk := v.Record().Replica.Disks[node]; node == added.Node && added.Disk != "" {
+				replica.Disks[node] = added.Disk
+			} else if disk != "" {
+				replica.Disks[node] = disk
+			}
+		}
 		defer r.volumes.Announce(v, live.NewContent)
 		return r.saveHome("replica.home", v, rec, home)
 	})
@@ -141,7 +156,7 @@ func (r *Records) noteDeposed(rec *state.Volume, next ownership.Home) {
 	}
 	r.log.Warn("another node has become the primary, so this one takes no more mounts", "name", rec.Name, "id", rec.ID, "primary", next.View.Term.Primary)
 	replica := *rec.Replica
-	replica.Synced = nil
+	replica.Synced, replica.Disks = nil, nil
 	if len(replica.View.Homes) == 1 && errors.Is(r.rules.CheckStandbys(rec), volume.ErrInvalid) {
 		replica.OneStream = true // It cannot take a last moment, so its storage itself is kept as the snapshot.
 	}
