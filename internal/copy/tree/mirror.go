@@ -17,6 +17,8 @@ type Mirror struct {
 
 	// sources has, by the inode number of a regular file in the copy, the file whose content it has.
 	sources map[uint64]fileVersion
+	// flagged has the files to which the last round has given flags.
+	flagged []flaggedFile
 }
 
 type fileVersion struct {
@@ -30,8 +32,8 @@ func (m *Mirror) isCurrent(copied, source *unix.Statx_t) bool {
 	return kindOf(copied) == unix.S_IFREG && m.sources[copied.Ino] == versionOf(source)
 }
 
-// Update makes the directory to what Copy would make of from. After a fuzzy round, the copy is good only as the start
-// of another.
+// Update makes the directory to what Copy would make of from, and also gives its files their keptFlags. After a fuzzy
+// round, the copy is good only as the start of another.
 func (m *Mirror) Update(ctx context.Context, from, to string, options Options) (err error) {
 	defer annotate(&err, "copy", from)
 	source, err := OpenTree(from)
@@ -44,6 +46,12 @@ func (m *Mirror) Update(ctx context.Context, from, to string, options Options) (
 		return err
 	}
 	defer copied.Close()
+	for _, f := range m.flagged {
+		if err := (flaggedFile{place: f.place}).setIn(copied); err != nil {
+			return err
+		}
+	}
+	m.flagged = nil
 	if m.sources == nil || !stampsMappedWrites(source.fd) {
 		m.sources = map[uint64]fileVersion{}
 	}
@@ -55,7 +63,19 @@ func (m *Mirror) Update(ctx context.Context, from, to string, options Options) (
 		return err
 	}
 	c := &copier{reader: newReader(ctx, options), root: copied.fd, rootStat: copied.stat, guard: newGuard(options.Floor, copied.fd)}
-	return c.walk(from, walker{opens: true}, mirrorInto{copyInto{c, c.root}, m, settled, new(Links[*Place])})
+	var flagged []flaggedFile
+	err = c.walk(from, walker{opens: true}, mirrorInto{copyInto{c, c.root}, m, settled, new(Links[*Place]), &flagged})
+	if err != nil || options.Fuzzy {
+		return err
+	}
+	// This comes last, since such a file takes no further link, and such a directory no entry.
+	m.flagged = flagged
+	for _, f := range flagged {
+		if err := f.setIn(copied); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // stampsMappedWrites reports whether exposeMappedWrites is known to work on a file's filesystem.
@@ -96,9 +116,17 @@ type mirrorInto struct {
 	mirror     *Mirror
 	settled    int64 // the latest ctime that is trusted
 	firstNames *Links[*Place]
+	flagged    *[]flaggedFile
+}
+
+func (m mirrorInto) noteFlags(e *entry) {
+	if flags := e.stat.Attributes & keptFlags; flags != 0 && !e.mount && (handle{kind: e.kind()}).isOpen() {
+		*m.flagged = append(*m.flagged, flaggedFile{e.place, uint32(flags)})
+	}
 }
 
 func (m mirrorInto) directory(e *entry, descend func(visitor) error) error {
+	m.noteFlags(e)
 	return m.copyInto.directory(e, func(inner visitor) error {
 		m.copyInto = inner.(copyInto)
 		return descend(m)
@@ -109,6 +137,7 @@ func (m mirrorInto) file(e *entry) error {
 	if err := m.watch.note(e); err != nil {
 		return err
 	}
+	m.noteFlags(e)
 	name := e.place.name
 	first, again := m.firstNames.meet(e, e.place)
 	var copied unix.Statx_t

@@ -3,6 +3,7 @@ package tree_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -69,5 +70,33 @@ func TestMirrorCopiesJustWhatHasChanged(t *testing.T) {
 	treetest.Of(t, from).Expect(t, to)
 	if now := shell(`stat -c '%i %w' to/still`); now != born {
 		t.Fatalf("an unchanged file was copied again: %s, then %s", born, now)
+	}
+}
+
+func TestMirrorKeepsTheFlagsOfChattr(t *testing.T) {
+	for _, filesystem := range []string{"ext4", "xfs"} {
+		t.Run(filesystem, func(t *testing.T) {
+			from, to := sandbox.Disk(t, "ext4", 1<<30)+"/from", sandbox.Disk(t, filesystem, 1<<30)+"/to"
+			shell := func(script string) string { return sandbox.Run(t, "sh", "-ec", `cd "$0"; `+script, from) }
+			sandbox.Run(t, "mkdir", from, to)
+			if err := exec.Command("chattr", "+a", from).Run(); err != nil {
+				sandbox.Skip(t, "this process may not set the flags of chattr")
+			}
+			var m tree.Mirror
+			for _, script := range []string{
+				`mkdir dir; echo 1 >dir/fixed; ln dir/fixed link; echo 1 >log; echo >plain; chattr +i dir/fixed dir; chattr +ad log`,
+				`echo 2 >>log; chattr -a .; chattr -i dir/fixed dir; rm link; echo >dir/new; chattr +i plain`,
+			} {
+				shell(script)
+				if err := m.Update(t.Context(), from, to, tree.Options{}); err != nil {
+					t.Fatal(err)
+				}
+				treetest.Of(t, from).Expect(t, to)
+				const list = `cd "$0"; find . | sort | xargs lsattr -d | while read -r flags name; do echo "$name $(echo "$flags" | tr -cd iad)"; done`
+				if want, got := sandbox.Run(t, "sh", "-ec", list, from), sandbox.Run(t, "sh", "-ec", list, to); got != want {
+					t.Errorf("the flags are\n%s\nand not\n%s", got, want)
+				}
+			}
+		})
 	}
 }
