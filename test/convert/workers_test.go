@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -68,4 +69,24 @@ func shellIn(t *testing.T, script string, args ...string) func() {
 		rig.Check(t, err)
 		rig.Check(t, cmd.Wait())
 	}
+}
+
+func TestNothingElseReplacesADirectoryInWhichAProcessWorks(t *testing.T) {
+	d := start(t, "--disk", "other="+sandbox.Disk(t, "ext4", rig.GiB))
+	v := d.Create(rig.Spec{Name: "db", Bytes: 16 * mib, Params: rig.Params{"disk": "default"}}).Store("soon")
+	d.Run("snapshot", "create", "db", "early")
+	letGo := shellIn(t, `cd "$0"`, v.Path())
+	rig.WantRefusal(t, d, "volume revert db early", 4, "works in")
+	moving, err := d.Admin().ChangeHomes(d.Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: adminpb.ChangeHomesRequest_MOVE, Node: d.NodeID, Disk: "other"})
+	rig.Check(t, err)
+	awaitStep := func(step adminpb.HomesProgress_Step) {
+		for progress := new(adminpb.HomesProgress); progress.GetStep() != step; {
+			progress, err = moving.Recv()
+			rig.Check(t, err)
+		}
+	}
+	awaitStep(adminpb.HomesProgress_WAITING)
+	letGo()
+	awaitStep(adminpb.HomesProgress_DONE)
+	v.WantStored("late")
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
-	"github.com/hostpath-csi/hostpath-csi/internal/linux/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -183,18 +182,12 @@ func (c *conversion) run(ctx context.Context) error {
 	}
 }
 
-// checkUnused fails with volume.ErrInUse if the volume is mounted, or a process works in its own path. What that
-// process wrote after the exchange would go to the old directory, and be lost without an error.
+// checkUnused is a quick look for what would make the last round fail with volume.ErrInUse.
 func (c *conversion) checkUnused() error {
-	rec := c.v.Record()
-	if mounts := c.vs.attacher.Mounts(rec.ID); len(mounts) > 0 {
+	if mounts := c.vs.attacher.Mounts(c.v.Record().ID); len(mounts) > 0 {
 		return volume.InUseAt(mounts[0])
 	}
-	path := c.vs.backings.Path(rec)
-	if pid := holders.WorkerIn(filepath.Base(filepath.Dir(path)) + "/" + rec.ID); pid != 0 {
-		return fmt.Errorf("%w: process %d works in %s", volume.ErrInUse, pid, path)
-	}
-	return nil
+	return asInUse(c.vs.storage.checkNoWorker(c.v.Record()))
 }
 
 // makeImage makes the empty filesystem, and refuses one that is too small before anything is copied.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/holders"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/backing"
@@ -82,7 +84,10 @@ func (st *Storage) CheckIdle(ctx context.Context, v *live.Volume) error {
 	if mounts := st.attacher.Mounts(v.Record().ID); len(mounts) > 0 {
 		return volume.InUseAt(mounts[0])
 	}
-	err := st.release(ctx, v)
+	return asInUse(st.release(ctx, v))
+}
+
+func asInUse(err error) error {
 	if errors.Is(err, volume.ErrPrecondition) {
 		return fmt.Errorf("%w: %w", volume.ErrInUse, err)
 	}
@@ -92,12 +97,32 @@ func (st *Storage) CheckIdle(ctx context.Context, v *live.Volume) error {
 // release frees what an unused volume still holds. It searches the whole machine for users, since the storage is about to
 // be replaced, and will not wait in the trash until they have gone.
 func (st *Storage) release(ctx context.Context, v *live.Volume) error {
+	if err := st.checkNoWorker(v.Record()); err != nil {
+		return err
+	}
 	s := st.backings.Storage(v.Record())
 	s.External = true
 	if fspath.IsAbsent(s.Path) {
 		s.Path = ""
 	}
 	return st.attacher.Release(ctx, s)
+}
+
+// checkNoWorker refuses a directory in which a process works by the volume's own path, and not through a mount. What that
+// process wrote after a revert, a move or a conversion would go to the old directory, and be lost without an error.
+func (st *Storage) checkNoWorker(rec *state.Volume) error {
+	path := st.backings.Path(rec)
+	if rec.Kind != state.Directory || path == "" {
+		return nil
+	}
+	var uniqueEnd string
+	if rec.Managed {
+		uniqueEnd = filepath.Base(filepath.Dir(path)) + "/" + rec.ID
+	}
+	if pid := holders.WorkerIn(path, uniqueEnd); pid != 0 {
+		return volume.ErrPrecondition.Errorf("process %d works in %s: end it, then try again", pid, path)
+	}
+	return nil
 }
 
 // Fill makes new, durable storage for a built-in volume at a path on the disk of rec, with a source's content and the
