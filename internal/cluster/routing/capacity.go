@@ -2,7 +2,6 @@ package routing
 
 import (
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"time"
@@ -13,8 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/membership"
+	"github.com/hostpath-csi/hostpath-csi/internal/cluster/peerpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -55,8 +54,8 @@ func (r *Router) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (
 	return &csi.GetCapacityResponse{AvailableCapacity: available, MaximumVolumeSize: wrapperspb.Int64(largest)}, nil
 }
 
-// unusableEverywhere tells whether every node refuses the parameters for another cause than room, as with a misspelt
-// plugin or a disk without quotas. While one node could serve them, the scheduler must keep away from the others.
+// unusableEverywhere tells whether every node refuses the parameters for another cause than room. While one node could
+// serve them, the scheduler must keep away from the others.
 func (r *Router) unusableEverywhere(ctx context.Context, parameters map[string]string) bool {
 	// A node that is down may be the one with the plugin, and must not hold up the other answers.
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -65,12 +64,6 @@ func (r *Router) unusableEverywhere(ctx context.Context, parameters map[string]s
 	if err != nil {
 		return false
 	}
-	trial := &csi.CreateVolumeRequest{Name: "capacity", Parameters: parameters, VolumeCapabilities: []*csi.VolumeCapability{{
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-	}}}
-	return !slices.ContainsFunc(keys, func(key string) bool {
-		err := r.nodes.Room(ctx, key, trial)
-		return !errors.Is(err, volume.ErrInvalid) && !errors.Is(err, volume.ErrPrecondition)
-	})
+	trial := peerpb.TrialCreate(parameters)
+	return !slices.ContainsFunc(keys, func(key string) bool { return !peerpb.IsUnusable(r.nodes.Room(ctx, key, trial)) })
 }

@@ -289,6 +289,13 @@ func (w *world) Subscribe(notify func(string)) func() {
 	return func() { w.locked(func() { w.subscriber = nil }) }
 }
 
+func (w *world) Refusals(_ context.Context, parameters map[string]string) ([]string, error) {
+	if parameters["plugin"] == "quota" {
+		return []string{"node n2: no quotas"}, nil
+	}
+	return nil, nil
+}
+
 func (w *world) Admin(string) adminpb.AdminClient { return admin{w: w} }
 
 type admin struct {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/operator/kubernetes/restorable"
@@ -57,7 +55,7 @@ func (c *controller) notice(ctx context.Context, key string) (time.Duration, err
 		return queue.Never, nil
 	}
 	// Until a claim is bound, its volume has no backup. One that it names may have, and is not earlier data.
-	if pv == nil && (claim.Spec.VolumeName != "" || claim.Spec.StorageClassName == nil || *claim.Spec.StorageClassName == "") {
+	if pv == nil && claim.Spec.VolumeName != "" {
 		return queue.Never, nil
 	}
 	sources := slices.DeleteFunc(append(restorable.Kept(c.Drivers.Volumes()), c.backups.ofClaim(key)...), func(s restorable.Source) bool {
@@ -71,11 +69,8 @@ func (c *controller) notice(ctx context.Context, key string) (time.Duration, err
 	if pv == nil && !c.hasTold(claim, job, message) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		class, err := c.Client.StorageV1().StorageClasses().Get(ctx, *claim.Spec.StorageClassName, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && class.Provisioner != c.DriverName {
-			return queue.Never, nil
-		} else if err != nil {
-			return 0, err
+		if class, err := c.ownClass(ctx, claim); class == nil {
+			return queue.Never, err
 		}
 	}
 	c.tell(claim, job, corev1.EventTypeWarning, "EarlierDataFound", message)

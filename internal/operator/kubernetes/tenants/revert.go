@@ -160,13 +160,7 @@ func (c *controller) whyWait(claim *corev1.PersistentVolumeClaim, pv *corev1.Per
 	if v == nil || !c.Drivers.Answers(homes.Primary(v)) {
 		return waits + "for the volume's node, which does not answer"
 	}
-	pods, _ := c.Pods.GetIndexer().ByIndex("claim", claim.Namespace+"/"+claim.Name) // It fails only without that index.
-	var users []string
-	for _, object := range pods {
-		if pod := object.(*corev1.Pod); pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			users = append(users, pod.Name)
-		}
-	}
+	users := c.podsOf(claim)
 	if len(users) > 0 {
 		return waits + "until no pod uses the claim, as " + slices.Min(users) + " does: stop the workload, or remove the annotation " + revertTo
 	}

@@ -3,6 +3,7 @@
 //   - The driver's own snapshots and the backups appear as VolumeSnapshots (snapshots.go).
 //   - An annotation reverts a claim (revert.go).
 //   - A new claim is told of earlier data under its name (notice.go).
+//   - A claim whose pod finds no node is told which nodes cannot serve its class (pending.go).
 //
 // All work is keyed by a claim's NAMESPACE/NAME. A tenant can write anything into their claims and VolumeSnapshots, so
 // access is decided only by what they cannot write: PersistentVolumes, VolumeSnapshotContents and the driver's records.
@@ -24,7 +25,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 )
 
-// Drivers is what the operator knows of the nodes' drivers. Its methods do not block, and their results are read-only.
+// Drivers is what the operator knows of the nodes' drivers. Only methods with a context block, and all results are read-only.
 type Drivers interface {
 	// Volume returns nil if no node that answers has the volume. It may be deleted.
 	Volume(id string) *adminpb.Volume
@@ -36,6 +37,8 @@ type Drivers interface {
 	AllAnswer() bool
 	// Admin calls a node's peer port, which forwards nothing.
 	Admin(node string) adminpb.AdminClient
+	// Refusals says which nodes cannot serve a StorageClass, and why.
+	Refusals(ctx context.Context, parameters map[string]string) ([]string, error)
 	// Subscribe has a function called whenever a volume or its snapshots have changed.
 	Subscribe(func(volumeID string)) (cancel func())
 }
@@ -64,7 +67,7 @@ type controller struct {
 	contents, snapshots *mirror
 	backups             backups
 
-	publishing, reverting, noticing, listing *queue.Queue[string]
+	publishing, reverting, noticing, explaining, listing *queue.Queue[string]
 
 	// told has the last message of each kind for each claim, so that it is not sent over and over.
 	told sync.Map
@@ -78,6 +81,7 @@ func Run(ctx context.Context, cfg Config) error {
 	c.publishing = c.newQueue("show a claim's snapshots", 4, c.publish)
 	c.reverting = c.newQueue("revert a claim", 0, c.revert)
 	c.noticing = c.newQueue("look for a claim's earlier data", 1, c.notice)
+	c.explaining = c.newQueue("find why a claim waits", 1, c.explainPending)
 	c.listing = c.newQueue("list the backups", 1, c.listBackups)
 	// The delay lets both objects of a snapshot arrive.
 	changed := func(claim string) { c.publishing.RunAfter(claim, time.Second) }
@@ -97,7 +101,7 @@ func Run(ctx context.Context, cfg Config) error {
 	c.listing.Add("")
 
 	var running sync.WaitGroup
-	for _, q := range []*queue.Queue[string]{c.publishing, c.reverting, c.noticing, c.listing} {
+	for _, q := range []*queue.Queue[string]{c.publishing, c.reverting, c.noticing, c.explaining, c.listing} {
 		q.Start(ctx)
 		running.Go(q.Wait)
 	}
@@ -124,6 +128,7 @@ func (c *controller) objectChanged(object any) {
 		key := object.Namespace + "/" + object.Name
 		c.publishing.Add(key)
 		c.noticing.Add(key)
+		c.explaining.Add(key)
 		c.reverting.RunNow(key)
 	case *corev1.PersistentVolume:
 		if key := claimOf(object); key != "" && c.handleOf(object) != "" {
@@ -183,6 +188,17 @@ func (c *controller) cached(key string) (*corev1.PersistentVolumeClaim, *corev1.
 		return claim, pv
 	}
 	return claim, nil
+}
+
+// podsOf returns the names of a claim's pods that have not ended.
+func (c *controller) podsOf(claim *corev1.PersistentVolumeClaim) (names []string) {
+	pods, _ := c.Pods.GetIndexer().ByIndex("claim", claim.Namespace+"/"+claim.Name) // It fails only without that index.
+	for _, object := range pods {
+		if pod := object.(*corev1.Pod); pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
 }
 
 func (c *controller) persistentVolumes(id string) (all []*corev1.PersistentVolume) {

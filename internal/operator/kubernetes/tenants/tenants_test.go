@@ -281,3 +281,30 @@ func TestANewClaimIsToldOfEarlierData(t *testing.T) {
 		}
 	})
 }
+
+func TestAWaitingClaimIsToldWhichNodesCannotServeItsClass(t *testing.T) {
+	for name, c := range map[string]struct {
+		provisioner, plugin, selected string
+		want                          []string
+	}{
+		"a node lacks the plugin": {"d", "quota", "", []string{"node n2: no quotas"}},
+		"all nodes have it":       {"d", "image", "", nil},
+		"a node has been found":   {"d", "quota", "n1", nil},
+		"another driver's class":  {"another", "quota", "", nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "class"}, Provisioner: c.provisioner, Parameters: map[string]string{"plugin": c.plugin}}
+				claim := w.claim()
+				claim.Spec, claim.Annotations = corev1.PersistentVolumeClaimSpec{StorageClassName: &class.Name}, map[string]string{"volume.kubernetes.io/selected-node": c.selected}
+				w.check(errors.Join(w.api.Tracker().Add(class), w.api.Tracker().Delete(pvResource, "", "pv"), w.api.Tracker().Update(claimResource, claim, "a")))
+				w.start(0)
+				w.wantEvents()
+
+				w.check(w.api.Tracker().Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "pinned"}}))
+				w.settle()
+				w.wantEvents(c.want...)
+			})
+		})
+	}
+}
