@@ -1,17 +1,23 @@
 package cli
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/archive"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/display"
 	"github.com/hostpath-csi/hostpath-csi/internal/server"
 )
 
@@ -25,7 +31,7 @@ func TestReferenceIsGeneratedFromTheCode(t *testing.T) {
 		server.DefaultEndpoint(), "unix:///run/hostpath-csi/csi.sock",
 		server.DefaultDataDir(), "/var/lib/hostpath-csi",
 		server.DefaultPluginDir(), "/etc/hostpath-csi/plugins",
-	).Replace(reference(rootCommand()))
+	).Replace(reference())
 	if *update {
 		if err := os.WriteFile(referenceFile, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -52,7 +58,7 @@ func TestExamplesAreValidCommands(t *testing.T) {
 
 func TestTheManualsCommandsAreValid(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
-	command := regexp.MustCompile(`(?m)^ *(hostpath-csi|nomad-hostpath|kubectl hostpath) ([a-z].*)`)
+	invocation := regexp.MustCompile(`(?m)^ *(hostpath-csi|nomad-hostpath|kubectl hostpath) ([a-z].*)`)
 	substitution := regexp.MustCompile(`"\$\([^)]*\)"`)
 	checked := 0
 	for _, page := range append(pages, "../../README.md") {
@@ -63,7 +69,7 @@ func TestTheManualsCommandsAreValid(t *testing.T) {
 		if page == referenceFile {
 			continue
 		}
-		for _, found := range command.FindAllStringSubmatch(substitution.ReplaceAllString(strings.ReplaceAll(string(text), "\\\n", ""), "1GiB"), -1) {
+		for _, found := range invocation.FindAllStringSubmatch(substitution.ReplaceAllString(strings.ReplaceAll(string(text), "\\\n", ""), "1GiB"), -1) {
 			checked++
 			root := remoteRoot
 			if found[1] == "hostpath-csi" {
@@ -107,32 +113,137 @@ func leaves(cmd *cobra.Command) (all []*cobra.Command) {
 	return all
 }
 
-func reference(root *cobra.Command) string {
-	var page strings.Builder
-	put := func(format string, args ...any) { fmt.Fprintf(&page, format, args...) }
-	title := func(cmd *cobra.Command) string { return strings.TrimPrefix(cmd.CommandPath(), root.Name()+" ") }
-	put("<!-- Generated from the code by `make docs`. -->\n# The command line\n\n%s\n\n| Command | Does |\n|---|---|\n", prose(root.Long))
-	for _, cmd := range leaves(root) {
-		put("| [`%s`](#%s) | %s |\n", title(cmd), strings.ReplaceAll(title(cmd), " ", "-"), cmd.Short)
-	}
-	for _, cmd := range leaves(root) {
-		about := cmd.Long
-		if about == "" {
-			about = cmd.Short + "."
+// sharedHelp is the text that ends the help of several commands. The page has each once, under its title.
+var sharedHelp = []struct{ title, text string }{
+	{"Names", command.ReferenceHelp},
+	{"Sizes", display.SizeHelp},
+	{"Archives", archive.ExportHelp},
+	{"A stopped driver", offlineHelp},
+	{"The orchestrator's record", command.RecordHelp},
+}
+
+const (
+	// leastSharers is how many commands must have a flag for the page to explain it only once.
+	leastSharers = 3
+	indexWidth   = 160
+)
+
+// flagHelp is a flag with its argument, and what it means.
+type flagHelp struct{ name, syntax, meaning string }
+
+func flagsOf(cmd *cobra.Command) (all []flagHelp) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if argument, usage := pflag.UnquoteUsage(f); !f.Hidden {
+			all = append(all, flagHelp{"--" + f.Name, strings.TrimSpace("--" + f.Name + " " + argument), prose(usage) + defaultOf(f)})
 		}
-		put("\n## %s\n\n`%s`\n\n%s\n\n```sh\n%s\n```\n", title(cmd), cmd.UseLine(), prose(about),
-			strings.TrimSpace(strings.ReplaceAll(cmd.Example, "\n  ", "\n")))
-		if cmd.HasAvailableFlags() {
-			put("\n| Flag | Meaning |\n|---|---|\n")
-		}
-		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			argument, usage := pflag.UnquoteUsage(f)
-			if !f.Hidden {
-				put("| `%s` | %s%s |\n", strings.TrimSpace("--"+f.Name+" "+argument), strings.ReplaceAll(prose(usage), "|", `\|`), defaultOf(f))
+	})
+	return all
+}
+
+func (f flagHelp) item() string { return "- `" + f.syntax + "`: " + f.meaning + "\n" }
+
+// sharedFlags returns the flags that many commands have. Of those with one name, it takes the commonest meaning.
+func sharedFlags(commands []*cobra.Command) map[string]flagHelp {
+	counts, shared := map[flagHelp]int{}, map[string]flagHelp{}
+	for _, cmd := range commands {
+		for _, f := range flagsOf(cmd) {
+			if counts[f]++; counts[f] >= leastSharers && counts[f] > counts[shared[f.name]] {
+				shared[f.name] = f
 			}
-		})
+		}
+	}
+	return shared
+}
+
+func titleOf(cmd *cobra.Command) string {
+	return strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
+}
+
+func linkTo(text, title string) string {
+	return "[" + text + "](#" + strings.NewReplacer(" ", "-", "'", "").Replace(strings.ToLower(title)) + ")"
+}
+
+func reference() string {
+	root := rootCommand()
+	commands := leaves(root)
+	shared := sharedFlags(commands)
+	records, _, _ := remoteRoot().Find([]string{"records", "update"})
+
+	var page strings.Builder
+	fmt.Fprintf(&page, "<!-- Generated from the code by `make docs`. -->\n# The command line\n\n%s\n\n%s", prose(root.Long), index(root))
+	fmt.Fprintf(&page, "- only in `kubectl hostpath` and `nomad-hostpath`: %s\n", linkTo(titleOf(records), titleOf(records)))
+	page.WriteString("\n## Shared flags\n\nA command's usage line names those of these that it takes. Its `--help` has more examples.\n\n")
+	for _, name := range slices.Sorted(maps.Keys(shared)) {
+		page.WriteString(shared[name].item())
+	}
+	for _, help := range sharedHelp {
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n", help.title, prose(help.text))
+	}
+	for _, cmd := range append(commands, records) {
+		page.WriteString(section(cmd, shared))
 	}
 	return page.String()
+}
+
+// index links to every command, with one item for each group.
+func index(root *cobra.Command) string {
+	item := func(label, prefix string, commands []*cobra.Command) string {
+		text, width := "- "+label+":", len(label)
+		for _, cmd := range commands {
+			link := linkTo(strings.TrimPrefix(titleOf(cmd), prefix), titleOf(cmd))
+			if width += len(link); width > indexWidth {
+				text, width = text+"\n ", len(link)
+			}
+			text += " " + link + ","
+		}
+		return strings.TrimSuffix(text, ",") + "\n"
+	}
+	var groups strings.Builder
+	var single []*cobra.Command
+	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() {
+			groups.WriteString(item("`"+cmd.Name()+"`", cmd.Name()+" ", leaves(cmd)))
+		} else {
+			single = append(single, leaves(cmd)...)
+		}
+	}
+	return item("`"+root.Name()+"`", "", single) + groups.String()
+}
+
+func section(cmd *cobra.Command, shared map[string]flagHelp) string {
+	usage, items := strings.TrimSuffix(cmd.UseLine(), " [flags]"), ""
+	for _, f := range flagsOf(cmd) {
+		switch {
+		case !cmd.Flags().SortFlags: // The order of serve's flags groups them by subject, so its list stays whole.
+			items += f.item()
+		case shared[f.name] == f:
+			usage += " [" + f.syntax + "]"
+		default:
+			items += f.item()
+		}
+	}
+	for line := range strings.Lines(cmd.Example) {
+		// An example with at most one flag, and no shell syntax or KEY=VALUE, only repeats the usage line and that flag's item.
+		if strings.Count(line, " --") > 1 || strings.ContainsAny(line, "|<>*=") {
+			items += "- Example: `" + strings.TrimSpace(line) + "`\n"
+		}
+	}
+	about := cmp.Or(cmd.Long, cmd.Short+".")
+	var links []string
+	for _, help := range sharedHelp {
+		if before, after, found := strings.Cut(about, help.text); found {
+			about, links = strings.TrimSpace(before)+after, append(links, linkTo(help.title, help.title))
+		}
+	}
+	head := "`" + strings.TrimPrefix(usage, cmd.Root().Name()+" ") + "`"
+	if len(links) > 0 {
+		head += " (see also " + strings.Join(links, ", ") + ")"
+	}
+	if items != "" {
+		items = "\n" + items
+	}
+	// The backslash after the usage line is Markdown's line break.
+	return fmt.Sprintf("\n## %s\n\n%s\\\n%s\n%s", titleOf(cmd), head, prose(about), items)
 }
 
 func defaultOf(f *pflag.Flag) string {

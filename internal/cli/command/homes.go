@@ -16,8 +16,8 @@ import (
 )
 
 // RecordHelp ends the help of each command that changes a volume's homes.
-const RecordHelp = `Nomad and Kubernetes keep their own record of where a volume can be used, which this command does not
-change. For one of their volumes, run it through kubectl-hostpath or nomad-hostpath, which change both.`
+const RecordHelp = `Nomad and Kubernetes keep their own record of where a volume can be used, and the operator makes it follow.
+Without the operator, run this command through kubectl-hostpath or nomad-hostpath, which then change that record too.`
 
 // RemarkOnRecord reminds the user that the orchestrator's record must follow a change of homes.
 func RemarkOnRecord(cmd *cobra.Command) {

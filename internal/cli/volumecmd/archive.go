@@ -38,7 +38,7 @@ of --node, as its driver sees it.
 ` + display.SizeHelp,
 		Example: `  hostpath-csi volume import notes notes.tar --size 1GiB
   hostpath-csi volume import notes notes.tar.gz --size 1GiB --plugin image
-  hostpath-csi volume import pgdata --from-dir /srv/pgdata --size 50G --plugin image --param disk=pool
+  hostpath-csi volume import pgdata --from-dir /srv/pgdata --size 50G --plugin image
   ssh old tar -C /srv/notes --xattrs --sparse -c . | hostpath-csi volume import notes --size 50G`,
 	}
 	flags.bind(cmd, "the least size, which must hold the data (default 1GiB; with --block, the image's; with --from-dir, enough for it and half as much again)")

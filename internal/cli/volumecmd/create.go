@@ -71,7 +71,7 @@ func createCommand() *cobra.Command {
 		Short: "Create a volume, empty or from a snapshot, a backup or another volume",
 		Long: `Create a volume. Repeating the command changes nothing. It goes to the node of --node, else to the
 source's or to the driver's own if there is room, else to any node with room. Names that differ only in
-an index, as db[0] and db[1] do, go to different nodes. 
+an index, as db[0] and db[1] do, go to different nodes.
 The plugin mkdir does not enforce the size; quota and image do.
 
 ` + display.SizeHelp,

@@ -102,7 +102,7 @@ func promoteCommand() *cobra.Command {
 "volume inspect" shows how old each copy is. It is refused while the primary answers, since a mount on the
 standby then hands the volume over and loses nothing.
 
-Nothing stops a workload that still runs on the old primary, so make sure that none does. If that node returns,
+This does not stop a workload that still runs on the old primary, so make sure that none does. If that node returns,
 it keeps what it had as a snapshot named NAME-diverged-TIME, and becomes a standby.`,
 		Example:           "  hostpath-csi volume inspect pgdata\n  hostpath-csi volume promote pgdata db2",
 		SuggestFor:        []string{"failover"},

@@ -16,9 +16,9 @@ func modifyCommand() *cobra.Command {
 	var params []string
 	cmd := &cobra.Command{
 		Use:   "modify VOLUME",
-		Short: "Change a volume's snapshot schedule, sync interval or failover",
+		Short: "Change a volume's schedules, standbys, failover or growth",
 		Long: `Change a volume's mutable parameters, in use or not. For the volume of an executable plugin, write
-hostpath.csi.local/ before the name. The number of standbys is changed by "volume standby".
+hostpath.csi.local/ before the name. The value initial goes back to what the volume was made with.
 
 Parameters:
   snapshot-schedule  PERIOD=COUNT,... takes a snapshot in each period and keeps that many, and none takes
@@ -26,9 +26,10 @@ Parameters:
   backup-schedule    The same for backups.
   backup-verify-interval
                      How often the newest backup is restored as a trial: 30d unless it is set, or none.
+  standbys           How many other nodes keep a copy: 0 to 2. To choose the node, use "volume standby".
   sync-interval      How often standbys get the changes: 1s or more.
   verify-interval    How often all copies are compared, as by "volume verify": 7d unless it is set, or none.
-  failover           manual, or auto for a mount on a standby to promote it when the primary is lost.
+  failover           manual, or auto to have a standby promoted when the primary is lost.
   grow-to            The size up to which it grows by a quarter whenever it is over 85% full, or none.
   standby-nodes      The nodes that new standbys are chosen from, with commas.`,
 		Example: "  hostpath-csi volume modify pgdata --param snapshot-schedule=15m=4,daily=7\n  hostpath-csi volume modify pgdata --param snapshot-schedule=none\n" +
