@@ -287,9 +287,11 @@ locals {
     "--replace-after=${var.replace_after}",
   ]
 
-  # Nomad restarts a task only if its job has changed. It cannot see the clients' binary, so the job holds a checksum of
-  # the copies on the machine that submits it: the installed one, and that of the archive in the working directory.
-  binary_checksum = sha256(join("", [for path in local.docker ? [] : [var.binary, "bin/hostpath-csi"] : try(filebase64(path), "")]))
+  operator_binary = var.operator_binary != "" ? var.operator_binary : "${dirname(var.binary)}/hostpath-operator"
+
+  # Nomad restarts a task only if its job has changed. It cannot see the clients' programs, so the job holds a checksum of
+  # the copies on the machine that submits it: the installed ones, and those of the archive in the working directory.
+  binary_checksum = sha256(join("", [for path in local.docker ? [] : [var.binary, local.operator_binary, "bin/hostpath-csi", "bin/hostpath-operator"] : try(sha256(filebase64(path)), "")]))
 
   identity_file = "${var.identity_dir}/identity"
   # In the data directory, the file would go missing together with the state.
@@ -526,7 +528,7 @@ job "hostpath-csi" {
         dynamic "config" {
           for_each = local.docker ? [] : [1]
           content {
-            command = var.operator_binary != "" ? var.operator_binary : "${dirname(var.binary)}/hostpath-operator"
+            command = local.operator_binary
             args    = local.operator_args
           }
         }

@@ -86,6 +86,7 @@ func (c *cluster) end() {
 		return
 	}
 	prefix := filepath.Join(*keepLogs, strings.ReplaceAll(c.t.Name(), "/", "-"))
+	rig.Check(c.t, os.MkdirAll(*keepLogs, 0o700))
 	err := os.WriteFile(prefix+".journal", []byte(strings.Join(c.journal, "\n")+"\n"), 0o600)
 	for _, n := range c.nodes {
 		err = errors.Join(err, os.WriteFile(prefix+"."+n.NodeID, []byte(n.Log()), 0o600))

@@ -22,8 +22,8 @@ Without the operator, run this command through kubectl-hostpath or nomad-hostpat
 // RemarkOnRecord reminds the user that the orchestrator's record must follow a change of homes.
 func RemarkOnRecord(cmd *cobra.Command) {
 	if !IsRemote(cmd.Context()) {
-		Remark(cmd, "The record that Nomad or Kubernetes has of a volume must follow its homes. "+
-			"kubectl-hostpath and nomad-hostpath change both: run this command through them if a volume is theirs.")
+		Remark(cmd, "The record that Nomad or Kubernetes has of a volume must follow its homes, which the operator sees to. "+
+			"Without it, kubectl-hostpath and nomad-hostpath change both: run this command through them if a volume is theirs.")
 	}
 }
 
