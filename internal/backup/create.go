@@ -138,7 +138,7 @@ func (r *run) saveData(ctx context.Context, input local.Input) (err error) {
 // describe fills in the seal. Each attempt gets a new ID, so that the seal cannot match the data of an earlier attempt.
 func (r *run) describe(ctx context.Context, input local.Input) error {
 	e := &r.seal
-	r.record, e.ID, e.VolumeID, e.incarnation = input.Record, ident.NewBackupID(), ident.Join(input.Record.ID, input.Record.BornOn), input.Record.Restored
+	r.record, e.ID, e.VolumeID, e.incarnation = input.Record, ident.NewBackupID(), input.Record.WholeID(), input.Record.Restored
 	e.restoredFrom = input.Record.RestoredFrom
 	e.VolumeName, e.Claim, e.Created, e.Content = input.Record.Name, input.Record.Claim, input.At, input.Content
 	if input.Content.Image {

@@ -11,7 +11,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/local"
 	"github.com/hostpath-csi/hostpath-csi/internal/backup/restic"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -108,7 +107,7 @@ func (s *Service) Reinstate(ctx context.Context, id string) (volume.Volume, erro
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	volumeID := ident.Join(record.ID, record.BornOn)
+	volumeID := record.WholeID()
 	if s.volumes.HasLostData(volumeID) {
 		s.ledger.update(func(p *pending) { p.Lost[volumeID] = s.volumes.Record(volumeID) })
 	}
@@ -128,7 +127,7 @@ func (s *Service) recordToReinstate(ctx context.Context, id string) (record stat
 	if record, err = s.store.record(ctx, e, restic.Reading{}); err != nil {
 		return record, err
 	}
-	switch holder, isPrimary, err := s.peers.Holder(ctx, ident.Join(record.ID, record.BornOn)); {
+	switch holder, isPrimary, err := s.peers.Holder(ctx, record.WholeID()); {
 	case err != nil:
 		return record, err
 	case isPrimary:

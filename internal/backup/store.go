@@ -17,7 +17,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -226,7 +225,7 @@ func (s *store) record(ctx context.Context, e entry, how restic.Reading) (record
 		return record, err
 	case err != nil:
 		return record, fmt.Errorf("the record in backup %s cannot be read, so use \"hostpath-csi volume create --from\": %w", id, err)
-	case record.Format > state.Format() || ident.Join(record.ID, record.BornOn) != e.VolumeID:
+	case record.Format > state.Format() || record.WholeID() != e.VolumeID:
 		return record, volume.ErrPrecondition.Errorf("backup %s is of a later release, or has been tampered with: upgrade the driver, or use \"hostpath-csi volume create --from\"", id)
 	}
 	return record, nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -43,7 +44,9 @@ func (s *Service) acquireToMount(ctx context.Context, id string) error {
 	if err := s.Acquire(ctx, id); err != nil {
 		return err
 	}
-	return s.leases.await(ctx, id)
+	ctx, cancel := withMargin(ctx)
+	defer cancel()
+	return s.leases.Await(ctx, id)
 }
 
 // TakeOver is Acquire for the operator, which never ends in a promotion.
@@ -109,8 +112,8 @@ func (s *standby) tryToAcquire(ctx context.Context, rec *state.Volume, mayFailOv
 	_, isSilent := errors.AsType[silentError](err)
 	isReceiving := s.tracker.receiving.Load() > 0
 	switch {
-	case err == nil && answer.inUse != "":
-		return inUseWait, volume.ErrPrecondition.Errorf("its primary, node %q, cannot hand it over, since %s: stop the workload there, then try again", primary, answer.inUse)
+	case err == nil && answer.InUse != "":
+		return inUseWait, volume.ErrPrecondition.Errorf("its primary, node %q, cannot hand it over, since %s: stop the workload there, then try again", primary, answer.InUse)
 	case err == nil:
 		if now, gone := s.replica.record(); gone == nil && now.Replica.View.Term == rec.Replica.View.Term {
 			return inUseWait, volume.ErrUnavailable.Errorf("node %q has not yet taken up being its primary: try again, or see that node's log", primary)
@@ -135,7 +138,7 @@ func (s *standby) tryToAcquire(ctx context.Context, rec *state.Volume, mayFailOv
 	case silent < failoverAfter || asking.Err() != nil:
 		return failoverAfter + silenceWait, fmt.Errorf("%w; failover=auto does that once the primary has been silent for %s", refusal, failoverAfter)
 	}
-	if err := s.failOver(ctx, Stamp{}); err != nil {
+	if err := s.failOver(ctx, fencing.Stamp{}); err != nil {
 		return silenceWait, fmt.Errorf("%w; failover=auto has not done that, since %s", refusal, err.Error())
 	}
 	return 0, nil

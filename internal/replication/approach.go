@@ -8,6 +8,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -18,10 +19,10 @@ const mostSteps = 8
 
 // approach brings the standby of a tracked volume so close that one capture can hold the rest. It returns what that is to
 // build on, and the standby's last reply.
-func (p *primary) approach(ctx context.Context, rec *state.Volume, node string, answer reply, o syncOptions) (ownership.Moment, reply, error) {
+func (p *primary) approach(ctx context.Context, rec *state.Volume, node string, answer protocol.Reply, o syncOptions) (ownership.Moment, protocol.Reply, error) {
 	var backlog home.Backlog
 	for step, sent := 0, int64(0); ; step++ {
-		theirs := answer.contents
+		theirs := answer.Contents
 		backlog = p.store.Sender.Backlog(rec, theirs.Moments)
 		var err error
 		switch hasBase := backlog.Base != (ownership.Moment{}); {
@@ -48,23 +49,23 @@ func (p *primary) approach(ctx context.Context, rec *state.Volume, node string, 
 }
 
 // toCompare returns the one of a standby's moments that is an image. Any others are deltas on top of it, or older.
-func toCompare(answer reply) ownership.Moment {
-	own := answer.record.Replica.History.Last()
-	if i := slices.IndexFunc(answer.contents.Moments, func(m ownership.Moment) bool { return m.Serial == own.Serial }); i >= 0 {
-		return answer.contents.Moments[i]
+func toCompare(answer protocol.Reply) ownership.Moment {
+	own := answer.Record.Replica.History.Last()
+	if i := slices.IndexFunc(answer.Contents.Moments, func(m ownership.Moment) bool { return m.Serial == own.Serial }); i >= 0 {
+		return answer.Contents.Moments[i]
 	}
-	return answer.contents.Moments[0]
+	return answer.Contents.Moments[0]
 }
 
-func (p *primary) shipDraft(ctx context.Context, node string, o syncOptions, d home.Delta) (reply, error) {
+func (p *primary) shipDraft(ctx context.Context, node string, o syncOptions, d home.Delta) (protocol.Reply, error) {
 	draft, err := p.store.Sender.Draft(ctx, p.id, node, d)
 	if err != nil {
-		return reply{}, err
+		return protocol.Reply{}, err
 	}
 	defer draft.Close()
 	draft.IsRoutine = !o.idle && !o.thorough
 	answer, err := p.ship(ctx, node, draft, d, "")
-	if err == nil && (answer.record == nil || !slices.Contains(answer.contents.Moments, d.Moment)) {
+	if err == nil && (answer.Record == nil || !slices.Contains(answer.Contents.Moments, d.Moment)) {
 		err = errNotKept(node, answer)
 	}
 	return answer, err
@@ -73,7 +74,7 @@ func (p *primary) shipDraft(ctx context.Context, node string, o syncOptions, d h
 // checksumsOf returns the way to those of a standby's moment.
 func (p *primary) checksumsOf(node string, m ownership.Moment, slowly bool) home.Checksums {
 	return func(ctx context.Context, read func(io.Reader) error) error {
-		req := &homespb.ChecksumsRequest{VolumeId: p.id, Moment: encodeMoment(m), Slowly: slowly}
-		return download(ctx, p.replica.service, node, homespb.HomesClient.Checksums, req, read)
+		req := &homespb.ChecksumsRequest{VolumeId: p.id, Moment: protocol.EncodeMoment(m), Slowly: slowly}
+		return protocol.Download(ctx, p.replica.service.peers, node, homespb.HomesClient.Checksums, req, read)
 	}
 }

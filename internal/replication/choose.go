@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -37,13 +38,13 @@ func (p *primary) choose(ctx context.Context, rec *state.Volume, nodes []string,
 		if whole && !orWhole || !whole && notInstant != nil {
 			continue
 		}
-		check := checkJoin(disk)
+		check := protocol.CheckJoin(disk)
 		if whole {
 			content, err := p.store.Contents.Describe(volume.Source{Volume: p.id})
 			if err != nil {
 				return "", false, err
 			}
-			check = checkArrive(disk, content)
+			check = protocol.CheckArrive(disk, content)
 		}
 		for i, node := range nodes {
 			if refusals[i] = p.askCandidate(ctx, node, check); refusals[i] == nil {
@@ -54,8 +55,8 @@ func (p *primary) choose(ctx context.Context, rec *state.Volume, nodes []string,
 	return "", false, noNode(nodes, refusals)
 }
 
-func (p *primary) askCandidate(ctx context.Context, node string, check request) error {
-	ctx, cancel := context.WithTimeout(ctx, replyWait)
+func (p *primary) askCandidate(ctx context.Context, node string, check protocol.Request) error {
+	ctx, cancel := context.WithTimeout(ctx, protocol.ReplyWait)
 	defer cancel()
 	return transport.Retry(ctx, func() error {
 		_, err := p.replica.ask(ctx, node, check)

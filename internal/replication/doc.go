@@ -10,11 +10,10 @@
 //
 //	Service   the entry points: CSI calls (csi.go), users' commands (homes.go, move.go, promote.go), and the work queues
 //	replica   one for each replicated volume; its reconcile runs at each change of the record, and by the clock
-//	primary   the primary's work: sync.go, handover.go, homes.go, move.go
-//	history   one look at a volume's snapshots on all nodes; verify.go checks them, and the copies
+//	primary   the primary's work: sync.go, handover.go, homes.go, move.go, verify.go
 //	standby   a standby's work: standby.go, acquire.go, promote.go
 //	tracker   what this run of the driver has observed of the other homes
-//	server    the other end of the calls in client.go; the package homespb defines them
+//	server    the other end of the calls, of which the package protocol has the client
 //
 // Every request and every reply carries a statement: the sender's ownership.Home and the volume's definition. Both
 // sides take it in before anything else (exchange.go), and the later view wins. So any one call that gets through makes
@@ -37,7 +36,7 @@
 //     durably, records the moment, and then applies the delta in place. Any other delta is applied to a clone of the
 //     base first. The package storage/moments has the files.
 //  6. Each node holds, for each other home, the moments which that home may have, and prunes the rest.
-//  7. If the two nodes have different snapshots, each fetches what it lacks; see history.go.
+//  7. If the two nodes have different snapshots, each fetches what it lacks; see the package history.
 //
 // A crash leaves the standby at its last moment. A first copy resumes from its last checkpoint, of which there is one
 // for each 64 MiB.
@@ -60,8 +59,8 @@
 // node, and refuses if one serves the volume. When the old primary returns, it learns of that term and is deposed. Once
 // it is unmounted, Receiver.Demote saves its unsent writes as a snapshot, and it becomes a standby.
 //
-// With failover=auto, the operator has a standby promoted once the primary's lease has run out; see leases.go and the
-// package lease. Without an operator, a mount on a standby promotes it once the primary has been silent for a minute. No
+// With failover=auto, the operator has a standby promoted once the primary's lease has run out; see the packages
+// fencing and lease. Without an operator, a mount on a standby promotes it once the primary has been silent for a minute. No
 // other change of role depends on a clock. A primary that runs another protocol version cannot be talked to, but is known
 // to be running, and is never promoted over.
 //

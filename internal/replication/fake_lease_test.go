@@ -37,16 +37,25 @@ func (f *fakeLeases) Save(saved lease.Saved) error {
 	return nil
 }
 
-func (s *fakeStore) setFence(verdict fenceVerdict) error {
+func (s *fakeStore) setFence(verdict writeState) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fence = verdict
 	return nil
 }
 
-func (s *fakeStore) writes() fenceVerdict { return read(s, func() fenceVerdict { return s.fence }) }
+func (s *fakeStore) writes() writeState { return read(s, func() writeState { return s.fence }) }
 
 func (s *fakeStore) HoldWrites(context.Context, string) error   { return s.setFence(hold) }
 func (s *fakeStore) RefuseWrites(context.Context, string) error { return s.setFence(refuse) }
 func (s *fakeStore) AllowWrites(context.Context, string) error  { return s.setFence(allow) }
 func (s *fakeStore) IsHeld(string) bool                         { return s.writes() != allow }
+
+// writeState is what the service has last asked for a volume's writes.
+type writeState int
+
+const (
+	allow writeState = iota
+	hold
+	refuse
+)

@@ -33,7 +33,7 @@ type fakeStore struct {
 	left      volume.Whereabouts // what a volume that has gone has left
 	data      string             // of a primary or a deposed one
 	mounted   bool
-	fence     fenceVerdict
+	fence     writeState
 	moments   map[ownership.Moment]string
 	holds     map[string][]ownership.Moment // by node
 	diverged  []string                      // the content of each divergence snapshot

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -55,7 +56,7 @@ func (p *primary) handOver(ctx context.Context, node string, beforeGrant func() 
 			return err
 		}
 	}
-	answer, err := p.replica.ask(ctx, node, checkFit)
+	answer, err := p.replica.ask(ctx, node, protocol.CheckFit)
 	if err != nil {
 		return err
 	}
@@ -63,20 +64,20 @@ func (p *primary) handOver(ctx context.Context, node string, beforeGrant func() 
 }
 
 // grant gives up the right to mount, for a standby whose reply shows that it has everything.
-func (p *primary) grant(ctx context.Context, node string, answer reply, began time.Time) error {
+func (p *primary) grant(ctx context.Context, node string, answer protocol.Reply, began time.Time) error {
 	switch {
-	case answer.stopping:
+	case answer.Stopping:
 		return errStopping(node)
-	case answer.record == nil || answer.fault != "":
-		return volume.ErrUnavailable.Errorf("node %q cannot take it over: %s", node, cmp.Or(answer.fault, "it has dropped its copy"))
-	case answer.unfit != "":
-		return volume.ErrPrecondition.Errorf("node %q cannot take it over: %s", node, answer.unfit)
+	case answer.Record == nil || answer.Fault != "":
+		return volume.ErrUnavailable.Errorf("node %q cannot take it over: %s", node, cmp.Or(answer.Fault, "it has dropped its copy"))
+	case answer.Unfit != "":
+		return volume.ErrPrecondition.Errorf("node %q cannot take it over: %s", node, answer.Unfit)
 	}
-	if err := p.store.Sender.HandOver(ctx, p.id, answer.record.Replica.Home); err != nil {
+	if err := p.store.Sender.HandOver(ctx, p.id, answer.Record.Replica.Home); err != nil {
 		return err
 	}
 	fault.Point("replica.granted")
-	p.replica.log.Info("handed a volume over", "name", answer.record.Name, "id", p.id, "to", node, "took", time.Since(began).Round(time.Microsecond).String())
+	p.replica.log.Info("handed a volume over", "name", answer.Record.Name, "id", p.id, "to", node, "took", time.Since(began).Round(time.Microsecond).String())
 	return nil
 }
 
@@ -106,7 +107,7 @@ func (p *primary) handOverAtStop(ctx context.Context) {
 	// The volume is unstaged only for a standby that is there to take it.
 	replies, _ := p.replica.askEach(ctx, standbys...)
 	for _, node := range standbys {
-		if answer, hasReplied := replies[node]; !hasReplied || answer.stopping || answer.fault != "" {
+		if answer, hasReplied := replies[node]; !hasReplied || answer.Stopping || answer.Fault != "" {
 			continue
 		}
 		if err = p.store.Mounts.Unstage(ctx, p.id); errors.Is(err, volume.ErrInUse) {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/history"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -63,7 +64,7 @@ func TestADeleteReachesAHomeThatWasDownAndIsNotUndoneByIt(t *testing.T) {
 		n1.check(n1.history.Remove(t.Context(), first, state.Deleted))
 		sleep(time.Hour)
 		n2.start()
-		sleep(latestHistory)
+		sleep(history.LongestWait)
 		wantSnapshots(t, "2", n1, n2)
 	})
 }
@@ -77,7 +78,7 @@ func TestASnapshotThatOneHomeHasLostStaysOnTheOtherAndComesBack(t *testing.T) {
 			delete(n1.history.records, lost.ID)
 			n1.history.damaged[damaged.ID] = true
 		})
-		sleep(latestHistory)
+		sleep(history.LongestWait)
 		wantSnapshots(t, "12", n1, n2)
 		if !n1.history.IsSound(damaged) {
 			t.Error("the damaged snapshot has not been replaced")
@@ -93,7 +94,7 @@ func TestOneScheduleExpiresTheSnapshotsOfAllHomes(t *testing.T) {
 			sleep(time.Hour)
 			[]*testNode{n1, n2}[i%2].snapshot(fmt.Sprint(i), state.Schedule)
 		}
-		sleep(2 * latestHistory)
+		sleep(2 * history.LongestWait)
 		wantSnapshots(t, "0678", n1, n2)
 	})
 }

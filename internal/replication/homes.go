@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -147,7 +148,7 @@ func (p *primary) addStandby(ctx context.Context, rec *state.Volume, c Change) (
 	if c.Replaces != p.node && c.Replaces != view.Arriving {
 		staying.Homes = view.Others(c.Replaces)
 	}
-	if standbysOf(staying) >= volume.MostStandbys {
+	if staying.Standbys() >= volume.MostStandbys {
 		return node, volume.ErrPrecondition.Errorf("it has %d standbys, which is the most: remove one first", volume.MostStandbys)
 	}
 	if err := p.store.Health.CheckInstant(rec); err != nil {
@@ -174,17 +175,10 @@ func (p *primary) checkDisk(ctx context.Context, node, disk string) error {
 	if disk == "" {
 		return nil
 	}
-	if answer, err := p.replica.askBriefly(ctx, node, exchange); err == nil && answer.record != nil && answer.record.Disk != disk {
-		return volume.ErrPrecondition.Errorf("node %q has its copy on disk %q already: remove that standby first, or leave out --disk", node, answer.record.Disk)
+	if answer, err := p.replica.askBriefly(ctx, node, protocol.Exchange); err == nil && answer.Record != nil && answer.Record.Disk != disk {
+		return volume.ErrPrecondition.Errorf("node %q has its copy on disk %q already: remove that standby first, or leave out --disk", node, answer.Record.Disk)
 	}
 	return nil
-}
-
-func standbysOf(view ownership.View) int {
-	if view.Arriving != "" {
-		return len(view.Homes) - 2
-	}
-	return len(view.Homes) - 1
 }
 
 func errStillMoving(view ownership.View, self string) error {
@@ -202,7 +196,7 @@ func (p *primary) addHome(ctx context.Context, node, disk string, add func(owner
 		return err
 	}
 	answer, err := p.ensureJoined(ctx, node, disk)
-	if err == nil || answer.record != nil {
+	if err == nil || answer.Record != nil {
 		return nil
 	}
 	return errors.Join(err, p.removeHome(context.WithoutCancel(ctx), node))

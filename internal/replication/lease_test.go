@@ -6,15 +6,16 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/lease"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // renew is the operator's answer to a report of now. A new token has every volume doubted.
-func (n *testNode) renew(token string) Stamp {
+func (n *testNode) renew(token string) fencing.Stamp {
 	stamp, since := n.service.leases.Ask()
-	n.service.leases.Renew(Renewal{Asked: stamp, Token: token, Since: since, DoubtsAll: true})
+	n.service.leases.Renew(fencing.Renewal{Asked: stamp, Token: token, Since: since, DoubtsAll: true})
 	return stamp
 }
 
@@ -27,7 +28,7 @@ func operate(d time.Duration, token string, nodes ...*testNode) {
 	}
 }
 
-func (n *testNode) wantWrites(want fenceVerdict) {
+func (n *testNode) wantWrites(want writeState) {
 	n.net.t.Helper()
 	if got := n.writes(); got != want {
 		n.net.t.Fatalf("the verdict on %s's writes is %d, want %d", n.node, got, want)
@@ -53,7 +54,7 @@ func withLease(t *testing.T, standbys int, test func(t *testing.T, n1, n2, n3 *t
 	})
 }
 
-func (n *testNode) order(revoked Stamp) error {
+func (n *testNode) order(revoked fencing.Stamp) error {
 	return n.service.FailOver(n.net.t.Context(), volumeID, 0, 0, revoked)
 }
 
@@ -117,7 +118,7 @@ func TestAStandbyIsPromotedOnlyAfterThePrimaryHoldsItsWrites(t *testing.T) {
 			if err := n2.order(early); err == nil {
 				t.Fatal("an order from before the last promise was carried out")
 			}
-			sleep(fenceInterval)
+			sleep(fencing.Interval)
 		}
 		n1.wantWrites(hold)
 		n2.want(ownership.Primary, "")
@@ -144,7 +145,7 @@ func TestStandbysEndADoubt(t *testing.T) {
 		n1.net.isolate("n1")
 		operate(time.Minute, "second", n1)
 		n1.wantWrites(allow)
-		if err := n2.order(revoked); !errors.Is(err, ErrOutdatedOrder) {
+		if err := n2.order(revoked); !errors.Is(err, fencing.ErrOutdatedOrder) {
 			t.Fatalf("a late order gave %v", err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -21,22 +22,22 @@ func (s *Service) CheckLost(ctx context.Context, id string, backedUp ownership.T
 	if err := s.peers.OtherVersion(silent...); err != nil {
 		return fmt.Errorf("a node that is running may have the volume: %w", err)
 	}
-	replies := s.poll(ctx, id, exchange)
-	isOlder := func(answer reply) bool {
-		return answer.presence == volume.OldCopy && backedUp != ownership.Term{} && answer.leftIn.Compare(backedUp) <= 0
+	replies := s.poll(ctx, id, protocol.Exchange)
+	isOlder := func(answer protocol.Reply) bool {
+		return answer.Presence == volume.OldCopy && backedUp != ownership.Term{} && answer.LeftIn.Compare(backedUp) <= 0
 	}
 	for node, answer := range replies {
 		if node != s.node && isOlder(answer) {
-			replies[node] = reply{}
+			replies[node] = protocol.Reply{}
 		}
 	}
 	if node, found := bestHolder(replies); found {
 		switch answer := replies[node]; {
 		case isOlder(answer):
 			return volume.ErrPrecondition.Errorf("node %q has a copy that a move has left, which is older than the backup: restore on another node, or first run \"hostpath-csi volume purge %s\"", node, id)
-		case answer.presence == volume.OldCopy:
+		case answer.Presence == volume.OldCopy:
 			return volume.ErrPrecondition.Errorf("node %q has a copy that a move has left, which may be newer than any backup: run \"hostpath-csi volume undelete %s\", or \"hostpath-csi volume purge %[2]s\"", node, id)
-		case answer.record.IsStandby() && !answer.serves():
+		case answer.Record.IsStandby() && !answer.Serves():
 			return volume.ErrPrecondition.Errorf("node %q has a copy of the volume, which may be newer than any backup: run \"hostpath-csi volume promote %s %[1]s\"", node, id)
 		case node != s.node: // The engine judges its own volume.
 			return volume.ErrExists.Errorf("node %q has the volume: see \"hostpath-csi volume inspect %s\"", node, id)
@@ -44,10 +45,10 @@ func (s *Service) CheckLost(ctx context.Context, id string, backedUp ownership.T
 		return nil
 	}
 	for _, answer := range replies {
-		if answer.record == nil {
+		if answer.Record == nil {
 			continue
 		}
-		for _, home := range answer.record.Replica.View.Homes {
+		for _, home := range answer.Record.Replica.View.Homes {
 			if _, hasAnswered := replies[home]; !hasAnswered && !s.peers.IsForgotten(home) {
 				return volume.ErrUnavailable.Errorf("node %q may have a copy of the volume, and does not answer: bring it back, or if it is gone for good, run \"hostpath-csi node forget %s\"", home, home)
 			}
@@ -67,26 +68,26 @@ const (
 	holdsPrimary
 )
 
-func (a reply) holding() holding {
+func holdingOf(a protocol.Reply) holding {
 	switch {
-	case a.noCopy || a.presence < volume.OldCopy:
+	case a.NoCopy || a.Presence < volume.OldCopy:
 		return holdsNothing
-	case a.presence == volume.OldCopy:
+	case a.Presence == volume.OldCopy:
 		return holdsOldCopy
-	case a.record == nil || a.fault != "":
+	case a.Record == nil || a.Fault != "":
 		return holdsUnknown
-	case !a.serves():
+	case !a.Serves():
 		return holdsStandby
 	}
 	return holdsPrimary
 }
 
 // bestHolder returns the node that serves a volume, or else the one with the newest copy.
-func bestHolder(replies map[string]reply) (best string, found bool) {
+func bestHolder(replies map[string]protocol.Reply) (best string, found bool) {
 	for _, node := range slices.Sorted(maps.Keys(replies)) {
 		answer, other := replies[node], replies[best]
-		areStandbys := answer.holding() == holdsStandby && other.holding() == holdsStandby
-		if answer.holding() > other.holding() || areStandbys && answer.record.Replica.IsAheadOf(other.record.Replica.Home) {
+		areStandbys := holdingOf(answer) == holdsStandby && holdingOf(other) == holdsStandby
+		if holdingOf(answer) > holdingOf(other) || areStandbys && answer.Record.Replica.IsAheadOf(other.Record.Replica.Home) {
 			best = node
 		}
 	}
@@ -143,7 +144,7 @@ func (p *primary) checkNotLastCopy(ctx context.Context, node string, orSilent bo
 	switch answer, hasAnswered := replies[node]; {
 	case !hasAnswered && orSilent:
 		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q, which does not answer, may have its last copy: bring that node back and promote it, or give that copy up with \"hostpath-csi volume standby remove %s %s\"", p.node, node, p.id, node)
-	case answer.record != nil && !answer.noCopy:
+	case answer.Record != nil && !answer.NoCopy:
 		return volume.ErrPrecondition.Errorf("its data on node %q is gone, and node %q has a copy, which may be the last: run \"hostpath-csi volume promote %s %s\", and if you still want this, do it then", p.node, node, p.id, node)
 	}
 	return nil
@@ -155,16 +156,16 @@ func (s *Service) explainAbsence(ctx context.Context, id string) error {
 	if local, _, _ := ident.Split(id); absence == nil || !ident.IsUUID(local) {
 		return nil
 	}
-	replies := s.poll(ctx, id, exchange)
+	replies := s.poll(ctx, id, protocol.Exchange)
 	node, found := bestHolder(replies)
-	if answer := replies[node]; !found || node == s.node || answer.presence < volume.AsStandby || answer.record != nil && answer.record.Deleted != 0 {
+	if answer := replies[node]; !found || node == s.node || answer.Presence < volume.AsStandby || answer.Record != nil && answer.Record.Deleted != 0 {
 		return nil
 	}
 	kind := volume.ErrUnavailable
 	if ident.Node(id) == s.node {
 		kind = volume.ErrNotFound
 	}
-	return kind.Errorf("volume %s is on node %q, and node %q has no copy: %s", id, node, s.node, s.howToFetch(id, node, replies[node].record))
+	return kind.Errorf("volume %s is on node %q, and node %q has no copy: %s", id, node, s.node, s.howToFetch(id, node, replies[node].Record))
 }
 
 // howToFetch says how a workload gets to a volume of which another node has a copy. The record is that node's, or nil.
@@ -173,7 +174,7 @@ func (s *Service) howToFetch(id, node string, rec *state.Volume) string {
 	switch {
 	case rec.IsStandby() && !rec.Replica.IsGranted():
 		return fmt.Sprintf("that is a standby, whose primary %q does not serve it; if the primary is lost, run \"hostpath-csi volume promote %s %s\", and start the workload there", rec.Replica.View.Term.Primary, id, node)
-	case rec != nil && (rec.Replica.View.HasHome(s.node) || standbysOf(rec.Replica.View) < volume.ReplicationOf(rec).Standbys):
+	case rec != nil && (rec.Replica.View.HasHome(s.node) || rec.Replica.View.Standbys() < volume.ReplicationOf(rec).Standbys):
 		command = "standby add"
 	}
 	return fmt.Sprintf("start the workload there, or run \"hostpath-csi volume %s %s %s\"", command, id, s.node)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -72,8 +73,8 @@ func (p *primary) prepareMove(ctx context.Context, rec *state.Volume, c Change) 
 	}
 	if rec.Replica.View.HasHome(node) {
 		answer, err := p.ensureJoined(ctx, node, c.Disk)
-		if err == nil && answer.record != nil && c.Disk != "" && answer.record.Disk != c.Disk {
-			err = volume.ErrPrecondition.Errorf("node %q has its copy on disk %q: move it there first, and then to disk %q", node, answer.record.Disk, c.Disk)
+		if err == nil && answer.Record != nil && c.Disk != "" && answer.Record.Disk != c.Disk {
+			err = volume.ErrPrecondition.Errorf("node %q has its copy on disk %q: move it there first, and then to disk %q", node, answer.Record.Disk, c.Disk)
 		}
 		return node, false, err
 	}
@@ -167,7 +168,7 @@ func (p *primary) moveWhole(ctx context.Context, c Change, node string) error {
 		if err != nil {
 			return err
 		}
-		var answer reply
+		var answer protocol.Reply
 		taken, err := p.store.Sender.Capture(ctx, p.id, home.CaptureOptions{Idle: true})
 		if err == nil {
 			answer, err = p.ship(ctx, node, taken, home.Delta{Moment: taken.Moment()}, c.Disk)
@@ -202,7 +203,7 @@ func (p *primary) awaitTakeOver(ctx context.Context, node string) error {
 // cleanUpMove removes the home that an interrupted move as one stream has left behind. The move's target is removed at
 // once. After a promotion, the other node is removed only once it has heard of the promotion.
 func (p *primary) cleanUpMove(ctx context.Context, node string) error {
-	ctx, cancel := context.WithTimeout(ctx, replyWait)
+	ctx, cancel := context.WithTimeout(ctx, protocol.ReplyWait)
 	defer cancel()
 	if p.moving.Load() > 0 {
 		return nil // The end of the move wakes reconcile.
@@ -216,7 +217,7 @@ func (p *primary) cleanUpMove(ctx context.Context, node string) error {
 	if err != nil || !rec.Replica.OneStream {
 		return err
 	}
-	if _, err := p.replica.ask(ctx, node, exchange); err != nil && node != rec.Replica.View.Arriving {
+	if _, err := p.replica.ask(ctx, node, protocol.Exchange); err != nil && node != rec.Replica.View.Arriving {
 		return err
 	}
 	return p.removeHome(ctx, node)

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -33,15 +35,15 @@ func (s *Service) Promote(ctx context.Context, id string) (time.Time, error) {
 		return time.Time{}, err
 	}
 	asOf := r.tracker.lastAsOf(rec)
-	return asOf, r.standby.promote(ctx, rec, replies, promotion{})
+	return asOf, r.standby.promote(ctx, rec, replies, fencing.Promotion{})
 }
 
 // FailOver is the operator's order to promote this standby over the primary of a term, whose token it has changed
 // since the time revoked.
-func (s *Service) FailOver(ctx context.Context, id string, promotions, epoch uint64, revoked Stamp) error {
+func (s *Service) FailOver(ctx context.Context, id string, promotions, epoch uint64, revoked fencing.Stamp) error {
 	rec := s.store.Records.Record(id)
 	switch {
-	case !failsOver(rec) || revoked == Stamp{}:
+	case !fencing.FailsOver(rec) || revoked == fencing.Stamp{}:
 		return volume.ErrPrecondition.Errorf("node %q has no copy of it with failover=auto", s.node)
 	case rec.Replica.View.Term.Promotions != promotions || rec.Replica.View.Term.Epoch != epoch:
 		return volume.ErrPending.Errorf("node %q knows of another primary", s.node)
@@ -52,14 +54,14 @@ func (s *Service) FailOver(ctx context.Context, id string, promotions, epoch uin
 // failOver is the promotion of failover=auto, for a mount, or with revoked for the operator. If another standby has a
 // newer copy, that one is promoted, and a mount then gets the volume from it by a handover. A copy that lags is left for
 // a person to promote.
-func (s *standby) failOver(ctx context.Context, revoked Stamp) error {
+func (s *standby) failOver(ctx context.Context, revoked fencing.Stamp) error {
 	replies, failures := s.replica.askEveryNode(ctx)
 	rec, err := s.checkNoPrimary(ctx, replies, failures)
 	if err != nil || !rec.IsStandby() {
 		return err
 	}
 	for node, answer := range replies {
-		if answer.hearsPrimary {
+		if answer.HearsPrimary {
 			return volume.ErrPending.Errorf("node %q still hears its primary", node)
 		}
 	}
@@ -68,10 +70,10 @@ func (s *standby) failOver(ctx context.Context, revoked Stamp) error {
 		return cause
 	}
 	newest := s.tracker.newestCopy(rec)
-	if newest.Node != s.node && (revoked != Stamp{}) {
+	if newest.Node != s.node && (revoked != fencing.Stamp{}) {
 		return volume.ErrPending.Errorf("node %q has a newer copy", newest.Node)
 	} else if newest.Node != s.node {
-		if _, err := s.replica.askBriefly(ctx, newest.Node, failOver); err != nil {
+		if _, err := s.replica.askBriefly(ctx, newest.Node, protocol.FailOver); err != nil {
 			return fmt.Errorf("node %q has a newer copy, and has not taken over: %w", newest.Node, err)
 		}
 		return nil
@@ -79,7 +81,7 @@ func (s *standby) failOver(ctx context.Context, revoked Stamp) error {
 	if lags(time.Since(newest.asOf), silent, volume.ReplicationOf(rec).SyncInterval) || newest.asOf.IsZero() {
 		return volume.ErrPrecondition.Errorf("the copy on node %q may lack more than the writes of a few sync intervals", s.node)
 	}
-	return s.promote(ctx, rec, replies, promotion{isAutomatic: true, revoked: revoked})
+	return s.promote(ctx, rec, replies, fencing.Promotion{IsAutomatic: true, Revoked: revoked})
 }
 
 // lags reports whether a copy of some age was already late when its primary fell silent, or has waited too long since.
@@ -89,7 +91,7 @@ func lags(age, silent, interval time.Duration) bool {
 
 // checkNoPrimary fails if a node serves the volume or has deleted it. It needs the outcome of askEveryNode, since the
 // volume may have got other homes while this node was down. The record that it returns may be that of the primary.
-func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]reply, failures map[string]error) (*state.Volume, error) {
+func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]protocol.Reply, failures map[string]error) (*state.Volume, error) {
 	if err := s.takeOverIfGranted(ctx); err != nil {
 		return nil, err
 	}
@@ -99,12 +101,12 @@ func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]reply, 
 	}
 	for node, answer := range replies {
 		switch {
-		case answer.tombstone != nil && (gone != nil || answer.tombstone.Concerns(rec.Replica.Home)):
+		case answer.Tombstone != nil && (gone != nil || answer.Tombstone.Concerns(rec.Replica.Home)):
 			return nil, volume.ErrPrecondition.Errorf("it has been deleted on node %q: restore a snapshot or a backup of it", node)
-		case !answer.serves():
-		case gone != nil || !answer.record.Replica.View.HasHome(s.node) && answer.record.Replica.View.Term == rec.Replica.View.Term:
+		case !answer.Serves():
+		case gone != nil || !answer.Record.Replica.View.HasHome(s.node) && answer.Record.Replica.View.Term == rec.Replica.View.Term:
 			return nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, and node %q is no longer one of its homes: start its workload on that node", node, s.node)
-		case answer.record.Replica.View.Term == rec.Replica.View.Term:
+		case answer.Record.Replica.View.Term == rec.Replica.View.Term:
 			return nil, volume.ErrPrecondition.Errorf("its primary, node %q, answers, so nothing need be lost: stop its workload and start it on node %q, which hands it over", node, s.node)
 		}
 	}
@@ -123,7 +125,7 @@ func (s *standby) checkNoPrimary(ctx context.Context, replies map[string]reply, 
 }
 
 // promote makes this standby the primary, and tells the nodes that have replied.
-func (s *standby) promote(ctx context.Context, rec *state.Volume, replies map[string]reply, by promotion) error {
+func (s *standby) promote(ctx context.Context, rec *state.Volume, replies map[string]protocol.Reply, by fencing.Promotion) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -134,7 +136,7 @@ func (s *standby) promote(ctx context.Context, rec *state.Volume, replies map[st
 		return volume.ErrPrecondition.Errorf("%w: %s", ownership.ErrNoCopy, s.howToPromote(rec))
 	}
 	term, asOf := rec.Replica.View.Term, s.tracker.lastAsOf(rec)
-	if err := s.replica.service.leases.duringPromotion(s.id, by, func() error { return s.store.Receiver.Promote(ctx, s.id, term) }); err != nil {
+	if err := s.replica.service.leases.DuringPromotion(s.id, by, func() error { return s.store.Receiver.Promote(ctx, s.id, term) }); err != nil {
 		return err
 	}
 	s.replica.log.Warn("promoted a standby; what its old primary has not sent is left behind", "name", rec.Name, "id", s.id, "old_primary", term.Primary, "as_of", asOf.UTC().Format(time.RFC3339Nano))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
@@ -60,11 +61,11 @@ func (r *replica) record() (*state.Volume, error) {
 // reconcile does what the volume's role calls for now, and returns the delay until its next run. A change of the record
 // or an unmount has it run at once.
 func (r *replica) reconcile(ctx context.Context) (time.Duration, error) {
-	r.service.leases.with(r.id, func(*leaseEntry, *state.Volume) {}) // It may need a lease now, or none any more.
+	r.service.leases.Review(r.id)
 	rec := r.store.Records.Record(r.id)
 	if !rec.IsHome() {
 		r.notifyDeleted(ctx)
-		r.service.histories.Add(r.id)
+		r.service.history.Queue(r.id)
 		r.last = nil
 		r.service.dropIfGone(r.id)
 		return queue.Never, nil
@@ -100,8 +101,8 @@ func (r *replica) notifyDeleted(ctx context.Context) {
 	if r.last == nil || r.last.IsStandby() && len(r.last.Replica.History) > 0 {
 		return
 	}
-	collect(ctx, r.last.Replica.View.Others(r.node), func(ctx context.Context, node string) (reply, error) {
-		return r.service.call(ctx, node, statement{id: r.id}, notifyDeleted)
+	protocol.Collect(ctx, r.last.Replica.View.Others(r.node), func(ctx context.Context, node string) (protocol.Reply, error) {
+		return protocol.Call(ctx, r.service.peers, node, protocol.Statement{ID: r.id}, protocol.NotifyDeleted)
 	})
 }
 

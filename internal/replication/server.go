@@ -7,8 +7,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -26,8 +28,8 @@ type server struct {
 
 // handle takes in the caller's statement, and then runs a request's own work. An error goes into the reply, where it
 // keeps its kind.
-func (s server) handle(ctx context.Context, m *homespb.Statement, work func(from statement) (reply, error)) (*homespb.Reply, error) {
-	var answer reply
+func (s server) handle(ctx context.Context, m *homespb.Statement, work func(from protocol.Statement) (protocol.Reply, error)) (*homespb.Reply, error) {
+	var answer protocol.Reply
 	from, err := s.takeIn(ctx, m)
 	if err == nil {
 		answer, err = work(from)
@@ -35,41 +37,41 @@ func (s server) handle(ctx context.Context, m *homespb.Statement, work func(from
 	if err != nil {
 		return &homespb.Reply{Failure: wire.EncodeError(err)}, nil
 	}
-	return encodeReply(answer), nil
+	return protocol.EncodeReply(answer), nil
 }
 
 // handleFromHome is handle for the requests that only a home with a durable record may make.
-func (s server) handleFromHome(ctx context.Context, m *homespb.Statement, work func(from statement) error) (*homespb.Reply, error) {
-	return s.handle(ctx, m, func(from statement) (reply, error) {
-		if from.record == nil {
-			return reply{}, volume.ErrPending.Errorf("the asking node's record of it cannot be counted on: %s", from.fault)
+func (s server) handleFromHome(ctx context.Context, m *homespb.Statement, work func(from protocol.Statement) error) (*homespb.Reply, error) {
+	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
+		if from.Record == nil {
+			return protocol.Reply{}, volume.ErrPending.Errorf("the asking node's record of it cannot be counted on: %s", from.Fault)
 		}
 		if err := work(from); err != nil {
-			return reply{}, err
+			return protocol.Reply{}, err
 		}
-		return s.service.reply(ctx, from.id, false), nil
+		return s.service.reply(ctx, from.ID, false), nil
 	})
 }
 
-func (s server) takeIn(ctx context.Context, m *homespb.Statement) (statement, error) {
-	from, err := decodeStatement(m.GetVolumeId(), m)
-	if err != nil || from.record == nil {
+func (s server) takeIn(ctx context.Context, m *homespb.Statement) (protocol.Statement, error) {
+	from, err := protocol.DecodeStatement(m.GetVolumeId(), m)
+	if err != nil || from.Record == nil {
 		return from, err
 	}
-	if err := s.store.Records.MeetOtherGeneration(ctx, from.id, from.record.Replica.View.Term); err != nil {
+	if err := s.store.Records.MeetOtherGeneration(ctx, from.ID, from.Record.Replica.View.Term); err != nil {
 		return from, err
 	}
-	if r := s.service.homeOf(from.id); r != nil {
+	if r := s.service.homeOf(from.ID); r != nil {
 		if err := r.learn(ctx, from); err != nil {
 			return from, err
 		}
-		r.tracker.noteSighting(from.record.Replica.Node, from)
+		r.tracker.noteSighting(from.Record.Replica.Node, from)
 		r.primary.heardFromStandby(from)
 	}
 	return from, nil
 }
 
-func (s server) exchange(ctx context.Context, id string) reply {
+func (s server) exchange(ctx context.Context, id string) protocol.Reply {
 	if r := s.service.homeOf(id); r != nil {
 		_ = r.standby.takeOverIfGranted(ctx) // A failure shows in the reply, as a grant that has not been taken up.
 	}
@@ -77,15 +79,15 @@ func (s server) exchange(ctx context.Context, id string) reply {
 }
 
 func (s server) Exchange(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
-	return s.handle(ctx, m, func(from statement) (reply, error) { return s.exchange(ctx, from.id), nil })
+	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) { return s.exchange(ctx, from.ID), nil })
 }
 
 func (s server) CheckFit(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
-	return s.handle(ctx, m, func(from statement) (reply, error) {
-		answer := s.exchange(ctx, from.id)
-		if answer.record.IsStandby() {
-			if err := s.service.replica(from.id).standby.checkFit(ctx); err != nil {
-				answer.unfit = err.Error()
+	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
+		answer := s.exchange(ctx, from.ID)
+		if answer.Record.IsStandby() {
+			if err := s.service.replica(from.ID).standby.checkFit(ctx); err != nil {
+				answer.Unfit = err.Error()
 			}
 		}
 		return answer, nil
@@ -93,29 +95,29 @@ func (s server) CheckFit(ctx context.Context, m *homespb.Statement) (*homespb.Re
 }
 
 func (s server) NotifyDeleted(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
-	return s.handle(ctx, m, func(from statement) (reply, error) {
-		if r := s.service.homeOf(from.id); r != nil {
+	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
+		if r := s.service.homeOf(from.ID); r != nil {
 			r.wake()
 		}
-		return s.service.reply(ctx, from.id, false), nil
+		return s.service.reply(ctx, from.ID, false), nil
 	})
 }
 
 func (s server) CheckJoin(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.CheckJoin(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()})
+	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		return s.store.Placement.CheckJoin(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()})
 	})
 }
 
 func (s server) Join(ctx context.Context, m *homespb.JoinRequest) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.Join(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()})
+	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		return s.store.Placement.Join(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()})
 	})
 }
 
 func (s server) CheckArrive(ctx context.Context, m *homespb.CheckArriveRequest) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		return s.store.Placement.CheckArrive(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()}, decodeContent(m.GetContent()))
+	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		return s.store.Placement.CheckArrive(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()}, protocol.DecodeContent(m.GetContent()))
 	})
 }
 
@@ -129,14 +131,14 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 		next, err := stream.Recv()
 		return next.GetFrame(), err
 	})
-	answer, err := s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		delta := home.Delta{Base: decodeMoment(m.GetBase()), Moment: decodeMoment(m.GetMoment()), Position: m.GetPosition()}
-		shipment := home.Shipment{Delta: delta, AsOf: from.asOf, Content: decodeContent(m.GetContent()), IsRoutine: m.GetRoutine()}
-		if from.record.Replica.OneStream {
-			return s.store.Placement.Arrive(ctx, home.Arrival{Record: from.record, Disk: m.GetDisk()}, shipment, data)
+	answer, err := s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		delta := home.Delta{Base: protocol.DecodeMoment(m.GetBase()), Moment: protocol.DecodeMoment(m.GetMoment()), Position: m.GetPosition()}
+		shipment := home.Shipment{Delta: delta, AsOf: from.AsOf, Content: protocol.DecodeContent(m.GetContent()), IsRoutine: m.GetRoutine()}
+		if from.Record.Replica.OneStream {
+			return s.store.Placement.Arrive(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()}, shipment, data)
 		}
-		if r := s.service.homeOf(from.id); r != nil {
-			return r.standby.receive(ctx, from.record, shipment, decodeMoments(m.GetBases()), data)
+		if r := s.service.homeOf(from.ID); r != nil {
+			return r.standby.receive(ctx, from.Record, shipment, protocol.DecodeMoments(m.GetBases()), data)
 		}
 		return nil
 	})
@@ -147,10 +149,10 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 }
 
 func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		if rec := s.store.Records.Record(from.id); rec.IsStandby() && rec.Replica.View.Term == from.record.Replica.View.Term {
-			r := s.service.replica(from.id)
-			r.standby.keepBases(append(decodeMoments(m.GetBases()), from.record.Replica.History.Last()))
+	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		if rec := s.store.Records.Record(from.ID); rec.IsStandby() && rec.Replica.View.Term == from.Record.Replica.View.Term {
+			r := s.service.replica(from.ID)
+			r.standby.keepBases(append(protocol.DecodeMoments(m.GetBases()), from.Record.Replica.History.Last()))
 			r.schedulePrune()
 		}
 		return nil
@@ -159,12 +161,12 @@ func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Re
 
 func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
 	var inUse string
-	answer, err := s.handleFromHome(ctx, m, func(from statement) error {
-		r := s.service.homeOf(from.id)
+	answer, err := s.handleFromHome(ctx, m, func(from protocol.Statement) error {
+		r := s.service.homeOf(from.ID)
 		if r == nil || !r.primary.isReadyToHandOver(ctx) {
 			return nil
 		}
-		err := r.primary.handOver(ctx, from.record.Replica.Node, nil)
+		err := r.primary.handOver(ctx, from.Record.Replica.Node, nil)
 		if errors.Is(err, volume.ErrInUse) {
 			inUse, err = err.Error(), nil
 		}
@@ -175,12 +177,16 @@ func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Re
 }
 
 func (s server) FailOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m, func(from statement) error {
-		r := s.service.homeOf(from.id)
+	return s.handleFromHome(ctx, m, func(from protocol.Statement) error {
+		r := s.service.homeOf(from.ID)
 		if r == nil {
 			return nil
 		}
 		_, _ = r.standby.askPrimary(ctx) // That notes since when the primary is silent.
-		return r.standby.failOver(ctx, Stamp{})
+		return r.standby.failOver(ctx, fencing.Stamp{})
 	})
+}
+
+func (s server) Renew(_ context.Context, m *homespb.RenewRequest) (*homespb.RenewResponse, error) {
+	return s.service.leases.Agree(m), nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/pause"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -18,16 +19,16 @@ import (
 // This file answers the calls about snapshots and checksums.
 
 func (s server) ListSnapshots(ctx context.Context, m *homespb.ListSnapshotsRequest) (*homespb.Reply, error) {
-	return s.handle(ctx, m.GetFrom(), func(from statement) (reply, error) {
-		answer, have := s.exchange(ctx, from.id), map[string]bool{}
-		for _, rec := range s.store.Snapshots.Records(from.id) {
-			answer.snapshots, have[rec.ID] = append(answer.snapshots, listedSnapshot{rec, s.store.Snapshots.IsSound(rec)}), true
+	return s.handle(ctx, m.GetFrom(), func(from protocol.Statement) (protocol.Reply, error) {
+		answer, have := s.exchange(ctx, from.ID), map[string]bool{}
+		for _, rec := range s.store.Snapshots.Records(from.ID) {
+			answer.Snapshots, have[rec.ID] = append(answer.Snapshots, protocol.ListedSnapshot{rec, s.store.Snapshots.IsSound(rec)}), true
 		}
 		// No sync would tell a home of snapshots that none of the other homes has.
-		if m.GetLeaving() && answer.record.IsHome() && slices.ContainsFunc(m.GetIds(), func(id string) bool { return !have[id] }) {
-			s.service.histories.Add(from.id)
+		if m.GetLeaving() && answer.Record.IsHome() && slices.ContainsFunc(m.GetIds(), func(id string) bool { return !have[id] }) {
+			s.service.history.Queue(from.ID)
 		}
-		answer.deletedSnapshots = slices.DeleteFunc(m.GetIds(), func(id string) bool {
+		answer.DeletedSnapshots = slices.DeleteFunc(m.GetIds(), func(id string) bool {
 			if have[id] {
 				return true
 			}
@@ -39,18 +40,18 @@ func (s server) ListSnapshots(ctx context.Context, m *homespb.ListSnapshotsReque
 }
 
 func (s server) FetchSnapshots(ctx context.Context, m *homespb.FetchSnapshotsRequest) (*homespb.Reply, error) {
-	return s.handleFromHome(ctx, m.GetFrom(), func(from statement) error {
-		s.service.histories.Add(from.id) // That goes on if the caller leaves.
+	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
+		s.service.history.Queue(from.ID) // That goes on if the caller leaves.
 		if !m.GetWait() {
 			return nil
 		}
-		return s.service.FetchSnapshots(ctx, from.id, from.record.Replica.Node)
+		return s.service.FetchSnapshots(ctx, from.ID, from.Record.Replica.Node)
 	})
 }
 
 func (s server) ReadSnapshot(m *homespb.ReadSnapshotRequest, stream grpc.ServerStreamingServer[wire.Frame]) error {
 	return wire.WriteFrames(stream.Send, func(w io.Writer) error {
-		part, err := decodePart(m)
+		part, err := protocol.DecodePart(m)
 		if err != nil {
 			return err
 		}
@@ -80,7 +81,7 @@ func (w throttled) Write(data []byte) (written int, _ error) {
 
 func (s server) Checksums(m *homespb.ChecksumsRequest, stream grpc.ServerStreamingServer[wire.Frame]) error {
 	return wire.WriteFrames(stream.Send, func(w io.Writer) error {
-		return s.store.Verifier.WriteChecksums(stream.Context(), m.GetVolumeId(), decodeMoment(m.GetMoment()), paceOf(m.GetSlowly()), w)
+		return s.store.Verifier.WriteChecksums(stream.Context(), m.GetVolumeId(), protocol.DecodeMoment(m.GetMoment()), paceOf(m.GetSlowly()), w)
 	})
 }
 
@@ -92,19 +93,19 @@ func paceOf(slowly bool) blocks.Pace {
 }
 
 func (s server) VerifySnapshots(ctx context.Context, m *homespb.VerifyRequest) (*homespb.Reply, error) {
-	return s.handle(ctx, m.GetFrom(), func(from statement) (reply, error) {
-		found, err := s.service.verifySnapshots(ctx, from.id, m.GetSlowly())
-		answer := s.service.reply(ctx, from.id, false)
-		answer.findings = found
+	return s.handle(ctx, m.GetFrom(), func(from protocol.Statement) (protocol.Reply, error) {
+		found, err := s.service.verifySnapshots(ctx, from.ID, m.GetSlowly())
+		answer := s.service.reply(ctx, from.ID, false)
+		answer.Findings = found
 		return answer, err
 	})
 }
 
 func (s server) KeepCopy(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
-	return s.handle(ctx, m, func(from statement) (reply, error) {
-		name, err := s.store.Verifier.KeepCopy(ctx, from.id)
-		answer := s.service.reply(ctx, from.id, false)
-		answer.keptAs = name
+	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
+		name, err := s.store.Verifier.KeepCopy(ctx, from.ID)
+		answer := s.service.reply(ctx, from.ID, false)
+		answer.KeptAs = name
 		return answer, err
 	})
 }

@@ -8,18 +8,17 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/history"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // Peers is the way to the other nodes.
 type Peers interface {
-	// ReachOnce returns a connection to a node's peer port, on which each call makes one attempt.
-	ReachOnce(node string) (grpc.ClientConnInterface, error)
+	protocol.Dialer
 	// Answering returns the other nodes that answer promptly.
 	Answering(ctx context.Context) []string
 	// Holders returns the nodes that can hold volumes: those that answer, and those that are silent and not forgotten.
@@ -53,15 +52,14 @@ type Service struct {
 	lifetime context.Context
 	limiter  *rate.Limiter // nil for no limit
 	stopping atomic.Bool
-	leases   *Leases
+	leases   *fencing.Leases
+	history  *history.Follower
 	// creating has a lock for each name, which is held until a new volume has its standbys.
 	creating keylock.Set
-	// following has a lock for each volume, which is held while its snapshots are fetched or removed.
-	following keylock.Set
 
 	// All background work runs from these queues. All but the last are keyed by a volume's ID.
-	reconciles, prunes, expansions, histories, verifications, confirmations *queue.Queue[string]
-	syncs                                                                   *queue.Queue[syncKey]
+	reconciles, prunes, expansions, verifications, confirmations *queue.Queue[string]
+	syncs                                                        *queue.Queue[syncKey]
 
 	mu       sync.Mutex
 	replicas map[string]*replica
@@ -82,10 +80,12 @@ func New(lifetime context.Context, cfg Config) *Service {
 	s.reconciles = queue.New(queue.Config[string]{Run: s.perVolume((*replica).reconcile)})
 	s.prunes = queue.New(queue.Config[string]{Run: s.perVolume((*replica).prune)})
 	s.expansions = queue.New(queue.Config[string]{Run: s.perVolume((*replica).expand), MinBackoff: fastCheck, MaxBackoff: slowCheck})
-	s.histories = queue.New(queue.Config[string]{Run: func(ctx context.Context, id string) (time.Duration, error) { return s.followHistory(ctx, id) }, MinBackoff: fastCheck, MaxBackoff: latestHistory})
 	s.verifications = queue.New(queue.Config[string]{Run: s.perVolume((*replica).verifyIfDue), MinBackoff: time.Minute, MaxBackoff: 6 * time.Hour, Limit: 1})
 	s.confirmations = queue.New(queue.Config[string]{Run: s.perVolume((*replica).askOtherHomes), Limit: surveyedAtOnce})
-	s.leases = newLeases(s, cfg.Store.Leases, cfg.HasOperator)
+	s.leases = fencing.New(fencing.Config{
+		Node: cfg.Node, HasOperator: cfg.HasOperator, Memory: cfg.Store.Leases, Records: cfg.Store.Records, Mounts: cfg.Store.Mounts, Replicas: parts{s}, Peers: cfg.Peers, Log: cfg.Log,
+	})
+	s.history = history.New(history.Config{Node: cfg.Node, Snapshots: cfg.Store.Snapshots, Fetcher: cfg.Store.History, Replicas: parts{s}, Peers: cfg.Peers, Log: cfg.Log})
 	s.syncs = queue.New(queue.Config[syncKey]{MinBackoff: firstRetry, MaxBackoff: longestRetry, Run: func(ctx context.Context, key syncKey) (time.Duration, error) {
 		if r := s.lookUp(key.id); r != nil {
 			return r.primary.syncInBackground(ctx, key.node)
@@ -107,34 +107,27 @@ func (s *Service) perVolume(run func(*replica, context.Context) (time.Duration, 
 
 // Start begins the background work.
 func (s *Service) Start() {
-	s.leases.start(s.lifetime)
+	s.leases.Start(s.lifetime)
 	s.store.Records.Observe(s)
 	s.confirmations.Start(s.lifetime)
 	s.reconciles.Start(s.lifetime)
 	s.prunes.Start(s.lifetime)
 	s.expansions.Start(s.lifetime)
 	s.syncs.Start(s.lifetime)
-	s.histories.Start(s.lifetime)
+	s.history.Start(s.lifetime)
 	s.verifications.Start(s.lifetime)
 
 	started := time.Now()
-	repeat(s.lifetime, 0, func(ctx context.Context) time.Duration {
+	surveys := queue.New(queue.Config[struct{}]{Run: func(ctx context.Context, _ struct{}) (time.Duration, error) {
 		s.survey(ctx)
-		return min(max(time.Since(started), firstRetry), slowCheck) // Soon after a start, the other nodes are still being found.
-	})
-	known := map[string]bool{}
-	repeat(s.lifetime, soonestHistory, func(context.Context) time.Duration { return s.findHistories(known) })
-}
-
-// repeat runs work after a delay, and again after each delay that work returns, until ctx ends.
-func repeat(ctx context.Context, delay time.Duration, work func(context.Context) time.Duration) {
-	q := queue.New(queue.Config[struct{}]{Run: func(ctx context.Context, _ struct{}) (time.Duration, error) { return work(ctx), nil }})
-	q.RunAfter(struct{}{}, delay)
-	q.Start(ctx)
+		return min(max(time.Since(started), firstRetry), slowCheck), nil // Soon after a start, the other nodes are still being found.
+	}})
+	surveys.Add(struct{}{})
+	surveys.Start(s.lifetime)
 }
 
 // Leases returns the node's leases.
-func (s *Service) Leases() *Leases { return s.leases }
+func (s *Service) Leases() *fencing.Leases { return s.leases }
 
 // Changed implements home.Observer.
 func (s *Service) Changed(id string) { s.replica(id).wake() }
@@ -173,9 +166,6 @@ func (s *Service) dropIfGone(id string) {
 		delete(s.replicas, id)
 	}
 }
-
-// wholeID returns the ID by which callers know a record.
-func wholeID(rec *state.Volume) string { return ident.Join(rec.ID, rec.BornOn) }
 
 // deadline is a time that goroutines share. Its zero value has passed.
 type deadline struct{ at atomic.Pointer[time.Time] }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
@@ -445,7 +446,7 @@ func TestACallThatIsGivenUpOnIsUnanswered(t *testing.T) {
 	for _, cause := range []error{context.DeadlineExceeded, context.Canceled} {
 		inBubble(t, func(t *testing.T, n1, _, _ *testNode) {
 			separate(n1, status.FromContextError(cause).Err(), "n2")
-			_, err := n1.service.call(t.Context(), "n2", statement{id: volumeID}, exchange)
+			_, err := protocol.Call(t.Context(), n1.service.peers, "n2", protocol.Statement{ID: volumeID}, protocol.Exchange)
 			wantError(t, err, volume.ErrUnavailable, `node "n2"`)
 			if !transport.IsUnanswered(err) {
 				t.Errorf("%v counts as an answer", err)

@@ -10,6 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -96,10 +97,12 @@ func (s *standby) keepBases(bases []ownership.Moment) {
 
 // askPrimary exchanges statements with the node that this standby takes for the primary. If that node does not serve
 // the volume, the others are asked for a later term, and without one the error is a silentError.
-func (s *standby) askPrimary(ctx context.Context) (reply, error) { return s.callPrimary(ctx, false) }
+func (s *standby) askPrimary(ctx context.Context) (protocol.Reply, error) {
+	return s.callPrimary(ctx, false)
+}
 
 // callPrimary is askPrimary, or a request for a handover. That has no time limit, since it may have to send everything.
-func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer reply, err error) {
+func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer protocol.Reply, err error) {
 	rec, err := s.replica.record()
 	if err != nil {
 		return answer, err
@@ -109,14 +112,14 @@ func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer rep
 	case term.Primary == s.node:
 		err = lostError{volume.ErrUnavailable.Errorf("its copy has been lost, or its disk has been put back to an earlier time")}
 	case forHandover:
-		answer, err = s.replica.ask(ctx, term.Primary, handOver)
+		answer, err = s.replica.ask(ctx, term.Primary, protocol.HandOver)
 		if err != nil && !transport.IsUnanswered(err) && ctx.Err() == nil {
 			return answer, err // The primary is there, and has refused.
 		}
 	default:
-		answer, err = s.replica.askBriefly(ctx, term.Primary, exchange)
+		answer, err = s.replica.askBriefly(ctx, term.Primary, protocol.Exchange)
 	}
-	if err == nil && answer.serves() {
+	if err == nil && answer.Serves() {
 		return answer, nil
 	}
 	if err == nil {
@@ -132,7 +135,7 @@ func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer rep
 		}
 	}
 	switch now, gone := s.replica.record(); {
-	case gone != nil && answer.presence == volume.DeletedHere:
+	case gone != nil && answer.Presence == volume.DeletedHere:
 		return answer, volume.NotFound("volume", s.id)
 	case gone != nil || now.Replica.View.Term != term:
 		return answer, nil // Another node is the primary now.
@@ -142,12 +145,12 @@ func (s *standby) callPrimary(ctx context.Context, forHandover bool) (answer rep
 }
 
 // whyNotServing explains the reply of a node that was taken for the primary of a term.
-func whyNotServing(answer reply, term ownership.Term) error {
-	err := volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.fault, "it does not have the volume, as when its disk has been replaced or put back"))
+func whyNotServing(answer protocol.Reply, term ownership.Term) error {
+	err := volume.ErrUnavailable.Errorf("%s", cmp.Or(answer.Fault, "it does not have the volume, as when its disk has been replaced or put back"))
 	switch {
-	case answer.presence == volume.DeletedHere:
+	case answer.Presence == volume.DeletedHere:
 		return volume.ErrUnavailable.Errorf("it has deleted the volume")
-	case answer.noCopy, answer.record != nil && answer.record.Replica.View.Term == term && answer.record.Replica.Copy != term.Copy:
+	case answer.NoCopy, answer.Record != nil && answer.Record.Replica.View.Term == term && answer.Record.Replica.Copy != term.Copy:
 		return lostError{err}
 	}
 	return err
@@ -155,9 +158,9 @@ func whyNotServing(answer reply, term ownership.Term) error {
 
 // askOthers asks the other nodes what has become of a volume whose primary does not serve it. ofPrimary is the
 // primary's reply, or zero.
-func (s *standby) askOthers(ctx context.Context, rec *state.Volume, ofPrimary reply) error {
-	primary, replies := rec.Replica.View.Term.Primary, map[string]reply{}
-	if ofPrimary.presence.HasLeft() {
+func (s *standby) askOthers(ctx context.Context, rec *state.Volume, ofPrimary protocol.Reply) error {
+	primary, replies := rec.Replica.View.Term.Primary, map[string]protocol.Reply{}
+	if ofPrimary.Presence.HasLeft() {
 		replies, _ = s.replica.askEveryNode(ctx)
 	} else {
 		s.replica.askEach(ctx, slices.DeleteFunc(s.replica.mayKnowMore(ctx, rec), func(node string) bool { return node == primary })...)
@@ -181,12 +184,12 @@ func (e lostError) Unwrap() error { return e.error }
 
 // isDeletedWithoutTerm reports whether no node has a volume, and one has a tombstone that names no term. Earlier
 // releases stored those, and so does a volume that has had no other home since it was restored.
-func isDeletedWithoutTerm(replies map[string]reply) (deleted bool) {
+func isDeletedWithoutTerm(replies map[string]protocol.Reply) (deleted bool) {
 	for _, answer := range replies {
-		if answer.presence == volume.AsPrimary {
+		if answer.Presence == volume.AsPrimary {
 			return false
 		}
-		deleted = deleted || answer.presence == volume.DeletedHere && answer.tombstone == nil
+		deleted = deleted || answer.Presence == volume.DeletedHere && answer.Tombstone == nil
 	}
 	return deleted
 }

@@ -19,7 +19,7 @@ var errLeftBehind = errors.New("what it has is of a history that was left behind
 
 // Status implements home.Observer.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
-	r, view := s.replica(wholeID(rec)), rec.Replica.View
+	r, view := s.replica(rec.WholeID()), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
 	if silent, cause := r.tracker.silentFor(rec); rec.IsStandby() && cause != nil {
 		_, isLost := errors.AsType[lostError](cause)
@@ -46,7 +46,7 @@ func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volum
 		}
 		homes = append(homes, home)
 	}
-	return homes, cmp.Or(s.leases.problem(r.id), problem, r.failures.problem(rec))
+	return homes, cmp.Or(s.leases.Problem(r.id), problem, r.failures.problem(rec))
 }
 
 // DivergedElsewhere implements home.Observer.
@@ -54,7 +54,7 @@ func (s *Service) DivergedElsewhere(rec *state.Volume) []home.Divergence {
 	if rec.IsStandby() {
 		return nil
 	}
-	return s.replica(wholeID(rec)).tracker.divergedElsewhere(rec)
+	return s.replica(rec.WholeID()).tracker.divergedElsewhere(rec)
 }
 
 // describeStandby fills in what the primary knows of a standby, and returns the problem if that lags.

@@ -5,6 +5,8 @@ import (
 	"io"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/history"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
@@ -27,7 +29,7 @@ type Store struct {
 	Verifier  Verifier
 	Volumes   Volumes
 	Contents  Contents
-	Leases    LeaseStore
+	Leases    fencing.Memory
 }
 
 // Records reads and commits what this node knows of each volume's homes.
@@ -130,39 +132,24 @@ type Placement interface {
 
 // Mounts tells what is mounted on this node.
 type Mounts interface {
+	fencing.Mounts
 	// CheckUnmounted returns volume.ErrInUse if a volume is staged or published.
 	CheckUnmounted(id string) error
-	IsMounted(id string) bool
 	IsPublished(id string) bool
 	// Unstage takes off the stages of a volume that is not published.
 	Unstage(ctx context.Context, id string) error
-	// HoldWrites makes a mounted volume's writes wait until AllowWrites, and RefuseWrites makes them fail. IsHeld is true
-	// from either until AllowWrites, also after a restart.
-	HoldWrites(ctx context.Context, id string) error
-	RefuseWrites(ctx context.Context, id string) error
-	AllowWrites(ctx context.Context, id string) error
-	IsHeld(id string) bool
 }
 
 // Snapshots are this node's snapshots of volumes that have, or have had, other homes.
 type Snapshots interface {
+	history.Snapshots
 	Divergences(id string) []home.Divergence
-	// WithShared returns the volumes that have snapshots here, and may have them elsewhere too.
-	WithShared() []string
-	// Records returns those of a volume, the oldest first. IsSound tells whether nothing is known to be wrong with one's data.
-	Records(id string) []*state.Snapshot
-	IsSound(rec *state.Snapshot) bool
-	// RemovalOf tells whether this node has had the snapshot with a UUID, and why it has it no more.
-	RemovalOf(id string) (why state.Removal, hasHad bool)
-	// Amend commits the name, the owner and the time of a delete from another node's record, if that is the later.
-	Amend(ctx context.Context, theirs *state.Snapshot) error
-	Remove(ctx context.Context, rec *state.Snapshot, why state.Removal) error
 }
 
 // History copies snapshots between nodes and between disks.
 type History interface {
-	// Fetch makes this home's copy of another node's snapshot, from what Send writes there.
-	Fetch(ctx context.Context, id string, theirs *state.Snapshot, from home.Holder) error
+	history.Fetcher
+	// Send writes what Fetch reads.
 	Send(ctx context.Context, snapshotID string, part home.Part, w io.Writer) error
 	// Gather brings this node's snapshots of an image to the disk that the volume is on.
 	Gather(ctx context.Context, id string) error

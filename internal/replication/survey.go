@@ -56,7 +56,7 @@ func (p *primary) confirm(ctx context.Context) {
 		return
 	}
 	replies, _ := p.replica.askEach(ctx, p.replica.mayKnowMore(ctx, rec)...)
-	if slices.ContainsFunc(rec.Replica.View.Homes, func(node string) bool { return replies[node].presence.HasLeft() }) {
+	if slices.ContainsFunc(rec.Replica.View.Homes, func(node string) bool { return replies[node].Presence.HasLeft() }) {
 		p.replica.askEveryNode(ctx)
 	}
 	if ctx.Err() == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/keylock"
@@ -70,15 +71,15 @@ func (p *primary) scheduleSyncs(rec *state.Volume) {
 }
 
 // heardFromStandby cuts short the backoff of a standby that is back, and starts a sync for one that has lost its copy.
-func (p *primary) heardFromStandby(said statement) {
-	if said.fault != "" {
+func (p *primary) heardFromStandby(said protocol.Statement) {
+	if said.Fault != "" {
 		return
 	}
-	node := said.record.Replica.Node
+	node := said.Record.Replica.Node
 	p.tracker.ifContact(node, func(c *contact) {
 		if c.err != nil {
 			p.replica.service.syncs.RunAfter(syncKey{p.id, node}, firstRetry/4)
-		} else if said.noCopy && !c.asOf.IsZero() {
+		} else if said.NoCopy && !c.asOf.IsZero() {
 			c.asOf = time.Time{}
 			p.replica.wake()
 		}
@@ -144,15 +145,15 @@ func (p *primary) sync(ctx context.Context, node string, o syncOptions) error {
 
 	var asOf time.Time
 	answer, err := p.ensureJoined(ctx, node, o.disk)
-	if err == nil && answer.record != nil {
+	if err == nil && answer.Record != nil {
 		asOf, err = p.catchUp(ctx, node, answer, o)
 	}
 	if ctx.Err() == nil && (!o.idle || !errors.Is(err, volume.ErrInUse)) {
 		p.noteSync(rec, node, asOf, err)
 	}
 	p.replica.schedulePrune()
-	if err == nil && answer.record != nil && !o.idle {
-		p.shareHistory(ctx, node, answer.snapshotDigest)
+	if err == nil && answer.Record != nil && !o.idle {
+		p.shareHistory(ctx, node, answer.SnapshotDigest)
 	}
 	return err
 }
@@ -186,39 +187,39 @@ func (p *primary) noteSync(rec *state.Volume, node string, asOf time.Time, err e
 
 // ensureJoined exchanges statements with a standby, and has it join if it does not know the volume, as after its disk
 // was replaced. It fails unless the standby can receive, or the volume is deleted and so needs no new copy.
-func (p *primary) ensureJoined(ctx context.Context, node, disk string) (reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, replyWait)
+func (p *primary) ensureJoined(ctx context.Context, node, disk string) (protocol.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, protocol.ReplyWait)
 	defer cancel()
-	answer, err := p.replica.ask(ctx, node, exchange)
+	answer, err := p.replica.ask(ctx, node, protocol.Exchange)
 	if err != nil {
 		return answer, err
 	}
-	if answer.record == nil && answer.fault == "" {
-		if answer.presence != volume.Unknown {
+	if answer.Record == nil && answer.Fault == "" {
+		if answer.Presence != volume.Unknown {
 			p.replica.askEveryNode(ctx) // The standby may have been promoted, and have moved the volume on.
 		}
 		rec, err := p.record()
 		if err != nil || rec.Deleted != 0 {
 			return answer, err
 		}
-		if answer, err = p.replica.ask(ctx, node, join(cmp.Or(disk, rec.Replica.Disks[node]))); err != nil {
+		if answer, err = p.replica.ask(ctx, node, protocol.Join(cmp.Or(disk, rec.Replica.Disks[node]))); err != nil {
 			return answer, err
 		}
 	}
 	if _, err := p.record(); err != nil {
 		return answer, err
 	}
-	if answer.fault != "" || answer.record == nil {
-		return answer, volume.ErrUnavailable.Errorf("node %q cannot keep it: %s", node, cmp.Or(answer.fault, "it has dropped its copy"))
+	if answer.Fault != "" || answer.Record == nil {
+		return answer, volume.ErrUnavailable.Errorf("node %q cannot keep it: %s", node, cmp.Or(answer.Fault, "it has dropped its copy"))
 	}
-	if answer.record.Replica.Role != ownership.Standby {
+	if answer.Record.Replica.Role != ownership.Standby {
 		return answer, volume.ErrPending.Errorf("node %q has yet to keep the writes that a promotion has left behind there: stop any workload that still has it mounted there", node)
 	}
 	return answer, nil
 }
 
 // catchUp sends a standby what its reply shows it to lack, and returns the time up to which it then has every write.
-func (p *primary) catchUp(ctx context.Context, node string, answer reply, o syncOptions) (asOf time.Time, _ error) {
+func (p *primary) catchUp(ctx context.Context, node string, answer protocol.Reply, o syncOptions) (asOf time.Time, _ error) {
 	rec, err := p.record()
 	if err != nil {
 		return asOf, err
@@ -230,39 +231,39 @@ func (p *primary) catchUp(ctx context.Context, node string, answer reply, o sync
 			return asOf, err
 		}
 	}
-	held := answer.record.Replica.History.Last()
+	held := answer.Record.Replica.History.Last()
 	taken, err := p.capture(ctx, node, answer, base, o)
 	if err != nil {
 		return asOf, err
 	}
 	defer taken.Close()
-	isUpToDate := func() bool { return held == taken.Moment() && slices.Contains(answer.contents.Moments, held) }
+	isUpToDate := func() bool { return held == taken.Moment() && slices.Contains(answer.Contents.Moments, held) }
 	if isUpToDate() && !o.idle {
 		// No shipment will tell the standby which moments it can drop.
 		bases := p.basesOfOthers(rec, node)
-		if slices.ContainsFunc(answer.contents.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
-			_, _ = p.replica.ask(ctx, node, prune(bases)) // The next sync tries again.
+		if slices.ContainsFunc(answer.Contents.Moments, func(m ownership.Moment) bool { return m != held && !slices.Contains(bases, m) }) {
+			_, _ = p.replica.ask(ctx, node, protocol.Prune(bases)) // The next sync tries again.
 		}
 	}
 	for !isUpToDate() {
 		d := home.Delta{Base: base, Moment: taken.Moment()}
 		if !isTracked {
-			d = chooseDelta(p.store.Moments.Moments(rec).Moments, answer.contents, taken.Moment())
+			d = chooseDelta(p.store.Moments.Moments(rec).Moments, answer.Contents, taken.Moment())
 		}
 		if answer, err = p.ship(ctx, node, taken, d, ""); err != nil {
 			return asOf, err
 		}
-		if answer.record == nil || !slices.Contains(answer.contents.Moments, d.Moment) || d.Moment == taken.Moment() && answer.record.Replica.History.Last() != d.Moment {
+		if answer.Record == nil || !slices.Contains(answer.Contents.Moments, d.Moment) || d.Moment == taken.Moment() && answer.Record.Replica.History.Last() != d.Moment {
 			return asOf, errNotKept(node, answer)
 		}
-		held = answer.record.Replica.History.Last()
+		held = answer.Record.Replica.History.Last()
 	}
 	p.store.Moments.Hold(rec, []string{node}, []ownership.Moment{held})
 	return taken.AsOf, nil
 }
 
-func errNotKept(node string, answer reply) error {
-	return volume.ErrPending.Errorf("node %q has not kept the changes: %s", node, cmp.Or(answer.fault, "try again"))
+func errNotKept(node string, answer protocol.Reply) error {
+	return volume.ErrPending.Errorf("node %q has not kept the changes: %s", node, cmp.Or(answer.Fault, "try again"))
 }
 
 // basesOfOthers returns the moments that the primary keeps for all of its standbys except one.
@@ -286,7 +287,7 @@ func chooseDelta(ours []ownership.Moment, theirs moments.Contents, to ownership.
 
 // capture returns a moment with every write up to the time that is due. It holds that for a standby, with the moments
 // that the standby's reply lists. Standbys that are synced together get the same clone.
-func (p *primary) capture(ctx context.Context, node string, answer reply, base ownership.Moment, o syncOptions) (home.Captured, error) {
+func (p *primary) capture(ctx context.Context, node string, answer protocol.Reply, base ownership.Moment, o syncOptions) (home.Captured, error) {
 	unlock, err := p.locks.Lock(ctx, captureLock)
 	if err != nil {
 		return home.Captured{}, err
@@ -297,8 +298,8 @@ func (p *primary) capture(ctx context.Context, node string, answer reply, base o
 		return home.Captured{}, err
 	}
 	// A standby needs a new moment, even if nothing has been written, if its copy is not in this history or is in doubt.
-	held, theirs := answer.record.Replica.History.Last(), answer.contents.Moments
-	anew := !answer.record.Replica.Kept && !rec.Replica.History.Includes(held) || held == rec.Replica.History.Last() && len(theirs) > 0 && !slices.Contains(theirs, held)
+	held, theirs := answer.Record.Replica.History.Last(), answer.Contents.Moments
+	anew := !answer.Record.Replica.Kept && !rec.Replica.History.Includes(held) || held == rec.Replica.History.Last() && len(theirs) > 0 && !slices.Contains(theirs, held)
 	taken := p.tracker.lastCapture(rec)
 	if taken.Record == nil || base != (ownership.Moment{}) || anew || o.idle || o.thorough || taken.AsOf.Before(o.due) || !slices.Contains(p.store.Moments.Moments(rec).Moments, taken.Moment()) {
 		if taken, err = p.store.Sender.Capture(ctx, p.id, home.CaptureOptions{Anew: anew, Idle: o.idle, Thorough: o.thorough, Base: base, Synced: p.tracker.synced(rec)}); err != nil {
@@ -306,21 +307,21 @@ func (p *primary) capture(ctx context.Context, node string, answer reply, base o
 		}
 	}
 	p.tracker.noteCapture(taken)
-	p.store.Moments.Hold(rec, []string{node}, append([]ownership.Moment{taken.Moment(), answer.contents.Partial}, answer.contents.Moments...))
+	p.store.Moments.Hold(rec, []string{node}, append([]ownership.Moment{taken.Moment(), answer.Contents.Partial}, answer.Contents.Moments...))
 	return taken, nil
 }
 
 // ship sends one delta, or all of a volume that moves as one stream.
-func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d home.Delta, disk string) (reply, error) {
+func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d home.Delta, disk string) (protocol.Reply, error) {
 	if !p.store.Records.IsDurable(taken.Record) {
 		if err := p.store.Health.Fault(ctx, p.id); err != nil {
-			return reply{}, err
+			return protocol.Reply{}, err
 		}
-		return reply{}, volume.ErrPending.Errorf("its record is not yet on its disk: try again")
+		return protocol.Reply{}, volume.ErrPending.Errorf("its record is not yet on its disk: try again")
 	}
 	header := &homespb.Shipment{
-		Base: encodeMoment(d.Base), Moment: encodeMoment(d.Moment), Position: d.Position, Content: encodeContent(taken.Content),
-		Bases: encodeMoments(p.basesOfOthers(taken.Record, node)), Disk: disk, Routine: taken.IsRoutine,
+		Base: protocol.EncodeMoment(d.Base), Moment: protocol.EncodeMoment(d.Moment), Position: d.Position, Content: protocol.EncodeContent(taken.Content),
+		Bases: protocol.EncodeMoments(p.basesOfOthers(taken.Record, node)), Disk: disk, Routine: taken.IsRoutine,
 	}
 	var total int64
 	if d.Base == (ownership.Moment{}) { // Only a full copy lasts long enough to be worth measuring for its progress.
@@ -332,10 +333,10 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d 
 		w.contact, limit = c, stallLimit<<min(c.stalls, mostDoublings)
 		c.total, c.sentBefore = total, c.sent.Load()+c.saved.Load()
 	})
-	var answer reply
+	var answer protocol.Reply
 	err := w.contact.stall.watch(ctx, limit, func(ctx context.Context) (err error) {
-		from := statement{id: p.id, record: taken.Record, asOf: taken.AsOf}
-		answer, err = p.replica.askAs(ctx, node, from, receive(header, func(to io.Writer) error {
+		from := protocol.Statement{ID: p.id, Record: taken.Record, AsOf: taken.AsOf}
+		answer, err = p.replica.askAs(ctx, node, from, protocol.Receive(header, func(to io.Writer) error {
 			defer w.contact.stall.start() // The reply comes once the standby has made the changes durable.
 			w.ctx, w.to = ctx, to
 			return p.store.Sender.Send(ctx, taken, d, w)

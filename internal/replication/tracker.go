@@ -10,6 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cluster/transport"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -212,10 +213,10 @@ func (t *tracker) hearsPrimary() bool {
 	return t.silentSince.IsZero() && time.Since(t.heard) < failoverAfter
 }
 
-func (t *tracker) noteSighting(node string, said statement) {
-	seen := sighting{hasRecord: said.record != nil || said.fault != "", diverged: said.diverged}
-	if said.record.IsStandby() && said.fault == "" && !said.noCopy {
-		seen.held = heldCopy{said.record.Replica.Home, said.asOf}
+func (t *tracker) noteSighting(node string, said protocol.Statement) {
+	seen := sighting{hasRecord: said.Record != nil || said.Fault != "", diverged: said.Diverged}
+	if said.Record.IsStandby() && said.Fault == "" && !said.NoCopy {
+		seen.held = heldCopy{said.Record.Replica.Home, said.AsOf}
 	}
 	if rec := t.store.Records.Record(t.id); rec.IsHome() {
 		t.lockForTerm(rec)

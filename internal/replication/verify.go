@@ -10,35 +10,30 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// Finding is something that a verification has found wrong on a node.
-type Finding struct {
-	Node, What string
-	IsRepaired bool
-}
-
 // verification is one run of Verify.
 type verification struct {
 	service *Service
 	id      string
 	slowly  bool
-	found   []Finding
+	found   []protocol.Finding
 	// hasDiffered says that a copy differs from the primary, though each write is known to have been sent.
 	hasDiffered bool
 }
 
 // Verify reads every home's copy and snapshots of a volume whose primary this node is, and repairs what it can. It also
 // returns what it has found if it could not look at everything.
-func (s *Service) Verify(ctx context.Context, id string) ([]Finding, error) {
+func (s *Service) Verify(ctx context.Context, id string) ([]protocol.Finding, error) {
 	return s.verify(ctx, id, false)
 }
 
-func (s *Service) verify(ctx context.Context, id string, slowly bool) ([]Finding, error) {
+func (s *Service) verify(ctx context.Context, id string, slowly bool) ([]protocol.Finding, error) {
 	if _, err := s.store.Volumes.Get(id); err != nil {
 		return nil, err
 	}
@@ -78,21 +73,21 @@ func (v *verification) image(ctx context.Context) error {
 	missed, err := v.service.store.Verifier.Image(ctx, v.id, paceOf(v.slowly))
 	if missed > 0 {
 		v.hasDiffered = true
-		v.found = append(v.found, Finding{v.service.node, fmt.Sprintf("%s of its image differ from its last snapshot, though no write to them was tracked; the next snapshot takes them, and the earlier ones have what was there", volume.Human(missed)), true})
+		v.found = append(v.found, protocol.Finding{v.service.node, fmt.Sprintf("%s of its image differ from its last snapshot, though no write to them was tracked; the next snapshot takes them, and the earlier ones have what was there", volume.Human(missed)), true})
 	}
 	return err
 }
 
 // verifySnapshots reads this node's snapshots of a volume, and replaces the damaged ones from other nodes.
-func (s *Service) verifySnapshots(ctx context.Context, id string, slowly bool) (found []Finding, _ error) {
+func (s *Service) verifySnapshots(ctx context.Context, id string, slowly bool) (found []protocol.Finding, _ error) {
 	damage, err := s.store.Verifier.Snapshots(ctx, id, paceOf(slowly))
 	if len(damage) == 0 {
 		return nil, err
 	}
-	_, _ = s.followHistory(ctx, id) // What counts is whether they are sound afterwards.
+	_ = s.history.Follow(ctx, id) // What counts is whether they are sound afterwards.
 	isRepaired := !slices.ContainsFunc(s.store.Snapshots.Records(id), func(rec *state.Snapshot) bool { return !s.store.Snapshots.IsSound(rec) })
 	for _, what := range damage {
-		found = append(found, Finding{s.node, what, isRepaired})
+		found = append(found, protocol.Finding{s.node, what, isRepaired})
 	}
 	return found, err
 }
@@ -101,8 +96,8 @@ func (v *verification) snapshotsOn(ctx context.Context, r *replica, node string)
 	answer, err := r.ask(ctx, node, func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.VerifySnapshots(ctx, &homespb.VerifyRequest{From: from, Slowly: v.slowly})
 	})
-	for _, f := range answer.findings {
-		v.found = append(v.found, Finding{node, f.What, f.IsRepaired})
+	for _, f := range answer.Findings {
+		v.found = append(v.found, protocol.Finding{node, f.What, f.IsRepaired})
 	}
 	return err
 }
@@ -125,13 +120,13 @@ func (v *verification) standby(ctx context.Context, p *primary, node string) (er
 var errNoMoment = volume.ErrPending.Errorf("it has no moment to compare: try again")
 
 func (v *verification) compare(ctx context.Context, p *primary, node string) error {
-	before, err := p.replica.askBriefly(ctx, node, exchange)
+	before, err := p.replica.askBriefly(ctx, node, protocol.Exchange)
 	if err != nil {
 		return err
-	} else if !before.record.IsStandby() || before.record.Replica.Role != ownership.Standby || len(before.contents.Moments) == 0 {
+	} else if !before.Record.IsStandby() || before.Record.Replica.Role != ownership.Standby || len(before.Contents.Moments) == 0 {
 		return errNoMoment
 	}
-	held, offered := before.record.Replica.History.Last(), toCompare(before)
+	held, offered := before.Record.Replica.History.Last(), toCompare(before)
 	if offered.Serial != held.Serial {
 		return errNoMoment
 	}
@@ -140,12 +135,12 @@ func (v *verification) compare(ctx context.Context, p *primary, node string) err
 		return err
 	}
 	rec, err := p.record()
-	if err != nil || rec.Replica.View.Term != before.record.Replica.View.Term {
+	if err != nil || rec.Replica.View.Term != before.Record.Replica.View.Term {
 		return errors.Join(err, errNoMoment)
 	}
 	if !p.store.Moments.IsTracked(rec) && difference.Blocks != nil {
 		// The standby may have changed its image in place meanwhile.
-		if after, err := p.replica.askBriefly(ctx, node, exchange); err != nil || !slices.Contains(after.contents.Moments, offered) && volume.IsFilesystemImage(rec) {
+		if after, err := p.replica.askBriefly(ctx, node, protocol.Exchange); err != nil || !slices.Contains(after.Contents.Moments, offered) && volume.IsFilesystemImage(rec) {
 			return errors.Join(err, errNoMoment)
 		}
 	}
@@ -156,7 +151,7 @@ func (v *verification) compare(ctx context.Context, p *primary, node string) err
 // repair makes a standby's copy like the primary's. Unless the standby knows that its image has been changed, the damage
 // may as well be the primary's, so the standby's copy is kept as a snapshot first.
 func (v *verification) repair(ctx context.Context, p *primary, node string, d *home.Difference, wasChanged bool) {
-	f := Finding{Node: node, What: "its copy differs from the primary's"}
+	f := protocol.Finding{Node: node, What: "its copy differs from the primary's"}
 	if d.Blocks != nil {
 		f.What += " in " + volume.Human(d.Blocks.Bytes())
 	}
@@ -164,10 +159,10 @@ func (v *verification) repair(ctx context.Context, p *primary, node string, d *h
 	if wasChanged {
 		f.What += ", since its file has been changed there"
 	} else {
-		var answer reply
+		var answer protocol.Reply
 		v.hasDiffered = true
-		if answer, err = p.replica.ask(ctx, node, keepCopy); err == nil {
-			f.What += fmt.Sprintf(", and either may be the damaged one: snapshot %q has the standby's", answer.keptAs)
+		if answer, err = p.replica.ask(ctx, node, protocol.KeepCopy); err == nil {
+			f.What += fmt.Sprintf(", and either may be the damaged one: snapshot %q has the standby's", answer.KeptAs)
 		} else {
 			err = fmt.Errorf("it could not be kept as a snapshot first: %w", err)
 		}

@@ -12,7 +12,7 @@ import (
 // Describe returns what callers are told of a record whose storage is at path.
 func Describe(rec *state.Volume, path string) Volume {
 	return Volume{
-		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim, Owner: rec.Owner,
+		ID: rec.WholeID(), Name: rec.Name, Namespace: rec.Namespace, Claim: rec.Claim, Owner: rec.Owner,
 		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
@@ -23,7 +23,7 @@ func Describe(rec *state.Volume, path string) Volume {
 // DescribeSnapshot returns what callers are told of a snapshot's record.
 func DescribeSnapshot(rec *state.Snapshot) Snapshot {
 	s := Snapshot{
-		ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
+		ID: rec.WholeID(), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
 		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker, Owner: rec.Owner,
 	}
 	if rec.Group.ID != "" {
@@ -44,7 +44,7 @@ func SetName(rec *state.Volume, name string) {
 
 // DescribeLeftover returns what callers are told of a leftover's record.
 func DescribeLeftover(rec *state.Volume) Leftover {
-	return Leftover{ID: ident.Join(rec.ID, rec.BornOn), Name: rec.Name, Plugin: rec.Plugin, Path: rec.Path, Failure: rec.Failure}
+	return Leftover{ID: rec.WholeID(), Name: rec.Name, Plugin: rec.Plugin, Path: rec.Path, Failure: rec.Failure}
 }
 
 // SourceOf returns what a volume was filled from.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -59,7 +58,7 @@ func RefuseStandby(rec *state.Volume) error {
 
 // HowToPromote returns the advice for a volume whose primary is lost, as far as a home's record alone tells it.
 func HowToPromote(rec *state.Volume) string {
-	id, view := ident.Join(rec.ID, rec.BornOn), rec.Replica.View
+	id, view := rec.WholeID(), rec.Replica.View
 	if others := view.Others(view.Term.Primary); len(others) == 1 && !rec.Replica.IsLeftBehind() {
 		return fmt.Sprintf("run \"hostpath-csi volume promote %s %s\"", id, others[0])
 	}
@@ -75,7 +74,7 @@ func IfDataIsGone(rec *state.Volume) string {
 	case len(rec.Replica.View.Homes) == 1:
 		return lastResort + ", and any copy that a move has left, which can then be undeleted"
 	case rec.Replica.View.Term.Primary != rec.Replica.Node:
-		return fmt.Sprintf("have its primary send a new copy with \"hostpath-csi volume sync %s\"", ident.Join(rec.ID, rec.BornOn))
+		return fmt.Sprintf("have its primary send a new copy with \"hostpath-csi volume sync %s\"", rec.WholeID())
 	}
 	return "go on with a standby's copy: " + HowToPromote(rec)
 }

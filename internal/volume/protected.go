@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -32,7 +31,7 @@ func SuggestConversion(rec *state.Volume, err error) error {
 	if err == nil || !IsConvertible(rec) {
 		return err
 	}
-	return fmt.Errorf("%w; \"hostpath-csi volume convert %s --plugin image\" makes it an image, which can be copied while it is written", err, ident.Join(rec.ID, rec.BornOn))
+	return fmt.Errorf("%w; \"hostpath-csi volume convert %s --plugin image\" makes it an image, which can be copied while it is written", err, rec.WholeID())
 }
 
 // ErrDamaged marks the failure to read a snapshot whose files are not as they were written.

@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"hash/crc32"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // Phase is where a record stands in its life. All but Ready are intents, recorded before the work.
@@ -247,3 +249,6 @@ func Decode[R Record](data []byte) (*R, error) {
 	record := new(R)
 	return record, json.Unmarshal(data[checksumLength:], record)
 }
+
+// WholeID returns the ID by which callers know the volume.
+func (v *Volume) WholeID() string { return ident.Join(v.ID, v.BornOn) }

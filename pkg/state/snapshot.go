@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
+	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
 // Snapshot is the record of a volume's content at one instant: a user's snapshot, a scheduled one, a temporary one or
@@ -125,3 +126,6 @@ type Group struct {
 	Name string `json:"name"`
 	Size int    `json:"size"` // how many members it was made with
 }
+
+// WholeID returns the ID by which callers know the snapshot.
+func (s *Snapshot) WholeID() string { return ident.Join(s.ID, s.BornOn) }

@@ -11,6 +11,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/forward"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
@@ -61,7 +62,7 @@ func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStre
 		done.Node, err = l.Replicas.Move(ctx, change)
 		primary = done.GetNode()
 	case adminpb.ChangeHomesRequest_VERIFY:
-		var found []replication.Finding
+		var found []protocol.Finding
 		found, err = l.Replicas.Verify(ctx, change.ID)
 		for _, f := range found {
 			finding := &adminpb.Finding{Node: f.Node, What: wire.Text(f.What), Repaired: f.IsRepaired}

@@ -10,7 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/operatorpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
-	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/lease"
 )
 
@@ -54,8 +54,8 @@ func (o *Operated) describe() *adminpb.Operator {
 	return nil
 }
 
-func decodeStamp(m *operatorpb.Stamp) replication.Stamp {
-	return replication.Stamp{Run: m.GetRun(), At: time.Duration(m.GetNanoseconds())}
+func decodeStamp(m *operatorpb.Stamp) fencing.Stamp {
+	return fencing.Stamp{Run: m.GetRun(), At: time.Duration(m.GetNanoseconds())}
 }
 
 func (o *Operated) FailOver(ctx context.Context, req *operatorpb.FailOverRequest) (*operatorpb.Done, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/operatorpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	"github.com/hostpath-csi/hostpath-csi/internal/replication"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/fencing"
 	"github.com/hostpath-csi/hostpath-csi/internal/schedule/queue"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -94,7 +94,7 @@ func (o *Operated) receive(stream operatorpb.Driver_WatchServer) {
 			o.findings = findings.GetAll()
 			o.mu.Unlock()
 		}
-		o.local.Replicas.Leases().Renew(replication.Renewal{
+		o.local.Replicas.Leases().Renew(fencing.Renewal{
 			Asked: decodeStamp(renewal.GetStamp()), Token: renewal.GetToken(), Since: renewal.GetSince(), Doubts: renewal.GetDoubts(), DoubtsAll: renewal.GetDoubtsAll(),
 		})
 	}

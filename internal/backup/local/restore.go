@@ -76,7 +76,7 @@ func (b *Storage) checkReinstatable(ctx context.Context, saved *state.Volume) er
 	if saved.Replica != nil {
 		term = saved.Replica.View.Term
 	}
-	return b.checkLost(ctx, ident.Join(saved.ID, saved.BornOn), term)
+	return b.checkLost(ctx, saved.WholeID(), term)
 }
 
 func (b *Storage) checkNameIsFree(saved *state.Volume) error {

@@ -20,7 +20,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
@@ -280,7 +279,7 @@ func (h *History) basesFor(v *state.Volume, rec *state.Snapshot, from Holder) (b
 		bases = append(bases, Part{Moment: last})
 	}
 	if closest != nil {
-		bases = append(bases, Part{Snapshot: ident.Join(closest.ID, closest.BornOn)})
+		bases = append(bases, Part{Snapshot: closest.WholeID()})
 		if distance(closest.Created) < distance(v.Replica.AsOf) {
 			slices.Reverse(bases)
 		}

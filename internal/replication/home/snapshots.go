@@ -102,7 +102,7 @@ func (ss *Snapshots) Amend(ctx context.Context, theirs *state.Snapshot) error {
 // Remove removes this node's copy of a snapshot.
 func (ss *Snapshots) Remove(ctx context.Context, rec *state.Snapshot, why state.Removal) error {
 	if why == state.Expired {
-		return ss.snapshotOps.ReleaseScheduled(ctx, ident.Join(rec.ID, rec.BornOn))
+		return ss.snapshotOps.ReleaseScheduled(ctx, rec.WholeID())
 	}
 	return ss.snapshotOps.RemoveCopy(ctx, rec.ID, why)
 }

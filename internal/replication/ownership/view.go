@@ -68,3 +68,11 @@ func (v View) Others(node string) []string {
 func (v View) with(node string) []string {
 	return slices.Sorted(slices.Values(append(v.Others(node), node)))
 }
+
+// Standbys counts the homes but for the primary and the target of a move.
+func (v View) Standbys() int {
+	if v.Arriving != "" {
+		return len(v.Homes) - 2
+	}
+	return len(v.Homes) - 1
+}

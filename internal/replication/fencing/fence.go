@@ -1,4 +1,4 @@
-package replication
+package fencing
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// fenceInterval is how often the leases are compared with the clock. A timer for each end would not count the time for
+// Interval is how often the leases are compared with the clock. A timer for each end would not count the time for
 // which the machine sleeps.
-const fenceInterval = 200 * time.Millisecond
+const Interval = 200 * time.Millisecond
 
 // fenceVerdict is what is to become of a volume's writes.
 type fenceVerdict int
@@ -31,7 +31,7 @@ func (l *Leases) judge(e *leaseEntry, rec *state.Volume) fenceVerdict {
 		return allow
 	case rec.Replica.Role != ownership.Primary && e.isHeld, rec.Replica.Role == ownership.Deposed && l.isFenced(rec):
 		return refuse
-	case rec.Replica.Role == ownership.Primary && l.isFenced(rec) && !e.Allows(l.store.Now()):
+	case rec.Replica.Role == ownership.Primary && l.isFenced(rec) && !e.Allows(l.cfg.Memory.Now()):
 		return hold
 	}
 	return allow
@@ -55,12 +55,13 @@ func (l *Leases) checkFences() {
 
 // fence brings a volume's filesystem in line with its lease. A hold is made again and again, in case someone thaws it.
 func (l *Leases) fence(ctx context.Context, id string) (_ time.Duration, err error) {
-	mounts, log := l.service.store.Mounts, l.service.log
+	mounts, log := l.cfg.Mounts, l.cfg.Log
 	verdict, wasHeld, isAllowed := allow, false, false
 	isMounted := mounts.IsMounted(id)
 	l.with(id, func(e *leaseEntry, rec *state.Volume) {
-		if wasHeld, isAllowed = e.isHeld, l.judge(e, rec) == allow; isMounted {
-			verdict = l.judge(e, rec)
+		judged := l.judge(e, rec)
+		if wasHeld, isAllowed = e.isHeld, judged == allow; isMounted {
+			verdict = judged
 		}
 		e.isHeld = e.isHeld || verdict != allow
 	})
@@ -88,20 +89,18 @@ func (l *Leases) fence(ctx context.Context, id string) (_ time.Duration, err err
 	if !wasHeld {
 		log.Warn("a volume's writes are held, since its lease has ended or another node has been promoted", "id", id)
 	}
-	if r := l.service.lookUp(id); r != nil {
-		r.failures.note(holdingWrites, err)
-	}
+	l.cfg.Replicas.NoteHold(id, err)
 	return queue.Never, err
 }
 
-// problem returns one for a mounted volume whose lease has ended.
-func (l *Leases) problem(id string) (problem *volume.Problem) {
+// Problem returns one for a mounted volume whose lease has ended.
+func (l *Leases) Problem(id string) (Problem *volume.Problem) {
 	l.with(id, func(e *leaseEntry, rec *state.Volume) {
 		if e.isHeld && l.judge(e, rec) == hold {
-			problem = volume.NewImpairment(volume.WritesHeld, "its writes are held: %s", whyHeld(id))
+			Problem = volume.NewImpairment(volume.WritesHeld, "its writes are held: %s", whyHeld(id))
 		}
 	})
-	return problem
+	return Problem
 }
 
 func whyHeld(id string) string {

@@ -1,4 +1,4 @@
-package replication
+package protocol
 
 import (
 	"time"
@@ -13,111 +13,111 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// statement is a decoded homespb.Statement.
-type statement struct {
-	id string
-	// record is nil if the node has no home of the volume, or none that others may count on. Another node's record has
+// Statement is a decoded homespb.Statement.
+type Statement struct {
+	ID string
+	// Record is nil if the node has no home of the volume, or none that others may count on. Another node's record has
 	// only the fields that the protocol carries.
-	record   *state.Volume
-	fault    string
-	asOf     time.Time
-	noCopy   bool
-	diverged []home.Divergence
-	// snapshotDigest is from digestOf.
-	snapshotDigest uint64
+	Record   *state.Volume
+	Fault    string
+	AsOf     time.Time
+	NoCopy   bool
+	Diverged []home.Divergence
+	// SnapshotDigest is from digestOf.
+	SnapshotDigest uint64
 }
 
-// serves reports whether the sender is the primary, or is about to take over, and has no fault.
-func (s statement) serves() bool {
-	return s.record != nil && s.fault == "" && (s.record.Replica.Role == ownership.Primary || s.record.Replica.IsGranted())
+// Serves reports whether the sender is the primary, or is about to take over, and has no fault.
+func (s Statement) Serves() bool {
+	return s.Record != nil && s.Fault == "" && (s.Record.Replica.Role == ownership.Primary || s.Record.Replica.IsGranted())
 }
 
-// reply is a decoded homespb.Reply.
-type reply struct {
-	statement
-	presence     volume.Presence
-	tombstone    *ownership.Tombstone
-	leftIn       ownership.Term // of the copy that a move has left
-	stopping     bool
-	contents     moments.Contents
-	hearsPrimary bool
-	inUse, unfit string
+// Reply is a decoded homespb.Reply.
+type Reply struct {
+	Statement
+	Presence     volume.Presence
+	Tombstone    *ownership.Tombstone
+	LeftIn       ownership.Term // of the copy that a move has left
+	Stopping     bool
+	Contents     moments.Contents
+	HearsPrimary bool
+	InUse, Unfit string
 
-	snapshots        []listedSnapshot
-	deletedSnapshots []string
-	findings         []Finding
-	keptAs           string
+	Snapshots        []ListedSnapshot
+	DeletedSnapshots []string
+	Findings         []Finding
+	KeptAs           string
 }
 
-func encodeStatement(s statement) *homespb.Statement {
-	m := &homespb.Statement{VolumeId: wire.Text(s.id), Fault: wire.Text(s.fault), NoCopy: s.noCopy, SnapshotDigest: s.snapshotDigest}
-	if !s.asOf.IsZero() {
-		m.AsOf = s.asOf.UnixNano()
+func encodeStatement(s Statement) *homespb.Statement {
+	m := &homespb.Statement{VolumeId: wire.Text(s.ID), Fault: wire.Text(s.Fault), NoCopy: s.NoCopy, SnapshotDigest: s.SnapshotDigest}
+	if !s.AsOf.IsZero() {
+		m.AsOf = s.AsOf.UnixNano()
 	}
-	if s.record != nil {
-		m.Home, m.Whole, m.Definition = encodeHome(s.record.Replica.Home), s.record.Replica.OneStream, encodeDefinition(s.record)
+	if s.Record != nil {
+		m.Home, m.Whole, m.Definition = encodeHome(s.Record.Replica.Home), s.Record.Replica.OneStream, encodeDefinition(s.Record)
 	}
-	for _, d := range s.diverged {
+	for _, d := range s.Diverged {
 		m.Diverged = append(m.Diverged, &homespb.Divergence{Id: d.ID, Name: wire.Text(d.Name)})
 	}
 	return m
 }
 
-// decodeStatement refuses a record that is not of the volume with the given ID, since its ID becomes part of paths.
-func decodeStatement(id string, m *homespb.Statement) (statement, error) {
-	s := statement{id: id, fault: m.GetFault(), noCopy: m.GetNoCopy(), snapshotDigest: m.GetSnapshotDigest()}
+// DecodeStatement refuses a record that is not of the volume with the given ID, since its ID becomes part of paths.
+func DecodeStatement(id string, m *homespb.Statement) (Statement, error) {
+	s := Statement{ID: id, Fault: m.GetFault(), NoCopy: m.GetNoCopy(), SnapshotDigest: m.GetSnapshotDigest()}
 	if m.GetAsOf() != 0 {
-		s.asOf = time.Unix(0, m.GetAsOf())
+		s.AsOf = time.Unix(0, m.GetAsOf())
 	}
 	for _, d := range m.GetDiverged() {
-		s.diverged = append(s.diverged, home.Divergence{ID: d.GetId(), Name: d.GetName()})
+		s.Diverged = append(s.Diverged, home.Divergence{ID: d.GetId(), Name: d.GetName()})
 	}
 	if m.GetHome() == nil {
 		return s, nil
 	}
-	s.record = decodeDefinition(m.GetDefinition())
-	s.record.Replica = &state.Replica{Home: decodeHome(m.GetHome()), OneStream: m.GetWhole()}
-	if !ident.IsUUID(s.record.ID) || wholeID(s.record) != id {
-		return statement{}, volume.ErrUnavailable.Errorf("the other node has described volume %.80q in place of %.80q: see that node's log", wholeID(s.record), id)
+	s.Record = decodeDefinition(m.GetDefinition())
+	s.Record.Replica = &state.Replica{Home: decodeHome(m.GetHome()), OneStream: m.GetWhole()}
+	if !ident.IsUUID(s.Record.ID) || s.Record.WholeID() != id {
+		return Statement{}, volume.ErrUnavailable.Errorf("the other node has described volume %.80q in place of %.80q: see that node's log", s.Record.WholeID(), id)
 	}
 	return s, nil
 }
 
-func encodeReply(r reply) *homespb.Reply {
+func EncodeReply(r Reply) *homespb.Reply {
 	m := &homespb.Reply{
-		Statement: encodeStatement(r.statement), Presence: int32(r.presence), Stopping: r.stopping, HearsPrimary: r.hearsPrimary,
-		Moments: encodeMoments(r.contents.Moments), Partial: encodeMoment(r.contents.Partial), Position: r.contents.Position,
-		InUse: wire.Text(r.inUse), Unfit: wire.Text(r.unfit), LeftIn: encodeTerm(r.leftIn),
-		DeletedSnapshots: r.deletedSnapshots, KeptAs: wire.Text(r.keptAs),
+		Statement: encodeStatement(r.Statement), Presence: int32(r.Presence), Stopping: r.Stopping, HearsPrimary: r.HearsPrimary,
+		Moments: EncodeMoments(r.Contents.Moments), Partial: EncodeMoment(r.Contents.Partial), Position: r.Contents.Position,
+		InUse: wire.Text(r.InUse), Unfit: wire.Text(r.Unfit), LeftIn: EncodeTerm(r.LeftIn),
+		DeletedSnapshots: r.DeletedSnapshots, KeptAs: wire.Text(r.KeptAs),
 	}
-	if r.tombstone != nil {
-		m.Tombstone = encodeHome(ownership.Home(*r.tombstone))
+	if r.Tombstone != nil {
+		m.Tombstone = encodeHome(ownership.Home(*r.Tombstone))
 	}
-	for _, s := range r.snapshots {
+	for _, s := range r.Snapshots {
 		m.Snapshots = append(m.Snapshots, encodeSnapshot(s))
 	}
-	for _, f := range r.findings {
+	for _, f := range r.Findings {
 		m.Findings = append(m.Findings, &homespb.Finding{What: wire.Text(f.What), Repaired: f.IsRepaired})
 	}
 	return m
 }
 
-func decodeReply(id string, m *homespb.Reply) (reply, error) {
-	said, err := decodeStatement(id, m.GetStatement())
+func decodeReply(id string, m *homespb.Reply) (Reply, error) {
+	said, err := DecodeStatement(id, m.GetStatement())
 	if err != nil {
-		return reply{}, err
+		return Reply{}, err
 	}
-	r := reply{
-		statement: said, presence: volume.Presence(m.GetPresence()), stopping: m.GetStopping(), hearsPrimary: m.GetHearsPrimary(),
-		contents: moments.Contents{Moments: decodeMoments(m.GetMoments()), Partial: decodeMoment(m.GetPartial()), Position: m.GetPosition()},
-		inUse:    m.GetInUse(), unfit: m.GetUnfit(), leftIn: decodeTerm(m.GetLeftIn()),
-		snapshots: decodeSnapshots(id, m.GetSnapshots()), deletedSnapshots: m.GetDeletedSnapshots(), keptAs: m.GetKeptAs(),
+	r := Reply{
+		Statement: said, Presence: volume.Presence(m.GetPresence()), Stopping: m.GetStopping(), HearsPrimary: m.GetHearsPrimary(),
+		Contents: moments.Contents{Moments: DecodeMoments(m.GetMoments()), Partial: DecodeMoment(m.GetPartial()), Position: m.GetPosition()},
+		InUse:    m.GetInUse(), Unfit: m.GetUnfit(), LeftIn: DecodeTerm(m.GetLeftIn()),
+		Snapshots: decodeSnapshots(id, m.GetSnapshots()), DeletedSnapshots: m.GetDeletedSnapshots(), KeptAs: m.GetKeptAs(),
 	}
 	if m.GetTombstone() != nil {
-		r.tombstone = new(ownership.Tombstone(decodeHome(m.GetTombstone())))
+		r.Tombstone = new(ownership.Tombstone(decodeHome(m.GetTombstone())))
 	}
 	for _, f := range m.GetFindings() {
-		r.findings = append(r.findings, Finding{What: f.GetWhat(), IsRepaired: f.GetRepaired()})
+		r.Findings = append(r.Findings, Finding{What: f.GetWhat(), IsRepaired: f.GetRepaired()})
 	}
 	return r, nil
 }
@@ -125,48 +125,48 @@ func decodeReply(id string, m *homespb.Reply) (reply, error) {
 func encodeHome(h ownership.Home) *homespb.Home {
 	view := h.View
 	return &homespb.Home{
-		Node: h.Node, Copy: h.Copy, Role: string(h.Role), History: encodeMoments(h.History), Kept: h.Kept, Erased: h.Erased,
-		Term:   encodeTerm(view.Term),
-		Origin: encodeMoments(view.Origin), Version: view.Version, Homes: view.Homes, Arriving: view.Arriving, Leaving: view.Leaving,
+		Node: h.Node, Copy: h.Copy, Role: string(h.Role), History: EncodeMoments(h.History), Kept: h.Kept, Erased: h.Erased,
+		Term:   EncodeTerm(view.Term),
+		Origin: EncodeMoments(view.Origin), Version: view.Version, Homes: view.Homes, Arriving: view.Arriving, Leaving: view.Leaving,
 	}
 }
 
 func decodeHome(m *homespb.Home) ownership.Home {
 	return ownership.Home{
-		Node: m.GetNode(), Copy: m.GetCopy(), Role: ownership.Role(m.GetRole()), History: decodeMoments(m.GetHistory()), Kept: m.GetKept(), Erased: m.GetErased(),
+		Node: m.GetNode(), Copy: m.GetCopy(), Role: ownership.Role(m.GetRole()), History: DecodeMoments(m.GetHistory()), Kept: m.GetKept(), Erased: m.GetErased(),
 		View: ownership.View{
-			Term:   decodeTerm(m.GetTerm()),
-			Origin: decodeMoments(m.GetOrigin()), Version: m.GetVersion(), Homes: m.GetHomes(), Arriving: m.GetArriving(), Leaving: m.GetLeaving(),
+			Term:   DecodeTerm(m.GetTerm()),
+			Origin: DecodeMoments(m.GetOrigin()), Version: m.GetVersion(), Homes: m.GetHomes(), Arriving: m.GetArriving(), Leaving: m.GetLeaving(),
 		},
 	}
 }
 
-func encodeTerm(t ownership.Term) *homespb.Term {
+func EncodeTerm(t ownership.Term) *homespb.Term {
 	return &homespb.Term{Generation: t.Generation, Promotions: t.Promotions, Epoch: t.Epoch, Primary: t.Primary, Copy: t.Copy}
 }
 
-func decodeTerm(m *homespb.Term) ownership.Term {
+func DecodeTerm(m *homespb.Term) ownership.Term {
 	return ownership.Term{Generation: m.GetGeneration(), Promotions: m.GetPromotions(), Epoch: m.GetEpoch(), Primary: m.GetPrimary(), Copy: m.GetCopy()}
 }
 
-func encodeMoment(m ownership.Moment) *homespb.Moment {
+func EncodeMoment(m ownership.Moment) *homespb.Moment {
 	return &homespb.Moment{Branch: m.Branch, Serial: m.Serial}
 }
 
-func decodeMoment(m *homespb.Moment) ownership.Moment {
+func DecodeMoment(m *homespb.Moment) ownership.Moment {
 	return ownership.Moment{Branch: m.GetBranch(), Serial: m.GetSerial()}
 }
 
-func encodeMoments(list []ownership.Moment) (encoded []*homespb.Moment) {
+func EncodeMoments(list []ownership.Moment) (encoded []*homespb.Moment) {
 	for _, m := range list {
-		encoded = append(encoded, encodeMoment(m))
+		encoded = append(encoded, EncodeMoment(m))
 	}
 	return encoded
 }
 
-func decodeMoments(list []*homespb.Moment) (decoded []ownership.Moment) {
+func DecodeMoments(list []*homespb.Moment) (decoded []ownership.Moment) {
 	for _, m := range list {
-		decoded = append(decoded, decodeMoment(m))
+		decoded = append(decoded, DecodeMoment(m))
 	}
 	return decoded
 }
@@ -210,16 +210,22 @@ func decodeDefinition(m *homespb.Definition) *state.Volume {
 	}
 }
 
-func encodeContent(c volume.Content) *homespb.Content {
+func EncodeContent(c volume.Content) *homespb.Content {
 	return &homespb.Content{
 		Plugin: wire.Text(c.Plugin), Image: c.Image, Filesystem: c.Filesystem, SectorBytes: int64(c.SectorBytes), Advisory: c.Advisory, AnyKind: c.AnyKind, Owner: wire.Text(c.Owner),
 		Bytes: c.Bytes, FilesystemBytes: c.FilesystemBytes, DataBytes: c.DataBytes, LeastBytes: c.LeastBytes, ChargedBytes: c.ChargedBytes,
 	}
 }
 
-func decodeContent(m *homespb.Content) volume.Content {
+func DecodeContent(m *homespb.Content) volume.Content {
 	return volume.Content{
 		Plugin: m.GetPlugin(), Image: m.GetImage(), Filesystem: m.GetFilesystem(), SectorBytes: int(m.GetSectorBytes()), Advisory: m.GetAdvisory(), AnyKind: m.GetAnyKind(), Owner: m.GetOwner(),
 		Bytes: m.GetBytes(), FilesystemBytes: m.GetFilesystemBytes(), DataBytes: m.GetDataBytes(), LeastBytes: m.GetLeastBytes(), ChargedBytes: m.GetChargedBytes(),
 	}
+}
+
+// Finding is something that a verification has found wrong on a node.
+type Finding struct {
+	Node, What string
+	IsRepaired bool
 }

@@ -1,7 +1,10 @@
-package replication
+package protocol
 
 import (
 	"context"
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
@@ -12,7 +15,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-func listSnapshots(own []*state.Snapshot, isLeaving bool) request {
+func ListSnapshots(own []*state.Snapshot, isLeaving bool) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		req := &homespb.ListSnapshotsRequest{From: from, Leaving: isLeaving}
 		for _, rec := range own {
@@ -22,18 +25,18 @@ func listSnapshots(own []*state.Snapshot, isLeaving bool) request {
 	}
 }
 
-func fetchSnapshots(wait bool) request {
+func FetchSnapshots(wait bool) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.FetchSnapshots(ctx, &homespb.FetchSnapshotsRequest{From: from, Wait: wait})
 	}
 }
 
-func encodeSnapshot(s listedSnapshot) *homespb.Snapshot {
+func encodeSnapshot(s ListedSnapshot) *homespb.Snapshot {
 	return &homespb.Snapshot{
 		Id: s.ID, BornOn: s.BornOn, Name: wire.Text(s.Name), Maker: string(s.Maker), Created: s.Created, Serial: s.Serial, Owner: wire.Text(s.Owner),
 		GroupId: s.Group.ID, GroupName: wire.Text(s.Group.Name), GroupSize: int64(s.Group.Size), Amended: s.Amended, Deleted: s.Deleted, KeepUntil: s.KeepUntil,
-		Kind: string(s.Kind), Layered: s.Layered, Fuzzy: s.Fuzzy, Frozen: s.Frozen, Sound: s.isSound,
-		Content: encodeContent(volume.Content{
+		Kind: string(s.Kind), Layered: s.Layered, Fuzzy: s.Fuzzy, Frozen: s.Frozen, Sound: s.IsSound,
+		Content: EncodeContent(volume.Content{
 			Plugin: s.Plugin, Filesystem: s.Filesystem, SectorBytes: s.SectorBytes,
 			Bytes: s.Bytes, LeastBytes: s.LeastBytes, FilesystemBytes: s.FilesystemBytes, ChargedBytes: s.ChargedBytes,
 		}),
@@ -41,13 +44,13 @@ func encodeSnapshot(s listedSnapshot) *homespb.Snapshot {
 }
 
 // decodeSnapshots leaves out a snapshot whose ID could not be part of a path.
-func decodeSnapshots(volumeID string, list []*homespb.Snapshot) (decoded []listedSnapshot) {
+func decodeSnapshots(volumeID string, list []*homespb.Snapshot) (decoded []ListedSnapshot) {
 	local, bornOn, _ := ident.Split(volumeID)
 	for _, m := range list {
 		if !ident.IsUUID(m.GetId()) {
 			continue
 		}
-		c := decodeContent(m.GetContent())
+		c := DecodeContent(m.GetContent())
 		rec := &state.Snapshot{
 			Meta: state.Meta{BornOn: m.GetBornOn(), Maker: state.Maker(m.GetMaker())}, Phase: state.Ready,
 			ID: m.GetId(), VolumeID: local, Name: m.GetName(), Created: m.GetCreated(), Serial: m.GetSerial(), Owner: m.GetOwner(),
@@ -60,23 +63,39 @@ func decodeSnapshots(volumeID string, list []*homespb.Snapshot) (decoded []liste
 		if bornOn != rec.BornOn {
 			rec.VolumeBornOn = bornOn
 		}
-		decoded = append(decoded, listedSnapshot{rec, m.GetSound()})
+		decoded = append(decoded, ListedSnapshot{rec, m.GetSound()})
 	}
 	return decoded
 }
 
-func encodePart(snapshotID string, p home.Part) (m *homespb.ReadSnapshotRequest, err error) {
-	m = &homespb.ReadSnapshotRequest{SnapshotId: snapshotID, Kind: int32(p.Kind), Snapshot: p.Snapshot, Moment: encodeMoment(p.Moment)}
+func EncodePart(snapshotID string, p home.Part) (m *homespb.ReadSnapshotRequest, err error) {
+	m = &homespb.ReadSnapshotRequest{SnapshotId: snapshotID, Kind: int32(p.Kind), Snapshot: p.Snapshot, Moment: EncodeMoment(p.Moment)}
 	if p.Blocks != nil {
 		m.Blocks, err = p.Blocks.MarshalBinary()
 	}
 	return m, err
 }
 
-func decodePart(m *homespb.ReadSnapshotRequest) (p home.Part, err error) {
-	p = home.Part{Kind: home.PartKind(m.GetKind()), Snapshot: m.GetSnapshot(), Moment: decodeMoment(m.GetMoment()), Blocks: new(blocks.Set)}
+func DecodePart(m *homespb.ReadSnapshotRequest) (p home.Part, err error) {
+	p = home.Part{Kind: home.PartKind(m.GetKind()), Snapshot: m.GetSnapshot(), Moment: DecodeMoment(m.GetMoment()), Blocks: new(blocks.Set)}
 	if p.Kind == home.AsBlocks {
 		err = p.Blocks.UnmarshalBinary(m.GetBlocks())
 	}
 	return p, err
+}
+
+// ListedSnapshot is a snapshot as a node tells of it.
+type ListedSnapshot struct {
+	*state.Snapshot
+	IsSound bool
+}
+
+// DigestOf returns a checksum that is the same for homes that have the same snapshots.
+func DigestOf(snapshots []*state.Snapshot) (digest uint64) {
+	for _, rec := range snapshots {
+		if rec.Deleted == 0 {
+			digest += xxhash.Sum64String(fmt.Sprint(rec.ID, rec.Amended))
+		}
+	}
+	return digest
 }

@@ -1,4 +1,6 @@
-package replication
+// Package protocol has the calls between a volume's homes as typed values: the statement that each request and reply
+// carries, and the client's side of each call. The package homespb has their form on the wire. It decides nothing.
+package protocol
 
 import (
 	"context"
@@ -21,55 +23,61 @@ import (
 const (
 	// shortWait is how long a node that may not be needed is waited for.
 	shortWait = 2 * time.Second
-	// replyWait is how long any node may take to reply to a request that copies no data.
-	replyWait = 30 * time.Second
+	// ReplyWait is how long any node may take to reply to a request that copies no data.
+	ReplyWait = 30 * time.Second
 )
 
-// request makes one call of the protocol, with the caller's statement.
-type request func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error)
+// Dialer is the way to the other nodes.
+type Dialer interface {
+	// ReachOnce returns a connection to a node's peer port, on which each call makes one attempt.
+	ReachOnce(node string) (grpc.ClientConnInterface, error)
+}
+
+// Request makes one call of the protocol, with the caller's statement.
+type Request func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error)
 
 // The requests that have no arguments.
 var (
-	exchange      = plain(homespb.HomesClient.Exchange)
-	checkFit      = plain(homespb.HomesClient.CheckFit)
-	keepCopy      = plain(homespb.HomesClient.KeepCopy)
-	notifyDeleted = plain(homespb.HomesClient.NotifyDeleted)
-	handOver      = plain(homespb.HomesClient.HandOver)
-	failOver      = plain(homespb.HomesClient.FailOver)
+	Exchange      = plain(homespb.HomesClient.Exchange)
+	CheckFit      = plain(homespb.HomesClient.CheckFit)
+	KeepCopy      = plain(homespb.HomesClient.KeepCopy)
+	NotifyDeleted = plain(homespb.HomesClient.NotifyDeleted)
+	HandOver      = plain(homespb.HomesClient.HandOver)
+	FailOver      = plain(homespb.HomesClient.FailOver)
 )
 
-func plain(method func(homespb.HomesClient, context.Context, *homespb.Statement, ...grpc.CallOption) (*homespb.Reply, error)) request {
+func plain(method func(homespb.HomesClient, context.Context, *homespb.Statement, ...grpc.CallOption) (*homespb.Reply, error)) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return method(c, ctx, from)
 	}
 }
 
-func checkJoin(disk string) request {
+func CheckJoin(disk string) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.CheckJoin(ctx, &homespb.JoinRequest{From: from, Disk: disk})
 	}
 }
 
-func join(disk string) request {
+func Join(disk string) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.Join(ctx, &homespb.JoinRequest{From: from, Disk: disk})
 	}
 }
 
-func checkArrive(disk string, content volume.Content) request {
+func CheckArrive(disk string, content volume.Content) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
-		return c.CheckArrive(ctx, &homespb.CheckArriveRequest{From: from, Disk: disk, Content: encodeContent(content)})
+		return c.CheckArrive(ctx, &homespb.CheckArriveRequest{From: from, Disk: disk, Content: EncodeContent(content)})
 	}
 }
 
-func prune(bases []ownership.Moment) request {
+func Prune(bases []ownership.Moment) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
-		return c.Prune(ctx, &homespb.PruneRequest{From: from, Bases: encodeMoments(bases)})
+		return c.Prune(ctx, &homespb.PruneRequest{From: from, Bases: EncodeMoments(bases)})
 	}
 }
 
-// receive sends a header, and then what write writes. The transport gives such a stream a connection of its own.
-func receive(header *homespb.Shipment, write func(io.Writer) error) request {
+// Receive sends a header, and then what write writes. The transport gives such a stream a connection of its own.
+func Receive(header *homespb.Shipment, write func(io.Writer) error) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -100,9 +108,9 @@ func receive(header *homespb.Shipment, write func(io.Writer) error) request {
 
 type frames = grpc.ServerStreamingClient[wire.Frame]
 
-// download runs read on a stream from another node.
-func download[Req any](ctx context.Context, s *Service, node string, method func(homespb.HomesClient, context.Context, Req, ...grpc.CallOption) (frames, error), req Req, read func(io.Reader) error) error {
-	conn, err := s.peers.ReachOnce(node)
+// Download runs read on a stream from another node.
+func Download[Req any](ctx context.Context, peers Dialer, node string, method func(homespb.HomesClient, context.Context, Req, ...grpc.CallOption) (frames, error), req Req, read func(io.Reader) error) error {
+	conn, err := peers.ReachOnce(node)
 	if err != nil {
 		return err
 	}
@@ -115,36 +123,36 @@ func download[Req any](ctx context.Context, s *Service, node string, method func
 	return read(wire.ReadFrames(fmt.Sprintf("node %q", node), stream.Recv))
 }
 
-// call sends a statement with a request, and returns the reply without acting on it. It makes one attempt.
-func (s *Service) call(ctx context.Context, node string, from statement, req request) (reply, error) {
-	conn, err := s.peers.ReachOnce(node)
+// Call sends a statement with a request, and returns the reply without acting on it. It makes one attempt.
+func Call(ctx context.Context, peers Dialer, node string, from Statement, req Request) (Reply, error) {
+	conn, err := peers.ReachOnce(node)
 	if err != nil {
-		return reply{}, err
+		return Reply{}, err
 	}
 	m, err := req(ctx, homespb.NewHomesClient(conn), encodeStatement(from))
 	if code := status.Code(err); code == codes.DeadlineExceeded || code == codes.Canceled {
 		// Any other kind of error would count as the node's refusal, and callers would not try again.
-		return reply{}, transport.NoAnswerForLong("node %q has not answered in time: try again", node)
+		return Reply{}, transport.NoAnswerForLong("node %q has not answered in time: try again", node)
 	}
 	if err != nil {
-		return reply{}, err
+		return Reply{}, err
 	}
 	if m.GetFailure() != nil {
-		return reply{}, wire.DecodeError(m.GetFailure())
+		return Reply{}, wire.DecodeError(m.GetFailure())
 	}
 	if home := m.GetStatement().GetHome(); home != nil && home.GetNode() != node {
-		return reply{}, fmt.Errorf("node %q has answered with the record of node %q: give each node its own data directory", node, home.GetNode())
+		return Reply{}, fmt.Errorf("node %q has answered with the record of node %q: give each node its own data directory", node, home.GetNode())
 	}
-	return decodeReply(from.id, m)
+	return decodeReply(from.ID, m)
 }
 
-// collect runs ask for nodes side by side, for a short while. Each node ends up in one of the two results.
-func collect(ctx context.Context, nodes []string, ask func(ctx context.Context, node string) (reply, error)) (map[string]reply, map[string]error) {
+// Collect runs ask for nodes side by side, for a short while. Each node ends up in one of the two results.
+func Collect(ctx context.Context, nodes []string, ask func(ctx context.Context, node string) (Reply, error)) (map[string]Reply, map[string]error) {
 	ctx, cancel := context.WithTimeout(ctx, shortWait)
 	defer cancel()
-	replies, failures := map[string]reply{}, map[string]error{}
+	replies, failures := map[string]Reply{}, map[string]error{}
 	nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
-	answers, errs := transport.Each(nodes, func(node string) (reply, error) { return ask(ctx, node) })
+	answers, errs := transport.Each(nodes, func(node string) (Reply, error) { return ask(ctx, node) })
 	for i, node := range nodes {
 		if errs[i] == nil {
 			replies[node] = answers[i]
@@ -153,14 +161,4 @@ func collect(ctx context.Context, nodes []string, ask func(ctx context.Context, 
 		}
 	}
 	return replies, failures
-}
-
-// poll returns what each node that answers says of a volume, this one included. It sends no record, and acts on none.
-// The nodes in also are asked even if they have been silent.
-func (s *Service) poll(ctx context.Context, id string, req request, also ...string) map[string]reply {
-	replies, _ := collect(ctx, slices.Concat(s.peers.Answering(ctx), also), func(ctx context.Context, node string) (reply, error) {
-		return s.call(ctx, node, statement{id: id}, req)
-	})
-	replies[s.node] = s.reply(ctx, id, true)
-	return replies
 }

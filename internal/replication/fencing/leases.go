@@ -1,4 +1,4 @@
-package replication
+package fencing
 
 import (
 	"context"
@@ -18,14 +18,8 @@ import (
 // startGrace is how long after a start a lease lasts at least, so that there is time to have it renewed.
 const startGrace = lease.Reaction
 
-// LeaseStore keeps what the leases need across a restart.
-type LeaseStore interface {
-	// Now reads a monotonic clock that goes on through a restart of the driver, and while the machine sleeps.
-	Now() lease.Instant
-	// Load returns what was saved. After a reboot, that lacks the ends.
-	Load() lease.Saved
-	Save(lease.Saved) error
-}
+// longestBackoff bounds the wait before the leases are saved again, after a failure.
+const longestBackoff = 30 * time.Second
 
 // Stamp is a time that only the run of the driver that made it can read.
 type Stamp struct {
@@ -33,16 +27,12 @@ type Stamp struct {
 	At  lease.Instant
 }
 
-// Leases has this node's lease or promise for each of its volumes with failover=auto. The package lease has the rules,
-// renew.go asks for renewals, and fence.go holds the writes.
+// Leases has this node's lease or promise for each of its volumes with failover=auto.
 type Leases struct {
-	service *Service
-	store   LeaseStore
-	// isExpected says that the node was told that an operator runs. Without that, or until one is heard, nothing is fenced.
-	isExpected bool
-	run        string
-	fences     *queue.Queue[string]
-	chores     *queue.Queue[leaseChore]
+	cfg    Config
+	run    string
+	fences *queue.Queue[string]
+	chores *queue.Queue[leaseChore]
 
 	mu      sync.Mutex
 	token   string
@@ -69,26 +59,27 @@ type leaseEntry struct {
 	isHeld    bool // its writes have been held, or refused for good
 }
 
-func newLeases(s *Service, store LeaseStore, isExpected bool) *Leases {
-	l := &Leases{service: s, store: store, isExpected: isExpected, run: rand.Text(), heard: store.Now(), entries: map[string]*leaseEntry{}}
-	l.fences = queue.New(queue.Config[string]{Run: l.fence, MinBackoff: fenceInterval, MaxBackoff: time.Second})
-	l.chores = queue.New(queue.Config[leaseChore]{Run: l.doChore, MaxBackoff: slowCheck})
+// New returns leases that have not been started.
+func New(cfg Config) *Leases {
+	l := &Leases{cfg: cfg, run: rand.Text(), heard: cfg.Memory.Now(), entries: map[string]*leaseEntry{}}
+	l.fences = queue.New(queue.Config[string]{Run: l.fence, MinBackoff: Interval, MaxBackoff: time.Second})
+	l.chores = queue.New(queue.Config[leaseChore]{Run: l.doChore, MaxBackoff: longestBackoff})
 	return l
 }
 
-// start takes up the leases of the last run, which a restart does not end.
-func (l *Leases) start(ctx context.Context) {
-	saved, now := l.store.Load(), l.store.Now()
+// Start takes up the leases of the last run, which a restart does not end.
+func (l *Leases) Start(ctx context.Context) {
+	saved, now := l.cfg.Memory.Load(), l.cfg.Memory.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.isExpected {
+	if l.cfg.HasOperator {
 		l.token = saved.Token
 	}
-	for _, id := range l.service.store.Records.IDs() {
-		isHeld := l.service.store.Mounts.IsHeld(id)
-		if e := l.entry(id, l.service.store.Records.Record(id), isHeld); e != nil {
+	for _, id := range l.cfg.Records.IDs() {
+		isHeld := l.cfg.Mounts.IsHeld(id)
+		if e := l.entry(id, l.cfg.Records.Record(id), isHeld); e != nil {
 			e.Lease, e.isHeld = saved.Lease(id, now), isHeld
-			if !isHeld && l.service.store.Mounts.IsMounted(id) {
+			if !isHeld && l.cfg.Mounts.IsMounted(id) {
 				e.End = max(e.End, now+startGrace)
 			}
 		}
@@ -102,11 +93,11 @@ func (l *Leases) doChore(ctx context.Context, chore leaseChore) (next time.Durat
 	case renewing:
 		l.renew(ctx, l.ids())
 	case fencing:
-		next = fenceInterval
+		next = Interval
 		l.checkFences()
 	case saving:
-		if err = l.store.Save(l.snapshot()); err != nil {
-			l.service.log.Warn("the leases could not be saved, so a restart may hold writes for a moment", "error", err)
+		if err = l.cfg.Memory.Save(l.snapshot()); err != nil {
+			l.cfg.Log.Warn("the leases could not be saved, so a restart may hold writes for a moment", "error", err)
 		}
 	}
 	if len(l.ids()) == 0 {
@@ -131,15 +122,15 @@ func (l *Leases) snapshot() lease.Saved {
 	return saved
 }
 
-// failsOver reports whether a volume may be promoted without a person.
-func failsOver(rec *state.Volume) bool {
-	return rec.IsHome() && rec.Deleted == 0 && !rec.Replica.OneStream && standbysOf(rec.Replica.View) > 0 && volume.ReplicationOf(rec).AutoFailover
+// FailsOver reports whether a volume may be promoted without a person.
+func FailsOver(rec *state.Volume) bool {
+	return rec.IsHome() && rec.Deleted == 0 && !rec.Replica.OneStream && rec.Replica.View.Standbys() > 0 && volume.ReplicationOf(rec).AutoFailover
 }
 
 // entry returns a volume's entry in line with its record, or nil if it needs none. l.mu is held.
 func (l *Leases) entry(id string, rec *state.Volume, orAnyway bool) *leaseEntry {
-	e, now := l.entries[id], l.store.Now()
-	if !failsOver(rec) && !orAnyway && (e == nil || !e.isHeld && e.promoting == 0) {
+	e, now := l.entries[id], l.cfg.Memory.Now()
+	if !FailsOver(rec) && !orAnyway && (e == nil || !e.isHeld && e.promoting == 0) {
 		delete(l.entries, id)
 		return nil
 	}
@@ -148,12 +139,12 @@ func (l *Leases) entry(id string, rec *state.Volume, orAnyway bool) *leaseEntry 
 		e = &leaseEntry{Lease: lease.Lease{End: now + lease.Length}, promise: lease.Promise(now)}
 		l.entries[id] = e
 		for _, chore := range []leaseChore{renewing, fencing, saving} {
-			l.chores.RunAfter(chore, fenceInterval)
+			l.chores.RunAfter(chore, Interval)
 		}
 	}
 	if rec.IsHome() && rec.Replica.View.Term != e.term {
 		e.term, e.promise = rec.Replica.View.Term, lease.Promise(now)
-		e.Exempt = e.Exempt && e.term.Primary == l.service.node
+		e.Exempt = e.Exempt && e.term.Primary == l.cfg.Node
 	}
 	return e
 }
@@ -162,17 +153,20 @@ func (l *Leases) entry(id string, rec *state.Volume, orAnyway bool) *leaseEntry 
 func (l *Leases) with(id string, fn func(*leaseEntry, *state.Volume)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	rec := l.service.store.Records.Record(id)
+	rec := l.cfg.Records.Record(id)
 	if e := l.entry(id, rec, false); e != nil {
 		fn(e, rec)
 	}
 }
 
+// Review gives a volume a lease if it needs one now, or drops one that it needs no more.
+func (l *Leases) Review(id string) { l.with(id, func(*leaseEntry, *state.Volume) {}) }
+
 // Ask returns the present time and the node's token, as a question to the operator.
 func (l *Leases) Ask() (_ Stamp, token string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Stamp{l.run, l.store.Now()}, l.token
+	return Stamp{l.run, l.cfg.Memory.Now()}, l.token
 }
 
 // Renewal is the operator's answer to Ask.
@@ -191,11 +185,11 @@ func (l *Leases) Renew(r Renewal) {
 	asked, token := r.Asked, r.Token
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.store.Now()
+	now := l.cfg.Memory.Now()
 	if asked.Run != l.run || asked.At > now {
 		return
 	}
-	if l.heard, l.isHeard = now, true; token == "" || !l.isExpected || token != l.token && r.Since != l.token {
+	if l.heard, l.isHeard = now, true; token == "" || !l.cfg.HasOperator || token != l.token && r.Since != l.token {
 		return
 	}
 	for id, e := range l.entries {
@@ -212,13 +206,13 @@ func (l *Leases) Renew(r Renewal) {
 }
 
 // IsOperatorExpected reports whether the node was told that an operator runs.
-func (l *Leases) IsOperatorExpected() bool { return l.isExpected }
+func (l *Leases) IsOperatorExpected() bool { return l.cfg.HasOperator }
 
 // OperatorSilence returns how long no operator has been heard, and whether one has been since the start.
 func (l *Leases) OperatorSilence() (_ time.Duration, isHeard bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.store.Now() - l.heard, l.isHeard
+	return l.cfg.Memory.Now() - l.heard, l.isHeard
 }
 
 // Describe reports whether a volume's writes are held when its lease ends, and whether its term is in doubt.
@@ -229,25 +223,25 @@ func (l *Leases) Describe(id string) (isFenced, isDoubted bool) {
 
 // isFenced is false for what has no filesystem of its own to freeze. l.mu is held.
 func (l *Leases) isFenced(rec *state.Volume) bool {
-	return l.token != "" && failsOver(rec) && rec.Filesystem != "" && !rec.Block
+	return l.token != "" && FailsOver(rec) && rec.Filesystem != "" && !rec.Block
 }
 
-// promotion says on whose word a standby is promoted.
-type promotion struct {
-	// isAutomatic is false for a person's, who need not wait for a lease.
-	isAutomatic bool
-	// revoked is from the operator's order, or zero for a promotion by a mount.
-	revoked Stamp
+// Promotion says on whose word a standby is promoted.
+type Promotion struct {
+	// IsAutomatic is false for a person's, who need not wait for a lease.
+	IsAutomatic bool
+	// Revoked is from the operator's order, or zero for a promotion by a mount.
+	Revoked Stamp
 }
 
-// duringPromotion runs a promotion if the primary's lease allows it, and makes no promise meanwhile.
-func (l *Leases) duringPromotion(id string, by promotion, promote func() error) (err error) {
+// DuringPromotion runs a promotion if the primary's lease allows it, and makes no promise meanwhile.
+func (l *Leases) DuringPromotion(id string, by Promotion, promote func() error) (err error) {
 	var entry *leaseEntry
 	l.with(id, func(e *leaseEntry, rec *state.Volume) {
-		now, isOrdered := l.store.Now(), by.revoked != Stamp{}
+		now, isOrdered := l.cfg.Memory.Now(), by.Revoked != Stamp{}
 		switch {
-		case !by.isAutomatic:
-		case isOrdered && (by.revoked.Run != l.run || lease.IsOutdated(by.revoked.At, e.promise, e.Lease)):
+		case !by.IsAutomatic:
+		case isOrdered && (by.Revoked.Run != l.run || lease.IsOutdated(by.Revoked.At, e.promise, e.Lease)):
 			err = ErrOutdatedOrder
 		case !e.promise.HasRunOut(now):
 			err = volume.ErrPending.Errorf("its primary's lease has not run out yet")
@@ -267,7 +261,7 @@ func (l *Leases) duringPromotion(id string, by promotion, promote func() error) 
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if entry.promoting--; err == nil {
-			entry.Doubted, entry.Exempt = false, by.revoked == Stamp{}
+			entry.Doubted, entry.Exempt = false, by.Revoked == Stamp{}
 			l.chores.RunNow(saving)
 		}
 	}

@@ -1,15 +1,22 @@
-package replication
+package protocol
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
+)
+
+const (
+	volumeUUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
+	volumeID   = volumeUUID + "@n1"
 )
 
 // localFields are the fields of state.Volume that other nodes are not told.
@@ -21,7 +28,7 @@ var localFields = []string{
 	// This node's unfinished work and failures.
 	".Intent", ".Growing", ".Failure", ".GrowthFailure", ".MountFailure",
 	// A statement has its own time, and only the primary needs those of the standbys.
-	".Replica.AsOf", ".Replica.Synced", ".Replica.Length",
+	".Replica.AsOf", ".Replica.Synced", ".Replica.Disks", ".Replica.Length",
 	// Each primary verifies by its own clock.
 	".Replica.Verified", ".Replica.Differed",
 	// What this node's copy of a snapshot takes, and who holds it here.
@@ -102,23 +109,23 @@ func TestEveryFieldOfARecordIsSentOrLocal(t *testing.T) {
 	rec := filled[state.Volume]()
 	rec.ID = volumeUUID
 	checkCarried(t, &rec, func(rec *state.Volume) *state.Volume {
-		said, err := decodeStatement(wholeID(rec), encodeStatement(statement{id: wholeID(rec), record: rec}))
+		said, err := DecodeStatement(rec.WholeID(), encodeStatement(Statement{ID: rec.WholeID(), Record: rec}))
 		if err != nil {
 			t.Fatal(err)
 		}
-		return said.record
+		return said.Record
 	})
 }
 
 func TestEveryFieldOfAContentIsSent(t *testing.T) {
-	checkCarried(t, new(filled[volume.Content]()), func(c *volume.Content) *volume.Content { return new(decodeContent(encodeContent(*c))) })
+	checkCarried(t, new(filled[volume.Content]()), func(c *volume.Content) *volume.Content { return new(DecodeContent(EncodeContent(*c))) })
 }
 
 func TestEveryFieldOfASnapshotIsSentOrLocal(t *testing.T) {
 	rec := filled[state.Snapshot]()
 	rec.ID, rec.VolumeID, rec.VolumeBornOn = volumeUUID, volumeUUID, "n1"
 	checkCarried(t, &rec, func(rec *state.Snapshot) *state.Snapshot {
-		got := decodeSnapshots(volumeID, []*homespb.Snapshot{encodeSnapshot(listedSnapshot{Snapshot: rec})})[0].Snapshot
+		got := decodeSnapshots(volumeID, []*homespb.Snapshot{encodeSnapshot(ListedSnapshot{Snapshot: rec})})[0].Snapshot
 		got.Disk = rec.Disk // A copy lies on the disk of its node's volume.
 		return got
 	})
@@ -127,19 +134,19 @@ func TestEveryFieldOfASnapshotIsSentOrLocal(t *testing.T) {
 func fillIn[T any](field *T) { *field = filled[T]() }
 
 func TestAReplyArrivesWhole(t *testing.T) {
-	full := reply{
-		statement: statement{id: volumeID, fault: "a fault", asOf: time.Unix(1, 2), noCopy: true},
-		presence:  volume.DeletedHere, stopping: true, hearsPrimary: true, inUse: "in use", unfit: "unfit",
+	full := Reply{
+		Statement: Statement{ID: volumeID, Fault: "a fault", AsOf: time.Unix(1, 2), NoCopy: true},
+		Presence:  volume.DeletedHere, Stopping: true, HearsPrimary: true, InUse: "in use", Unfit: "unfit",
 	}
-	fillIn(&full.diverged)
-	fillIn(&full.tombstone)
-	fillIn(&full.contents)
-	fillIn(&full.snapshotDigest)
-	fillIn(&full.deletedSnapshots)
-	full.findings = []Finding{{What: "damage", IsRepaired: true}} // The asker knows the node.
-	fillIn(&full.keptAs)
-	for _, sent := range []reply{full, {statement: statement{id: volumeID}}} {
-		if got, err := decodeReply(volumeID, encodeReply(sent)); err != nil || !reflect.DeepEqual(got, sent) {
+	fillIn(&full.Diverged)
+	fillIn(&full.Tombstone)
+	fillIn(&full.Contents)
+	fillIn(&full.SnapshotDigest)
+	fillIn(&full.DeletedSnapshots)
+	full.Findings = []Finding{{What: "damage", IsRepaired: true}} // The asker knows the node.
+	fillIn(&full.KeptAs)
+	for _, sent := range []Reply{full, {Statement: Statement{ID: volumeID}}} {
+		if got, err := decodeReply(volumeID, EncodeReply(sent)); err != nil || !reflect.DeepEqual(got, sent) {
 			t.Errorf("sent %+v, got %+v, %v", sent, got, err)
 		}
 	}
@@ -151,7 +158,9 @@ func TestARecordOfAnotherVolumeIsRefused(t *testing.T) {
 		volumeUUID + "@n2": {Id: volumeUUID, BornOn: "n1"},
 		"../elsewhere@n1":  {Id: "../elsewhere", BornOn: "n1"},
 	} {
-		_, err := decodeStatement(id, &homespb.Statement{Home: &homespb.Home{}, Definition: definition})
-		wantError(t, err, volume.ErrUnavailable, "has described")
+		_, err := DecodeStatement(id, &homespb.Statement{Home: &homespb.Home{}, Definition: definition})
+		if !errors.Is(err, volume.ErrUnavailable) || !strings.Contains(err.Error(), "has described") {
+			t.Errorf("%s: got %v", id, err)
+		}
 	}
 }
