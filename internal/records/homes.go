@@ -16,64 +16,6 @@ import (
 // The right to mount a volume with several homes must never come back with an old copy of the state. So each change
 // of such a record is synced to its disk's log before it shows, and a start takes the later of the two.
 
-// catchUpHomes brings the records of volumes with several homes, and the disks' logs, up to date with each other.
-func (s *Store) catchUpHomes(contents *state.Contents) error {
-	logs := map[string]Logged{}
-	for _, d := range s.disks.All() {
-		if d.Usable(watchdog.ShortWait) != nil {
-			s.absentAtStart = append(s.absentAtStart, d.Name)
-		} else if d.HasHadMoments() || slices.ContainsFunc(contents.Volumes, func(rec *state.Volume) bool { return rec.Disk == d.Name && rec.Replica != nil }) {
-			logs[d.Name] = ReadLog(d, func(string) bool { return true })
-		}
-	}
-	var changes []state.Change
-	contents.Volumes = slices.DeleteFunc(contents.Volumes, func(rec *state.Volume) bool {
-		hasLeft := logs[rec.Disk].saysMoved(rec) || logs[rec.Disk].Deleted[rec.ID] && s.wasPurged(rec)
-		if hasLeft {
-			s.log.Warn("dropped the record of a volume that had been moved or deleted", "name", rec.Name, "id", rec.ID)
-			changes = append(changes, state.Change{DeleteVolume: rec.ID})
-			// It may have moved to another disk of this node, whose record must then be taken, now or at a later start.
-			for name, left := range contents.Header.LastLeft {
-				contents.Header.LastLeft[name] = min(left, rec.Begun())
-			}
-		}
-		return hasLeft
-	})
-	if len(changes) > 0 {
-		changes = append(changes, state.Change{Header: &contents.Header})
-		if err := s.dataDir.Ballast.Spend(func() error { return s.db.Commit(changes...) }); err != nil {
-			return err
-		}
-	}
-	for name, logged := range logs {
-		if err := s.takeLaterHomes(contents, s.disks.Named(name), logged); err != nil {
-			return err
-		}
-	}
-	for _, rec := range contents.Volumes {
-		if rec.Replica == nil || rec.Phase != state.Ready {
-			continue
-		}
-		if s.wentBack(rec, logs[rec.Disk]) {
-			if err := s.takeEarlier(rec, logs[rec.Disk].Volumes[rec.ID]); err != nil {
-				return err
-			}
-		}
-		s.checkAgainstLog(rec, logs[rec.Disk])
-	}
-	return nil
-}
-
-// wasPurged reports whether the very copy that a record describes has a tombstone, and no storage. The record then
-// comes from an old state, and would take the place of the tombstone that other homes may still need.
-func (s *Store) wasPurged(rec *state.Volume) bool {
-	if rec.Replica == nil || rec.Phase != state.Ready || !rec.Managed || s.disks.Named(rec.Disk).HasVolume(rec.ID) {
-		return false
-	}
-	_, tombstone := s.Tombstone(rec.ID)
-	return tombstone != nil && tombstone.Copy == rec.Replica.Copy
-}
-
 // wentBack reports whether a volume's disk is from an earlier time than its record, as when an older pool file has been
 // put back. A moment or its trace is durable before it is recorded, so a crash never leaves both the log and the disk without it.
 func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
@@ -85,46 +27,6 @@ func (s *Store) wentBack(rec *state.Volume, logged Logged) bool {
 		return false
 	}
 	return !moments.Of(s.disks.Named(rec.Disk), rec.ID).WasTaken(last)
-}
-
-// takeEarlier makes a record say what its disk really holds, which is what the disk's own record says.
-func (s *Store) takeEarlier(rec, earlier *state.Volume) error {
-	var held state.Replica
-	if earlier.Replica != nil {
-		held = *earlier.Replica
-	}
-	rec.SetHome(rec.Replica.WentBack(held.History, ownership.NewToken()))
-	rec.Replica.AsOf, rec.Replica.Synced, rec.FilesystemBytes = held.AsOf, nil, earlier.FilesystemBytes
-	rec.Revision++
-	s.log.Warn("a volume's disk has been put back to an earlier time", "name", rec.Name, "id", rec.ID, "disk", rec.Disk)
-	return s.dataDir.Ballast.Spend(func() error { return s.db.PutVolume(rec) })
-}
-
-func (s *Store) takeLaterHomes(contents *state.Contents, d *disk.Disk, logged Logged) error {
-	known := map[string]*state.Volume{}
-	for _, rec := range contents.Volumes {
-		if logged.Volumes[rec.ID] != nil {
-			known[rec.ID] = rec
-		}
-	}
-	for id, later := range logged.Volumes {
-		rec := known[id]
-		switch {
-		case later.Replica == nil, rec != nil && !isLaterHome(later, rec), rec == nil && later.Managed && !d.HasVolume(id):
-			continue
-		case rec == nil && later.Begun() < contents.Header.LastLeft[d.Name]:
-			// The state has known the volume, so it is the disk that is outdated. The storage is reported as a stray.
-			s.log.Warn("a disk from an earlier time has a volume that has since been deleted or has left", "name", later.Name, "id", id, "disk", d.Name)
-			continue
-		case rec == nil:
-			rec = &state.Volume{Deleted: 1} // It holds no name so far.
-			contents.Volumes = append(contents.Volumes, rec)
-		}
-		if err := s.takeLater(contents, rec, later); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // isLaterHome compares a log's record of a volume with several homes with the state's. Revisions count only within

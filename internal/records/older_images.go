@@ -12,13 +12,13 @@ import (
 // lengthenOlderImages repeats the expansions that a disk from an earlier time has missed, as when an older pool file
 // has been put back. The evidence is that the disk's own record has the image's length. Any other image that is too
 // short is damaged, and is left as it is.
-func (s *Store) lengthenOlderImages(contents *state.Contents) error {
-	for _, d := range s.disks.All() {
+func (c catchUp) lengthenOlderImages() error {
+	for _, d := range c.store.disks.All() {
 		if d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
 		lengths := map[string]int64{}
-		for _, rec := range contents.Volumes {
+		for _, rec := range c.contents.Volumes {
 			if rec.Disk != d.Name || !rec.Managed || rec.Kind != state.Image || rec.Phase != state.Ready || rec.IsStandby() {
 				continue
 			}
@@ -30,14 +30,14 @@ func (s *Store) lengthenOlderImages(contents *state.Contents) error {
 			continue
 		}
 		logged := ReadLog(d, func(id string) bool { return lengths[id] > 0 })
-		for _, rec := range contents.Volumes {
+		for _, rec := range c.contents.Volumes {
 			earlier := logged.Volumes[rec.ID]
 			if earlier == nil || earlier.Bytes != lengths[rec.ID] {
 				continue
 			}
 			// The next mount grows the filesystem.
 			rec.FilesystemBytes = min(rec.FilesystemBytes, earlier.FilesystemBytes)
-			if err := s.dataDir.Ballast.Spend(func() error { return s.db.PutVolume(rec) }); err != nil {
+			if err := c.store.dataDir.Ballast.Spend(func() error { return c.store.db.PutVolume(rec) }); err != nil {
 				return err
 			}
 			err := os.Truncate(d.VolumePath(rec.ID), rec.Bytes)
@@ -45,7 +45,7 @@ func (s *Store) lengthenOlderImages(contents *state.Contents) error {
 				err = durable.Sync(d.VolumePath(rec.ID))
 			}
 			// After a failure, the volume's replay reports that the image is too short.
-			s.log.Warn("a volume's disk is from before its expansion, which is repeated", "name", rec.Name, "id", rec.ID, "disk", d.Name, "error", err)
+			c.store.log.Warn("a volume's disk is from before its expansion, which is repeated", "name", rec.Name, "id", rec.ID, "disk", d.Name, "error", err)
 		}
 	}
 	return nil

@@ -95,18 +95,19 @@ func (s *Store) prepare(contents *state.Contents) error {
 		return err
 	}
 	s.noteAbsentDisks(contents.Header.Disks)
-	if err := s.lengthenOlderImages(contents); err != nil {
+	start := catchUp{s, contents}
+	if err := start.lengthenOlderImages(); err != nil {
 		return err
 	}
-	if err := s.catchUpHomes(contents); err != nil {
+	if err := start.homes(); err != nil {
 		return err
 	}
 	s.Leftovers = &Leftovers{store: s}
 	s.Leftovers.header.Store(new(contents.Header))
-	if err := s.catchUp(contents); err != nil {
+	if err := start.volumes(); err != nil {
 		return err
 	}
-	if err := s.catchUpSnapshots(contents); err != nil {
+	if err := start.snapshots(); err != nil {
 		return err
 	}
 	return s.dropDeleted(contents)

@@ -74,15 +74,7 @@ type Attacher interface {
 	View(s Storage, wasFrozen bool, fn func(root string) error) error
 	// Show mounts a directory read-only on an empty or absent target. If the driver is killed, Recover takes that off.
 	Show(ctx context.Context, dir, target string) (Shown, error)
-	// Freeze runs fn while an image or device is flushed and its filesystem takes no writes. That is
-	// for MostFrozen at most: then fn's context ends. No Grow or other Freeze of the volume runs meanwhile.
-	Freeze(ctx context.Context, s Storage, fn func(context.Context) error) error
-	// HoldWrites makes the writes to a mounted filesystem wait until AllowWrites, even if the driver ends meanwhile.
-	// RefuseWrites makes them fail until it is unmounted. IsHeld is true from either until AllowWrites.
-	HoldWrites(ctx context.Context, s Storage) error
-	RefuseWrites(ctx context.Context, s Storage) error
-	AllowWrites(ctx context.Context, s Storage) error
-	IsHeld(id string) bool
+	Freezer() Freezer
 	// Usage returns the figures of a filesystem that is mounted now.
 	Usage(s Storage) (Usage, bool)
 	// Traffic returns that of each device under the volume's targets. For a plain directory, that is a whole disk's.
@@ -126,3 +118,16 @@ var ErrInUse = errors.New("it is in use")
 
 // InUseAt returns ErrInUse for a volume that is mounted at a target.
 func InUseAt(target string) error { return ErrPrecondition.Errorf("%w, at %q", ErrInUse, target) }
+
+// Freezer stops the writes to a volume's filesystem.
+type Freezer interface {
+	// Freeze runs fn while an image or device is flushed and its filesystem takes no writes. That is
+	// for MostFrozen at most: then fn's context ends. No Grow or other Freeze of the volume runs meanwhile.
+	Freeze(ctx context.Context, s Storage, fn func(context.Context) error) error
+	// HoldWrites makes the writes to a mounted filesystem wait until AllowWrites, even if the driver ends meanwhile.
+	// RefuseWrites makes them fail until it is unmounted. IsHeld is true from either until AllowWrites.
+	HoldWrites(ctx context.Context, s Storage) error
+	RefuseWrites(ctx context.Context, s Storage) error
+	AllowWrites(ctx context.Context, s Storage) error
+	IsHeld(id string) bool
+}

@@ -107,15 +107,22 @@ func TestAHeldVolumeCanBeUnmountedAndDeleted(t *testing.T) {
 
 func TestManualFailoverEndsAHold(t *testing.T) {
 	t.Parallel()
-	for name, expands := range map[string]bool{"alone": false, "after an expansion was asked for": true} {
+	const alone, after, during = "alone", "after an expansion was asked for", "that has begun during an expansion"
+	for _, name := range []string{alone, after, during} {
 		t.Run(name, func(t *testing.T) {
 			c := start(t)
 			n, v := c.nodes, c.create("xfs")
 			w := c.startWriter(v)
+			var resume func() error
+			if name == during {
+				_, err := v.Expand(2 * v.Bytes)
+				rig.Check(t, err)
+				resume = n[0].Hold("freeze.exclude", func() error { return v.NodeExpand(2 * v.Bytes) })
+			}
 			reconnect := c.cutOff(refused)
 			c.awaitHold(v)
 			held := w.awaitStall()
-			if expands {
+			if name == after {
 				// It may fail or wait, but must not bar the way out.
 				ended := make(chan struct{})
 				go func() {
@@ -139,6 +146,10 @@ func TestManualFailoverEndsAHold(t *testing.T) {
 				reconnect()
 				w.awaitProgress()
 				t.Fatalf("the command that WritesHeld gives has failed: %v\n%s", err, &out)
+			}
+			if name == during {
+				rig.WantError(t, resume(), codes.FailedPrecondition, "its writes are held")
+				rig.Check(t, v.NodeExpand(2*v.Bytes))
 			}
 			written := w.finish()
 			reconnect()

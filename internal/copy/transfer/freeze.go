@@ -129,7 +129,7 @@ func (c *Copier) prepareClone(ctx context.Context, src *Source, from, to *os.Fil
 func (c *Copier) Flush(ctx context.Context, src *Source) error {
 	switch {
 	case src.Storage.Raw():
-		return c.attacher.Freeze(ctx, src.Storage, func(context.Context) error { return nil }) // That only flushes it.
+		return c.attacher.Freezer().Freeze(ctx, src.Storage, func(context.Context) error { return nil }) // That only flushes it.
 	case c.IsInUse(src):
 		return c.attacher.Visit(ctx, src.Storage, durable.SyncFilesystem)
 	}
@@ -143,7 +143,7 @@ func (c *Copier) whileFrozen(ctx context.Context, src *Source, run func(context.
 	}
 	defer unlock()
 	wasInUse := c.IsInUse(src)
-	return c.attacher.Freeze(ctx, src.Storage, func(ctx context.Context) error {
+	return c.attacher.Freezer().Freeze(ctx, src.Storage, func(ctx context.Context) error {
 		err := run(ctx)
 		src.WasFrozen = err == nil && ctx.Err() == nil && wasInUse && !src.Storage.Raw() && c.IsInUse(src)
 		return err

@@ -216,7 +216,7 @@ func (c *Copier) freezeAll(ctx context.Context, parts []*part, run func(context.
 	if len(parts) == 0 {
 		return run(ctx)
 	}
-	return c.attacher.Freeze(ctx, parts[0].Source.Storage, func(ctx context.Context) error { return c.freezeAll(ctx, parts[1:], run) })
+	return c.attacher.Freezer().Freeze(ctx, parts[0].Source.Storage, func(ctx context.Context) error { return c.freezeAll(ctx, parts[1:], run) })
 }
 
 // copyFrozen watches even the frozen parts, since a freeze ends by itself when its time is up.

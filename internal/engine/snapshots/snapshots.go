@@ -52,6 +52,7 @@ type Snapshots struct {
 	copier       *transfer.Copier
 	room         *room.Keeper
 	pinVolume    PinVolume
+	moments      *Moments
 }
 
 // PinVolume opens a volume as the source of a copy.
@@ -82,6 +83,9 @@ func New(cfg Config) (*Snapshots, *Groups) {
 		nodeKey: cfg.NodeKey, log: cfg.Log, work: cfg.Work, chores: cfg.Chores, store: cfg.Store, volumes: cfg.Volumes,
 		snapshots: cfg.Snapshots, disks: cfg.Disks, ballast: cfg.Ballast, plugins: cfg.Plugins, backings: cfg.Backings,
 		snapshotters: cfg.Snapshotters, copier: cfg.Copier, room: cfg.Room, pinVolume: cfg.PinVolume,
+	}
+	ss.moments = &Moments{
+		nodeKey: cfg.NodeKey, log: cfg.Log, work: cfg.Work, store: cfg.Store, volumes: cfg.Volumes, snapshots: cfg.Snapshots, disks: cfg.Disks, changes: cfg.Copier.Changes(),
 	}
 	return ss, &Groups{
 		nodeKey: cfg.NodeKey, work: cfg.Work, store: cfg.Store, snapshots: cfg.Snapshots, copier: cfg.Copier, snapshotOps: ss,

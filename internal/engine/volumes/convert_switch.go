@@ -51,7 +51,7 @@ func (s *Sources) switchToImage(v *live.Volume, intent state.Intent) error {
 	}
 	// Moments are left of a volume that has had other homes, and no image can build on those of a directory.
 	if rec.Replica != nil {
-		if err := s.snapshotOps.RemoveMoments(&rec); err != nil {
+		if err := s.snapshotOps.Moments().RemoveAll(&rec); err != nil {
 			return err
 		}
 	}

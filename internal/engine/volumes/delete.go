@@ -173,7 +173,7 @@ func (r *Remover) removeStorage(ctx context.Context, step string, v *live.Volume
 	}
 	rec := v.Record()
 	if rec.Replica != nil {
-		if err := r.snapshotOps.RemoveMoments(rec); err != nil {
+		if err := r.snapshotOps.Moments().RemoveAll(rec); err != nil {
 			return err
 		}
 	}

@@ -157,7 +157,7 @@ func (m *DiskMoves) end(ctx context.Context, v *live.Volume) error {
 		verdict, _ := v.Backing().JudgeDelete(&other) // A built-in volume's entry is always ours.
 		err = m.backings.Delete(ctx, "move", v.Backing(), &other, verdict)
 	}
-	if err := errors.Join(err, m.remover.snapshotOps.RemoveMoments(&other)); err != nil {
+	if err := errors.Join(err, m.remover.snapshotOps.Moments().RemoveAll(&other)); err != nil {
 		return fmt.Errorf("the copy that its move has left on disk %q could not be removed, which will be tried again: %w", d.Name, err)
 	}
 	return m.saveEnd(v, rec)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
@@ -126,11 +127,7 @@ func (st *Storage) growFilesystem(ctx context.Context, v *live.Volume) error {
 		return nil
 	}
 	fault.Point("expand.filesystem.before")
-	unlock, err := st.copier.ExcludeFreeze(ctx, rec.ID)
-	if err == nil {
-		defer unlock()
-		err = st.attacher.Grow(ctx, st.backings.Storage(&rec))
-	}
+	err := st.growUnlessHeld(ctx, st.backings.Storage(&rec))
 	if err == nil {
 		rec.FilesystemBytes, rec.GrowthFailure = rec.Bytes, ""
 		err = v.Save("expand.filesystem", rec)
@@ -142,3 +139,32 @@ func (st *Storage) growFilesystem(ctx context.Context, v *live.Volume) error {
 	}
 	return err
 }
+
+// growUnlessHeld stops waiting for a growth once the volume's writes are held. The growth then hangs until the hold has
+// ended, and the command that ends it needs the volume's lock.
+func (st *Storage) growUnlessHeld(ctx context.Context, s volume.Storage) error {
+	const holdPoll = 200 * time.Millisecond
+	freezer, ended := st.attacher.Freezer(), make(chan error, 1)
+	go func() {
+		unlock, err := st.copier.ExcludeFreeze(ctx, s.ID)
+		if err == nil {
+			defer unlock()
+			if err = errHeld; !freezer.IsHeld(s.ID) {
+				err = st.attacher.Grow(ctx, s)
+			}
+		}
+		ended <- err
+	}()
+	for tick := time.Tick(holdPoll); ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-tick:
+			if freezer.IsHeld(s.ID) {
+				return errHeld
+			}
+		}
+	}
+}
+
+var errHeld = volume.ErrUnavailable.Errorf("its writes are held, so its filesystem cannot grow: try again when \"hostpath-csi volume inspect\" no longer says so")

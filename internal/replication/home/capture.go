@@ -261,7 +261,7 @@ func (m *Moments) cloneIfChanged(ctx context.Context, v *live.Volume, dir moment
 		}
 	}
 	defer fault.Point("replica.captured")
-	m.snapshotOps.AddMoment(rec, next, nil) // A standby holds it only once it is to be sent there.
+	m.snapshotOps.Moments().Add(rec, next, nil) // A standby holds it only once it is to be sent there.
 	return true, dir.Finish(next)
 }
 

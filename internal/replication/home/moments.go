@@ -75,8 +75,8 @@ func (m *Moments) withMoments(caller context.Context, id string, fn func(context
 			return err
 		}
 		defer unpin()
-		m.snapshotOps.ReconcileMoments(v.Record())
-		defer func() { m.snapshotOps.ReconcileMoments(v.Record()) }()
+		m.snapshotOps.Moments().Reconcile(v.Record())
+		defer func() { m.snapshotOps.Moments().Reconcile(v.Record()) }()
 		if err = fn(ctx, v, m.volumes.MomentsOf(v.Record())); err != nil && ctx.Err() != nil && caller.Err() == nil {
 			return volume.ErrPending.Errorf("its sync has given way to another request: try again")
 		}
@@ -170,12 +170,12 @@ func (m *Moments) CountBases(rec *state.Volume) int {
 
 // Hold has each of some nodes hold just the given moments of a volume.
 func (m *Moments) Hold(rec *state.Volume, nodes []string, wanted []ownership.Moment) {
-	m.snapshotOps.HoldMoments(rec, nodes, wanted)
+	m.snapshotOps.Moments().Hold(rec, nodes, wanted)
 }
 
 // Held returns the moments of a volume that any of some nodes holds.
 func (m *Moments) Held(rec *state.Volume, nodes []string) []ownership.Moment {
-	return m.snapshotOps.HeldMoments(rec, nodes)
+	return m.snapshotOps.Moments().Held(rec, nodes)
 }
 
 // Prune removes the moments of a volume that no other home holds, but for its last. Without other homes, that goes too.

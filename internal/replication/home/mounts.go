@@ -67,22 +67,22 @@ func (m *Mounts) Unstage(ctx context.Context, id string) error {
 // IsHeld reports whether a volume's writes are held or refused here.
 func (m *Mounts) IsHeld(id string) bool {
 	local, _, _ := ident.Split(id)
-	return m.attacher.IsHeld(local)
+	return m.attacher.Freezer().IsHeld(local)
 }
 
 // HoldWrites makes a mounted volume's writes wait. Like the two below, it waits for no other work on the volume.
 func (m *Mounts) HoldWrites(ctx context.Context, id string) error {
-	return m.onStorage(ctx, id, m.attacher.HoldWrites)
+	return m.onStorage(ctx, id, m.attacher.Freezer().HoldWrites)
 }
 
 // RefuseWrites makes a mounted volume's writes fail.
 func (m *Mounts) RefuseWrites(ctx context.Context, id string) error {
-	return m.onStorage(ctx, id, m.attacher.RefuseWrites)
+	return m.onStorage(ctx, id, m.attacher.Freezer().RefuseWrites)
 }
 
 // AllowWrites ends HoldWrites.
 func (m *Mounts) AllowWrites(ctx context.Context, id string) error {
-	return m.onStorage(ctx, id, m.attacher.AllowWrites)
+	return m.onStorage(ctx, id, m.attacher.Freezer().AllowWrites)
 }
 
 func (m *Mounts) onStorage(ctx context.Context, id string, fn func(context.Context, volume.Storage) error) error {

@@ -220,7 +220,7 @@ func (r *Records) Leave(ctx context.Context, id string, step func(ownership.Home
 		}
 		r.log.Info("this node is no longer a home of a volume", "name", rec.Name, "id", id, "primary", home.View.Term.Primary)
 		if keeps {
-			return r.snapshotOps.RemoveMoments(&rec)
+			return r.snapshotOps.Moments().RemoveAll(&rec)
 		}
 		return r.remover.Delete(ctx, v, volume.ForGood)
 	})

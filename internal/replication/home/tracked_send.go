@@ -122,7 +122,7 @@ func (m *Moments) readIfChanged(ctx context.Context, dir moments.Dir, c *momentC
 		return false, err
 	}
 	defer fault.Point("replica.captured")
-	m.snapshotOps.AddMoment(rec, next, nil) // A standby holds it only once it is to be sent there.
+	m.snapshotOps.Moments().Add(rec, next, nil) // A standby holds it only once it is to be sent there.
 	return true, r.Keep(moments.Bookmark(next), nil)
 }
 
@@ -248,7 +248,7 @@ func (s *Sender) Draft(ctx context.Context, id, node string, d Delta) (taken Cap
 		if d.Position > 0 {
 			return nil // It keeps the bookmark from when it was begun. Without that, it is compared afterwards.
 		}
-		s.moments.snapshotOps.AddMoment(v.Record(), d.Moment, []string{node})
+		s.moments.snapshotOps.Moments().Add(v.Record(), d.Moment, []string{node})
 		return r.Keep(moments.Bookmark(d.Moment), nil)
 	})
 	if err != nil {
@@ -277,7 +277,7 @@ func (s *Sender) Compare(ctx context.Context, id, node string, m ownership.Momen
 		if err := volume.RefuseStandby(v.Record()); err != nil {
 			return err
 		}
-		s.moments.snapshotOps.AddMoment(v.Record(), m, []string{node})
+		s.moments.snapshotOps.Moments().Add(v.Record(), m, []string{node})
 		return r.Keep(moments.Bookmark(m), differing)
 	})
 }

@@ -18,9 +18,8 @@ type Attacher struct {
 	log        hclog.Logger
 	table      *mountTable
 	privateDir string // holds the driver's own temporary mounts
-	frozenDir  string // holds a freeze marker for each filesystem that may be frozen
 	spares     spares
-	holds      holds
+	freezer    *Freezer
 	watcher    volume.DeviceWatcher // nil for none
 
 	// atStart holds the mounts that were there at the start and were not in the mount table.
@@ -36,13 +35,20 @@ var _ volume.Attacher = (*Attacher)(nil)
 
 // New returns an Attacher that keeps its files under runDir. It touches nothing before Recover.
 func New(runDir string, log hclog.Logger) *Attacher {
-	return &Attacher{
+	a := &Attacher{
 		log: log, table: newMountTable(filepath.Join(runDir, "targets")),
 		unaccounted: unaccounted{dir: filepath.Join(runDir, "unaccounted")},
-		privateDir:  filepath.Join(runDir, "mounts"), frozenDir: filepath.Join(runDir, "frozen"), spares: spares{dir: filepath.Join(runDir, "spare")},
-		holds: holds{dir: filepath.Join(runDir, "held"), held: map[string]*hold{}},
+		privateDir:  filepath.Join(runDir, "mounts"), spares: spares{dir: filepath.Join(runDir, "spare")},
 	}
+	a.freezer = &Freezer{
+		log: log, dir: filepath.Join(runDir, "frozen"), spares: &a.spares,
+		holds: holds{dir: filepath.Join(runDir, "held"), held: map[string]*hold{}}, cleanups: &a.cleanups, mounts: a,
+	}
+	return a
 }
+
+// Freezer implements volume.Attacher.
+func (a *Attacher) Freezer() volume.Freezer { return a.freezer }
 
 // Watch implements volume.Attacher.
 func (a *Attacher) Watch(w volume.DeviceWatcher) { a.watcher = w }
@@ -56,7 +62,7 @@ func (a *Attacher) noteUnmounted(s volume.Storage) {
 
 // Recover loads the mount table, thaws what was left frozen and takes off the driver's own mounts.
 func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
-	for _, dir := range []string{a.table.dir, a.unaccounted.dir, a.privateDir, a.frozenDir, a.holds.dir} {
+	for _, dir := range []string{a.table.dir, a.unaccounted.dir, a.privateDir, a.freezer.dir, a.freezer.holds.dir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("make the run directory: %w", err)
 		}
@@ -69,7 +75,7 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 		_ = os.Remove(path)
 	}
 	a.unaccounted.load(known)
-	a.thawLeftovers()
+	a.freezer.thawLeftovers()
 	a.dropShown()
 	entries, err := os.ReadDir(a.privateDir)
 	if err != nil {

@@ -123,9 +123,6 @@ func (a *Attacher) Format(ctx context.Context, s volume.Storage) error {
 
 // Grow makes a volume's loop devices and filesystem as large as its storage.
 func (a *Attacher) Grow(ctx context.Context, s volume.Storage) error {
-	if a.IsHeld(s.ID) {
-		return volume.ErrUnavailable.Errorf("its writes are held, so its filesystem cannot grow: try again when \"hostpath-csi volume inspect\" no longer says so")
-	}
 	unlock, err := a.volumeLocks.Lock(ctx, s.ID)
 	if err != nil {
 		return err

@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/thaw"
@@ -24,18 +26,31 @@ import (
 // ioctlFreeze is FIFREEZE in linux/fs.h.
 const ioctlFreeze = 0xc0045877
 
+// Freezer stops the writes to mounted filesystems: briefly for a copy, or for as long as a hold lasts.
+type Freezer struct {
+	log      hclog.Logger
+	dir      string // holds a freeze marker for each filesystem that may be frozen
+	spares   *spares
+	holds    holds
+	cleanups *failedCleanups
+	mounts   interface {
+		rootIfMounted(context.Context, volume.Storage) (*os.File, error)
+		noteUnmounted(volume.Storage)
+	}
+}
+
 // Freeze runs fn while the volume's filesystem is frozen. A raw volume is only flushed. The caller must run no Grow
 // and no other Freeze of the volume meanwhile.
-func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context.Context) error) error {
+func (fz *Freezer) Freeze(ctx context.Context, s volume.Storage, fn func(context.Context) error) error {
 	if s.Raw() {
 		if err := errors.Join(eachLoop(s, (*loop.Device).Sync), durable.Sync(s.Path)); err != nil {
 			return err
 		}
 		return fn(ctx)
 	}
-	defer a.noteUnmounted(s)
+	defer fz.mounts.noteUnmounted(s)
 	// A mount of its own leaves the targets free to be unmounted meanwhile.
-	tree, err := a.rootIfMounted(ctx, s)
+	tree, err := fz.mounts.rootIfMounted(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -44,18 +59,18 @@ func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context
 	}
 	defer func() { _ = tree.Close() }()
 	// A freeze that is left from earlier would be taken for someone else's.
-	if problem := a.cleanups.retry(s.ID); problem != nil {
+	if problem := fz.cleanups.retry(s.ID); problem != nil {
 		return volume.AsError(problem)
 	}
-	f := &freeze{tree: tree, hold: a.holds.of(s.ID)}
+	f := &freeze{tree: tree, hold: fz.holds.of(s.ID)}
 	f.hold.countFreeze(1)
 	defer f.hold.countFreeze(-1)
 	defer func() {
 		if f.thaw() != nil {
-			a.thawLater(s.ID)
+			fz.thawLater(s.ID)
 		}
 	}()
-	if err := f.begin(filepath.Join(a.frozenDir, s.ID), s, &a.spares); err != nil {
+	if err := f.begin(filepath.Join(fz.dir, s.ID), s, fz.spares); err != nil {
 		return fmt.Errorf("freeze its filesystem: %w", err)
 	}
 	fault.Point("freeze.frozen")
@@ -77,15 +92,6 @@ func (a *Attacher) Freeze(ctx context.Context, s volume.Storage, fn func(context
 		return err
 	}
 	return cmp.Or(ctx.Err(), context.DeadlineExceeded)
-}
-
-// rootIfMounted returns a mount of a volume's filesystem, or nil if it is mounted nowhere. The kernel is asked
-// too, since the filesystem may be mounted where the mount table does not say.
-func (a *Attacher) rootIfMounted(ctx context.Context, s volume.Storage) (*os.File, error) {
-	if tree := a.cloneLive(s); tree != nil || !isMounted(s) {
-		return tree, nil
-	}
-	return a.lockedRoot(ctx, s)
 }
 
 // freeze is one freeze of a filesystem, which any goroutine may end.

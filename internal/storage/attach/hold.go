@@ -69,25 +69,25 @@ func (h *hold) releaseGuard() {
 	}
 }
 
-// IsHeld implements volume.Attacher.
-func (a *Attacher) IsHeld(id string) bool {
-	h := a.holds.of(id)
+// IsHeld implements volume.Freezer.
+func (fz *Freezer) IsHeld(id string) bool {
+	h := fz.holds.of(id)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.isOn
 }
 
-// HoldWrites implements volume.Attacher.
-func (a *Attacher) HoldWrites(ctx context.Context, s volume.Storage) error {
-	h := a.holds.of(s.ID)
+// HoldWrites implements volume.Freezer.
+func (fz *Freezer) HoldWrites(ctx context.Context, s volume.Storage) error {
+	h := fz.holds.of(s.ID)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var unmarked error
 	if !h.isOn {
-		h.isOn, unmarked = true, a.markHold(s)
+		h.isOn, unmarked = true, fz.markHold(s)
 	}
 	h.releaseGuard()
-	return errors.Join(unmarked, a.onMountedRoot(ctx, s, func(root int) error {
+	return errors.Join(unmarked, fz.onMountedRoot(ctx, s, func(root int) error {
 		if err := unix.IoctlSetInt(root, ioctlFreeze, 0); !errors.Is(err, unix.EBUSY) {
 			return err
 		}
@@ -95,19 +95,19 @@ func (a *Attacher) HoldWrites(ctx context.Context, s volume.Storage) error {
 	}))
 }
 
-func (a *Attacher) markHold(s volume.Storage) error {
+func (fz *Freezer) markHold(s volume.Storage) error {
 	content, _ := json.Marshal(freezeMarker{s, attachment(s)}) // It always encodes.
-	marker, err := a.spares.writeMarker(filepath.Join(a.holds.dir, s.ID), content)
+	marker, err := fz.spares.writeMarker(filepath.Join(fz.holds.dir, s.ID), content)
 	if err != nil {
 		return err
 	}
 	return marker.Close()
 }
 
-// RefuseWrites implements volume.Attacher. The freeze has put all that was acknowledged into the image.
-func (a *Attacher) RefuseWrites(ctx context.Context, s volume.Storage) error {
-	_ = a.HoldWrites(ctx, s) // It fails for a filesystem that is shut down already, or whose disk has failed.
-	return a.onMountedRoot(ctx, s, func(root int) error {
+// RefuseWrites implements volume.Freezer. The freeze has put all that was acknowledged into the image.
+func (fz *Freezer) RefuseWrites(ctx context.Context, s volume.Storage) error {
+	_ = fz.HoldWrites(ctx, s) // It fails for a filesystem that is shut down already, or whose disk has failed.
+	return fz.onMountedRoot(ctx, s, func(root int) error {
 		if err := unix.IoctlSetPointerInt(root, ioctlShutdown, shutdownAtOnce); err != nil {
 			return err
 		}
@@ -115,18 +115,18 @@ func (a *Attacher) RefuseWrites(ctx context.Context, s volume.Storage) error {
 	})
 }
 
-// AllowWrites implements volume.Attacher.
-func (a *Attacher) AllowWrites(ctx context.Context, s volume.Storage) error {
-	h := a.holds.of(s.ID)
+// AllowWrites implements volume.Freezer.
+func (fz *Freezer) AllowWrites(ctx context.Context, s volume.Storage) error {
+	h := fz.holds.of(s.ID)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.freezes > 0 {
 		return volume.ErrPending.Errorf("a copy of it is being made")
 	}
-	if err := a.onMountedRoot(ctx, s, thawRoot); err != nil {
+	if err := fz.onMountedRoot(ctx, s, thawRoot); err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(a.holds.dir, s.ID)); err != nil && !isAbsent(err) {
+	if err := os.Remove(filepath.Join(fz.holds.dir, s.ID)); err != nil && !isAbsent(err) {
 		return err
 	}
 	h.isOn = false
@@ -135,9 +135,9 @@ func (a *Attacher) AllowWrites(ctx context.Context, s volume.Storage) error {
 
 // onMountedRoot runs fn on the root of a volume's filesystem, unless that is mounted nowhere. It skips one that has been
 // shut down and can no longer be opened, as XFS then refuses.
-func (a *Attacher) onMountedRoot(ctx context.Context, s volume.Storage, fn func(root int) error) error {
-	defer a.noteUnmounted(s)
-	tree, err := a.rootIfMounted(ctx, s)
+func (fz *Freezer) onMountedRoot(ctx context.Context, s volume.Storage, fn func(root int) error) error {
+	defer fz.mounts.noteUnmounted(s)
+	tree, err := fz.mounts.rootIfMounted(ctx, s)
 	if err == nil && tree != nil {
 		defer func() { _ = tree.Close() }()
 		err = onRoot(tree, fn)

@@ -232,3 +232,12 @@ func (a *Attacher) View(s volume.Storage, wasFrozen bool, fn func(root string) e
 		return fn(dir)
 	})
 }
+
+// rootIfMounted returns a mount of a volume's filesystem, or nil if it is mounted nowhere. The kernel is asked
+// too, since the filesystem may be mounted where the mount table does not say.
+func (a *Attacher) rootIfMounted(ctx context.Context, s volume.Storage) (*os.File, error) {
+	if tree := a.cloneLive(s); tree != nil || !isMounted(s) {
+		return tree, nil
+	}
+	return a.lockedRoot(ctx, s)
+}

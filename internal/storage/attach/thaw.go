@@ -34,20 +34,20 @@ func attachment(s volume.Storage) string {
 // run directory, so it can come before all that might refuse a start. Where nothing was frozen, it writes nothing.
 func ThawLeftovers(runDir string, log hclog.Logger) bool {
 	a := New(runDir, log)
-	if markers, _ := os.ReadDir(a.frozenDir); len(markers) == 0 {
+	if markers, _ := os.ReadDir(a.freezer.dir); len(markers) == 0 {
 		return true
 	}
 	_, _ = a.table.load(func(string) bool { return true }) // Without the mount table, the filesystem is mounted anew.
-	return a.thawLeftovers()
+	return a.freezer.thawLeftovers()
 }
 
-func (a *Attacher) thawLeftovers() (succeeded bool) {
-	entries, _ := os.ReadDir(a.frozenDir)
+func (fz *Freezer) thawLeftovers() (succeeded bool) {
+	entries, _ := os.ReadDir(fz.dir)
 	succeeded = true
 	for _, entry := range entries {
-		if err := a.thawLeftover(filepath.Join(a.frozenDir, entry.Name())); err != nil && !isAbsent(err) {
-			a.log.Error("a filesystem may still be frozen", "id", entry.Name(), "error", err)
-			a.thawLater(entry.Name())
+		if err := fz.thawLeftover(filepath.Join(fz.dir, entry.Name())); err != nil && !isAbsent(err) {
+			fz.log.Error("a filesystem may still be frozen", "id", entry.Name(), "error", err)
+			fz.thawLater(entry.Name())
 			succeeded = false
 		}
 	}
@@ -55,16 +55,16 @@ func (a *Attacher) thawLeftovers() (succeeded bool) {
 }
 
 // thawLater makes a failed thaw a problem of its volume, until another try succeeds.
-func (a *Attacher) thawLater(id string) {
-	a.cleanups.add(id, func() *volume.Problem {
-		if err := a.thawLeftover(filepath.Join(a.frozenDir, id)); err != nil && !isAbsent(err) {
+func (fz *Freezer) thawLater(id string) {
+	fz.cleanups.add(id, func() *volume.Problem {
+		if err := fz.thawLeftover(filepath.Join(fz.dir, id)); err != nil && !isAbsent(err) {
 			return volume.NewProblem(volume.StillFrozen, "its filesystem was frozen for a snapshot, and may still hold up all writes (%v): remove the cause, or run \"fsfreeze -u\" on its mount", err)
 		}
 		return nil
 	})
 }
 
-func (a *Attacher) thawLeftover(markerPath string) error {
+func (fz *Freezer) thawLeftover(markerPath string) error {
 	file, err := os.Open(markerPath)
 	if err != nil {
 		return err
@@ -79,10 +79,10 @@ func (a *Attacher) thawLeftover(markerPath string) error {
 		return errors.New("another driver is freezing it now")
 	}
 	var marker freezeMarker
-	if json.NewDecoder(file).Decode(&marker) != nil || marker.Attachment != attachment(marker.Storage) || a.IsHeld(marker.Storage.ID) {
+	if json.NewDecoder(file).Decode(&marker) != nil || marker.Attachment != attachment(marker.Storage) || fz.IsHeld(marker.Storage.ID) {
 		return os.Remove(markerPath)
 	}
-	tree, err := a.rootIfMounted(context.Background(), marker.Storage)
+	tree, err := fz.mounts.rootIfMounted(context.Background(), marker.Storage)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package disk
 
 import (
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 
@@ -10,18 +9,15 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
-	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/group"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
-	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // Disk is a directory that holds volumes and snapshots, usually the root of a filesystem of its own.
 type Disk struct {
-	Name   string
-	Dir    string // free of links
+	Name string
+	Paths
 	Log    *Log
 	Marker *MarkerFile
 
@@ -48,7 +44,7 @@ type Disk struct {
 }
 
 func newDisk(set *Set, named NamedDir) *Disk {
-	d := &Disk{Name: named.Name, Dir: named.Dir, set: set, trashFilled: make(chan struct{}, 1)}
+	d := &Disk{Name: named.Name, Paths: Paths{named.Dir}, set: set, trashFilled: make(chan struct{}, 1)}
 	d.Marker = &MarkerFile{disk: d}
 	d.Log = &Log{disk: d, path: d.path(logFile)}
 	d.probes.disk, d.probes.guard = d, watchdog.For(d.Dir)
@@ -58,59 +54,6 @@ func newDisk(set *Set, named NamedDir) *Disk {
 		return d.writes.track(func() error { return durable.Sync(d.VolumesDir()) })
 	})
 	return d
-}
-
-func (d *Disk) path(name string) string { return d.Dir + "/" + name }
-
-// VolumesDir returns the directory of the built-in volumes, which executables may use too.
-func (d *Disk) VolumesDir() string { return d.path(volumesDir) }
-
-// SnapshotsDir returns the directory of the snapshots.
-func (d *Disk) SnapshotsDir() string { return d.path(snapshotsDir) }
-
-// TrashDir returns the directory whose contents are purged.
-func (d *Disk) TrashDir() string { return d.path(trashDir) }
-
-// VolumePath returns where a built-in volume is.
-func (d *Disk) VolumePath(id string) string { return d.Dir + "/" + volumesDir + "/" + id }
-
-// SnapshotPath returns where a snapshot is, unless it is a layer.
-func (d *Disk) SnapshotPath(id string) string { return d.Dir + "/" + snapshotsDir + "/" + id }
-
-// LayersOf returns the directory of a volume's layers; see the package layers.
-func (d *Disk) LayersOf(id string) string { return d.Dir + "/" + layersDir + "/" + id }
-
-// LayeredVolumes returns the UUIDs of the volumes that have a directory of layers, whether or not they still exist.
-func (d *Disk) LayeredVolumes() (ids []string) {
-	entries, _ := os.ReadDir(d.path(layersDir)) // Most disks have none.
-	for _, entry := range entries {
-		if entry.IsDir() && ident.IsUUID(entry.Name()) {
-			ids = append(ids, entry.Name())
-		}
-	}
-	return ids
-}
-
-// PathOf returns where a snapshot's data is.
-func (d *Disk) PathOf(s *state.Snapshot) string {
-	if s.Layered {
-		return d.LayersOf(s.VolumeID) + "/" + s.ID
-	}
-	return d.SnapshotPath(s.ID)
-}
-
-// MomentsPath returns the directory of a volume's moments; see the package moments.
-func (d *Disk) MomentsPath(id string) string { return d.Dir + "/" + momentsDir + "/" + id }
-
-// NoteMoments durably marks the disk as one that has had a volume with several homes.
-func (d *Disk) NoteMoments() error { return durable.MkdirAll(d.path(momentsDir)) }
-
-// HasHadMoments reports whether NoteMoments has ever been called, or a directory of moments been made.
-func (d *Disk) HasHadMoments() bool { return !fspath.IsAbsent(d.path(momentsDir)) }
-
-// HasVolume reports whether a built-in volume, or a standby's copy of one, is on the disk.
-func (d *Disk) HasVolume(id string) bool {
-	return !fspath.IsAbsent(d.VolumePath(id)) || !fspath.IsAbsent(d.MomentsPath(id))
 }
 
 // SyncVolumes makes the entries of the volumes directory durable. Callers who wait share one sync.
