@@ -8,7 +8,7 @@ umask 022
 out=$1 version=$2 ldflags=$3
 shift 3
 shopt -s nullglob
-shipped=(README* CONTRIBUTING.md LICENSE* Dockerfile .dockerignore deploy docs examples)
+shipped=(README* CHANGELOG.md CONTRIBUTING.md LICENSE* Dockerfile .dockerignore deploy docs examples)
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT

@@ -1,34 +1,86 @@
 #!/bin/bash
-# Starts or upgrades the driver's job, with its policy and a peer secret, and waits until Nomad can use it.
-#   install.sh [KEY=VALUE...] [FLAG...]
-# The keys, which are repository, password, env, ssh_key and known_hosts, set the repository for backups.
-# The flags are those of "nomad job run", such as -var-file. See docs/database.md.
 set -euo pipefail
 
-here=$(dirname "$0") keys=()
-while [[ ${1:-} == [a-z]*=* ]]; do
-	keys+=("$1")
+usage() {
+	cat <<-EOF
+		Usage: $0 [KEY=VALUE...] [FLAG...]
+
+		Starts or upgrades the driver's job, with its policy and a peer secret, and waits until Nomad can use it.
+		The keys repository, password, env, ssh_key and known_hosts set the repository for backups. Those that you leave out stay.
+		The flags are those of "nomad job run", such as -var-file, which each run needs again. See docs/database.md.
+	EOF
+}
+
+fail() {
+	echo "$*" >&2
+	exit 1
+}
+
+job=$(dirname "$0")/hostpath-csi.nomad.hcl policy=$(dirname "$0")/hostpath-csi.policy.hcl
+peers=nomad/jobs/hostpath-csi backups=nomad/jobs/hostpath-csi/driver
+keys=() flags=() password=
+# given has a line NAME=... for each of the job's variables that this run sets.
+given=$(compgen -e | sed -n 's/^NOMAD_VAR_\(.*\)/\1=/p')
+while (($#)); do
+	case $1 in
+	-h | -help | --help)
+		usage
+		exit
+		;;
+	-var | --var | -var-file | --var-file)
+		(($# > 1)) || fail "$1 needs a value."
+		set -- "$1=$2" "${@:3}"
+		continue
+		;;
+	-var=* | --var=*) given+=$'\n'${1#*=} ;;
+	-var-file=* | --var-file=*) given+=$'\n'$(cat -- "${1#*=}") ;;
+	password=*) password=${1#*=} ;;
+	esac
+	case $1 in
+	repository=* | password=* | env=* | ssh_key=* | known_hosts=*) keys+=("$1") ;;
+	[!-]*=*) fail "There is no key ${1%%=*}: see $0 --help." ;;
+	*) flags+=("$1") ;;
+	esac
 	shift
 done
 
-if ! answer=$(nomad acl policy apply -namespace "${NOMAD_NAMESPACE:-default}" -job hostpath-csi hostpath-csi "$here/hostpath-csi.policy.hcl" 2>&1) &&
+if ! answer=$(nomad acl policy apply -namespace "${NOMAD_NAMESPACE:-default}" -job hostpath-csi hostpath-csi "$policy" 2>&1) &&
 	[[ $answer != *"ACL support disabled"* ]]; then
-	echo "The driver's policy was not applied, for which NOMAD_TOKEN must be a management token: $answer" >&2
-	exit 1
+	fail "The driver's policy was not applied, for which NOMAD_TOKEN must be a management token: $answer"
 fi
 
-# A new secret would part the running instances from those that restart.
-paths=$(nomad var list -out terse nomad/jobs/hostpath-csi)
-if ! grep -qx nomad/jobs/hostpath-csi <<<"$paths"; then
-	head -c 32 /dev/urandom | base64 | nomad var put -out none nomad/jobs/hostpath-csi secret=-
+# Nomad gives a variable that a run leaves out its default, which would turn off undelete or backups without a word.
+if version=$(nomad job inspect -t '{{.Version}}' hostpath-csi 2>/dev/null); then
+	before=$(nomad operator api "/v1/job/hostpath-csi/submission?version=$version&namespace=${NOMAD_NAMESPACE:-default}" </dev/null |
+		sed -E 's/"Source":"([^"\\]|\\.)*"//; s/\\[nrt]|[{,]|"Variables":"/\n/g')
+	dropped=
+	while read -r name; do
+		sets="^[^[:alnum:]_#/]*${name}[\" ]*[=:]"
+		if grep -qE "$sets" <<<"$before" && ! grep -qE "$sets" <<<"$given"; then
+			dropped+=" $name"
+		fi
+	done < <(sed -n 's/^variable "\(.*\)" {/\1/p' "$job")
+	[ -z "$dropped" ] || fail "The job runs with variables that this run leaves out:$dropped. Give its -var-file again, or to drop them, use \"nomad job run\"."
 fi
-((${#keys[@]} == 0)) || nomad var put -force -out none nomad/jobs/hostpath-csi/driver "${keys[@]}"
-nomad job run "$@" "$here/hostpath-csi.nomad.hcl"
+
+paths=$(nomad var list -out terse $peers)
+stored="{\"Path\": \"$backups\", \"Items\": {}}"
+if grep -qx $backups <<<"$paths"; then
+	stored=$(nomad var get -out json $backups)
+	kept=$(nomad var get -item password $backups 2>/dev/null) || kept=
+	[[ -z $password || -z $kept || $password == "$kept" ]] ||
+		fail "The backups so far need the password that Nomad has, so it was not replaced. Leave out password=, or save the old one and then run \"nomad var purge $backups\"."
+fi
+# A new secret would part the running instances from those that restart.
+if ! grep -qx $peers <<<"$paths"; then
+	head -c 32 /dev/urandom | base64 | nomad var put -out none $peers secret=-
+fi
+((${#keys[@]} == 0)) || nomad var put -in json -out none - "${keys[@]}" <<<"$stored"
+nomad job run "${flags[@]}" "$job"
 
 healthy='{{and (gt .ControllersHealthy 0) (eq .ControllersHealthy .ControllersExpected) (eq .NodesHealthy .NodesExpected)}}'
 for _ in {1..90}; do
 	[ "$(nomad plugin status -type csi -t "$healthy" hostpath 2>/dev/null)" != true ] || exit 0
 	sleep 2
 done
-echo "The driver is not healthy on every client after 3 minutes: see nomad alloc logs -stderr -job -group driver hostpath-csi" >&2
-exit 1
+fail "The driver is not healthy on every client after 3 minutes: see nomad alloc logs -stderr -job -group driver hostpath-csi"

@@ -28,6 +28,10 @@ func followDatabasePage(t *testing.T, c *cluster, r manual.Reader) {
 	c.loadPostgres(t)
 	bucket := restic.OnS3At(t, sandbox.Dir(t), controlIP+":9000")
 	r.Follow("k8s-driver", "repository="+bucket.Location, "key_id="+restic.AccessKey, "secret_key="+restic.SecretKey)
+	const anotherPassword = "helm upgrade hostpath-csi deploy/k8s/chart --namespace hostpath-csi --reset-then-reuse-values --set-literal backups.password=another"
+	if out, err := r.Try(anotherPassword); err == nil || !strings.Contains(fmt.Sprint(out, err), "was not replaced") {
+		t.Errorf("another password for the backups gives %v:\n%s", err, out)
+	}
 	r.Follow("k8s-database")
 	t.Log(r.Follow("k8s-write"))
 	eventually(t, func() error {

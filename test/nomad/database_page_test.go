@@ -84,6 +84,22 @@ func TestTheDatabasePage(t *testing.T) {
 	if install(); !slices.Equal(drivers(), before) || c.nomad(t, "var", "get", "-item", "secret", secretVariable) != secret {
 		t.Error("a second install has restarted the driver or changed its secret")
 	}
+	for command, want := range map[string]string{
+		"deploy/nomad/install.sh":                                                       "leaves out: keep_deleted backups",
+		"deploy/nomad/install.sh -var backups=true":                                     "leaves out: keep_deleted.",
+		"deploy/nomad/install.sh -var-file deploy/nomad/database.vars password=another": "was not replaced",
+	} {
+		if out, err := r.Try(command); err == nil || !strings.Contains(fmt.Sprint(out, err), want) {
+			t.Errorf("%s gives %v:\n%s", command, err, out)
+		}
+	}
+	stored := func() string {
+		return c.nomad(t, "var", "get", "-out", "go-template", "-template", "{{.Items}}", secretVariable+"/driver")
+	}
+	items := stored()
+	if out, err := r.Try("deploy/nomad/install.sh -var-file deploy/nomad/database.vars repository=" + bucket.Location); err != nil || stored() != items {
+		t.Errorf("an install with one key has made %s of %s, and gives %v:\n%s", stored(), items, err, out)
+	}
 	// A byte at its end makes another binary, which still runs.
 	sandbox.Run(t, "sh", "-c", `echo >>"$0/bin/hostpath-csi"`, r.Dir)
 	for _, m := range c.machines {

@@ -2,6 +2,11 @@
 {{- if and $backups.repository $backups.existingSecret }}
   {{- fail "set backups.repository or backups.existingSecret, not both: that Secret names a repository itself" }}
 {{- else if $backups.repository }}
+{{- $name := printf "%s-repository" .Release.Name }}
+{{- $kept := lookup "v1" "Secret" .Release.Namespace $name | dig "data" "password" "" }}
+{{- if and $kept $backups.password (ne $kept (b64enc $backups.password)) }}
+  {{- fail (printf "the backups so far need the password that the Secret %s has, so it was not replaced: give that one, or save it and then delete the Secret" $name) }}
+{{- end }}
 {{- $env := "" }}
 {{- range $name, $value := $backups.env }}{{ $env = printf "%s%s='%s'\n" $env $name $value }}{{ end }}
 apiVersion: v1
