@@ -85,6 +85,9 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
         {{- include "hostpath-csi.sidecar" (list . "resizer" 2) | nindent 8 }}
             - --handle-volume-inuse-error=false
+            {{- if .Values.operator.enabled }}
+            - --extra-modify-metadata # For the proxy.
+            {{- end }}
         {{- if include "hostpath-csi.snapshots" . }}
         {{- include "hostpath-csi.sidecar" (list . "snapshotter" 3) | nindent 8 }}
             - --feature-gates=CSIVolumeGroupSnapshot={{ include "hostpath-csi.groups" . | empty | not }}

@@ -709,6 +709,7 @@ spec:
             - --kube-api-qps=20
             - --kube-api-burst=40
             - --handle-volume-inuse-error=false
+            - --extra-modify-metadata # For the proxy.
       volumes:
         - name: peer-secret
           secret: {secretName: "hostpath-csi-peers", defaultMode: 288} # 0440

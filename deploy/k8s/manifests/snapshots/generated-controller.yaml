@@ -178,6 +178,7 @@ spec:
             - --kube-api-qps=20
             - --kube-api-burst=40
             - --handle-volume-inuse-error=false
+            - --extra-modify-metadata # For the proxy.
         - name: snapshotter
           image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.0"
           securityContext:

@@ -2,7 +2,7 @@
 // API server, for which the driver has no token:
 //
 //   - A claim can ask to start from a kept volume or a backup.
-//   - A VolumeAttributesClass resets the mutable parameters that it leaves out.
+//   - A VolumeAttributesClass resets the mutable parameters that it leaves out, but only when the claim changes to it.
 //   - While the operator runs, a new volume with standbys is tied to a node label and not to the names of nodes.
 //
 // Every other call passes unchanged.
@@ -10,7 +10,6 @@ package proxy
 
 import (
 	"context"
-	"path"
 	"sync"
 	"time"
 
@@ -25,7 +24,6 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/api/forward"
 	"github.com/hostpath-csi/hostpath-csi/internal/operator/kubernetes/names"
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
 
 // leaseAge is how recently the operator must have renewed its Lease to count as running.
@@ -56,7 +54,7 @@ func (p *proxy) newServer(gateway grpc.ClientConnInterface) *grpc.Server {
 			}
 			return resp, err
 		case *csi.ControllerModifyVolumeRequest:
-			req.MutableParameters = withInitial(req.GetMutableParameters())
+			return p.modify(ctx, req)
 		}
 		return forward.Call[any, any](ctx, gateway, info.FullMethod, req, nil)
 	}))
@@ -65,20 +63,6 @@ func (p *proxy) newServer(gateway grpc.ClientConnInterface) *grpc.Server {
 	csi.RegisterControllerServer(server, csi.UnimplementedControllerServer{})
 	csi.RegisterGroupControllerServer(server, csi.UnimplementedGroupControllerServer{})
 	return server
-}
-
-// withInitial adds to a class's parameters each one that it leaves out, with the value that the StorageClass gave.
-func withInitial(class map[string]string) map[string]string {
-	if class == nil {
-		class = map[string]string{}
-	}
-	for _, long := range volume.MutableKeys() {
-		_, hasLong := class[long]
-		if _, hasShort := class[path.Base(long)]; !hasLong && !hasShort {
-			class[long] = volume.Initial
-		}
-	}
-	return class
 }
 
 // operatorRuns reports whether someone is there to label a volume's nodes. In doubt it is false, which is always safe.

@@ -66,6 +66,31 @@ func TestAClassStatesAllParameters(t *testing.T) {
 	}
 }
 
+func TestAClassIsNotAppliedAgainToAClaimThatWasLost(t *testing.T) {
+	for name, c := range map[string]struct {
+		applied, current string
+		want             bool
+	}{
+		"its first class":               {"", "", true},
+		"another class":                 {"daily", "daily", true},
+		"back after a failed change":    {"hourly", "hourly", true},
+		"it was lost":                   {"hourly", "", false},
+		"it was lost, and then changed": {"daily", "", true},
+	} {
+		w := newWorld(t)
+		claim, pv := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "data"}}, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
+		claim.Spec.VolumeAttributesClassName, claim.Status.CurrentVolumeAttributesClassName, pv.Spec.VolumeAttributesClassName = new("hourly"), &c.current, &c.applied
+		w.check(errors.Join(w.api.Tracker().Add(claim), w.api.Tracker().Add(pv)))
+		_, err := csi.NewControllerClient(w.conn).ControllerModifyVolume(t.Context(), &csi.ControllerModifyVolumeRequest{
+			MutableParameters: map[string]string{claimNamespaceKey: "a", claimNameKey: "data", volumeNameKey: "pv"},
+		})
+		w.check(err)
+		if c.want && len(w.modified) != len(volume.MutableKeys()) || !c.want && w.modified != nil {
+			t.Errorf("%s: the driver got %v", name, w.modified)
+		}
+	}
+}
+
 func TestTheLabelIsUsedOnlyWhileTheOperatorRuns(t *testing.T) {
 	for _, c := range []struct {
 		holder, standbys string
