@@ -16,6 +16,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/command"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/page/loopback"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -138,6 +139,15 @@ func (remoteServer) Prepare(ctx context.Context, req *remotepb.Command) (*remote
 		plan.Change = changeFor(name, operands, c.Scope)
 	}
 	return plan, nil
+}
+
+// isForPeople reports whether a command's standard output is messages, and none of the user's data or a script's.
+func isForPeople(args []string) bool {
+	cmd, rest, err := remoteRoot().Find(args)
+	if err != nil || cmd.ParseFlags(rest) != nil {
+		return true // It prints its help, which is no flag yet, or fails.
+	}
+	return !command.WantsJSON(cmd) && !slices.Contains([]string{"ls", "get", "export", "backup", "manifest", loopback.CommandName}, cmd.Name())
 }
 
 func changeFor(name string, operands []string, scope string) *remotepb.Change {

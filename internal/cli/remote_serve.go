@@ -110,7 +110,7 @@ func (remoteServer) Run(stream remotepb.Remote_RunServer) error {
 	if err != nil {
 		return err
 	}
-	ctx, interrupt := context.WithCancel(command.AsRemote(stream.Context()))
+	ctx, interrupt := context.WithCancel(command.AsRemote(stream.Context(), first.GetCommand().GetTool()))
 	defer interrupt()
 	stdin, feed := io.Pipe()
 	defer func() { _ = stdin.Close() }()
@@ -137,8 +137,12 @@ func (remoteServer) Run(stream remotepb.Remote_RunServer) error {
 	}
 	root := remoteRoot()
 	root.SetIn(stdin)
+	advise := func(text string) string { return command.Advise(ctx, text) }
 	root.SetOut(remoteWriter{send: send})
-	root.SetErr(remoteWriter{send: send, isStderr: true, isTerminal: first.GetCommand().GetTerminal()})
+	if isForPeople(argumentsOf(first.GetCommand())) {
+		root.SetOut(remoteWriter{send: send, advise: advise})
+	}
+	root.SetErr(remoteWriter{send: send, advise: advise, isStderr: true, isTerminal: first.GetCommand().GetTerminal()})
 	code := execute(ctx, root, argumentsOf(first.GetCommand()))
 	return send(&remotepb.Output{Kind: &remotepb.Output_ExitCode{ExitCode: int32(code)}})
 }
@@ -146,6 +150,7 @@ func (remoteServer) Run(stream remotepb.Remote_RunServer) error {
 // remoteWriter is the standard output or error on the user's machine.
 type remoteWriter struct {
 	send                 func(*remotepb.Output) error
+	advise               func(string) string // nil for output that must stay as it is
 	isStderr, isTerminal bool
 }
 
@@ -153,7 +158,11 @@ func (w remoteWriter) IsTerminal() bool { return w.isTerminal }
 
 func (w remoteWriter) Write(data []byte) (int, error) {
 	// gRPC may keep a message after Send, and a writer may not keep its data.
-	for chunk := range slices.Chunk(slices.Clone(data), remoteChunk) {
+	sent := slices.Clone(data)
+	if w.advise != nil {
+		sent = []byte(w.advise(string(data)))
+	}
+	for chunk := range slices.Chunk(sent, remoteChunk) {
 		output := &remotepb.Output{Kind: &remotepb.Output_Stdout{Stdout: chunk}}
 		if w.isStderr {
 			output.Kind = &remotepb.Output_Stderr{Stderr: chunk}

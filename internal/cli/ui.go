@@ -19,7 +19,7 @@ func uiCommand() *cobra.Command {
 	_ = cmd.Flags().MarkHidden(loopback.TunnelFlag)
 	return command.WithDriver(cmd, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		endpoint, _ := cmd.Flags().GetString("endpoint")
-		handler := page.New(c, func(args []string, output io.Writer) bool {
+		handler := page.New(c, func(message string) string { return command.Advise(cmd.Context(), message) }, func(args []string, output io.Writer) bool {
 			root := rootCommand()
 			root.SetOut(output)
 			root.SetErr(output)

@@ -16,7 +16,7 @@ func Describe(rec *state.Volume, path string) Volume {
 		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
-		Homes: homesOf(rec), Converted: rec.ConvertedFrom != "",
+		Homes: homesOf(rec), Converted: rec.ConvertedFrom != "", LeftBy: rec.LeftBy,
 	}
 }
 
@@ -24,7 +24,7 @@ func Describe(rec *state.Volume, path string) Volume {
 func DescribeSnapshot(rec *state.Snapshot) Snapshot {
 	s := Snapshot{
 		ID: rec.WholeID(), Name: rec.Name, VolumeID: ident.Join(rec.VolumeID, cmp.Or(rec.VolumeBornOn, rec.BornOn)),
-		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker, Owner: rec.Owner,
+		Bytes: cmp.Or(rec.LeastBytes, rec.Bytes), Created: time.Unix(0, rec.Created), Maker: rec.Maker, Owner: rec.Owner, IsOfDirectory: rec.Kind == state.Directory,
 	}
 	if rec.Group.ID != "" {
 		s.GroupID, s.GroupName = ident.Join(rec.Group.ID, rec.BornOn), rec.Group.Name

@@ -67,6 +67,8 @@ type Volume struct {
 	Inline  bool // it lasts only for as long as its pod
 	// Converted says that it was made as a directory, for which its users may name any type of filesystem.
 	Converted bool
+	// LeftBy is as in state.Volume.
+	LeftBy state.IntentKind
 	// Homes are the keys of the nodes on which it can be mounted, the primary's first. They are not set for a volume
 	// that has never had another home.
 	Homes []string
@@ -74,13 +76,14 @@ type Volume struct {
 
 // Snapshot describes a snapshot.
 type Snapshot struct {
-	ID       string
-	Name     string
-	VolumeID string
-	Bytes    int64 // the least size to ask for in a restore, which may make the volume larger
-	Created  time.Time
-	Maker    state.Maker
-	Owner    string // that of its volume
+	ID            string
+	Name          string
+	VolumeID      string
+	Bytes         int64 // the least size to ask for in a restore, which may make the volume larger
+	Created       time.Time
+	Maker         state.Maker
+	Owner         string // that of its volume
+	IsOfDirectory bool
 	// GroupID and GroupName are set for a member of a group snapshot.
 	GroupID, GroupName string
 }

@@ -136,6 +136,8 @@ type Volume struct {
 	// was promised, both in Unix nanoseconds. Such a volume holds no name.
 	Deleted   int64 `json:"deleted,omitempty"`
 	KeepUntil int64 `json:"keep_until,omitempty"`
+	// LeftBy is set in a deleted volume that is only the old storage of another, which a move or a conversion has replaced.
+	LeftBy IntentKind `json:"left_by,omitempty"`
 	// MadeAs is the name by which its plugin knows it, if an undelete or a rename has given it another.
 	MadeAs string `json:"made_as,omitempty"`
 	// ConvertedFrom is the plugin that it was made with, if it has become an image since. Its orchestrator still asks for that.

@@ -141,7 +141,7 @@ func TestAMoveWaitsForItsWorkloadAndLeavesAnOldCopyToPurge(t *testing.T) {
 	move := n2.command("volume", "move", "notes", "n2")
 	move.Stderr, move.Env = tty, append(move.Env, "TERM=xterm")
 	rig.Check(t, move.Start())
-	for shown := ""; !strings.Contains(shown, "Waiting for the volume to be unmounted"); {
+	for shown := ""; !strings.Contains(shown, "Stop its workload"); {
 		var err error
 		shown, err = screen.ReadString('\r')
 		rig.Check(t, err)

@@ -149,7 +149,7 @@ func TestManualFailoverEndsAHold(t *testing.T) {
 			}
 			if name == during {
 				rig.WantError(t, resume(), codes.FailedPrecondition, "its writes are held")
-				rig.Check(t, v.NodeExpand(2*v.Bytes))
+				sandbox.Await(t, "the filesystem grows", func() bool { return v.NodeExpand(2*v.Bytes) == nil })
 			}
 			written := w.finish()
 			reconnect()

@@ -7,12 +7,14 @@
 package remotepb
 
 import (
-	adminpb "github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	adminpb "github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
 const (
@@ -185,6 +187,7 @@ type Command struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Args          [][]byte               `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`          // bytes, since a file's name need not be UTF-8
 	Terminal      bool                   `protobuf:"varint,2,opt,name=terminal,proto3" json:"terminal,omitempty"` // the user's standard error is one
+	Tool          string                 `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`          // what the user has typed before the command, such as "kubectl hostpath"
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +234,13 @@ func (x *Command) GetTerminal() bool {
 		return x.Terminal
 	}
 	return false
+}
+
+func (x *Command) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
 }
 
 type Plan struct {
@@ -700,10 +710,11 @@ var File_internal_api_remotepb_remote_proto protoreflect.FileDescriptor
 
 const file_internal_api_remotepb_remote_proto_rawDesc = "" +
 	"\n" +
-	"\"internal/api/remotepb/remote.proto\x12\x15hostpathcsi.remote.v1\x1a&internal/api/admin/adminpb/admin.proto\"9\n" +
+	"\"internal/api/remotepb/remote.proto\x12\x15hostpathcsi.remote.v1\x1a&internal/api/admin/adminpb/admin.proto\"M\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x1a\n" +
-	"\bterminal\x18\x02 \x01(\bR\bterminal\"\xf4\x02\n" +
+	"\bterminal\x18\x02 \x01(\bR\bterminal\x12\x12\n" +
+	"\x04tool\x18\x03 \x01(\tR\x04tool\"\xf4\x02\n" +
 	"\x04Plan\x12\x12\n" +
 	"\x04self\x18\x01 \x01(\tR\x04self\x127\n" +
 	"\x05place\x18\x02 \x01(\x0e2!.hostpathcsi.remote.v1.Plan.PlaceR\x05place\x12\x12\n" +

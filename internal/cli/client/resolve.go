@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/internal/cli/exit"
+	"github.com/hostpath-csi/hostpath-csi/internal/cli/homes"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
 )
 
@@ -86,10 +88,15 @@ func exactlyOne[T Named](c *Client, kind, ref string, found []T) (none T, err er
 		ids := make([]string, len(found))
 		for i, item := range found {
 			ids[i] = item.GetId()
+			if v, isVolume := Named(item).(*adminpb.Volume); isVolume && v.GetDeleted() != 0 {
+				ids[i] += "  " + cmp.Or(homes.Remnant(v), "the volume") + ", deleted " + time.Unix(v.GetDeleted(), 0).Format(time.DateTime+" MST")
+			}
 		}
 		return none, exit.Errorf(exit.Conflict, "%q means more than one %s; give one of these IDs:\n%s", ref, kind, strings.Join(ids, "\n"))
 	case c.Scope != "":
 		return none, exit.Errorf(exit.NotFound, "node %s has no %s %q", c.Scope, kind, ref)
+	case kind == "volume" && !strings.ContainsAny(ref, "/@"):
+		return none, exit.Errorf(exit.NotFound, "there is no volume %q: give its name, or its claim as NAMESPACE/NAME", ref)
 	default:
 		return none, exit.Errorf(exit.NotFound, "there is no %s %q", kind, ref)
 	}

@@ -138,15 +138,6 @@ func Operands(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// remoteKey is set in the context of a command that kubectl-hostpath or nomad-hostpath runs.
-type remoteKey struct{}
-
-// AsRemote marks a context as that of a command which one of those tools runs.
-func AsRemote(ctx context.Context) context.Context { return context.WithValue(ctx, remoteKey{}, true) }
-
-// IsRemote reports whether one of those tools runs the command, so that its files are on another machine.
-func IsRemote(ctx context.Context) bool { return ctx.Value(remoteKey{}) != nil }
-
 // ParseParameters reads the values of --param.
 func ParseParameters(pairs []string) (map[string]string, error) {
 	parameters := map[string]string{}

@@ -1,8 +1,10 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -29,6 +31,8 @@ func RemarkOnRecord(cmd *cobra.Command) {
 
 // Forever makes ChangeHomes wait without a limit.
 const Forever time.Duration = -1
+
+const howToGoOn = "The rest needs the volume unused, and %s. Stop its workload, as with \"nomad job stop\" or \"kubectl scale --replicas 0\", and start it again when this command has ended."
 
 var errInUse = exit.Errorf(exit.Conflict, "it is in use: stop its workload, and run this again")
 
@@ -64,13 +68,11 @@ func Follow[Request any](cmd *cobra.Command,
 			case next.GetStep() == adminpb.HomesProgress_COPYING:
 				progress.Set("Copying to "+next.GetNode(), next.GetBytes(), next.GetTotalBytes())
 			case next.GetStep() == adminpb.HomesProgress_WAITING:
-				doing := "Waiting for the volume to be unmounted"
-				if why := next.GetFinding().GetWhat(); why != "" {
-					doing = "Waiting, since " + why
-				}
-				progress.Set(doing, 0, 0)
+				progress.Set("Waiting for the volume to be unused", 0, 0)
 				if waitingSince.IsZero() {
-					waitingSince = time.Now()
+					if waitingSince = time.Now(); wait != 0 {
+						progress.Remark(fmt.Sprintf(howToGoOn, cmp.Or(next.GetFinding().GetWhat(), "it is in use")))
+					}
 				}
 				if wait != Forever && time.Since(waitingSince) >= wait {
 					return nil, errInUse

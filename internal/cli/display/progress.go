@@ -27,6 +27,9 @@ func IsTerminal(stream any) bool {
 
 // Progress keeps one line up to date during a long operation. It counts the bytes written to it.
 type Progress struct {
+	to      io.Writer
+	writing sync.Mutex
+	isDrawn bool
 	bytes   atomic.Int64
 	task    atomic.Pointer[task]
 	stop    chan struct{}
@@ -42,10 +45,10 @@ type task struct {
 
 // StartProgress starts to draw on w, if that is a terminal. The total is 0 if it is unknown.
 func StartProgress(w io.Writer, doing string, total int64) *Progress {
-	p := &Progress{stop: make(chan struct{})}
+	p := &Progress{to: w, isDrawn: IsTerminal(w) && os.Getenv("TERM") != "dumb", stop: make(chan struct{})}
 	p.task.Store(&task{doing, total, time.Now()})
-	if IsTerminal(w) && os.Getenv("TERM") != "dumb" {
-		p.drawing.Go(func() { p.draw(w) })
+	if p.isDrawn {
+		p.drawing.Go(p.draw)
 	}
 	return p
 }
@@ -60,17 +63,34 @@ func (p *Progress) Set(doing string, bytes, total int64) {
 	p.task.Store(next)
 }
 
-func (p *Progress) draw(w io.Writer) {
+// Remark writes a line that stays, also where no progress is drawn.
+func (p *Progress) Remark(text string) {
+	if p.isDrawn {
+		p.put(EraseLine, Line(text)+"\n")
+	} else {
+		p.put(Line(text) + "\n")
+	}
+}
+
+func (p *Progress) put(texts ...string) {
+	p.writing.Lock()
+	defer p.writing.Unlock()
+	for _, text := range texts {
+		_, _ = io.WriteString(p.to, text)
+	}
+}
+
+func (p *Progress) draw() {
 	ticker := time.NewTicker(redrawEvery)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-p.stop:
-			_, _ = io.WriteString(w, EraseLine)
+			p.put(EraseLine)
 			return
 		case <-ticker.C:
 			now := p.task.Load()
-			_, _ = io.WriteString(w, EraseLine+now.doing+": "+progressText(p.bytes.Load(), now.total, time.Since(now.began)))
+			p.put(EraseLine + now.doing + ": " + progressText(p.bytes.Load(), now.total, time.Since(now.began)))
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
+	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
 // Parameter returns one of the driver's parameters, in whichever form a volume of a built-in plugin has it.
@@ -174,4 +175,15 @@ func NodesToPurge(v *adminpb.Volume) []string {
 // StandbyNodes returns the nodes that a volume's parameter standby-nodes names.
 func StandbyNodes(v *adminpb.Volume) []string {
 	return strings.Fields(strings.ReplaceAll(Parameter(v, volume.StandbyNodesKey), ",", " "))
+}
+
+// Remnant says of a deleted volume that is only the old storage of another what has left it. It is empty for any other.
+func Remnant(v *adminpb.Volume) string {
+	switch {
+	case v.GetLeftBy() == string(state.Convert):
+		return "the directory from before a conversion"
+	case v.GetLeftBy() != "" || IsFormer(v):
+		return "the old copy from before a move"
+	}
+	return ""
 }

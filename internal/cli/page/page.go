@@ -36,12 +36,13 @@ type site struct {
 	jobs      sync.Map // from the ID in a form to its *job
 }
 
-// New returns the page's handler.
-func New(c *client.Client, run Runner) http.Handler {
+// New returns the page's handler. advise words a message's commands as the user would type them.
+func New(c *client.Client, advise func(string) string, run Runner) http.Handler {
 	s := &site{client: c, run: run}
 	s.templates = template.Must(template.New("").Funcs(template.FuncMap{
 		// The templates escape HTML. This also shows control characters, with which one name could pass for another.
-		"text": display.Line,
+		"text":   display.Line,
+		"advise": advise,
 		// The driver's time zone need not be the user's.
 		"time":  func(t time.Time) string { return view.LocalTime(t) + t.Local().Format(" MST") },
 		"age":   func(t time.Time) string { return view.Age(time.Since(t)) },

@@ -98,7 +98,7 @@ func newPage(t testing.TB, volumes int) http.Handler {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Close)
-	return New(c, nil)
+	return New(c, strings.Clone, nil)
 }
 
 func send(page http.Handler, method, target, form string) *httptest.ResponseRecorder {
@@ -144,7 +144,7 @@ func TestAButtonRunsItsCommandOnceAndShowsItsProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ran [][]string
 		finish := make(chan bool)
-		page := New(nil, func(args []string, output io.Writer) bool {
+		page := New(nil, strings.Clone, func(args []string, output io.Writer) bool {
 			ran = append(ran, args)
 			_, _ = io.WriteString(output, display.EraseLine+"Reverting: 3s")
 			<-finish

@@ -21,6 +21,7 @@ type event struct {
 	Kind, ID, Name, MadeBy string
 	Created                time.Time
 	Nodes                  []string // that have the snapshot
+	IsBeforeConversion     bool
 }
 
 func (s *site) volume(w http.ResponseWriter, r *http.Request) error {
@@ -36,7 +37,7 @@ func (s *site) volume(w http.ResponseWriter, r *http.Request) error {
 	var events []event
 	for _, snapshot := range snapshots {
 		one := view.SnapshotOf(snapshot)
-		events = append(events, event{"snapshot", one.ID, one.Name, one.MadeBy, one.Created, one.Nodes})
+		events = append(events, event{"snapshot", one.ID, one.Name, one.MadeBy, one.Created, one.Nodes, one.BeforeConversion})
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), repositoryWait)
 	defer cancel()
@@ -47,7 +48,7 @@ func (s *site) volume(w http.ResponseWriter, r *http.Request) error {
 	}
 	for _, b := range backups {
 		if b.GetVolumeId() == v.ID {
-			events = append(events, event{"backup", b.GetId(), b.GetId(), cmp.Or(b.GetMaker(), "user"), view.FromUnixMilli(b.GetCreated()), nil})
+			events = append(events, event{"backup", b.GetId(), b.GetId(), cmp.Or(b.GetMaker(), "user"), view.FromUnixMilli(b.GetCreated()), nil, false})
 		}
 	}
 	slices.SortStableFunc(events, func(a, b event) int { return b.Created.Compare(a.Created) })

@@ -33,6 +33,9 @@ var files = filecmd.Source{
 	Noun: "snapshot", Example: "notes-monday", NodeHelp: command.LookOnNode,
 	Find: func(ctx context.Context, c *client.Client, ref string) (*adminpb.FilesRequest, error) {
 		snapshot, err := c.FindSnapshot(ctx, client.Query{Match: ref})
+		if exit.Code(err) == exit.NotFound {
+			err = exit.Errorf(exit.NotFound, "%s: give one from \"hostpath-csi snapshot list\"", exit.Message(err))
+		}
 		return &adminpb.FilesRequest{SnapshotId: snapshot.GetId()}, err
 	},
 }
@@ -73,6 +76,9 @@ Restore it with "volume create --from".`,
 			// It may have been taken on another home. One that is silent must not keep a snapshot from being taken.
 			others, _ := client.Gather(cmd.Context(), c.Unscoped(), c.SnapshotsOn, client.Query{Match: req.GetName()})
 			taken = append(taken, slices.DeleteFunc(others, func(s *adminpb.Snapshot) bool { return s.GetVolumeId() != volume.GetId() })...)
+		}
+		if len(taken) > 0 && taken[0].GetVolumeId() != volume.GetId() {
+			return exit.Errorf(exit.Conflict, "snapshot %q was already taken, of another volume, and all volumes share the names of snapshots: choose another", req.GetName())
 		}
 		if len(taken) > 0 {
 			return exit.Errorf(exit.Conflict, "snapshot %q was already taken at %s: choose another name, or delete it first",
@@ -125,13 +131,17 @@ func listCommand() *cobra.Command {
 			return cmp.Or(cmp.Compare(a.GetCreated(), b.GetCreated()), client.ByName(a, b))
 		})
 		views := []view.Snapshot{}
-		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "KEPT UNTIL", "NODES", "ID"}}
+		rows := [][]string{{"NAME", "VOLUME", "CLAIM", "GROUP", "SIZE", "CREATED", "MADE BY", "KEPT UNTIL", "NODES", "ID", "NOTE"}}
 		for _, snapshot := range snapshots {
 			s := view.SnapshotOf(snapshot)
 			views = append(views, s)
-			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), view.LocalTime(s.Created), s.MadeBy, view.LocalTime(s.KeptUntil), strings.Join(s.Nodes, ","), s.ID})
+			var note string
+			if s.BeforeConversion {
+				note = "from before the conversion"
+			}
+			rows = append(rows, []string{s.Name, cmp.Or(s.VolumeName, "(deleted)"), s.VolumeClaim, s.Group, s.Bytes.String(), view.LocalTime(s.Created), s.MadeBy, view.LocalTime(s.KeptUntil), strings.Join(s.Nodes, ","), s.ID, note})
 		}
-		for _, heading := range []string{"CLAIM", "GROUP", "KEPT UNTIL"} {
+		for _, heading := range []string{"CLAIM", "GROUP", "KEPT UNTIL", "NOTE"} {
 			rows = display.WithoutEmptyColumn(rows, heading)
 		}
 		if err := command.Table(cmd, views, rows); err != nil {

@@ -23,8 +23,10 @@ type Snapshot struct {
 	Group       string       `json:"group"`   // the name of its group snapshot, if it is part of one
 	GroupID     string       `json:"group_id"`
 	Owner       string       `json:"owner"` // the Nomad namespace that a restore belongs to
-	Deleted     time.Time    `json:"deleted,omitzero"`
-	KeptUntil   time.Time    `json:"kept_until,omitzero"`
+	// BeforeConversion says that the volume cannot be reverted to it.
+	BeforeConversion bool      `json:"before_conversion,omitempty"`
+	Deleted          time.Time `json:"deleted,omitzero"`
+	KeptUntil        time.Time `json:"kept_until,omitzero"`
 }
 
 // SnapshotOf converts a snapshot.
@@ -33,6 +35,6 @@ func SnapshotOf(s *adminpb.Snapshot) Snapshot {
 		ID: s.GetId(), Name: s.GetName(), Node: cmp.Or(s.GetNodes()...), Nodes: s.GetNodes(), VolumeID: s.GetVolumeId(), VolumeName: s.GetVolumeName(),
 		VolumeClaim: s.GetVolumeClaim(), Bytes: display.Size(s.GetBytes()), Created: FromUnix(s.GetCreated()),
 		MadeBy: cmp.Or(s.GetMaker(), "user"), Group: s.GetGroupName(), GroupID: s.GetGroupId(),
-		Owner: s.GetOwner(), Deleted: FromUnix(s.GetDeleted()), KeptUntil: FromUnix(s.GetKeptUntil()),
+		Owner: s.GetOwner(), BeforeConversion: s.GetBeforeConversion(), Deleted: FromUnix(s.GetDeleted()), KeptUntil: FromUnix(s.GetKeptUntil()),
 	}
 }

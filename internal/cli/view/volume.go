@@ -49,6 +49,7 @@ type Volume struct {
 	CopiesVerified time.Time         `json:"copies_verified,omitzero"` // Verified is about backups
 	WritesTracked  bool              `json:"writes_tracked"`
 	Inline         bool              `json:"inline"`
+	Remnant        string            `json:"remnant,omitempty"`
 	Deleted        time.Time         `json:"deleted,omitzero"`
 	KeptUntil      time.Time         `json:"kept_until,omitzero"`
 }
@@ -86,7 +87,7 @@ func VolumeOf(v *adminpb.Volume) Volume {
 		Persistent: append([]string{}, v.GetPersistentMounts()...), LastBackup: FromUnix(v.GetProtection().GetLastBackup()),
 		Verified: FromUnix(v.GetProtection().GetLastVerified()), Unverified: v.GetProtection().GetVerifySkipped(),
 		CopiesVerified: FromUnix(v.GetProtection().GetCopiesVerified()), WritesTracked: v.GetProtection().GetWritesTracked(),
-		Owner: v.GetOwner(), Inline: v.GetInline(), Deleted: FromUnix(v.GetDeleted()), KeptUntil: FromUnix(v.GetKeptUntil()),
+		Owner: v.GetOwner(), Inline: v.GetInline(), Remnant: homes.Remnant(v), Deleted: FromUnix(v.GetDeleted()), KeptUntil: FromUnix(v.GetKeptUntil()),
 	}
 	maps.Copy(view.Parameters, v.GetParameters())
 	if u := v.GetUsage(); u != nil {

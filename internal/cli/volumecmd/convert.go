@@ -20,7 +20,7 @@ func convertCommand() *cobra.Command {
 written. It keeps its ID, name and claim, and the record in Nomad or Kubernetes needs no change.
 
 Its files are copied while it is in use, so its disk needs room for the image beside them. The conversion ends only
-while the volume is not mounted, and waits for that: stop the workload when it suits you. An interruption leaves
+while the volume is not mounted, and says when it waits for that: stop the workload then, or later. An interruption leaves
 the volume as it was. Earlier snapshots and backups restore into new volumes, but cannot be reverted to.
 
 ` + display.SizeHelp,
@@ -35,6 +35,10 @@ the volume as it was. Earlier snapshots and backups restore into new volumes, bu
 		if err != nil {
 			return err
 		}
+		if found.GetPlugin() == req.GetPlugin() {
+			return command.Say(cmd, "Volume %q is an image already.", found.GetName())
+		}
+		command.Remark(cmd, "Its earlier snapshots and backups still give files and new volumes, but no revert. If deleted volumes are kept, its old directory is among them.")
 		return command.Say(cmd, "Volume %q is now an image of %s.", found.GetName(), volume.Human(last.GetVolume().GetBytes()))
 	})
 }

@@ -36,14 +36,14 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 		}
 		slices.SortFunc(volumes, client.ByName)
 		views := make([]view.Volume, len(volumes))
-		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "HOMES", "ID"}}
+		rows := [][]string{{"NAME", "CLAIM", "PLUGIN", "SIZE", "USED", "MOUNTS", "HEALTH", "HOMES", "ID", "NOTE"}}
 		if deleted {
 			rows[0][4], rows[0][5] = "DELETED", "KEPT UNTIL"
 		}
 		for i, volume := range volumes {
 			v := view.VolumeOf(volume)
 			views[i] = v
-			row := []string{v.Name, v.Claim, v.Plugin, v.Size(), v.Used(), strconv.Itoa(len(v.Mounts)), v.Health(), view.BriefHomes(v.Homes), v.ID}
+			row := []string{v.Name, v.Claim, v.Plugin, v.Size(), v.Used(), strconv.Itoa(len(v.Mounts)), v.Health(), view.BriefHomes(v.Homes), v.ID, v.Remnant}
 			if deleted {
 				row[4], row[5] = view.LocalTime(v.Deleted), view.LocalTime(v.KeptUntil)
 			} else if !homes.IsFromPrimary(volume) && len(v.Mounts) == 0 {
@@ -51,6 +51,7 @@ age of its copy. While a primary is silent, a standby answers for the volume, an
 			}
 			rows = append(rows, row)
 		}
+		rows = display.WithoutEmptyColumn(rows, "NOTE")
 		if !slices.ContainsFunc(views, func(v view.Volume) bool { return !v.IsOnlyOnOrigin() }) {
 			rows = display.WithoutColumn(rows, "HOMES")
 		}

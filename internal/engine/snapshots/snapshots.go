@@ -20,6 +20,7 @@ import (
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
@@ -137,6 +138,9 @@ func (ss *Snapshots) create(ctx context.Context, name, volumeID string, fuzzy bo
 	defer src.Close()
 	src.Fuzzy = fuzzy
 	s, err := ss.Take(ctx, src, name, state.User)
+	if v, gone := ss.volumes.Find(volumeID); gone == nil && errors.Is(err, tree.ErrChanged) {
+		err = volume.SuggestConversion(v.Record(), err)
+	}
 	if err != nil {
 		return none, err
 	}

@@ -100,7 +100,7 @@ func (c *conversion) begin(ctx context.Context) error {
 	case rec.Asked.Limit > 0 && c.Bytes > rec.Asked.Limit:
 		return volume.ErrOutOfRange.Errorf("it was made with a limit of %s, by which its orchestrator goes: expand it there, and then convert it without --size", volume.Human(rec.Asked.Limit))
 	case isConverting(c.v).Load():
-		return volume.ErrPrecondition.Errorf("another command is converting it: wait for that, or interrupt it")
+		return volume.ErrPrecondition.Errorf("another command is converting it: wait for that, or interrupt it; one whose program was killed ends within two minutes")
 	}
 	size := volume.Range{Min: max(c.Bytes, rec.Bytes), Max: rec.Asked.Limit}
 	if err := cmp.Or(volume.CheckRange(size), c.checkUnshared()); err != nil {

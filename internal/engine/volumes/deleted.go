@@ -141,7 +141,7 @@ func (ds *Deleted) undelete(v *live.Volume, name string) error {
 		}
 		rec.SetHome(rec.Replica.Revive(time.Now().UnixNano()))
 	}
-	rec.Deleted, rec.KeepUntil = 0, 0
+	rec.Deleted, rec.KeepUntil, rec.LeftBy = 0, 0, ""
 	rec.Amend()
 	if err := v.Save("undelete.record", rec); err != nil {
 		return err

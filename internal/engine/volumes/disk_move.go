@@ -175,7 +175,7 @@ func (m *DiskMoves) keepOldCopy(old state.Volume, d *disk.Disk, from string) err
 		return nil
 	}
 	old.Meta, old.ID, old.Phase, old.Replica = m.store.NewMeta(state.User), old.Intent.Replaced, state.Creating, nil
-	old.Intent = state.Intent{}
+	old.LeftBy, old.Intent = old.Intent.Kind, state.Intent{}
 	if m.volumes.ByID(old.ID) == nil {
 		kept := m.volumes.New(&old)
 		m.remover.MarkKept(kept, &old)

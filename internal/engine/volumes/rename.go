@@ -34,7 +34,7 @@ func (vs *Volumes) Rename(ctx context.Context, id, name string, force bool) erro
 			return volume.ErrPrecondition.Errorf("it is an inline volume, which its pod finds by this name: clone it under the new one")
 		case volume.IsOrchestrated(&rec) && !force:
 			return volume.ErrPrecondition.Errorf("its orchestrator knows it by this name, and would get a new, empty volume by creating that again: " +
-				"rename it with --force, and put the new name into any Nomad specification of it")
+				"rename it with --force, and on Nomad put the new name into its specification")
 		}
 		volume.SetName(&rec, name)
 		rec.Amend()

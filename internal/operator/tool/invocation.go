@@ -25,6 +25,7 @@ const headStart = 2 * time.Second
 type invocation struct {
 	orchestrator orchestrator
 	drivers      []driver
+	tool         string // what the user has typed before args
 	args         []string
 }
 
@@ -59,7 +60,7 @@ func (in invocation) reach(ctx context.Context, key string) (*session, error) {
 	defer cancel()
 	sessions, failures := make(chan *session), make(chan error, len(in.drivers))
 	try := func(d driver) {
-		s, err := connect(racing, in.orchestrator, d, in.args)
+		s, err := in.connect(racing, d)
 		if err != nil || key != "" && s.plan.GetSelf() != key {
 			failures <- err
 		} else {
@@ -116,7 +117,7 @@ func (in invocation) inOrder(key string) []driver {
 func (in invocation) runOnEach(ctx context.Context) (failure error) {
 	for _, d := range in.drivers {
 		remark("== %s", d.nodeName)
-		s, err := connect(ctx, in.orchestrator, d, in.args)
+		s, err := in.connect(ctx, d)
 		if err == nil {
 			err = s.run(ctx, in.args, nil, os.Stdout, os.Stderr)
 			s.close()

@@ -41,20 +41,22 @@ type session struct {
 	remote remotepb.RemoteClient
 	admin  adminpb.AdminClient
 	plan   *remotepb.Plan
+	tool   string
 	close  func()
 }
 
 // connect opens a session, and asks for the plan of a command.
-func connect(ctx context.Context, o orchestrator, d driver, args []string) (s *session, err error) {
+func (in invocation) connect(ctx context.Context, d driver) (s *session, err error) {
 	// Under Docker, Nomad's exec now and then ends with 0 before its command has begun. Nothing has run by then.
 	for range execAttempts {
-		if s, err = connectOnce(ctx, o, d, args); !errors.Is(err, errExecEnded) {
+		if s, err = connectOnce(ctx, in.orchestrator, d, in.args); !errors.Is(err, errExecEnded) {
 			break
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", d.nodeName, err)
 	}
+	s.tool = in.tool
 	return s, nil
 }
 
@@ -93,7 +95,7 @@ func connectOnce(ctx context.Context, o orchestrator, d driver, args []string) (
 	}}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if s.plan, err = s.remote.Prepare(ctx, commandOf(args)); err == nil {
+	if s.plan, err = s.remote.Prepare(ctx, commandOf("", args)); err == nil {
 		return s, nil
 	}
 	if err = errors.New(exit.Message(err)); serving.Err() != nil {
@@ -103,8 +105,8 @@ func connectOnce(ctx context.Context, o orchestrator, d driver, args []string) (
 	return nil, err
 }
 
-func commandOf(args []string) *remotepb.Command {
-	command := &remotepb.Command{Terminal: display.IsTerminal(os.Stderr) && os.Getenv("TERM") != "dumb"}
+func commandOf(tool string, args []string) *remotepb.Command {
+	command := &remotepb.Command{Tool: strings.ToValidUTF8(tool, "?"), Terminal: display.IsTerminal(os.Stderr) && os.Getenv("TERM") != "dumb"}
 	for _, arg := range args {
 		command.Args = append(command.Args, []byte(arg))
 	}
@@ -124,7 +126,7 @@ func (s *session) run(ctx context.Context, args []string, stdin io.Reader, stdou
 		return exit.Errorf(exit.Unavailable, "the connection broke before the command began: try again")
 	}
 	go func() {
-		if err := feed(ctx, stream, args, stdin); err != nil {
+		if err := feed(ctx, stream, commandOf(s.tool, args), stdin); err != nil {
 			abort(err)
 		}
 		select {
@@ -157,8 +159,8 @@ func (s *session) run(ctx context.Context, args []string, stdin io.Reader, stdou
 }
 
 // feed sends a command and its input. It fails only if that cannot be read: why a send has failed shows in the answer.
-func feed(ctx context.Context, stream remotepb.Remote_RunClient, args []string, stdin io.Reader) error {
-	_ = stream.Send(&remotepb.Input{Kind: &remotepb.Input_Command{Command: commandOf(args)}})
+func feed(ctx context.Context, stream remotepb.Remote_RunClient, command *remotepb.Command, stdin io.Reader) error {
+	_ = stream.Send(&remotepb.Input{Kind: &remotepb.Input_Command{Command: command}})
 	for stdin != nil {
 		chunk := make([]byte, inputChunk)
 		n, err := stdin.Read(chunk)

@@ -27,15 +27,15 @@ import (
 
 // flavor is the tool for one orchestrator.
 type flavor struct {
-	name, usage string
-	options     []string
-	open        func(options map[string]string) (orchestrator, error)
+	name, command, usage string
+	options              []string
+	open                 func(options map[string]string) (orchestrator, error)
 }
 
 var flavors = []flavor{
-	{"kubectl", "kubectl hostpath [--context C] [--kubeconfig F] [--namespace N] [--release R] COMMAND...",
+	{"kubectl", "kubectl hostpath", "[--context C] [--kubeconfig F] [--namespace N] [--release R] COMMAND...",
 		[]string{"--context", "--kubeconfig", "--namespace", "--release"}, openKubernetes},
-	{"nomad", "nomad-hostpath [--namespace N] [--job J] COMMAND...", []string{"--namespace", "--job"}, openNomad},
+	{"nomad", "nomad-hostpath", "[--namespace N] [--job J] COMMAND...", []string{"--namespace", "--job"}, openNomad},
 }
 
 const about = `Runs a command of hostpath-csi in the driver on the right node. The options say where the driver is, and come first.
@@ -84,13 +84,13 @@ func (f flavor) main(args []string) int {
 	return report(f.run(ctx, args))
 }
 
-func (f flavor) run(ctx context.Context, args []string) error {
-	options, args, err := f.parseOptions(args)
+func (f flavor) run(ctx context.Context, typed []string) error {
+	options, args, err := f.parseOptions(typed)
 	if err != nil {
 		return err
 	}
 	if len(args) == 0 || slices.Contains([]string{"-h", "--help"}, args[0]) {
-		fmt.Printf("Usage: %s\n\n%s\nThe command \"help\" lists the commands.\n", f.usage, about)
+		fmt.Printf("Usage: %s %s\n\n%s\nThe command \"help\" lists the commands.\n", f.command, f.usage, about)
 		return nil
 	}
 	o, err := f.open(options)
@@ -102,7 +102,8 @@ func (f flavor) run(ctx context.Context, args []string) error {
 		return err
 	}
 	slices.SortFunc(drivers, func(a, b driver) int { return cmp.Compare(a.nodeName, b.nodeName) })
-	return invocation{o, drivers, args}.run(ctx)
+	tool := strings.Join(append([]string{f.command}, typed[:len(typed)-len(args)]...), " ")
+	return invocation{o, drivers, tool, args}.run(ctx)
 }
 
 // parseOptions takes the tool's own options off the front. All that follows is the driver's to parse.

@@ -24,7 +24,7 @@ var localFields = []string{
 	// How this node stores the record, and since when.
 	".Meta.Format", ".Meta.Revision", ".Phase", ".Arrived",
 	// This node's storage.
-	".Path", ".RealPath", ".Birth", ".InMemory", ".Claimed",
+	".Path", ".RealPath", ".Birth", ".InMemory", ".Claimed", ".LeftBy",
 	// This node's unfinished work and failures.
 	".Intent", ".Growing", ".Failure", ".GrowthFailure", ".MountFailure",
 	// A statement has its own time, and only the primary needs those of the standbys.

@@ -7,12 +7,14 @@
 package adminpb
 
 import (
-	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 )
 
 const (
@@ -1161,9 +1163,10 @@ type Volume struct {
 	PersistentMounts []string `protobuf:"bytes,27,rep,name=persistent_mounts,json=persistentMounts,proto3" json:"persistent_mounts,omitempty"` // the targets at which each start mounts it
 	// These come with the status.
 	Protection    *Protection `protobuf:"bytes,28,opt,name=protection,proto3" json:"protection,omitempty"`
-	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"` // absent unless it is in use on a device of its own
-	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`     // the Nomad namespace that may mount it, or * for all; empty until it has one
-	Leaving       string      `protobuf:"bytes,31,opt,name=leaving,proto3" json:"leaving,omitempty"` // a home that is being replaced, and goes once the others have their copies
+	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"`             // absent unless it is in use on a device of its own
+	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`                 // the Nomad namespace that may mount it, or * for all; empty until it has one
+	Leaving       string      `protobuf:"bytes,31,opt,name=leaving,proto3" json:"leaving,omitempty"`             // a home that is being replaced, and goes once the others have their copies
+	LeftBy        string      `protobuf:"bytes,32,opt,name=left_by,json=leftBy,proto3" json:"left_by,omitempty"` // move or convert, for a deleted volume that is only the old storage of another
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1411,6 +1414,13 @@ func (x *Volume) GetOwner() string {
 func (x *Volume) GetLeaving() string {
 	if x != nil {
 		return x.Leaving
+	}
+	return ""
+}
+
+func (x *Volume) GetLeftBy() string {
+	if x != nil {
+		return x.LeftBy
 	}
 	return ""
 }
@@ -2020,24 +2030,25 @@ func (x *ListSnapshotsResponse) GetNext() string {
 }
 
 type Snapshot struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	VolumeId      string                 `protobuf:"bytes,3,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
-	Bytes         int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Created       int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`                        // in Unix seconds
-	VolumeName    string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
-	Block         bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // only for a match
-	VolumeClaim   string                 `protobuf:"bytes,8,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
-	Maker         string                 `protobuf:"bytes,9,opt,name=maker,proto3" json:"maker,omitempty"` // a state.Maker, which is empty for a user
-	GroupId       string                 `protobuf:"bytes,10,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
-	GroupName     string                 `protobuf:"bytes,11,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
-	Owner         string                 `protobuf:"bytes,12,opt,name=owner,proto3" json:"owner,omitempty"`                           // as in Volume
-	Deleted       int64                  `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`                      // in Unix seconds; 0 unless it is deleted
-	KeptUntil     int64                  `protobuf:"varint,14,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"` // in Unix seconds
-	Nodes         []string               `protobuf:"bytes,15,rep,name=nodes,proto3" json:"nodes,omitempty"`                           // the node that answers; the command line adds the others that have a copy
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Id               string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name             string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	VolumeId         string                 `protobuf:"bytes,3,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	Bytes            int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Created          int64                  `protobuf:"varint,5,opt,name=created,proto3" json:"created,omitempty"`                        // in Unix seconds
+	VolumeName       string                 `protobuf:"bytes,6,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"` // empty once the volume is deleted
+	Block            bool                   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`                            // only for a match
+	VolumeClaim      string                 `protobuf:"bytes,8,opt,name=volume_claim,json=volumeClaim,proto3" json:"volume_claim,omitempty"`
+	Maker            string                 `protobuf:"bytes,9,opt,name=maker,proto3" json:"maker,omitempty"` // a state.Maker, which is empty for a user
+	GroupId          string                 `protobuf:"bytes,10,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	GroupName        string                 `protobuf:"bytes,11,opt,name=group_name,json=groupName,proto3" json:"group_name,omitempty"`
+	Owner            string                 `protobuf:"bytes,12,opt,name=owner,proto3" json:"owner,omitempty"`                                                // as in Volume
+	Deleted          int64                  `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`                                           // in Unix seconds; 0 unless it is deleted
+	KeptUntil        int64                  `protobuf:"varint,14,opt,name=kept_until,json=keptUntil,proto3" json:"kept_until,omitempty"`                      // in Unix seconds
+	Nodes            []string               `protobuf:"bytes,15,rep,name=nodes,proto3" json:"nodes,omitempty"`                                                // the node that answers; the command line adds the others that have a copy
+	BeforeConversion bool                   `protobuf:"varint,16,opt,name=before_conversion,json=beforeConversion,proto3" json:"before_conversion,omitempty"` // its volume has become an image since, and cannot be reverted to it
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
@@ -2173,6 +2184,13 @@ func (x *Snapshot) GetNodes() []string {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *Snapshot) GetBeforeConversion() bool {
+	if x != nil {
+		return x.BeforeConversion
+	}
+	return false
 }
 
 type AcceptRequest struct {
@@ -4578,7 +4596,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v2.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\x9d\b\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xb6\b\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -4620,7 +4638,8 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"protection\x127\n" +
 	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v2.TrafficR\atraffic\x12\x14\n" +
 	"\x05owner\x18\x1e \x01(\tR\x05owner\x12\x18\n" +
-	"\aleaving\x18\x1f \x01(\tR\aleaving\x1a=\n" +
+	"\aleaving\x18\x1f \x01(\tR\aleaving\x12\x17\n" +
+	"\aleft_by\x18  \x01(\tR\x06leftBy\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x03\n" +
@@ -4692,7 +4711,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"usedInodes\"i\n" +
 	"\x15ListSnapshotsResponse\x12<\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x1e.hostpathcsi.admin.v2.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\x8a\x03\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xb7\x03\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
@@ -4712,7 +4731,8 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\adeleted\x18\r \x01(\x03R\adeleted\x12\x1d\n" +
 	"\n" +
 	"kept_until\x18\x0e \x01(\x03R\tkeptUntil\x12\x14\n" +
-	"\x05nodes\x18\x0f \x03(\tR\x05nodes\"B\n" +
+	"\x05nodes\x18\x0f \x03(\tR\x05nodes\x12+\n" +
+	"\x11before_conversion\x18\x10 \x01(\bR\x10beforeConversion\"B\n" +
 	"\rAcceptRequest\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x14\n" +
 	"\x05block\x18\x02 \x01(\bR\x05block\"\x10\n" +

@@ -55,7 +55,7 @@ func (s Source) String() string {
 func Kept(volumes []*adminpb.Volume) (kept []Source) {
 	isDataGone := func(p *wire.Problem) bool { return p.GetUnusable() && p.GetReason() == string(volume.DataGone) }
 	for _, v := range volumes {
-		if v.GetDeleted() != 0 && !homes.IsFormer(v) && !slices.ContainsFunc(v.GetProblems(), isDataGone) {
+		if v.GetDeleted() != 0 && homes.Remnant(v) == "" && !slices.ContainsFunc(v.GetProblems(), isDataGone) {
 			kept = append(kept, Source{
 				ID: v.GetId(), VolumeID: v.GetId(), Claim: v.GetClaim(), AsOf: v.GetDeleted(), Since: v.GetCreated(),
 				Bytes: v.GetBytes(), Block: v.GetBlock(), HadSource: v.GetSource() != "",
