@@ -319,7 +319,7 @@ func (f *fixture) wantCalls(name string, during time.Duration, want ...time.Dura
 func (f *fixture) wantBackups(name string, want ...string) {
 	f.t.Helper()
 	synctest.Wait()
-	list, err := f.service.List(f.t.Context())
+	list, err := f.service.List(f.t.Context(), false)
 	var got []string
 	for _, b := range list {
 		if b.VolumeName == name {

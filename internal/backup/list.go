@@ -23,8 +23,12 @@ type Listed struct {
 }
 
 // List returns the backups of all nodes, the oldest first.
-func (s *Service) List(ctx context.Context) (list []Listed, _ error) {
-	c, err := s.store.fresh(ctx)
+// With mustBeWhole, it fails if one may be missing.
+func (s *Service) List(ctx context.Context, mustBeWhole bool) (list []Listed, _ error) {
+	c, err := s.store.complete(ctx)
+	if err == nil && mustBeWhole {
+		err = c.unreadable()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func TestBackupsExpireOnlyAfterANewOneAndNeverAUsers(t *testing.T) {
 		f.put("db", nil)
 		time.Sleep(9 * day)
 		f.wantBackups("db", "1 05h", "3 00h", "4 00h")
-		if list, err := f.service.List(t.Context()); err != nil || !list[0].VolumeDeleted {
+		if list, err := f.service.List(t.Context(), false); err != nil || !list[0].VolumeDeleted {
 			t.Errorf("the repository does not know of the delete: %v, %v", list, err)
 		}
 	})
@@ -88,11 +88,11 @@ func TestAJumpOfTheClockIsNoticedAndMadeUpOnce(t *testing.T) {
 					}
 				}
 				f.repo.mu.Unlock()
-				if _, err := f.service.List(t.Context()); err != nil { // This only updates the cached catalog.
+				if _, err := f.service.List(t.Context(), false); err != nil { // This only updates the cached catalog.
 					t.Fatal(err)
 				}
 				f.wantCalls("read db", 23*time.Hour, schedule.ClockCheckInterval-time.Minute)
-				if list, err := f.service.List(t.Context()); err != nil || len(list) != 2 {
+				if list, err := f.service.List(t.Context(), false); err != nil || len(list) != 2 {
 					t.Errorf("the backups are %v (%v), want both", list, err)
 				}
 			})

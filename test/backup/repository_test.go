@@ -13,7 +13,9 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
@@ -152,5 +154,9 @@ func TestATornSealFailsATrialAndARestoreOfAllButStopsNoOtherVolume(t *testing.T)
 	rig.WantRefusal(t, d.Start(), "backup verify torn", conflict, "is damaged")
 	wipe(t, d, d.DataDir)
 	rig.WantRefusal(t, d.Start(), "backup restore --all", conflict, `Restored volume "whole"`, `half a backup: ["torn"]`)
+	list, err := d.Admin().ListBackups(d.Context(), &adminpb.ListBackupsRequest{Whole: true})
+	rig.Check(t, err)
+	_, err = list.Recv()
+	rig.WantError(t, err, codes.FailedPrecondition, "repaired or removed")
 	whole.WantStored("data")
 }

@@ -160,7 +160,7 @@ func (l *local) selectBackups(ctx context.Context, req *adminpb.ListBackupsReque
 	case req.GetLost():
 		return l.Backups.Lost(ctx, req.GetDryRun())
 	}
-	return l.Backups.List(ctx)
+	return l.Backups.List(ctx, req.GetWhole())
 }
 
 func (l *local) DeleteBackups(ctx context.Context, req *adminpb.DeleteBackupsRequest) (*adminpb.DeleteBackupsResponse, error) {

@@ -4228,6 +4228,7 @@ type ListBackupsRequest struct {
 	BackupId      string                 `protobuf:"bytes,2,opt,name=backup_id,json=backupId,proto3" json:"backup_id,omitempty"` // if set, only this one
 	Lost          bool                   `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`                        // only the newest of each volume that the node has lost
 	DryRun        bool                   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`      // with lost, also find the refusals that their restores would meet
+	Whole         bool                   `protobuf:"varint,5,opt,name=whole,proto3" json:"whole,omitempty"`                      // fail if a part of the repository cannot be read, which may hide a backup
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4286,6 +4287,13 @@ func (x *ListBackupsRequest) GetLost() bool {
 func (x *ListBackupsRequest) GetDryRun() bool {
 	if x != nil {
 		return x.DryRun
+	}
+	return false
+}
+
+func (x *ListBackupsRequest) GetWhole() bool {
+	if x != nil {
+		return x.Whole
 	}
 	return false
 }
@@ -4884,12 +4892,13 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
 	"totalBytes\x12:\n" +
 	"\x06backup\x18\x03 \x01(\v2\".hostpathcsi.admin.v2.VolumeBackupR\x06backup\x124\n" +
-	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v2.VolumeR\x06volume\"r\n" +
+	"\x06volume\x18\x04 \x01(\v2\x1c.hostpathcsi.admin.v2.VolumeR\x06volume\"\x88\x01\n" +
 	"\x12ListBackupsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
 	"\tbackup_id\x18\x02 \x01(\tR\bbackupId\x12\x12\n" +
 	"\x04lost\x18\x03 \x01(\bR\x04lost\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"I\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05whole\x18\x05 \x01(\bR\x05whole\"I\n" +
 	"\x14DeleteBackupsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +

@@ -51,9 +51,9 @@ func (p *proxy) survey(ctx context.Context) (nodes []string, volumes []*adminpb.
 }
 
 // backups reads the repository through the first node that can. It returns none if no node has a repository.
-func (p *proxy) backups(ctx context.Context, nodes []string) (_ []restorable.Source, failure error) {
+func (p *proxy) backups(ctx context.Context, nodes []string, mustBeWhole bool) (_ []restorable.Source, failure error) {
 	for _, node := range nodes {
-		backups, err := restorable.Backups(ctx, p.admin, node)
+		backups, err := restorable.Backups(ctx, p.admin, &adminpb.ListBackupsRequest{Node: node, Whole: mustBeWhole})
 		if err == nil {
 			return backups, nil
 		}
@@ -74,7 +74,8 @@ func (p *proxy) choose(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 		}
 	}
 	if wanted == restorable.Latest || ident.IsBackupID(wanted) {
-		backups, err := p.backups(ctx, nodes)
+		// With a part of the repository unreadable, the newest backup may be missing from the list, or the only one.
+		backups, err := p.backups(ctx, nodes, wanted == restorable.Latest)
 		if err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -42,6 +43,7 @@ type world struct {
 	volumes    []*adminpb.Volume
 	backups    []*adminpb.VolumeBackup
 	repository error
+	isDamaged  bool
 	silent     string
 	modified   map[string]string
 	calls      int
@@ -233,7 +235,10 @@ func (a admin) Undelete(_ context.Context, req *adminpb.UndeleteRequest) (*admin
 	return v, nil
 }
 
-func (a admin) ListBackups(_ *adminpb.ListBackupsRequest, stream grpc.ServerStreamingServer[adminpb.VolumeBackup]) error {
+func (a admin) ListBackups(req *adminpb.ListBackupsRequest, stream grpc.ServerStreamingServer[adminpb.VolumeBackup]) error {
+	if a.w.isDamaged && req.GetWhole() {
+		return errors.New("a secret snapshot is damaged")
+	}
 	for _, b := range a.w.backups {
 		if err := stream.Send(b); err != nil {
 			return err

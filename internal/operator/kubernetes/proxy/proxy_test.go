@@ -198,7 +198,8 @@ func TestARestoreThatIsRefusedChangesNothing(t *testing.T) {
 		"an API server down": {"latest", func(w *world, _ request) {
 			w.api.PrependReactor("get", "*", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
 		}, codes.Unavailable, "cannot read the claim"},
-		"a volume that lives": {"latest", func(w *world, _ request) { w.find("old@n2").Deleted = 0 }, codes.Unavailable, "still exists"},
+		"a damaged repository": {"latest", func(w *world, _ request) { w.isDamaged = true }, codes.Unavailable, "cannot be read"},
+		"a volume that lives":  {"latest", func(w *world, _ request) { w.find("old@n2").Deleted = 0 }, codes.Unavailable, "still exists"},
 		"an old PersistentVolume": {"latest", func(w *world, _ request) {
 			pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 			pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "d", VolumeHandle: "old@n2"}

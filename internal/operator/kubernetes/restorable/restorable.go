@@ -66,8 +66,8 @@ func Kept(volumes []*adminpb.Volume) (kept []Source) {
 }
 
 // Backups reads a node's repository, which has the backups of all nodes. The oldest comes first.
-func Backups(ctx context.Context, admin adminpb.AdminClient, node string) (backups []Source, _ error) {
-	stream, err := admin.ListBackups(ctx, &adminpb.ListBackupsRequest{Node: node})
+func Backups(ctx context.Context, admin adminpb.AdminClient, req *adminpb.ListBackupsRequest) (backups []Source, _ error) {
+	stream, err := admin.ListBackups(ctx, req)
 	for err == nil {
 		var b *adminpb.VolumeBackup
 		if b, err = stream.Recv(); err == nil {

@@ -87,7 +87,7 @@ func (c *controller) listBackups(ctx context.Context, _ string) (_ time.Duration
 	}
 	for _, node := range nodes {
 		began := time.Now()
-		all, err := restorable.Backups(ctx, c.Drivers.Admin(node), node)
+		all, err := restorable.Backups(ctx, c.Drivers.Admin(node), &adminpb.ListBackupsRequest{Node: node})
 		b.mu.Lock()
 		b.tried, b.notBefore = true, time.Now().Add(max(10*time.Since(began), time.Duration(len(all))*pausePerBackup))
 		if err == nil {
