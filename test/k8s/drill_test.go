@@ -68,7 +68,11 @@ type home struct {
 
 // homes returns those of a claim's volume, with the primary first.
 func (s space) homes(claim string) ([]home, error) {
-	id := s.persistentVolume(s.volumeOf(claim)).Spec.CSI.VolumeHandle
+	// The PersistentVolume is missing for a moment while it is replaced.
+	id, err := try(nil, "kubectl", "get", "pv", s.volumeOf(claim), "--output=jsonpath={.spec.csi.volumeHandle}")
+	if err != nil {
+		return nil, err
+	}
 	out, err := try(nil, "kubectl", "hostpath", "volume", "inspect", id, "--json")
 	if err != nil {
 		return nil, err
