@@ -33,7 +33,7 @@ func converted(t *testing.T, c *cluster) {
 	kubectl(t, "hostpath", "volume", "modify", id, "--param", "standbys=1", "--param", "sync-interval=7s")
 	primary, standby := s.awaitPair("data")
 	// The replacement of its PersistentVolume has Kubernetes apply the class again.
-	s.awaitEvent("PersistentVolumeClaim", "data", "ClaimLost")
+	s.awaitEvent("PersistentVolumeClaim", "data", "has lost its PersistentVolume")
 	awaitClass()
 	if shown := kubectl(t, "hostpath", "volume", "inspect", id); !strings.Contains(shown, "sync-interval=7s") {
 		t.Errorf("the class has undone a change:\n%s", shown)
@@ -67,5 +67,5 @@ func pinnedToAnUnfitNode(t *testing.T, c *cluster) {
 	unfit.sh(t, "mkdir -p /srv/plugins")
 	run(t, "helm", "upgrade", "hostpath-csi", "deploy/k8s/chart", "--namespace=hostpath-csi", "--reset-then-reuse-values", "--set=plugins.hostDir=/srv/plugins", "--wait")
 	s.create(class{Name: "rare", Parameters: "plugin: rare"}, claim{Name: "data", Class: "rare"}, pod{Name: "data", Node: unfit.name})
-	s.awaitEvent("PersistentVolumeClaim", "data", "ClassUnusable", "node "+unfit.name, `no plugin "rare"`)
+	s.awaitEvent("PersistentVolumeClaim", "data", "cannot serve the class rare", "node "+unfit.name, `no plugin "rare"`)
 }
