@@ -22,7 +22,7 @@ func (s server) ListSnapshots(ctx context.Context, m *homespb.ListSnapshotsReque
 	return s.handle(ctx, m.GetFrom(), func(from protocol.Statement) (protocol.Reply, error) {
 		answer, have := s.exchange(ctx, from.ID), map[string]bool{}
 		for _, rec := range s.store.Snapshots.Records(from.ID) {
-			answer.Snapshots, have[rec.ID] = append(answer.Snapshots, protocol.ListedSnapshot{rec, s.store.Snapshots.IsSound(rec)}), true
+			answer.Snapshots, have[rec.ID] = append(answer.Snapshots, protocol.ListedSnapshot{Snapshot: rec, IsSound: s.store.Snapshots.IsSound(rec)}), true
 		}
 		// No sync would tell a home of snapshots that none of the other homes has.
 		if m.GetLeaving() && answer.Record.IsHome() && slices.ContainsFunc(m.GetIds(), func(id string) bool { return !have[id] }) {

@@ -73,7 +73,7 @@ func (v *verification) image(ctx context.Context) error {
 	missed, err := v.service.store.Verifier.Image(ctx, v.id, paceOf(v.slowly))
 	if missed > 0 {
 		v.hasDiffered = true
-		v.found = append(v.found, protocol.Finding{v.service.node, fmt.Sprintf("%s of its image differ from its last snapshot, though no write to them was tracked; the next snapshot takes them, and the earlier ones have what was there", volume.Human(missed)), true})
+		v.found = append(v.found, protocol.Finding{Node: v.service.node, What: fmt.Sprintf("%s of its image differ from its last snapshot, though no write to them was tracked; the next snapshot takes them, and the earlier ones have what was there", volume.Human(missed)), IsRepaired: true})
 	}
 	return err
 }
@@ -87,7 +87,7 @@ func (s *Service) verifySnapshots(ctx context.Context, id string, slowly bool) (
 	_ = s.history.Follow(ctx, id) // What counts is whether they are sound afterwards.
 	isRepaired := !slices.ContainsFunc(s.store.Snapshots.Records(id), func(rec *state.Snapshot) bool { return !s.store.Snapshots.IsSound(rec) })
 	for _, what := range damage {
-		found = append(found, protocol.Finding{s.node, what, isRepaired})
+		found = append(found, protocol.Finding{Node: s.node, What: what, IsRepaired: isRepaired})
 	}
 	return found, err
 }
@@ -97,7 +97,7 @@ func (v *verification) snapshotsOn(ctx context.Context, r *replica, node string)
 		return c.VerifySnapshots(ctx, &homespb.VerifyRequest{From: from, Slowly: v.slowly})
 	})
 	for _, f := range answer.Findings {
-		v.found = append(v.found, protocol.Finding{node, f.What, f.IsRepaired})
+		v.found = append(v.found, protocol.Finding{Node: node, What: f.What, IsRepaired: f.IsRepaired})
 	}
 	return err
 }

@@ -94,13 +94,13 @@ func (l *Leases) fence(ctx context.Context, id string) (_ time.Duration, err err
 }
 
 // Problem returns one for a mounted volume whose lease has ended.
-func (l *Leases) Problem(id string) (Problem *volume.Problem) {
+func (l *Leases) Problem(id string) (problem *volume.Problem) {
 	l.with(id, func(e *leaseEntry, rec *state.Volume) {
 		if e.isHeld && l.judge(e, rec) == hold {
-			Problem = volume.NewImpairment(volume.WritesHeld, "its writes are held: %s", whyHeld(id))
+			problem = volume.NewImpairment(volume.WritesHeld, "its writes are held: %s", whyHeld(id))
 		}
 	})
-	return Problem
+	return problem
 }
 
 func whyHeld(id string) string {

@@ -27,7 +27,10 @@ import (
 )
 
 // A node looks at a volume's snapshots once in the shortest period of its schedule, within these bounds.
-const shortestWait, LongestWait = 5 * time.Second, 10 * time.Minute
+const (
+	shortestWait = 5 * time.Second
+	LongestWait  = 10 * time.Minute
+)
 
 // Config is what a Follower is made of.
 type Config struct {

@@ -52,24 +52,28 @@ func plain(method func(homespb.HomesClient, context.Context, *homespb.Statement,
 	}
 }
 
+// CheckJoin asks whether Join would succeed.
 func CheckJoin(disk string) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.CheckJoin(ctx, &homespb.JoinRequest{From: from, Disk: disk})
 	}
 }
 
+// Join has a node become a standby, on a disk or on any.
 func Join(disk string) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.Join(ctx, &homespb.JoinRequest{From: from, Disk: disk})
 	}
 }
 
+// CheckArrive asks whether a node could take a volume in one stream.
 func CheckArrive(disk string, content volume.Content) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.CheckArrive(ctx, &homespb.CheckArriveRequest{From: from, Disk: disk, Content: EncodeContent(content)})
 	}
 }
 
+// Prune tells a standby which moments the other homes still build on.
 func Prune(bases []ownership.Moment) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.Prune(ctx, &homespb.PruneRequest{From: from, Bases: EncodeMoments(bases)})

@@ -83,6 +83,7 @@ func DecodeStatement(id string, m *homespb.Statement) (Statement, error) {
 	return s, nil
 }
 
+// EncodeReply converts a reply to its message.
 func EncodeReply(r Reply) *homespb.Reply {
 	m := &homespb.Reply{
 		Statement: encodeStatement(r.Statement), Presence: int32(r.Presence), Stopping: r.Stopping, HearsPrimary: r.HearsPrimary,
@@ -141,22 +142,27 @@ func decodeHome(m *homespb.Home) ownership.Home {
 	}
 }
 
+// EncodeTerm converts a term to its message.
 func EncodeTerm(t ownership.Term) *homespb.Term {
 	return &homespb.Term{Generation: t.Generation, Promotions: t.Promotions, Epoch: t.Epoch, Primary: t.Primary, Copy: t.Copy}
 }
 
+// DecodeTerm is the inverse of EncodeTerm.
 func DecodeTerm(m *homespb.Term) ownership.Term {
 	return ownership.Term{Generation: m.GetGeneration(), Promotions: m.GetPromotions(), Epoch: m.GetEpoch(), Primary: m.GetPrimary(), Copy: m.GetCopy()}
 }
 
+// EncodeMoment converts a moment to its message.
 func EncodeMoment(m ownership.Moment) *homespb.Moment {
 	return &homespb.Moment{Branch: m.Branch, Serial: m.Serial}
 }
 
+// DecodeMoment is the inverse of EncodeMoment.
 func DecodeMoment(m *homespb.Moment) ownership.Moment {
 	return ownership.Moment{Branch: m.GetBranch(), Serial: m.GetSerial()}
 }
 
+// EncodeMoments converts a list of moments to its message.
 func EncodeMoments(list []ownership.Moment) (encoded []*homespb.Moment) {
 	for _, m := range list {
 		encoded = append(encoded, EncodeMoment(m))
@@ -164,6 +170,7 @@ func EncodeMoments(list []ownership.Moment) (encoded []*homespb.Moment) {
 	return encoded
 }
 
+// DecodeMoments is the inverse of EncodeMoments.
 func DecodeMoments(list []*homespb.Moment) (decoded []ownership.Moment) {
 	for _, m := range list {
 		decoded = append(decoded, DecodeMoment(m))
@@ -210,6 +217,7 @@ func decodeDefinition(m *homespb.Definition) *state.Volume {
 	}
 }
 
+// EncodeContent converts the description of a volume's content to its message.
 func EncodeContent(c volume.Content) *homespb.Content {
 	return &homespb.Content{
 		Plugin: wire.Text(c.Plugin), Image: c.Image, Filesystem: c.Filesystem, SectorBytes: int64(c.SectorBytes), Advisory: c.Advisory, AnyKind: c.AnyKind, Owner: wire.Text(c.Owner),
@@ -217,6 +225,7 @@ func EncodeContent(c volume.Content) *homespb.Content {
 	}
 }
 
+// DecodeContent is the inverse of EncodeContent.
 func DecodeContent(m *homespb.Content) volume.Content {
 	return volume.Content{
 		Plugin: m.GetPlugin(), Image: m.GetImage(), Filesystem: m.GetFilesystem(), SectorBytes: int(m.GetSectorBytes()), Advisory: m.GetAdvisory(), AnyKind: m.GetAnyKind(), Owner: m.GetOwner(),

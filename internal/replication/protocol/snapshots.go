@@ -15,6 +15,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
+// ListSnapshots asks for a node's snapshots of a volume, and for which of the caller's own it has deleted.
 func ListSnapshots(own []*state.Snapshot, isLeaving bool) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		req := &homespb.ListSnapshotsRequest{From: from, Leaving: isLeaving}
@@ -25,6 +26,7 @@ func ListSnapshots(own []*state.Snapshot, isLeaving bool) Request {
 	}
 }
 
+// FetchSnapshots has a home get the snapshots that it lacks.
 func FetchSnapshots(wait bool) Request {
 	return func(ctx context.Context, c homespb.HomesClient, from *homespb.Statement) (*homespb.Reply, error) {
 		return c.FetchSnapshots(ctx, &homespb.FetchSnapshotsRequest{From: from, Wait: wait})
@@ -68,6 +70,7 @@ func decodeSnapshots(volumeID string, list []*homespb.Snapshot) (decoded []Liste
 	return decoded
 }
 
+// EncodePart returns the request for a part of a snapshot.
 func EncodePart(snapshotID string, p home.Part) (m *homespb.ReadSnapshotRequest, err error) {
 	m = &homespb.ReadSnapshotRequest{SnapshotId: snapshotID, Kind: int32(p.Kind), Snapshot: p.Snapshot, Moment: EncodeMoment(p.Moment)}
 	if p.Blocks != nil {
@@ -76,6 +79,7 @@ func EncodePart(snapshotID string, p home.Part) (m *homespb.ReadSnapshotRequest,
 	return m, err
 }
 
+// DecodePart is the inverse of EncodePart.
 func DecodePart(m *homespb.ReadSnapshotRequest) (p home.Part, err error) {
 	p = home.Part{Kind: home.PartKind(m.GetKind()), Snapshot: m.GetSnapshot(), Moment: DecodeMoment(m.GetMoment()), Blocks: new(blocks.Set)}
 	if p.Kind == home.AsBlocks {
