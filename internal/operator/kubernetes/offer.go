@@ -128,6 +128,10 @@ func (r *replacements) start(ctx context.Context, a *Adapter, changed func(strin
 			r.mu.Unlock()
 			a.Log.Info("replacing a PersistentVolume, so that it follows its volume's homes", "name", name)
 			err := replacer.Replace(ctx, name, wanted.affinity)
+			if claim := a.claimOf(wanted.volumeID); err == nil && claim != nil {
+				a.events.recorder.Event(claim, corev1.EventTypeNormal, "VolumeReplaced",
+					"Its PersistentVolume has been replaced with a copy that follows the volume between nodes. No data is lost, whatever the event ClaimLost says.")
+			}
 			if errors.Is(err, replace.ErrRetired) || apierrors.IsNotFound(err) {
 				err = nil
 			}
