@@ -6,7 +6,8 @@ usage() {
 		Usage: $0 [KEY=VALUE...] [FLAG...]
 
 		Starts or upgrades the driver's job, with its policy and a peer secret, and waits until Nomad can use it.
-		The keys repository, password, env, ssh_key and known_hosts set the repository for backups. Those that you leave out stay.
+		The keys repository, password, env, ssh_key and known_hosts set the repository for backups. Those that you leave out stay,
+		and @FILE stands for what a file holds.
 		The flags are those of "nomad job run", such as -var-file, which each run needs again. See docs/database.md.
 	EOF
 }
@@ -18,9 +19,9 @@ fail() {
 
 job=$(dirname "$0")/hostpath-csi.nomad.hcl policy=$(dirname "$0")/hostpath-csi.policy.hcl
 peers=nomad/jobs/hostpath-csi backups=nomad/jobs/hostpath-csi/driver
-keys=() flags=() password=
-# given has a line NAME=... for each of the job's variables that this run sets.
-given=$(compgen -e | sed -n 's/^NOMAD_VAR_\(.*\)/\1=/p')
+keys=() flags=() password='' has_file=''
+# given has a line for each variable that -var or the environment sets.
+given=$(compgen -e | sed -n 's/^NOMAD_VAR_//p')
 while (($#)); do
 	case $1 in
 	-h | -help | --help)
@@ -32,14 +33,19 @@ while (($#)); do
 		set -- "$1=$2" "${@:3}"
 		continue
 		;;
-	-var=* | --var=*) given+=$'\n'${1#*=} ;;
-	-var-file=* | --var-file=*) given+=$'\n'$(cat -- "${1#*=}") ;;
-	password=*) password=${1#*=} ;;
-	esac
-	case $1 in
-	repository=* | password=* | env=* | ssh_key=* | known_hosts=*) keys+=("$1") ;;
+	repository=* | password=* | env=* | ssh_key=* | known_hosts=*)
+		key=${1%%=*} value=${1#*=}
+		[[ $value != @* ]] || value=$(cat -- "${value#@}")
+		[ -n "$value" ] || fail "$key= is empty, which would erase it: set the shell's variable for it, or leave it out."
+		[ "$key" != password ] || password=$value
+		keys+=("$key=${value/#@/\\@}")
+		;;
 	[!-]*=*) fail "There is no key ${1%%=*}: see $0 --help." ;;
-	*) flags+=("$1") ;;
+	*)
+		flags+=("$1")
+		[[ $1 != *-var-file=* ]] || has_file=yes
+		[[ ! $1 =~ ^--?var=([^=]*) ]] || given+=$'\n'${BASH_REMATCH[1]}
+		;;
 	esac
 	shift
 done
@@ -50,17 +56,14 @@ if ! answer=$(nomad acl policy apply -namespace "${NOMAD_NAMESPACE:-default}" -j
 fi
 
 # Nomad gives a variable that a run leaves out its default, which would turn off undelete or backups without a word.
-if version=$(nomad job inspect -t '{{.Version}}' hostpath-csi 2>/dev/null); then
-	before=$(nomad operator api "/v1/job/hostpath-csi/submission?version=$version&namespace=${NOMAD_NAMESPACE:-default}" </dev/null |
-		sed -E 's/"Source":"([^"\\]|\\.)*"//; s/\\[nrt]|[{,]|"Variables":"/\n/g')
+if [ -z "$has_file" ] && version=$(nomad job inspect -t '{{.Version}}' hostpath-csi 2>/dev/null); then
+	submission=$(nomad operator api "/v1/job/hostpath-csi/submission?version=$version&namespace=${NOMAD_NAMESPACE:-default}" </dev/null)
 	dropped=
+	[[ $submission != *'"Variables":"'[!\"]* ]] || dropped=' its -var-file'
 	while read -r name; do
-		sets="^[^[:alnum:]_#/]*${name}[\" ]*[=:]"
-		if grep -qE "$sets" <<<"$before" && ! grep -qE "$sets" <<<"$given"; then
-			dropped+=" $name"
-		fi
+		[[ $submission != *[\{,]\"$name\":* ]] || grep -qx "$name" <<<"$given" || dropped+=" -var $name"
 	done < <(sed -n 's/^variable "\(.*\)" {/\1/p' "$job")
-	[ -z "$dropped" ] || fail "The job runs with variables that this run leaves out:$dropped. Give its -var-file again, or to drop them, use \"nomad job run\"."
+	[ -z "$dropped" ] || fail "This run leaves out what the job runs with:$dropped. Give that again, or a -var-file with all that the job is to have."
 fi
 
 paths=$(nomad var list -out terse $peers)

@@ -17,8 +17,8 @@ import (
 // Progress tells how a change of homes is going.
 type Progress struct {
 	Node string // that the copy goes to
-	// Waiting says that it waits for the volume to be idle.
-	Waiting           bool
+	// InUse is set while it waits for the volume to be idle, and says why.
+	InUse             error
 	Bytes, TotalBytes int64
 }
 

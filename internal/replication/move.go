@@ -103,7 +103,7 @@ func (p *primary) whenIdle(ctx context.Context, c Change, node string, try func(
 		}
 		if time.Since(told) > progressInterval {
 			told = time.Now()
-			c.Tell(Progress{Node: node, Waiting: true})
+			c.Tell(Progress{Node: node, InUse: err})
 		}
 		if !pause.For(ctx, pollInterval) {
 			return volume.ErrPrecondition.Errorf("it has not been moved, since %s: stop its workload, then move it again", err.Error())

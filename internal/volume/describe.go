@@ -16,7 +16,7 @@ func Describe(rec *state.Volume, path string) Volume {
 		Plugin: rec.Plugin, Parameters: currentParameters(rec), Disk: rec.Disk, Path: path,
 		Bytes: rec.Bytes, Enforced: rec.Enforced, Block: rec.Block, Filesystem: rec.Filesystem, Shared: rec.Shared,
 		Source: SourceOf(rec), Created: time.Unix(0, rec.Created), Ungrown: IsUngrown(rec), Inline: rec.Maker == state.Pod,
-		Homes: homesOf(rec), Converted: rec.ConvertedFrom != "", LeftBy: rec.LeftBy,
+		Homes: homesOf(rec), ConvertedFrom: rec.ConvertedFrom, LeftBy: rec.LeftBy,
 	}
 }
 

@@ -20,7 +20,7 @@ func (v Volume) Supports(access Access) error {
 		return ErrInvalid.Errorf("it holds files and cannot be used as raw block: ask for mount access")
 	case !access.Block && v.Block:
 		return ErrInvalid.Errorf("it is raw block and cannot be mounted as a filesystem: ask for block access")
-	case access.Filesystem != "" && v.Filesystem != "" && access.Filesystem != v.Filesystem && !v.Converted:
+	case access.Filesystem != "" && v.Filesystem != "" && access.Filesystem != v.Filesystem && v.ConvertedFrom == "":
 		return ErrInvalid.Errorf("its filesystem is %s, not %q: ask for %s or for no type", v.Filesystem, access.Filesystem, v.Filesystem)
 	}
 	return nil

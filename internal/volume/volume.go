@@ -65,8 +65,8 @@ type Volume struct {
 	// Ungrown is set while the filesystem, or a loop device in use, may be smaller than Bytes.
 	Ungrown bool
 	Inline  bool // it lasts only for as long as its pod
-	// Converted says that it was made as a directory, for which its users may name any type of filesystem.
-	Converted bool
+	// ConvertedFrom is set if it was made as a directory, for which its users may name any type of filesystem.
+	ConvertedFrom string
 	// LeftBy is as in state.Volume.
 	LeftBy state.IntentKind
 	// Homes are the keys of the nodes on which it can be mounted, the primary's first. They are not set for a volume

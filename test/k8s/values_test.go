@@ -61,6 +61,7 @@ func TestTheChartRefusesBadValues(t *testing.T) {
 		"schedules.classes.x.backup=daily=7":             "'backup' not allowed",
 		"backups.hostDir=backups":                        "/backups/hostDir",
 		"backups.repository=/r":                          "needs backups.password",
+		"backups.repository=,backups.env.KEY=":           "would turn backups off",
 		"backups.repository=/r,backups.existingSecret=s": "not both",
 		"image.digest=latest":                            "/image/digest",
 		`commonLabels.app\.kubernetes\.io/name=x`:        "/commonLabels/app.kubernetes.io~1name",

@@ -85,9 +85,10 @@ func TestTheDatabasePage(t *testing.T) {
 		t.Error("a second install has restarted the driver or changed its secret")
 	}
 	for command, want := range map[string]string{
-		"deploy/nomad/install.sh":                                                       "leaves out: keep_deleted backups",
-		"deploy/nomad/install.sh -var backups=true":                                     "leaves out: keep_deleted.",
+		"deploy/nomad/install.sh":                                                       "runs with: its -var-file.",
+		"deploy/nomad/install.sh -var backups=true":                                     "runs with: its -var-file.",
 		"deploy/nomad/install.sh -var-file deploy/nomad/database.vars password=another": "was not replaced",
+		"deploy/nomad/install.sh -var-file deploy/nomad/database.vars password=":        "is empty",
 	} {
 		if out, err := r.Try(command); err == nil || !strings.Contains(fmt.Sprint(out, err), want) {
 			t.Errorf("%s gives %v:\n%s", command, err, out)
@@ -97,8 +98,11 @@ func TestTheDatabasePage(t *testing.T) {
 		return c.nomad(t, "var", "get", "-out", "go-template", "-template", "{{.Items}}", secretVariable+"/driver")
 	}
 	items := stored()
-	if out, err := r.Try("deploy/nomad/install.sh -var-file deploy/nomad/database.vars repository=" + bucket.Location); err != nil || stored() != items {
+	if out, err := r.Try("deploy/nomad/install.sh -var-file <(cat deploy/nomad/database.vars) repository=@<(echo " + bucket.Location + ")"); err != nil || stored() != items {
 		t.Errorf("an install with one key has made %s of %s, and gives %v:\n%s", stored(), items, err, out)
+	}
+	if !slices.Equal(drivers(), before) {
+		t.Error("an install with its variables in a pipe has changed the job")
 	}
 	// A byte at its end makes another binary, which still runs.
 	sandbox.Run(t, "sh", "-c", `echo >>"$0/bin/hostpath-csi"`, r.Dir)

@@ -4,21 +4,15 @@ import (
 	"context"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
-	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
+	"github.com/hostpath-csi/hostpath-csi/internal/replication"
 )
 
 func (l *local) Convert(req *adminpb.ConvertRequest, stream progressStream) error {
 	id, node := req.GetVolumeId(), l.Engine.NodeKey()
 	err := l.Engine.Volumes().Convert(stream.Context(), id, volumes.Conversion{
 		Plugin: req.GetPlugin(), Bytes: req.GetBytes(), Filesystem: req.GetFilesystem(),
-		Tell: func(inUse error) {
-			progress := &adminpb.HomesProgress{Step: adminpb.HomesProgress_COPYING, Node: "its image"}
-			if inUse != nil {
-				progress.Step, progress.Finding = adminpb.HomesProgress_WAITING, &adminpb.Finding{What: wire.Text(inUse.Error())}
-			}
-			_ = stream.Send(progress) // A caller who has left ends the context.
-		},
+		Tell: func(inUse error) { tell(stream, replication.Progress{Node: "its image", InUse: inUse}) },
 	})
 	l.logChange("Convert", id, err)
 	if err != nil {

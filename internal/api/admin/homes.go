@@ -39,15 +39,17 @@ func milliseconds(t time.Time) int64 {
 	return t.UnixMilli()
 }
 
+func tell(stream progressStream, p replication.Progress) {
+	progress := &adminpb.HomesProgress{Step: adminpb.HomesProgress_COPYING, Node: p.Node, Bytes: p.Bytes, TotalBytes: p.TotalBytes}
+	if p.InUse != nil {
+		progress.Step, progress.Finding = adminpb.HomesProgress_WAITING, &adminpb.Finding{What: wire.Text(p.InUse.Error())}
+	}
+	_ = stream.Send(progress) // A caller who has left ends the context.
+}
+
 func (l *local) ChangeHomes(req *adminpb.ChangeHomesRequest, stream progressStream) (err error) {
 	ctx := stream.Context()
-	change := replication.Change{ID: req.GetVolumeId(), Node: req.GetNode(), Disk: req.GetDisk(), Replaces: req.GetReplaces(), Tell: func(p replication.Progress) {
-		step := adminpb.HomesProgress_COPYING
-		if p.Waiting {
-			step = adminpb.HomesProgress_WAITING
-		}
-		_ = stream.Send(&adminpb.HomesProgress{Step: step, Node: p.Node, Bytes: p.Bytes, TotalBytes: p.TotalBytes}) // A caller who has left ends ctx.
-	}}
+	change := replication.Change{ID: req.GetVolumeId(), Node: req.GetNode(), Disk: req.GetDisk(), Replaces: req.GetReplaces(), Tell: func(p replication.Progress) { tell(stream, p) }}
 	before, _ := l.Engine.Volumes().Get(change.ID)
 	done := &adminpb.HomesProgress{Step: adminpb.HomesProgress_DONE, Node: change.Node}
 	primary := l.Engine.NodeKey()

@@ -79,7 +79,7 @@ func describeVolume(v volume.Volume) *adminpb.Volume {
 		Id: v.ID, Name: v.Name, Namespace: v.Namespace, Claim: v.Claim, Plugin: v.Plugin, Parameters: v.Parameters,
 		Disk: wire.Text(v.Disk), Path: wire.Text(v.Path), Bytes: v.Bytes, Enforced: v.Enforced, Block: v.Block,
 		Filesystem: v.Filesystem, Shared: v.Shared, Source: cmp.Or(v.Source.Snapshot, v.Source.Volume), Created: v.Created.Unix(),
-		Inline: v.Inline, Owner: v.Owner, LeftBy: string(v.LeftBy),
+		Inline: v.Inline, Owner: v.Owner, LeftBy: string(v.LeftBy), ConvertedFrom: v.ConvertedFrom,
 	}
 }
 
@@ -158,6 +158,6 @@ func (l *local) describeSnapshot(s volume.Snapshot) *adminpb.Snapshot {
 	return &adminpb.Snapshot{
 		Id: s.ID, Name: s.Name, VolumeId: s.VolumeID, VolumeName: source.Name, VolumeClaim: source.Claim, Bytes: s.Bytes, Created: s.Created.Unix(),
 		Maker: string(s.Maker), GroupId: s.GroupID, GroupName: s.GroupName, Owner: s.Owner, Nodes: []string{l.Engine.NodeKey()},
-		BeforeConversion: source.Converted && s.IsOfDirectory,
+		BeforeConversion: source.ConvertedFrom != "" && s.IsOfDirectory,
 	}
 }

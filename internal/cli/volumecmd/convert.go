@@ -29,17 +29,17 @@ the volume as it was. Earlier snapshots and backups restore into new volumes, bu
 	cmd.Flags().StringVar(&req.Plugin, "plugin", volume.DefaultImagePlugin, "the `PLUGIN` to convert it to")
 	cmd.Flags().Var(&size, "size", "the image's size (default: the volume's)")
 	cmd.Flags().StringVar(&req.Filesystem, "filesystem", "", "the image's filesystem `TYPE`, ext4 or xfs (default: ext4)")
-	return withVolume(cmd, client.Query{Certain: true}, func(cmd *cobra.Command, c *client.Client, found *adminpb.Volume, _ []string) error {
+	return withVolume(cmd, client.Query{Certain: true}, func(cmd *cobra.Command, c *client.Client, found *adminpb.Volume, args []string) error {
 		req.VolumeId, req.Bytes = found.GetId(), int64(size)
 		last, err := command.Follow(cmd, c.Admin.Convert, req, command.Forever)
 		if err != nil {
 			return err
 		}
 		if found.GetPlugin() == req.GetPlugin() {
-			return command.Say(cmd, "Volume %q is an image already.", found.GetName())
+			return command.Say(cmd, "Volume %q is an image already.", args[0])
 		}
 		command.Remark(cmd, "Its earlier snapshots and backups still give files and new volumes, but no revert. If deleted volumes are kept, its old directory is among them.")
-		return command.Say(cmd, "Volume %q is now an image of %s.", found.GetName(), volume.Human(last.GetVolume().GetBytes()))
+		return command.Say(cmd, "Volume %q is now an image of %s.", args[0], volume.Human(last.GetVolume().GetBytes()))
 	})
 }
 

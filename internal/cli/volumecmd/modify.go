@@ -50,6 +50,9 @@ Parameters:
 		if _, err := c.Controller.ControllerModifyVolume(cmd.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: volume.GetId(), MutableParameters: mutable}); err != nil {
 			return err
 		}
+		if schedule := mutable["snapshot-schedule"]; volume.GetPlugin() == "mkdir" && schedule != "" && schedule != "none" {
+			command.Remark(cmd, "A directory's snapshots fail while it is written. \"hostpath-csi volume convert %s\" makes it an image, whose snapshots do not.", args[0])
+		}
 		return command.Say(cmd, "Modified volume %q.", volume.GetName())
 	})
 }

@@ -181,7 +181,7 @@ type smallSpool struct{ *blocks.Packer }
 
 func (s smallSpool) Write(first int64, data []byte) error {
 	if s.Bytes() > 4*spoolInMemory {
-		return volume.ErrNoRoom.Errorf("its disk has no room for the changes of one sync: free some space there")
+		return volume.ErrNoRoom.Errorf("the primary's disk has no room for the changes of one sync: free some space there")
 	}
 	return s.Packer.Write(first, data)
 }

@@ -1,6 +1,8 @@
 {{- $backups := .Values.backups }}
 {{- if and $backups.repository $backups.existingSecret }}
   {{- fail "set backups.repository or backups.existingSecret, not both: that Secret names a repository itself" }}
+{{- else if and (not $backups.repository) (not $backups.existingSecret) (or $backups.password $backups.env) }}
+  {{- fail "backups.repository is empty, which would turn backups off: set it, or also drop backups.password and backups.env" }}
 {{- else if $backups.repository }}
 {{- $name := printf "%s-repository" .Release.Name }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace $name | dig "data" "password" "" }}

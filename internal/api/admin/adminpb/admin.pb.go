@@ -1163,10 +1163,11 @@ type Volume struct {
 	PersistentMounts []string `protobuf:"bytes,27,rep,name=persistent_mounts,json=persistentMounts,proto3" json:"persistent_mounts,omitempty"` // the targets at which each start mounts it
 	// These come with the status.
 	Protection    *Protection `protobuf:"bytes,28,opt,name=protection,proto3" json:"protection,omitempty"`
-	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"`             // absent unless it is in use on a device of its own
-	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`                 // the Nomad namespace that may mount it, or * for all; empty until it has one
-	Leaving       string      `protobuf:"bytes,31,opt,name=leaving,proto3" json:"leaving,omitempty"`             // a home that is being replaced, and goes once the others have their copies
-	LeftBy        string      `protobuf:"bytes,32,opt,name=left_by,json=leftBy,proto3" json:"left_by,omitempty"` // move or convert, for a deleted volume that is only the old storage of another
+	Traffic       *Traffic    `protobuf:"bytes,29,opt,name=traffic,proto3" json:"traffic,omitempty"`                                  // absent unless it is in use on a device of its own
+	Owner         string      `protobuf:"bytes,30,opt,name=owner,proto3" json:"owner,omitempty"`                                      // the Nomad namespace that may mount it, or * for all; empty until it has one
+	Leaving       string      `protobuf:"bytes,31,opt,name=leaving,proto3" json:"leaving,omitempty"`                                  // a home that is being replaced, and goes once the others have their copies
+	LeftBy        string      `protobuf:"bytes,32,opt,name=left_by,json=leftBy,proto3" json:"left_by,omitempty"`                      // move or convert, for a deleted volume that is only the old storage of another
+	ConvertedFrom string      `protobuf:"bytes,33,opt,name=converted_from,json=convertedFrom,proto3" json:"converted_from,omitempty"` // the plugin that it was made with, if it has become an image since
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1421,6 +1422,13 @@ func (x *Volume) GetLeaving() string {
 func (x *Volume) GetLeftBy() string {
 	if x != nil {
 		return x.LeftBy
+	}
+	return ""
+}
+
+func (x *Volume) GetConvertedFrom() string {
+	if x != nil {
+		return x.ConvertedFrom
 	}
 	return ""
 }
@@ -4604,7 +4612,7 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\bstandbys\x18\b \x01(\bR\bstandbys\"a\n" +
 	"\x13ListVolumesResponse\x126\n" +
 	"\avolumes\x18\x01 \x03(\v2\x1c.hostpathcsi.admin.v2.VolumeR\avolumes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xb6\b\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xdd\b\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -4647,7 +4655,8 @@ const file_internal_api_admin_adminpb_admin_proto_rawDesc = "" +
 	"\atraffic\x18\x1d \x01(\v2\x1d.hostpathcsi.admin.v2.TrafficR\atraffic\x12\x14\n" +
 	"\x05owner\x18\x1e \x01(\tR\x05owner\x12\x18\n" +
 	"\aleaving\x18\x1f \x01(\tR\aleaving\x12\x17\n" +
-	"\aleft_by\x18  \x01(\tR\x06leftBy\x1a=\n" +
+	"\aleft_by\x18  \x01(\tR\x06leftBy\x12%\n" +
+	"\x0econverted_from\x18! \x01(\tR\rconvertedFrom\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x03\n" +

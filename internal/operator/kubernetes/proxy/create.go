@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -119,10 +118,10 @@ func isUnfinished(err error) bool {
 
 // undelete gives a kept volume the request's name, by which a retry finds it.
 func (p *proxy) undelete(ctx context.Context, req *csi.CreateVolumeRequest, v *adminpb.Volume) (*csi.CreateVolumeResponse, error) {
-	isAlike := cmp.Or(req.GetParameters()["plugin"], v.GetPlugin()) == v.GetPlugin()
+	isAlike := slices.Contains([]string{"", v.GetPlugin(), v.GetConvertedFrom()}, req.GetParameters()["plugin"])
 	for _, capability := range req.GetVolumeCapabilities() {
 		filesystem, isMultiNode := capability.GetMount().GetFsType(), strings.HasPrefix(capability.GetAccessMode().GetMode().String(), "MULTI_NODE")
-		isAlike = isAlike && (filesystem == "" || v.GetFilesystem() == "" || strings.EqualFold(filesystem, v.GetFilesystem())) && (v.GetShared() || !isMultiNode)
+		isAlike = isAlike && (filesystem == "" || v.GetFilesystem() == "" || v.GetConvertedFrom() != "" || strings.EqualFold(filesystem, v.GetFilesystem())) && (v.GetShared() || !isMultiNode)
 	}
 	if !isAlike {
 		return nil, status.Errorf(codes.InvalidArgument, "the kept volume %s (plugin %s) is of another kind than the claim asks for: create the claim again with its earlier StorageClass and access modes", v.GetId(), v.GetPlugin())

@@ -150,6 +150,16 @@ func TestARestoreSurvivesAKillAtEveryStep(t *testing.T) {
 	}
 }
 
+func TestAConvertedVolumeIsRestoredUnderItsFirstClass(t *testing.T) {
+	w := newWorld(t)
+	w.keep("old@n2", "a/data").ConvertedFrom = "mkdir"
+	req := w.claim("latest")
+	req.Parameters["plugin"] = "mkdir"
+	if got, err := w.create(req); err != nil || got.GetVolumeId() != "old@n2" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestWhatARestoreStartsFrom(t *testing.T) {
 	for name, c := range map[string]struct {
 		restore string
