@@ -34,6 +34,7 @@ func converted(t *testing.T, c *cluster) {
 	primary, standby := s.awaitPair("data")
 	// The replacement of its PersistentVolume has Kubernetes apply the class again.
 	s.awaitEvent("PersistentVolumeClaim", "data", "has lost its PersistentVolume")
+	s.awaitEvent("PersistentVolumeClaim", "data", "No data is lost")
 	awaitClass()
 	if shown := kubectl(t, "hostpath", "volume", "inspect", id); !strings.Contains(shown, "sync-interval=7s") {
 		t.Errorf("the class has undone a change:\n%s", shown)
@@ -49,6 +50,11 @@ func converted(t *testing.T, c *cluster) {
 	if got, want := run(t, "cat", file), s.sh("data", checksum); got != want {
 		t.Errorf("the file has %q, want %q", got, want)
 	}
+
+	s.sh("data", "echo after the conversion >/data/later")
+	s.kubectl("delete", "pod/data", "pvc/data", timeoutFlag)
+	s.start(claim{Name: "data", Class: "hostpath-dir", Restore: "latest"}, pod{Name: "data"})
+	s.sh("data", verify+"; test -s /data/later")
 }
 
 func growsByItself(t *testing.T, c *cluster) {

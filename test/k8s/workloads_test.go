@@ -28,6 +28,7 @@ type claim struct {
 	Size, Access    string // 64Mi and ReadWriteOnce unless set
 	Block           bool
 	Snapshot, Clone string
+	Restore         string // the annotation
 }
 
 // pod has its volume at /data, or at /dev/data for block access.

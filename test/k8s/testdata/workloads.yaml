@@ -11,7 +11,7 @@
 {{define "claim"}}
 apiVersion: v1
 kind: PersistentVolumeClaim
-metadata: {name: {{.Name}} }
+metadata: {name: {{.Name}} {{- with .Restore}}, annotations: {hostpath.csi.local/restore: {{.}} }{{end}} }
 spec: {{template "claimSpec" .}}
 {{end}}
 
