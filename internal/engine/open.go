@@ -62,10 +62,18 @@ func Open(cfg Config) (*Engine, error) {
 	}
 	e.wire(cfg, dataDir.Ballast)
 
-	h.Copier.Changes().Recover()
+	tracked := h.Copier.Changes().Recover()
 	known := func(id string) bool { return h.Volumes.ByID(id) != nil }
 	if err := dataDir.Ballast.Spend(func() error { return h.Attacher.Recover(h.Work.Context(), known) }); err != nil {
 		return nil, errors.Join(err, e.Close(context.Background()))
+	}
+	// The attacher has just taken off the last driver's own mounts, which may have been an image's only one.
+	for _, id := range tracked {
+		go func() { // Its disk may hang.
+			if len(h.Attacher.Mounts(id)) == 0 {
+				h.Copier.Changes().Unmounted(id)
+			}
+		}()
 	}
 	dataDir.Ballast.Refill()
 	return e, nil

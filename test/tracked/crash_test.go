@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	vol "github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -270,4 +273,27 @@ func (v *volume) stopWriters(ws *writers) {
 	got := v.must(readContent(v.Target()))
 	ws.wantInstant("the volume", got, before, v.files)
 	v.files = got
+}
+
+func TestAStartLetsGoOfAnImageThatOnlyTheKilledDriverHadMounted(t *testing.T) {
+	n := start(t, 1, rig.OnPlain)
+	v := create(t, image(0, "snapshot-schedule", "1000h=2"), n[0])
+	v.history(1)
+	// This is what a kill leaves while the driver has the files of an unused volume mounted, as to grow it.
+	private := filepath.Join(n[0].DataDir, "run/mounts/in-1", vol.VisitedName)
+	rig.Check(t, os.MkdirAll(private, 0o700))
+	sandbox.Run(t, "mount", "--bind", v.Target(), private)
+	v.Unmount()
+	n[0].Kill()
+	n[0].Start()
+	// The schedule's next snapshot would let go of it too, but only 30 s after the first mount.
+	sandbox.Poller{Limit: 20 * time.Second, Interval: 10 * time.Millisecond}.Eventually(t, func() error {
+		if loops := sandbox.Loops(n[0].DataDir); len(loops) > 0 {
+			return fmt.Errorf("it still has %v", loops)
+		}
+		return nil
+	})
+	v.mountAndCheck()
+	v.history(1)
+	v.wantSnapshots(n[0])
 }

@@ -52,7 +52,8 @@ func (ls *Logs) Check() error {
 }
 
 // Recover takes up the tracking that has gone on since the last driver. It looks at no image, whose disk may hang.
-func (ls *Logs) Recover() {
+// It returns the UUIDs of the volumes whose devices it holds open.
+func (ls *Logs) Recover() (held []string) {
 	_ = os.MkdirAll(ls.cfg.Dir, 0o700) // Without it, bookmarks last only as long as the driver.
 	bitmaps := ls.tracker.Recover()
 	files, _ := os.ReadDir(ls.cfg.Dir)
@@ -61,13 +62,16 @@ func (ls *Logs) Recover() {
 			_ = os.Remove(filepath.Join(ls.cfg.Dir, file.Name()))
 		} else if len(bitmaps) > 0 && !ls.cfg.IsOff {
 			s := ls.acquire(file.Name())
-			s.load(bitmaps)
+			if s.load(bitmaps); s.device != nil {
+				held = append(held, s.id)
+			}
 			s.release()
 		}
 	}
 	for sequence, unclaimed := range bitmaps {
 		ls.tracker.Remove(sequence, unclaimed)
 	}
+	return held
 }
 
 // acquire returns a volume's state with its lock held.
