@@ -225,7 +225,8 @@ func (s scenario) trace(c *client) []string {
 	// The trash is purged in the background, so its points fall into any operation by chance.
 	points := slices.DeleteFunc(passed(), func(point string) bool { return point == "trash.purge" || point == "holders.scan" })
 	// The BPF program is built once more in a driver's first use of it, and a copy takes as many rounds as its time allows.
-	for _, point := range []string{"tracking.mark", "read.round"} {
+	// It also counts the writes for as long as some are in flight.
+	for _, point := range []string{"tracking.mark", "read.round", "tracking.count"} {
 		if after := slices.Index(points, point) + 1; after > 0 {
 			points = append(points[:after], slices.DeleteFunc(points[after:], func(p string) bool { return p == point })...)
 		}
