@@ -126,9 +126,12 @@ func TestUndoingWorksWithStandbys(t *testing.T) {
 }
 
 func TestANewStandbyGetsItsDiskThroughACrashOfThePrimary(t *testing.T) {
-	for _, disk := range []string{"default", "pool"} {
+	for _, disk := range []string{"default", "other"} {
 		t.Run(disk, func(t *testing.T) {
-			n := start(t, 2, rig.OnPool)
+			t.Parallel()
+			fleet := rig.NewFleet(t)
+			n := []*rig.Node{fleet.Add(rig.OnXFS), fleet.Add(rig.OnXFS, "--disk", "other="+sandbox.Disk(t, "xfs", rig.GiB))}
+			fleet.Start()
 			v := n[0].CreateOn(image(0), "n1")
 			n[0].Run("volume", "standby", "add", "db", "n2")
 			change(t, v, remove, "n2")

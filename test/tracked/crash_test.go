@@ -237,8 +237,8 @@ func (v *volume) killSomewhere(n *rig.Node, call func(context.Context) error) {
 	n.Kill()
 	v.t.Log(n.NodeID, "was killed after", passed())
 	cancel()
+	<-ended // It uses the connection that a start replaces.
 	n.Start()
-	<-ended
 }
 
 func TestKillsAtRandomUnderWritersLoseNothing(t *testing.T) {
