@@ -155,10 +155,6 @@ func sharedFlags(commands []*cobra.Command) map[string]flagHelp {
 	return shared
 }
 
-func titleOf(cmd *cobra.Command) string {
-	return strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
-}
-
 func linkTo(text, title string) string {
 	return "[" + text + "](#" + strings.NewReplacer(" ", "-", "'", "").Replace(strings.ToLower(title)) + ")"
 }
@@ -171,7 +167,7 @@ func reference() string {
 
 	var page strings.Builder
 	fmt.Fprintf(&page, "<!-- Generated from the code by `make docs`. -->\n# The command line\n\n%s\n\n%s", prose(root.Long), index(root))
-	fmt.Fprintf(&page, "- only in `kubectl hostpath` and `nomad-hostpath`: %s\n", linkTo(titleOf(records), titleOf(records)))
+	fmt.Fprintf(&page, "- only in `kubectl hostpath` and `nomad-hostpath`: %s\n", linkTo(nameOf(records), nameOf(records)))
 	page.WriteString("\n## Shared flags\n\nA command's usage line names those of these that it takes. Its `--help` has more examples.\n\n")
 	for _, name := range slices.Sorted(maps.Keys(shared)) {
 		page.WriteString(shared[name].item())
@@ -190,7 +186,7 @@ func index(root *cobra.Command) string {
 	item := func(label, prefix string, commands []*cobra.Command) string {
 		text, width := "- "+label+":", len(label)
 		for _, cmd := range commands {
-			link := linkTo(strings.TrimPrefix(titleOf(cmd), prefix), titleOf(cmd))
+			link := linkTo(strings.TrimPrefix(nameOf(cmd), prefix), nameOf(cmd))
 			if width += len(link); width > indexWidth {
 				text, width = text+"\n ", len(link)
 			}
@@ -243,7 +239,7 @@ func section(cmd *cobra.Command, shared map[string]flagHelp) string {
 		items = "\n" + items
 	}
 	// The backslash after the usage line is Markdown's line break.
-	return fmt.Sprintf("\n## %s\n\n%s\\\n%s\n%s", titleOf(cmd), head, prose(about), items)
+	return fmt.Sprintf("\n## %s\n\n%s\\\n%s\n%s", nameOf(cmd), head, prose(about), items)
 }
 
 func defaultOf(f *pflag.Flag) string {

@@ -117,7 +117,7 @@ func (remoteServer) Prepare(ctx context.Context, req *remotepb.Command) (*remote
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, exit.Message(err))
 	}
-	name, operands := strings.TrimPrefix(cmd.CommandPath(), root.Name()+" "), cmd.Flags().Args()
+	name, operands := nameOf(cmd), cmd.Flags().Args()
 	needs, special := needsOf[name]
 	if cmd.Flags().Changed(archive.FromDirFlag) {
 		needs = remoteNeeds{place: remotepb.Plan_ONLY_NODE}
@@ -147,7 +147,13 @@ func isForPeople(args []string) bool {
 	if err != nil || cmd.ParseFlags(rest) != nil {
 		return true // It prints its help, which is no flag yet, or fails.
 	}
-	return !command.WantsJSON(cmd) && !slices.Contains([]string{"ls", "get", "export", "backup", "manifest", loopback.CommandName}, cmd.Name())
+	isStream := needsOf[nameOf(cmd)].stream == remotepb.Plan_OUTPUT
+	return !isStream && !command.WantsJSON(cmd) && !slices.Contains([]string{"ls", "manifest", loopback.CommandName}, cmd.Name())
+}
+
+// nameOf returns a command's key in needsOf and changeOf.
+func nameOf(cmd *cobra.Command) string {
+	return strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
 }
 
 func changeFor(name string, operands []string, scope string) *remotepb.Change {

@@ -77,14 +77,7 @@ func TestNothingElseReplacesADirectoryInWhichAProcessWorks(t *testing.T) {
 	d.Run("snapshot", "create", "db", "early")
 	letGo := shellIn(t, `cd "$0"`, v.Path())
 	rig.WantRefusal(t, d, "volume revert db early", 4, "works in")
-	moving, err := d.Admin().ChangeHomes(d.Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: adminpb.ChangeHomesRequest_MOVE, Node: d.NodeID, Disk: "other"})
-	rig.Check(t, err)
-	awaitStep := func(step adminpb.HomesProgress_Step) {
-		for progress := new(adminpb.HomesProgress); progress.GetStep() != step; {
-			progress, err = moving.Recv()
-			rig.Check(t, err)
-		}
-	}
+	awaitStep := d.BeginChange(&adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: adminpb.ChangeHomesRequest_MOVE, Node: d.NodeID, Disk: "other"})
 	awaitStep(adminpb.HomesProgress_WAITING)
 	letGo()
 	awaitStep(adminpb.HomesProgress_DONE)

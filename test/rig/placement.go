@@ -79,6 +79,20 @@ func (d *Driver) ChangeHomes(ctx context.Context, req *adminpb.ChangeHomesReques
 	}
 }
 
+// BeginChange starts Admin.ChangeHomes. The function that it returns reads the progress up to a step.
+func (d *Driver) BeginChange(req *adminpb.ChangeHomesRequest) (awaitStep func(adminpb.HomesProgress_Step)) {
+	d.t.Helper()
+	stream, err := d.Admin().ChangeHomes(d.Context(), req)
+	Check(d.t, err)
+	return func(step adminpb.HomesProgress_Step) {
+		d.t.Helper()
+		for progress := new(adminpb.HomesProgress); progress.GetStep() != step; {
+			progress, err = stream.Recv()
+			Check(d.t, err)
+		}
+	}
+}
+
 // ChangeHomes runs an action on the volume, for a node or for none, and returns the volume as its primary describes it.
 func (v Volume) ChangeHomes(action adminpb.ChangeHomesRequest_Action, node string) (*adminpb.Volume, error) {
 	last, err := v.Driver.ChangeHomes(v.Driver.Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: action, Node: node})

@@ -45,14 +45,7 @@ func TestEachCopyOfABusyImageShowsOneInstant(t *testing.T) {
 				ws.wantInstant(what, got, before, v.files)
 			}
 
-			moving, err := n[0].Admin().ChangeHomes(n[0].Context(), &adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: "n2"})
-			rig.Check(t, err)
-			awaitStep := func(step adminpb.HomesProgress_Step) {
-				for progress := new(adminpb.HomesProgress); progress.GetStep() != step; {
-					progress, err = moving.Recv()
-					rig.Check(t, err)
-				}
-			}
+			awaitStep := n[0].BeginChange(&adminpb.ChangeHomesRequest{VolumeId: v.ID, Action: move, Node: "n2"})
 			awaitStep(adminpb.HomesProgress_WAITING)
 			v.write()
 			v.stopWriters(ws)

@@ -138,8 +138,10 @@ func (ss *Snapshots) create(ctx context.Context, name, volumeID string, fuzzy bo
 	defer src.Close()
 	src.Fuzzy = fuzzy
 	s, err := ss.Take(ctx, src, name, state.User)
-	if v, gone := ss.volumes.Find(volumeID); gone == nil && errors.Is(err, tree.ErrChanged) {
-		err = volume.SuggestConversion(v.Record(), err)
+	if errors.Is(err, tree.ErrChanged) {
+		if v, gone := ss.volumes.Find(volumeID); gone == nil {
+			err = volume.SuggestConversion(v.Record(), err)
+		}
 	}
 	if err != nil {
 		return none, err
