@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/homespb"
@@ -14,33 +15,55 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// mostSteps bounds the comparisons and drafts of one sync.
-const mostSteps = 8
+const (
+	// mostSteps bounds the comparisons and drafts of one sync.
+	mostSteps = 8
+	// A standby is quick if it takes quickSpeed bytes a second. It gets a draft of any backlog above shortBacklog, which
+	// costs the primary far less than a spool. A slower one does not, since it would get many blocks twice.
+	quickSpeed, shortBacklog = 64 << 20, 16 << 20
+)
+
+// link is what the last long delta has shown of the way to a standby.
+type link struct{ isQuick bool }
+
+// note takes in that a delta of so many bytes, before compression, has been delivered.
+func (l *link) note(d home.Delta, bytes int64, took time.Duration) {
+	// The time of a delta that follows a draft includes the applying of both.
+	if bytes > shortBacklog && !moments.IsDraft(d.Base) {
+		l.isQuick = float64(bytes) >= quickSpeed*took.Seconds()
+	}
+}
+
+func (l *link) needsDraft(b home.Backlog) bool {
+	return b.IsLong || l.isQuick && b.IsMounted && b.Bytes > shortBacklog
+}
 
 // approach brings the standby of a tracked volume so close that one capture can hold the rest. It returns what that is to
 // build on, and the standby's last reply.
-func (p *primary) approach(ctx context.Context, rec *state.Volume, node string, answer protocol.Reply, o syncOptions) (ownership.Moment, protocol.Reply, error) {
+func (p *primary) approach(ctx context.Context, rec *state.Volume, node string, answer protocol.Reply) (ownership.Moment, protocol.Reply, error) {
 	var backlog home.Backlog
 	for step, sent := 0, int64(0); ; step++ {
 		theirs := answer.Contents
 		backlog = p.store.Sender.Backlog(rec, theirs.Moments)
+		isLong := backlog.IsLong
+		p.tracker.ifContact(node, func(c *contact) { isLong = c.link.needsDraft(backlog) })
 		var err error
 		switch hasBase := backlog.Base != (ownership.Moment{}); {
-		case hasBase && (!backlog.IsLong || step == mostSteps || sent > 0 && backlog.Bytes > sent*3/4):
+		case hasBase && (!isLong || step == mostSteps || sent > 0 && backlog.Bytes > sent*3/4):
 			return backlog.Base, answer, nil
 		case step == mostSteps:
 			err = volume.ErrPending.Errorf("its changes have not been tracked for long enough to be sent: try again")
 		case hasBase:
 			sent = backlog.Bytes
-			answer, err = p.shipDraft(ctx, node, o, home.Delta{Base: backlog.Base, Moment: moments.NewDraft(backlog.Base)})
+			answer, err = p.shipDraft(ctx, node, home.Delta{Base: backlog.Base, Moment: moments.NewDraft(backlog.Base)})
 		case len(theirs.Moments) > 0:
 			m := toCompare(answer)
 			p.replica.log.Info("comparing checksums with a standby", "name", rec.Name, "id", p.id, "standby", node)
 			err = p.store.Sender.Compare(ctx, p.id, node, m, p.checksumsOf(node, m, false))
 		case theirs.Position > 0 && moments.IsDraft(theirs.Partial):
-			answer, err = p.shipDraft(ctx, node, o, home.Delta{Moment: theirs.Partial, Position: theirs.Position})
+			answer, err = p.shipDraft(ctx, node, home.Delta{Moment: theirs.Partial, Position: theirs.Position})
 		default:
-			answer, err = p.shipDraft(ctx, node, o, home.Delta{Moment: moments.NewDraft(ownership.Moment{})})
+			answer, err = p.shipDraft(ctx, node, home.Delta{Moment: moments.NewDraft(ownership.Moment{})})
 		}
 		if err != nil {
 			return backlog.Base, answer, err
@@ -57,13 +80,12 @@ func toCompare(answer protocol.Reply) ownership.Moment {
 	return answer.Contents.Moments[0]
 }
 
-func (p *primary) shipDraft(ctx context.Context, node string, o syncOptions, d home.Delta) (protocol.Reply, error) {
+func (p *primary) shipDraft(ctx context.Context, node string, d home.Delta) (protocol.Reply, error) {
 	draft, err := p.store.Sender.Draft(ctx, p.id, node, d)
 	if err != nil {
 		return protocol.Reply{}, err
 	}
 	defer draft.Close()
-	draft.IsRoutine = !o.idle && !o.thorough
 	answer, err := p.ship(ctx, node, draft, d, "")
 	if err == nil && (answer.Record == nil || !slices.Contains(answer.Contents.Moments, d.Moment)) {
 		err = errNotKept(node, answer)

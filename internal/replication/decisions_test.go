@@ -4,8 +4,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/protocol"
+	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -50,4 +52,27 @@ func TestWhichNodeTheAdviceNames(t *testing.T) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
+}
+
+func TestOnlyAQuickStandbyGetsDraftsThatASpoolCouldHold(t *testing.T) {
+	const mib = 1 << 20
+	var l link
+	want := func(when string, isWanted bool) {
+		t.Helper()
+		if l.needsDraft(home.Backlog{Bytes: 100 * mib, IsMounted: true}) != isWanted {
+			t.Errorf("%s: a draft is needed: %t", when, !isWanted)
+		}
+		if !l.needsDraft(home.Backlog{Bytes: 900 * mib, IsMounted: true, IsLong: true}) ||
+			l.needsDraft(home.Backlog{Bytes: mib, IsMounted: true}) || l.needsDraft(home.Backlog{Bytes: 900 * mib}) {
+			t.Errorf("%s: it goes by the link for a backlog that is long, short or of an idle volume", when)
+		}
+	}
+	want("at first", false)
+	l.note(home.Delta{}, 200*mib, time.Second)
+	want("after a quick delta", true)
+	l.note(home.Delta{}, mib, time.Second)
+	l.note(home.Delta{Base: moments.NewDraft(ownership.Moment{})}, 20*mib, time.Minute)
+	want("after deltas that say nothing of the link", true)
+	l.note(home.Delta{}, 200*mib, 20*time.Second)
+	want("after a slow delta", false)
 }

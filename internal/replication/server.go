@@ -133,7 +133,7 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 	})
 	answer, err := s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
 		delta := home.Delta{Base: protocol.DecodeMoment(m.GetBase()), Moment: protocol.DecodeMoment(m.GetMoment()), Position: m.GetPosition()}
-		shipment := home.Shipment{Delta: delta, AsOf: from.AsOf, Content: protocol.DecodeContent(m.GetContent()), IsRoutine: m.GetRoutine()}
+		shipment := home.Shipment{Delta: delta, AsOf: from.AsOf, Content: protocol.DecodeContent(m.GetContent())}
 		if from.Record.Replica.OneStream {
 			return s.store.Placement.Arrive(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()}, shipment, data)
 		}

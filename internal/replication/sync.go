@@ -227,7 +227,7 @@ func (p *primary) catchUp(ctx context.Context, node string, answer protocol.Repl
 	var base ownership.Moment
 	isTracked := p.store.Moments.IsTracked(rec)
 	if isTracked {
-		if base, answer, err = p.approach(ctx, rec, node, answer, o); err != nil {
+		if base, answer, err = p.approach(ctx, rec, node, answer); err != nil {
 			return asOf, err
 		}
 	}
@@ -321,7 +321,7 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d 
 	}
 	header := &homespb.Shipment{
 		Base: protocol.EncodeMoment(d.Base), Moment: protocol.EncodeMoment(d.Moment), Position: d.Position, Content: protocol.EncodeContent(taken.Content),
-		Bases: protocol.EncodeMoments(p.basesOfOthers(taken.Record, node)), Disk: disk, Routine: taken.IsRoutine,
+		Bases: protocol.EncodeMoments(p.basesOfOthers(taken.Record, node)), Disk: disk,
 	}
 	var total int64
 	if d.Base == (ownership.Moment{}) { // Only a full copy lasts long enough to be worth measuring for its progress.
@@ -334,6 +334,7 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d 
 		c.total, c.sentBefore = total, c.sent.Load()+c.saved.Load()
 	})
 	var answer protocol.Reply
+	began := time.Now()
 	err := w.contact.stall.watch(ctx, limit, func(ctx context.Context) (err error) {
 		from := protocol.Statement{ID: p.id, Record: taken.Record, AsOf: taken.AsOf}
 		answer, err = p.replica.askAs(ctx, node, from, protocol.Receive(header, func(to io.Writer) error {
@@ -343,8 +344,12 @@ func (p *primary) ship(ctx context.Context, node string, taken home.Captured, d 
 		}))
 		return err
 	})
-	if errors.Is(err, errStalled) {
-		p.tracker.withContact(taken.Record, node, func(c *contact) { c.stalls++ })
-	}
+	p.tracker.ifContact(node, func(c *contact) {
+		if errors.Is(err, errStalled) {
+			c.stalls++
+		} else if err == nil {
+			c.link.note(d, c.sent.Load()+c.saved.Load()-c.sentBefore, time.Since(began))
+		}
+	})
 	return answer, err
 }

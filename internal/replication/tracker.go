@@ -53,6 +53,7 @@ type contact struct {
 	// stalls counts the syncs that were ended for lack of progress since the last good one.
 	stalls int
 	stall  stallTimer
+	link   link
 	// isRetry says that the queued sync has failed before.
 	isRetry bool
 	// sent counts all bytes, and saved those that compression has spared. The copy that is under way began when their

@@ -1,6 +1,7 @@
 package tracked_test
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -82,4 +83,48 @@ func TestABacklogThatWasSentAheadIsNotPromoted(t *testing.T) {
 	v.homes(promote, "n2")
 	v.files = before
 	v.mountAndCheck()
+}
+
+func TestDraftsThatAStandbyCouldNotApplyLeaveItsCopyAndItsRoom(t *testing.T) {
+	n := start(t, 2, onExt4)
+	spec := image(1)
+	spec.Bytes = 256 * rig.MiB
+	v := create(t, spec, n...)
+	v.sync()
+	before, filler := v.files.clone(), filepath.Join(n[1].Disk, "filler")
+	sandbox.Run(t, "fallocate", "--length", "330MiB", filler)
+	// This is too long for a spool. It takes next to no room as a delta, and more than the standby has in the image.
+	v.files["large"] = bytes.Repeat([]byte("the same "), 16*rig.MiB)
+	rig.Check(t, os.WriteFile(filepath.Join(v.Target(), "large"), v.files["large"], 0o644))
+	passed := n[1].Trace()
+	if err := v.trySync(n[0].Context()); err == nil || !slices.Contains(passed(), "stage.gathered") {
+		t.Fatalf("the sync has returned %v, after %q", err, passed())
+	}
+	v.want("the standby", v.must(v.readImage(v.imageOn(n[1]))), before)
+	rig.Check(t, os.Remove(filler))
+	v.syncAgain()
+	v.wantEverywhere(n...)
+}
+
+func TestDraftsUnderWritersAndCrashesEndInOneInstant(t *testing.T) {
+	n := start(t, 2, onExt4)
+	spec := image(1)
+	spec.Bytes = 96 * rig.MiB
+	v := create(t, spec, n...)
+	v.sync()
+	sandbox.Run(t, "fallocate", "--length", "290MiB", filepath.Join(n[0].Disk, "filler"))
+	ws := startWriters(t, v.Target(), 2, 2*rig.MiB)
+	for _, point := range stepsOfApplying {
+		v.put(v.Target(), "large", 24*rig.MiB)
+		dieAt(t, n[1], point, v.trySync)
+		cutPower(t, n[1])
+		n[1].Start()
+		v.put(v.Target(), "large", 24*rig.MiB)
+		before := ws.progress()
+		v.syncAgain()
+		ws.wantInstant("the standby, after "+point, v.must(v.readImage(v.imageOn(n[1]))), before, v.files)
+	}
+	v.stopWriters(ws)
+	v.wantEverywhere(n...)
+	v.wantNoFindings()
 }

@@ -7,14 +7,12 @@
 package remotepb
 
 import (
+	adminpb "github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	adminpb "github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
 )
 
 const (

@@ -195,10 +195,10 @@ func TestAnImageIsCopiedOverOtherData(t *testing.T) {
 		image, content := d.image()
 		for name, write := range map[string]func(*os.File) error{
 			"Output": func(to *os.File) error {
-				out := NewOutput(t.Context(), to, nil)
+				out := NewOutput(t.Context(), to, tree.NewEditor(to, nil))
 				out.Limit = image.Size
 				_, err := Copy(t.Context(), image, All(span*Size), out, Fast)
-				return err
+				return errors.Join(err, out.Flush())
 			},
 			"CopyTo": func(to *os.File) error { return Sparse(image).CopyTo(t.Context(), to, nil) },
 			"Pack": func(to *os.File) error {

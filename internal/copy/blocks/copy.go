@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/aio"
 )
 
 // Writer is given blocks. A later call for a block replaces an earlier one.
@@ -20,23 +22,24 @@ type Pace struct {
 	Readers int
 	// Rest is for how many times its working time the copy pauses.
 	Rest float64
-	// Yield is for how long the copy has only one read under way, so that a workload's requests queue behind no more.
-	Yield time.Duration
+	// Together gives the disk the scattered reads of each reader at once.
+	Together bool
 }
 
-// The paces: for work that someone waits for, for a routine sync or snapshot, for long work that a protection waits for,
-// and for a routine check.
+// The paces: for changed blocks, for long work that a protection waits for, and for a routine check.
 var (
-	Fast    = Pace{Readers: 16}
-	Routine = Pace{Readers: 16, Yield: 3 * time.Second}
-	Gentle  = Pace{Readers: 2}
-	Slow    = Pace{Readers: 1, Rest: 4}
+	Fast   = Pace{Readers: 16, Together: true}
+	Gentle = Pace{Readers: 2}
+	Slow   = Pace{Readers: 1, Rest: 4}
 )
 
 const (
 	bufferBlocks = 128
 	// batchReads bounds the reads that one reader makes in a row, so that a few scattered blocks keep all readers busy.
 	batchReads = 16
+	// directReaders bounds the batches that are on their way to a disk that is read directly, which together have no more
+	// than batchReads reads. A workload's requests queue behind them.
+	directReaders = 4
 	// longestGap is how many unwanted blocks are read, to spare a second request.
 	longestGap = 4
 )
@@ -72,7 +75,10 @@ type piece struct {
 // Copy gives a writer a set of an image's blocks, in order and from the calling goroutine. It returns the block
 // before which all have been given, also with an error.
 func Copy(ctx context.Context, from Image, set *Set, to Writer, pace Pace) (reached int64, err error) {
-	c := &copier{ctx: ctx, from: from, to: to, pace: pace, next: new(batch), began: time.Now(), rested: time.Now()}
+	c := &copier{ctx: ctx, from: from, to: to, pace: pace, next: new(batch), rested: time.Now()}
+	if file, isFile := from.(*File); isFile && file.isDirect && pace.Together {
+		c.direct, c.pace.Readers = file, min(pace.Readers, directReaders)
+	}
 	defer func() {
 		for _, b := range c.reading {
 			<-b.result
@@ -95,11 +101,14 @@ type copier struct {
 	from Image
 	to   Writer
 	pace Pace
+	// direct is the image, if each batch's reads go to its disk together.
+	direct *File
 
-	next          *batch
-	reading       []*batch
-	reached       int64
-	began, rested time.Time
+	next    *batch
+	reading []*batch
+	reads   int // of those batches
+	reached int64
+	rested  time.Time
 }
 
 func (c *copier) addRun(r Run) error {
@@ -150,28 +159,34 @@ func (c *copier) addData(r Run) error {
 
 // start has the next batch read, once there is a reader for it.
 func (c *copier) start() error {
-	if len(c.reading) == c.pace.Readers || len(c.reading) > 0 && time.Since(c.began) < c.pace.Yield {
-		if err := c.deliver(); err != nil {
-			return err
-		}
-	}
 	b := c.next
 	if len(b.pieces) == 0 {
 		return nil
 	}
+	for len(c.reading) == c.pace.Readers || c.direct != nil && c.reads+len(b.reads) > batchReads {
+		if err := c.deliver(); err != nil {
+			return err
+		}
+	}
 	b.buffer, b.result = buffers.Get().(*buffer), make(chan error, 1)
-	c.next, c.reading = new(batch), append(c.reading, b)
-	go func() { b.result <- b.read(c.from) }()
+	c.next, c.reading, c.reads = new(batch), append(c.reading, b), c.reads+len(b.reads)
+	go func() { b.result <- c.read(b) }()
 	return nil
 }
 
-func (b *batch) read(from Image) error {
-	rest := b.buffer[:]
-	for _, r := range b.reads {
-		if err := from.ReadBlocks(r.First, rest[:r.Count*Size]); err != nil {
+// read runs in a goroutine of its own.
+func (c *copier) read(b *batch) error {
+	rest, requests := b.buffer[:], make([]aio.Request, len(b.reads))
+	for i, r := range b.reads {
+		requests[i], rest = aio.Request{Offset: r.First * Size, Data: rest[:r.Count*Size]}, rest[r.Count*Size:]
+	}
+	if c.direct != nil && len(requests) > 1 {
+		requests = aio.Read(c.direct.file, requests)
+	}
+	for _, r := range requests {
+		if err := c.from.ReadBlocks(r.Offset/Size, r.Data); err != nil {
 			return err
 		}
-		rest = rest[r.Count*Size:]
 	}
 	return nil
 }
@@ -186,7 +201,7 @@ func (b *batch) give(p piece, to Writer) error {
 // deliver gives the oldest batch to the writer.
 func (c *copier) deliver() error {
 	b := c.reading[0]
-	c.reading = c.reading[1:]
+	c.reading, c.reads = c.reading[1:], c.reads-len(b.reads)
 	defer buffers.Put(b.buffer)
 	if err := <-b.result; err != nil {
 		return err

@@ -1,8 +1,10 @@
 package blocks
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -66,10 +68,12 @@ func (Empty) ReadBlocks(_ int64, into []byte) error {
 type File struct {
 	file *os.File
 	fd   int
+	// isDirect says that it is read past the page cache.
+	isDirect bool
 }
 
 // FileOf returns the image in a file that is open.
-func FileOf(file *os.File) *File { return &File{file, int(file.Fd())} }
+func FileOf(file *os.File) *File { return &File{file: file, fd: int(file.Fd())} }
 
 // Open opens an image file. It is read past the page cache if its loop device writes that way, so that reading it does
 // not push out the data of workloads.
@@ -80,7 +84,8 @@ func Open(path string) (*File, error) {
 	}
 	f := FileOf(file)
 	if loop.SuitsDirectIO(file) {
-		_, _ = unix.FcntlInt(uintptr(f.fd), unix.F_SETFL, unix.O_DIRECT) // If this fails, the reads are merely cached.
+		_, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETFL, unix.O_DIRECT) // If this fails, the reads are merely cached.
+		f.isDirect = err == nil
 	}
 	return f, nil
 }
@@ -136,6 +141,20 @@ func Sparse(image Image) tree.Sparse {
 		},
 		Read: func(offset int64, into []byte) error { return ReadAt(image, offset, into) },
 	}
+}
+
+// NewReader returns an image's bytes as a stream.
+func NewReader(image Image) io.Reader {
+	return bufio.NewReaderSize(io.NewSectionReader(readerAt{image}, 0, image.Size()), len(buffer{}))
+}
+
+type readerAt struct{ Image }
+
+func (r readerAt) ReadAt(into []byte, offset int64) (int, error) {
+	if err := ReadAt(r.Image, offset, into); err != nil {
+		return 0, err
+	}
+	return len(into), nil
 }
 
 // ReadAt fills any buffer from any offset of an image.

@@ -2,7 +2,6 @@ package blocks
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"os"
 	"sort"
@@ -45,7 +44,6 @@ func (x Index) Blocks() *Set {
 type Packer struct {
 	*Output
 	sums []uint64
-	tail []byte // the last slots, which are not yet in the file
 
 	data, zeros Set
 	inOrder     []Extent        // the blocks that came after all others
@@ -75,42 +73,27 @@ func (p *Packer) Write(first int64, data []byte) error {
 	r := Run{first, int64(len(data) / Size)}
 	p.data.Add(r)
 	for block := first; block < r.End(); block, data = block+1, data[Size:] {
-		var err error
-		if slot, has := p.slotOf(block); has {
-			err = p.replace(slot, data[:Size])
-		} else {
-			err = p.append(block, data[:Size])
+		slot, has := p.slotOf(block)
+		if !has {
+			slot = p.addSlot(block)
 		}
-		if err != nil {
+		p.sums[slot] = Sum(data[:Size])
+		if err := p.Output.Write(slot, data[:Size]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Packer) tailSlot() int64 { return int64(len(p.sums) - len(p.tail)/Size) }
-
-func (p *Packer) replace(slot int64, data []byte) error {
-	p.sums[slot] = Sum(data)
-	if slot < p.tailSlot() {
-		return p.Output.Write(slot, data)
-	}
-	copy(p.tail[(slot-p.tailSlot())*Size:], data)
-	return nil
-}
-
-func (p *Packer) append(block int64, data []byte) error {
+func (p *Packer) addSlot(block int64) int64 {
 	slot := int64(len(p.sums))
 	if last := len(p.inOrder) - 1; last >= 0 && block < p.inOrder[last].End() {
 		p.outOfOrder[block] = slot
 	} else {
 		p.inOrder = extend(p.inOrder, block, slot)
 	}
-	p.sums, p.tail = append(p.sums, Sum(data)), append(p.tail, data...)
-	if len(p.tail) < len(buffer{}) {
-		return nil
-	}
-	return p.flush()
+	p.sums = append(p.sums, 0)
+	return slot
 }
 
 // extend adds one block to the end of some extents.
@@ -120,12 +103,6 @@ func extend(extents []Extent, block, slot int64) []Extent {
 		return extents
 	}
 	return append(extents, Extent{Run{block, 1}, slot})
-}
-
-func (p *Packer) flush() error {
-	err := p.Output.Write(p.tailSlot(), p.tail)
-	p.tail = p.tail[:0]
-	return err
 }
 
 func (p *Packer) Zero(r Run) error {
@@ -143,7 +120,7 @@ func (p *Packer) Finish() (Index, error) {
 			x.Extents = extend(x.Extents, block, slot)
 		}
 	}
-	return x, errors.Join(p.flush(), p.Trim())
+	return x, p.Flush()
 }
 
 // NoSlot is the slot of an extent of zeros.

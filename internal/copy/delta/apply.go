@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 )
 
@@ -17,6 +18,8 @@ type receiver struct {
 	in      *reader
 	options Options
 	editor  tree.Editor
+	// out is the writer of the last regular file, or nil. It is flushed at that file's end, and at each checkpoint.
+	out *blocks.Output
 	// sync makes all that has been applied durable.
 	sync func() error
 	// saving makes one checkpoint at a time, while the stream goes on. It is waited for before anything is closed.
@@ -57,6 +60,11 @@ func (r *receiver) next() (record, error) {
 		}
 		if err := r.saving.Wait(); err != nil {
 			return record{}, err
+		}
+		if r.out != nil {
+			if err := r.out.Flush(); err != nil {
+				return record{}, err
+			}
 		}
 		r.saving.Go(func() error {
 			if err := r.sync(); err != nil {

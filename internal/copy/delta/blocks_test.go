@@ -5,9 +5,9 @@ import (
 	"errors"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 )
 
 // changeBlocks returns the stream of some changes to an image, of which the last go past its end, and what they make of it.
@@ -58,7 +58,8 @@ func TestSentBlocksArriveByApplyAndByReceiveBlocks(t *testing.T) {
 
 		file, err := os.OpenFile(newImage(t, path+"2", base), os.O_RDWR, 0)
 		must(t, err)
-		must(t, ReceiveBlocks(t.Context(), bytes.NewReader(stream), blocks.NewOutput(t.Context(), file, nil)), file.Truncate(int64(len(want))), file.Close())
+		out := blocks.NewOutput(t.Context(), file, tree.NewEditor(file, nil))
+		must(t, ReceiveBlocks(t.Context(), bytes.NewReader(stream), out), out.Flush(), file.Truncate(int64(len(want))), file.Close())
 		if got, _ := os.ReadFile(file.Name()); !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: the received image differs", seed)
 		}
@@ -99,7 +100,7 @@ func TestDataThatCompressesIsSentPackedAndArrivesWhole(t *testing.T) {
 	}
 	path := t.TempDir() + "/image"
 	must(t, os.WriteFile(path, nil, 0o600))
-	must(t, Apply(t.Context(), &stream, path, Options{YieldUntil: time.Now().Add(time.Hour)}))
+	must(t, Apply(t.Context(), &stream, path, Options{}))
 	if got, _ := os.ReadFile(path); !bytes.Equal(got, want) {
 		t.Error("the applied image differs")
 	}

@@ -14,15 +14,15 @@ func advise(file *os.File, offset, length int64, advice int) {
 	_ = unix.Fadvise(int(file.Fd()), offset, length, advice)
 }
 
-// cacheDropper evicts from the page cache the part of a file that has already been read or written. Nothing reads a
+// cacheDropper evicts from the page cache the part of a file that has already been read. Nothing reads a
 // moment twice, and a first copy would otherwise push out the workloads' own data.
 type cacheDropper struct {
 	dropped int64 // the offset up to which that has been done
-	passed  int   // the bytes that have been read or written since
+	passed  int   // the bytes that have been read since
 	last    int64 // where the pass was then
 }
 
-// pass notes that so many bytes have been read or written, up to an offset.
+// pass notes that so many bytes have been read, up to an offset.
 func (t *cacheDropper) pass(file *os.File, bytes int, offset int64) {
 	if t.passed += bytes; t.passed < dropDistance {
 		return

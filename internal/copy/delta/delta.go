@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,8 +33,6 @@ type Options struct {
 	Checkpoint func(position int64) error
 	// Touched, if set, is told of each range of a regular file before it is changed.
 	Touched func(offset, length int64)
-	// Until YieldUntil, Apply has little on its way to the disk at a time, so that workloads' requests queue behind no more.
-	YieldUntil time.Time
 }
 
 // Send writes what turns base into target. With an empty base it writes the whole, which turns any content into target.

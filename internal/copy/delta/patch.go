@@ -4,16 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 )
-
-// writeBehind is how many bytes are written before the disk is told to start on them, so that a sync finds little left.
-const writeBehind = 2 << 20
-
-// yieldingWrite is how many bytes are written and waited for at a time; see Options.YieldUntil.
-const yieldingWrite = 128 << 10
 
 // content applies the records of one regular file, and returns the record that follows them.
 func (r *receiver) content(file *os.File) (record, error) {
@@ -41,6 +36,7 @@ func (r *receiver) content(file *os.File) (record, error) {
 			return record{}, err
 		}
 	}
+	r.out = blocks.NewOutput(r.ctx, file, r.editor)
 	for {
 		next, err := r.next()
 		switch {
@@ -50,7 +46,7 @@ func (r *receiver) content(file *os.File) (record, error) {
 		case next.kind == zeros && len(next.payload) == 8:
 			err = p.zeros(next.number, int64(order.Uint64(next.payload)))
 		default:
-			return next, nil
+			return next, r.out.Flush()
 		}
 		if err != nil {
 			return record{}, err
@@ -67,8 +63,6 @@ type patch struct {
 	compares bool
 
 	done         int64 // the end of the last range
-	flushed      int64 // the offset up to which the disk has been told to write
-	unflushed    int
 	cacheDropper cacheDropper
 }
 
@@ -94,10 +88,10 @@ func (p *patch) data(offset int64, is []byte) error {
 	if err := p.advance(offset, int64(len(is))); err != nil {
 		return err
 	}
-	p.cacheDropper.pass(p.file, len(is), offset)
 	if !p.compares || !p.hasData(offset, p.done) {
 		return p.write(offset, is)
 	}
+	p.cacheDropper.pass(p.file, len(is), offset)
 	was := buffers.Get().(*buffer)
 	defer buffers.Put(was)
 	if err := readAt(p.file, was[:len(is)], offset); err != nil {
@@ -123,21 +117,6 @@ func (p *patch) hasData(start, stop int64) bool {
 }
 
 func (p *patch) write(offset int64, data []byte) error {
-	if err := p.editor.Write(p.file, offset, data); err != nil {
-		return err
-	}
-	p.unflushed += len(data)
-	yields := p.unflushed >= yieldingWrite && time.Now().Before(p.options.YieldUntil)
-	if !yields && p.unflushed < writeBehind {
-		return nil
-	}
-	from, stop := p.flushed, offset+int64(len(data))
-	p.flushed, p.unflushed = stop, 0
-	if yields {
-		// The kernel reports an error only once, so a wait must not drop it.
-		return unix.SyncFileRange(int(p.file.Fd()), from, stop-from, unix.SYNC_FILE_RANGE_WRITE|unix.SYNC_FILE_RANGE_WAIT_AFTER)
-	}
-	// This does not wait, and so leaves any error for the sync to report.
-	_ = unix.SyncFileRange(int(p.file.Fd()), from, stop-from, unix.SYNC_FILE_RANGE_WRITE)
-	return nil
+	_, err := p.out.WriteAt(data, offset)
+	return err
 }

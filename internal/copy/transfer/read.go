@@ -163,11 +163,7 @@ func (r *Read) approach(ctx context.Context, first *blocks.Set, to blocks.Writer
 				return err
 			}
 		}
-		pace := blocks.Fast
-		if round == 1 && r.src.IsRoutine {
-			pace = blocks.Routine
-		}
-		isExact, err := r.round(ctx, to, pace, func() error { return r.awaitWrites(ctx) })
+		isExact, err := r.round(ctx, to, func() error { return r.awaitWrites(ctx) })
 		if err != nil {
 			return err
 		}
@@ -185,7 +181,7 @@ func (r *Read) approach(ctx context.Context, first *blocks.Set, to blocks.Writer
 
 // round copies what is pending and what has been marked, and reports whether the image has been still throughout.
 // awaitWrites returns once the writes of all marks so far have ended.
-func (r *Read) round(ctx context.Context, to blocks.Writer, pace blocks.Pace, awaitWrites func() error) (isExact bool, _ error) {
+func (r *Read) round(ctx context.Context, to blocks.Writer, awaitWrites func() error) (isExact bool, _ error) {
 	before, wasQuiet, err := r.Quiet()
 	if err != nil {
 		return false, err
@@ -200,7 +196,7 @@ func (r *Read) round(ctx context.Context, to blocks.Writer, pace blocks.Pace, aw
 		return false, err
 	}
 	r.Size = max(r.Size, r.Image.Size())
-	reached, err := blocks.Copy(ctx, r.Image, r.pending, to, pace)
+	reached, err := blocks.Copy(ctx, r.Image, r.pending, to, blocks.Fast)
 	if r.pending.Remove(blocks.Run{Count: reached}); err != nil {
 		return false, err
 	}

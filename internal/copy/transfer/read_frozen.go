@@ -84,7 +84,7 @@ func (r *Read) readFrozen(ctx context.Context, longest time.Duration) error {
 	inTime, cancel := context.WithTimeoutCause(ctx, longest, errEnough)
 	defer cancel()
 	var err error
-	if r.isDone, err = r.round(ctx, r.relay.Until(inTime), blocks.Fast, awaitWrites); errors.Is(err, errEnough) {
+	if r.isDone, err = r.round(ctx, r.relay.Until(inTime), awaitWrites); errors.Is(err, errEnough) {
 		return nil
 	}
 	return err

@@ -41,8 +41,6 @@ type Source struct {
 	// FreezeOnlyIfBusy skips the freeze for a mounted image that nothing is writing to. The clone is then
 	// crash-consistent: its journal must be replayed, as after a power cut.
 	FreezeOnlyIfBusy bool
-	// IsRoutine says that nobody waits for the copy, so that it gives way to the workload.
-	IsRoutine bool
 	// WasFrozen says that a snapshot's filesystem was frozen for it. For a volume, the copy sets it.
 	WasFrozen bool
 	// Unpin, if set, lets the storage be deleted again.

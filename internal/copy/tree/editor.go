@@ -24,6 +24,9 @@ func (e Editor) Write(file *os.File, offset int64, data []byte) error {
 	return e.guard.writeTo(int(file.Fd()))(offset, data)
 }
 
+// Allow runs write, which takes up to so many bytes by some other way than Write, unless they would go below the floor.
+func (e Editor) Allow(bytes int64, write func() error) error { return e.guard.allow(bytes, write) }
+
 // Zero makes a range of a regular file read as zeros: a hole, where its filesystem has them.
 func (Editor) Zero(ctx context.Context, file *os.File, offset, length int64) error {
 	defer runtime.KeepAlive(file)

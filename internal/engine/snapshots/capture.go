@@ -133,7 +133,7 @@ func (c *capture) reserve(ctx context.Context, name string, maker state.Maker) (
 		return nil, err
 	}
 	subject := snapshotter.OfSource(src)
-	subject.Layered, src.IsRoutine = c.isLayered(ctx), maker == state.Schedule
+	subject.Layered = c.isLayered(ctx)
 	c.rec.Layered, c.snapshotter = subject.Layered, c.ss.snapshotters.For(subject, c.disk)
 	if !c.rec.Layered {
 		if err := c.estimate(ctx); err != nil {

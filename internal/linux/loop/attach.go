@@ -138,6 +138,6 @@ func SuitsDirectIO(file *os.File) bool {
 		return false
 	}
 	// Some kernels refuse the whole attachment if the filesystem has no direct I/O.
-	direct, err := os.OpenFile(file.Name(), os.O_RDONLY|unix.O_DIRECT, 0)
+	direct, err := os.OpenFile(fmt.Sprint("/proc/self/fd/", file.Fd()), os.O_RDONLY|unix.O_DIRECT, 0)
 	return err == nil && direct.Close() == nil
 }

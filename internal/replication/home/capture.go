@@ -27,8 +27,6 @@ type Captured struct {
 	AsOf time.Time
 	// Content is what the moment holds.
 	Content volume.Content
-	// IsRoutine says that nobody waits for the sync, so that it gives way to workloads on both nodes.
-	IsRoutine bool
 
 	// One of these is set unless the moment has a clone.
 	live    *liveMoment
@@ -204,8 +202,8 @@ func (m *Moments) beginCapture(ctx context.Context, v *live.Volume, role ownersh
 		return err
 	}
 	if c.source, err = m.storage.Pin(v); err == nil {
-		c.taken.Content, c.taken.IsRoutine = *c.source.Content, !o.Idle && !o.Thorough
-		c.source.FreezeOnlyIfBusy, c.source.IsRoutine = true, c.taken.IsRoutine
+		c.taken.Content = *c.source.Content
+		c.source.FreezeOnlyIfBusy = true
 	}
 	return err
 }

@@ -44,7 +44,7 @@ func (r *Receiver) Demote(ctx context.Context, id string) error {
 }
 
 func (r *Receiver) demote(ctx context.Context, v *live.Volume, dir moments.Dir) error {
-	if err := r.applyStaged(ctx, v.Record(), dir, false); err != nil {
+	if err := r.applyStaged(ctx, v.Record(), dir); err != nil {
 		return err
 	}
 	if v.Record().Replica.Role == ownership.Deposed {

@@ -40,9 +40,8 @@ type Receiver struct {
 type Shipment struct {
 	Delta
 	// These are as in Captured.
-	AsOf      time.Time      `json:"as_of"`
-	Content   volume.Content `json:"content"`
-	IsRoutine bool           `json:"routine"`
+	AsOf    time.Time      `json:"as_of"`
+	Content volume.Content `json:"content"`
 }
 
 var errNoBase = volume.ErrPending.Errorf("the standby no longer has what the changes build on: try again")
@@ -94,7 +93,7 @@ func (r *Receiver) Receive(ctx context.Context, id string, theirs *state.Volume,
 		if rec := v.Record(); s.Base == (ownership.Moment{}) && r.moments.IsTracked(rec) {
 			_ = r.moments.logAt(rec, dir.Path(s.Moment)).Mark(moments.Bookmark(s.Moment)) // Otherwise the next sync compares checksums.
 		}
-		return r.applyStaged(ctx, v.Record(), dir, s.IsRoutine)
+		return r.applyStaged(ctx, v.Record(), dir)
 	})
 }
 

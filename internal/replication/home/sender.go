@@ -76,7 +76,7 @@ func (s *Sender) Send(ctx context.Context, t Captured, d Delta, w io.Writer) err
 	if t.Record.Replica.OneStream {
 		return s.sendWhole(ctx, t, w)
 	} else if t.tracked != nil {
-		return t.tracked.send(ctx, w, d, paceOf(t.IsRoutine))
+		return t.tracked.send(ctx, w, d)
 	}
 	dir := s.volumes.MomentsOf(t.Record)
 	base, target := d.paths(dir, t)

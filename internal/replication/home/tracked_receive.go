@@ -1,14 +1,12 @@
 package home
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/delta"
@@ -100,38 +98,70 @@ func (r *Receiver) stage(ctx context.Context, rec *state.Volume, dir moments.Dir
 		return err
 	}
 	floor := r.disks.Named(rec.Disk).PassingFloor(rec.ID)
-	return dir.Stage(base, d.Moment, func(file *os.File) error {
-		touched := new(blocks.Set)
-		staged := blocks.NewGrowingOutput(ctx, file, floor)
-		staged.IsReadNext = true
-		out := bufio.NewWriterSize(staged.Appender(), 1<<20)
-		err := delta.Scan(ctx, io.TeeReader(stream, out), func(offset, length int64, data []byte) error {
-			if data != nil {
-				touched.AddBytes(offset, length)
-			}
-			return nil
-		})
+	err = dir.Stage(base, d.Moment, func(file *os.File) error {
+		staged, touched := blocks.NewGrowingOutput(ctx, file, floor), new(blocks.Set)
+		err := scanData(ctx, io.TeeReader(stream, io.NewOffsetWriter(staged, 0)), touched)
 		if err == nil {
-			err = errors.Join(out.Flush(), staged.Trim())
+			err = staged.Flush()
 		}
-		if err != nil {
+		if err != nil || moments.IsDraft(d.Moment) {
 			return err
 		}
-		return checkRoomToApply(ctx, dir.ImagePath(base), touched, floor)
+		return checkRoomToApply(ctx, rec, dir, base, touched, floor.Room())
+	})
+	// Drafts that cannot be completed would keep their room, and each further attempt would add to them.
+	if errors.Is(err, tree.ErrBelowFloor) || volume.IsFull(err) || errors.Is(err, delta.ErrDamaged) {
+		return errors.Join(err, dir.DropStaged(rec.Replica.History.Last()))
+	}
+	return err
+}
+
+// scanData checks a delta, and adds to a set the blocks for which it has data.
+func scanData(ctx context.Context, stream io.Reader, touched *blocks.Set) error {
+	return delta.Scan(ctx, stream, func(offset, length int64, data []byte) error {
+		if data != nil {
+			touched.AddBytes(offset, length)
+		}
+		return nil
 	})
 }
 
-// checkRoomToApply refuses a delta whose blocks the image could not take. Once it is committed, there is no way back.
-func checkRoomToApply(ctx context.Context, path string, touched *blocks.Set, floor *tree.Floor) error {
-	room := floor.Room()
-	if touched.Bytes() <= room {
-		return nil
+// readDelta runs read on a staged delta.
+func readDelta(path string, read func(io.Reader) error) error {
+	file, err := blocks.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return delta.ErrDamaged
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return read(blocks.NewReader(file))
+}
+
+// checkRoomToApply refuses a delta whose blocks, with those of the drafts before it, the image could not take. Once it is
+// committed, there is no way back.
+func checkRoomToApply(ctx context.Context, rec *state.Volume, dir moments.Dir, base ownership.Moment, touched *blocks.Set, room int64) error {
+	path := dir.ImagePath(base)
+	drafts, err := dir.Deltas(base)
+	if err != nil || len(drafts) == 0 && touched.Bytes() <= room {
+		return err
 	}
 	image, err := blocks.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = image.Close() }()
+	if unallocated := fspath.Holes(path) + max(rec.Bytes-image.Size(), 0); touched.Bytes()+unallocated <= room {
+		return nil
+	}
+	for _, draft := range drafts {
+		if err := readDelta(draft, func(stream io.Reader) error { return scanData(ctx, stream, touched) }); err != nil {
+			return err
+		}
+	}
+	if touched.Bytes() <= room {
+		return nil
+	}
 	added, err := blocks.InHoles(ctx, image, touched)
 	if err == nil && added > room {
 		return tree.ErrBelowFloor
@@ -140,7 +170,7 @@ func checkRoomToApply(ctx context.Context, path string, touched *blocks.Set, flo
 }
 
 // applyStaged gives a standby's image the deltas of its own moment, if that has not been done.
-func (r *Receiver) applyStaged(ctx context.Context, rec *state.Volume, dir moments.Dir, isRoutine bool) error {
+func (r *Receiver) applyStaged(ctx context.Context, rec *state.Volume, dir moments.Dir) error {
 	last := rec.Replica.History.Last()
 	root, isStaged := dir.Staged(last)
 	if !isStaged {
@@ -151,18 +181,12 @@ func (r *Receiver) applyStaged(ctx context.Context, rec *state.Volume, dir momen
 	if log.Since(evidence) == nil {
 		evidence = comparedBookmark
 	}
-	yieldUntil := time.Now().Add(paceOf(isRoutine).Yield)
 	err := log.Edit(func(e *changes.Editing) error {
 		e.Becomes, e.Needs = moments.Bookmark(last), evidence
 		return dir.ApplyStaged(last, func(image, deltaPath string) error {
-			file, err := os.Open(deltaPath)
-			if errors.Is(err, fs.ErrNotExist) {
-				return delta.ErrDamaged
-			} else if err != nil {
-				return err
-			}
-			defer func() { _ = file.Close() }()
-			return delta.Apply(ctx, bufio.NewReaderSize(file, 1<<20), image, delta.Options{Touched: e.Touched.AddBytes, YieldUntil: yieldUntil})
+			return readDelta(deltaPath, func(stream io.Reader) error {
+				return delta.Apply(ctx, stream, image, delta.Options{Touched: e.Touched.AddBytes})
+			})
 		})
 	})
 	if errors.Is(err, delta.ErrDamaged) {

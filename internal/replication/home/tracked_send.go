@@ -24,8 +24,8 @@ import (
 
 // The primary of a tracked image has no clones. It has a bookmark for each moment that a standby may have, and reads the
 // blocks of that bookmark for each sync. Those of a mounted image go into a spool first: a file without a name, which
-// mostly never leaves the page cache. So the freeze waits for no network. A backlog that is too long for a spool is sent
-// ahead as a draft, straight from the image.
+// mostly never leaves the page cache. So the freeze waits for no network. A long backlog is sent ahead as a draft,
+// straight from the image.
 
 // The most that is to be spooled on the volume's disk, and in memory if that has no room.
 const spoolOnDisk, spoolInMemory = 512 << 20, 16 << 20
@@ -52,15 +52,16 @@ type Backlog struct {
 	// Base is the latest of the standby's moments of which the primary has a bookmark. It is zero if there is none.
 	Base  ownership.Moment
 	Bytes int64
-	// IsLong says that a draft is to go ahead.
-	IsLong bool
+	// IsMounted says that it would go through a spool, and IsLong that it does not fit into one.
+	IsMounted, IsLong bool
 }
 
 // Backlog tells how far behind a standby with some moments is.
 func (s *Sender) Backlog(rec *state.Volume, theirs []ownership.Moment) Backlog {
 	for _, m := range slices.Backward(theirs) {
 		if changed := s.moments.logOf(rec).Since(moments.Bookmark(m)); changed != nil {
-			return Backlog{m, changed.Bytes(), s.volumes.IsMounted(rec) && changed.Bytes() > s.moments.spoolLimit(rec)}
+			isMounted := s.volumes.IsMounted(rec)
+			return Backlog{m, changed.Bytes(), isMounted, isMounted && changed.Bytes() > s.moments.spoolLimit(rec)}
 		}
 	}
 	return Backlog{}
@@ -186,20 +187,13 @@ func (s smallSpool) Write(first int64, data []byte) error {
 	return s.Packer.Write(first, data)
 }
 
-func paceOf(isRoutine bool) blocks.Pace {
-	if isRoutine {
-		return blocks.Routine
-	}
-	return blocks.Fast
-}
-
 // send writes the delta.
-func (t *trackedMoment) send(ctx context.Context, w io.Writer, d Delta, pace blocks.Pace) error {
+func (t *trackedMoment) send(ctx context.Context, w io.Writer, d Delta) error {
 	err := delta.SendBlocks(w, delta.Blocks{Size: t.size, IsWhole: d.Base == ownership.Moment{}, Give: func(to blocks.Writer) error {
 		if t.spool != nil {
 			return blocks.Unpack(ctx, t.spool, t.index, t.changed, to)
 		}
-		if _, err := blocks.Copy(ctx, t.read.Image, t.changed, to, pace); err != nil {
+		if _, err := blocks.Copy(ctx, t.read.Image, t.changed, to, blocks.Fast); err != nil {
 			return err
 		}
 		return t.read.CheckLength()
@@ -223,6 +217,10 @@ func (s *Sender) beginRead(caller context.Context, id string, then func(*live.Vo
 			return err
 		}
 		defer src.Close()
+		// What the workload has cached would otherwise be left for the spool.
+		if err := s.moments.copier.Flush(ctx, src); err != nil {
+			return err
+		}
 		if r, err = s.moments.copier.BeginRead(ctx, src); err != nil {
 			return err
 		}

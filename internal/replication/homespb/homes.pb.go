@@ -737,9 +737,7 @@ type Shipment struct {
 	// As in PruneRequest.
 	Bases []*Moment `protobuf:"bytes,6,rep,name=bases,proto3" json:"bases,omitempty"`
 	// As in JoinRequest, for a volume that moves as one stream.
-	Disk string `protobuf:"bytes,7,opt,name=disk,proto3" json:"disk,omitempty"`
-	// Nobody waits for it.
-	Routine       bool `protobuf:"varint,8,opt,name=routine,proto3" json:"routine,omitempty"`
+	Disk          string `protobuf:"bytes,7,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,13 +819,6 @@ func (x *Shipment) GetDisk() string {
 		return x.Disk
 	}
 	return ""
-}
-
-func (x *Shipment) GetRoutine() bool {
-	if x != nil {
-		return x.Routine
-	}
-	return false
 }
 
 // Home is an ownership.Home with its view.
@@ -2215,7 +2206,7 @@ const file_internal_replication_homespb_homes_proto_rawDesc = "" +
 	"\x0eReceiveRequest\x128\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.hostpathcsi.homes.v1.ShipmentH\x00R\x06header\x122\n" +
 	"\x05frame\x18\x02 \x01(\v2\x1a.hostpathcsi.wire.v1.FrameH\x00R\x05frameB\x06\n" +
-	"\x04part\"\xde\x02\n" +
+	"\x04part\"\xc4\x02\n" +
 	"\bShipment\x123\n" +
 	"\x04from\x18\x01 \x01(\v2\x1f.hostpathcsi.homes.v1.StatementR\x04from\x120\n" +
 	"\x04base\x18\x02 \x01(\v2\x1c.hostpathcsi.homes.v1.MomentR\x04base\x124\n" +
@@ -2223,8 +2214,7 @@ const file_internal_replication_homespb_homes_proto_rawDesc = "" +
 	"\bposition\x18\x04 \x01(\x03R\bposition\x127\n" +
 	"\acontent\x18\x05 \x01(\v2\x1d.hostpathcsi.homes.v1.ContentR\acontent\x122\n" +
 	"\x05bases\x18\x06 \x03(\v2\x1c.hostpathcsi.homes.v1.MomentR\x05bases\x12\x12\n" +
-	"\x04disk\x18\a \x01(\tR\x04disk\x12\x18\n" +
-	"\aroutine\x18\b \x01(\bR\aroutine\"\xf2\x02\n" +
+	"\x04disk\x18\a \x01(\tR\x04disk\"\xf2\x02\n" +
 	"\x04Home\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04copy\x18\x02 \x01(\tR\x04copy\x12\x12\n" +

@@ -88,6 +88,25 @@ func (d Dir) withRoots(keep []ownership.Moment) []ownership.Moment {
 	return keep
 }
 
+// Deltas returns the files of a staged moment in their order, or none for any other moment.
+func (d Dir) Deltas(m ownership.Moment) (paths []string, _ error) {
+	s, isStaged := d.findStaged(m)
+	if !isStaged {
+		return nil, nil
+	}
+	entries, err := os.ReadDir(filepath.Join(d.path, s.name()))
+	for i := range max(len(entries), 1) {
+		paths = append(paths, filepath.Join(d.path, s.name(), strconv.Itoa(i)))
+	}
+	return paths, err
+}
+
+// DropStaged removes the deltas of all staged moments but one.
+func (d Dir) DropStaged(keep ownership.Moment) error {
+	_, err := d.dropStaged([]ownership.Moment{keep})
+	return err
+}
+
 // dropStaged removes the deltas of all staged moments but some, and those that have been applied or have lost their image.
 func (d Dir) dropStaged(keep []ownership.Moment) (int, error) {
 	return d.remove(func(name string) bool {
@@ -106,7 +125,7 @@ func (d Dir) Stage(base, m ownership.Moment, fill func(*os.File) error) error {
 	if !fspath.IsAbsent(d.Path(base) + applyingSuffix) {
 		return fmt.Errorf("the changes of the last sync are only partly applied to %s: try again", d.Path(base)+applyingSuffix)
 	}
-	if _, err := d.dropStaged([]ownership.Moment{base}); err != nil {
+	if err := d.DropStaged(base); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(d.Path(m)+".delta", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -157,7 +176,7 @@ func (d Dir) ApplyStaged(m ownership.Moment, apply func(image, delta string) err
 	if !isStaged {
 		return nil
 	}
-	image, deltas := d.Path(m)+applyingSuffix, filepath.Join(d.path, s.name())
+	image := d.Path(m) + applyingSuffix
 	if err := os.Rename(d.imageOf(s), image); err != nil {
 		return err
 	}
@@ -165,12 +184,12 @@ func (d Dir) ApplyStaged(m ownership.Moment, apply func(image, delta string) err
 		return err
 	}
 	fault.Point("apply.before")
-	entries, err := os.ReadDir(deltas)
+	deltas, err := d.Deltas(m)
 	if err != nil {
 		return err
 	}
-	for i := range max(len(entries), 1) {
-		if err := apply(image, filepath.Join(deltas, strconv.Itoa(i))); err != nil {
+	for _, delta := range deltas {
+		if err := apply(image, delta); err != nil {
 			return err
 		}
 	}
@@ -182,7 +201,7 @@ func (d Dir) ApplyStaged(m ownership.Moment, apply func(image, delta string) err
 		return err
 	}
 	fault.Point("apply.renamed")
-	return os.RemoveAll(deltas)
+	return os.RemoveAll(filepath.Join(d.path, s.name()))
 }
 
 // Spoil gives up a moment whose image is not whole, or whose deltas cannot be applied. Its image stays as a draft, so that the next sync sends

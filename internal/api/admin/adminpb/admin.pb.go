@@ -7,14 +7,12 @@
 package adminpb
 
 import (
+	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	wire "github.com/hostpath-csi/hostpath-csi/internal/api/wire"
 )
 
 const (

@@ -94,7 +94,9 @@ func (b *base) readSums(group int64, into *groupSums) error {
 // baseWriter writes blocks into a base in place.
 type baseWriter struct {
 	*base
-	image, sums *blocks.Output
+	image *blocks.Output
+	// editor writes the checksums, which are read again and so are not held back.
+	editor tree.Editor
 
 	group   int64 // the one in current, or -1
 	current groupSums
@@ -102,9 +104,8 @@ type baseWriter struct {
 
 // newBaseWriter labels a base with the link whose blocks it is about to get. The writer is not nil even with an error.
 func newBaseWriter(ctx context.Context, b *base, link string, floor *tree.Floor) (*baseWriter, error) {
-	w := &baseWriter{base: b, image: blocks.NewGrowingOutput(ctx, b.image, floor), sums: blocks.NewOutput(ctx, b.sums, floor), group: -1}
-	_, err := w.sums.WriteAt(append(order.AppendUint64(nil, xxhash.Sum64String(link)), link...), 0)
-	return w, err
+	w := &baseWriter{base: b, image: blocks.NewGrowingOutput(ctx, b.image, floor), editor: tree.NewEditor(b.sums, floor), group: -1}
+	return w, w.editor.Write(b.sums, 0, append(order.AppendUint64(nil, xxhash.Sum64String(link)), link...))
 }
 
 // setSum notes a block's checksum, and writes those of the group before once it comes to another.
@@ -133,7 +134,7 @@ func (w *baseWriter) flush() error {
 	}
 	group := w.group
 	w.group = -1
-	return w.sums.Write(1+group, data[:])
+	return w.editor.Write(w.sums, (1+group)*blocks.Size, data[:])
 }
 
 func (w *baseWriter) Write(first int64, data []byte) error {
@@ -164,5 +165,5 @@ func (w *baseWriter) finish() (index, error) {
 	if err := w.flush(); err != nil {
 		return index{}, err
 	}
-	return rootIndex(w.groups), errors.Join(w.image.Trim(), w.base.image.Sync(), w.base.sums.Sync())
+	return rootIndex(w.groups), errors.Join(w.image.Flush(), w.base.image.Sync(), w.sums.Sync())
 }

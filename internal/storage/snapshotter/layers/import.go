@@ -147,7 +147,7 @@ func (m *importing) takeLocal(ctx context.Context, offer *bufio.Reader) error {
 		}
 	}
 	m.differing.Subtract(scope)
-	err = blocks.Compare(ctx, m.local, scope, want, blocks.Routine, func(match blocks.Match) error {
+	err = blocks.Compare(ctx, m.local, scope, want, blocks.Fast, func(match blocks.Match) error {
 		one := blocks.Run{First: match.Block, Count: 1}
 		if match.Has != match.Want {
 			m.differing.Add(one)

@@ -204,7 +204,7 @@ func TestMergesBehindALargeOldLayerAreCheap(t *testing.T) {
 		must(t, err)
 		counts, err := self.IO()
 		must(t, err)
-		return counts.WChar
+		return max(counts.WChar, counts.WriteBytes) // The first leaves out direct writes, and the second those to memory.
 	}
 	before := written()
 	for i := range 8 {

@@ -6,6 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
@@ -109,9 +112,26 @@ func (ls *listing) openMerge(parent, child *layer) (_ *merge, err error) {
 	return m, err
 }
 
+// uncached is a view that keeps little of its layers in the page cache, since a merge reads them for the last time.
+type uncached struct {
+	*view
+	read atomic.Int64
+}
+
+func (u *uncached) ReadBlocks(first int64, into []byte) error {
+	const mostCached = 32 << 20
+	if u.read.Add(int64(len(into))) > mostCached {
+		u.read.Store(0)
+		for _, l := range u.files {
+			_ = unix.Fadvise(int(l.file.Fd()), 0, 0, unix.FADV_DONTNEED) // Only speed depends on it.
+		}
+	}
+	return u.view.ReadBlocks(first, into)
+}
+
 func (m *merge) intoPack(ctx context.Context, merged *os.File, floor *tree.Floor) (x index, err error) {
 	packer := blocks.NewPacker(ctx, merged, 1, floor)
-	if _, err := blocks.Copy(ctx, m.view, m.changed, packer, blocks.Gentle); err != nil {
+	if _, err := blocks.Copy(ctx, &uncached{view: m.view}, m.changed, packer, blocks.Gentle); err != nil {
 		return x, err
 	}
 	x.groups = new(blocks.Set)
@@ -139,7 +159,7 @@ func (m *merge) intoBase(ctx context.Context, floor *tree.Floor) (index, error) 
 	if err != nil {
 		return index{}, err
 	}
-	if _, err := blocks.Copy(ctx, m.view, m.changed, w, blocks.Gentle); err != nil {
+	if _, err := blocks.Copy(ctx, &uncached{view: m.view}, m.changed, w, blocks.Gentle); err != nil {
 		return index{}, err
 	}
 	fault.Point("merge.base.after")

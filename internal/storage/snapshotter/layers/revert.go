@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/blocks"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/changes"
 	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 )
@@ -71,9 +72,12 @@ func (r reversal) writeTo(ctx context.Context, file *os.File) error {
 	if err := file.Truncate(length); err != nil {
 		return err
 	}
-	out := blocks.NewOutput(ctx, file, nil)
+	out := blocks.NewOutput(ctx, file, tree.NewEditor(file, nil))
 	out.Limit = func() int64 { return length }
 	if _, err := blocks.Copy(ctx, r.view, r.differing, out, blocks.Fast); err != nil {
+		return err
+	}
+	if err := out.Flush(); err != nil {
 		return err
 	}
 	fault.Point("revert.layers.written")
