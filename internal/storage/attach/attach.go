@@ -15,12 +15,12 @@ import (
 
 // Attacher implements volume.Attacher.
 type Attacher struct {
-	log        hclog.Logger
-	table      *mountTable
-	privateDir string // holds the driver's own temporary mounts
-	spares     spares
-	freezer    *Freezer
-	watcher    volume.DeviceWatcher // nil for none
+	log     hclog.Logger
+	table   *mountTable
+	private privateMounts
+	spares  spares
+	freezer *Freezer
+	watcher volume.DeviceWatcher // nil for none
 
 	// atStart holds the mounts that were there at the start and were not in the mount table.
 	atStart *holders.Scan
@@ -38,8 +38,9 @@ func New(runDir string, log hclog.Logger) *Attacher {
 	a := &Attacher{
 		log: log, table: newMountTable(filepath.Join(runDir, "targets")),
 		unaccounted: unaccounted{dir: filepath.Join(runDir, "unaccounted")},
-		privateDir:  filepath.Join(runDir, "mounts"), spares: spares{dir: filepath.Join(runDir, "spare")},
+		spares:      spares{dir: filepath.Join(runDir, "spare")},
 	}
+	a.private = privateMounts{log: log, dir: filepath.Join(runDir, "mounts"), spares: &a.spares}
 	a.freezer = &Freezer{
 		log: log, dir: filepath.Join(runDir, "frozen"), spares: &a.spares,
 		holds: holds{dir: filepath.Join(runDir, "held"), held: map[string]*hold{}}, cleanups: &a.cleanups, mounts: a,
@@ -62,7 +63,7 @@ func (a *Attacher) noteUnmounted(s volume.Storage) {
 
 // Recover loads the mount table, thaws what was left frozen and takes off the driver's own mounts.
 func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error {
-	for _, dir := range []string{a.table.dir, a.unaccounted.dir, a.privateDir, a.freezer.dir, a.freezer.holds.dir} {
+	for _, dir := range []string{a.table.dir, a.unaccounted.dir, a.private.dir, a.freezer.dir, a.freezer.holds.dir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return fmt.Errorf("make the run directory: %w", err)
 		}
@@ -77,12 +78,8 @@ func (a *Attacher) Recover(_ context.Context, known func(id string) bool) error 
 	a.unaccounted.load(known)
 	a.freezer.thawLeftovers()
 	a.dropShown()
-	entries, err := os.ReadDir(a.privateDir)
-	if err != nil {
+	if err := a.private.dropLeftovers(); err != nil {
 		return err
-	}
-	for _, entry := range entries {
-		a.dropPrivate(filepath.Join(a.privateDir, entry.Name()))
 	}
 	a.spares.prepare()
 	a.atStart, err = holders.Own(a.table.covers)

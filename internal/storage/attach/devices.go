@@ -140,7 +140,7 @@ func (a *Attacher) Grow(ctx context.Context, s volume.Storage) error {
 			return err
 		}
 		hadLostAndFound := true
-		mountedErr := a.visitTree(tree, func(dir string) error {
+		mountedErr := a.private.visit(tree, func(dir string) error {
 			hadLostAndFound = filesystem.HasLostAndFound(dir)
 			if err := kind.GrowMounted(device, dir); err != nil {
 				return err
@@ -161,7 +161,7 @@ func (a *Attacher) Grow(ctx context.Context, s volume.Storage) error {
 		if tree, err = a.openRoot(s, false, nil); err != nil {
 			return err
 		}
-		return a.visitTree(tree, func(dir string) error {
+		return a.private.visit(tree, func(dir string) error {
 			filesystem.RemoveLostAndFound(dir) // The check before the growth has made it.
 			return nil
 		})

@@ -68,7 +68,7 @@ func (a *Attacher) applyOptions(s volume.Storage, options []string) error {
 	if err != nil {
 		return err
 	}
-	return a.visitTree(tree, func(dir string) error {
+	return a.private.visit(tree, func(dir string) error {
 		missing := mountflags.Missing(options, filesystem.Options(dir))
 		// A workload keeps the options that it has.
 		if len(missing) > 0 && len(targets) == 0 && filesystem.Remount(dir, options) == nil {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
@@ -106,7 +104,7 @@ func (a *Attacher) withDevice(s volume.Storage, fn func(kind filesystem.Type, de
 
 func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os.File, err error) {
 	err = a.withDevice(s, func(kind filesystem.Type, device string) error {
-		return a.withPrivateDir(func(dir string) error {
+		return a.private.withDir(func(dir string) error {
 			if err := kind.Mount(device, dir, options); err != nil {
 				return fmt.Errorf("%w (%w), and %q was left as it is: check the mount flags and the kernel's log, and repair a copy with fsck", volume.ErrUnmountable, err, s.Path)
 			}
@@ -115,55 +113,6 @@ func (a *Attacher) mountFilesystem(s volume.Storage, options []string) (tree *os
 		})
 	})
 	return tree, err
-}
-
-// withPrivateDir gives fn a directory to mount on, and takes the mount off afterwards.
-func (a *Attacher) withPrivateDir(fn func(dir string) error) error {
-	dir, err := a.makePrivateDir(a.privateDir)
-	if volume.IsFull(err) {
-		inMemory, release, spareErr := a.spares.openDir()
-		if spareErr != nil {
-			return errors.Join(err, spareErr)
-		}
-		defer release()
-		dir, err = a.makePrivateDir(inMemory)
-	}
-	if err != nil {
-		return err
-	}
-	defer a.dropPrivate(filepath.Dir(dir))
-	return fn(dir)
-}
-
-func (a *Attacher) makePrivateDir(in string) (string, error) {
-	parent, err := os.MkdirTemp(in, parentPrefix)
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(parent, volume.VisitedName)
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		a.dropPrivate(parent)
-		return "", err
-	}
-	return dir, nil
-}
-
-// parentPrefix begins the name of a directory that holds a private mount. One that the first release has left is a
-// mount itself.
-const parentPrefix = "in-"
-
-func (a *Attacher) dropPrivate(dir string) {
-	point := dir
-	if strings.HasPrefix(filepath.Base(dir), parentPrefix) {
-		point = filepath.Join(dir, volume.VisitedName)
-	}
-	if unix.Unmount(point, 0) != nil {
-		_ = unix.Unmount(point, unix.MNT_DETACH)
-	}
-	_ = os.Remove(point) // The next line tells of a failure.
-	if err := os.Remove(dir); err != nil && !errors.Is(err, os.ErrNotExist) {
-		a.log.Warn("a private mount stays until the next start", "error", err)
-	}
 }
 
 // lockedRoot is openRoot for callers that don't hold the volume's lock.
@@ -183,23 +132,7 @@ func (a *Attacher) Visit(ctx context.Context, s volume.Storage, fn func(root str
 	if err != nil {
 		return err
 	}
-	return a.visitTree(tree, fn)
-}
-
-// visitTree attaches and closes tree.
-func (a *Attacher) visitTree(tree *os.File, fn func(root string) error) error {
-	defer func() { _ = tree.Close() }()
-	return a.withPrivateDir(func(dir string) error {
-		err := setAttributes(tree, mountflags.NoDevices)
-		if err == nil {
-			err = attachTree(tree, dir)
-		}
-		_ = tree.Close() // It would keep the mount busy.
-		if err != nil {
-			return err
-		}
-		return fn(dir)
-	})
+	return a.private.visit(tree, fn)
 }
 
 // ViewAlone is View for a process that is no driver, and so has no run directory.
@@ -210,7 +143,7 @@ func ViewAlone(s volume.Storage, wasFrozen bool, fn func(root string) error) err
 	}
 	defer func() { _ = os.Remove(dir) }()
 	a := New(dir, hclog.Default())
-	a.privateDir = dir
+	a.private.dir = dir
 	return a.View(s, wasFrozen, fn)
 }
 
@@ -225,7 +158,7 @@ func (a *Attacher) View(s volume.Storage, wasFrozen bool, fn func(root string) e
 		return err
 	}
 	defer func() { _ = device.Close() }()
-	return a.withPrivateDir(func(dir string) error {
+	return a.private.withDir(func(dir string) error {
 		if err := kind.MountReadOnly(device.Path, dir, wasFrozen); err != nil {
 			return fmt.Errorf("%w: %w", volume.ErrNotClean, err)
 		}
