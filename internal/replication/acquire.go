@@ -26,7 +26,7 @@ const (
 // Acquire makes this node the primary of a volume of which it is a home, before a mount or a revert. For a volume
 // that only other nodes have, it says where that is.
 func (s *Service) Acquire(ctx context.Context, id string) error {
-	r := s.homeOf(id)
+	r := s.replicas.homeOf(id)
 	if r == nil {
 		return s.explainAbsence(ctx, id)
 	}
@@ -51,7 +51,7 @@ func (s *Service) acquireToMount(ctx context.Context, id string) error {
 
 // TakeOver is Acquire for the operator, which never ends in a promotion.
 func (s *Service) TakeOver(ctx context.Context, id string) error {
-	r := s.homeOf(id)
+	r := s.replicas.homeOf(id)
 	if r == nil {
 		return volume.NotFound("volume", id)
 	}

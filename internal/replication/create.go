@@ -20,7 +20,7 @@ func (s *Service) Create(ctx context.Context, name string, among []string, creat
 		return false, volume.ErrPending.Errorf("an earlier call is still creating %q: try again", name)
 	}
 	defer unlock()
-	if r := s.homeOf(s.store.Records.Named(name)); r != nil {
+	if r := s.replicas.homeOf(s.store.Records.Named(name)); r != nil {
 		// The name may be held by a copy of a volume that was deleted while this node was down.
 		r.primary.confirm(ctx)
 		if rec, err := r.record(); err == nil && rec.IsStandby() {

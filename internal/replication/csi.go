@@ -86,7 +86,7 @@ func (s *Service) tellStandbys(ctx context.Context, id string) {
 	if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 		ctx, cancel := withMargin(ctx)
 		defer cancel()
-		s.replica(id).askEach(ctx, rec.Replica.View.Others(s.node)...)
+		s.replicas.of(id).askEach(ctx, rec.Replica.View.Others(s.node)...)
 	}
 }
 

@@ -9,7 +9,7 @@
 // # The parts
 //
 //	Service   the entry points: CSI calls (csi.go), users' commands (homes.go, move.go, promote.go), and the work queues
-//	replica   one for each replicated volume; its reconcile runs at each change of the record, and by the clock
+//	replica   one for each replicated volume, in replicas; its reconcile runs at each change of the record, and by the clock
 //	primary   the primary's work: sync.go, handover.go, homes.go, move.go, verify.go
 //	standby   a standby's work: standby.go, acquire.go, promote.go
 //	tracker   what this run of the driver has observed of the other homes

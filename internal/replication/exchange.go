@@ -17,7 +17,7 @@ func (s *Service) statement(ctx context.Context, id string) protocol.Statement {
 	if !rec.IsHome() {
 		return said
 	}
-	r := s.replica(id)
+	r := s.replicas.of(id)
 	said.SnapshotDigest = protocol.DigestOf(s.store.Snapshots.Records(id))
 	if err := s.store.Health.Fault(ctx, id); err != nil {
 		said.Fault = err.Error()
@@ -40,7 +40,7 @@ func (s *Service) reply(ctx context.Context, id string, withTombstone bool) prot
 	found := s.store.Records.Locate(id, withTombstone)
 	answer.Presence, answer.Tombstone, answer.LeftIn = found.Presence, found.Tombstone, found.LeftIn
 	if answer.Record.IsStandby() {
-		answer.Contents, answer.HearsPrimary = s.store.Moments.Moments(answer.Record), s.replica(id).tracker.hearsPrimary()
+		answer.Contents, answer.HearsPrimary = s.store.Moments.Moments(answer.Record), s.replicas.of(id).tracker.hearsPrimary()
 	}
 	return answer
 }

@@ -24,7 +24,7 @@ const (
 // orchestrator reports a node as drained once its volumes are unpublished, and the node may then be switched off.
 // Teardown must get through, so this never fails: a sync that is not waited for goes on in the background.
 func (s *Service) AwaitFinalSync(ctx context.Context, id string) {
-	r := s.homeOf(id)
+	r := s.replicas.homeOf(id)
 	if r == nil || s.store.Mounts.IsPublished(id) {
 		return
 	}

@@ -88,7 +88,7 @@ func (s *Service) Stop(ctx context.Context) {
 	var all errgroup.Group
 	all.SetLimit(handedAtOnce)
 	for _, id := range s.store.Records.IDs() {
-		if r := s.homeOf(id); r != nil {
+		if r := s.replicas.homeOf(id); r != nil {
 			all.Go(func() error {
 				r.primary.handOverAtStop(ctx)
 				return nil

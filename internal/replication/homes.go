@@ -38,7 +38,7 @@ type Change struct {
 
 // asPrimary runs fn on the primary of a volume, as the only change to its homes.
 func (s *Service) asPrimary(ctx context.Context, id string, fn func(*primary, *state.Volume) error) error {
-	if r := s.homeOf(id); r != nil {
+	if r := s.replicas.homeOf(id); r != nil {
 		if err := r.standby.takeOverIfGranted(ctx); err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (s *Service) asPrimary(ctx context.Context, id string, fn func(*primary, *s
 	if err := s.store.Records.Prepare(ctx, id); err != nil {
 		return err
 	}
-	p := s.replica(id).primary
+	p := s.replicas.of(id).primary
 	unlock, err := p.locks.Lock(ctx, homesLock)
 	if err != nil {
 		return volume.ErrPending.Errorf("another change to its homes is under way: try again when that has ended")
@@ -92,7 +92,7 @@ func (p *primary) syncFor(ctx context.Context, c Change, node string, due time.T
 
 // Sync returns once every standby has all that was written before the call, and the volume's snapshots.
 func (s *Service) Sync(ctx context.Context, c Change) error {
-	due, r := time.Now(), s.homeOf(c.ID)
+	due, r := time.Now(), s.replicas.homeOf(c.ID)
 	noStandby := volume.ErrPrecondition.Errorf("it has no standby: add one with \"hostpath-csi volume standby add\"")
 	if r == nil {
 		if _, err := s.store.Volumes.Get(c.ID); err != nil {
@@ -128,7 +128,7 @@ func (s *Service) AddStandby(ctx context.Context, c Change) (node string, err er
 	if err != nil || node == s.node {
 		return node, err
 	}
-	return node, s.replica(c.ID).primary.syncFor(ctx, c, node, time.Now())
+	return node, s.replicas.of(c.ID).primary.syncFor(ctx, c, node, time.Now())
 }
 
 // addStandby makes a node a standby that has no copy yet, unless it is one. The caller holds homesLock.
@@ -229,7 +229,7 @@ func (s *Service) RemoveStandby(ctx context.Context, c Change) error {
 			return volume.ErrPrecondition.Errorf("node %q is its primary: use \"hostpath-csi volume move\", or first start its workload on a standby", s.node)
 		}
 	}
-	r := s.homeOf(c.ID)
+	r := s.replicas.homeOf(c.ID)
 	if r == nil {
 		_, err := s.store.Volumes.Get(c.ID)
 		return err

@@ -127,7 +127,7 @@ func (s *Service) CheckNoLastCopy(ctx context.Context, id string) error {
 		return nil
 	}
 	for _, node := range rec.Replica.View.Others(s.node) {
-		if err := s.replica(id).primary.checkNotLastCopy(ctx, node, true); err != nil {
+		if err := s.replicas.of(id).primary.checkNotLastCopy(ctx, node, true); err != nil {
 			return volume.About("volume", rec.Name, err)
 		}
 	}

@@ -11,14 +11,14 @@ import (
 type parts struct{ service *Service }
 
 func (p parts) MayPromise(id string) bool {
-	r := p.service.homeOf(id)
+	r := p.service.replicas.homeOf(id)
 	return r != nil && !r.tracker.isPrimaryFaulty()
 }
 
 func (p parts) Confirm(id string) { p.service.confirmations.Add(id) }
 
 func (p parts) NoteHold(id string, err error) {
-	if r := p.service.lookUp(id); r != nil {
+	if r := p.service.replicas.lookUp(id); r != nil {
 		r.failures.note(holdingWrites, err)
 	}
 }
@@ -40,7 +40,7 @@ func (p parts) HaveAllAnswered(ctx context.Context, replies map[string]protocol.
 }
 
 func (p parts) NoteHistory(id string, notFetched, notRemoved error) {
-	if r := p.service.homeOf(id); r != nil {
+	if r := p.service.replicas.homeOf(id); r != nil {
 		r.failures.note(copyingSnapshots, notFetched)
 		r.failures.note(expiring, notRemoved)
 	}

@@ -22,7 +22,7 @@ const longestOutage = 30 * time.Minute
 // Promote makes this node the primary of a volume whose primary does not serve. It returns the time up to which its
 // copy has every write, which is zero if that is not known, or if nothing is left behind.
 func (s *Service) Promote(ctx context.Context, id string) (time.Time, error) {
-	r := s.homeOf(id)
+	r := s.replicas.homeOf(id)
 	if r == nil {
 		if s.store.Records.Locate(id, false).Presence == volume.AsPrimary {
 			return time.Time{}, nil
@@ -48,7 +48,7 @@ func (s *Service) FailOver(ctx context.Context, id string, promotions, epoch uin
 	case rec.Replica.View.Term.Promotions != promotions || rec.Replica.View.Term.Epoch != epoch:
 		return volume.ErrPending.Errorf("node %q knows of another primary", s.node)
 	}
-	return s.replica(id).standby.failOver(ctx, revoked)
+	return s.replicas.of(id).standby.failOver(ctx, revoked)
 }
 
 // failOver is the promotion of failover=auto, for a mount, or with revoked for the operator. If another standby has a

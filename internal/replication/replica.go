@@ -67,7 +67,7 @@ func (r *replica) reconcile(ctx context.Context) (time.Duration, error) {
 		r.notifyDeleted(ctx)
 		r.service.history.Queue(r.id)
 		r.last = nil
-		r.service.dropIfGone(r.id)
+		r.service.replicas.dropIfGone(r.id)
 		return queue.Never, nil
 	}
 	r.last = rec

@@ -61,7 +61,7 @@ func (s server) takeIn(ctx context.Context, m *homespb.Statement) (protocol.Stat
 	if err := s.store.Records.MeetOtherGeneration(ctx, from.ID, from.Record.Replica.View.Term); err != nil {
 		return from, err
 	}
-	if r := s.service.homeOf(from.ID); r != nil {
+	if r := s.service.replicas.homeOf(from.ID); r != nil {
 		if err := r.learn(ctx, from); err != nil {
 			return from, err
 		}
@@ -72,7 +72,7 @@ func (s server) takeIn(ctx context.Context, m *homespb.Statement) (protocol.Stat
 }
 
 func (s server) exchange(ctx context.Context, id string) protocol.Reply {
-	if r := s.service.homeOf(id); r != nil {
+	if r := s.service.replicas.homeOf(id); r != nil {
 		_ = r.standby.takeOverIfGranted(ctx) // A failure shows in the reply, as a grant that has not been taken up.
 	}
 	return s.service.reply(ctx, id, true)
@@ -86,7 +86,7 @@ func (s server) CheckFit(ctx context.Context, m *homespb.Statement) (*homespb.Re
 	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
 		answer := s.exchange(ctx, from.ID)
 		if answer.Record.IsStandby() {
-			if err := s.service.replica(from.ID).standby.checkFit(ctx); err != nil {
+			if err := s.service.replicas.of(from.ID).standby.checkFit(ctx); err != nil {
 				answer.Unfit = err.Error()
 			}
 		}
@@ -96,7 +96,7 @@ func (s server) CheckFit(ctx context.Context, m *homespb.Statement) (*homespb.Re
 
 func (s server) NotifyDeleted(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
 	return s.handle(ctx, m, func(from protocol.Statement) (protocol.Reply, error) {
-		if r := s.service.homeOf(from.ID); r != nil {
+		if r := s.service.replicas.homeOf(from.ID); r != nil {
 			r.wake()
 		}
 		return s.service.reply(ctx, from.ID, false), nil
@@ -137,7 +137,7 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 		if from.Record.Replica.OneStream {
 			return s.store.Placement.Arrive(ctx, home.Arrival{Record: from.Record, Disk: m.GetDisk()}, shipment, data)
 		}
-		if r := s.service.homeOf(from.ID); r != nil {
+		if r := s.service.replicas.homeOf(from.ID); r != nil {
 			return r.standby.receive(ctx, from.Record, shipment, protocol.DecodeMoments(m.GetBases()), data)
 		}
 		return nil
@@ -151,7 +151,7 @@ func (s server) Receive(stream homespb.Homes_ReceiveServer) error {
 func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Reply, error) {
 	return s.handleFromHome(ctx, m.GetFrom(), func(from protocol.Statement) error {
 		if rec := s.store.Records.Record(from.ID); rec.IsStandby() && rec.Replica.View.Term == from.Record.Replica.View.Term {
-			r := s.service.replica(from.ID)
+			r := s.service.replicas.of(from.ID)
 			r.standby.keepBases(append(protocol.DecodeMoments(m.GetBases()), from.Record.Replica.History.Last()))
 			r.schedulePrune()
 		}
@@ -162,7 +162,7 @@ func (s server) Prune(ctx context.Context, m *homespb.PruneRequest) (*homespb.Re
 func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
 	var inUse string
 	answer, err := s.handleFromHome(ctx, m, func(from protocol.Statement) error {
-		r := s.service.homeOf(from.ID)
+		r := s.service.replicas.homeOf(from.ID)
 		if r == nil || !r.primary.isReadyToHandOver(ctx) {
 			return nil
 		}
@@ -178,7 +178,7 @@ func (s server) HandOver(ctx context.Context, m *homespb.Statement) (*homespb.Re
 
 func (s server) FailOver(ctx context.Context, m *homespb.Statement) (*homespb.Reply, error) {
 	return s.handleFromHome(ctx, m, func(from protocol.Statement) error {
-		r := s.service.homeOf(from.ID)
+		r := s.service.replicas.homeOf(from.ID)
 		if r == nil {
 			return nil
 		}

@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,15 +53,13 @@ type Service struct {
 	stopping atomic.Bool
 	leases   *fencing.Leases
 	history  *history.Follower
+	replicas *replicas
 	// creating has a lock for each name, which is held until a new volume has its standbys.
 	creating keylock.Set
 
 	// All background work runs from these queues. All but the last are keyed by a volume's ID.
 	reconciles, prunes, expansions, verifications, confirmations *queue.Queue[string]
 	syncs                                                        *queue.Queue[syncKey]
-
-	mu       sync.Mutex
-	replicas map[string]*replica
 }
 
 // syncKey names one standby of one volume, so that a standby which is slow or down holds up no other.
@@ -73,36 +70,27 @@ const firstRetry, longestRetry = time.Second, 16 * time.Second
 
 // New returns a service whose background work, once started, goes on until lifetime ends.
 func New(lifetime context.Context, cfg Config) *Service {
-	s := &Service{node: cfg.Node, store: &cfg.Store, peers: cfg.Peers, log: cfg.Log, lifetime: lifetime, replicas: map[string]*replica{}}
+	s := &Service{node: cfg.Node, store: &cfg.Store, peers: cfg.Peers, log: cfg.Log, lifetime: lifetime}
+	s.replicas = &replicas{store: s.store, byID: map[string]*replica{}, make: func(id string) *replica { return newReplica(s, id) }}
 	if cfg.BytesPerSecond > 0 {
 		s.limiter = rate.NewLimiter(rate.Limit(cfg.BytesPerSecond), throttledBytes)
 	}
-	s.reconciles = queue.New(queue.Config[string]{Run: s.perVolume((*replica).reconcile)})
-	s.prunes = queue.New(queue.Config[string]{Run: s.perVolume((*replica).prune)})
-	s.expansions = queue.New(queue.Config[string]{Run: s.perVolume((*replica).expand), MinBackoff: fastCheck, MaxBackoff: slowCheck})
-	s.verifications = queue.New(queue.Config[string]{Run: s.perVolume((*replica).verifyIfDue), MinBackoff: time.Minute, MaxBackoff: 6 * time.Hour, Limit: 1})
-	s.confirmations = queue.New(queue.Config[string]{Run: s.perVolume((*replica).askOtherHomes), Limit: surveyedAtOnce})
+	s.reconciles = queue.New(queue.Config[string]{Run: s.replicas.perVolume((*replica).reconcile)})
+	s.prunes = queue.New(queue.Config[string]{Run: s.replicas.perVolume((*replica).prune)})
+	s.expansions = queue.New(queue.Config[string]{Run: s.replicas.perVolume((*replica).expand), MinBackoff: fastCheck, MaxBackoff: slowCheck})
+	s.verifications = queue.New(queue.Config[string]{Run: s.replicas.perVolume((*replica).verifyIfDue), MinBackoff: time.Minute, MaxBackoff: 6 * time.Hour, Limit: 1})
+	s.confirmations = queue.New(queue.Config[string]{Run: s.replicas.perVolume((*replica).askOtherHomes), Limit: surveyedAtOnce})
 	s.leases = fencing.New(fencing.Config{
 		Node: cfg.Node, HasOperator: cfg.HasOperator, Memory: cfg.Store.Leases, Records: cfg.Store.Records, Mounts: cfg.Store.Mounts, Replicas: parts{s}, Peers: cfg.Peers, Log: cfg.Log,
 	})
 	s.history = history.New(history.Config{Node: cfg.Node, Snapshots: cfg.Store.Snapshots, Fetcher: cfg.Store.History, Replicas: parts{s}, Peers: cfg.Peers, Log: cfg.Log})
 	s.syncs = queue.New(queue.Config[syncKey]{MinBackoff: firstRetry, MaxBackoff: longestRetry, Run: func(ctx context.Context, key syncKey) (time.Duration, error) {
-		if r := s.lookUp(key.id); r != nil {
+		if r := s.replicas.lookUp(key.id); r != nil {
 			return r.primary.syncInBackground(ctx, key.node)
 		}
 		return queue.Never, nil
 	}})
 	return s
-}
-
-// perVolume adapts a method of replica to a queue that is keyed by the volume's ID.
-func (s *Service) perVolume(run func(*replica, context.Context) (time.Duration, error)) func(context.Context, string) (time.Duration, error) {
-	return func(ctx context.Context, id string) (time.Duration, error) {
-		if r := s.lookUp(id); r != nil {
-			return run(r, ctx)
-		}
-		return queue.Never, nil
-	}
 }
 
 // Start begins the background work.
@@ -130,42 +118,7 @@ func (s *Service) Start() {
 func (s *Service) Leases() *fencing.Leases { return s.leases }
 
 // Changed implements home.Observer.
-func (s *Service) Changed(id string) { s.replica(id).wake() }
-
-// replica returns a volume's replica, and makes one if need be.
-func (s *Service) replica(id string) *replica {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.replicas[id] == nil {
-		s.replicas[id] = newReplica(s, id)
-		s.replicas[id].wake()
-	}
-	return s.replicas[id]
-}
-
-// lookUp returns a volume's replica, or nil.
-func (s *Service) lookUp(id string) *replica {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.replicas[id]
-}
-
-// homeOf returns the replica of a replicated volume of which this node is a home, or nil.
-func (s *Service) homeOf(id string) *replica {
-	if !s.store.Records.Record(id).IsHome() {
-		return nil
-	}
-	return s.replica(id)
-}
-
-// dropIfGone forgets the replica of a volume that has gone from this node.
-func (s *Service) dropIfGone(id string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if rec := s.store.Records.Record(id); rec == nil || rec.Replica == nil {
-		delete(s.replicas, id)
-	}
-}
+func (s *Service) Changed(id string) { s.replicas.of(id).wake() }
 
 // deadline is a time that goroutines share. Its zero value has passed.
 type deadline struct{ at atomic.Pointer[time.Time] }

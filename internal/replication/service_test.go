@@ -392,8 +392,8 @@ func TestADeleteReachesAStandbyThatWasAway(t *testing.T) {
 		n1.kill() // The tombstone of the other standby is enough.
 		n3.start()
 		n3.want("", "")
-		if len(n2.service.replicas)+len(n3.service.replicas)+len(n3.diverged) > 0 {
-			t.Errorf("something is left: %v, %v, %q", n2.service.replicas, n3.service.replicas, n3.diverged)
+		if len(n2.service.replicas.byID)+len(n3.service.replicas.byID)+len(n3.diverged) > 0 {
+			t.Errorf("something is left: %v, %v, %q", n2.service.replicas.byID, n3.service.replicas.byID, n3.diverged)
 		}
 	})
 }

@@ -19,7 +19,7 @@ var errLeftBehind = errors.New("what it has is of a history that was left behind
 
 // Status implements home.Observer.
 func (s *Service) Status(rec *state.Volume) (homes []volume.Home, problem *volume.Problem) {
-	r, view := s.replica(rec.WholeID()), rec.Replica.View
+	r, view := s.replicas.of(rec.WholeID()), rec.Replica.View
 	homes = []volume.Home{{Node: view.Term.Primary, Role: volume.PrimaryHome}}
 	if silent, cause := r.tracker.silentFor(rec); rec.IsStandby() && cause != nil {
 		_, isLost := errors.AsType[lostError](cause)
@@ -54,7 +54,7 @@ func (s *Service) DivergedElsewhere(rec *state.Volume) []home.Divergence {
 	if rec.IsStandby() {
 		return nil
 	}
-	return s.replica(rec.WholeID()).tracker.divergedElsewhere(rec)
+	return s.replicas.of(rec.WholeID()).tracker.divergedElsewhere(rec)
 }
 
 // describeStandby fills in what the primary knows of a standby, and returns the problem if that lags.

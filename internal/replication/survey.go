@@ -34,7 +34,7 @@ func (s *Service) survey(ctx context.Context) {
 	for _, id := range ids {
 		if rec := s.store.Records.Record(id); rec.IsHome() && !rec.IsStandby() {
 			all.Go(func() error {
-				r := s.replica(id)
+				r := s.replicas.of(id)
 				r.askEach(ctx, r.tracker.unsurveyed(rec, answering)...)
 				return nil
 			})
@@ -45,7 +45,7 @@ func (s *Service) survey(ctx context.Context) {
 
 // Confirm has a primary ask its standbys, and the nodes that it has not surveyed yet, whether it has been replaced.
 func (s *Service) Confirm(ctx context.Context, id string) {
-	if r := s.homeOf(id); r != nil {
+	if r := s.replicas.homeOf(id); r != nil {
 		r.primary.confirm(ctx)
 	}
 }

@@ -39,7 +39,7 @@ func (s *Service) verify(ctx context.Context, id string, slowly bool) ([]protoco
 	}
 	v := &verification{service: s, id: id, slowly: slowly}
 	errs := []error{v.image(ctx)}
-	r := s.homeOf(id)
+	r := s.replicas.homeOf(id)
 	var standbys []string
 	if r != nil {
 		rec, err := r.primary.record()
