@@ -27,9 +27,10 @@ import (
 
 // Engine is one node's volumes and snapshots. It and its groups of operations are safe for concurrent use.
 type Engine struct {
-	handle      Handle
-	groups      *snapshots.Groups
-	maintenance *maintenance
+	handle           Handle
+	groups           *snapshots.Groups
+	deletedSnapshots *snapshots.Deleted
+	maintenance      *maintenance
 
 	closing  sync.Once
 	closeErr error
@@ -115,6 +116,9 @@ func (e *Engine) Inline() *volumes.Inline { return e.handle.Ops.Inline }
 
 // Snapshots returns the operations on snapshots.
 func (e *Engine) Snapshots() *snapshots.Snapshots { return e.handle.SnapshotOps }
+
+// DeletedSnapshots returns the operations on snapshots that are kept for an undelete.
+func (e *Engine) DeletedSnapshots() *snapshots.Deleted { return e.deletedSnapshots }
 
 // Groups returns the operations on group snapshots.
 func (e *Engine) Groups() *snapshots.Groups { return e.groups }

@@ -33,33 +33,35 @@ const (
 
 // maintenance is what the engine does unasked: at the start, and then at intervals. Each disk has its own goroutines.
 type maintenance struct {
-	log         hclog.Logger
-	work        *work.Worker
-	chores      *work.Chores
-	store       *records.Store
-	volumes     *live.Volumes
-	snapshots   *live.Snapshots
-	disks       *disk.Set
-	ballast     *disk.Ballast
-	plugins     *plugins.Registry
-	backings    *backing.Node
-	changes     *changes.Logs
-	room        *room.Keeper
-	snapshotOps *snapshots.Snapshots
-	storage     *volumes.Storage
-	volumeOps   *volumes.Volumes
-	arrivals    *volumes.Arrivals
-	deleted     *volumes.Deleted
-	inline      *volumes.Inline
+	log              hclog.Logger
+	work             *work.Worker
+	chores           *work.Chores
+	store            *records.Store
+	volumes          *live.Volumes
+	snapshots        *live.Snapshots
+	disks            *disk.Set
+	ballast          *disk.Ballast
+	plugins          *plugins.Registry
+	backings         *backing.Node
+	changes          *changes.Logs
+	room             *room.Keeper
+	snapshotOps      *snapshots.Snapshots
+	storage          *volumes.Storage
+	volumeOps        *volumes.Volumes
+	arrivals         *volumes.Arrivals
+	deleted          *volumes.Deleted
+	inline           *volumes.Inline
+	deletedSnapshots *snapshots.Deleted
 
 	replaying atomic.Int64
 }
 
-func newMaintenance(h Handle, ops *volumes.Operations, ballast *disk.Ballast) *maintenance {
+func newMaintenance(h Handle, deletedSnapshots *snapshots.Deleted, ballast *disk.Ballast) *maintenance {
+	ops := h.Ops
 	return &maintenance{
 		log: h.Log, work: h.Work, chores: h.Chores, store: h.Store, volumes: h.Volumes, snapshots: h.Snapshots, disks: h.Disks,
 		ballast: ballast, plugins: h.Plugins, backings: h.Backings, changes: h.Copier.Changes(), room: h.Room, snapshotOps: h.SnapshotOps, storage: ops.Storage,
-		volumeOps: ops.Volumes, arrivals: ops.Arrivals, deleted: ops.Deleted, inline: ops.Inline,
+		volumeOps: ops.Volumes, arrivals: ops.Arrivals, deleted: ops.Deleted, inline: ops.Inline, deletedSnapshots: deletedSnapshots,
 	}
 }
 
@@ -76,7 +78,7 @@ func (m *maintenance) start() {
 		m.work.Go(func() { d.KeepPurging(m.work.Context(), m.ballast, m.log) })
 		m.work.Go(func() { m.repeat(work.RetryInterval, func() { m.maintain(d) }) })
 		m.work.Go(func() { m.repeat(expiryInterval, func() { m.deleted.Expire(d) }) })
-		m.work.Go(func() { m.repeat(expiryInterval, func() { m.snapshotOps.Expire(d) }) })
+		m.work.Go(func() { m.repeat(expiryInterval, func() { m.deletedSnapshots.Expire(d) }) })
 		m.work.Go(func() { m.room.Watch(d) })
 		m.work.Go(func() {
 			m.tidy(d)

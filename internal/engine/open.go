@@ -144,7 +144,7 @@ func (e *Engine) wire(cfg Config, ballast *disk.Ballast) {
 		Log: h.Log, Work: h.Work, Store: h.Store, Volumes: h.Volumes, Snapshots: h.Snapshots,
 		Disks: h.Disks, Backings: h.Backings, Snapshotters: h.Snapshotters, Copier: h.Copier,
 	})
-	h.SnapshotOps, e.groups = snapshots.New(snapshots.Config{
+	h.SnapshotOps, e.groups, e.deletedSnapshots = snapshots.New(snapshots.Config{
 		NodeKey: h.NodeKey, Log: h.Log, Work: h.Work, Chores: h.Chores, Store: h.Store, Volumes: h.Volumes, Snapshots: h.Snapshots,
 		Disks: h.Disks, Ballast: ballast, Plugins: h.Plugins, Backings: h.Backings, Snapshotters: h.Snapshotters, Copier: h.Copier, Room: h.Room,
 		// A volume is replayed before it is copied, and a revert takes a snapshot. So each of the two needs the other.
@@ -166,5 +166,5 @@ func (e *Engine) wire(cfg Config, ballast *disk.Ballast) {
 		Work: h.Work, Chores: h.Chores, Store: h.Store, Volumes: h.Volumes, Snapshots: h.Snapshots,
 		Disks: h.Disks, Plugins: h.Plugins, Backings: h.Backings, Attacher: h.Attacher, Room: h.Room, Copier: h.Copier,
 	})
-	e.maintenance = newMaintenance(*h, h.Ops, ballast)
+	e.maintenance = newMaintenance(*h, e.deletedSnapshots, ballast)
 }

@@ -143,7 +143,7 @@ func (l *local) ListSnapshots(_ context.Context, req *adminpb.ListRequest) (*adm
 }
 
 func (l *local) listDeletedSnapshots(req *adminpb.ListRequest) *adminpb.ListSnapshotsResponse {
-	list := l.Engine.Snapshots().ListDeleted(req.GetAfter())
+	list := l.Engine.DeletedSnapshots().List(req.GetAfter())
 	isWanted := func(s volume.DeletedSnapshot) bool { return wanted(req, s.ID, s.Name) }
 	page, next := firstPage(slices.Values(list), isWanted, func(s volume.DeletedSnapshot) *adminpb.Snapshot {
 		described := l.describeSnapshot(s.Snapshot)

@@ -27,13 +27,13 @@ func (l *local) Give(ctx context.Context, req *adminpb.GiveRequest) (*adminpb.Gi
 }
 
 func (l *local) UndeleteSnapshot(ctx context.Context, req *adminpb.UndeleteSnapshotRequest) (*adminpb.Snapshot, error) {
-	s, err := l.Engine.Snapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
+	s, err := l.Engine.DeletedSnapshots().Undelete(ctx, req.GetSnapshotId(), req.GetName())
 	l.logChange("UndeleteSnapshot", "", err, "name", s.Name, "id", req.GetSnapshotId())
 	return l.describeSnapshot(s), err
 }
 
 func (l *local) PurgeSnapshot(ctx context.Context, req *adminpb.PurgeSnapshotRequest) (*adminpb.PurgeResponse, error) {
-	err := l.Engine.Snapshots().Purge(ctx, req.GetSnapshotId())
+	err := l.Engine.DeletedSnapshots().Purge(ctx, req.GetSnapshotId())
 	l.logChange("PurgeSnapshot", "", err, "id", req.GetSnapshotId())
 	return &adminpb.PurgeResponse{}, err
 }

@@ -39,6 +39,18 @@ func (ss *Snapshots) DeleteKeeping(ctx context.Context, id string, keep time.Dur
 	return volume.IgnoreNotFound(err)
 }
 
+// keep is a delete that can be undone for some time. The snapshot's lock is held.
+func (ss *Snapshots) keep(s *live.Snapshot, keep time.Duration) error {
+	if err := ss.checkDeletable(s); err != nil {
+		return err
+	}
+	rec, now := *s.Record(), time.Now()
+	until := now.Add(keep)
+	rec.Deleted, rec.KeepUntil, rec.Amended = now.UnixNano(), until.UnixNano(), rec.Amended+1
+	s.Purge.Delay(keep)
+	return s.Save("snapshot.keep", rec)
+}
+
 // ReleaseScheduled takes the schedule's hold off a snapshot, and removes the snapshot unless it has another.
 func (ss *Snapshots) ReleaseScheduled(ctx context.Context, id string) error {
 	s, err := ss.snapshots.Find(id)

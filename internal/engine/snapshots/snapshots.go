@@ -78,8 +78,8 @@ type Config struct {
 	PinVolume    PinVolume
 }
 
-// New returns the operations on a node's snapshots, and on groups of them.
-func New(cfg Config) (*Snapshots, *Groups) {
+// New returns the operations on a node's snapshots, on groups of them, and on those that are deleted.
+func New(cfg Config) (*Snapshots, *Groups, *Deleted) {
 	ss := &Snapshots{
 		nodeKey: cfg.NodeKey, log: cfg.Log, work: cfg.Work, chores: cfg.Chores, store: cfg.Store, volumes: cfg.Volumes,
 		snapshots: cfg.Snapshots, disks: cfg.Disks, ballast: cfg.Ballast, plugins: cfg.Plugins, backings: cfg.Backings,
@@ -88,9 +88,10 @@ func New(cfg Config) (*Snapshots, *Groups) {
 	ss.moments = &Moments{
 		nodeKey: cfg.NodeKey, log: cfg.Log, work: cfg.Work, store: cfg.Store, volumes: cfg.Volumes, snapshots: cfg.Snapshots, disks: cfg.Disks, changes: cfg.Copier.Changes(),
 	}
-	return ss, &Groups{
+	groups := &Groups{
 		nodeKey: cfg.NodeKey, work: cfg.Work, store: cfg.Store, snapshots: cfg.Snapshots, copier: cfg.Copier, snapshotOps: ss,
 	}
+	return ss, groups, &Deleted{work: cfg.Work, chores: cfg.Chores, store: cfg.Store, snapshots: cfg.Snapshots, disks: cfg.Disks, snapshotOps: ss}
 }
 
 // longestCallerWait is how long a create may block before it returns ErrPending. The wait is short because Nomad holds

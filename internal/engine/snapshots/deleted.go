@@ -17,24 +17,20 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
 
-// A snapshot that is deleted but kept for an undelete stays Ready, as a deleted volume does. The snapshot keeps its room,
-// releases its name, and is listed only by ListDeleted.
-
-// keep is a delete that can be undone for some time. The snapshot's lock is held.
-func (ss *Snapshots) keep(s *live.Snapshot, keep time.Duration) error {
-	if err := ss.checkDeletable(s); err != nil {
-		return err
-	}
-	rec, now := *s.Record(), time.Now()
-	until := now.Add(keep)
-	rec.Deleted, rec.KeepUntil, rec.Amended = now.UnixNano(), until.UnixNano(), rec.Amended+1
-	s.Purge.Delay(keep)
-	return s.Save("snapshot.keep", rec)
+// Deleted are the snapshots that are kept for an undelete. Each stays Ready, as a deleted volume does. It keeps its room,
+// releases its name, and is listed only here.
+type Deleted struct {
+	work        *work.Worker
+	chores      *work.Chores
+	store       *records.Store
+	snapshots   *live.Snapshots
+	disks       *disk.Set
+	snapshotOps *Snapshots
 }
 
-// ListDeleted returns the deleted snapshots after an ID, in the order of their IDs.
-func (ss *Snapshots) ListDeleted(afterID string) (list []volume.DeletedSnapshot) {
-	for _, s := range ss.snapshots.Under(records.DeletedSnapshots) {
+// List returns the deleted snapshots after an ID, in the order of their IDs.
+func (ds *Deleted) List(afterID string) (list []volume.DeletedSnapshot) {
+	for _, s := range ds.snapshots.Under(records.DeletedSnapshots) {
 		if rec := s.Record(); rec.Deleted != 0 && s.WholeID() > afterID {
 			list = append(list, volume.DeletedSnapshot{Snapshot: volume.DescribeSnapshot(rec), At: time.Unix(0, rec.Deleted), KeptUntil: time.Unix(0, rec.KeepUntil)})
 		}
@@ -43,10 +39,10 @@ func (ss *Snapshots) ListDeleted(afterID string) (list []volume.DeletedSnapshot)
 	return list
 }
 
-// findAnySnapshot finds a snapshot by its whole ID, deleted or not.
-func (ss *Snapshots) findAnySnapshot(id string) (*live.Snapshot, error) {
+// findAny finds a snapshot by its whole ID, deleted or not.
+func (ds *Deleted) findAny(id string) (*live.Snapshot, error) {
 	local, _, _ := ident.Split(id)
-	if s := ss.snapshots.ByID(local); s != nil && s.WholeID() == id {
+	if s := ds.snapshots.ByID(local); s != nil && s.WholeID() == id {
 		return s, nil
 	}
 	return nil, volume.ErrNotFound.Errorf("no deleted snapshot %q is kept: see \"hostpath-csi snapshot list --deleted\"", id)
@@ -55,8 +51,8 @@ func (ss *Snapshots) findAnySnapshot(id string) (*live.Snapshot, error) {
 var errSnapshotNotDeleted = volume.ErrPrecondition.Errorf("it is not deleted: see \"hostpath-csi snapshot list\"")
 
 // Undelete brings a deleted snapshot back under a name, or if that is empty, under its old one.
-func (ss *Snapshots) Undelete(ctx context.Context, id, name string) (volume.Snapshot, error) {
-	s, err := ss.findAnySnapshot(id)
+func (ds *Deleted) Undelete(ctx context.Context, id, name string) (volume.Snapshot, error) {
+	s, err := ds.findAny(id)
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
@@ -64,20 +60,20 @@ func (ss *Snapshots) Undelete(ctx context.Context, id, name string) (volume.Snap
 	if err := volume.CheckName(name); err != nil {
 		return volume.Snapshot{}, err
 	}
-	err = ss.work.Do(ctx, ss.snapshots.NameLock(name), func(ctx context.Context) error {
+	err = ds.work.Do(ctx, ds.snapshots.NameLock(name), func(ctx context.Context) error {
 		unlock, err := s.Lock(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		return ss.undelete(s, name)
+		return ds.undelete(s, name)
 	})
 	return volume.DescribeSnapshot(s.Record()), volume.About("snapshot", s.Record().Name, err)
 }
 
-func (ss *Snapshots) undelete(s *live.Snapshot, name string) error {
+func (ds *Deleted) undelete(s *live.Snapshot, name string) error {
 	rec := *s.Record()
-	switch holder := ss.snapshots.ByName(name); {
+	switch holder := ds.snapshots.ByName(name); {
 	case rec.Phase != state.Ready:
 		return volume.ErrPrecondition.Errorf("its purge has begun, so its data is no longer whole: use another snapshot or a backup")
 	case rec.Deleted == 0 && rec.Name == name:
@@ -88,48 +84,48 @@ func (ss *Snapshots) undelete(s *live.Snapshot, name string) error {
 		return volume.ErrExists.Errorf("snapshot %s has the name %q now: give another with --as", holder.WholeID(), name)
 	}
 	// The disk's record log must hear of this, or a recovery would take the snapshot for deleted and purge it.
-	if _, err := ss.disks.Usable(rec.Disk); err != nil {
+	if _, err := ds.disks.Usable(rec.Disk); err != nil {
 		return err
 	}
 	rec.Name, rec.Deleted, rec.KeepUntil, rec.Amended = name, 0, 0, rec.Amended+1
-	ss.chores.Succeed(rec.ID)
+	ds.chores.Succeed(rec.ID)
 	return s.Save("snapshot.undelete", rec)
 }
 
 // Purge removes a deleted snapshot for good.
-func (ss *Snapshots) Purge(ctx context.Context, id string) error {
-	s, err := ss.findAnySnapshot(id)
+func (ds *Deleted) Purge(ctx context.Context, id string) error {
+	s, err := ds.findAny(id)
 	if err != nil {
 		return err
 	}
-	return volume.About("snapshot", s.Record().Name, ss.work.Do(ctx, s.Lock, func(ctx context.Context) error {
+	return volume.About("snapshot", s.Record().Name, ds.work.Do(ctx, s.Lock, func(ctx context.Context) error {
 		if s.Record().Deleted == 0 {
 			return errSnapshotNotDeleted
 		}
-		return ss.release(ctx, s, everyHold, state.Deleted)
+		return ds.snapshotOps.release(ctx, s, everyHold, state.Deleted)
 	}))
 }
 
 // Expire purges the deleted snapshots of one disk whose time is up.
-func (ss *Snapshots) Expire(d *disk.Disk) {
+func (ds *Deleted) Expire(d *disk.Disk) {
 	isDue := func(s *live.Snapshot) bool {
 		rec, now := s.Record(), time.Now()
 		return rec.Disk == d.Name && rec.Phase == state.Ready && rec.Deleted != 0 && now.UnixNano() > rec.KeepUntil &&
-			s.Purge.IsAllowed() && !ss.store.SnapshotMayBeOutdated(rec)
+			s.Purge.IsAllowed() && !ds.store.SnapshotMayBeOutdated(rec)
 	}
-	for _, s := range ss.snapshots.Under(records.DeletedSnapshots) {
+	for _, s := range ds.snapshots.Under(records.DeletedSnapshots) {
 		if !isDue(s) || d.Usable(watchdog.ShortWait) != nil {
 			continue
 		}
-		err := ss.work.Do(context.Background(), work.Promptly(s.Lock), func(ctx context.Context) error {
+		err := ds.work.Do(context.Background(), work.Promptly(s.Lock), func(ctx context.Context) error {
 			if !isDue(s) {
 				return nil
 			}
-			return ss.release(ctx, s, everyHold, state.Expired) // Another home may have undeleted it meanwhile.
+			return ds.snapshotOps.release(ctx, s, everyHold, state.Expired) // Another home may have undeleted it meanwhile.
 		})
-		if err != nil && !s.IsRemoved() && !ss.work.IsStop(err) {
+		if err != nil && !s.IsRemoved() && !ds.work.IsStop(err) {
 			s.Purge.Delay(work.RetryInterval)
-			ss.NoteUnremoved(s, err)
+			ds.snapshotOps.NoteUnremoved(s, err)
 		}
 	}
 }
