@@ -23,8 +23,21 @@ const (
 	quickSpeed, shortBacklog = 64 << 20, 16 << 20
 )
 
-// link is what the last long delta has shown of the way to a standby.
-type link struct{ isQuick bool }
+// link is what the last syncs have shown of the way to a standby.
+type link struct {
+	isQuick bool
+	// Until tightUntil, the standby counts as having room for a block only once, so not in a draft and again after it.
+	tightUntil time.Time
+}
+
+// noteFull takes in that the standby has lacked room. It reports whether a sync without drafts is now worth a try.
+func (l *link) noteFull() bool {
+	wasDrafting := l.takesDrafts()
+	l.tightUntil = time.Now().Add(time.Hour)
+	return wasDrafting
+}
+
+func (l *link) takesDrafts() bool { return l.isQuick && !time.Now().Before(l.tightUntil) }
 
 // note takes in that a delta of so many bytes, before compression, has been delivered.
 func (l *link) note(d home.Delta, bytes int64, took time.Duration) {
@@ -35,7 +48,7 @@ func (l *link) note(d home.Delta, bytes int64, took time.Duration) {
 }
 
 func (l *link) needsDraft(b home.Backlog) bool {
-	return b.IsLong || l.isQuick && b.IsMounted && b.Bytes > shortBacklog
+	return b.IsLong || l.takesDrafts() && b.IsMounted && b.Bytes > shortBacklog
 }
 
 // approach brings the standby of a tracked volume so close that one capture can hold the rest. It returns what that is to

@@ -2,6 +2,7 @@ package replication
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/home"
@@ -54,7 +55,11 @@ func TestWhichNodeTheAdviceNames(t *testing.T) {
 	}
 }
 
-func TestOnlyAQuickStandbyGetsDraftsThatASpoolCouldHold(t *testing.T) {
+func TestOnlyAQuickStandbyWithRoomGetsDraftsThatASpoolCouldHold(t *testing.T) {
+	synctest.Test(t, testDrafts)
+}
+
+func testDrafts(t *testing.T) {
 	const mib = 1 << 20
 	var l link
 	want := func(when string, isWanted bool) {
@@ -73,6 +78,13 @@ func TestOnlyAQuickStandbyGetsDraftsThatASpoolCouldHold(t *testing.T) {
 	l.note(home.Delta{}, mib, time.Second)
 	l.note(home.Delta{Base: moments.NewDraft(ownership.Moment{})}, 20*mib, time.Minute)
 	want("after deltas that say nothing of the link", true)
+	if !l.noteFull() || l.noteFull() {
+		t.Error("a standby that lacks room is not tried again exactly once")
+	}
+	l.note(home.Delta{}, 200*mib, time.Second)
+	want("after a lack of room", false)
+	time.Sleep(time.Hour)
+	want("long after that", true)
 	l.note(home.Delta{}, 200*mib, 20*time.Second)
 	want("after a slow delta", false)
 }

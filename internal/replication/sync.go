@@ -144,9 +144,13 @@ func (p *primary) sync(ctx context.Context, node string, o syncOptions) error {
 	}
 
 	var asOf time.Time
-	answer, err := p.ensureJoined(ctx, node, o.disk)
-	if err == nil && answer.Record != nil {
-		asOf, err = p.catchUp(ctx, node, answer, o)
+	var answer protocol.Reply
+	for again := true; again; {
+		if answer, err = p.ensureJoined(ctx, node, o.disk); err == nil && answer.Record != nil {
+			asOf, err = p.catchUp(ctx, node, answer, o)
+		}
+		again = false
+		p.tracker.ifContact(node, func(c *contact) { again = errors.Is(err, volume.ErrNoRoom) && c.link.noteFull() })
 	}
 	if ctx.Err() == nil && (!o.idle || !errors.Is(err, volume.ErrInUse)) {
 		p.noteSync(rec, node, asOf, err)

@@ -94,11 +94,11 @@ func (o *Output) hold(data []byte, offset int64) int {
 		o.buffer = buffers.Get().(*buffer)
 	}
 	if last := len(o.held) - 1; last < 0 || endOf(o.held[last]) != offset {
-		o.used = (o.used + Size - 1) / Size * Size
-		if len(o.held) == heldWrites || o.used == len(o.buffer) {
+		start := (o.used + Size - 1) / Size * Size
+		if len(o.held) == heldWrites || start == len(o.buffer) {
 			return 0
 		}
-		o.held = append(o.held, aio.Request{Offset: offset, Data: o.buffer[o.used:o.used]})
+		o.used, o.held = start, append(o.held, aio.Request{Offset: offset, Data: o.buffer[start:start]})
 	}
 	n, last := copy(o.buffer[o.used:], data), &o.held[len(o.held)-1]
 	o.used, last.Data = o.used+n, last.Data[:len(last.Data)+n]

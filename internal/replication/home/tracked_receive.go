@@ -199,6 +199,9 @@ func (r *Receiver) applyStaged(ctx context.Context, rec *state.Volume, dir momen
 // moveOut makes a standby's image the volume's storage. After a crash before the commit, retireStorage moves it back.
 func (r *Receiver) moveOut(rec *state.Volume, dir moments.Dir) error {
 	held, path := rec.Replica.History.Last(), r.backings.Path(rec)
+	if err := dir.DropStaged(held); err != nil { // No sync will complete a draft now.
+		return err
+	}
 	defer fault.Point("replica.materialised")
 	if err := r.moments.logAt(rec, dir.Path(held)).Rename(func() error { return dir.MoveOut(held, path) }); err != nil {
 		return err

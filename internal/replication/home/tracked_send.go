@@ -217,10 +217,8 @@ func (s *Sender) beginRead(caller context.Context, id string, then func(*live.Vo
 			return err
 		}
 		defer src.Close()
-		// What the workload has cached would otherwise be left for the spool.
-		if err := s.moments.copier.Flush(ctx, src); err != nil {
-			return err
-		}
+		// What the workload has cached would otherwise be left for the spool. A filesystem that has failed can still be read.
+		_ = s.moments.copier.Flush(ctx, src)
 		if r, err = s.moments.copier.BeginRead(ctx, src); err != nil {
 			return err
 		}
