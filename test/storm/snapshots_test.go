@@ -80,6 +80,7 @@ func (v *volume) takeSnapshot(writes int) error {
 func (v *volume) deleteSnapshot(s *snapshot) error {
 	via := v.anyNode()
 	v.snapshots = slices.DeleteFunc(v.snapshots, func(other *snapshot) bool { return other == s })
+	v.deletedSnapshots = append(v.deletedSnapshots, s.id)
 	return v.c.insist(fmt.Sprint(v, ": delete ", s.name, " via ", via), func(ctx context.Context) error {
 		_, err := via.client.Controller.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: s.id})
 		return err
@@ -123,12 +124,12 @@ func (v *volume) revert(s *snapshot, discard bool) error {
 	return nil
 }
 
-// unknownSnapshots returns those of the volume that a node has from one maker, and that the model lacks.
+// unknownSnapshots returns those of the volume that a node has from one maker, and that the model has never had.
 func (v *volume) unknownSnapshots(n *node, maker state.Maker) (unknown []*snapshot, err error) {
 	err = v.c.insist(fmt.Sprint(v, ": list the snapshots on ", n), func(ctx context.Context) error {
 		resp, err := n.client.Admin().ListSnapshots(ctx, &adminpb.ListRequest{})
 		for _, s := range resp.GetSnapshots() {
-			if s.GetVolumeId() == v.id && state.Maker(s.GetMaker()) == maker && !v.hasSnapshot(s.GetId()) {
+			if s.GetVolumeId() == v.id && state.Maker(s.GetMaker()) == maker && !v.hasSnapshot(s.GetId()) && !slices.Contains(v.deletedSnapshots, s.GetId()) {
 				unknown = append(unknown, &snapshot{id: s.GetId(), name: s.GetName()})
 			}
 		}

@@ -60,6 +60,8 @@ type volume struct {
 
 	snapshots      []*snapshot
 	snapshotsTaken int
+	// deletedSnapshots has the IDs of those that are deleted. A node that was down still lists one for some seconds.
+	deletedSnapshots []string
 	// synced has, for a standby, the place in the history that it is known to have reached.
 	synced map[*node]int
 
