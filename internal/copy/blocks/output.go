@@ -20,6 +20,8 @@ const (
 	growthStep = 64 << 20
 	// dropBehind is how many bytes go through the page cache before those on the disk are dropped from it.
 	dropBehind = 64 << 20
+	// temporaryBytes is how much of a temporary file stays there. Any sync of the disk would write out more all at once.
+	temporaryBytes = 32 << 20
 )
 
 // Output is a writer that puts each block at its own place in a file or a device. It holds writes back until Flush.
@@ -29,7 +31,7 @@ const (
 type Output struct {
 	// Limit, if set, returns the offset from which nothing is written.
 	Limit func() int64
-	// IsTemporary leaves the data in the page cache, for a file that is removed before it has to be durable.
+	// IsTemporary leaves the first data in the page cache, for a file that is removed before it has to be durable.
 	IsTemporary bool
 
 	ctx    context.Context
@@ -79,7 +81,7 @@ func (o *Output) WriteAt(data []byte, offset int64) (int, error) {
 			continue
 		}
 		if !o.isBulk {
-			o.isBulk, o.isDirect = true, !o.IsTemporary && loop.SuitsDirectIO(o.file)
+			o.isBulk, o.isDirect = true, loop.SuitsDirectIO(o.file)
 		}
 		if err := o.writeHeld(); err != nil {
 			return 0, err
@@ -124,7 +126,7 @@ func (o *Output) writeHeld() error {
 		return err
 	}
 	rest := o.held
-	if o.isDirect {
+	if o.isDirect && (!o.IsTemporary || o.cached >= temporaryBytes) {
 		err := o.editor.Allow(int64(o.used), func() error {
 			rest = aio.Write(o.file, rest)
 			return nil

@@ -24,7 +24,7 @@ import (
 
 // The primary of a tracked image has no clones. It has a bookmark for each moment that a standby may have, and reads the
 // blocks of that bookmark for each sync. Those of a mounted image go into a spool first: a file without a name, which
-// mostly never leaves the page cache. So the freeze waits for no network. A long backlog is sent ahead as a draft,
+// stays in the page cache if it is short. So the freeze waits for no network. A long backlog is sent ahead as a draft,
 // straight from the image.
 
 // The most that is to be spooled on the volume's disk, and in memory if that has no room.
