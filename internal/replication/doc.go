@@ -29,8 +29,8 @@
 //     retried with a backoff.
 //  2. primary.sync exchanges statements with the standby. The reply lists the moments that the standby has.
 //  3. Sender.Capture records a new moment, unless nothing has been written. It reads the changed blocks of a tracked
-//     volume into a spool, and clones any other. If a tracked standby has no bookmark or is far behind,
-//     primary.approach first compares checksums with it, or sends blocks ahead as drafts.
+//     volume into a spool, and clones any other. Before that, primary.approach compares checksums with a
+//     tracked standby that has no bookmark, and sends a long backlog ahead as drafts, so that the spool stays short.
 //  4. chooseDelta finds the latest moment that both nodes have, and primary.ship streams the delta from that base.
 //  5. On the standby, server.Receive passes the stream to Receiver.Receive. That stages the delta of a tracked volume
 //     durably, records the moment, and then applies the delta in place. Any other delta is applied to a clone of the
