@@ -57,11 +57,11 @@ func TestAWriteThatHasFailedFailsEachFlush(t *testing.T) {
 		full := &tree.Floor{Dir: t.TempDir(), Bytes: func(int64) int64 { return math.MaxInt64 / 2 }}
 		data := d.data(d.run().Count)
 		for _, out := range []*Output{NewOutput(t.Context(), readOnly, tree.NewEditor(readOnly, nil)), NewOutput(t.Context(), file, tree.NewEditor(file, full))} {
-			if _ = out.Write(0, data); out.Flush() == nil || out.Flush() == nil {
-				t.Error("a flush has succeeded")
-			}
-			if out.file == file && !errors.Is(out.Flush(), tree.ErrBelowFloor) {
-				t.Error("the floor is not named")
+			_ = out.Write(0, data) // It fails only if it holds too much back.
+			for range 2 {
+				if err := out.Flush(); err == nil || out.file == file && !errors.Is(err, tree.ErrBelowFloor) {
+					t.Errorf("a flush has returned %v", err)
+				}
 			}
 		}
 	})
