@@ -108,10 +108,7 @@ func TestDraftsThatAStandbyCouldNotApplyLeaveItsCopyAndItsRoom(t *testing.T) {
 
 func TestDraftsUnderWritersAndCrashesEndInOneInstant(t *testing.T) {
 	n := start(t, 2, onExt4)
-	spec := image(1)
-	spec.Bytes = 96 * rig.MiB
-	v := create(t, spec, n...)
-	v.sync()
+	v := createSynced(t, n...)
 	sandbox.Run(t, "fallocate", "--length", "290MiB", filepath.Join(n[0].Disk, "filler"))
 	ws := startWriters(t, v.Target(), 2, 2*rig.MiB)
 	for _, point := range stepsOfApplying {
