@@ -36,7 +36,7 @@ var (
 const (
 	bufferBlocks = 128
 	// batchReads bounds the reads that one reader makes in a row, so that a few scattered blocks keep all readers busy.
-	batchReads = 16
+	batchReads = aio.MostRequests
 	// directReaders bounds the batches that are on their way to a disk that is read directly, which together have no more
 	// than batchReads reads. A workload's requests queue behind them.
 	directReaders = 4

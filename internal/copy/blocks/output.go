@@ -15,7 +15,7 @@ import (
 
 const (
 	// heldWrites is how many scattered writes go to the disk together. A workload's requests queue behind them.
-	heldWrites = 16
+	heldWrites = aio.MostRequests
 	// growthStep is how far ahead of the writes a growing file's length is kept.
 	growthStep = 64 << 20
 	// dropBehind is how many bytes go through the page cache before those on the disk are dropped from it.

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// mostRequests is how many requests one call takes.
-	mostRequests = 16
+	// MostRequests is how many requests one call takes.
+	MostRequests = 16
 	// alignment is what the offset, the length and the address of a request must be multiples of.
 	alignment = 4096
 )
@@ -70,9 +70,9 @@ const commandRead, commandWrite = 0, 1
 // queue is one of the kernel's contexts, with the memory that the kernel is pointed to.
 type queue struct {
 	id       uintptr
-	controls [mostRequests]control
-	pointers [mostRequests]*control
-	events   [mostRequests]event
+	controls [MostRequests]control
+	pointers [MostRequests]*control
+	events   [MostRequests]event
 }
 
 // mostQueues keeps the driver to a small part of the default fs.aio-max-nr, which databases need too.
@@ -93,7 +93,7 @@ func takeQueue() *queue {
 	}
 	if made.Add(1) <= mostQueues {
 		q := new(queue)
-		if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, mostRequests, uintptr(unsafe.Pointer(&q.id)), 0); errno == 0 {
+		if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, MostRequests, uintptr(unsafe.Pointer(&q.id)), 0); errno == 0 {
 			return q
 		}
 	}
@@ -112,7 +112,7 @@ func run(file *os.File, command uint16, requests []Request) (undone []Request) {
 	fd, count := uint32(file.Fd()), 0
 	for i, r := range requests {
 		address := uintptr(unsafe.Pointer(unsafe.SliceData(r.Data)))
-		if count == mostRequests || len(r.Data) == 0 || (uint64(r.Offset)|uint64(len(r.Data))|uint64(address))%alignment != 0 {
+		if count == MostRequests || len(r.Data) == 0 || (uint64(r.Offset)|uint64(len(r.Data))|uint64(address))%alignment != 0 {
 			undone = append(undone, r)
 			continue
 		}

@@ -36,7 +36,7 @@ func open(t *testing.T, path string, flags int) *os.File {
 func TestWhatIsWrittenIsReadBack(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	direct, plain := open(t, path, unix.O_DIRECT), open(t, path, os.O_RDWR)
-	written, read := scattered(mostRequests), scattered(mostRequests)
+	written, read := scattered(MostRequests), scattered(MostRequests)
 	if undone := append(Write(plain, written), Read(direct, read)...); len(undone) > 0 {
 		t.Fatalf("%d requests are undone", len(undone))
 	}
@@ -53,7 +53,7 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 func TestWhatCannotBeDoneIsReturned(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	direct, plain := open(t, path, unix.O_DIRECT), open(t, path, os.O_RDWR)
-	many, odd, beyond := scattered(mostRequests+2), scattered(3), scattered(2)
+	many, odd, beyond := scattered(MostRequests+2), scattered(3), scattered(2)
 	odd[0].Offset++
 	odd[2].Data = odd[2].Data[:512]
 	beyond[1].Offset = 1 << 30
@@ -61,7 +61,7 @@ func TestWhatCannotBeDoneIsReturned(t *testing.T) {
 		name         string
 		undone, want []Request
 	}{
-		{"too many", Write(plain, many), many[mostRequests:]},
+		{"too many", Write(plain, many), many[MostRequests:]},
 		{"not aligned", Write(plain, odd), []Request{odd[0], odd[2]}},
 		{"past the end", Read(direct, beyond), beyond[1:]},
 		{"read-only", Write(open(t, path, os.O_RDONLY), beyond), beyond},
@@ -79,12 +79,12 @@ func TestWhatCannotBeDoneIsReturned(t *testing.T) {
 
 func TestMoreCallersThanQueuesGetTheirOwnData(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
-	direct, written := open(t, path, unix.O_DIRECT), scattered(mostRequests)
+	direct, written := open(t, path, unix.O_DIRECT), scattered(MostRequests)
 	Write(open(t, path, os.O_RDWR), written)
 	var callers sync.WaitGroup
 	for range 3 * mostQueues {
 		callers.Go(func() {
-			read := scattered(mostRequests)
+			read := scattered(MostRequests)
 			for _, r := range Read(direct, read) {
 				_, _ = direct.ReadAt(r.Data, r.Offset) // The comparison finds a failure.
 			}
