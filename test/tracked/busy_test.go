@@ -60,10 +60,7 @@ func TestEachCopyOfABusyImageShowsOneInstant(t *testing.T) {
 
 func TestAReadEndsUnderWritersThatOutrunIt(t *testing.T) {
 	n := start(t, 2, rig.OnPlain)
-	spec := image(1)
-	spec.Bytes = 96 * rig.MiB
-	v := create(t, spec, n...)
-	v.sync()
+	v := createSynced(t, 96*rig.MiB, n...)
 	ws := startWriters(t, v.Target(), 4, 12*rig.MiB)
 	// By the end of this hold, the writers have overwritten more than the relay has memory for.
 	outrun := func(call func() error) (before []uint64) {

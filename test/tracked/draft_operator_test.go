@@ -24,11 +24,11 @@ func leaveFree(t *testing.T, n *rig.Node, bytes int64) string {
 	return filler
 }
 
-// createSynced makes a volume with room for a backlog, whose standby is up to date.
-func createSynced(t *testing.T, n ...*rig.Node) *volume {
+// createSynced makes a volume of a size, whose standby is up to date.
+func createSynced(t *testing.T, bytes int64, n ...*rig.Node) *volume {
 	t.Helper()
 	spec := image(1)
-	spec.Bytes = 96 * rig.MiB
+	spec.Bytes = bytes
 	v := create(t, spec, n...)
 	v.sync()
 	return v
@@ -59,7 +59,7 @@ func (v *volume) wantDraft(n *rig.Node) string {
 
 func TestADraftThatIsDamagedOnTheStandbyIsMadeUpForInTheSameSync(t *testing.T) {
 	n := start(t, 2, onExt4)
-	v := createSynced(t, n...)
+	v := createSynced(t, 96*rig.MiB, n...)
 	filler := v.writeLongBacklog()
 	release := n[0].Hold("replica.captured", func() error { return v.trySync(n[0].Context()) })
 	rig.Check(t, os.Remove(filler))
@@ -71,7 +71,7 @@ func TestADraftThatIsDamagedOnTheStandbyIsMadeUpForInTheSameSync(t *testing.T) {
 
 func TestAPromotionFreesTheRoomOfDrafts(t *testing.T) {
 	n := start(t, 2, onExt4)
-	v := createSynced(t, n...)
+	v := createSynced(t, 96*rig.MiB, n...)
 	before := v.files.clone()
 	v.writeLongBacklog()
 	dieAt(t, n[0], "replica.captured", v.trySync)
@@ -92,7 +92,7 @@ func TestAStandbyWithRoomForItsBacklogOnceIsSyncedUnderAWriter(t *testing.T) {
 	rig.Check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=400m"))
 	standby := fleet.Add(rig.OnPlain)
 	standby.Disk, standby.DataDir, standby.DiskDir = disk, filepath.Join(disk, "data"), filepath.Join(disk, "data")
-	v := createSynced(t, fleet.Start().Nodes...)
+	v := createSynced(t, 96*rig.MiB, fleet.Start().Nodes...)
 	v.put(v.Target(), "large", 40*rig.MiB)
 	file, err := os.OpenFile(filepath.Join(v.Target(), "large"), os.O_WRONLY|unix.O_DIRECT, 0)
 	rig.Check(t, err)
@@ -131,7 +131,7 @@ func TestAStandbyWithRoomForItsBacklogOnceIsSyncedUnderAWriter(t *testing.T) {
 
 func TestAStandbyIsVerifiedThoughTheVolumesFilesystemHasShutDown(t *testing.T) {
 	n := start(t, 2, rig.OnPlain)
-	v := createSynced(t, n...)
+	v := createSynced(t, 96*rig.MiB, n...)
 	sandbox.CutPower(t, v.Target())
 	v.wantNoFindings()
 }

@@ -64,10 +64,7 @@ func TestAFirstCopyThatIsResumedMissesNoWrite(t *testing.T) {
 
 func TestABacklogThatWasSentAheadIsNotPromoted(t *testing.T) {
 	n := start(t, 2, onExt4)
-	spec := image(1)
-	spec.Bytes = 64 * rig.MiB
-	v := create(t, spec, n...)
-	v.sync()
+	v := createSynced(t, 64*rig.MiB, n...)
 	before := v.files.clone()
 	// With so little room, the primary sends the backlog straight from its image.
 	sandbox.Run(t, "fallocate", "--length", "360MiB", filepath.Join(n[0].Disk, "filler"))
@@ -87,10 +84,7 @@ func TestABacklogThatWasSentAheadIsNotPromoted(t *testing.T) {
 
 func TestDraftsThatAStandbyCouldNotApplyLeaveItsCopyAndItsRoom(t *testing.T) {
 	n := start(t, 2, onExt4)
-	spec := image(1)
-	spec.Bytes = 256 * rig.MiB
-	v := create(t, spec, n...)
-	v.sync()
+	v := createSynced(t, 256*rig.MiB, n...)
 	before, filler := v.files.clone(), filepath.Join(n[1].Disk, "filler")
 	sandbox.Run(t, "fallocate", "--length", "330MiB", filler)
 	// This is too long for a spool. It takes next to no room as a delta, and more than the standby has in the image.
@@ -108,7 +102,7 @@ func TestDraftsThatAStandbyCouldNotApplyLeaveItsCopyAndItsRoom(t *testing.T) {
 
 func TestDraftsUnderWritersAndCrashesEndInOneInstant(t *testing.T) {
 	n := start(t, 2, onExt4)
-	v := createSynced(t, n...)
+	v := createSynced(t, 96*rig.MiB, n...)
 	sandbox.Run(t, "fallocate", "--length", "290MiB", filepath.Join(n[0].Disk, "filler"))
 	ws := startWriters(t, v.Target(), 2, 2*rig.MiB)
 	for _, point := range stepsOfApplying {
