@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -74,6 +76,28 @@ func TestLargestVolumeOnOfferCanBeMadeAndNoLarger(t *testing.T) {
 		rig.WantError(t, err, codes.ResourceExhausted, `"default"`)
 		spec.Bytes = largest
 		d.Create(spec)
+	})
+}
+
+// A filesystem such as btrfs shows what a volume has taken only later, and the driver must not promise it again.
+func TestRoomThatWasJustTakenIsNotPromisedAgain(t *testing.T) {
+	each(t, []kind{imageRaw.on("btrfs"), imageRaw.on("xfs"), imageRaw.on("ext4")}, func(t *testing.T, k kind) {
+		const size = 16 * mib
+		d := k.prepare(t, rig.GiB).Start()
+		// With this file, the free space is the limit, and not the sum of what has been promised.
+		sandbox.Run(t, "fallocate", "--length", "500M", filepath.Join(filepath.Dir(d.DataDir), "other"))
+		rig.Check(t, durable.SyncFilesystem(d.DataDir))
+		d.AwaitReplay()
+		offered := func() int64 { return capacity(t, d, k.named("").Params).GetMaximumVolumeSize().GetValue() }
+		first := offered()
+		for i := range int64(8) {
+			spec := k.named(fmt.Sprint("volume-", i))
+			spec.Bytes = size
+			d.Create(spec)
+			if got, want := offered(), first-(i+1)*size; got > want+4*mib || got < want-8*mib {
+				t.Fatalf("%d MiB are offered after %d volumes, want %d", got/mib, i+1, want/mib)
+			}
+		}
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 )
 
@@ -253,8 +253,8 @@ func (m *roomModel) overwrite() {
 // has the room, since it takes that risk.
 func (m *roomModel) write(v *modelVolume, first, stride int) {
 	m.t.Helper()
-	usage, err := volume.StatFilesystem(m.d.DataDir)
-	if rig.Check(m.t, err); !v.thick && usage.AvailableBytes < v.Size()+8*mib {
+	room, err := filesystem.MeasureRoom(m.d.DataDir)
+	if rig.Check(m.t, err); !v.thick && room.Free < v.Size()+8*mib {
 		return
 	}
 	m.serial++
@@ -274,7 +274,7 @@ func (m *roomModel) write(v *modelVolume, first, stride int) {
 		}
 	}
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		m.t.Fatalf("a write to %s failed, with %d MiB free before it: %v", v.Name, usage.AvailableBytes/mib, err)
+		m.t.Fatalf("a write to %s failed, with %d MiB free before it: %v", v.Name, room.Free/mib, err)
 	}
 }
 

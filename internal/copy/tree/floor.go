@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 )
 
 // ErrBelowFloor means that a copy was stopped because it would have left too little of its disk free.
@@ -23,11 +25,16 @@ type Floor struct {
 
 // spare returns how much can be written before the floor is reached.
 func (f *Floor) spare() (int64, error) {
-	var st unix.Statfs_t
-	if err := unix.Statfs(f.Dir, &st); err != nil {
-		return 0, fmt.Errorf("measure the disk at %s: %w", f.Dir, err)
+	room, err := filesystem.MeasureRoom(f.Dir)
+	kept := f.Bytes(room.Total) + f.writing.Load()
+	// Where the outcome depends on what btrfs has yet to commit, it is made to commit.
+	if room.Free < kept && room.Free+room.Unsettled >= kept && filesystem.FlushFrees(f.Dir) == nil {
+		room, err = filesystem.MeasureRoom(f.Dir)
 	}
-	return int64(st.Bavail)*st.Frsize - f.Bytes(int64(st.Blocks)*st.Frsize) - f.writing.Load(), nil
+	if err != nil {
+		return 0, fmt.Errorf("measure the disk: %w", err)
+	}
+	return room.Free - kept, nil
 }
 
 // Room returns how much can be written before the floor is reached, which is nothing if that is not known.

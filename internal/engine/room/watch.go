@@ -66,6 +66,10 @@ func (w *roomWatch) look(ctx context.Context) time.Duration {
 		return latestLook
 	}
 	space, err := w.keeper.Space(ctx, w.disk, watchdog.ShortWait)
+	if err == nil && needsRoom(space) && !space.IsSettled() {
+		w.disk.Reclaim(ctx, func(s disk.Space) bool { return !needsRoom(s) })
+		space, err = w.keeper.Space(ctx, w.disk, watchdog.ShortWait)
+	}
 	if err != nil {
 		return latestLook
 	}

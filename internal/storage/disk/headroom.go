@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 )
@@ -230,12 +229,12 @@ func (d *Disk) PassingFloor(into string) *tree.Floor {
 // RoomAt returns the free space of a path's filesystem beyond the reserve and the headroom of volumes, or 0 if that is
 // not known. The path need not be on a disk.
 func (s *Set) RoomAt(path string) int64 {
-	var st unix.Statfs_t
-	if unix.Statfs(path, &st) != nil {
+	room, err := filesystem.MeasureRoom(path)
+	if err != nil {
 		return 0
 	}
 	kept := s.disks[0].headroomOn(filesystemAt(path)).claimed.kept(s.policy.Overcommit)
-	return max(int64(st.Bavail)*st.Frsize-s.policy.Reserve.of(int64(st.Blocks)*st.Frsize)-kept, 0)
+	return max(room.Free-s.policy.Reserve.of(room.Total)-kept, 0)
 }
 
 // ScratchFloor is Floor for a copy whose size nobody has promised, such as a trial restore or a layer. It also leaves

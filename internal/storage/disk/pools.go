@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/watchdog"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/pool"
@@ -223,6 +224,6 @@ func (p *pooled) measureHost() Space {
 	for fspath.IsAbsent(dir) {
 		dir = filepath.Dir(dir)
 	}
-	usage, _ := volume.StatFilesystem(dir)
-	return Space{Disk: p.host, total: usage.TotalBytes, free: usage.AvailableBytes, filesystem: filesystemAt(dir)}
+	room, _ := filesystem.MeasureRoom(dir)
+	return Space{Disk: p.host, total: room.Total, free: room.Free, filesystem: filesystemAt(dir)}
 }

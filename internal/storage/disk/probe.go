@@ -17,8 +17,8 @@ type reading struct {
 	ended      time.Time
 	absent     error // its marker is missing or wrong
 	failure    error // from filesystem.Check
-	usage      volume.Usage
-	usageErr   error
+	room       filesystem.Room
+	roomErr    error
 	filesystem filesystemID
 }
 
@@ -79,7 +79,7 @@ func (p *probes) run() *reading {
 		}
 	}
 	// The kernel may answer a stat from its cache, but a statfs always goes to the filesystem.
-	r.usage, r.usageErr = volume.StatFilesystem(d.Dir)
+	r.room, r.roomErr = filesystem.MeasureRoom(d.Dir)
 	if now := time.Now(); now.Sub(p.checked) > checkLifetime {
 		p.checked, p.failure = now, filesystem.Check(d.Dir)
 		if d.IsPool() {

@@ -18,13 +18,13 @@ const (
 	btrfsQuiet = 2 * time.Second
 )
 
-// Reclaim frees the space of deleted data, and the space that XFS has preallocated. It waits only after a recent
-// delete, and only until enough returns true.
+// Reclaim frees the space of deleted data, the space that XFS has preallocated, and the blocks that writes to btrfs
+// have replaced. It waits only after a recent delete, and only until enough returns true.
 func (d *Disk) Reclaim(ctx context.Context, enough func(Space) bool) {
 	switch {
 	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < reclaimTimeout:
 		d.AwaitFreed(ctx, enough)
-	case !d.IsBtrfs():
+	default:
 		d.flushFrees()
 	}
 }

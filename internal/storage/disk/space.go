@@ -27,6 +27,7 @@ type Policy struct {
 type Space struct {
 	Disk        *Disk
 	total, free int64
+	unsettled   int64 // see filesystem.Room
 	released    int64 // of what has been promised; see Freeing
 	noInodes    bool
 	filesystem  filesystemID
@@ -47,17 +48,19 @@ func (d *Disk) Measure(wait time.Duration) (Space, error) {
 	case d.writes.stalled():
 		return Space{}, volume.ErrPrecondition.Errorf("disk %q at %s %w to writes: thaw it if it is frozen, or look for the cause in the kernel's log", d.Name, d.Dir, watchdog.ErrHung)
 	}
-	u := r.usage
-	return Space{d, u.TotalBytes, u.AvailableBytes, 0, u.TotalInodes > 0 && u.AvailableInodes == 0, r.filesystem, d.headroomOn(r.filesystem)}, r.usageErr
+	return Space{d, r.room.Total, r.room.Free, r.room.Unsettled, 0, r.room.NoInodes, r.filesystem, d.headroomOn(r.filesystem)}, r.roomErr
 }
 
 // Problem returns DiskFull or nil.
 func (s Space) Problem() *volume.Problem {
-	if s.free < min(s.total/100, 64*volume.MiB) || s.noInodes {
+	if s.free+s.unsettled < min(s.total/100, 64*volume.MiB) || s.noInodes {
 		return volume.NewImpairment(volume.DiskFull, "disk %q is out of space or inodes: free some, or delete a volume or snapshot", s.Disk.Name)
 	}
 	return nil
 }
+
+// IsSettled reports whether the filesystem has accounted for all writes. If it has not, Reclaim may find more room.
+func (s Space) IsSettled() bool { return s.unsettled == 0 }
 
 // LacksInodes reports whether the disk can take no more files.
 func (s Space) LacksInodes() bool { return s.noInodes }
