@@ -114,6 +114,28 @@ func TestAQuotaKeepsItsRoomWhenItsSnapshotHoldsRemovedFiles(t *testing.T) {
 	take(t, v.Target()+"/new", 190*mib)
 }
 
+func TestAThickCopyOfAThinImageOnBtrfsIsOverwrittenWithoutMoreRoom(t *testing.T) {
+	t.Parallel()
+	k := kind{"raw-on-btrfs", "btrfs", raw.spec}
+	d := k.start(t, 512*mib)
+	thin := d.Create(k.named("thin", "plugin", "image", "thin", "true"))
+	thin.Mount()
+	take(t, dataPath(thin), 16*mib)
+	rig.Check(t, put(thin, "from the thin one"))
+	clone, restored := k.named("clone"), k.named("restored")
+	clone.FromVolume, restored.FromSnapshot = thin.ID, snapshot(t, thin, "snapshot")
+	copies := []rig.Volume{d.Create(clone), d.Create(restored)}
+	for _, v := range copies {
+		wantText(t, v, "from the thin one")
+		v.Mount()
+	}
+	rig.Check(t, durable.SyncFilesystem(d.DataDir))
+	leave(t, d, 2*mib)
+	for _, v := range copies {
+		take(t, dataPath(v), 16*mib)
+	}
+}
+
 func TestNothingIsDeletedForARequestOrForADiskThatFills(t *testing.T) {
 	each(t, []kind{copied, shared}, func(t *testing.T, k kind) {
 		d := k.start(t, rig.GiB, "--keep-deleted", "1h", "--reserve", "20Mi")

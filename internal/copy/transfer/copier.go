@@ -5,10 +5,14 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/changes"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
@@ -80,13 +84,41 @@ func (c *Copier) FillImage(ctx context.Context, src *Source, path string, floor 
 		if src.stream != nil {
 			return src.read(ctx, func(r io.Reader) error { return tree.UnpackImage(ctx, r, to, tree.Options{Limit: size, Floor: floor}) })
 		}
-		if err := c.copyImage(ctx, src, to, floor); err != nil {
+		copyImage := c.copyImage
+		if wouldEndWritingInPlace(src, to) {
+			copyImage = c.copyWithoutSharing
+		}
+		if err := copyImage(ctx, src, to, floor); err != nil {
 			return err
 		}
 		if copied, err := fspath.Size(path); err != nil || copied > size {
 			return errors.Join(err, volume.ErrOutOfRange.Errorf("its source was expanded during the copy: try again with the new size"))
 		}
 		return nil
+	})
+}
+
+// wouldEndWritingInPlace reports whether a thick image on btrfs would be copied on write from now on, if it shared the
+// blocks of a source. Each overwrite would then need room, which nobody keeps for it.
+func wouldEndWritingInPlace(src *Source, to *os.File) bool {
+	if src.IsLayered() || !filesystem.IsWrittenInPlace(to) {
+		return false
+	}
+	var would bool
+	_ = withFile(src.Storage.Path, os.O_RDONLY, func(from *os.File) error { // The copy reports a source that cannot be opened.
+		would = filesystem.OnSameBtrfs(to, from) && !filesystem.IsWrittenInPlace(from)
+		return nil
+	})
+	return would
+}
+
+// copyWithoutSharing copies from a clone without a name, so that the source is still taken at one instant.
+func (c *Copier) copyWithoutSharing(ctx context.Context, src *Source, to *os.File, floor *tree.Floor) error {
+	return withFile(filepath.Dir(to.Name()), os.O_RDWR|unix.O_TMPFILE, func(clone *os.File) error {
+		if err := c.copyImage(ctx, src, clone, floor); err != nil {
+			return err
+		}
+		return Explain(tree.CopyImage(ctx, clone, to, tree.Options{Floor: floor}))
 	})
 }
 

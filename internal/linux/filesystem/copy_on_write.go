@@ -61,30 +61,38 @@ func CopySingleBlocks(path string) error {
 	return nil
 }
 
+// IsWrittenInPlace reports whether a file has been given to WriteInPlace on btrfs.
+func IsWrittenInPlace(file *os.File) bool {
+	flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS)
+	return err == nil && flags&noCopyOnWrite != 0
+}
+
+// OnSameBtrfs reports whether a file and an image that is no device lie on one btrfs.
+func OnSameBtrfs(file, image *os.File) bool {
+	var to, from unix.Statfs_t
+	source, err := image.Stat()
+	if errors.Join(err, unix.Fstatfs(int(file.Fd()), &to), unix.Fstatfs(int(image.Fd()), &from)) != nil {
+		return false
+	}
+	return source.Mode().IsRegular() && uint32(to.Type) == unix.BTRFS_SUPER_MAGIC && from.Type == to.Type && from.Fsid.Val[0] == to.Fsid.Val[0]
+}
+
 // WriteLike prepares a file that is about to become a copy of an image. btrfs shares blocks only between files that
 // agree on WriteInPlace, and changes that only for an empty file, so this may drop what the file holds.
 // Where the two cannot share anyway, a new copy of a thick image is written in place.
 func WriteLike(file, image *os.File, thick bool) error {
-	var to, from unix.Statfs_t
-	if err := errors.Join(unix.Fstatfs(int(file.Fd()), &to), unix.Fstatfs(int(image.Fd()), &from)); err != nil || uint32(to.Type) != unix.BTRFS_SUPER_MAGIC {
-		return err
-	}
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	if source, err := image.Stat(); err != nil || !source.Mode().IsRegular() || from.Type != to.Type || from.Fsid.Val[0] != to.Fsid.Val[0] {
-		if err == nil && thick && info.Size() == 0 {
+	if !OnSameBtrfs(file, image) {
+		if thick && info.Size() == 0 {
 			return WriteInPlace(file)
 		}
-		return err
+		return nil
 	}
 	wanted, err := unix.IoctlGetUint32(int(image.Fd()), unix.FS_IOC_GETFLAGS)
-	if err != nil {
-		return err
-	}
-	flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS)
-	if err != nil || (flags^wanted)&noCopyOnWrite == 0 {
+	if err != nil || IsWrittenInPlace(file) == (wanted&noCopyOnWrite != 0) {
 		return err
 	}
 	if err := file.Truncate(0); err != nil {
