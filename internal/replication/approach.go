@@ -28,6 +28,8 @@ type link struct {
 	isQuick bool
 	// Until tightUntil, the standby counts as having room for a block only once, so not in a draft and again after it.
 	tightUntil time.Time
+	// hasCaptureFailed is about the last sync. No draft is applied without a capture, so more would only pile up.
+	hasCaptureFailed bool
 }
 
 // noteFull takes in that the standby has lacked room. It reports whether a sync without drafts is now worth a try.
@@ -37,7 +39,9 @@ func (l *link) noteFull() bool {
 	return wasDrafting
 }
 
-func (l *link) takesDrafts() bool { return l.isQuick && !time.Now().Before(l.tightUntil) }
+func (l *link) takesDrafts() bool {
+	return l.isQuick && !l.hasCaptureFailed && !time.Now().Before(l.tightUntil)
+}
 
 // note takes in that a delta of so many bytes, before compression, has been delivered.
 func (l *link) note(d home.Delta, bytes int64, took time.Duration) {

@@ -78,6 +78,9 @@ func testDrafts(t *testing.T) {
 	l.note(home.Delta{}, mib, time.Second)
 	l.note(home.Delta{Base: moments.NewDraft(ownership.Moment{})}, 20*mib, time.Minute)
 	want("after deltas that say nothing of the link", true)
+	l.hasCaptureFailed = true
+	want("after a capture has failed", false)
+	l.hasCaptureFailed = false
 	if !l.noteFull() || l.noteFull() {
 		t.Error("a standby that lacks room is not tried again exactly once")
 	}

@@ -237,6 +237,7 @@ func (p *primary) catchUp(ctx context.Context, node string, answer protocol.Repl
 	}
 	held := answer.Record.Replica.History.Last()
 	taken, err := p.capture(ctx, node, answer, base, o)
+	p.tracker.ifContact(node, func(c *contact) { c.link.hasCaptureFailed = err != nil })
 	if err != nil {
 		return asOf, err
 	}
