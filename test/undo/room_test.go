@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -134,6 +135,32 @@ func TestAThickCopyOfAThinImageOnBtrfsIsOverwrittenWithoutMoreRoom(t *testing.T)
 	for _, v := range copies {
 		take(t, dataPath(v), 16*mib)
 	}
+}
+
+func TestAThickImageThatBtrfsCopiesOnWriteKeepsItsRoom(t *testing.T) {
+	t.Parallel()
+	const size = 96 * mib
+	k := kind{"raw-on-btrfs", "btrfs", rig.Spec{Bytes: size, Block: true}}
+	d := k.start(t, 512*mib, "--reserve", "16MiB")
+	v := d.Create(k.named("old"))
+	v.Mount()
+	take(t, dataPath(v), size)
+	v.Unmount()
+	d.Stop()
+	// A plain copy is not written in place, and neither is an image of the last release.
+	image := filepath.Join(d.DataDir, "volumes", v.UUID())
+	sandbox.Run(t, "cp", "--reflink=never", "--sparse=never", image, image+".copy")
+	rig.Check(t, os.Rename(image+".copy", image))
+	d.Start()
+	takeAllOnOffer(t, d)
+	v.Mount()
+	// With a part of each old extent left, btrfs frees none of them.
+	file, err := os.OpenFile(dataPath(v), os.O_WRONLY, 0)
+	rig.Check(t, err)
+	for offset := int64(0); offset < size && err == nil; offset += mib {
+		_, err = file.WriteAt(bytes.Repeat([]byte{1}, int(mib/2)), offset)
+	}
+	rig.Check(t, errors.Join(err, file.Sync(), file.Close()))
 }
 
 func TestNothingIsDeletedForARequestOrForADiskThatFills(t *testing.T) {

@@ -67,6 +67,17 @@ func IsWrittenInPlace(file *os.File) bool {
 	return err == nil && flags&noCopyOnWrite != 0
 }
 
+// IsCopiedOnWrite reports whether a path on btrfs is a file that is not written in place.
+func IsCopiedOnWrite(path string) bool {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular() && !IsWrittenInPlace(file)
+}
+
 // OnSameBtrfs reports whether a file and an image that is no device lie on one btrfs.
 func OnSameBtrfs(file, image *os.File) bool {
 	var to, from unix.Statfs_t

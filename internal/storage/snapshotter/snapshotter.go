@@ -80,6 +80,8 @@ type Room struct {
 	tree.Sharing
 	// Shareable is how many bytes would be shared after a clone.
 	Shareable int64
+	// IsCopiedOnWrite says that each overwrite of an image takes new blocks, even where it shares none.
+	IsCopiedOnWrite bool
 }
 
 // Subject is what decides, together with its disk, how a volume's snapshots are kept.

@@ -61,6 +61,7 @@ func (s Snapshotter) Room(ctx context.Context, d *disk.Disk, path string) (snaps
 	room := snapshotter.Room{Sharing: blocks, Shareable: blocks.Shared + blocks.Written}
 	if d.IsBtrfs() {
 		room.Shareable += blocks.Unwritten // XFS leaves such blocks out of a clone.
+		room.IsCopiedOnWrite = filesystem.IsCopiedOnWrite(path)
 	}
 	return room, err
 }
