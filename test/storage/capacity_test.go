@@ -101,6 +101,25 @@ func TestRoomThatWasJustTakenIsNotPromisedAgain(t *testing.T) {
 	})
 }
 
+func TestBlocksThatBtrfsHasReplacedDoNotCountAgainstARequest(t *testing.T) {
+	t.Parallel()
+	k := imageRaw.on("btrfs")
+	d := k.prepare(t, rig.GiB).Start()
+	overwrite := func() {
+		other := filepath.Join(filepath.Dir(d.DataDir), "other")
+		sandbox.Run(t, "dd", "if=/dev/zero", "of="+other, "bs=1M", "count=100", "conv=notrunc,fsync")
+	}
+	for range 2 {
+		overwrite()
+		rig.Check(t, durable.SyncFilesystem(d.DataDir))
+	}
+	d.AwaitReplay()
+	spec := k.named("largest")
+	spec.Bytes = capacity(t, d, spec.Params).GetMaximumVolumeSize().GetValue()
+	overwrite()
+	d.Create(spec)
+}
+
 func TestOvercommitAndCopiedSnapshotsAreCounted(t *testing.T) {
 	d := imageRaw.prepare(t, rig.GiB, "--overcommit", "2", "--reserve", "0").Start()
 	v := d.Create(thin("first", 1200*mib))

@@ -141,8 +141,12 @@ func (k *Keeper) FindWithin(ctx context.Context, d *disk.Disk, wait time.Duratio
 	}
 	k.scratch.InterruptAndWait(ctx)
 	k.awaitMerges(ctx, d)
-	d.Reclaim(ctx, func(s disk.Space) bool { return fits(s) == nil })
+	enough := func(s disk.Space) bool { return fits(s) == nil }
+	d.Reclaim(ctx, enough)
 	if space, err = k.remeasure(ctx, space); err != nil {
+		return space, err
+	}
+	if space, err = space.Settle(enough); err != nil {
 		return space, err
 	}
 	if err = fits(space); errors.Is(err, volume.ErrNoRoom) {

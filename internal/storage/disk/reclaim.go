@@ -18,15 +18,25 @@ const (
 	btrfsQuiet = 2 * time.Second
 )
 
-// Reclaim frees the space of deleted data, the space that XFS has preallocated, and the blocks that writes to btrfs
-// have replaced. It waits only after a recent delete, and only until enough returns true.
+// Reclaim frees the space of deleted data, and the space that XFS has preallocated. It waits only after a recent
+// delete, and only until enough returns true.
 func (d *Disk) Reclaim(ctx context.Context, enough func(Space) bool) {
 	switch {
 	case d.HasTrash() || d.IsBtrfs() && time.Since(time.Unix(0, d.removed.Load())) < reclaimTimeout:
 		d.AwaitFreed(ctx, enough)
-	default:
+	case !d.IsBtrfs():
 		d.flushFrees()
 	}
+}
+
+// Settle has btrfs commit if the blocks that writes may have replaced would make the room enough, and returns the room
+// afterwards. A commit slows the disk's workloads, so there is none where it could not help.
+func (s Space) Settle(enough func(Space) bool) (Space, error) {
+	if s.unsettled == 0 || enough(s) || !enough(s.Freeing(0, s.unsettled)) {
+		return s, nil
+	}
+	s.Disk.flushFrees()
+	return s.Disk.Measure(watchdog.LongWait)
 }
 
 // NoteRemoval tells the disk that storage has been removed, whose room may come back only later.

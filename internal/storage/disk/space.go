@@ -59,9 +59,6 @@ func (s Space) Problem() *volume.Problem {
 	return nil
 }
 
-// IsSettled reports whether the filesystem has accounted for all writes. If it has not, Reclaim may find more room.
-func (s Space) IsSettled() bool { return s.unsettled == 0 }
-
 // LacksInodes reports whether the disk can take no more files.
 func (s Space) LacksInodes() bool { return s.noInodes }
 
@@ -174,6 +171,9 @@ func (d *Disk) allocate(bytes int64, narrow func(Space) Space, take func() error
 	defer d.allocating.Unlock()
 	d.probes.forget() // The last look may be from before the last allocation had ended.
 	s, err := d.Measure(watchdog.LongWait)
+	if err == nil {
+		s, err = s.Settle(func(s Space) bool { return bytes <= narrow(s).AboveReserve() })
+	}
 	if err != nil {
 		return err
 	}
