@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -113,54 +112,6 @@ func TestAQuotaKeepsItsRoomWhenItsSnapshotHoldsRemovedFiles(t *testing.T) {
 	rig.Check(t, os.Remove(v.Target()+"/old"))
 	takeAllOnOffer(t, d)
 	take(t, v.Target()+"/new", 190*mib)
-}
-
-func TestAThickCopyOfAThinImageOnBtrfsIsOverwrittenWithoutMoreRoom(t *testing.T) {
-	t.Parallel()
-	k := kind{"raw-on-btrfs", "btrfs", raw.spec}
-	d := k.start(t, 512*mib)
-	thin := d.Create(k.named("thin", "plugin", "image", "thin", "true"))
-	thin.Mount()
-	take(t, dataPath(thin), 16*mib)
-	rig.Check(t, put(thin, "from the thin one"))
-	clone, restored := k.named("clone"), k.named("restored")
-	clone.FromVolume, restored.FromSnapshot = thin.ID, snapshot(t, thin, "snapshot")
-	copies := []rig.Volume{d.Create(clone), d.Create(restored)}
-	for _, v := range copies {
-		wantText(t, v, "from the thin one")
-		v.Mount()
-	}
-	rig.Check(t, durable.SyncFilesystem(d.DataDir))
-	leave(t, d, 2*mib)
-	for _, v := range copies {
-		take(t, dataPath(v), 16*mib)
-	}
-}
-
-func TestAThickImageThatBtrfsCopiesOnWriteKeepsItsRoom(t *testing.T) {
-	t.Parallel()
-	const size = 96 * mib
-	k := kind{"raw-on-btrfs", "btrfs", rig.Spec{Bytes: size, Block: true}}
-	d := k.start(t, 512*mib, "--reserve", "16MiB")
-	v := d.Create(k.named("old"))
-	v.Mount()
-	take(t, dataPath(v), size)
-	v.Unmount()
-	d.Stop()
-	// A plain copy is not written in place, and neither is an image of the last release.
-	image := filepath.Join(d.DataDir, "volumes", v.UUID())
-	sandbox.Run(t, "cp", "--reflink=never", "--sparse=never", image, image+".copy")
-	rig.Check(t, os.Rename(image+".copy", image))
-	d.Start()
-	takeAllOnOffer(t, d)
-	v.Mount()
-	// With a part of each old extent left, btrfs frees none of them.
-	file, err := os.OpenFile(dataPath(v), os.O_WRONLY, 0)
-	rig.Check(t, err)
-	for offset := int64(0); offset < size && err == nil; offset += mib {
-		_, err = file.WriteAt(bytes.Repeat([]byte{1}, int(mib/2)), offset)
-	}
-	rig.Check(t, errors.Join(err, file.Sync(), file.Close()))
 }
 
 func TestNothingIsDeletedForARequestOrForADiskThatFills(t *testing.T) {

@@ -30,6 +30,7 @@ func (f *Floor) spare() (int64, error) {
 	// Where the outcome depends on what btrfs has yet to commit, it is made to commit.
 	if room.Free < kept && room.Free+room.Unsettled >= kept && filesystem.FlushFrees(f.Dir) == nil {
 		room, err = filesystem.MeasureRoom(f.Dir)
+		room.Free += room.Unsettled // That has been written since, from room that is kept for it.
 	}
 	if err != nil {
 		return 0, fmt.Errorf("measure the disk: %w", err)

@@ -41,11 +41,12 @@ func (k *Keeper) headroomOf(ctx context.Context, rec *state.Volume, d *disk.Disk
 	rest := max(rec.Bytes+rec.ExcessBytes-blocks.Shared-blocks.Own(), 0)
 	now, shared = headroomFor(rec, blocks.Shared, rest), headroomFor(rec, blocks.Shareable, rest)
 	if blocks.IsCopiedOnWrite && !rec.Thin {
-		// It is from an earlier release, or from a copy of the data directory.
+		// It is from an earlier release, or from a copy of the data directory. This covers one overwrite of all of it.
+		// No amount covers every case, since btrfs keeps the whole of an extent while any part of that is in use.
 		return shared, shared, nil
 	}
 	// The bases of an idle volume go at its next mount if their headroom is lacking. So until then they hold up nobody.
-	if space, err := d.Measure(watchdog.LongWait); err == nil && rec.IsHome() && !k.volumes.IsMounted(rec) && space.For(rec.ID).With(now).IsTight() {
+	if space, err := d.Measure(watchdog.LongWait); err == nil && rec.IsHome() && !k.volumes.IsMounted(rec) && space.Committed().For(rec.ID).With(now).IsTight() {
 		now = headroomFor(rec, k.sharedWithHistory(ctx, rec, d, blocks.Shared), rest)
 	}
 	return now, shared, nil

@@ -59,8 +59,6 @@ func needsRoom(space disk.Space) bool {
 	return space.Unclaimed().IsTight() || space.Free() <= space.Reserve() || space.Problem() != nil
 }
 
-func hasRoom(space disk.Space) bool { return !needsRoom(space) }
-
 // look returns how soon to look again.
 func (w *roomWatch) look(ctx context.Context) time.Duration {
 	if !w.keeper.volumes.HasAny(records.PromisedVolumes) {
@@ -68,12 +66,10 @@ func (w *roomWatch) look(ctx context.Context) time.Duration {
 		return latestLook
 	}
 	space, err := w.keeper.Space(ctx, w.disk, watchdog.ShortWait)
-	if err == nil {
-		space, err = space.Settle(hasRoom)
-	}
 	if err != nil {
 		return latestLook
 	}
+	space = space.Committed()
 	isShort, rest := needsRoom(space), usualRest*w.took
 	if isShort || w.room.short.Load() != nil {
 		rest = tightRest * w.took
@@ -101,7 +97,7 @@ func (w *roomWatch) look(ctx context.Context) time.Duration {
 
 func (w *roomWatch) measureAll(ctx context.Context, space disk.Space) (disk.Space, error) {
 	if needsRoom(space) {
-		w.disk.Reclaim(ctx, hasRoom)
+		w.disk.Reclaim(ctx, func(s disk.Space) bool { return !needsRoom(s.Committed()) })
 	}
 	// What has gone shares its blocks until the trash has been emptied.
 	w.room.hasShrunk.Store(w.disk.HasTrash())
@@ -110,9 +106,8 @@ func (w *roomWatch) measureAll(ctx context.Context, space disk.Space) (disk.Spac
 	if err != nil {
 		return space, err
 	}
-	if space, err = w.keeper.remeasure(ctx, space); err == nil {
-		space, err = space.Settle(hasRoom)
-	}
+	space, err = w.keeper.remeasure(ctx, space)
+	before, space = before.Committed(), space.Committed()
 	w.free, w.ended, w.took = space.Free(), time.Now(), time.Since(began)
 	// What workloads have overwritten meanwhile may be missing from the free space, and still be in their headroom.
 	return space.Freeing(0, max(before.Free()-space.Free(), 0)), err

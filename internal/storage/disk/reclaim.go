@@ -30,13 +30,15 @@ func (d *Disk) Reclaim(ctx context.Context, enough func(Space) bool) {
 }
 
 // Settle has btrfs commit if the blocks that writes may have replaced would make the room enough, and returns the room
-// afterwards. A commit slows the disk's workloads, so there is none where it could not help.
+// as of that commit. What workloads write after it comes out of their headroom, and must not count twice. A commit slows
+// them, so there is none where it could not help.
 func (s Space) Settle(enough func(Space) bool) (Space, error) {
-	if s.unsettled == 0 || enough(s) || !enough(s.Freeing(0, s.unsettled)) {
+	if s.unsettled == 0 || enough(s) || !enough(s.Committed()) {
 		return s, nil
 	}
 	s.Disk.flushFrees()
-	return s.Disk.Measure(watchdog.LongWait)
+	s, err := s.Disk.Measure(watchdog.LongWait)
+	return s.Committed(), err
 }
 
 // NoteRemoval tells the disk that storage has been removed, whose room may come back only later.

@@ -53,10 +53,17 @@ func (d *Disk) Measure(wait time.Duration) (Space, error) {
 
 // Problem returns DiskFull or nil.
 func (s Space) Problem() *volume.Problem {
-	if s.free+s.unsettled < min(s.total/100, 64*volume.MiB) || s.noInodes {
+	if s.Committed().free < min(s.total/100, 64*volume.MiB) || s.noInodes {
 		return volume.NewImpairment(volume.DiskFull, "disk %q is out of space or inodes: free some, or delete a volume or snapshot", s.Disk.Name)
 	}
 	return nil
+}
+
+// Committed returns the room as of the last commit of btrfs. It is for judging whether a disk is short of room, which
+// overwrites within a volume's headroom must not make it seem. It is too much to give away.
+func (s Space) Committed() Space {
+	s.free, s.unsettled = s.free+s.unsettled, 0
+	return s
 }
 
 // LacksInodes reports whether the disk can take no more files.
