@@ -115,6 +115,14 @@ func TestAThickImageThatBtrfsCopiesOnWriteKeepsItsRoom(t *testing.T) {
 	sandbox.Run(t, "cp", "--reflink=never", "--sparse=never", image, image+".copy")
 	rig.Check(t, os.Rename(image+".copy", image))
 	d.Start()
+	clone := k.named("clone")
+	clone.FromVolume = v.ID
+	inPlace, thin := d.Create(clone), d.Create(k.named("thin", "plugin", "image", "thin", "true"))
+	const named = " is a thick image that takes new room"
+	if out, _ := d.TryRun("doctor"); !strings.Contains(out, "old"+named) || strings.Count(out, named) != 1 {
+		t.Fatalf("doctor should name just the old image:\n%s", out)
+	}
+	rig.Check(t, errors.Join(inPlace.Delete(), thin.Delete()))
 	takeAllOnOffer(t, d)
 	v.Mount()
 	// With a part of each old extent left, btrfs frees none of them.

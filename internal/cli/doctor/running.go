@@ -72,6 +72,7 @@ func (r *Report) node(ctx context.Context, self *adminpb.Node, d Driver) {
 	r.homes(self.GetKey(), d.Volumes)
 	r.divergences(self.GetKey(), d)
 	r.directIO(d.Volumes)
+	r.copiesOnWrite(d.Volumes)
 	r.strays(d.Inventory.GetStrays())
 	r.leftovers(d.Inventory.GetLeftovers())
 }

@@ -3,9 +3,12 @@ package doctor
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/api/admin/adminpb"
+	"github.com/hostpath-csi/hostpath-csi/internal/api/wire"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/filesystem"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/loop"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume/ident"
@@ -75,6 +78,29 @@ func (r *Report) directIO(volumes []*adminpb.Volume) {
 	if more := len(cached) - mostListed; more > 0 {
 		r.addf(Note, "direct I/O", "%d more volumes have none", more)
 	}
+}
+
+// copiesOnWrite reports the thick images whose overwrites take new room on btrfs.
+func (r *Report) copiesOnWrite(volumes []*adminpb.Volume) {
+	var copied []string
+	for _, v := range volumes {
+		isThin, _ := strconv.ParseBool(v.GetParameters()["thin"]) // Without the parameter, an image is thick.
+		if v.GetPlugin() == volume.DefaultImagePlugin && !isThin && !mayHang(v) && filesystem.IsCopiedOnWrite(v.GetPath()) {
+			copied = append(copied, title(v))
+		}
+	}
+	for _, name := range copied[:min(len(copied), mostListed)] {
+		r.addf(Note, "btrfs", "%s is a thick image that takes new room for each overwrite, so it can outgrow its size, and its writes can fail on a full disk\n"+
+			"replace it with a clone of it, which is written in place, or move it to another node", name)
+	}
+	if more := len(copied) - mostListed; more > 0 {
+		r.addf(Note, "btrfs", "%d more images take new room for each overwrite", more)
+	}
+}
+
+// mayHang reports whether a look at a volume's storage might not return.
+func mayHang(v *adminpb.Volume) bool {
+	return slices.ContainsFunc(v.GetProblems(), func(p *wire.Problem) bool { return p.GetUnusable() || p.GetReason() == string(volume.DiskHung) })
 }
 
 // isCached reports whether a loop device on a file goes through the page cache.

@@ -67,7 +67,7 @@ func IsWrittenInPlace(file *os.File) bool {
 	return err == nil && flags&noCopyOnWrite != 0
 }
 
-// IsCopiedOnWrite reports whether a path on btrfs is a file that is not written in place.
+// IsCopiedOnWrite reports whether a path is a file on btrfs that is not written in place.
 func IsCopiedOnWrite(path string) bool {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -75,7 +75,12 @@ func IsCopiedOnWrite(path string) bool {
 	}
 	defer func() { _ = file.Close() }()
 	info, err := file.Stat()
-	return err == nil && info.Mode().IsRegular() && !IsWrittenInPlace(file)
+	return err == nil && info.Mode().IsRegular() && isOnBtrfs(file) && !IsWrittenInPlace(file)
+}
+
+func isOnBtrfs(file *os.File) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &fs) == nil && uint32(fs.Type) == unix.BTRFS_SUPER_MAGIC
 }
 
 // OnSameBtrfs reports whether a file and an image that is no device lie on one btrfs.

@@ -194,7 +194,7 @@ func (s Space) CheckHeadroom() error {
 
 // ShortProblem returns the problem RoomShort for a disk that lacks some bytes of headroom.
 func (s Space) ShortProblem(lack int64) *volume.Problem {
-	return volume.NewImpairment(volume.RoomShort, "%s lacks %s for its volumes to overwrite what snapshots or clones hold, so their writes can fail: %s, or delete a volume or snapshot",
+	return volume.NewImpairment(volume.RoomShort, "%s lacks %s for its volumes to overwrite their data, so their writes can fail: %s, or delete a volume or snapshot",
 		s, volume.Human(lack), s.Remedy(lack+s.Reserve()))
 }
 
