@@ -71,12 +71,17 @@ func (r *Report) directIO(volumes []*adminpb.Volume) {
 			cached = append(cached, title(v))
 		}
 	}
-	for _, name := range cached[:min(len(cached), mostListed)] {
-		r.addf(Note, "direct I/O", "%s has none, so its data is cached twice: its disk takes no direct I/O in sectors of the volume's size\n"+
-			"the data is safe; for a filesystem, a new volume gets sectors that suit its disk, so export this one and import it again", name)
+	r.noteEach("direct I/O", cached, "has none, so its data is cached twice: its disk takes no direct I/O in sectors of the volume's size\n"+
+		"the data is safe; for a filesystem, a new volume gets sectors that suit its disk, so export this one and import it again", "volumes have none")
+}
+
+// noteEach says one thing of each of the first few names, and another of the number of the rest.
+func (r *Report) noteEach(check string, names []string, ofEach, ofRest string) {
+	for _, name := range names[:min(len(names), mostListed)] {
+		r.addf(Note, check, "%s %s", name, ofEach)
 	}
-	if more := len(cached) - mostListed; more > 0 {
-		r.addf(Note, "direct I/O", "%d more volumes have none", more)
+	if more := len(names) - mostListed; more > 0 {
+		r.addf(Note, check, "%d more %s", more, ofRest)
 	}
 }
 
@@ -89,13 +94,8 @@ func (r *Report) copiesOnWrite(volumes []*adminpb.Volume) {
 			copied = append(copied, title(v))
 		}
 	}
-	for _, name := range copied[:min(len(copied), mostListed)] {
-		r.addf(Note, "btrfs", "%s is a thick image that takes new room for each overwrite, so it can outgrow its size, and its writes can fail on a full disk\n"+
-			"replace it with a clone of it, which is written in place, or move it to another node", name)
-	}
-	if more := len(copied) - mostListed; more > 0 {
-		r.addf(Note, "btrfs", "%d more images take new room for each overwrite", more)
-	}
+	r.noteEach("btrfs", copied, "is a thick image that takes new room for each overwrite, so it can outgrow its size, and its writes can fail on a full disk\n"+
+		"replace it with a clone of it, which is written in place, or move it to another node", "images take new room for each overwrite")
 }
 
 // mayHang reports whether a look at a volume's storage might not return.
