@@ -38,6 +38,7 @@ func (s *Snapshotter) Damage(path string) error {
 
 // Verify reads only what no older snapshot of the chain has, so all of a volume's together read each block once.
 func (s *Snapshotter) Verify(ctx context.Context, path string, pace blocks.Pace) error {
+	defer s.forgetListing()
 	var own []*layer // the snapshot's, and the deleted ones behind it
 	var v *view
 	toRead := new(blocks.Set)
@@ -61,7 +62,6 @@ func (s *Snapshotter) Verify(ctx context.Context, path string, pace blocks.Pace)
 		return err
 	}
 	defer func() { _ = v.Close() }()
-	defer s.forgetListing()
 	if _, err := blocks.Copy(ctx, v, toRead, blocks.Discard{}, pace); err != nil {
 		return err
 	}
