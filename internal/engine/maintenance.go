@@ -134,6 +134,9 @@ func (m *maintenance) afterStart(volumes []*live.Volume, snapshots []*live.Snaps
 
 // inspect clears up after the last run on one disk, and reports what has no record.
 func (m *maintenance) inspect(d *disk.Disk) {
+	if d.Usable(watchdog.ShortWait) == nil {
+		m.snapshotOps.DropParts(d)
+	}
 	unrecorded := m.backings.FindUnrecorded(d, m.store.Has)
 	unrecorded.Strays = slices.DeleteFunc(unrecorded.Strays, func(path string) bool { return m.snapshotOps.FinishLayerDelete(d, path) })
 	for _, path := range unrecorded.Strays {
@@ -181,6 +184,7 @@ func (m *maintenance) maintain(d *disk.Disk) {
 			m.snapshotOps.CheckData(d, s)
 		}
 	}
+	m.snapshotOps.DropParts(d)
 	m.inline.Sweep(d)
 	if d.Log.WantsCompaction() {
 		m.store.CompactLog(d)

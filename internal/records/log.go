@@ -49,14 +49,14 @@ func ReadLog(d *disk.Disk, wanted func(id string) bool) Logged {
 	return l
 }
 
-// LogOfInterrupted returns what a disk's log says of the records that are Creating. It is for those that the last run
-// had begun, so the log is read only once.
+// LogOfInterrupted returns what a disk's log says of the volumes that are Creating, and of the snapshots that are not
+// Ready. It is for what the last run had begun, so the log is read only once.
 func (s *Store) LogOfInterrupted(d *disk.Disk) Logged { return s.interrupted[d.Name]() }
 
-func (s *Store) isBeingCreated(id string) bool {
+func (s *Store) isInterrupted(id string) bool {
 	return slices.ContainsFunc(s.tables, func(t anyTable) bool {
-		phase, _ := t.phaseOf(id)
-		return phase == state.Creating
+		of, _ := t.summaryOf(id)
+		return of.phase == state.Creating || of.removal != nil && IsLeaving(of.phase)
 	})
 }
 
@@ -143,7 +143,7 @@ func (s *Store) appendDurably(d *disk.Disk, line disk.Line) bool {
 // anyTable is a Table, of whatever kind.
 type anyTable interface {
 	readyOn(diskName string) map[string]func() disk.Line
-	phaseOf(id string) (phase state.Phase, found bool)
+	summaryOf(id string) (_ summary, found bool)
 }
 
 // CompactLog brings a disk's record log up to date with the state, and drops its outdated lines.

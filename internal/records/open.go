@@ -22,7 +22,7 @@ func Open(dataDir *disk.DataDir, disks *disk.Set, log hclog.Logger, vet func(sta
 	s := &Store{dataDir: dataDir, disks: disks, log: log, compacting: map[string]*sync.RWMutex{}, interrupted: map[string]func() Logged{}}
 	for _, d := range disks.All() {
 		s.compacting[d.Name] = new(sync.RWMutex)
-		s.interrupted[d.Name] = sync.OnceValue(func() Logged { return ReadLog(d, s.isBeingCreated) })
+		s.interrupted[d.Name] = sync.OnceValue(func() Logged { return ReadLog(d, s.isInterrupted) })
 	}
 	err := dataDir.CheckStateIsThere()
 	if err == nil {

@@ -62,7 +62,7 @@ func (s *Store) Commit(step string, changes ...Change) (err error) {
 		if writes[i] = c.write; c.write.Header != nil {
 			continue
 		}
-		rule, err := ruleFor(c.transition)
+		rule, err := ruleFor(c.transition, c.write.Snapshot != nil)
 		if err != nil {
 			return err
 		}
@@ -98,7 +98,7 @@ func (s *Store) isBesideState(c Change) bool {
 // Has reports whether a volume, a snapshot or a leftover has a UUID.
 func (s *Store) Has(id string) bool {
 	return s.Leftovers.ByID(id) != nil || slices.ContainsFunc(s.tables, func(t anyTable) bool {
-		_, found := t.phaseOf(id)
+		_, found := t.summaryOf(id)
 		return found
 	})
 }

@@ -241,10 +241,10 @@ func (t *Table[R, T]) readyOn(diskName string) map[string]func() disk.Line {
 	return lines
 }
 
-func (t *Table[R, T]) phaseOf(id string) (state.Phase, bool) {
+func (t *Table[R, T]) summaryOf(id string) (summary, bool) {
 	var none T
 	if row := t.ByID(id); row != none {
-		return row.entry().summary().phase, true
+		return row.entry().summary(), true
 	}
-	return "", false
+	return summary{}, false
 }

@@ -22,9 +22,11 @@ type transition struct{ from, to state.Phase }
 type rule struct {
 	// usesBallast lets it go ahead on a full disk. That is for all but what makes a new volume or snapshot.
 	usesBallast bool
+	// snapshotsOnly refuses it for a volume.
+	snapshotsOnly bool
 }
 
-// transitions are the only changes that a record can go through, a volume's and a snapshot's alike.
+// transitions are the only changes that a record can go through.
 var transitions = map[transition]rule{
 	{state.Creating, state.Creating}:  {},                  // the intent, or a step of the creation, is recorded
 	{state.Creating, state.Ready}:     {},                  // the storage is whole and durable
@@ -40,11 +42,15 @@ var transitions = map[transition]rule{
 
 	{state.Abandoned, state.Abandoned}: {usesBallast: true}, // an uncertain write is repeated
 	{state.Abandoned, removed}:         {usesBallast: true}, // the storage is gone, or stays as a leftover
+
+	// The state is an old copy, and the record log shows that the snapshot has been copied here again since.
+	{state.Deleting, state.Ready}:  {usesBallast: true, snapshotsOnly: true},
+	{state.Abandoned, state.Ready}: {usesBallast: true, snapshotsOnly: true},
 }
 
-func ruleFor(t transition) (rule, error) {
+func ruleFor(t transition, isSnapshot bool) (rule, error) {
 	r, allowed := transitions[t]
-	if !allowed {
+	if !allowed || r.snapshotsOnly && !isSnapshot {
 		return r, fmt.Errorf("a record cannot go from %s to %s: please report this with the driver's log", t.from, t.to)
 	}
 	return r, nil

@@ -62,7 +62,7 @@ type Meta struct {
 	// BornOn is the key of the node that made the record. The whole ID is the record's ID, "@" and this key,
 	// on whichever node the record is now.
 	BornOn string `json:"born_on,omitempty"`
-	// Revision counts the writes of the record, so that of two copies the later is known.
+	// Revision grows with each write of the record, so that of two copies the later is known.
 	Revision uint64 `json:"revision,omitempty"`
 	Maker    Maker  `json:"maker,omitempty"`
 }

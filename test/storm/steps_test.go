@@ -16,7 +16,7 @@ var homePoints = func() []string {
 		"replica.captured", "replica.applied", "replica.granted", "replica.materialised", "replica.retired", "replica.compare", "move.copied",
 		"stage.written", "stage.gathered", "apply.before", "apply.after", "apply.renamed", "read.round", "tracking.unmounted",
 		"layer.compare", "layer.written", "layer.named", "layer.drop", "merge.written", "merge.replaced",
-		"relocate.copied", "revert.layers.written", "snapshot.delete.data",
+		"relocate.copied", "copy.cloned", "revert.layers.written", "snapshot.delete.data",
 	}
 	for _, commit := range []string{
 		"replica.home", "replica.join", "replica.capture", "replica.receive", "replica.handover", "replica.takeover", "replica.promote", "replica.keep",

@@ -3,9 +3,9 @@ package snapshots
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
-	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -44,7 +44,9 @@ func (ss *Snapshots) AddCopy(ctx context.Context, rec state.Snapshot, fill func(
 	if err != nil {
 		return err
 	}
-	rec.Format, rec.Revision, rec.Phase, rec.Reserved, rec.Holds = state.Format(), 0, state.Creating, 0, rec.Maker.FirstHolds()
+	rec.Format, rec.Phase, rec.Reserved, rec.Holds = state.Format(), state.Creating, 0, rec.Maker.FirstHolds()
+	// This node may have had a copy before, whose records must all count as earlier.
+	rec.Revision = uint64(max(time.Now().UnixMilli(), 0))
 	s := new(live.Snapshot)
 	unlock, err := ss.insertCopy(ctx, s, &rec, space)
 	if err != nil {
@@ -59,10 +61,12 @@ func (ss *Snapshots) AddCopy(ctx context.Context, rec state.Snapshot, fill func(
 	if err := s.Save("copy.intent", rec); err != nil {
 		return err
 	}
-	if err := fill(d, d.PathOf(&rec)); err != nil {
-		return err
+	if rec.Layered {
+		err = fill(d, d.PathOf(&rec)) // A layer gets its name only when it is whole.
+	} else {
+		err = ss.fillAside(d, &rec, fill)
 	}
-	if err := durable.Sync(d.SnapshotsDir()); err != nil {
+	if err != nil {
 		return err
 	}
 	rec.Phase = state.Ready

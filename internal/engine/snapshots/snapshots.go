@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -54,6 +55,7 @@ type Snapshots struct {
 	room         *room.Keeper
 	pinVolume    PinVolume
 	moments      *Moments
+	parts        sync.Map // has the paths of those that are being filled as its keys
 }
 
 // PinVolume opens a volume as the source of a copy.
@@ -181,13 +183,17 @@ func (ss *Snapshots) Reconcile(ctx context.Context, s *live.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	// Only a ready snapshot is in the record log. If this one is, the state is an old copy, and the snapshot is whole.
-	if rec.Phase == state.Creating {
-		if logged := ss.store.LogOfInterrupted(d).Snapshots[rec.ID]; logged != nil {
-			return s.Save("snapshot.ready", *logged)
-		}
+	// Only a ready snapshot is in the record log. If the log's record is the later, the state is an old copy, and the
+	// snapshot has been finished since, or has been copied here again.
+	logged := ss.store.LogOfInterrupted(d).Snapshots[rec.ID]
+	if logged == nil || logged.Revision < rec.Revision || logged.Revision == rec.Revision && rec.Phase != state.Creating {
+		return ss.destroy(ctx, s)
 	}
-	return ss.destroy(ctx, s)
+	later := *logged
+	if other := ss.snapshots.ByName(later.Name); other != nil && other != s {
+		later.Name = later.ID
+	}
+	return s.Save("snapshot.ready", later)
 }
 
 // releaseSharedRoom frees what format 1 reserved for an image that shares its blocks. No migration can do that, since
@@ -222,7 +228,7 @@ func (ss *Snapshots) CheckData(d *disk.Disk, s *live.Snapshot) {
 
 func (ss *Snapshots) dataProblem(d *disk.Disk, rec *state.Snapshot) *volume.Problem {
 	if fspath.IsAbsent(d.PathOf(rec)) {
-		return volume.NewImpairment(volume.SnapshotGone, "the data of snapshot %q is gone from %s: bring it back, or delete the snapshot", rec.Name, d.PathOf(rec))
+		return volume.NewImpairment(volume.SnapshotGone, "the data of snapshot %q is gone from %s: bring it back, run \"hostpath-csi volume verify\" for its volume if that has another home, or delete the snapshot", rec.Name, d.PathOf(rec))
 	}
 	if !rec.Layered {
 		return nil

@@ -95,7 +95,7 @@ func addLogged(d *disk.Disk, logged records.Logged, contents *state.Contents) {
 		}
 	}
 	for _, known := range contents.Snapshots {
-		if later := snapshots[known.ID]; later != nil && known.Phase == state.Ready && later.Revision > known.Revision {
+		if later := snapshots[known.ID]; later != nil && later.Revision > known.Revision {
 			*known = *later
 		}
 		delete(snapshots, known.ID)

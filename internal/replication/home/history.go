@@ -19,6 +19,7 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/moments"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
+	"github.com/hostpath-csi/hostpath-csi/internal/support/fault"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/pkg/state"
 )
@@ -224,6 +225,7 @@ func (h *History) receiveClone(ctx context.Context, v *live.Volume, rec *state.S
 	kind := h.moments.differ(asOf(v.Record(), rec))
 	for _, part := range append(h.basesFor(v.Record(), rec, from), Part{}) {
 		if err = h.cloneBase(ctx, v, rec, part, to); err == nil {
+			fault.Point("copy.cloned")
 			err = from.Read(ctx, part, func(stream io.Reader) error {
 				return kind.Receive(ctx, stream, to.Path, delta.Options{Floor: to.Floor})
 			})
