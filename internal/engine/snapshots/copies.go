@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/records"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/volume"
@@ -123,4 +124,15 @@ func (ss *Snapshots) RemoveCopy(ctx context.Context, id string, why state.Remova
 		return nil
 	}
 	return volume.IgnoreNotFound(ss.work.Do(ctx, s.Lock, func(ctx context.Context) error { return ss.release(ctx, s, everyHold, why) }))
+}
+
+// ForgetGoneCopy removes the record of a snapshot if its data is gone, so that a new copy can take its place. One
+// with a spare stays, since that may be all that is left of it.
+func (ss *Snapshots) ForgetGoneCopy(ctx context.Context, s *live.Snapshot) (isGone bool, _ error) {
+	rec := s.Record()
+	d, err := ss.disks.Usable(rec.Disk)
+	if err != nil || rec.Spare.Disk != "" || !fspath.IsAbsent(d.PathOf(rec)) {
+		return false, err
+	}
+	return true, ss.RemoveCopy(ctx, rec.ID, state.Moved)
 }

@@ -178,14 +178,14 @@ func (l *look) removeAll(ctx context.Context) (hasRemoved bool, failure error) {
 	return hasRemoved, failure
 }
 
-// fetchAll gets the snapshots that this home lacks, and those whose layers are damaged here. It returns the first failure.
+// fetchAll gets the snapshots that this home lacks, and those whose data is damaged or gone here. It returns the first failure.
 func (l *look) fetchAll(ctx context.Context, all []*state.Snapshot) (failure error) {
 	if !l.Replicas.CanFetch(l.id) {
 		return nil
 	}
 	have := map[string]bool{}
 	for _, own := range l.Snapshots.Records(l.id) {
-		have[own.ID] = !own.Layered || l.Snapshots.IsSound(own)
+		have[own.ID] = l.Snapshots.IsSound(own)
 	}
 	for _, wanted := range all {
 		if _, isUnwanted := l.unwanted[wanted.ID]; isUnwanted || have[wanted.ID] || wanted.Deleted != 0 {

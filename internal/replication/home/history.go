@@ -163,7 +163,7 @@ func (h *History) basePath(ctx context.Context, of *state.Snapshot, part Part) (
 	return "", errBaseGone
 }
 
-// Fetch copies a snapshot of a volume of which this node is a home. If it has a damaged layer of it, that is replaced.
+// Fetch copies a snapshot of a volume of which this node is a home. It replaces a copy that is damaged or gone.
 func (h *History) Fetch(caller context.Context, id string, theirs *state.Snapshot, from Holder) error {
 	v, err := h.records.find(id)
 	if err != nil {
@@ -173,7 +173,12 @@ func (h *History) Fetch(caller context.Context, id string, theirs *state.Snapsho
 		rec := *theirs
 		rec.Disk, rec.Layered = v.Record().Disk, theirs.Layered || theirs.Filesystem != "" && h.moments.IsTracked(v.Record())
 		if own := h.snapshots.ByID(rec.ID); own != nil && own.Record().Phase == state.Ready {
-			return h.replace(ctx, v, own, from)
+			if own.Record().Layered {
+				return h.replace(ctx, v, own, from)
+			}
+			if isGone, err := h.snapshotOps.ForgetGoneCopy(ctx, own); err != nil || !isGone {
+				return err
+			}
 		}
 		return transfer.Explain(h.snapshotOps.AddCopy(ctx, rec, func(d *disk.Disk, path string) error {
 			if rec.Layered {
