@@ -84,14 +84,8 @@ func (s *Service) verifySnapshots(ctx context.Context, id string, slowly bool) (
 	if len(damage) == 0 {
 		return nil, err
 	}
-	before := s.store.Snapshots.Records(id)
 	_ = s.history.Follow(ctx, id) // What counts is whether they are sound afterwards.
-	isUnsound := func(rec *state.Snapshot) bool { return !s.store.Snapshots.IsSound(rec) }
-	isStillToCome := func(rec *state.Snapshot) bool {
-		why, isRemoved := s.store.Snapshots.RemovalOf(rec.ID)
-		return isRemoved && why == state.Moved
-	}
-	isRepaired := !slices.ContainsFunc(s.store.Snapshots.Records(id), isUnsound) && !slices.ContainsFunc(before, isStillToCome)
+	isRepaired := !slices.ContainsFunc(s.store.Snapshots.Records(id), func(rec *state.Snapshot) bool { return !s.store.Snapshots.IsSound(rec) })
 	for _, what := range damage {
 		found = append(found, protocol.Finding{Node: s.node, What: what, IsRepaired: isRepaired})
 	}

@@ -87,7 +87,7 @@ type Removal string
 const (
 	Deleted Removal = ""        // The other homes remove their copies too.
 	Expired Removal = "expired" // Its time is up, which each home works out for itself.
-	Moved   Removal = "moved"   // Each home has a copy, and the node is none of them any more, or has lost the data and gets it again.
+	Moved   Removal = "moved"   // The node is no home of its volume any more, and each home has a copy.
 )
 
 // Hold is one reason to keep a snapshot. A reader's hold is not stored, since it ends with the driver.

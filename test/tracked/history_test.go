@@ -8,25 +8,28 @@ import (
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
+// kinds are those of the volumes that can have a standby.
+var kinds = map[string]struct {
+	storage rig.Storage
+	spec    func(int) rig.Spec
+}{
+	"tracked": {rig.OnPlain, func(standbys int) rig.Spec { return image(standbys) }},
+	"raw block": {rig.OnPool, func(standbys int) rig.Spec {
+		spec := image(standbys, "disk", "pool")
+		spec.Block, spec.Bytes = true, 16*rig.MiB
+		return spec
+	}},
+	"quota": {rig.OnBtrfs, func(standbys int) rig.Spec {
+		spec := image(standbys, "plugin", "quota")
+		delete(spec.Params, "thin")
+		return spec
+	}},
+}
+
 // eachKind runs a test for each kind of volume that can have standbys, on three nodes.
 func eachKind(t *testing.T, test func(t *testing.T, fleet *rig.Fleet, spec func(standbys int) rig.Spec)) {
 	t.Parallel()
-	for name, kind := range map[string]struct {
-		storage rig.Storage
-		spec    func(int) rig.Spec
-	}{
-		"tracked": {rig.OnPlain, func(standbys int) rig.Spec { return image(standbys) }},
-		"raw block": {rig.OnPool, func(standbys int) rig.Spec {
-			spec := image(standbys, "disk", "pool")
-			spec.Block, spec.Bytes = true, 16*rig.MiB
-			return spec
-		}},
-		"quota": {rig.OnBtrfs, func(standbys int) rig.Spec {
-			spec := image(standbys, "plugin", "quota")
-			delete(spec.Params, "thin")
-			return spec
-		}},
-	} {
+	for name, kind := range kinds {
 		t.Run(name, func(t *testing.T) { test(t, prepare(t, 3, kind.storage).Start(), kind.spec) })
 	}
 }

@@ -171,7 +171,7 @@ func (e Editor) Find(root *Node, names []string) (*Node, error) {
 
 // Unlock lifts the flags that keep a file from changing, such as "chattr +i". No copy carries them, but a snapshot does.
 func (Editor) Unlock(n *Node) {
-	if n.stat.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
+	if n.stat.Attributes&lockingFlags != 0 {
 		unlock(n.fd)
 	}
 }

@@ -11,6 +11,9 @@ import (
 // and FS_IOC_SETFLAGS give them the same bits.
 const keptFlags = unix.STATX_ATTR_IMMUTABLE | unix.STATX_ATTR_APPEND | unix.STATX_ATTR_NODUMP
 
+// lockingFlags are those that keep a file from being changed, moved or removed.
+const lockingFlags = unix.STATX_ATTR_IMMUTABLE | unix.STATX_ATTR_APPEND
+
 // flaggedFile is a file that has some of the keptFlags.
 type flaggedFile struct {
 	place *Place

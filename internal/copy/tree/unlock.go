@@ -24,7 +24,7 @@ func UnlockAll(ctx context.Context, dir string) (found bool) {
 	}
 	defer closeFD(root)
 	_ = walker{opens: true}.walk(ctx, root, inspector(func(e *entry) error {
-		if !e.mount && e.stat.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0 {
+		if !e.mount && e.stat.Attributes&lockingFlags != 0 {
 			found = true
 			unlock(e.fd)
 		}
@@ -36,10 +36,7 @@ func UnlockAll(ctx context.Context, dir string) (found bool) {
 // unlock lifts what protects a file or a directory's entries from removal, as far as we are allowed to.
 // What it could not lift shows when the removal is tried again.
 func unlock(fd int) {
-	const (
-		immutable, appendOnly  = 0x10, 0x20 // FS_IMMUTABLE_FL, FS_APPEND_FL
-		btrfsSetSubvolumeFlags = 0x4008941a
-	)
+	const btrfsSetSubvolumeFlags = 0x4008941a
 	var st unix.Statx_t
 	if statAt(fd, "", &st) != nil || !(handle{fd, kindOf(&st)}).isOpen() {
 		return
@@ -58,7 +55,7 @@ func unlock(fd int) {
 		var writable uint64
 		_ = ioctl.Do(opened, btrfsSetSubvolumeFlags, &writable)
 	}
-	if flags, err := unix.IoctlGetUint32(opened, unix.FS_IOC_GETFLAGS); err == nil && flags&(immutable|appendOnly) != 0 {
-		_ = unix.IoctlSetPointerInt(opened, unix.FS_IOC_SETFLAGS, int(flags&^(immutable|appendOnly)))
+	if flags, err := unix.IoctlGetUint32(opened, unix.FS_IOC_GETFLAGS); err == nil && flags&lockingFlags != 0 {
+		_ = unix.IoctlSetPointerInt(opened, unix.FS_IOC_SETFLAGS, int(flags&^lockingFlags))
 	}
 }

@@ -61,7 +61,7 @@ func (s *Sources) switchToImage(v *live.Volume, intent state.Intent) error {
 	if err := v.Save("convert.intent", rec); err != nil {
 		return err
 	}
-	err := exchangeStage(stage, d.VolumePath(rec.ID), rec.Kind)
+	err := exchangeStage(stage, d.VolumePath(rec.ID))
 	fault.Point("convert.exchanged")
 	return cmp.Or(s.recordConversion(v), err)
 }

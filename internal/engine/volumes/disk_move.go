@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/google/uuid"
 
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/transfer"
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/room"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/work"
@@ -190,7 +190,7 @@ func (m *DiskMoves) keepOldCopy(old state.Volume, d *disk.Disk, from string) err
 			return errors.Join(err, m.remover.RemoveRecord("rollback.record", kept))
 		}
 	}
-	if err := os.Rename(from, d.VolumePath(old.ID)); err != nil {
+	if err := tree.Rename(from, d.VolumePath(old.ID), 0); err != nil {
 		return err
 	}
 	return d.SyncVolumes()

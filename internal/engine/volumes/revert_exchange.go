@@ -44,7 +44,7 @@ func (r *Reverts) exchange(ctx context.Context, v *live.Volume, src *transfer.So
 		return err
 	}
 	fault.Point("revert.stage.after")
-	if err := exchangeStage(stage, path, rec.Kind); err != nil {
+	if err := exchangeStage(stage, path); err != nil {
 		return err
 	}
 	fault.Point("revert.exchanged")
@@ -52,16 +52,14 @@ func (r *Reverts) exchange(ctx context.Context, v *live.Volume, src *transfer.So
 	return nil
 }
 
-// exchangeStage swaps new content with the storage of a kind at a volume's path, in one step.
-func exchangeStage(stage, path string, kind state.Kind) error {
+// exchangeStage swaps new content with the storage at a volume's path, in one step.
+func exchangeStage(stage, path string) error {
 	flags := uint(unix.RENAME_EXCHANGE)
 	if fspath.IsAbsent(path) {
 		flags = unix.RENAME_NOREPLACE
-	} else if kind == state.Directory {
-		tree.Unlock(path) // The kernel moves no directory that a workload has made immutable.
 	}
-	if err := unix.Renameat2(unix.AT_FDCWD, stage, unix.AT_FDCWD, path, flags); err != nil {
-		return &os.PathError{Op: "exchange the new content with", Path: path, Err: err}
+	if err := tree.Rename(stage, path, flags); err != nil {
+		return fmt.Errorf("put the new content in place: %w", err)
 	}
 	return nil
 }

@@ -3,12 +3,13 @@ package home
 import (
 	"context"
 	"errors"
-	"os"
+	"fmt"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/live"
 	"github.com/hostpath-csi/hostpath-csi/internal/engine/volumes"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
@@ -132,8 +133,8 @@ func (r *Receiver) materialise(ctx context.Context, v *live.Volume, rec *state.V
 		return errors.Join(err, dir.DropParts())
 	}
 	path := r.backings.Path(rec)
-	if err := unix.Renameat2(unix.AT_FDCWD, stage, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE); err != nil {
-		return &os.PathError{Op: "put its copy at", Path: path, Err: err}
+	if err := tree.Rename(stage, path, unix.RENAME_NOREPLACE); err != nil {
+		return fmt.Errorf("put its copy in place: %w", err)
 	}
 	defer fault.Point("replica.materialised")
 	if err := r.disks.Named(rec.Disk).SyncVolumes(); err != nil {

@@ -22,6 +22,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/replication/ownership"
@@ -143,7 +144,7 @@ func (d Dir) Checkpoint(m ownership.Moment, position int64) error {
 
 // Finish renames a part, which must be durable already, to the name of its moment.
 func (d Dir) Finish(m ownership.Moment) error {
-	if err := os.Rename(d.PartPath(m), d.Path(m)); err != nil {
+	if err := tree.Rename(d.PartPath(m), d.Path(m), 0); err != nil {
 		return err
 	}
 	return durable.Sync(d.path)

@@ -59,8 +59,7 @@ func exchangeForSubvolume(ctx context.Context, path string, limit int64) error {
 	}
 	fault.Point("quota.copied")
 	defer fault.Point("quota.exchanged")
-	tree.Unlock(path) // The kernel moves no directory that a workload has made immutable.
-	return unix.Renameat2(unix.AT_FDCWD, spare, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE)
+	return tree.Rename(spare, path, unix.RENAME_EXCHANGE)
 }
 
 // dropSpare removes what a repair has left beside a volume, but never while the volume itself is missing.
