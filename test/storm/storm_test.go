@@ -108,6 +108,11 @@ func (s *storm) run(kinds []kind, faults, firstMix int) {
 			s.comparisonsAfterKills += s.logged(comparing) - comparisons
 			s.note("ROUND: it had only kills, and %d comparisons of checksums", s.logged(comparing)-comparisons)
 		}
+		// Few snapshots last until the end, so a wrong copy would mostly be deleted unseen.
+		if round%2 == 0 {
+			s.compareAll()
+			s.do(s.each((*volume).ensureMounted)...)
+		}
 	}
 	s.do(s.each((*volume).prepareComparison)...)
 	s.compareAll()
@@ -118,7 +123,7 @@ func (s *storm) run(kinds []kind, faults, firstMix int) {
 	}
 	s.t.Logf("%s %d of them at a fault point; %d promotions; %d requests and writes acknowledged, %d errors retried",
 		summary, s.atPoints, s.promotions, s.acknowledged.Load(), s.retried.Load())
-	s.t.Logf("%d snapshots, %d reverts, %d verifications; at the end %d standbys and %d copies of snapshots compared",
+	s.t.Logf("%d snapshots, %d reverts, %d verifications; %d standbys and %d copies of snapshots compared",
 		s.snapshots.Load(), s.reverts.Load(), s.verifications.Load(), s.comparedCopies.Load(), s.comparedSnapshots.Load())
 	s.t.Logf("%q was logged %d times, %d of them in rounds with only kills, which had %d", comparing, s.logged(comparing), s.comparisonsAfterKills, s.loneKills)
 }
