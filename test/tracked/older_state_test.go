@@ -1,10 +1,12 @@
 package tracked_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
@@ -15,16 +17,20 @@ import (
 
 func stateBackup(n *rig.Node) string { return filepath.Join(n.Dir, "state.backup") }
 
+// withPool adds a node's pool to a command, if it has one.
+func withPool(n *rig.Node, args ...string) []string {
+	if i := slices.Index(n.Args, "--pool"); i >= 0 {
+		return append(args, n.Args[i:i+2]...)
+	}
+	return args
+}
+
 // putBacks are the ways in which a stopped node gets the state of its backup.
 var putBacks = map[string]func(*testing.T, *rig.Node){
 	"restored": func(t *testing.T, n *rig.Node) {
 		t.Helper()
 		rig.Check(t, os.Remove(filepath.Join(n.DataDir, "state.db")))
-		args := []string{"state", "restore", stateBackup(n)}
-		if i := slices.Index(n.Args, "--pool"); i >= 0 {
-			args = append(args, n.Args[i:i+2]...)
-		}
-		n.Run(args...)
+		n.Run(withPool(n, "state", "restore", stateBackup(n))...)
 	},
 	"copied by hand": func(t *testing.T, n *rig.Node) {
 		t.Helper()
@@ -38,6 +44,14 @@ func awaitNoSnapshots(t *testing.T, n *rig.Node) {
 		files, _ := filepath.Glob(filepath.Join(n.DiskDir, "snapshots", "*"))
 		layers, _ := filepath.Glob(filepath.Join(n.DiskDir, "layers", "*"))
 		return len(snapshotsOn(t, n))+len(files)+len(layers) == 0
+	})
+}
+
+func wantNoParts(t *testing.T, n *rig.Node) {
+	t.Helper()
+	patiently.Await(t, n.NodeID+" has no half copy of a snapshot", func() bool {
+		parts, _ := filepath.Glob(filepath.Join(n.DiskDir, "snapshots", "*.*"))
+		return len(parts) == 0
 	})
 }
 
@@ -72,9 +86,7 @@ func TestAHalfCopyOfASnapshotIsNeverTakenForWhole(t *testing.T) {
 				v.verify()
 				v.wantSnapshots(n[0], n[1])
 				v.wantNoFindings()
-				if parts, _ := filepath.Glob(filepath.Join(n[1].DiskDir, "snapshots", "*.*")); len(parts) > 0 {
-					t.Errorf("it has left %q", parts)
-				}
+				wantNoParts(t, n[1])
 			})
 		})
 	}
@@ -105,4 +117,31 @@ func TestAnOlderStateDoesNotRemoveASnapshotThatHasComeBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFailedFetchLeavesACopyThatAnOlderStateDoesNotKnow(t *testing.T) {
+	eachCloned(t, func(t *testing.T, n []*rig.Node, v *volume) {
+		v.sync()
+		n[1].Run("state", "backup", stateBackup(n[1]))
+		v.history(1)
+		v.sync()
+		n[1].Kill()
+		putBacks["copied by hand"](t, n[1])
+		passed := n[1].Trace()
+		n[1].Arm("copy.cloned", "hold")
+		n[1].Start()
+		patiently.Await(t, "n2 has begun to fetch the snapshot", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_ = v.trySync(ctx) // It waits for the fetch.
+			return slices.Contains(passed(), "copy.cloned")
+		})
+		n[0].Kill()
+		n[1].Disarm("copy.cloned")
+		wantNoParts(t, n[1])
+
+		n[1].Stop()
+		n[1].Run(withPool(n[1], "state", "rebuild")...)
+		v.wantSnapshots(n[1].Start())
+	})
 }

@@ -34,9 +34,12 @@ func (ss *Snapshots) Locate(id string) (isHere, mayBeShared bool) {
 	return isHere, mayBeShared
 }
 
-// AddCopy makes this node's copy of another home's snapshot, on the disk that rec names. fill makes its data, durably.
-// After a failure or a crash it is removed, as any unfinished snapshot is.
-func (ss *Snapshots) AddCopy(ctx context.Context, rec state.Snapshot, fill func(d *disk.Disk, path string) error) error {
+// Fill makes the data of a snapshot's copy, durably, in the form that its record says.
+type Fill func(rec *state.Snapshot, d *disk.Disk, path string) error
+
+// AddCopy makes this node's copy of another home's snapshot, on the disk that rec names. After a failure or a crash it
+// is removed, as any unfinished snapshot is.
+func (ss *Snapshots) AddCopy(ctx context.Context, rec state.Snapshot, fill Fill) error {
 	d, err := ss.disks.Usable(rec.Disk)
 	if err != nil {
 		return err
@@ -54,20 +57,24 @@ func (ss *Snapshots) AddCopy(ctx context.Context, rec state.Snapshot, fill func(
 		return err
 	}
 	defer unlock()
+	// An older state knows nothing of a copy that is already there. That may be the last one, and gives way only to a whole
+	// one. So no intent is recorded, which a failure or a crash would have it removed for.
+	isThere := !fspath.IsAbsent(d.PathOf(&rec))
 	defer func() {
-		if s.Record().Phase != state.Ready {
+		switch {
+		case s.Record().Phase == state.Ready:
+		case isThere:
+			_ = ss.store.Commit("copy.withdraw", s.Remove()) // Otherwise it holds its name until the next start.
+		default:
 			ss.abandon(s)
 		}
 	}()
-	if err := s.Save("copy.intent", rec); err != nil {
-		return err
+	if !isThere {
+		if err := s.Save("copy.intent", rec); err != nil {
+			return err
+		}
 	}
-	if rec.Layered {
-		err = fill(d, d.PathOf(&rec)) // A layer gets its name only when it is whole.
-	} else {
-		err = ss.fillAside(d, &rec, fill)
-	}
-	if err != nil {
+	if err := ss.makeCopy(d, &rec, fill, replaceOld); err != nil {
 		return err
 	}
 	rec.Phase = state.Ready
@@ -124,15 +131,4 @@ func (ss *Snapshots) RemoveCopy(ctx context.Context, id string, why state.Remova
 		return nil
 	}
 	return volume.IgnoreNotFound(ss.work.Do(ctx, s.Lock, func(ctx context.Context) error { return ss.release(ctx, s, everyHold, why) }))
-}
-
-// ForgetGoneCopy removes the record of a snapshot if its data is gone, so that a new copy can take its place. One
-// with a spare stays, since that may be all that is left of it.
-func (ss *Snapshots) ForgetGoneCopy(ctx context.Context, s *live.Snapshot) (isGone bool, _ error) {
-	rec := s.Record()
-	d, err := ss.disks.Usable(rec.Disk)
-	if err != nil || rec.Spare.Disk != "" || !fspath.IsAbsent(d.PathOf(rec)) {
-		return false, err
-	}
-	return true, ss.RemoveCopy(ctx, rec.ID, state.Moved)
 }

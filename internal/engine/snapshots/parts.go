@@ -2,11 +2,16 @@ package snapshots
 
 import (
 	"crypto/rand"
+	"errors"
+	"io/fs"
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hostpath-csi/hostpath-csi/internal/copy/tree"
 	"github.com/hostpath-csi/hostpath-csi/internal/linux/durable"
+	"github.com/hostpath-csi/hostpath-csi/internal/linux/fspath"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/disk"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/snapshotter"
 	"github.com/hostpath-csi/hostpath-csi/internal/storage/trash"
@@ -20,22 +25,40 @@ import (
 
 const partSuffix = ".part"
 
-// fillAside has fill make a part, and gives that the snapshot's name. The snapshot's lock is held.
-func (ss *Snapshots) fillAside(d *disk.Disk, rec *state.Snapshot, fill func(d *disk.Disk, path string) error) error {
-	path, kind := d.PathOf(rec), ss.snapshotters.For(snapshotter.OfSnapshot(rec), d)
+// clash says which stays if a copy is whole, and something lies under its name already.
+type clash int
+
+const (
+	replaceOld clash = iota
+	keepOld
+)
+
+// makeCopy has fill make a copy, and gives that the snapshot's name.
+func (ss *Snapshots) makeCopy(d *disk.Disk, rec *state.Snapshot, fill Fill, onClash clash) error {
+	path := d.PathOf(rec)
+	if rec.Layered {
+		return fill(rec, d, path) // A layer is always written as a part, and replaces the old.
+	}
 	part := path + "." + rand.Text()[:8] + partSuffix
 	ss.parts.Store(part, struct{}{})
 	defer ss.parts.Delete(part)
-	defer func() { _ = kind.Delete(d, part) }() // DropParts tries again.
-	if err := fill(d, part); err != nil {
+	defer func() {
+		if !fspath.IsAbsent(part) {
+			_ = ss.snapshotters.For(snapshotter.OfSnapshot(rec), d).Delete(d, part) // DropParts tries again.
+			d.WakePurge()
+		}
+	}()
+	if err := fill(rec, d, part); err != nil {
 		return err
 	}
-	// An earlier copy may still be there, of which an older state knows nothing.
-	if err := kind.Delete(d, path); err != nil {
-		return err
+	err := tree.Rename(part, path, unix.RENAME_NOREPLACE)
+	if errors.Is(err, fs.ErrExist) {
+		if onClash == keepOld {
+			return nil
+		}
+		err = tree.Rename(part, path, unix.RENAME_EXCHANGE)
 	}
-	tree.Unlock(part) // The kernel moves no directory that a workload has made immutable.
-	if err := os.Rename(part, path); err != nil {
+	if err != nil {
 		return err
 	}
 	return durable.Sync(d.SnapshotsDir())

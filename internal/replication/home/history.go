@@ -172,36 +172,17 @@ func (h *History) Fetch(caller context.Context, id string, theirs *state.Snapsho
 	return h.work.ForCaller(caller, nil, func(ctx context.Context) error {
 		rec := *theirs
 		rec.Disk, rec.Layered = v.Record().Disk, theirs.Layered || theirs.Filesystem != "" && h.moments.IsTracked(v.Record())
-		if own := h.snapshots.ByID(rec.ID); own != nil && own.Record().Phase == state.Ready {
-			if own.Record().Layered {
-				return h.replace(ctx, v, own, from)
-			}
-			if isGone, err := h.snapshotOps.ForgetGoneCopy(ctx, own); err != nil || !isGone {
-				return err
-			}
-		}
-		return transfer.Explain(h.snapshotOps.AddCopy(ctx, rec, func(d *disk.Disk, path string) error {
+		fill := func(rec *state.Snapshot, d *disk.Disk, path string) error {
 			if rec.Layered {
-				return h.importLayer(ctx, v, &rec, d, from)
+				return h.importLayer(ctx, v, rec, d, from)
 			}
-			return h.receiveClone(ctx, v, &rec, snapshotter.Target{Disk: d, Path: path, Floor: d.Floor("")}, from)
-		}))
+			return h.receiveClone(ctx, v, rec, snapshotter.Target{Disk: d, Path: path, Floor: d.Floor("")}, from)
+		}
+		if own := h.snapshots.ByID(rec.ID); own != nil && own.Record().Phase == state.Ready {
+			return transfer.Explain(h.snapshotOps.RepairCopy(ctx, own, state.Place{Disk: rec.Disk, Layered: rec.Layered}, fill))
+		}
+		return transfer.Explain(h.snapshotOps.AddCopy(ctx, rec, fill))
 	})
-}
-
-func (h *History) replace(ctx context.Context, v *live.Volume, s *live.Snapshot, from Holder) error {
-	unlock, err := s.Lock(ctx)
-	if err != nil {
-		return volume.IgnoreNotFound(err)
-	}
-	defer unlock()
-	d, err := h.disks.Usable(s.Record().Disk)
-	if err != nil || s.Record().Phase != state.Ready {
-		return err
-	}
-	defer h.snapshotOps.CheckData(d, s)
-	defer h.snapshotOps.TidyLayers(d)
-	return transfer.Explain(h.importLayer(ctx, v, s.Record(), d, from))
 }
 
 func (h *History) importLayer(ctx context.Context, v *live.Volume, rec *state.Snapshot, d *disk.Disk, from Holder) error {
@@ -275,7 +256,7 @@ func (h *History) basesFor(v *state.Volume, rec *state.Snapshot, from Holder) (b
 	var closest *state.Snapshot
 	for _, theirs := range from.Snapshots {
 		s := h.snapshots.ByID(theirs.ID)
-		if s == nil || theirs.Layered || theirs.Deleted != 0 {
+		if s == nil || theirs.ID == rec.ID || theirs.Layered || theirs.Deleted != 0 {
 			continue
 		}
 		if own := s.Record(); own.Phase == state.Ready && !own.Layered && own.Kind == rec.Kind && own.Disk == rec.Disk && (closest == nil || distance(own.Created) < distance(closest.Created)) {
