@@ -1,7 +1,6 @@
 package standby_test
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/hostpath-csi/hostpath-csi/internal/volume"
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
@@ -151,10 +149,7 @@ func TestAFullStandbyIsNotHandedTheVolume(t *testing.T) {
 	v := n[0].CreateOn(image(1), "n1")
 	v.Store("stays")
 	change(t, v, doSync, "")
-	usage, err := volume.StatFilesystem(n[1].Disk)
-	rig.Check(t, err)
-	filler := filepath.Join(n[1].Disk, "filler")
-	sandbox.Run(t, "fallocate", "-l", fmt.Sprint(usage.AvailableBytes-8*rig.MiB), filler)
+	filler := sandbox.LeaveFree(t, n[1].Disk, 8*rig.MiB)
 	n[1].AwaitOutput("status", "DiskFull")
 
 	n[0].Restart()

@@ -167,13 +167,10 @@ func TestAFullStandbyHarmsNothing(t *testing.T) {
 	v := n[0].CreateOn(image(1), "n1")
 	file := filepath.Join(v.Mount(), "file")
 	change(t, v, doSync, "")
-	usage, err := volume.StatFilesystem(n[1].Disk)
-	rig.Check(t, err)
-	filler := filepath.Join(n[1].Disk, "filler")
-	sandbox.Run(t, "fallocate", "-l", fmt.Sprint(usage.AvailableBytes-8*rig.MiB), filler)
+	filler := sandbox.LeaveFree(t, n[1].Disk, 8*rig.MiB)
 
 	data := fill(t, file, 20*rig.MiB)
-	_, err = v.ChangeHomes(doSync, "")
+	_, err := v.ChangeHomes(doSync, "")
 	rig.WantError(t, err, codes.ResourceExhausted, `"n2"`, "free some space")
 	v.Unmount()
 	rig.WantError(t, v.On(n[1]).Stage(), codes.ResourceExhausted, "free some space")
@@ -188,9 +185,7 @@ func TestBasesAreGivenUpBeforeAWorkloadRunsOutOfRoom(t *testing.T) {
 	v := n[0].CreateOn(image(1), "n1")
 	file := filepath.Join(v.Mount(), "file")
 	change(t, v, doSync, "")
-	usage, err := volume.StatFilesystem(n[0].Disk)
-	rig.Check(t, err)
-	sandbox.Run(t, "fallocate", "-l", fmt.Sprint(usage.AvailableBytes-32*rig.MiB), filepath.Join(n[0].Disk, "filler"))
+	sandbox.LeaveFree(t, n[0].Disk, 32*rig.MiB)
 	sandbox.Await(t, "its base is given up", func() bool { return strings.Contains(n[0].Log(), "gave up what the next sync") })
 
 	// Even so, it can leave the full disk.
