@@ -21,7 +21,9 @@ type Room struct {
 	// Unsettled is what btrfs has handed out since its last commit, and is not part of Free. As far as it has replaced
 	// other blocks, that much is free again after the next commit, which FlushFrees brings about.
 	Unsettled int64
-	NoInodes  bool
+	// Doubtful is as much of Free as the filesystem may refuse when it is nearly full.
+	Doubtful int64
+	NoInodes bool
 }
 
 // MeasureRoom returns the room on the filesystem of a directory. Whoever gives room away must ask this and not statfs,
@@ -40,7 +42,12 @@ func MeasureRoom(dir string) (Room, error) {
 	}
 	available := int64(st.Bavail) * st.Frsize
 	unsettled = min(unsettled, available)
-	return Room{int64(st.Blocks) * st.Frsize, available - unsettled, unsettled, st.Files > 0 && st.Ffree == 0}, nil
+	room := Room{Total: int64(st.Blocks) * st.Frsize, Free: available - unsettled, Unsettled: unsettled, NoInodes: st.Files > 0 && st.Ffree == 0}
+	if uint32(st.Type) == unix.XFS_SUPER_MAGIC {
+		// On some kernels, 0.8% of its size less 32 MiB shows as free until the end, and cannot be allocated.
+		room.Doubtful = max(room.Total/100-16<<20, 0)
+	}
+	return room, nil
 }
 
 // btrfsInfo is struct btrfs_ioctl_fs_info_args, from linux/btrfs.h.

@@ -28,6 +28,7 @@ type Space struct {
 	Disk        *Disk
 	total, free int64
 	unsettled   int64 // see filesystem.Room
+	doubtful    int64 // see filesystem.Room
 	released    int64 // of what has been promised; see Freeing
 	noInodes    bool
 	filesystem  filesystemID
@@ -48,7 +49,7 @@ func (d *Disk) Measure(wait time.Duration) (Space, error) {
 	case d.writes.stalled():
 		return Space{}, volume.ErrPrecondition.Errorf("disk %q at %s %w to writes: thaw it if it is frozen, or look for the cause in the kernel's log", d.Name, d.Dir, watchdog.ErrHung)
 	}
-	return Space{d, r.room.Total, r.room.Free, r.room.Unsettled, 0, r.room.NoInodes, r.filesystem, d.headroomOn(r.filesystem)}, r.roomErr
+	return Space{d, r.room.Total, r.room.Free, r.room.Unsettled, r.room.Doubtful, 0, r.room.NoInodes, r.filesystem, d.headroomOn(r.filesystem)}, r.roomErr
 }
 
 // Problem returns DiskFull or nil.
@@ -89,7 +90,7 @@ func (s Space) Total() int64 { return s.total }
 func (s Space) Free() int64 { return s.free }
 
 // Reserve returns the bytes that are never promised.
-func (s Space) Reserve() int64 { return s.Disk.set.policy.Reserve.of(s.total) }
+func (s Space) Reserve() int64 { return max(s.Disk.set.policy.Reserve.of(s.total), s.doubtful) }
 
 // AboveReserve returns the free space beyond the reserve and the headroom of volumes.
 func (s Space) AboveReserve() int64 { return max(s.free-s.Reserve()-s.Kept(), 0) }
