@@ -174,10 +174,19 @@ func Lengthen(image string, bytes int64) error {
 // Reallocate fills the holes of a thick image if its disk has the room, and measures the headroom of any volume.
 // That changes no data, so the volume may be in use; but a copy would take it for a write. The volume's lock is held.
 func (st *Storage) Reallocate(ctx context.Context, v *live.Volume) {
+	if v.CheckUnpinned() != nil {
+		st.room.Measure(ctx, v)
+		return
+	}
+	st.AllocateNew(ctx, v)
+}
+
+// AllocateNew is Reallocate for storage that has just been put in place, and that no copy can be reading yet.
+func (st *Storage) AllocateNew(ctx context.Context, v *live.Volume) {
 	defer st.room.Measure(ctx, v)
 	rec := v.Record()
 	holes := st.backings.Unallocated(rec)
-	if holes == 0 || v.CheckUnpinned() != nil {
+	if holes == 0 {
 		return
 	}
 	plugin, _ := v.Plugin()

@@ -95,16 +95,11 @@ func (r *Receiver) TakeOver(ctx context.Context, id string) (tookOver bool, _ er
 			}
 			stateOf(v).unchanged.Store(&unchangedSince{v.Uses(), home.History.Last()})
 			v.NoteReplaced()
+			r.storage.AllocateNew(context.WithoutCancel(ctx), v)
 			tookOver = true
 			return nil
 		})
 	})
-	if err == nil && tookOver {
-		_ = r.records.locked(ctx, id, func(ctx context.Context, v *live.Volume) error { // Without the room, the volume's health says so.
-			r.storage.Reallocate(ctx, v)
-			return nil
-		})
-	}
 	return tookOver, err
 }
 
