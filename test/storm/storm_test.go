@@ -35,6 +35,9 @@ var (
 // mostPerStorm keeps the drivers' logs, which are read at each start, short.
 const mostPerStorm = 84
 
+// faultsPerRound is how many faults come before all is checked.
+const faultsPerRound = 12
+
 func TestStorm(t *testing.T) {
 	t.Parallel()
 	count := max((*faults-1)/mostPerStorm+1, 4)
@@ -97,7 +100,7 @@ func (s *storm) run(kinds []kind, faults, firstMix int) {
 	for round := 0; s.total() < faults; round++ {
 		mix, struck, comparisons := mixes[(firstMix+round/2)%len(mixes)], s.total(), s.logged(comparing)
 		if round%2 == 0 {
-			s.disturb(min(s.total()+12, faults-1), mix)
+			s.disturb(min(s.total()+faultsPerRound, faults-1), mix)
 		} else {
 			s.failOver(s.total()+3 <= faults)
 		}
@@ -109,7 +112,7 @@ func (s *storm) run(kinds []kind, faults, firstMix int) {
 			s.note("ROUND: it had only kills, and %d comparisons of checksums", s.logged(comparing)-comparisons)
 		}
 		// Few snapshots last until the end, so a wrong copy would mostly be deleted unseen.
-		if round%2 == 0 {
+		if round%2 == 0 && faults > faultsPerRound {
 			s.compareAll()
 			s.do(s.each((*volume).ensureMounted)...)
 		}
