@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/hostpath-csi/hostpath-csi/test/rig"
+	"github.com/hostpath-csi/hostpath-csi/test/rig/restic"
 	"github.com/hostpath-csi/hostpath-csi/test/sandbox"
 )
 
@@ -64,10 +65,10 @@ func TestADeleteInARehearsalHidesNothingFromProduction(t *testing.T) {
 	b := backUp(t, production, v.ID)
 	wipe(t, production, production.DataDir)
 	for _, node := range []string{"laptop", production.NodeID} {
-		spare, snapshots := newNode(t, r, sandbox.Dir(t)), len(r.Files("snapshots"))
+		spare, snapshots := newNode(t, r, sandbox.Dir(t)), savedIn(r)
 		spare.NodeID = node
 		spare.Start().Run("backup", "restore", b.ID, "--same-id")
-		sandbox.Await(t, "the repository knows of the restore", func() bool { return len(r.Files("snapshots")) > snapshots })
+		sandbox.Await(t, "the repository knows of the restore", func() bool { return savedIn(r) > snapshots })
 		spare.Run("volume", "delete", "db")
 		awaitNotedAsDeleted(t, rig.Volume{ID: v.ID, Driver: spare})
 		spare.Stop()
@@ -80,9 +81,9 @@ func TestADeleteInProductionEndsOnlyTheRestoresThatAreSwitchedOff(t *testing.T) 
 	production, r := start(t)
 	v := production.Create(spec("db")).Store("data")
 	backUp(t, production, v.ID)
-	spare, snapshots := newNode(t, r, sandbox.Dir(t)), len(r.Files("snapshots"))
+	spare, snapshots := newNode(t, r, sandbox.Dir(t)), savedIn(r)
 	spare.Start().Run("backup", "restore", "--all")
-	sandbox.Await(t, "the repository knows of the restore", func() bool { return len(r.Files("snapshots")) > snapshots })
+	sandbox.Await(t, "the repository knows of the restore", func() bool { return savedIn(r) > snapshots })
 	spare.Stop()
 	rig.Check(t, v.Delete())
 	awaitNotedAsDeleted(t, v)
@@ -91,9 +92,9 @@ func TestADeleteInProductionEndsOnlyTheRestoresThatAreSwitchedOff(t *testing.T) 
 
 	// The restore was no rehearsal after all, and its machine is lost later.
 	production.Stop()
-	snapshots = len(r.Files("snapshots"))
+	snapshots = savedIn(r)
 	spare.Start()
-	sandbox.Await(t, "the repository knows that it lives on", func() bool { return len(r.Files("snapshots")) > snapshots })
+	sandbox.Await(t, "the repository knows that it lives on", func() bool { return savedIn(r) > snapshots })
 	wipe(t, spare, spare.DataDir)
 	wantLost(t, spare.Start(), "db")
 }
@@ -134,4 +135,9 @@ func TestGoingBackToAnOlderBackupOutlastsTheNextLoss(t *testing.T) {
 	wipe(t, d, d.DataDir)
 	d.Start().Run("backup", "restore", "--all")
 	v.WantStored("good")
+}
+
+// savedIn counts a repository's restic snapshots. A file that restic is still writing would be lost in a kill.
+func savedIn(r *restic.Repository) int {
+	return len(slices.DeleteFunc(r.Files("snapshots"), func(path string) bool { return strings.Contains(path, "-tmp-") }))
 }
